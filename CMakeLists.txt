@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(castiron VERSION 0.1.0 LANGUAGES C CXX)
+
+option(CASTIRON_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(CASTIRON_PCH "Precompile the standard headers" ON)
+option(CASTIRON_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+
+include(cmake/Layers.cmake)
+
+if(CASTIRON_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+endif()
+
+# A layer may use only those before it.
+foreach(layer base plan runtime/cpu runtime ir frontends passes fusion targets/cpu targets/cuda compiler tools cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    add_subdirectory(src/${layer})
+  endif()
+endforeach()

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "castiron/runtime.h"
+
+namespace castiron {
+
+/// The precision of the heavy arithmetic. Inputs and outputs keep the model's types.
+enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16, kInt8 };
+
+/// The shapes that one input may take, and the one to tune for. All three are equal for a fixed shape.
+struct ShapeRange {
+  std::string input;
+  std::vector<int64_t> min, opt, max;
+};
+
+/// How far a long phase of the build has come.
+struct Progress {
+  std::string phase;
+  size_t done = 0;
+  size_t total = 0;
+};
+
+struct CompileOptions {
+  /// "auto", "cpu", "cuda", "cuda:N", or a list such as "cuda,cpu" to put both in one plan.
+  std::string device = "auto";
+  /// GPU architectures to build for in place of this machine's, such as "sm_86".
+  std::vector<std::string> targets;
+  Precision precision = Precision::kFp32;
+  /// Inputs that are not named keep their dynamic axes, unbounded. Naming an input again starts another
+  /// range, which is tuned for itself; an input named once has that shape in every range.
+  std::vector<ShapeRange> shapes;
+  /// Tensors at which to cut the graph.
+  std::vector<std::string> inputs, outputs;
+  /// The CPU thread count to tune for; 0 takes every core that the process may use.
+  int threads = 0;
+  /// Whether parts of a GPU plan may run on the CPU.
+  bool allow_fallback = true;
+  /// Names of nodes that a GPU plan runs on the CPU; `*` and `?` are wildcards.
+  std::vector<std::string> pin_to_cpu;
+  /// Fewer GPU kernels than this between two CPU segments run on the CPU too.
+  int min_segment_size = 3;
+  /// 0 times nothing and takes the cost model's choice; 1 to 3 time more and more candidates.
+  int effort = 2;
+  /// The most scratch memory that one kernel may use, in bytes.
+  std::optional<int64_t> workspace;
+  /// Wherever a tactic's name matches this pattern (`*` and `?` are wildcards), only such tactics compete.
+  std::string force_tactic;
+  /// Whether a GPU kernel may start while the one before it drains (sm_90 and later).
+  bool dependent_launch = true;
+  /// Shared libraries with custom operators.
+  std::vector<std::filesystem::path> plugins;
+  /// Receives remarks for the user: the device taken, warnings, and what runs where.
+  std::function<void(const std::string&)> on_note;
+  std::function<void(const Progress&)> on_progress;
+};
+
+/// Compiles a model file. The format is told from the content.
+CASTIRON_API Plan compile(const std::filesystem::path& model, const CompileOptions& options = {});
+
+}  // namespace castiron

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#define CASTIRON_API __attribute__((visibility("default")))
+
+namespace castiron {
+
+/// The one exception type that Castiron throws. The message uses the model's own names.
+class CASTIRON_API Error : public std::runtime_error {
+ public:
+  enum class Kind {
+    kInvalid,      ///< The model, data or request is wrong, or the machine cannot serve it.
+    kUnsupported,  ///< The request is valid, but Castiron cannot do it.
+    kInternal,     ///< A bug in Castiron.
+  };
+
+  Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+
+  Kind kind() const { return kind_; }
+
+ private:
+  Kind kind_;
+};
+
+}  // namespace castiron

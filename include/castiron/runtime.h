@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "castiron/tensor.h"
+
+namespace castiron {
+
+namespace detail {
+struct PlanData;
+class EngineState;
+class ContextState;
+}  // namespace detail
+
+/// A compiled network. It holds machine code: trust a plan as you would trust a program.
+class CASTIRON_API Plan {
+ public:
+  /// Maps a plan file. A damaged file is refused.
+  static Plan load(const std::filesystem::path& path);
+
+  /// Writes the plan. `path` is replaced only once the new file is complete.
+  void save(const std::filesystem::path& path) const;
+
+  explicit Plan(std::shared_ptr<const detail::PlanData> data) : data_(std::move(data)) {}
+  const detail::PlanData& data() const { return *data_; }
+
+ private:
+  std::shared_ptr<const detail::PlanData> data_;
+};
+
+/// One axis of an input or output. It is fixed when `min == max`.
+struct Axis {
+  std::string name;            ///< The model's name for a dynamic axis, or the formula of an output's.
+  int64_t min = 0;             ///< The smallest extent.
+  int64_t opt = 0;             ///< The extent that the plan was tuned for.
+  std::optional<int64_t> max;  ///< The largest extent; none if unbounded.
+};
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::kF32;
+  std::vector<Axis> axes;
+  /// For an input that is used as an index: values in [0, limit) are valid.
+  std::optional<int64_t> index_limit;
+};
+
+struct EngineOptions {
+  /// "auto" takes the first device of the plan that this machine has; or "cpu", "cuda", "cuda:N".
+  std::string device = "auto";
+  /// CPU threads; 0 takes every core that the process may use.
+  int threads = 0;
+  /// Shared libraries with the custom operators that the plan uses.
+  std::vector<std::filesystem::path> plugins;
+};
+
+/// A plan loaded on a device. It is immutable: copies share it, and any number of threads may use it.
+class CASTIRON_API Engine {
+ public:
+  explicit Engine(const Plan& plan, const EngineOptions& options = {});
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+
+  /// The ordinal of the CUDA device, or none on the CPU.
+  std::optional<int> cuda_device() const;
+
+  /// The driver's name of the card, or "cpu".
+  const std::string& device_name() const;
+
+ private:
+  friend class Context;
+  std::shared_ptr<const detail::EngineState> state_;
+};
+
+enum class Memory : uint8_t { kHost, kDevice };
+
+/// A dense row-major array that someone else owns. Device addresses belong to the primary context of the
+/// engine's device, the one that the CUDA runtime and PyTorch use.
+struct TensorView {
+  DType dtype = DType::kF32;
+  std::span<const int64_t> shape;
+  const void* data = nullptr;
+  Memory memory = Memory::kHost;
+};
+
+/// The working memory of one inference at a time. Use one context for each thread or stream.
+/// After an Error the context stays usable.
+class CASTIRON_API Context {
+ public:
+  explicit Context(const Engine& engine);
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  /// Runs on host tensors, waits, and returns every output. Replaces earlier set_input() calls.
+  std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs);
+
+  /// Binds an input until it is bound again. The elements must stay valid until each run has finished.
+  void set_input(std::string_view name, const TensorView& input);
+
+  /// Makes runs write an output to the caller's buffer, which must not overlap an input. A null `data`
+  /// goes back to the context's own buffer.
+  void set_output(std::string_view name, void* data, size_t capacity_bytes, Memory memory);
+
+  /// Starts a run. On a GPU it is queued on `stream` (a CUstream or cudaStream_t; null is the context's own
+  /// stream) and may return early; on the CPU it returns when done.
+  void enqueue(void* stream = nullptr);
+
+  /// Waits for the runs queued so far, and throws if one met an index that is out of range.
+  void synchronize();
+
+  /// The shape and place of an output of the last enqueue(), valid until the next one.
+  TensorView output(std::string_view name) const;
+
+ private:
+  std::unique_ptr<detail::ContextState> state_;
+};
+
+}  // namespace castiron

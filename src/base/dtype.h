@@ -1,0 +1,131 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "base/error.h"
+#include "castiron/tensor.h"
+
+namespace castiron {
+
+constexpr int kDTypeCount = static_cast<int>(DType::kF64) + 1;
+
+constexpr bool is_float(DType dtype) { return dtype >= DType::kF16; }
+constexpr bool is_integer(DType dtype) { return dtype != DType::kBool && !is_float(dtype); }
+constexpr bool is_unsigned(DType dtype) {
+  return dtype == DType::kU8 || dtype == DType::kU16 || dtype == DType::kU32 || dtype == DType::kU64;
+}
+
+/// The type that arithmetic on `dtype` is done in: bool, int32, int64, uint64, float32 or float64.
+constexpr DType register_type(DType dtype) {
+  switch (dtype) {
+    case DType::kI8:
+    case DType::kU8:
+    case DType::kI16:
+    case DType::kU16: return DType::kI32;
+    case DType::kU32: return DType::kI64;
+    case DType::kF16:
+    case DType::kBF16: return DType::kF32;
+    default: return dtype;
+  }
+}
+
+/// IEEE binary16. Conversions round to nearest even.
+struct Half {
+  uint16_t bits = 0;
+
+  Half() = default;
+  explicit Half(float value) {
+    const auto word = std::bit_cast<uint32_t>(value);
+    const uint32_t magnitude = word & 0x7fffffffU;
+    uint32_t result = 0;
+    if (magnitude >= 0x47800000U) {
+      result = magnitude > 0x7f800000U ? 0x7e00 : 0x7c00;
+    } else if (magnitude < 0x38800000U) {
+      // The last place of 0.5f is that of a subnormal half, so the addition does the rounding.
+      result = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000U;
+    } else {
+      result = (magnitude - 0x38000000U + 0xfffU + (magnitude >> 13U & 1U)) >> 13U;
+    }
+    bits = static_cast<uint16_t>(result | (word >> 16U & 0x8000U));
+  }
+  explicit operator float() const {
+    const uint32_t magnitude = bits & 0x7fffU;
+    const uint32_t word = magnitude >= 0x7c00U
+                              ? magnitude << 13U | 0x7f800000U
+                              : std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude << 13U) * 0x1p112F);
+    return std::bit_cast<float>(word | (bits & 0x8000U) << 16U);
+  }
+};
+
+/// The upper half of a float32.
+struct BFloat16 {
+  uint16_t bits = 0;
+
+  BFloat16() = default;
+  explicit BFloat16(float value) {
+    const auto word = std::bit_cast<uint32_t>(value);
+    const bool nan = (word & 0x7fffffffU) > 0x7f800000U;
+    bits = static_cast<uint16_t>(nan ? 0x7fc0U : (word + 0x7fffU + (word >> 16U & 1U)) >> 16U);
+  }
+  explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16U); }
+};
+
+/// Calls `visitor(T{})` with the C++ type of `dtype`'s register_type().
+template <class Visitor>
+decltype(auto) visit_register_type(DType dtype, Visitor visitor) {
+  switch (register_type(dtype)) {
+    case DType::kBool: return visitor(bool{});
+    case DType::kI32: return visitor(int32_t{});
+    case DType::kI64: return visitor(int64_t{});
+    case DType::kU64: return visitor(uint64_t{});
+    case DType::kF32: return visitor(float{});
+    default: return visitor(double{});
+  }
+}
+
+/// Calls `visitor(T{})` with the C++ type that stores `dtype`.
+template <class Visitor>
+decltype(auto) visit_dtype(DType dtype, Visitor visitor) {
+  switch (dtype) {
+    case DType::kI8: return visitor(int8_t{});
+    case DType::kU8: return visitor(uint8_t{});
+    case DType::kI16: return visitor(int16_t{});
+    case DType::kU16: return visitor(uint16_t{});
+    case DType::kU32: return visitor(uint32_t{});
+    case DType::kF16: return visitor(Half{});
+    case DType::kBF16: return visitor(BFloat16{});
+    default: return visit_register_type(dtype, visitor);
+  }
+}
+
+template <class T>
+constexpr bool kIsNarrowFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+
+/// The meaning of Fn::kCast. Integers wrap. A float becomes an integer by truncation, saturating at the
+/// limits of the integer's register type (NaN gives 0), and then wraps. Anything but zero is true.
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (kIsNarrowFloat<From>) {
+    return convert<To>(static_cast<float>(value));
+  } else if constexpr (kIsNarrowFloat<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, bool>) {
+    return value != 0;
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    using Wide = std::conditional_t<(sizeof(To) < 4), int32_t,
+                                    std::conditional_t<std::is_same_v<To, uint32_t>, int64_t, To>>;
+    using Limits = std::numeric_limits<Wide>;
+    if (value >= static_cast<From>(Limits::max())) return static_cast<To>(Limits::max());
+    if (value > static_cast<From>(Limits::min())) return static_cast<To>(static_cast<Wide>(value));
+    return value < 0 ? static_cast<To>(Limits::min()) : To{0};
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+}  // namespace castiron

@@ -1,0 +1,108 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace castiron {
+
+std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& path, std::string_view role) {
+  const auto refuse = [&](std::string_view why) {
+    fail_invalid("cannot read the {} '{}': {}; check the path", role, path.string(), why);
+  };
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) refuse(std::strerror(errno));
+  struct stat status = {};
+  fstat(descriptor, &status);
+  const auto size = static_cast<size_t>(status.st_size);
+  const bool regular = S_ISREG(status.st_mode);
+  void* start = regular && size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
+  const int error = errno;
+  close(descriptor);
+  if (!regular) refuse(S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
+  if (start == MAP_FAILED) refuse(std::strerror(error));
+  return std::make_shared<const MappedFile>(std::span(static_cast<std::byte*>(start), size));
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+void MappedFile::release(std::span<const std::byte> part) const {
+  const size_t offset = part.data() - bytes_.data();
+  const size_t start = offset - offset % sysconf(_SC_PAGESIZE);
+  if (!part.empty()) madvise(bytes_.data() + start, offset + part.size() - start, MADV_DONTNEED);
+}
+
+void reject_placeholder_file(const MappedFile& file, const std::filesystem::path& path,
+                             std::string_view role) {
+  if (file.bytes().empty()) {
+    fail_invalid("the {} '{}' is empty; the download or export that made it failed, so repeat that", role,
+                 path.string());
+  }
+  if (file.text().starts_with("version https://git-lfs.github.com/spec/")) {
+    fail_invalid(
+        "the {} '{}' is a Git LFS pointer, not the file itself; run 'git lfs pull' in its repository", role,
+        path.string());
+  }
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+  static std::atomic<int> serial = 0;
+  constexpr mode_t kMode = 0666;
+  std::error_code ignored;
+  // Renaming would replace a link, device or pipe, where the user means to write through it.
+  in_place_ = std::filesystem::exists(path_, ignored) && !std::filesystem::is_regular_file(path_, ignored);
+  if (in_place_) {
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    if (std::filesystem::is_symlink(path_, ignored))
+      path_ = std::filesystem::weakly_canonical(path_, ignored);
+    const std::filesystem::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+    staging_ = folder / fmt::format(".castiron-{}-{}.tmp", getpid(), serial++);
+    descriptor_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode);
+    if (descriptor_ < 0) {  // Network and overlay file systems may have no nameless files.
+      descriptor_ = open(staging_.c_str(), O_CREAT | O_TRUNC | O_WRONLY | O_CLOEXEC, kMode);
+      staged_ = descriptor_ >= 0;
+    }
+  }
+  if (descriptor_ < 0) fail();
+}
+
+AtomicFile::~AtomicFile() {
+  close(descriptor_);
+  if (staged_) unlink(staging_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail();
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+}
+
+void AtomicFile::commit() {
+  if (in_place_) return;
+  if (!staged_) {
+    const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, staging_.c_str(), AT_SYMLINK_FOLLOW) != 0) fail();
+    staged_ = true;
+  }
+  if (rename(staging_.c_str(), path_.c_str()) != 0) fail();
+  staged_ = false;
+}
+
+void AtomicFile::fail() const {
+  fail_invalid("cannot write '{}': {}; choose a file in a writable folder that has room", path_.string(),
+               std::strerror(errno));
+}
+
+}  // namespace castiron

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace castiron {
+
+/// A whole file, mapped read-only. Hold the pointer for as long as the bytes are used.
+class MappedFile {
+ public:
+  /// `role` says what the file is to the user, such as "model", for errors.
+  static std::shared_ptr<const MappedFile> open(const std::filesystem::path& path, std::string_view role);
+
+  explicit MappedFile(std::span<std::byte> bytes) : bytes_(bytes) {}
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+  std::string_view text() const { return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()}; }
+
+  /// Takes a part's pages out of this process's resident memory. Reading them again still works.
+  void release(std::span<const std::byte> part) const;
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+/// Throws the matching advice if the file is empty or a Git LFS pointer.
+void reject_placeholder_file(const MappedFile& file, const std::filesystem::path& path,
+                             std::string_view role);
+
+/// A file that appears under its name only when commit() succeeds. Until then it has no name, so even a
+/// killed process leaves nothing behind, and an existing file is unharmed.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void commit();
+
+ private:
+  [[noreturn]] void fail() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path staging_;
+  int descriptor_ = -1;
+  bool staged_ = false;
+  bool in_place_ = false;
+};
+
+}  // namespace castiron

@@ -1,0 +1,87 @@
+#include "base/system.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <future>
+#include <vector>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/text.h"
+
+namespace castiron {
+
+std::shared_ptr<std::byte> allocate_zeroed(size_t bytes) {
+  constexpr size_t kAlignment = 64;
+  constexpr size_t kMapFrom = size_t{256} << 10U;
+  if (bytes >= kMapFrom) {
+    void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) {
+      fail_invalid("out of memory: cannot allocate {}; use smaller shapes or free some memory",
+                   bytes_text(static_cast<int64_t>(bytes)));
+    }
+    madvise(mapped, bytes, MADV_HUGEPAGE);
+    return {static_cast<std::byte*>(mapped), [bytes](std::byte* start) { munmap(start, bytes); }};
+  }
+  auto* memory = static_cast<std::byte*>(::operator new(bytes, std::align_val_t{kAlignment}));
+  std::memset(memory, 0, bytes);
+  return {memory, [](std::byte* start) { ::operator delete(start, std::align_val_t{kAlignment}); }};
+}
+
+std::optional<SharedLibrary> SharedLibrary::open(const std::string& name, std::string& why_not) {
+  if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return SharedLibrary(handle);
+  why_not = dlerror();
+  return std::nullopt;
+}
+
+void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_, symbol); }
+
+std::filesystem::path code_directory() {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(&code_directory), &info);
+  // For the main program the loader reports argv[0], which need not be a path.
+  const bool in_library = std::string_view(info.dli_fname).find(".so") != std::string_view::npos;
+  return std::filesystem::weakly_canonical(in_library ? info.dli_fname : "/proc/self/exe").parent_path();
+}
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == 0) return std::nullopt;
+  return value;
+}
+
+int available_cores() {
+  cpu_set_t mask;
+  int64_t cores = sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask) : 1;
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
+    cores = std::min(cores, ceil_div(quota, period));
+  }
+  return static_cast<int>(cores);
+}
+
+void run_in_parallel(size_t count, const std::function<void(size_t)>& job) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    try {
+      for (size_t index = next++; index < count; index = next++) job(index);
+    } catch (...) {
+      next = count;
+      throw;
+    }
+  };
+  const size_t threads = count > 1 ? std::min<size_t>(count, available_cores()) : 1;
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
+}  // namespace castiron

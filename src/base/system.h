@@ -1,0 +1,43 @@
+// Memory, shared libraries and processors. With files.h, the only place for system calls.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace castiron {
+
+/// Zeroed memory, aligned to 64 bytes. Large blocks go back to the system when freed.
+std::shared_ptr<std::byte> allocate_zeroed(size_t bytes);
+
+/// A shared library. It stays loaded for the life of the process.
+class SharedLibrary {
+ public:
+  /// Gives none, and the loader's reason in `why_not`, if it cannot be loaded.
+  static std::optional<SharedLibrary> open(const std::string& name, std::string& why_not);
+
+  /// Null if the library lacks the symbol.
+  void* find(const char* symbol) const;
+
+ private:
+  explicit SharedLibrary(void* handle) : handle_(handle) {}
+  void* handle_;
+};
+
+/// The folder of the program or library that holds Castiron's code.
+std::filesystem::path code_directory();
+
+/// The variable's value; none if it is unset or empty.
+std::optional<std::string> environment(const char* name);
+
+/// How many cores the affinity mask and the control group's quota let this process use.
+int available_cores();
+
+/// Calls `job(0)` to `job(count - 1)` on all available cores, and rethrows the first exception. It starts
+/// threads, so it is for the compiler's long jobs, not for kernels.
+void run_in_parallel(size_t count, const std::function<void(size_t)>& job);
+
+}  // namespace castiron

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "castiron/compiler.h"
+#include "ir/graph.h"
+
+namespace castiron {
+
+/// Compiles a graph that is already built. The options that concern importing do not apply.
+Plan compile_graph(Graph graph, const CompileOptions& options);
+
+}  // namespace castiron

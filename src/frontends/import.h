@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "castiron/compiler.h"
+#include "ir/builder.h"
+
+namespace castiron {
+
+/// A node that no importer knows, offered to the plugins.
+struct CustomNode {
+  std::string domain, op_type;
+  std::vector<std::pair<std::string, Tensor>> attributes;  ///< As in op::Custom.
+  std::vector<Val> inputs;
+  int output_count = 0;
+};
+
+/// The custom operators at hand.
+struct CustomOperators {
+  std::function<bool(const std::string& domain, const std::string& op_type)> has;
+  std::function<std::vector<Val>(Builder&, const CustomNode&)> add;
+};
+
+struct ImportOptions {
+  /// At most one for each input.
+  std::vector<ShapeRange> shapes;
+  /// Tensors at which to cut the graph.
+  std::vector<std::string> inputs, outputs;
+  std::optional<CustomOperators> custom_operators;
+  /// Receives warnings. May be empty.
+  std::function<void(const std::string&)> on_note;
+};
+
+/// Reads a model, whose format is told from its content. Each extent of the graph's inputs is a constant or a
+/// plain symbol. Declared inputs that nothing uses are inputs all the same, unless a cut makes them needless.
+Graph import_model(const std::filesystem::path& path, const ImportOptions& options);
+
+}  // namespace castiron

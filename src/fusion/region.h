@@ -1,0 +1,98 @@
+// What fusion hands to a target: the work of one kernel, over buffers that have a type and a memory order.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "fusion/loop_program.h"
+#include "ir/graph.h"
+
+namespace castiron {
+
+/// A buffer that a region reads or writes. Buffers start on a 16-byte boundary on a GPU; on the CPU the
+/// caller's buffers are aligned only to their elements. Nothing may be read or written beyond `size`.
+struct Operand {
+  int buffer = 0;  ///< The schedule's number for it.
+  DType dtype = DType::kF32;
+  Dim size;  ///< In elements.
+  std::optional<Tensor> constant;
+  bool written = false;
+};
+
+/// Element `index` is element `offset + index · strides` of an operand. A stride may be 0 or negative.
+struct View {
+  int operand = 0;
+  Dim offset;
+  Shape shape, strides;
+};
+
+/// a [g, h, m, k] times b [g, h, k, n], through the epilogue, whose outer axes are {g * h, m, n}.
+/// a's k has stride 1. Unless b is constant, so has its k or its n. Any extent may be 0 at run time.
+struct MatMulRegion {
+  View a, b;
+  LoopProgram epilogue;
+};
+
+/// x [n, h, w, c] with constant weights [o, kernel h, kernel w, c / groups], through the epilogue, whose
+/// outer axes are {n * output h * output w, o}. x's c has stride 1.
+struct ConvRegion {
+  View x, weights;
+  op::Conv attributes;
+  Dim output_height, output_width;
+  LoopProgram epilogue;
+};
+
+/// See op::Attention. The last axis of q, k, v and result has stride 1. The bias is float32.
+struct AttentionRegion {
+  View q, k, v, result;
+  std::optional<View> bias;
+  op::Attention attributes;
+};
+
+/// Dense [outer, extent, inner] arrays: operand 0 to operand 1.
+struct ScanRegion {
+  Fn fn = Fn::kAdd;
+  Dim outer, extent, inner;
+};
+
+/// Dense [rows, extent] in operand 0 to [rows, k] values in operand 1 and indices in operand 2.
+struct TopKRegion {
+  Dim rows, extent, k;
+  bool largest = true;
+};
+
+/// Updates operand 0, dense [outer, extents..., inner], in place. Operand 1 holds the updates
+/// [outer, count, inner], and `indices` names an int64 [count] operand for each of `extents`. An index out of
+/// range skips its update and fails the run with message 0.
+struct ScatterRegion {
+  Dim outer, count, inner;
+  Shape extents;
+  std::vector<int> indices;
+  std::optional<Fn> combine;
+};
+
+/// See op::Suppress: its four dense operands, and then its result.
+struct SuppressRegion {
+  Dim groups, classes, count;
+};
+
+/// Operands of products that are not constant have the target's matrix_dtype(); constants are float32.
+struct Region {
+  std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion,
+               SuppressRegion>
+      work;
+  std::vector<Operand> operands;
+  /// What a failed check tells the user.
+  std::vector<std::string> messages;
+  Sources sources;
+};
+
+/// Everything but buffer numbers, names and the values of constants, so that equal layers print equally.
+std::string to_string(const Region& region);
+
+/// "loop", "matmul", "conv", ...
+std::string_view kind_of(const Region& region);
+
+}  // namespace castiron

@@ -1,0 +1,8 @@
+castiron_layer(ir USES castiron_base)
+
+if(CASTIRON_TESTS)
+  add_library(castiron_test_data STATIC ${PROJECT_SOURCE_DIR}/tests/support/data.cpp)
+  target_include_directories(castiron_test_data PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(castiron_test_data PUBLIC castiron_ir GTest::gtest)
+endif()
+castiron_tests(ir USES castiron_test_data)

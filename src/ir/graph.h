@@ -1,0 +1,103 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/ops.h"
+
+namespace castiron {
+
+using ValueId = int;
+using NodeId = int;
+
+/// A node of the user's model. Errors, profiles and reports name it.
+struct Source {
+  std::string op_type;
+  std::string name;
+
+  /// "Conv node 'stem/conv'"
+  std::string to_string() const { return op_type + " node '" + name + "'"; }
+};
+
+using Sources = std::vector<std::shared_ptr<const Source>>;
+
+/// Appends those of `more` that `sources` lacks.
+void merge_sources(Sources& sources, const Sources& more);
+
+struct Node {
+  Op op;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Sources sources;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&op);
+  }
+  template <class... T>
+  bool is() const {
+    return (std::holds_alternative<T>(op) || ...);
+  }
+  bool is_map(Fn fn) const { return is<op::Map>() && as<op::Map>()->fn == fn; }
+  /// Whether it only re-indexes its one operand.
+  bool is_view() const { return is<op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Window>(); }
+
+  /// The symbols that get their value when this node runs.
+  std::span<const Dim> defined_symbols() const;
+  /// The first source, for messages.
+  std::string describe() const;
+};
+
+struct Value {
+  TensorType type;
+  NodeId producer = 0;
+  std::string name;  ///< The model's name for this tensor, if it has one. Names need not be unique.
+};
+
+struct Output {
+  std::string name;
+  ValueId value = 0;
+};
+
+/// Hands out the symbols of one model, its subgraphs and its loop programs.
+class SymbolTable {
+ public:
+  /// `symbol.id` is assigned here. Equal bounds give a constant.
+  Dim add(Symbol symbol);
+  /// A loop variable over [0, extent).
+  Dim add_index(const Dim& extent);
+
+ private:
+  int next_id_ = 0;
+};
+
+/// Nodes in an order of execution. A node that uses a symbol comes after the node that defines it, though no
+/// edge joins them, so passes keep the order. A subgraph sees its parent's symbols but none of its values.
+/// Graphs are made by Builder and never edited: a pass builds a new one.
+class Graph {
+ public:
+  std::vector<Node> nodes;
+  std::vector<Value> values;
+  std::vector<ValueId> inputs;
+  std::vector<Output> outputs;
+  std::shared_ptr<SymbolTable> symbols = std::make_shared<SymbolTable>();
+
+  const TensorType& type(ValueId value) const { return values[value].type; }
+  const Node& producer(ValueId value) const { return nodes[values[value].producer]; }
+
+  /// For each value, the nodes that read it, ascending, once for each operand.
+  std::vector<std::vector<NodeId>> users() const;
+  /// For each value, how many operands and graph outputs it is.
+  std::vector<int> use_counts() const;
+};
+
+/// The graphs inside an If or a Loop. A Composite's body is its definition and is not among them.
+std::vector<std::shared_ptr<const Graph>*> subgraphs(Op& op);
+std::vector<const Graph*> subgraphs(const Op& op);
+
+/// Drops the nodes that no output needs. Inputs and Require nodes stay, as do nodes whose symbols are used.
+Graph remove_dead_nodes(Graph graph);
+
+}  // namespace castiron

@@ -1,0 +1,41 @@
+// What a plan holds, for people and tools. It needs no device.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "castiron/runtime.h"
+
+namespace castiron {
+
+struct StepSummary {
+  std::string kind;    ///< "conv", "matmul", "loop", "copy", "if", ...
+  std::string device;  ///< "cpu" or "cuda"
+  std::string tactic;
+  std::vector<std::string> sources;  ///< The model's nodes that were fused into it.
+  int depth = 0;                     ///< How many ifs and loops enclose it.
+};
+
+struct VariantSummary {
+  std::string device;        ///< "cpu" or "cuda"
+  std::string architecture;  ///< "x86_64", "sm_90", ...
+  std::string precision;
+  std::vector<TensorInfo> inputs, outputs;
+  std::vector<StepSummary> steps;
+  int64_t weight_bytes = 0;
+  int64_t arena_bytes = 0;  ///< At the shapes tuned for.
+  std::vector<std::string> custom_operators;
+};
+
+struct PlanSummary {
+  int format_version = 0;
+  int64_t file_bytes = 0;
+  std::vector<VariantSummary> variants;
+};
+
+PlanSummary summarize(const Plan& plan);
+
+/// Whether the bytes start as a plan file does.
+bool looks_like_plan(std::span<const std::byte> bytes);
+
+}  // namespace castiron
