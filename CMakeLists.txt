@@ -20,6 +20,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
+include(cmake/Cuda.cmake)
 include(cmake/Layers.cmake)
 
 if(CASTIRON_TESTS)
