@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "castiron/compiler.h"
+#include "tools/benchmark.h"
+
+namespace castiron::cli {
+
+enum ExitStatus : uint8_t { kDone = 0, kRefused = 1, kWrongUsage = 2, kBug = 70 };
+
+enum class Command : uint8_t { kBuild, kRun, kBench, kInspect };
+
+/// What the command line asks for.
+struct Request {
+  Command command = Command::kBuild;
+  std::filesystem::path source;  ///< A model or a plan.
+  std::filesystem::path destination;
+  CompileOptions compile;
+  std::vector<std::string> model_flags;  ///< The flags given that mean nothing for a finished plan.
+  std::map<std::string, std::filesystem::path> feeds, fetches;
+  BenchmarkOptions benchmark;
+  bool json = false;
+  bool list_all = false;
+};
+
+/// Gives an exit status instead if it has printed the help, the version, or what is wrong with the usage.
+std::variant<Request, ExitStatus> parse_arguments(int count, const char* const* words);
+
+}  // namespace castiron::cli

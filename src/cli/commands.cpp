@@ -1,0 +1,159 @@
+#include "cli/commands.h"
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "cli/console.h"
+#include "frontends/import.h"
+#include "ir/print.h"
+#include "tools/npy.h"
+#include "tools/reports.h"
+
+namespace castiron::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Anything that does not start as a plan is left to the importer, which explains what is wrong with it.
+bool is_plan(const fs::path& path) {
+  std::error_code unreadable;
+  return !fs::is_directory(path, unreadable) && looks_like_plan(MappedFile::open(path, "file")->bytes());
+}
+
+/// The plan that the request names, or none if it names a model.
+std::optional<Plan> load_if_plan(const Request& request) {
+  if (!is_plan(request.source)) return std::nullopt;
+  if (!request.model_flags.empty()) {
+    fail_invalid("'{}' is a finished plan, which {} cannot change; build it again from its model",
+                 request.source.string(), join(request.model_flags, ", "));
+  }
+  return Plan::load(request.source);
+}
+
+/// Refuses now, rather than after a long build, a file that cannot be written or must not be.
+void check_destination(const fs::path& destination, const fs::path& source) {
+  std::error_code absent;
+  if (fs::equivalent(destination, source, absent)) {
+    fail_invalid("writing '{}' would replace the file being read; choose another name", destination.string());
+  }
+  // Opening and closing a pipe would end its reader.
+  if (!fs::is_fifo(destination, absent)) const AtomicFile trial(destination);
+}
+
+Plan compile_aloud(const fs::path& model, CompileOptions options) {
+  options.on_note = print_note;
+  options.on_progress = show_progress;
+  return compile(model, options);
+}
+
+/// A model is compiled for the shapes of the feeds, except where --shape says otherwise.
+Plan compile_for_feeds(const Request& request, const NamedTensors& feeds) {
+  CompileOptions options = request.compile;
+  for (const auto& [name, tensor] : feeds) {
+    if (std::ranges::count(options.shapes, name, &ShapeRange::input) == 0) {
+      options.shapes.push_back({name, tensor.shape(), tensor.shape(), tensor.shape()});
+    }
+  }
+  return compile_aloud(request.source, options);
+}
+
+Engine open_engine(const Request& request, const NamedTensors& feeds) {
+  const CompileOptions& given = request.compile;
+  EngineOptions options{.device = given.device, .threads = given.threads, .plugins = given.plugins};
+  if (const std::optional<Plan> plan = load_if_plan(request)) return Engine(*plan, options);
+  options.device = given.device.substr(0, given.device.find(','));
+  return Engine(compile_for_feeds(request, feeds), options);
+}
+
+NamedTensors read_feeds(const Request& request) {
+  NamedTensors feeds;
+  for (const auto& [name, path] : request.feeds) feeds[name] = read_npy(path);
+  return feeds;
+}
+
+void check_fetch_files(const Request& request) {
+  std::set<fs::path> files;
+  for (const auto& [name, path] : request.fetches) {
+    check_destination(path, request.source);
+    if (!fs::is_other(path) && !files.insert(fs::weakly_canonical(fs::absolute(path))).second) {
+      fail_invalid("two outputs would be written to '{}'; give each --fetch its own file", path.string());
+    }
+  }
+}
+
+void check_fetch_names(const Request& request, const Engine& engine) {
+  for (const auto& [name, path] : request.fetches) {
+    if (std::ranges::count(engine.outputs(), name, &TensorInfo::name) > 0) continue;
+    fail_invalid("there is no output '{}'; the outputs are {}. To fetch another tensor, build with --output",
+                 name,
+                 join(engine.outputs(), ", ", [](const TensorInfo& info) { return "'" + info.name + "'"; }));
+  }
+}
+
+void build(const Request& request) {
+  if (is_plan(request.source)) {
+    fail_invalid("'{}' is already a plan; give the model that it was built from", request.source.string());
+  }
+  check_destination(request.destination, request.source);
+  const auto start = std::chrono::steady_clock::now();
+  const Plan plan = compile_aloud(request.source, request.compile);
+  plan.save(request.destination);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  print_note(fmt::format("wrote {} ({}) in {:.1f} s", request.destination.string(),
+                         bytes_text(summarize(plan).file_bytes), taken.count()));
+}
+
+void run(const Request& request) {
+  check_fetch_files(request);
+  const NamedTensors feeds = read_feeds(request);
+  const Engine engine = open_engine(request, feeds);
+  check_fetch_names(request, engine);
+  const NamedTensors outputs = Context(engine).run(feeds);
+  for (const auto& [name, path] : request.fetches) {
+    AtomicFile file(path);
+    write_npy(outputs.at(name), file);
+    file.commit();
+  }
+  if (!request.fetches.empty()) return;
+  for (const TensorInfo& info : engine.outputs()) print_result(text_report(info.name, outputs.at(info.name)));
+}
+
+void bench(const Request& request) {
+  const NamedTensors feeds = read_feeds(request);
+  const Engine engine = open_engine(request, feeds);
+  const BenchmarkResult result =
+      benchmark(engine, with_sample_inputs(engine.inputs(), feeds), request.benchmark);
+  print_result(request.json ? json_report(result) : text_report(result));
+}
+
+void inspect(const Request& request) {
+  if (const std::optional<Plan> plan = load_if_plan(request)) {
+    const PlanSummary summary = summarize(*plan);
+    print_result(request.json ? json_report(summary) : text_report(summary, request.list_all));
+    return;
+  }
+  const CompileOptions& given = request.compile;
+  const Graph graph = import_model(
+      request.source,
+      {.shapes = given.shapes, .inputs = given.inputs, .outputs = given.outputs, .on_note = print_note});
+  const ModelSummary summary = summarize(graph);
+  print_result(request.json ? json_report(summary) : text_report(summary));
+  if (request.list_all) print_result("\n" + to_string(graph));
+}
+
+}  // namespace
+
+void execute(const Request& request) {
+  switch (request.command) {
+    case Command::kBuild: return build(request);
+    case Command::kRun: return run(request);
+    case Command::kBench: return bench(request);
+    case Command::kInspect: return inspect(request);
+  }
+}
+
+}  // namespace castiron::cli

@@ -1,0 +1,47 @@
+#include "tools/model_summary.h"
+
+#include <algorithm>
+
+#include "ir/print.h"
+
+namespace castiron {
+namespace {
+
+TensorInfo info_of(const std::string& name, const TensorType& type) {
+  TensorInfo info{.name = name, .dtype = type.dtype};
+  for (const Dim& extent : type.shape) {
+    const Interval range = extent.range();
+    Axis& axis = info.axes.emplace_back(Axis{.min = std::max<int64_t>(range.min, 0), .opt = extent.hint()});
+    if (!extent.is_constant()) axis.name = extent.to_string();
+    // Arithmetic on an unbounded symbol gives a bound that is finite but means nothing.
+    const auto unbounded = [](const Dim& symbol) { return symbol.range().max >= kUnbounded; };
+    if (std::ranges::none_of(extent.symbols(), unbounded)) axis.max = range.max;
+  }
+  return info;
+}
+
+void count_primitives(const Graph& graph, ModelSummary& summary) {
+  for (const Node& node : graph.nodes) {
+    if (node.is<op::Input>()) continue;
+    const std::string text = to_string(node.op);
+    ++summary.primitives[text.substr(0, text.find(' '))];
+    if (const auto* constant = node.as<op::Constant>()) summary.weight_bytes += constant->tensor.byte_size();
+    for (const Graph* inner : subgraphs(node.op)) count_primitives(*inner, summary);
+  }
+}
+
+}  // namespace
+
+ModelSummary summarize(const Graph& graph) {
+  ModelSummary summary;
+  for (const ValueId input : graph.inputs) {
+    summary.inputs.push_back(info_of(graph.producer(input).as<op::Input>()->name, graph.type(input)));
+  }
+  for (const Output& output : graph.outputs) {
+    summary.outputs.push_back(info_of(output.name, graph.type(output.value)));
+  }
+  count_primitives(graph, summary);
+  return summary;
+}
+
+}  // namespace castiron

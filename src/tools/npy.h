@@ -1,0 +1,17 @@
+// NumPy's .npy files. NumPy has no bfloat16, so it is stored as ml_dtypes stores it: two opaque bytes, "V2".
+#pragma once
+
+#include <filesystem>
+
+#include "base/files.h"
+#include "castiron/tensor.h"
+
+namespace castiron {
+
+/// Reads any version of the format, in either byte order and either axis order.
+Tensor read_npy(const std::filesystem::path& path);
+
+/// Writes the whole of `file`, and leaves committing it to the caller.
+void write_npy(const Tensor& tensor, AtomicFile& file);
+
+}  // namespace castiron

@@ -1,0 +1,50 @@
+"""The program under test. The environment variable CASTIRON names it; the default is build/castiron."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import cli_models
+import pytest
+
+PROGRAM = Path(os.environ.get("CASTIRON", Path(__file__).parents[2] / "build" / "castiron")).resolve()
+
+
+class Program:
+    """Runs the program in a test's own folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *words, status=0, **options):
+        """Gives the finished process, whose exit status must be `status` unless that is None."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": 300, **options}
+        command = [str(word) for word in (PROGRAM, *words)]
+        done = subprocess.run(command, cwd=self.folder, errors="replace", check=False, **options)
+        assert status in (None, done.returncode), f"exit status {done.returncode}: {done.stderr}"
+        return done
+
+    def refuses(self, *words, saying, status=1, **options):
+        """Asserts that it fails with one error, which holds every part of `saying`, and prints no result."""
+        done = self(*words, status=status, **options)
+        assert done.stdout == ""
+        assert done.stderr.count("error: ") == 1, done.stderr
+        for part in saying:
+            assert part in done.stderr
+
+
+@pytest.fixture
+def castiron(tmp_path):
+    return Program(tmp_path)
+
+
+@pytest.fixture
+def dense_model(tmp_path):
+    return cli_models.dense(tmp_path / "dense.onnx")
+
+
+@pytest.fixture
+def dense_plan(castiron, dense_model, tmp_path):
+    plan = tmp_path / "dense.plan"
+    castiron("build", dense_model, "-o", plan, "--device", "cpu", "--shape", "x=1x4,2x4,8x4")
+    return plan
