@@ -1,0 +1,60 @@
+# Shortcuts over CMake. docs/building.md describes the targets and the variables.
+
+BUILD ?= build
+CMAKE_FLAGS ?=
+SETUP ?= scripts/setup
+PYTHON ?= .venv/bin/python
+DEVICE ?= auto
+MODEL_CACHE ?= .cache/models
+
+castiron := $(abspath $(BUILD))/castiron
+# These two may hold any character, so recipes read them from the environment.
+override MODEL := $(value MODEL)
+export MODEL MODEL_CACHE
+
+.PHONY: program everything configure test lint format demo package check-models clean
+.NOTPARALLEL:
+
+program: configure
+	cmake --build $(BUILD) --target castiron_program
+
+everything: configure
+	cmake --build $(BUILD)
+
+configure:
+	@$(SETUP) build
+	@$(if $(CMAKE_FLAGS),,test -f $(BUILD)/build.ninja ||) cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
+
+test: everything
+	@$(SETUP) test
+	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error --progress
+	CASTIRON=$(castiron) $(PYTHON) -m pytest
+
+lint: everything
+	@$(SETUP) lint
+	scripts/lint $(BUILD)
+
+format:
+	@$(SETUP) lint
+	scripts/lint --fix
+
+demo: program
+ifeq ($(MODEL),)
+	cmake --build $(BUILD) --target classify_digits
+	$(castiron) build examples/digits/digits.onnx -o $(BUILD)/demo.plan --device $(DEVICE) $(FLAGS)
+	$(BUILD)/examples/classify_digits $(BUILD)/demo.plan examples/digits/held_out.txt
+else
+	$(castiron) build "$$MODEL" -o $(BUILD)/demo.plan --device $(DEVICE) $(FLAGS)
+endif
+	$(castiron) bench $(BUILD)/demo.plan --duration 1
+
+package: configure
+	cmake --build $(BUILD) --target archive
+
+check-models: program
+	@$(SETUP) models
+	$(PYTHON) -m scripts.pretrained --program $(castiron) --cache "$$MODEL_CACHE" \
+	    --device $(DEVICE:auto=cpu) $(MODELS)
+
+clean:
+	cmake --build $(BUILD) --target clean

@@ -1,0 +1,14 @@
+# Part of Castiron's build, and also a project of its own against an installed Castiron:
+#   cmake -S examples -B FOLDER -DCMAKE_PREFIX_PATH=CASTIRON_FOLDER
+cmake_minimum_required(VERSION 3.25)
+project(castiron_examples LANGUAGES C CXX)
+
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(castiron REQUIRED)
+endif()
+
+add_executable(compile_model compile_model.cpp)
+target_link_libraries(compile_model PRIVATE castiron::castiron)
+
+add_executable(classify_digits digits/classify.cpp)
+target_link_libraries(classify_digits PRIVATE castiron::runtime)
