@@ -1,0 +1,1 @@
+"""Checks Castiron against PyTorch and ONNX Runtime on pretrained models and real input."""
