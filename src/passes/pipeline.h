@@ -1,11 +1,19 @@
 #pragma once
 
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "ir/graph.h"
 
 namespace castiron {
 
-/// Runs the passes that suit every device, on subgraphs too. It takes the graph so that weights can be freed
-/// as soon as a pass has replaced them.
-Graph optimize(Graph graph);
+/// The names of the passes of optimize().
+std::vector<std::string_view> pass_names();
+
+/// Runs the passes that suit every device, on subgraphs too, except those named in `disabled`. It takes the
+/// graph so that weights can be freed as soon as a pass has replaced them.
+Graph optimize(Graph graph, std::span<const std::string> disabled = {});
 
 }  // namespace castiron

@@ -1,0 +1,126 @@
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "ir/rewrite.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+
+namespace castiron {
+namespace {
+
+// A node is folded if no tensor that this needs has more elements than the larger of these: kAlwaysFolded,
+// and kMostGrowth times the constants that it reads.
+constexpr double kAlwaysFolded = 1 << 16;
+constexpr double kMostGrowth = 2;
+// A view of a larger constant stays, since targets pack weights straight from views.
+constexpr double kLargestCopiedView = 1 << 12;
+// The reference evaluator takes about a second for this many products.
+constexpr double kMostProducts = 1 << 29;
+
+// What is known of a value that depends on no input. Sizes are counts of elements.
+struct Known {
+  double stored = 0;    // Of the constant that it is a view of.
+  double largest = 0;   // Of any tensor from that constant to the value.
+  bool folds = false;   // Whether it becomes a constant of its own.
+  bool stands = false;  // Whether it is such a constant, or one already.
+};
+
+std::optional<double> size_if_static(const Shape& shape) {
+  double size = 1;
+  for (const Dim& extent : shape) {
+    if (!extent.is_constant()) return std::nullopt;
+    size *= static_cast<double>(extent.value());
+  }
+  return size;
+}
+
+double products_per_result(const Graph& graph, const Node& node) {
+  if (node.is<op::MatMul>()) return static_cast<double>(graph.type(node.inputs[0]).shape.back().value());
+  if (!node.is<op::Conv>()) return 0;
+  return static_cast<double>(product(std::span(graph.type(node.inputs[1]).shape).subspan(1)).value());
+}
+
+std::optional<Known> examine(const Graph& graph, const Node& node,
+                             const std::vector<std::optional<Known>>& known) {
+  if (node.outputs.empty() || node.is<op::Input, op::DimValue, op::If, op::Loop, op::Custom>())
+    return std::nullopt;
+  const std::optional<double> size = size_if_static(graph.type(node.outputs[0]).shape);
+  if (!size) return std::nullopt;
+  if (node.is<op::Constant>()) return Known{*size, *size, false, true};
+  Known result{0, *size};
+  for (const ValueId input : node.inputs) {
+    if (!known[input]) return std::nullopt;
+    result.stored += known[input]->stored;
+    result.largest = std::max(result.largest, known[input]->largest);
+  }
+  if (node.is<op::Iota, op::Broadcast, op::Window>()) return result;
+  if (node.is_view()) {
+    if (!known[node.inputs[0]]->stands || result.stored > kLargestCopiedView) return result;
+  } else if (result.largest > std::max(kAlwaysFolded, kMostGrowth * result.stored) ||
+             *size * products_per_result(graph, node) > kMostProducts) {
+    return std::nullopt;
+  }
+  return Known{*size, *size, true, true};
+}
+
+// Only the last of a chain of foldable nodes is stored, so that large intermediates come and go.
+std::vector<bool> find_values_to_store(const Graph& graph) {
+  std::vector<std::optional<Known>> known(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const std::optional<Known> result = examine(graph, node, known);
+    for (const ValueId output : node.outputs) known[output] = result;
+  }
+  std::vector<bool> needed(graph.values.size());
+  std::vector<bool> stored(graph.values.size());
+  for (const Output& output : graph.outputs) needed[output.value] = true;
+  for (NodeId id = count_of(graph.nodes) - 1; id >= 0; --id) {
+    const Node& node = graph.nodes[id];
+    bool reads_operands = node.outputs.empty();
+    for (const ValueId output : node.outputs) {
+      stored[output] = needed[output] && known[output] && known[output]->folds;
+      reads_operands = reads_operands || !known[output] || (needed[output] && !stored[output]);
+    }
+    for (const ValueId input : node.inputs) needed[input] = needed[input] || reads_operands;
+  }
+  return stored;
+}
+
+bool is_repetitive(const Node& node) {
+  const auto* constant = node.as<op::Constant>();
+  return constant != nullptr && constant->tensor.size() > 1 && is_uniform(constant->tensor);
+}
+
+Val add_constant(Builder& builder, const Tensor& tensor) {
+  if (tensor.size() <= 1 || !is_uniform(tensor)) return builder.constant(tensor);
+  const Tensor element = element_at(tensor, 0).reshaped(std::vector<int64_t>(tensor.shape().size(), 1));
+  return broadcast_unchecked(builder.constant(element), to_shape(tensor.shape()));
+}
+
+Val folded(Val value) {
+  try {
+    const std::optional<Tensor> tensor = value.builder().constant_of(value);
+    return tensor ? add_constant(value.builder(), *tensor) : value;
+  } catch (const Error& error) {
+    // A bad index may lie in a branch that is never taken. The run reports it if it gets there.
+    if (error.kind() != Error::Kind::kInvalid) throw;
+    return value;
+  }
+}
+
+}  // namespace
+
+Graph fold_constants(Graph graph) {
+  const std::vector<bool> stored = find_values_to_store(graph);
+  if (!contains(stored, true) && std::ranges::none_of(graph.nodes, is_repetitive)) return graph;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
+    if (is_repetitive(node)) return add_constant(rewriter.builder(), node.as<op::Constant>()->tensor);
+    if (std::ranges::none_of(node.outputs, [&](ValueId output) { return stored[output]; })) return Val();
+    rewriter.copy(node);
+    for (const ValueId output : node.outputs) {
+      if (stored[output]) rewriter.set(output, folded(rewriter[output]));
+    }
+    return Val();
+  });
+}
+
+}  // namespace castiron

@@ -1,0 +1,36 @@
+#include "passes/linear.h"
+
+#include "ir/math.h"
+
+namespace castiron {
+namespace {
+
+bool has_only_last_axes(Expr x, int count) {
+  return std::all_of(x.shape().begin(), x.shape().end() - count, [](const Dim& dim) { return dim == 1; });
+}
+
+}  // namespace
+
+std::optional<Linear> as_linear(const Graph& graph, const Node& node,
+                                std::span<const Node* const> sole_users) {
+  if (!node.is<op::MatMul>()) return std::nullopt;
+  const Expr product(graph, node.outputs[0]);
+  const Expr weights = skip_broadcasts(product[1]);
+  if (!is_literal(weights) || !has_only_last_axes(weights, 2) ||
+      !std::equal(weights.shape().end() - 2, weights.shape().end(), product[1].shape().end() - 2)) {
+    return std::nullopt;
+  }
+  if (const Node* user = sole_users[product.id()]; user != nullptr && user->is_map(Fn::kAdd)) {
+    const Expr sum(graph, user->outputs[0]);
+    const Expr bias = skip_broadcasts(sum[sum[0] == product ? 1 : 0]);
+    if (is_literal(bias) && has_only_last_axes(bias, 1)) return Linear{product, weights, bias, sum};
+  }
+  return Linear{product, weights, {}, product};
+}
+
+Val add_linear(Val rows, Val weights, Val bias) {
+  const Val product = matmul(rows, reshape(weights, {weights.dim(-2), weights.dim(-1)}));
+  return bias ? product + reshape(bias, {bias.dim(-1)}) : product;
+}
+
+}  // namespace castiron

@@ -1,0 +1,88 @@
+#include <map>
+#include <unordered_map>
+
+#include "base/tensor_ops.h"
+#include "ir/evaluate.h"
+#include "ir/math.h"
+#include "ir/rewrite.h"
+#include "passes/linear.h"
+#include "passes/passes.h"
+
+namespace castiron {
+namespace {
+
+using Group = std::vector<Linear>;
+
+// One tensor for each member, side by side. They are read from the source graph because most of them come
+// after the first product.
+template <class PartOf>
+Val join_columns(Builder& builder, const Group& group, PartOf part_of) {
+  std::vector<Tensor> parts;
+  int64_t columns = 0;
+  for (const Linear& member : group) {
+    const int64_t width = member.product.shape().back().value();
+    parts.push_back(part_of(member, width));
+    columns += width;
+  }
+  return builder.constant(move_elements(op::Concat{1}, parts, {parts[0].shape()[0], columns}, {}));
+}
+
+Tensor matrix_of(const Linear& member, int64_t width) {
+  return literal_of(member.weights).reshaped({member.weights.shape().end()[-2].value(), width});
+}
+
+Tensor bias_row_of(const Linear& member, int64_t width) {
+  if (!member.bias) return {member.product.dtype(), {1, width}};
+  const Tensor bias = literal_of(member.bias);
+  return strided_copy(bias, {1, width}, std::vector<int64_t>{0, bias.size() == 1 ? 0 : 1});
+}
+
+class Merger {
+ public:
+  void merge(Rewriter& rewriter, const Group& group) {
+    Builder& builder = rewriter.builder();
+    std::vector<ValueId> matrices;
+    for (const Linear& member : group) {
+      matrices.push_back(member.weights.id());
+      add_sources(builder, member.product.node());
+      add_sources(builder, member.result.node());
+    }
+    Val& weights = joined_[matrices];
+    if (!weights) weights = join_columns(builder, group, matrix_of);
+    const bool has_bias = std::ranges::any_of(group, [](const Linear& member) { return bool{member.bias}; });
+    const Val bias = has_bias ? join_columns(builder, group, bias_row_of) : Val();
+    const Val all = add_linear(rewriter[group[0].product[0].id()], weights, bias);
+
+    Dim start = 0;
+    for (const Linear& member : group) {
+      const Dim& width = member.product.shape().back();
+      builder.set_sources(member.result.node().sources);
+      rewriter.set(member.result.id(), slice(all, -1, start, width));
+      start = start + width;
+    }
+  }
+
+ private:
+  // Layers that share their weights go on sharing them.
+  std::map<std::vector<ValueId>, Val> joined_;
+};
+
+}  // namespace
+
+Graph merge_matmuls(Graph graph) {
+  const std::vector<const Node*> sole_users = find_sole_users(graph);
+  std::unordered_map<ValueId, Group> groups;
+  for (const Node& node : graph.nodes) {
+    if (const auto linear = as_linear(graph, node, sole_users)) groups[node.inputs[0]].push_back(*linear);
+  }
+  std::erase_if(groups, [](const auto& entry) { return entry.second.size() < 2; });
+  if (groups.empty()) return graph;
+  Merger merger;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
+    const auto found = node.is<op::MatMul>() ? groups.find(node.inputs[0]) : groups.end();
+    if (found != groups.end() && &found->second[0].product.node() == &node) merger.merge(rewriter, found->second);
+    return Val();
+  });
+}
+
+}  // namespace castiron

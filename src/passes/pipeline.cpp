@@ -1,0 +1,88 @@
+#include "passes/pipeline.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/text.h"
+#include "ir/infer.h"
+#include "passes/passes.h"
+
+namespace castiron {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  Graph (*run)(Graph);
+};
+
+constexpr Pass kSimplify{"simplify", simplify};
+constexpr Pass kFoldConstants{"fold_constants", fold_constants};
+constexpr Pass kMergeDuplicates{"merge_duplicates", merge_duplicates};
+constexpr Pass kFoldPads{"fold_pads", fold_pads};
+constexpr Pass kRecognizeActivations{"recognize_activations", recognize_activations};
+constexpr Pass kRecognizeNorms{"recognize_norms", recognize_norms};
+constexpr Pass kRecognizeAttention{"recognize_attention", recognize_attention};
+constexpr Pass kFoldAffine{"fold_affine", fold_affine};
+constexpr Pass kMergeMatmuls{"merge_matmuls", merge_matmuls};
+constexpr Pass kOrderRows{"order_rows", order_rows};
+
+constexpr std::array kPasses{
+    kSimplify,       kFoldConstants,      kMergeDuplicates, kFoldPads,     kRecognizeActivations,
+    kRecognizeNorms, kRecognizeAttention, kFoldAffine,      kMergeMatmuls, kOrderRows};
+
+Graph run_nested(const Pass& pass, Graph graph) {
+  for (Node& node : graph.nodes) {
+    for (std::shared_ptr<const Graph>* inner : subgraphs(node.op))
+      *inner = std::make_shared<const Graph>(run_nested(pass, **inner));
+  }
+  return pass.run(std::move(graph));
+}
+
+}  // namespace
+
+std::vector<std::string_view> pass_names() {
+  std::vector<std::string_view> names;
+  for (const Pass& pass : kPasses) names.push_back(pass.name);
+  return names;
+}
+
+Graph optimize(Graph graph, std::span<const std::string> disabled) {
+  for (const std::string& name : disabled) {
+    if (!contains(pass_names(), name)) {
+      fail_invalid("there is no pass '{}'; the passes are {}", name,
+                   join(kPasses, ", ", [](const Pass& pass) { return pass.name; }));
+    }
+  }
+  const auto run = [&](const Pass& pass) {
+    if (contains(disabled, pass.name)) return;
+    graph = run_nested(pass, std::move(graph));
+    verify(graph, pass.name);
+  };
+
+  // Broadcasts sink before anything is folded, and folded constants show more identities.
+  run(kSimplify);
+  run(kFoldConstants);
+  run(kSimplify);
+  run(kFoldConstants);
+  // Recognition takes equal values to be one value.
+  run(kMergeDuplicates);
+  run(kFoldPads);
+
+  // These look for scales that fold_affine would move.
+  run(kRecognizeActivations);
+  run(kRecognizeNorms);
+  run(kRecognizeAttention);
+
+  // Each product then has at most one bias, which the other two expect.
+  run(kFoldAffine);
+  run(kMergeMatmuls);
+  run(kOrderRows);
+
+  run(kSimplify);
+  run(kFoldConstants);
+  run(kMergeDuplicates);
+  return graph;
+}
+
+}  // namespace castiron
