@@ -31,10 +31,13 @@ class PassTest : public testing::TestWithParam<bool> {
   std::vector<Tensor> feed_;
 };
 
-#define CASTIRON_PASS_SUITE(name)                   \
-  using name = PassTest;                            \
-  INSTANTIATE_TEST_SUITE_P(, name, testing::Bool(), \
-                           [](const auto& each) { return each.param ? "symbolic" : "static"; })
+inline std::string kind_of_extents(const testing::TestParamInfo<bool>& each) {
+  return each.param ? "symbolic" : "static";
+}
+
+#define CASTIRON_PASS_SUITE(name)                                 \
+  using name = PassTest; /* NOLINT(bugprone-macro-parentheses) */ \
+  INSTANTIATE_TEST_SUITE_P(, name, testing::Bool(), kind_of_extents)
 
 /// The whole pipeline.
 Graph optimized(Graph graph);

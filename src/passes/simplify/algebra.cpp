@@ -90,8 +90,10 @@ Val simplify_map(const op::Map& op, std::span<const Val> operands) {
     case Fn::kSub: return uniform_value(b) == 0 ? a : Val();
     case Fn::kDiv: return uniform_value(b) == 1 ? a : Val();
     case Fn::kPow: return simplify_power(a, b);
-    case Fn::kNeg:
-    case Fn::kNot: return a.node().is_map(op.fn) ? a.operand(0) : Val();
+    case Fn::kNot:
+      if (op.dtype == DType::kBool && uniform_value(a)) return filled(a, 1 - *uniform_value(a), op.dtype);
+      [[fallthrough]];
+    case Fn::kNeg: return a.node().is_map(op.fn) ? a.operand(0) : Val();
     case Fn::kLess: return compare_sequences(a, b, 0);
     case Fn::kLessEqual: return compare_sequences(a, b, 1);
     case Fn::kSelect: return simplify_select(a, operands[1], b);
