@@ -1,0 +1,26 @@
+// The vectorised scalar functions, for this processor's best instruction set.
+#pragma once
+
+#include "base/scalar.h"
+#include "runtime/cpu/loops/tile.h"
+
+namespace castiron::cpu {
+
+/// The ways to compute one Fn on one type. Those that do not exist are null; apply_elements() does the rest.
+/// Results are dense, and may be the first operand.
+struct TileFunction {
+  /// Takes tiles as they are.
+  void (*on_tiles)(void* result, const Tile& a, const Tile& b, Extent extent) = nullptr;
+  /// Takes dense arrays.
+  void (*on_arrays)(void* result, const void* a, const void* b, int64_t count) = nullptr;
+  /// Combines the elements of each row of a wide tile.
+  void (*along_rows)(void* result, const Tile& a, Extent extent) = nullptr;
+};
+
+TileFunction find_tile_function(Fn fn, DType dtype);
+
+/// Fn::kSelect on dense arrays of elements of `width` bytes.
+void select_elements(void* result, const void* condition, const void* a, const void* b, int64_t count,
+                     size_t width);
+
+}  // namespace castiron::cpu

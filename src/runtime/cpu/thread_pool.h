@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <vector>
+
+namespace castiron::cpu {
+
+/// One thread's access to the tasks of a job. Each thread owns a run of consecutive tasks, so that it meets the
+/// same data in one kernel after another. When that is done it takes from the ends of the others' runs.
+class Tasks {
+ public:
+  /// The first task in the low half, and the end in the high half.
+  struct alignas(64) Run {
+    std::atomic<uint64_t> bounds = 0;
+  };
+
+  Tasks(std::span<Run> runs, int thread) : runs_(runs), thread_(thread) {}
+
+  /// Below the pool's thread count, and unique within the job.
+  int thread() const { return thread_; }
+  std::optional<int64_t> next();
+
+ private:
+  std::span<Run> runs_;
+  int thread_;
+};
+
+/// Workers spin for a moment after a job, and then sleep. A job never waits for a worker that has not joined
+/// it, so a busy machine slows it only by the cores that it lacks. The workers serve one job at a time; a job
+/// that finds them taken runs on its caller's thread.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int threads() const { return static_cast<int>(runs_.size()); }
+
+  /// Calls `body(Tasks&)` on one or more threads, which between them get each of `count` tasks once.
+  /// `count` is below 2^32, and `body` does not throw.
+  template <class Body>
+  void run(int64_t count, const Body& body) {
+    run_job(count, {&body, [](const void* erased, Tasks& tasks) { (*static_cast<const Body*>(erased))(tasks); }});
+  }
+
+ private:
+  struct Job {
+    const void* body = nullptr;
+    void (*call)(const void*, Tasks&) = nullptr;
+  };
+
+  void run_job(int64_t count, Job job);
+  void announce();
+  void await_announcement(uint32_t seen);
+  void serve(int thread);
+  void stop();
+
+  std::vector<Tasks::Run> runs_;
+  std::vector<std::thread> workers_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::atomic<int> sleepers_ = 0;
+  std::atomic<bool> taken_ = false;
+
+  alignas(64) std::atomic<uint32_t> announcements_ = 0;
+  std::atomic<bool> open_ = false;
+  std::atomic<bool> stopping_ = false;
+  Job job_;
+  alignas(64) std::atomic<int> joined_ = 0;
+};
+
+}  // namespace castiron::cpu

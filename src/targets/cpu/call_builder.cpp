@@ -1,0 +1,40 @@
+#include "targets/cpu/call_builder.h"
+
+#include "base/numeric.h"
+
+namespace castiron::cpu {
+
+int CallBuilder::add_buffer(castiron::Kernel::Buffer buffer) {
+  if (const int* operand = std::get_if<int>(&buffer)) buffer_of_operand_.emplace(*operand, count_of(buffers_));
+  buffers_.push_back(std::move(buffer));
+  return count_of(buffers_) - 1;
+}
+
+void CallBuilder::add_parameters(std::span<const Dim> dims) {
+  for (const Dim& dim : dims) {
+    parameter_of_hash_.emplace(dim.hash(), count_of(parameters_));
+    parameters_.push_back(dim);
+  }
+}
+
+int CallBuilder::buffer(int operand) {
+  return buffer_of_operand_.contains(operand) ? buffer_of_operand_.at(operand) : add_buffer(operand);
+}
+
+int CallBuilder::parameter(const Dim& dim) {
+  if (!parameter_of_hash_.contains(dim.hash())) add_parameters({&dim, 1});
+  return parameter_of_hash_.at(dim.hash());
+}
+
+castiron::Kernel CallBuilder::finish_description(const format::DescriptionT& description) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(format::Description::Pack(builder, &description));
+  const auto* bytes = reinterpret_cast<const std::byte*>(builder.GetBufferPointer());
+  return {std::move(buffers_), CpuCall{{bytes, bytes + builder.GetSize()}, std::move(parameters_)}};
+}
+
+Strided<Dim> strided(const View& view) {
+  return {view.offset, {view.strides.at(0), view.strides.at(1), view.strides.at(2), view.strides.at(3)}};
+}
+
+}  // namespace castiron::cpu

@@ -1,0 +1,109 @@
+#include "targets/cpu/cpu_target.h"
+
+#include <hwy/targets.h>
+
+#include <fstream>
+
+#include "base/numeric.h"
+#include "targets/cpu/lower_loop.h"
+#include "targets/cpu/product_tactics.h"
+
+namespace castiron::cpu {
+namespace {
+
+void add_all_operands(CallBuilder& call) {
+  for (int operand = 0; operand < count_of(call.region().operands); ++operand) call.add_buffer(operand);
+}
+
+uint8_t first_dtype(const CallBuilder& call) { return static_cast<uint8_t>(call.region().operands[0].dtype); }
+
+format::LoopT describe(const LoopProgram& program, CallBuilder& call) {
+  return lower_loop(program, choose_tile(program), call);
+}
+
+format::AttentionT describe(const AttentionRegion& work, CallBuilder& call) {
+  const Shape& q = work.q.shape;
+  call.add_sizes(AttentionSizes<Dim>{q[0], q[1], q[2], work.k.shape[2], q[3], work.v.shape[3], strided(work.q),
+                                     strided(work.k), strided(work.v), strided(work.result),
+                                     work.bias ? strided(*work.bias) : Strided<Dim>{}});
+  for (const View* view : {&work.q, &work.k, &work.v, &work.result}) call.add_buffer(view->operand);
+  if (work.bias) call.add_buffer(work.bias->operand);
+  return {{}, static_cast<float>(work.attributes.scale), work.attributes.zero_if_masked, work.bias.has_value()};
+}
+
+format::ScanT describe(const ScanRegion& work, CallBuilder& call) {
+  call.add_sizes(AxisSizes<Dim>{work.outer, work.extent, work.inner});
+  add_all_operands(call);
+  return {{}, first_dtype(call), static_cast<uint8_t>(work.fn)};
+}
+
+format::TopKT describe(const TopKRegion& work, CallBuilder& call) {
+  call.add_sizes(TopKSizes<Dim>{work.rows, work.extent, work.k});
+  add_all_operands(call);
+  return {{}, first_dtype(call), work.largest};
+}
+
+format::ScatterT describe(const ScatterRegion& work, CallBuilder& call) {
+  call.add_sizes(AxisSizes<Dim>{work.outer, work.count, work.inner});
+  call.add_parameters(work.extents);
+  for (const int operand : {0, 1}) call.add_buffer(operand);
+  for (const int operand : work.indices) call.add_buffer(operand);
+  return {{}, first_dtype(call), count_of(work.indices), work.combine.has_value(),
+          static_cast<uint8_t>(work.combine.value_or(Fn::kAdd))};
+}
+
+format::SuppressT describe(const SuppressRegion& work, CallBuilder& call) {
+  call.add_sizes(SuppressSizes<Dim>{work.groups, work.classes, work.count});
+  add_all_operands(call);
+  return {};
+}
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name") || line.starts_with("CPU part")) {
+      return line.substr(std::min(line.find(':') + 2, line.size()));
+    }
+  }
+  return "CPU";
+}
+
+class CpuTarget final : public Target {
+ public:
+  explicit CpuTarget(int threads) : threads_(threads) {}
+
+  std::string identity() const override {
+    const int64_t sets = hwy::SupportedTargets();
+    return fmt::format("{}, {}, {} threads", processor_name(), hwy::TargetName(sets & -sets), threads_);
+  }
+
+  DType matrix_dtype() const override { return DType::kF32; }
+
+  bool claims(const Graph& graph, const Node& node) const override {
+    return !node.is<op::Conv>() || !contains(graph.type(node.inputs[1]).shape, Dim(0));
+  }
+
+  std::vector<Tactic> tactics(const Region& region) const override {
+    return std::visit(Overloaded{
+                          [&](const MatMulRegion& work) { return matmul_tactics(region, work); },
+                          [&](const ConvRegion& work) { return conv_tactics(region, work); },
+                          [&](const auto& work) {
+                            const auto build = [&region, &work] {
+                              CallBuilder call(region);
+                              return call.finish(describe(work, call));
+                            };
+                            return std::vector<Tactic>{{std::string(kind_of(region)), build}};
+                          },
+                      },
+                      region.work);
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_target(int threads) { return std::make_unique<CpuTarget>(threads); }
+
+}  // namespace castiron::cpu

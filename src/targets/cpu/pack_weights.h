@@ -1,0 +1,17 @@
+// Constants in the layout of runtime/cpu/products/panels.h, made straight from the model's own memory.
+#pragma once
+
+#include "fusion/region.h"
+
+namespace castiron::cpu {
+
+/// The results have the shape [matrices, panels, depth, 16]. This one takes the first matrix of a view of rank 4.
+Tensor pack_matrix(const Tensor& constant, const View& view);
+
+/// Of weights [o, kernel h, kernel w, c], a matrix for each group of o.
+Tensor pack_filters(const Tensor& constant, const View& view, int64_t groups);
+
+/// Of weights [o, 3, 3, c], their values at the points for patches of `size`.
+Tensor pack_winograd(const Tensor& constant, const View& view, int size);
+
+}  // namespace castiron::cpu
