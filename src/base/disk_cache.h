@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace castiron {
+
+/// Results that are slow to make, as one file for each key under $CASTIRON_CACHE, or else the user's cache
+/// folder. Files appear whole or not at all, so builds may share the folder, and two folders merge by
+/// copying. A cache is only ever a shortcut: a damaged entry is missing, and one that cannot be written is
+/// dropped.
+class DiskCache {
+ public:
+  explicit DiskCache(std::string_view kind) : kind_(kind) {}
+
+  /// `key` is a content_key().
+  std::optional<std::string> get(const std::string& key) const;
+  void put(const std::string& key, std::string_view value) const;
+
+ private:
+  std::string kind_;
+};
+
+}  // namespace castiron

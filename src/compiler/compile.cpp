@@ -1,0 +1,95 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "compiler/compile_graph.h"
+#include "compiler/custom_operators.h"
+#include "compiler/variant.h"
+#include "ir/infer.h"
+#include "passes/pipeline.h"
+
+namespace castiron {
+namespace {
+
+void check_options(const CompileOptions& options) {
+  if (options.effort < 0 || options.effort > 3)
+    fail_invalid("the effort is {}; give one from 0 to 3", options.effort);
+  if (options.threads < 0)
+    fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
+}
+
+// The n-th mention of each input makes range n. An input that is named once has that shape in every range.
+std::vector<std::vector<ShapeRange>> split_ranges(const std::vector<ShapeRange>& shapes) {
+  std::map<std::string, std::vector<ShapeRange>> by_input;
+  size_t count = 1;
+  for (const ShapeRange& shape : shapes) {
+    by_input[shape.input].push_back(shape);
+    count = std::max(count, by_input[shape.input].size());
+  }
+  std::vector<std::vector<ShapeRange>> ranges(count);
+  for (const auto& [input, mentions] : by_input) {
+    if (mentions.size() != 1 && mentions.size() != count) {
+      fail_invalid(
+          "input '{}' has {} shape ranges, but another has {}; give each input one, or one for every range",
+          input, mentions.size(), count);
+    }
+    for (size_t i = 0; i < count; ++i) ranges[i].push_back(mentions[i % mentions.size()]);
+  }
+  return ranges;
+}
+
+class PlanMaker {
+ public:
+  explicit PlanMaker(const CompileOptions& options) : options_(options) {
+    check_options(options);
+    backends_ = choose_backends(options);
+  }
+
+  void add(Graph graph) {
+    verify(graph, "import");
+    graph = optimize(std::move(graph));
+    auto& variants = plan_->metadata.variants;
+    for (size_t i = 0; i + 1 < backends_.size(); ++i)
+      variants.push_back(compile_variant(graph, backends_[i], options_, sections_));
+    variants.push_back(compile_variant(std::move(graph), backends_.back(), options_, sections_));
+  }
+
+  Plan finish() {
+    try {
+      validate(*plan_);
+    } catch (const Error& error) {
+      fail_internal(fmt::format("the new plan is not valid: {}", error.what()));
+    }
+    return Plan(plan_);
+  }
+
+ private:
+  const CompileOptions& options_;
+  std::vector<Backend> backends_;
+  std::shared_ptr<detail::PlanData> plan_ = std::make_shared<detail::PlanData>();
+  Sections sections_{plan_->sections};
+};
+
+}  // namespace
+
+Plan compile_graph(Graph graph, const CompileOptions& options) {
+  PlanMaker maker(options);
+  maker.add(std::move(graph));
+  return maker.finish();
+}
+
+Plan compile(const std::filesystem::path& model, const CompileOptions& options) {
+  PlanMaker maker(options);
+  ImportOptions import{{},
+                       options.inputs,
+                       options.outputs,
+                       offer_to_importers(load_plugins(options.plugins)),
+                       options.on_note};
+  for (std::vector<ShapeRange>& range : split_ranges(options.shapes)) {
+    import.shapes = std::move(range);
+    maker.add(import_model(model, import));
+    import.on_note = nullptr;
+  }
+  return maker.finish();
+}
+
+}  // namespace castiron

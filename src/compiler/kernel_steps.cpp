@@ -1,0 +1,73 @@
+#include "compiler/kernel_steps.h"
+
+#include "base/numeric.h"
+#include "targets/cuda/launch.h"
+
+namespace castiron {
+namespace {
+
+std::unique_ptr<fb::TensorMapT> stored(const cuda::TensorMap& map, std::span<const int> buffers,
+                                       IntProgram& program) {
+  auto result = std::make_unique<fb::TensorMapT>();
+  result->buffer = buffers[map.buffer];
+  result->offset = program(map.offset);
+  result->element_type = map.element_type;
+  result->extents = program(map.extents);
+  result->strides = program(map.strides);
+  result->box = map.box;
+  result->element_strides = map.element_strides;
+  result->swizzle = map.swizzle;
+  result->lower_corner = map.lower_corner;
+  result->upper_corner = map.upper_corner;
+  return result;
+}
+
+fb::LaunchT stored(const cuda::Launch& launch, std::span<const int> buffers, IntProgram& program,
+                   Sections& sections) {
+  using Kind = fb::ArgumentKind;
+  fb::LaunchT result;
+  result.cubin = sections.add(launch.cubin);
+  result.entry = launch.entry;
+  result.grid = program(launch.grid);
+  result.threads = launch.threads;
+  result.shared_bytes = launch.shared_bytes;
+  result.dependent = launch.dependent;
+  for (const cuda::Argument& argument : launch.arguments) {
+    result.arguments.push_back(std::visit(
+        Overloaded{
+            [&](const cuda::Pointer& each) { return fb::Argument(buffers[each.buffer], Kind::Pointer); },
+            [&](const cuda::Int32& each) { return fb::Argument(program(each.value), Kind::Int32); },
+            [&](const cuda::Int64& each) { return fb::Argument(program(each.value), Kind::Int64); },
+            [&](const cuda::TensorMap& each) {
+              result.tensor_maps.push_back(stored(each, buffers, program));
+              return fb::Argument(count_of(result.tensor_maps) - 1, Kind::TensorMap);
+            },
+            [](cuda::ErrorSlot) { return fb::Argument(0, Kind::ErrorSlot); },
+            [](cuda::ErrorCode) { return fb::Argument(0, Kind::ErrorCode); },
+        },
+        argument));
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, std::span<const int> buffers,
+                                        IntProgram& program, Sections& sections) {
+  std::vector<fb::ActionUnion> actions;
+  if (const auto* call = std::get_if<CpuCall>(&kernel.code)) {
+    fb::CpuKernelT result;
+    const auto* start = reinterpret_cast<const uint8_t*>(call->description.data());
+    result.description.assign(start, start + call->description.size());
+    result.buffers.assign(buffers.begin(), buffers.end());
+    result.parameters = program(call->parameters);
+    actions.push_back(to_action(std::move(result)));
+    return actions;
+  }
+  for (const cuda::Launch& launch : std::get<std::shared_ptr<cuda::Launches>>(kernel.code)->list) {
+    actions.push_back(to_action(stored(launch, buffers, program, sections)));
+  }
+  return actions;
+}
+
+}  // namespace castiron

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compiler/int_program.h"
+#include "compiler/sections.h"
+#include "targets/target.h"
+
+namespace castiron {
+
+/// The stored form of a kernel. `buffers` has the variant's number for each of the kernel's buffers.
+std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, std::span<const int> buffers,
+                                        IntProgram& program, Sections& sections);
+
+template <class T>
+fb::ActionUnion to_action(T action) {
+  fb::ActionUnion result;
+  result.Set(std::move(action));
+  return result;
+}
+
+}  // namespace castiron

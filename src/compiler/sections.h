@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "castiron/tensor.h"
+
+namespace castiron {
+
+/// Collects a plan's weights and machine code, storing equal bytes once.
+class Sections {
+ public:
+  explicit Sections(std::vector<Tensor>& sections) : sections_(sections) {}
+
+  int add(const Tensor& content);
+
+ private:
+  std::vector<Tensor>& sections_;
+  std::unordered_multimap<uint64_t, int> by_hash_;
+};
+
+}  // namespace castiron

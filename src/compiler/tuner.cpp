@@ -1,0 +1,218 @@
+#include "compiler/tuner.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <sstream>
+
+#include "base/disk_cache.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/numeric.h"
+#include "base/system.h"
+#include "base/text.h"
+
+namespace castiron {
+namespace {
+
+constexpr std::array<size_t, 4> kCandidatesByEffort = {1, 4, 12, 48};
+
+// Regions that print equally, with what is known about their tactics.
+struct Group {
+  std::string key;
+  std::vector<const Region*> regions;
+  bool can_time = true;
+  std::vector<Tactic> candidates;
+  /// Infinite for a tactic that was rejected.
+  std::map<std::string, double> milliseconds;
+};
+
+// A cache entry has a line "MILLISECONDS NAME" for each tactic, with -1 for a rejected one.
+std::map<std::string, double> parse_timings(const std::string& text) {
+  std::map<std::string, double> timings;
+  std::istringstream lines(text);
+  std::string name;
+  for (double time = 0; lines >> time >> std::ws && std::getline(lines, name);)
+    timings[name] = time < 0 ? HUGE_VAL : time;
+  return timings;
+}
+
+std::string print_timings(const std::map<std::string, double>& timings) {
+  return join(timings, "", [](const auto& entry) {
+    return fmt::format("{} {}\n", std::isinf(entry.second) ? -1 : entry.second, entry.first);
+  });
+}
+
+bool agree(const std::vector<float>& a, const std::vector<float>& b) {
+  constexpr double kTolerance =
+      2e-2;  // Of the relative L2 error: far above rounding, far below a wrong index.
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (std::isfinite(a[i]) != std::isfinite(b[i])) return false;
+    if (!std::isfinite(a[i])) continue;
+    error += (double{a[i]} - b[i]) * (double{a[i]} - b[i]);
+    size += double{b[i]} * b[i];
+  }
+  return error <= kTolerance * kTolerance * size;
+}
+
+class Tuner {
+ public:
+  Tuner(const Target& target, const std::optional<Testbed>& testbed, const CompileOptions& options)
+      : target_(target), testbed_(testbed), options_(options) {}
+
+  void run(std::span<const TuningJob> jobs, ChosenKernels& chosen) {
+    group(jobs);
+    if (testbed_) time_groups();
+    std::vector<std::pair<const Region*, ChosenKernel*>> results;
+    for (Group& each : groups_) {
+      const std::string name = best_of(each);
+      each.candidates.clear();
+      for (const Region* region : each.regions) results.emplace_back(region, &(chosen[region] = {name, {}}));
+    }
+    run_in_parallel(results.size(), [&](size_t i) {
+      const std::vector<Tactic> tactics = target_.tactics(*results[i].first);
+      const auto found = std::ranges::find(tactics, results[i].second->tactic, &Tactic::name);
+      ensure(found != tactics.end(), "equal regions have different tactics");
+      results[i].second->kernel = found->build();
+    });
+    std::vector<Kernel*> kernels;
+    for (const auto& result : results) kernels.push_back(&result.second->kernel);
+    target_.compile(kernels, [&](size_t done, size_t total) { report("compiling", done, total); });
+  }
+
+ private:
+  void report(const std::string& phase, size_t done, size_t total) const {
+    if (options_.on_progress) options_.on_progress({phase, done, total});
+  }
+
+  void group(std::span<const TuningJob> jobs) {
+    const std::string identity = target_.identity();
+    std::unordered_map<std::string, size_t> numbers;
+    for (const TuningJob& job : jobs) {
+      const std::string key = content_key(identity + "\n" + to_string(*job.region));
+      const auto [entry, added] = numbers.try_emplace(key, groups_.size());
+      if (added) groups_.push_back({key, {}, job.can_time, candidates_for(*job.region)});
+      Group& each = groups_[entry->second];
+      each.regions.push_back(job.region);
+      each.can_time = each.can_time && job.can_time;
+      if (added && each.candidates.size() > 1)
+        each.milliseconds = parse_timings(cache_.get(key).value_or(""));
+    }
+  }
+
+  bool fits_workspace(const Tactic& tactic) const {
+    int64_t bytes = 0;
+    for (const Kernel::Buffer& buffer : tactic.build().buffers) {
+      if (const auto* scratch = std::get_if<Kernel::Scratch>(&buffer)) bytes += scratch->bytes.hint();
+    }
+    return bytes <= options_.workspace.value();
+  }
+
+  std::vector<Tactic> candidates_for(const Region& region) const {
+    std::vector<Tactic> tactics = target_.tactics(region);
+    const auto is_forced = [&](const Tactic& tactic) {
+      return matches_wildcard(options_.force_tactic, tactic.name);
+    };
+    if (std::ranges::any_of(tactics, is_forced)) std::erase_if(tactics, std::not_fn(is_forced));
+    std::vector<Tactic> candidates;
+    for (Tactic& tactic : tactics) {
+      if (candidates.size() < kCandidatesByEffort.at(options_.effort) &&
+          (!options_.workspace || fits_workspace(tactic))) {
+        candidates.push_back(std::move(tactic));
+      }
+    }
+    if (candidates.empty()) {
+      fail_invalid("{} needs more scratch memory than the workspace of {}; raise --workspace",
+                   region.sources.empty() ? "a kernel" : region.sources[0]->to_string(),
+                   bytes_text(options_.workspace.value()));
+    }
+    return candidates;
+  }
+
+  // Compiling many kernels at once keeps all cores busy, but each holds its packed weights until it is timed.
+  void time_groups() {
+    const size_t batch_size = testbed_->gpu ? 192 : 1;
+    std::vector<Group*> untimed;
+    for (Group& each : groups_) {
+      const auto is_timed = [&](const Tactic& tactic) { return each.milliseconds.contains(tactic.name); };
+      if (each.can_time && each.candidates.size() > 1 && !std::ranges::all_of(each.candidates, is_timed))
+        untimed.push_back(&each);
+    }
+    for (size_t first = 0, end = 0; first < untimed.size(); first = end) {
+      report("tuning", first, untimed.size());
+      std::vector<const Tactic*> tactics;
+      for (; end < untimed.size() && tactics.size() < batch_size; ++end) {
+        for (const Tactic& tactic : untimed[end]->candidates) tactics.push_back(&tactic);
+      }
+      std::vector<Kernel> kernels(tactics.size());
+      run_in_parallel(kernels.size(), [&](size_t i) { kernels[i] = tactics[i]->build(); });
+      std::vector<Kernel*> pointers;
+      for (Kernel& kernel : kernels) pointers.push_back(&kernel);
+      target_.compile(pointers,
+                      [&](size_t done, size_t total) { report("compiling candidates", done, total); });
+      std::span<const Kernel> rest = kernels;
+      for (size_t i = first; i < end; ++i) {
+        time_group(*untimed[i], rest.first(untimed[i]->candidates.size()));
+        rest = rest.subspan(untimed[i]->candidates.size());
+        untimed[i]->candidates =
+            candidates_for(*untimed[i]->regions[0]);  // Drops what the tactics had cached.
+        report("tuning", i + 1, untimed.size());
+      }
+    }
+  }
+
+  void time_group(Group& group, std::span<const Kernel> kernels) const {
+    Trial trial(*group.regions[0], *testbed_);
+    std::vector<Trial::Result> results;
+    try {
+      for (const Kernel& kernel : kernels) results.push_back(trial.run(kernel));
+    } catch (const Error& error) {
+      // The made-up data may fail one of the region's own checks; the cost model then decides.
+      if (error.kind() != Error::Kind::kInternal) return;
+      fail_internal(fmt::format("tactic {} failed: {}", group.candidates[results.size()].name, error.what()));
+    }
+    std::vector<int64_t> votes;
+    for (const Trial::Result& result : results) {
+      votes.push_back(std::ranges::count_if(
+          results, [&](const Trial::Result& other) { return agree(other.sample, result.sample); }));
+    }
+    const std::vector<float>& trusted = results[std::ranges::max_element(votes) - votes.begin()].sample;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const bool right = agree(results[i].sample, trusted);
+      group.milliseconds[group.candidates[i].name] = right ? results[i].milliseconds : HUGE_VAL;
+      if (!right && options_.on_note)
+        options_.on_note(fmt::format("warning: tactic {} disagrees with the others and is not used",
+                                     group.candidates[i].name));
+    }
+    cache_.put(group.key, print_timings(group.milliseconds));
+  }
+
+  // An untimed candidate loses to a timed one, and beats a rejected one.
+  static std::string best_of(const Group& group) {
+    return std::ranges::min(group.candidates, {},
+                            [&](const Tactic& tactic) {
+                              const auto found = group.milliseconds.find(tactic.name);
+                              return found != group.milliseconds.end() ? found->second
+                                                                       : std::numeric_limits<double>::max();
+                            })
+        .name;
+  }
+
+  const Target& target_;
+  const std::optional<Testbed>& testbed_;
+  const CompileOptions& options_;
+  DiskCache cache_{"timings"};
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+void choose_kernels(std::span<const TuningJob> jobs, const Target& target,
+                    const std::optional<Testbed>& testbed, const CompileOptions& options,
+                    ChosenKernels& chosen) {
+  Tuner(target, testbed, options).run(jobs, chosen);
+}
+
+}  // namespace castiron

@@ -1,0 +1,100 @@
+#include "compiler/variant.h"
+
+#include <algorithm>
+
+#include "base/numeric.h"
+#include "compiler/legalize.h"
+#include "compiler/placement.h"
+#include "compiler/tuner.h"
+#include "ir/infer.h"
+
+namespace castiron {
+namespace {
+
+// The smallest extent that each input indexes, directly or through views and casts.
+std::map<ValueId, int64_t> find_index_limits(const Graph& graph) {
+  std::map<ValueId, int64_t> limits;
+  for (const Node& node : graph.nodes) {
+    if (!node.is<op::Gather, op::Scatter>()) continue;
+    const int first = node.is<op::Gather>() ? 1 : 2;
+    const int axis = node.is<op::Gather>() ? node.as<op::Gather>()->axis : node.as<op::Scatter>()->axis;
+    for (int i = first; i < count_of(node.inputs); ++i) {
+      ValueId origin = node.inputs[i];
+      while (graph.producer(origin).is_view() || graph.producer(origin).is_map(Fn::kCast))
+        origin = graph.producer(origin).inputs[0];
+      const int64_t extent = graph.type(node.inputs[0]).shape[axis + i - first].hint();
+      int64_t& limit = limits.try_emplace(origin, extent).first->second;
+      limit = std::min(limit, extent);
+    }
+  }
+  return limits;
+}
+
+VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
+  const std::map<ValueId, int64_t> limits = find_index_limits(graph);
+  for (const ValueId input : graph.inputs) {
+    const auto limit = limits.find(input);
+    spec.inputs.push_back({graph.producer(input).as<op::Input>()->name,
+                           limit != limits.end() ? std::optional(limit->second) : std::nullopt});
+  }
+  for (const Output& output : graph.outputs) spec.outputs.push_back({output.name});
+  return spec;
+}
+
+// Kernels can be timed until the first size that depends on data, if the tuned shapes pass the model's
+// checks.
+std::vector<TuningJob> list_jobs(const Schedule& schedule, bool falls_back) {
+  bool hints_hold = true;
+  std::vector<int> input_symbols;
+  for (const Dense& input : schedule.inputs) {
+    for (const Dim& extent : input.type.shape) {
+      if (!extent.is_constant()) input_symbols.push_back(extent.symbol()->id);
+    }
+  }
+  const auto is_early = [&](const Dim& dim) {
+    return std::ranges::all_of(
+        dim.symbols(), [&](const Dim& symbol) { return contains(input_symbols, symbol.symbol()->id); });
+  };
+  std::vector<TuningJob> jobs;
+  for_each_step(schedule.main, [&](const Step& step) {
+    if (const auto* check = std::get_if<op::Require>(&step.work);
+        check != nullptr && is_early(check->condition)) {
+      hints_hold = hints_hold && check->condition.hint() != 0;
+    }
+    const auto* region = std::get_if<Region>(&step.work);
+    if (region != nullptr && step.falls_back == falls_back)
+      jobs.push_back({region, hints_hold && std::ranges::all_of(symbols_of(*region), is_early)});
+  });
+  return jobs;
+}
+
+}  // namespace
+
+std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,
+                                              const CompileOptions& options, Sections& sections) {
+  const bool on_gpu = backend.spec.place == fb::Place::Device;
+  const VariantSpec spec = with_ports(backend.spec, graph);
+  Placement placement = on_gpu ? Placement(graph, options) : Placement();
+  const Backend fallback = placement.empty() ? Backend() : make_cpu_backend(options);
+
+  const auto schedule_of = [&](Graph source) {
+    source = legalize(std::move(source), [&](const Node& node) -> const Target& {
+      return placement.falls_back(node) ? *fallback.target : *backend.target;
+    });
+    verify(source, "legalize");
+    return fuse(source, {backend.target->matrix_dtype(),
+                         [&](const Node& node) { return placement.falls_back(node); }});
+  };
+  if (!placement.empty()) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
+  const Schedule schedule = schedule_of(std::move(graph));
+
+  ChosenKernels kernels;
+  choose_kernels(list_jobs(schedule, false), *backend.target, backend.testbed, options, kernels);
+  if (!placement.empty())
+    choose_kernels(list_jobs(schedule, true), *fallback.target, fallback.testbed, options, kernels);
+  if (options.on_note)
+    options.on_note(placement.summary(schedule, on_gpu ? "the GPU (" + spec.architecture + ")" : "the CPU"));
+  return assemble(schedule, kernels, spec, sections);
+}
+
+}  // namespace castiron

@@ -1,0 +1,142 @@
+#include "fusion/analysis.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "fusion/layout.h"
+#include "fusion/storage_types.h"
+
+namespace castiron {
+namespace {
+
+std::vector<int> count_reads(const Graph& graph) {
+  constexpr int kMany = 1 << 28;
+  std::vector<int> reads(graph.values.size());
+  for (const Output& output : graph.outputs) ++reads[output.value];
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    for (const ValueId input : node->inputs)
+      reads[input] = std::min(reads[input] + (node->is_view() ? reads[node->outputs[0]] : 1), kMany);
+  }
+  return reads;
+}
+
+std::vector<bool> find_free_values(const Graph& graph) {
+  constexpr int kMostInstructions = 12;
+  std::vector<int> costs(graph.values.size(), kMostInstructions + 1);
+  for (const Node& node : graph.nodes) {
+    const auto* constant = node.as<op::Constant>();
+    if (node.is<op::Iota, op::DimValue>() || (constant != nullptr && is_uniform(constant->tensor)))
+      costs[node.outputs[0]] = 0;
+    if (!node.is_view() && !node.is<op::Map>()) continue;
+    int cost = node.is_view() ? 0 : 1;
+    for (const ValueId input : node.inputs) cost += costs[input];
+    costs[node.outputs[0]] = std::min(cost, kMostInstructions + 1);
+  }
+  std::vector<bool> is_free;
+  for (const int cost : costs) is_free.push_back(cost <= kMostInstructions);
+  return is_free;
+}
+
+std::vector<bool> find_statistics(const Graph& graph) {
+  std::vector<bool> is_statistic(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const bool follows = node.is<op::Map, op::Reshape>() &&
+                         std::ranges::any_of(node.inputs, [&](ValueId input) { return is_statistic[input]; });
+    if (follows || node.is<op::Reduce>()) is_statistic[node.outputs[0]] = true;
+  }
+  return is_statistic;
+}
+
+class EpilogueFinder {
+ public:
+  explicit EpilogueFinder(const Analysis& analysis)
+      : analysis_(analysis),
+        graph_(analysis.graph),
+        users_(graph_.users()),
+        taken_(graph_.nodes.size()),
+        is_output_(graph_.values.size()) {
+    for (const Output& output : graph_.outputs) is_output_[output.value] = true;
+  }
+
+  // Walks forward in node order. Whenever no reader is pending, all that came before leads to one value
+  // alone.
+  Epilogue follow(NodeId anchor) {
+    constexpr size_t kMostMembers = 48;
+    std::vector<NodeId> members;
+    size_t closed = 0;
+    std::set<NodeId> pending;
+    for (ValueId value = graph_.nodes[anchor].outputs[0];
+         !is_output_[value] && members.size() < kMostMembers;) {
+      pending.insert(users_[value].begin(), users_[value].end());
+      if (pending.empty()) break;
+      const NodeId next = *pending.begin();
+      pending.erase(pending.begin());
+      const Node& node = graph_.nodes[next];
+      // Maps and reshapes keep the row-major position on every path; a transpose must be on the only path.
+      const bool keeps_position =
+          node.is<op::Map, op::Reshape>() || (node.is<op::Transpose>() && pending.empty());
+      if (!keeps_position || taken_[next] || analysis_.falls_back[next] != analysis_.falls_back[anchor])
+        break;
+      members.push_back(next);
+      if (pending.empty() && node.is<op::Map>()) closed = members.size();
+      value = node.outputs[0];
+    }
+    members.resize(closed);
+    for (const NodeId member : members) taken_[member] = true;
+    return {anchor, std::move(members)};
+  }
+
+ private:
+  const Analysis& analysis_;
+  const Graph& graph_;
+  std::vector<std::vector<NodeId>> users_;
+  std::vector<bool> taken_, is_output_;
+};
+
+}  // namespace
+
+Analysis::Analysis(const Graph& source, const FusionOptions& options)
+    : graph(source),
+      orders(assign_layouts(graph)),
+      storage(assign_storage_types(graph, options)),
+      reads(count_reads(graph)),
+      is_free(find_free_values(graph)),
+      is_statistic(find_statistics(graph)) {
+  int stages = 0;
+  for (const Node& node : graph.nodes) {
+    falls_back.push_back(options.falls_back && options.falls_back(node));
+    stage.push_back(stages);
+    stages += node.defined_symbols().empty() ? 0 : 1;
+  }
+  // Of two products that meet in a sum, the later one takes it, since only then is the other's result there.
+  EpilogueFinder finder(*this);
+  for (NodeId id = count_of(graph.nodes) - 1; id >= 0; --id) {
+    if (!graph.nodes[id].is<op::MatMul, op::Conv>()) continue;
+    Epilogue epilogue = finder.follow(id);
+    const ValueId root = graph.nodes[epilogue.members.empty() ? id : epilogue.members.back()].outputs[0];
+    epilogues.emplace(root, std::move(epilogue));
+  }
+}
+
+bool Analysis::is_loop_node(const Node& node) {
+  return node.is_view() ||
+         node.is<op::Iota, op::DimValue, op::Map, op::Pad, op::Concat, op::Gather, op::Reduce>();
+}
+
+bool Analysis::is_assembled(const Node& node) const {
+  constexpr size_t kMostSelected = 4;
+  const auto from_conv = [&](ValueId part) {
+    const auto found = epilogues.find(part);
+    return found != epilogues.end() && graph.nodes[found->second.anchor].is<op::Conv>();
+  };
+  constexpr int64_t kSmall = 4096;
+  constexpr size_t kMostSelectedIfSmall = 16;
+  if (!node.is<op::Concat>()) return false;
+  const bool small = product(graph.type(node.outputs[0]).shape).hint() <= kSmall;
+  return node.inputs.size() > (small ? kMostSelectedIfSmall : kMostSelected) ||
+         std::ranges::any_of(node.inputs, from_conv);
+}
+
+}  // namespace castiron

@@ -1,0 +1,45 @@
+// What fusion needs to know about a graph before it forms any kernel.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "fusion/indexing.h"
+#include "fusion/schedule.h"
+
+namespace castiron {
+
+/// A matrix product or convolution with the elementwise nodes behind it, whose inner values nothing else
+/// reads.
+struct Epilogue {
+  NodeId anchor = 0;
+  /// Ascending. The last one gives the value that is stored; with none, the anchor does.
+  std::vector<NodeId> members;
+};
+
+struct Analysis {
+  Analysis(const Graph& source, const FusionOptions& options);
+
+  /// Whether a loop program can compute the node.
+  static bool is_loop_node(const Node& node);
+  /// Whether a Concat's parts are written into its buffer one by one, rather than selected by a loop.
+  bool is_assembled(const Node& node) const;
+
+  const Graph& graph;
+  std::vector<Order> orders;
+  std::vector<DType> storage;
+  /// For each value, how often it is read, counting each read of a view of it.
+  std::vector<int> reads;
+  /// For each value, whether a few instructions and no load compute it.
+  std::vector<bool> is_free;
+  /// For each value, whether it is a reduction's result, or a function of one at the reduced shape.
+  std::vector<bool> is_statistic;
+  /// For each node.
+  std::vector<bool> falls_back;
+  /// For each node, how many before it define symbols. A buffer cannot be sized before its stage.
+  std::vector<int> stage;
+  /// By the value that each stores.
+  std::map<ValueId, Epilogue> epilogues;
+};
+
+}  // namespace castiron

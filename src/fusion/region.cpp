@@ -1,0 +1,158 @@
+#include "fusion/region.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "base/text.h"
+#include "fusion/schedule.h"
+
+namespace castiron {
+namespace {
+
+// Symbols are renumbered as they appear, so the text does not depend on where in the model a region stands.
+class RegionPrinter {
+ public:
+  std::string print(const Region& region) {
+    std::string text = std::string(kind_of(region)) + "\n";
+    for (const Operand& operand : region.operands) {
+      text += fmt::format("{} {}[{}]\n",
+                          operand.written    ? "out"
+                          : operand.constant ? "constant"
+                                             : "in",
+                          name_of(operand.dtype), print(operand.size));
+    }
+    return text + std::visit([&](const auto& work) { return print(work); }, region.work);
+  }
+
+  /// The symbols met so far, other than loop variables.
+  const std::vector<Dim>& symbols() const { return symbols_; }
+
+ private:
+  std::string print(const Dim& dim) {
+    return dim
+        .substitute([&](const Symbol& symbol) {
+          auto found = std::ranges::find(renamed_, symbol.id, &std::pair<int, Dim>::first);
+          if (found != renamed_.end()) return found->second;
+          if (!symbol.extent) symbols_.emplace_back(symbol);
+          const int number = count_of(renamed_);
+          const std::string name =
+              symbol.extent ? fmt::format("i{}", number)
+                            : fmt::format("s{}<{},{},{}>", number, symbol.min, symbol.hint, symbol.max);
+          return renamed_
+              .emplace_back(symbol.id, Dim(Symbol{number, name, symbol.min, symbol.max, symbol.hint}))
+              .second;
+        })
+        .to_string();
+  }
+
+  std::string print(const Shape& dims) {
+    return "[" + join(dims, ", ", [&](const Dim& dim) { return print(dim); }) + "]";
+  }
+
+  std::string print(const View& view) {
+    const std::string shape = print(view.shape);
+    const std::string strides = print(view.strides);
+    return fmt::format("view #{} {} strides {} at {}\n", view.operand, shape, strides, print(view.offset));
+  }
+
+  std::string print(const loop::Instruction& instruction) {
+    std::string text = std::visit(
+        Overloaded{
+            [](const loop::Literal& literal) {
+              return is_float(literal.value.dtype()) ? fmt::format("{}", to_doubles(literal.value)[0])
+                                                     : fmt::format("{}", to_ints(literal.value)[0]);
+            },
+            [](const loop::Index&) { return std::string("index"); },
+            [](const loop::InRange&) { return std::string("in_range"); },
+            [](const loop::Load& load) {
+              return fmt::format("{} #{}", load.gathered ? "gather" : "load", load.operand);
+            },
+            [](const loop::Apply& apply) {
+              return fmt::format("{} {}>{}", name_of(apply.fn), name_of(apply.from), name_of(apply.to));
+            },
+            [](const loop::Reduce& reduce) { return fmt::format("reduce {}", name_of(reduce.fn)); },
+            [](const loop::Accumulator&) { return std::string("accumulator"); },
+            [](const loop::Check& check) { return fmt::format("check {}", check.message); },
+            [](const loop::Store& store) { return fmt::format("store #{}", store.operand); },
+        },
+        instruction.op);
+    for (const Dim& formula : instruction.formulas()) text += " [" + print(formula) + "]";
+    for (const loop::Ref argument : instruction.arguments()) text += fmt::format(" %{}", argument);
+    return text;
+  }
+
+  std::string print(const LoopProgram& program) {
+    const auto print_axis = [&](const loop::Axis& axis) {
+      const std::string variable = print(axis.variable);
+      return variable + " < " + print(axis.extent);
+    };
+    std::string text = "outer " + join(program.outer, ", ", print_axis);
+    text += "; inner " + join(program.inner, ", ", print_axis) + "\n";
+    for (size_t i = 0; i < program.code.size(); ++i) {
+      text += fmt::format("  %{}: {} = {}\n", i, name_of(program.code[i].dtype), print(program.code[i]));
+    }
+    return text;
+  }
+
+  // In order, which the operands of + are not evaluated in.
+  template <class... Parts>
+  std::string print_all(const Parts&... parts) {
+    std::string text;
+    ((text += print(parts)), ...);
+    return text;
+  }
+
+  std::string print(const MatMulRegion& work) { return print_all(work.a, work.b, work.epilogue); }
+
+  std::string print(const ConvRegion& work) {
+    const op::Conv& conv = work.attributes;
+    return print_all(work.x, work.weights, to_shape(conv.strides), to_shape(conv.dilations), conv.before,
+                     conv.after, Shape{conv.groups, work.output_height, work.output_width}, work.epilogue);
+  }
+
+  std::string print(const AttentionRegion& work) {
+    std::string text = print_all(work.q, work.k, work.v, work.result);
+    if (work.bias) text += print(*work.bias);
+    return text +
+           fmt::format("scale {} zero_if_masked {}\n", work.attributes.scale, work.attributes.zero_if_masked);
+  }
+
+  std::string print(const ScanRegion& work) {
+    return std::string(name_of(work.fn)) + print(Shape{work.outer, work.extent, work.inner});
+  }
+  std::string print(const TopKRegion& work) {
+    return (work.largest ? "largest" : "smallest") + print(Shape{work.rows, work.extent, work.k});
+  }
+  std::string print(const SuppressRegion& work) {
+    return print(Shape{work.groups, work.classes, work.count});
+  }
+
+  std::string print(const ScatterRegion& work) {
+    return std::string(work.combine ? name_of(*work.combine) : "replace") +
+           print_all(Shape{work.outer, work.count, work.inner}, work.extents);
+  }
+
+  std::vector<std::pair<int, Dim>> renamed_;
+  std::vector<Dim> symbols_;
+};
+
+}  // namespace
+
+std::string to_string(const Region& region) { return RegionPrinter().print(region); }
+
+std::vector<Dim> symbols_of(const Region& region) {
+  RegionPrinter printer;
+  printer.print(region);
+  return printer.symbols();
+}
+
+std::string_view kind_of(const Region& region) {
+  static constexpr std::array<std::string_view, 8> kNames = {"loop", "matmul", "conv",    "attention",
+                                                             "scan", "top_k",  "scatter", "suppress"};
+  return kNames.at(region.work.index());
+}
+
+}  // namespace castiron

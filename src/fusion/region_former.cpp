@@ -1,0 +1,234 @@
+// Operands, copies, and the regions other than products.
+#include "fusion/region_former.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "fusion/layout.h"
+#include "fusion/loop_emit.h"
+#include "fusion/simplify_axes.h"
+#include "ir/math.h"
+
+namespace castiron {
+namespace {
+
+Dim product_between(const Shape& shape, int first, int end) {
+  return product(std::span(shape).subspan(first, end - first));
+}
+
+// The axes of a home from the largest stride to the smallest, which is the order to walk it in.
+Order walking_order(const Home& home, const Shape& shape) {
+  Order order = axis_range(0, count_of(shape));
+  const auto weight = [&](int axis) {
+    // Hints of 1 would hide the order, so every symbol counts as at least 2.
+    return home.strides[axis].evaluate(
+        [](const Symbol& symbol) { return std::clamp<int64_t>(symbol.hint, 2, 1024); });
+  };
+  std::ranges::stable_sort(order, std::greater(), weight);
+  return order;
+}
+
+}  // namespace
+
+void RegionFormer::begin(NodeId node) { node_ = node; }
+
+void RegionFormer::add(Step step) {
+  step.falls_back = analysis_.falls_back[node_];
+  steps_.push_back(std::move(step));
+  flush_copies();
+}
+
+void RegionFormer::add_region(Region region) {
+  if (region.sources.empty()) region.sources = graph_.nodes[node_].sources;
+  Sources sources = region.sources;
+  add({std::move(region), std::move(sources)});
+}
+
+void RegionFormer::copy(ValueId value, Home target) { copies_.emplace_back(value, std::move(target)); }
+
+void RegionFormer::flush_copies() {
+  for (const auto& [value, target] : std::exchange(copies_, {})) form_loop(value, target, false);
+}
+
+bool RegionFormer::writes_anywhere(ValueId value) const {
+  const Node& node = graph_.producer(value);
+  return analysis_.epilogues.contains(value) || (Analysis::is_loop_node(node) && !node.is_view());
+}
+
+void RegionFormer::compute() {
+  const Node& node = graph_.nodes[node_];
+  const ValueId value = node.outputs[0];
+  if (const auto found = analysis_.epilogues.find(value); found != analysis_.epilogues.end()) {
+    const Node& anchor = graph_.nodes[found->second.anchor];
+    return anchor.is<op::Conv>() ? form_conv(value, anchor) : form_matmul(value, anchor);
+  }
+  if (node.is<op::Composite>()) return form_attention(node);
+  if (node.is<op::Scatter>()) return form_scatter(node);
+  if (analysis_.is_assembled(node)) return form_concat(node);
+  if (Analysis::is_loop_node(node)) return form_loop(value, Home(homes_.of(value)), true);
+  form_dense(node);
+}
+
+void RegionFormer::form_loop(ValueId root, const Home& target, bool owns_root) {
+  const Shape& shape = graph_.type(root).shape;
+  if (product(shape) == 0) return;
+  const Order order = walking_order(target, shape);
+  const Walking walking = in_order(root, order);
+  const std::vector<loop::Axis> axes = make_axes(graph_, walking.extents);
+  const LoopGoal goal{root, walking.index(variables_of(axes)), axes, owns_root, analysis_.falls_back[node_]};
+  Region region;
+  const auto view_of = [&](ValueId value) {
+    return view(region, value, as_it_is(value), nullptr, std::nullopt, analysis_.orders[value]);
+  };
+  LoopProgram program = emit_loop(homes_, goal, target, view_of, region);
+  simplify_axes(program, *graph_.symbols);
+  region.work = std::move(program);
+  add_region(std::move(region));
+}
+
+RegionFormer::Walking RegionFormer::as_it_is(ValueId value) const {
+  return {graph_.type(value).shape, [](const Index& point) { return point; }};
+}
+
+RegionFormer::Walking RegionFormer::in_order(ValueId value, const Order& order) const {
+  Shape extents;
+  for (const int axis : order) extents.push_back(graph_.type(value).shape[axis]);
+  return {extents, [order](const Index& point) {
+            Index index(point.size());
+            for (size_t i = 0; i < order.size(); ++i) index[order[i]] = point[i];
+            return index;
+          }};
+}
+
+std::optional<Homes::Walk> RegionFormer::walk(ValueId value, const Walking& walking) const {
+  const std::vector<loop::Axis> axes = make_axes(graph_, walking.extents);
+  return homes_.walk(value, walking.index(variables_of(axes)), axes);
+}
+
+View RegionFormer::view(Region& region, ValueId value, const Walking& walking, const Acceptable& acceptable,
+                        std::optional<DType> dtype, const Order& order) {
+  const std::optional<Homes::Walk> found = walk(value, walking);
+  if (found && (!acceptable || acceptable(*found)) &&
+      (found->is_constant || found->dtype == dtype.value_or(found->dtype))) {
+    int buffer = homes_.of(found->base).buffer;
+    if (dtype && found->dtype != *dtype) {
+      const Buffer& original = homes_.buffer(buffer);
+      buffer = homes_.add_buffer({*dtype, original.size, converted(original.constant.value(), *dtype)});
+    }
+    return {operand_for(region, homes_, buffer), found->offset, found->shape, found->strides};
+  }
+  const Home home =
+      homes_.allocate(graph_.type(value).shape, dtype.value_or(analysis_.storage[value]), order);
+  copy(value, home);
+  const std::vector<loop::Axis> axes = make_axes(graph_, walking.extents);
+  const Dim offset = offset_of(walking.index(variables_of(axes)), home.strides);
+  View result{operand_for(region, homes_, home.buffer), 0, walking.extents, {}};
+  for (const loop::Axis& axis : axes) {
+    const std::optional<Affine> affine = as_affine(offset, axis.variable);
+    ensure(affine && !affine->stride.has_index(), "a dense copy cannot be walked");
+    result.strides.push_back(affine->stride);
+  }
+  return result;
+}
+
+int RegionFormer::dense_buffer(ValueId value, const Order& order) {
+  const Walking walking = in_order(value, order);
+  const Shape strides = row_major_strides(walking.extents);
+  const auto fills_buffer = [&](const Homes::Walk& walk) {
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      if (!(walk.strides[axis] == strides[axis]) && walk.shape[axis].range().max > 1) return false;
+    }
+    const Dim size = homes_.has(walk.base) ? homes_.buffer(homes_.of(walk.base).buffer).size
+                                           : product(graph_.type(walk.base).shape);
+    return walk.offset == 0 && size == product(walk.shape);
+  };
+  Region unused;
+  return unused.operands
+      .at(view(unused, value, walking, fills_buffer, graph_.type(value).dtype, order).operand)
+      .buffer;
+}
+
+Dense RegionFormer::dense(ValueId value) {
+  return {dense_buffer(value, axis_range(0, graph_.type(value).rank())), graph_.type(value)};
+}
+
+// Parts that have no home yet are computed straight into their place.
+void RegionFormer::form_concat(const Node& node) {
+  const int axis = node.as<op::Concat>()->axis;
+  Home place = homes_.of(node.outputs[0]);
+  for (const ValueId part : node.inputs) {
+    const NodeId producer = graph_.values[part].producer;
+    const bool suits_readers = analysis_.reads[part] == 1 ||
+                               (analysis_.storage[part] == homes_.buffer(place.buffer).dtype &&
+                                analysis_.orders[part] == walking_order(place, graph_.type(part).shape));
+    if (!homes_.has(part) && writes_anywhere(part) && suits_readers &&
+        analysis_.stage[producer] == analysis_.stage[node_] &&
+        analysis_.falls_back[producer] == analysis_.falls_back[node_]) {
+      homes_.set(part, place);
+    } else {
+      copy(part, place);
+    }
+    place.offset = place.offset + graph_.type(part).shape[axis] * place.strides[axis];
+  }
+  flush_copies();
+}
+
+void RegionFormer::form_scatter(const Node& node) {
+  const op::Scatter& scatter = *node.as<op::Scatter>();
+  const Shape& shape = graph_.type(node.outputs[0]).shape;
+  const int end = scatter.axis + count_of(node.inputs) - 2;
+  const Home result = homes_.of(node.outputs[0]);
+  copy(node.inputs[0], result);
+  Region region;
+  operand_for(region, homes_, result.buffer, true);
+  const auto add_operand = [&](ValueId value) {
+    Region single;
+    region.operands.push_back(single.operands.at(operand_for(single, homes_, dense(value).buffer)));
+    return count_of(region.operands) - 1;
+  };
+  add_operand(node.inputs[1]);
+  ScatterRegion work{product_between(shape, 0, scatter.axis),
+                     product(graph_.type(node.inputs[2]).shape),
+                     product_between(shape, end, count_of(shape)),
+                     {shape.begin() + scatter.axis, shape.begin() + end},
+                     {},
+                     scatter.combine};
+  for (size_t i = 2; i < node.inputs.size(); ++i) work.indices.push_back(add_operand(node.inputs[i]));
+  region.work = std::move(work);
+  region.messages.push_back(index_message(graph_, node, scatter.axis, 2));
+  add_region(std::move(region));
+}
+
+// Scan, TopK and Suppress: dense operands, and then dense results.
+void RegionFormer::form_dense(const Node& node) {
+  Region region;
+  const auto add_operand = [&](int buffer, bool written) {
+    const Buffer& spec = homes_.buffer(buffer);
+    region.operands.push_back({buffer, spec.dtype, spec.size, spec.constant, written});
+  };
+  const Shape& shape = graph_.type(node.inputs[0]).shape;
+  const int rank = count_of(shape);
+  const auto* top_k = node.as<op::TopK>();
+  for (const ValueId input : node.inputs)
+    add_operand(top_k != nullptr ? dense_buffer(input, with_fastest(top_k->axis, rank)) : dense(input).buffer,
+                false);
+  for (const ValueId output : node.outputs) add_operand(homes_.of(output).buffer, true);
+  if (top_k != nullptr) {
+    region.work =
+        TopKRegion{product_between(shape, 0, top_k->axis) * product_between(shape, top_k->axis + 1, rank),
+                   shape[top_k->axis], top_k->k, top_k->largest};
+  } else if (const auto* scan = node.as<op::Scan>()) {
+    region.work = ScanRegion{scan->fn, product_between(shape, 0, scan->axis), shape[scan->axis],
+                             product_between(shape, scan->axis + 1, rank)};
+  } else {
+    ensure(node.is<op::Suppress>(), "a node has no kind of region");
+    const Shape& lines = graph_.type(node.outputs[0]).shape;
+    region.work = SuppressRegion{lines[0], lines[1], lines[2]};
+  }
+  add_region(std::move(region));
+}
+
+}  // namespace castiron

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "fusion/homes.h"
+
+namespace castiron {
+
+/// Forms the kernels that compute stored values, with any copies that put their operands in shape.
+/// It appends steps in reverse order of execution.
+class RegionFormer {
+ public:
+  RegionFormer(Homes& homes, const FusionOptions& options, std::vector<Step>& steps)
+      : homes_(homes),
+        analysis_(homes.analysis()),
+        graph_(analysis_.graph),
+        options_(options),
+        steps_(steps) {}
+
+  /// Starts the work of a node. What is added until the next call runs on that node's device.
+  void begin(NodeId node);
+  /// Adds the kernel or kernels that write the node's results to their homes.
+  void compute();
+  /// Adds a step, after the copies that were asked for since the last one.
+  void add(Step step);
+
+  /// A buffer that holds exactly `value`, in `order` and the model's type: its home, or else a copy.
+  int dense_buffer(ValueId value, const Order& order);
+  Dense dense(ValueId value);
+  /// Asks for a copy of `value` at `target`, which runs before the next step that is added.
+  void copy(ValueId value, Home target);
+  void flush_copies();
+
+  /// Whether the kernel that computes `value` can write it with any strides and type.
+  bool writes_anywhere(ValueId value) const;
+
+ private:
+  /// How a kernel wants to see an operand: the extents that it walks, and the operand's index at a point.
+  struct Walking {
+    Shape extents;
+    std::function<Index(const Index&)> index;
+  };
+  using Acceptable = std::function<bool(const Homes::Walk&)>;
+
+  Walking as_it_is(ValueId value) const;
+  Walking in_order(ValueId value, const Order& order) const;
+  std::optional<Homes::Walk> walk(ValueId value, const Walking& walking) const;
+  /// A view of the value's home if that is `acceptable` and of `dtype`; otherwise of a copy in `order`.
+  View view(Region& region, ValueId value, const Walking& walking, const Acceptable& acceptable,
+            std::optional<DType> dtype, const Order& order);
+  View matrix_view(Region& region, ValueId value, const Walking& walking, const Order& order);
+  DType matrix_dtype() const;
+
+  void add_region(Region region);
+  void form_loop(ValueId root, const Home& target, bool owns_root);
+  LoopProgram form_epilogue(Region& region, ValueId root, const Shape& extents,
+                            const std::function<Index(const Index&)>& anchor_index);
+  void form_matmul(ValueId root, const Node& node);
+  void form_conv(ValueId root, const Node& node);
+  void form_attention(const Node& node);
+  void form_concat(const Node& node);
+  void form_scatter(const Node& node);
+  void form_dense(const Node& node);
+
+  Homes& homes_;
+  const Analysis& analysis_;
+  const Graph& graph_;
+  const FusionOptions& options_;
+  std::vector<Step>& steps_;
+  NodeId node_ = 0;
+  std::vector<std::pair<ValueId, Home>> copies_;
+};
+
+}  // namespace castiron

@@ -1,0 +1,171 @@
+// The regions of matrix products, convolutions and attention.
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "fusion/layout.h"
+#include "fusion/loop_emit.h"
+#include "fusion/region_former.h"
+#include "ir/math.h"
+
+namespace castiron {
+namespace {
+
+bool has_unit_stride(const Homes::Walk& walk, int axis) {
+  return walk.strides[axis] == 1 || walk.shape[axis].range().max <= 1;
+}
+
+// The stride of an axis with one element is free to choose, and kernels expect 1.
+void settle_unit_stride(View& view, int axis) {
+  if (view.shape[axis].range().max <= 1) view.strides[axis] = 1;
+}
+
+Index joined(Index first, const Index& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+bool is_packable(const Homes::Walk& walk) {
+  return walk.is_constant && walk.offset.is_constant() && static_shape(walk.shape) &&
+         static_shape(walk.strides);
+}
+
+}  // namespace
+
+DType RegionFormer::matrix_dtype() const {
+  return analysis_.falls_back[node_] ? DType::kF32 : options_.matrix_dtype;
+}
+
+View RegionFormer::matrix_view(Region& region, ValueId value, const Walking& walking, const Order& order) {
+  View result = view(
+      region, value, walking, [](const Homes::Walk& walk) { return has_unit_stride(walk, 3); },
+      matrix_dtype(), order);
+  settle_unit_stride(result, 3);
+  return result;
+}
+
+LoopProgram RegionFormer::form_epilogue(Region& region, ValueId root, const Shape& extents,
+                                        const std::function<Index(const Index&)>& anchor_index) {
+  const Epilogue& epilogue = analysis_.epilogues.at(root);
+  const std::vector<loop::Axis> axes = make_axes(graph_, extents);
+  std::map<ValueId, Index> indices{
+      {graph_.nodes[epilogue.anchor].outputs[0], anchor_index(variables_of(axes))}};
+  for (const NodeId member : epilogue.members) {
+    const Node& node = graph_.nodes[member];
+    const ValueId input =
+        *std::ranges::find_if(node.inputs, [&](ValueId each) { return indices.contains(each); });
+    Index index = indices.at(input);
+    if (node.is<op::Reshape>())
+      index = reshape_index(index, graph_.type(input).shape, graph_.type(node.outputs[0]).shape);
+    if (const auto* transpose = node.as<op::Transpose>()) {
+      for (size_t axis = 0; axis < index.size(); ++axis)
+        index[axis] = indices.at(input)[transpose->permutation[axis]];
+    }
+    indices[node.outputs[0]] = std::move(index);
+  }
+  const LoopGoal goal{root, indices.at(root), axes, true, analysis_.falls_back[node_], &epilogue};
+  const auto view_of = [&](ValueId value) {
+    return view(region, value, as_it_is(value), nullptr, std::nullopt, analysis_.orders[value]);
+  };
+  return emit_loop(homes_, goal, Home(homes_.of(root)), view_of, region);
+}
+
+void RegionFormer::form_matmul(ValueId root, const Node& node) {
+  const ValueId a = node.inputs[0];
+  const ValueId b = node.inputs[1];
+  const Shape& shape = graph_.type(node.outputs[0]).shape;
+  const int rank = count_of(shape);
+  const Shape batch(shape.begin(), shape.end() - 2);
+  const Dim depth = graph_.type(a).shape.back();
+  const Dim& columns = shape.back();
+
+  // Where all of the batch shares one b, the batch is just more rows.
+  const std::optional<Homes::Walk> whole_b = walk(b, as_it_is(b));
+  const bool shares_b = whole_b && std::all_of(whole_b->strides.begin(), whole_b->strides.end() - 2,
+                                               [](const Dim& stride) { return stride == 0; });
+  const Shape rows(shape.begin() + (shares_b ? 0 : rank - 2), shape.end() - 1);
+  const auto batched = [&](int split, const Dim& height, const Dim& width) {
+    const Shape first(batch.begin(), batch.begin() + split);
+    const Shape second(batch.begin() + split, batch.end());
+    return Walking{{product(first), product(second), height, width}, [=](const Index& p) {
+                     return joined(joined(unravel(p[0], first), unravel(p[1], second)), {p[2], p[3]});
+                   }};
+  };
+  Walking left{{1, 1, product(rows), depth},
+               [&](const Index& p) { return joined(unravel(p[2], rows), {p[3]}); }};
+  Walking right{{1, 1, depth, columns},
+                [&](const Index& p) { return joined(Index(batch.size()), {p[2], p[3]}); }};
+  for (int split = count_of(batch); !shares_b && split >= 0; --split) {
+    left = batched(split, rows[0], depth);
+    right = batched(split, depth, columns);
+    if (walk(a, left) && walk(b, right)) break;
+  }
+
+  Region region;
+  MatMulRegion work;
+  work.a = matrix_view(region, a, left, axis_range(0, rank));
+  const std::optional<Homes::Walk> found = walk(b, right);
+  if (shares_b && found && is_packable(*found)) {
+    work.b = view(region, b, right, nullptr, DType::kF32, {});
+  } else {
+    const auto has_lines = [](const Homes::Walk& walk) {
+      return has_unit_stride(walk, 2) || has_unit_stride(walk, 3);
+    };
+    work.b = view(region, b, right, has_lines, matrix_dtype(), axis_range(0, rank));
+    if (!(work.b.strides[2] == 1) && !(work.b.strides[3] == 1))
+      settle_unit_stride(work.b, columns.range().max <= 1 ? 3 : 2);
+    // Targets pack constants, which this one's changing or batched shape does not allow.
+    region.operands[work.b.operand].constant.reset();
+  }
+  const Shape matrices = shares_b ? Shape() : batch;
+  work.epilogue = form_epilogue(
+      region, root, {product(matrices), product(rows), columns},
+      [&](const Index& p) { return joined(joined(unravel(p[0], matrices), unravel(p[1], rows)), {p[2]}); });
+  region.work = std::move(work);
+  add_region(std::move(region));
+}
+
+void RegionFormer::form_conv(ValueId root, const Node& node) {
+  const Order channels_last = with_fastest(1, 4);
+  const Shape& shape = graph_.type(node.outputs[0]).shape;
+  const Shape pixels{shape[0], shape[2], shape[3]};
+  Region region;
+  ConvRegion work;
+  work.x = matrix_view(region, node.inputs[0], in_order(node.inputs[0], channels_last), channels_last);
+  work.weights = view(region, node.inputs[1], in_order(node.inputs[1], channels_last), is_packable,
+                      DType::kF32, channels_last);
+  ensure(region.operands[work.weights.operand].constant.has_value(),
+         "a claimed convolution has no constant weights");
+  work.attributes = *node.as<op::Conv>();
+  work.output_height = shape[2];
+  work.output_width = shape[3];
+  work.epilogue = form_epilogue(region, root, {product(pixels), shape[1]}, [&](const Index& p) {
+    const Index pixel = unravel(p[0], pixels);
+    return Index{pixel[0], p[1], pixel[1], pixel[2]};
+  });
+  region.work = std::move(work);
+  add_region(std::move(region));
+}
+
+void RegionFormer::form_attention(const Node& node) {
+  const Order by_token{0, 2, 1, 3};
+  Region region;
+  AttentionRegion work;
+  const auto matrix = [&](int operand) {
+    return matrix_view(region, node.inputs[operand], as_it_is(node.inputs[operand]), by_token);
+  };
+  work.q = matrix(0);
+  work.k = matrix(1);
+  work.v = matrix(2);
+  if (node.inputs.size() > 3)
+    work.bias =
+        view(region, node.inputs[3], as_it_is(node.inputs[3]), nullptr, DType::kF32, axis_range(0, 4));
+  const Home& result = homes_.of(node.outputs[0]);
+  work.result = {operand_for(region, homes_, result.buffer, true), result.offset,
+                 graph_.type(node.outputs[0]).shape, result.strides};
+  work.attributes = std::get<op::Attention>(node.as<op::Composite>()->kind);
+  region.work = std::move(work);
+  add_region(std::move(region));
+}
+
+}  // namespace castiron

@@ -1,0 +1,148 @@
+#include "fusion/schedule.h"
+
+#include <algorithm>
+
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "fusion/region_former.h"
+#include "ir/math.h"
+
+namespace castiron {
+namespace {
+
+class BlockFormer {
+ public:
+  BlockFormer(const Graph& graph, const FusionOptions& options, std::vector<Buffer>& buffers)
+      : graph_(graph),
+        options_(options),
+        buffers_(buffers),
+        analysis_(graph, options),
+        homes_(analysis_, buffers),
+        regions_(homes_, options, block_.steps) {}
+
+  // The first output of a loop's body is its condition.
+  Block run(const std::vector<Dense>& inputs, bool is_body) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      homes_.set(graph_.inputs[i],
+                 {inputs[i].buffer, 0, row_major_strides(graph_.type(graph_.inputs[i]).shape)});
+    }
+    for (size_t i = is_body ? 1 : 0; i < graph_.outputs.size(); ++i)
+      block_.outputs.push_back(place_output(graph_.outputs[i].value));
+    if (is_body) block_.proceed = condition(graph_.outputs[0].value);
+    if (!graph_.nodes.empty()) {
+      regions_.begin(count_of(graph_.nodes) - 1);
+      regions_.flush_copies();
+    }
+    for (NodeId id = count_of(graph_.nodes) - 1; id >= 0; --id) {
+      regions_.begin(id);
+      add_steps(graph_.nodes[id]);
+    }
+    std::ranges::reverse(block_.steps);
+    return std::move(block_);
+  }
+
+ private:
+  Dense fresh(const TensorType& type) {
+    return {homes_.add_buffer({type.dtype, product(type.shape), std::nullopt}), type};
+  }
+
+  // The kernel that computes an output writes it in place, unless it is an input, a constant or already
+  // placed.
+  Dense place_output(ValueId output) {
+    ValueId value = output;
+    while (graph_.producer(value).is<op::Reshape>()) value = graph_.producer(value).inputs[0];
+    const Node& node = graph_.producer(value);
+    const bool dense_result =
+        node.is<op::Scan, op::TopK, op::Scatter, op::Suppress, op::Composite, op::Custom>() &&
+        std::ranges::is_sorted(analysis_.orders[value]);
+    const bool in_place = !homes_.has(value) && (regions_.writes_anywhere(value) || dense_result);
+    const TensorType& type = graph_.type(in_place ? value : output);
+    const Home home{fresh(type).buffer, 0, row_major_strides(type.shape)};
+    in_place ? homes_.set(value, home) : regions_.copy(output, home);
+    return {home.buffer, graph_.type(output)};
+  }
+
+  Condition condition(ValueId value) {
+    const Node& node = graph_.producer(value);
+    if (const auto* dims = node.as<op::DimValue>()) return dims->elements[0];
+    if (const auto* constant = node.as<op::Constant>()) return Dim(to_ints(constant->tensor)[0]);
+    return Condition(std::in_place_type<int>, regions_.dense(value).buffer);
+  }
+
+  std::vector<Dense> dense_operands(const Node& node, size_t first) {
+    std::vector<Dense> operands;
+    for (size_t i = first; i < node.inputs.size(); ++i) operands.push_back(regions_.dense(node.inputs[i]));
+    return operands;
+  }
+
+  std::vector<Dense> results(const Node& node) {
+    std::vector<Dense> list;
+    for (const ValueId output : node.outputs) list.push_back({homes_.of(output).buffer, graph_.type(output)});
+    return list;
+  }
+
+  Block nested(const Graph& graph, const std::vector<Dense>& inputs, bool is_body) {
+    return BlockFormer(graph, options_, buffers_).run(inputs, is_body);
+  }
+
+  void add_steps(const Node& node) {
+    if (const auto* check = node.as<op::Require>()) {
+      regions_.add({*check, node.sources});
+    } else if (const auto* read = node.as<op::ReadSizes>()) {
+      regions_.add({ReadStep{regions_.dense(node.inputs[0]).buffer, read->symbols}, node.sources});
+    } else if (const auto* custom = node.as<op::Custom>()) {
+      regions_.add({CustomStep{*custom, dense_operands(node, 0), results(node)}, node.sources});
+    } else if (const auto* branch = node.as<op::If>()) {
+      const std::vector<Dense> operands = dense_operands(node, 1);
+      regions_.add({IfStep{condition(node.inputs[0]), nested(*branch->then_branch, operands, false),
+                           nested(*branch->else_branch, operands, false), results(node), branch->symbols},
+                    node.sources});
+    } else if (const auto* loop = node.as<op::Loop>()) {
+      std::vector<Dense> operands = dense_operands(node, 1);
+      const std::vector<Dense> carried = results(node);
+      const std::vector<Dense> initial(operands.begin(), operands.begin() + count_of(carried));
+      std::ranges::copy(carried, operands.begin());
+      regions_.add({LoopStep{condition(node.inputs[0]), initial, carried, nested(*loop->body, operands, true),
+                             loop->symbols},
+                    node.sources});
+    } else if (!node.is<op::Input, op::Constant>() &&
+               std::ranges::any_of(node.outputs, [&](ValueId output) { return homes_.has(output); })) {
+      regions_.compute();
+    }
+  }
+
+  const Graph& graph_;
+  const FusionOptions& options_;
+  std::vector<Buffer>& buffers_;
+  Analysis analysis_;
+  Homes homes_;
+  Block block_;
+  RegionFormer regions_;
+};
+
+}  // namespace
+
+void for_each_step(const Block& block, const std::function<void(const Step&)>& visit) {
+  for (const Step& step : block.steps) {
+    visit(step);
+    if (const auto* branch = std::get_if<IfStep>(&step.work)) {
+      for_each_step(branch->then_block, visit);
+      for_each_step(branch->else_block, visit);
+    } else if (const auto* loop = std::get_if<LoopStep>(&step.work)) {
+      for_each_step(loop->body, visit);
+    }
+  }
+}
+
+Schedule fuse(const Graph& graph, const FusionOptions& options) {
+  Schedule schedule;
+  for (const ValueId input : graph.inputs) {
+    const TensorType& type = graph.type(input);
+    schedule.inputs.push_back({count_of(schedule.buffers), type});
+    schedule.buffers.push_back({type.dtype, product(type.shape), std::nullopt});
+  }
+  schedule.main = BlockFormer(graph, options, schedule.buffers).run(schedule.inputs, false);
+  return schedule;
+}
+
+}  // namespace castiron

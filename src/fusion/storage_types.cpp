@@ -1,0 +1,94 @@
+#include "fusion/storage_types.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+
+namespace castiron {
+namespace {
+
+enum class Magnitude : uint8_t { kUnknown, kActivation, kHuge };
+
+bool is_product(const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); }
+
+bool has_huge_value(const Tensor& tensor) {
+  constexpr float kLargestHalf = 65504;
+  return tensor.dtype() == DType::kF32 && std::ranges::any_of(tensor.values<float>(), [](float x) {
+           return std::abs(x) > kLargestHalf && std::isfinite(x);
+         });
+}
+
+bool may_blow_up(const Graph& graph, const Node& node) {
+  constexpr int64_t kLongestSafeSum = 128;
+  if (const auto* reduce = node.as<op::Reduce>()) {
+    Dim count = 1;
+    for (const int axis : reduce->axes) count = count * graph.type(node.inputs[0]).shape[axis];
+    return reduce->fn == Fn::kMul || (reduce->fn == Fn::kAdd && count.range().max > kLongestSafeSum);
+  }
+  const auto* map = node.as<op::Map>();
+  if (map == nullptr) return !node.is_view() && !node.is<op::Pad, op::Concat, op::Gather>();
+  constexpr std::array kSteep{Fn::kExp,  Fn::kExpm1, Fn::kPow, Fn::kSinh,
+                              Fn::kCosh, Fn::kTan,   Fn::kDiv, Fn::kRsqrt};
+  return contains(kSteep, map->fn) || (map->fn == Fn::kMul && node.inputs[0] == node.inputs[1]);
+}
+
+Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<Magnitude>& known) {
+  constexpr int64_t kMostScanned = 1 << 22;
+  if (is_product(node)) return Magnitude::kActivation;
+  if (node.outputs.empty() || !is_float(graph.type(node.outputs[0]).dtype)) return Magnitude::kUnknown;
+  if (const auto* constant = node.as<op::Constant>()) {
+    return constant->tensor.size() <= kMostScanned && has_huge_value(constant->tensor) ? Magnitude::kHuge
+                                                                                       : Magnitude::kUnknown;
+  }
+  if (node.inputs.empty() || may_blow_up(graph, node))
+    return node.is_map(Fn::kMul) || node.is_map(Fn::kExp) || node.is_map(Fn::kPow) ? Magnitude::kHuge
+                                                                                   : Magnitude::kUnknown;
+  Magnitude result = Magnitude::kUnknown;
+  for (const ValueId input : node.inputs) result = std::max(result, known[input]);
+  return result;
+}
+
+}  // namespace
+
+std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions& options) {
+  std::vector<DType> types;
+  for (const Value& value : graph.values) types.push_back(value.type.dtype);
+  if (options.matrix_dtype == DType::kF32) return types;
+  const auto narrow = [&](ValueId value) {
+    if (types[value] == DType::kF32 &&
+        !graph.producer(value)
+             .is<op::Input, op::Constant, op::Scan, op::TopK, op::Scatter, op::If, op::Loop, op::Custom>()) {
+      types[value] = options.matrix_dtype;
+    }
+  };
+  const auto base_of = [&](ValueId value) {
+    while (graph.producer(value).is_view()) value = graph.producer(value).inputs[0];
+    return value;
+  };
+  std::vector<Magnitude> magnitudes(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (options.falls_back && options.falls_back(node)) continue;
+    const Magnitude magnitude = magnitude_of(graph, node, magnitudes);
+    for (const ValueId output : node.outputs) {
+      magnitudes[output] = magnitude;
+      if (magnitude == Magnitude::kActivation) narrow(output);
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    if (options.falls_back && options.falls_back(node)) continue;
+    for (int i = 0; i < count_of(node.inputs); ++i) {
+      constexpr int kAttentionBias = 3;
+      const bool is_bias = node.is<op::Composite>() && i == kAttentionBias;
+      if (is_product(node) && !is_bias) narrow(base_of(node.inputs[i]));
+      // Rounding would change which elements tie or overlap.
+      if (is_bias || node.is<op::TopK, op::Suppress, op::Scan>())
+        types[base_of(node.inputs[i])] = graph.type(node.inputs[i]).dtype;
+    }
+  }
+  return types;
+}
+
+}  // namespace castiron

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "fusion/schedule.h"
+
+namespace castiron {
+
+/// The type that each value has if it is stored. Arithmetic is float32 in any precision; reduced precision
+/// only narrows what is stored. That is what matrix products read, and their results through functions that
+/// do not blow values up. Squares, exponentials, long sums and masks with huge constants keep float32.
+std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions& options);
+
+}  // namespace castiron

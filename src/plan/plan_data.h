@@ -1,0 +1,30 @@
+#pragma once
+
+#include <plan_generated.h>
+
+#include <vector>
+
+#include "castiron/runtime.h"
+
+namespace castiron {
+
+constexpr uint32_t kPlanFormatVersion = 1;
+
+/// A plan in memory, built or loaded. Every number in its metadata is in range.
+struct detail::PlanData {
+  fb::PlanT metadata;
+  /// Weights and machine code, aligned to 64 bytes. Only their bytes matter.
+  std::vector<Tensor> sections;
+  /// The format of the file that it was loaded from.
+  uint32_t format_version = kPlanFormatVersion;
+};
+
+/// Refuses metadata that refers to anything that does not exist.
+void validate(const detail::PlanData& plan);
+
+/// The size of the file that Plan::save() writes.
+int64_t file_size(const detail::PlanData& plan);
+
+std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::PortT>>& ports);
+
+}  // namespace castiron

@@ -1,0 +1,70 @@
+#include "plan/summary.h"
+
+#include <set>
+
+#include "base/numeric.h"
+#include "plan/plan_data.h"
+
+namespace castiron {
+namespace {
+
+std::string device_name(fb::Place place) { return place == fb::Place::Device ? "cuda" : "cpu"; }
+
+fb::Place place_of(const fb::ActionUnion& action) {
+  if (const auto* custom = action.AsCustom()) return custom->place;
+  return action.AsLaunch() != nullptr ? fb::Place::Device : fb::Place::Host;
+}
+
+// Steps without a kind are bookkeeping.
+void list_steps(const fb::VariantT& variant, int block, int depth, VariantSummary& summary) {
+  for (const auto& step : variant.blocks[block]->steps) {
+    if (step->kind.empty()) continue;
+    StepSummary& entry = summary.steps.emplace_back(
+        StepSummary{step->kind, device_name(place_of(step->action)), step->tactic, {}, depth});
+    for (const int source : step->sources) entry.sources.push_back(variant.sources[source]);
+    if (const auto* branch = step->action.AsIf()) {
+      list_steps(variant, branch->then_block, depth + 1, summary);
+      list_steps(variant, branch->else_block, depth + 1, summary);
+    } else if (const auto* loop = step->action.AsWhile()) {
+      list_steps(variant, loop->body, depth + 1, summary);
+    } else if (const auto* custom = step->action.AsCustom();
+               custom != nullptr && !contains(summary.custom_operators, custom->name)) {
+      summary.custom_operators.push_back(custom->name);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::PortT>>& ports) {
+  const auto unless_negative = [](int64_t value) { return value < 0 ? std::nullopt : std::optional(value); };
+  std::vector<TensorInfo> infos;
+  for (const auto& port : ports) {
+    TensorInfo& info = infos.emplace_back(
+        TensorInfo{port->name, static_cast<DType>(port->dtype), {}, unless_negative(port->index_limit)});
+    for (const auto& axis : port->axes)
+      info.axes.push_back({axis->name, axis->min, axis->opt, unless_negative(axis->max)});
+  }
+  return infos;
+}
+
+PlanSummary summarize(const Plan& plan) {
+  const detail::PlanData& data = plan.data();
+  PlanSummary summary{static_cast<int>(data.format_version), file_size(data), {}};
+  for (const auto& variant : data.metadata.variants) {
+    VariantSummary& entry = summary.variants.emplace_back(
+        VariantSummary{device_name(variant->place), variant->architecture, variant->precision,
+                       describe_ports(variant->inputs), describe_ports(variant->outputs)});
+    entry.arena_bytes = variant->arena_bytes;
+    std::set<int> sections;
+    for (const fb::Allocation& allocation : variant->allocations) {
+      if (allocation.storage() == fb::Storage::Weight && sections.insert(allocation.index()).second) {
+        entry.weight_bytes += static_cast<int64_t>(data.sections[allocation.index()].byte_size());
+      }
+    }
+    list_steps(*variant, 0, 0, entry);
+  }
+  return summary;
+}
+
+}  // namespace castiron

@@ -1,0 +1,195 @@
+#include "base/dtype.h"
+#include "base/error.h"
+#include "castiron/plugin.h"
+#include "plan/plan_data.h"
+
+namespace castiron {
+namespace {
+
+void expect(bool holds, std::string_view what) {
+  if (!holds) fail_invalid("its metadata has a bad {}", what);
+}
+
+void expect_index(int64_t index, size_t count, std::string_view what) {
+  expect(index >= 0 && static_cast<size_t>(index) < count, what);
+}
+
+class Validator {
+ public:
+  Validator(const detail::PlanData& plan, const fb::VariantT& variant) : plan_(plan), variant_(variant) {}
+
+  void run() const {
+    expect(variant_.place <= fb::Place::Device && !variant_.blocks.empty(), "variant");
+    check_program();
+    for (const fb::Allocation& allocation : variant_.allocations) check(allocation);
+    for (const fb::Buffer& buffer : variant_.buffers) {
+      expect_index(buffer.allocation(), variant_.allocations.size(), "allocation");
+      check_register(buffer.offset());
+    }
+    for (const auto& port : variant_.inputs) check(*port, fb::Storage::Input);
+    for (const auto& port : variant_.outputs) check(*port, fb::Storage::Output);
+    for (size_t block = 0; block < variant_.blocks.size(); ++block) {
+      for (const auto& step : variant_.blocks[block]->steps) check(*step, block);
+    }
+  }
+
+ private:
+  void check_register(int index) const { expect_index(index, variant_.program.size(), "register"); }
+  void check_buffer(int index) const { expect_index(index, variant_.buffers.size(), "buffer"); }
+  static void check_dtype(uint8_t dtype) { expect(dtype < kDTypeCount, "type"); }
+  void check_place(fb::Place place) const { expect(place <= variant_.place, "place"); }
+
+  void check_registers(const std::vector<int>& registers) const {
+    for (const int index : registers) check_register(index);
+  }
+
+  void check_symbols(const std::vector<int>& symbols) const {
+    for (const int index : symbols) expect_index(index, variant_.symbols.size(), "symbol");
+  }
+
+  void check_program() const {
+    for (size_t i = 0; i < variant_.program.size(); ++i) {
+      const fb::IntInstruction& instruction = variant_.program[i];
+      expect(instruction.op() <= fb::IntOp::Broadcast, "integer operation");
+      if (instruction.op() == fb::IntOp::Symbol)
+        expect_index(instruction.a(), variant_.symbols.size(), "symbol");
+      if (instruction.op() > fb::IntOp::Symbol) {
+        expect_index(instruction.a(), i, "register");
+        expect_index(instruction.b(), i, "register");
+      }
+    }
+  }
+
+  void check(const fb::Allocation& allocation) const {
+    check_register(allocation.bytes());
+    check_place(allocation.place());
+    switch (allocation.storage()) {
+      case fb::Storage::Working: return;
+      case fb::Storage::Input: return expect_index(allocation.index(), variant_.inputs.size(), "input");
+      case fb::Storage::Output: return expect_index(allocation.index(), variant_.outputs.size(), "output");
+      case fb::Storage::Weight: return expect_index(allocation.index(), plan_.sections.size(), "section");
+    }
+    expect(false, "storage");
+  }
+
+  void check(const fb::PortT& port, fb::Storage storage) const {
+    check_dtype(port.dtype);
+    expect_index(port.allocation, variant_.allocations.size(), "allocation");
+    expect(variant_.allocations[port.allocation].storage() == storage, "port");
+    for (const auto& axis : port.axes) check_register(axis->extent);
+  }
+
+  void check(const fb::TensorMapT& map) const {
+    constexpr size_t kMostAxes = 5;
+    check_buffer(map.buffer);
+    check_register(map.offset);
+    check_registers(map.extents);
+    check_registers(map.strides);
+    const size_t rank = map.extents.size();
+    const bool im2col = !map.lower_corner.empty();
+    expect(rank <= kMostAxes && map.strides.size() + 1 == rank && map.element_strides.size() == rank &&
+               map.box.size() == (im2col ? 2 : rank) && map.upper_corner.size() == map.lower_corner.size() &&
+               (!im2col || map.lower_corner.size() + 2 == rank),
+           "tensor map");
+  }
+
+  void check(const fb::LaunchT& launch) const {
+    check_place(fb::Place::Device);
+    expect_index(launch.cubin, plan_.sections.size(), "section");
+    expect(launch.grid.size() == 3, "grid");
+    check_registers(launch.grid);
+    for (const auto& map : launch.tensor_maps) check(*map);
+    for (const fb::Argument& argument : launch.arguments) {
+      const fb::ArgumentKind kind = argument.kind();
+      expect(kind <= fb::ArgumentKind::ErrorCode, "argument");
+      if (kind == fb::ArgumentKind::Pointer) check_buffer(argument.value());
+      if (kind == fb::ArgumentKind::Int32 || kind == fb::ArgumentKind::Int64)
+        check_register(argument.value());
+      if (kind == fb::ArgumentKind::TensorMap)
+        expect_index(argument.value(), launch.tensor_maps.size(), "tensor map");
+    }
+  }
+
+  void check(const fb::CustomT& custom) const {
+    check_place(custom.place);
+    check_symbols(custom.symbols);
+    for (const auto& attribute : custom.attributes) {
+      check_dtype(attribute->dtype);
+      const Tensor value(static_cast<DType>(attribute->dtype), attribute->shape, nullptr);
+      expect(attribute->shape.size() <= CASTIRON_MAX_RANK && value.byte_size() == attribute->data.size(),
+             "attribute");
+    }
+    for (const auto* tensors : {&custom.inputs, &custom.outputs}) {
+      for (const auto& tensor : *tensors) {
+        check_dtype(tensor->dtype);
+        check_registers(tensor->shape);
+        expect(tensor->shape.size() <= CASTIRON_MAX_RANK, "rank");
+        if (!custom.shapes_only) check_buffer(tensor->buffer);
+      }
+    }
+  }
+
+  void check(const fb::StepT& step, size_t block) const {
+    const auto check_block = [&](int index) {
+      expect_index(index, variant_.blocks.size(), "block");
+      expect(static_cast<size_t>(index) > block, "block");
+    };
+    for (const int source : step.sources) expect_index(source, variant_.sources.size(), "source");
+    if (step.first_message != -1) expect_index(step.first_message, variant_.messages.size(), "message");
+    expect(step.action.value != nullptr, "step");
+    if (const auto* launch = step.action.AsLaunch()) check(*launch);
+    if (const auto* custom = step.action.AsCustom()) check(*custom);
+    if (const auto* kernel = step.action.AsCpuKernel()) {
+      for (const int buffer : kernel->buffers) check_buffer(buffer);
+      check_registers(kernel->parameters);
+    } else if (const auto* copy = step.action.AsCopy()) {
+      check_buffer(copy->source);
+      check_buffer(copy->target);
+      check_register(copy->bytes);
+    } else if (const auto* reserve = step.action.AsReserve()) {
+      expect_index(reserve->allocation, variant_.allocations.size(), "allocation");
+    } else if (const auto* read = step.action.AsRead()) {
+      check_buffer(read->buffer);
+      check_dtype(read->dtype);
+      check_symbols(read->symbols);
+    } else if (const auto* assign = step.action.AsAssign()) {
+      check_symbols(assign->symbols);
+      check_registers(assign->values);
+      expect(assign->symbols.size() == assign->values.size(), "assignment");
+    } else if (const auto* condition = step.action.AsCheck()) {
+      check_register(condition->condition);
+      check_registers(condition->shown);
+      expect(step.first_message >= 0, "message");
+    } else if (const auto* branch = step.action.AsIf()) {
+      check_register(branch->condition);
+      check_block(branch->then_block);
+      check_block(branch->else_block);
+    } else if (const auto* loop = step.action.AsWhile()) {
+      check_register(loop->condition);
+      check_block(loop->body);
+    }
+  }
+
+  const detail::PlanData& plan_;
+  const fb::VariantT& variant_;
+};
+
+}  // namespace
+
+void validate(const detail::PlanData& plan) {
+  const auto& variants = plan.metadata.variants;
+  expect(!variants.empty(), "list of variants");
+  const auto same_ports = [](const auto& a, const auto& b) {
+    return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
+      return x->name == y->name && x->dtype == y->dtype && x->axes.size() == y->axes.size();
+    });
+  };
+  for (const auto& variant : variants) {
+    Validator(plan, *variant).run();
+    expect(same_ports(variant->inputs, variants[0]->inputs) &&
+               same_ports(variant->outputs, variants[0]->outputs),
+           "variant");
+  }
+}
+
+}  // namespace castiron

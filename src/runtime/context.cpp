@@ -1,0 +1,169 @@
+#include <algorithm>
+#include <cstring>
+#include <list>
+#include <utility>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "base/text.h"
+#include "runtime/executor.h"
+
+namespace castiron {
+namespace {
+
+int find_port(const std::vector<TensorInfo>& ports, std::string_view name, std::string_view side) {
+  const auto found = std::ranges::find(ports, name, &TensorInfo::name);
+  if (found != ports.end()) return static_cast<int>(found - ports.begin());
+  fail_invalid("the model has no {} '{}'; its {}s are: {}", side, name, side,
+               ports.empty() ? "none" : join(ports, ", ", [](const TensorInfo& port) {
+                 return "'" + port.name + "'";
+               }));
+}
+
+}  // namespace
+
+class detail::ContextState {
+ public:
+  explicit ContextState(std::shared_ptr<const EngineState> engine)
+      : engine_(std::move(engine)),
+        inputs_(engine_->inputs().size()),
+        outputs_(engine_->outputs().size()),
+        shapes_(inputs_.size()),
+        is_set_(inputs_.size()) {
+    const cuda::DeviceScope scope(engine_->cuda_device());
+    if (engine_->cuda_device()) *static_cast<int*>(queue_.emplace().error_slot.get()) = 0;
+    for (const fb::VariantT* variant : engine_->variants())
+      executors_.emplace_back(*engine_, *variant, queue_ ? &*queue_ : nullptr);
+  }
+  ContextState(const ContextState&) = delete;
+  ContextState& operator=(const ContextState&) = delete;
+
+  ~ContextState() {
+    const cuda::DeviceScope scope(engine_->cuda_device());
+    executors_.clear();
+    queue_.reset();
+  }
+
+  void set_input(std::string_view name, const TensorView& input) {
+    const int index = find_port(engine_->inputs(), name, "input");
+    const DType wanted = engine_->inputs()[index].dtype;
+    if (input.dtype != wanted) {
+      fail_invalid("input '{}' is {}, but the model takes {}; convert the data to {}", name,
+                   name_of(input.dtype), name_of(wanted), name_of(wanted));
+    }
+    if (input.data == nullptr && element_count(input.shape) > 0) fail_invalid("input '{}' has no data", name);
+    inputs_[index] = external(const_cast<void*>(input.data), 0, input.memory, name);
+    shapes_[index].assign(input.shape.begin(), input.shape.end());
+    is_set_[index] = true;
+  }
+
+  void set_output(std::string_view name, void* data, size_t capacity, Memory memory) {
+    outputs_[find_port(engine_->outputs(), name, "output")] = external(data, capacity, memory, name);
+  }
+
+  void enqueue(void* stream) {
+    const cuda::DeviceScope scope(engine_->cuda_device());
+    Executor& executor = choose_executor();
+    if (queue_) {
+      void* next = stream != nullptr ? stream : queue_->own_stream.handle();
+      // Runs share the arena and the error slot, and nothing orders two streams.
+      if (pending_ != nullptr && (next != queue_->stream || pending_ != &executor)) synchronize();
+      queue_->stream = next;
+    }
+    finished_ = nullptr;
+    pending_ = &executor;
+    executor.run(inputs_, outputs_);
+    finished_ = &executor;
+  }
+
+  void synchronize() {
+    const cuda::DeviceScope scope(engine_->cuda_device());
+    if (Executor* executor = std::exchange(pending_, nullptr)) executor->synchronize();
+  }
+
+  TensorView output(std::string_view name) const {
+    const int index = find_port(engine_->outputs(), name, "output");
+    if (finished_ == nullptr) fail_invalid("output '{}' has no value yet; call enqueue() first", name);
+    return finished_->output(index);
+  }
+
+  std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs) {
+    const cuda::DeviceScope scope(engine_->cuda_device());
+    // The tensors may die when this returns, so their bindings must not outlive it.
+    const auto unbind = [](ContextState* self) { self->is_set_.assign(self->is_set_.size(), false); };
+    const std::unique_ptr<ContextState, decltype(unbind)> guard(this, unbind);
+    unbind(this);
+    for (const auto& [name, tensor] : inputs)
+      set_input(name, {tensor.dtype(), tensor.shape(), tensor.data(), Memory::kHost});
+    enqueue(nullptr);
+    std::map<std::string, Tensor> results;
+    for (int i = 0; i < count_of(outputs_); ++i) {
+      const TensorView view = finished_->output(i);
+      Tensor& result = results[engine_->outputs()[i].name] =
+          Tensor(view.dtype, {view.shape.begin(), view.shape.end()});
+      if (view.memory == Memory::kDevice) {
+        cuda::copy_async(result.data(), view.data, result.byte_size(), queue_->stream);
+      } else {
+        std::memcpy(result.data(), view.data, result.byte_size());
+      }
+    }
+    synchronize();
+    return results;
+  }
+
+ private:
+  External external(void* data, size_t capacity, Memory memory, std::string_view name) const {
+    if (memory == Memory::kDevice && !queue_)
+      fail_invalid("'{}' is in device memory, but the engine runs on the CPU; give host memory", name);
+    return {static_cast<std::byte*>(data), capacity, memory};
+  }
+
+  Executor& choose_executor() {
+    std::vector<std::string> problems;
+    for (size_t i = 0; i < is_set_.size(); ++i) {
+      if (!is_set_[i]) problems.push_back("'" + engine_->inputs()[i].name + "'");
+    }
+    if (!problems.empty())
+      fail_invalid("no value was given for input {}; feed every input of the model", join(problems, ", "));
+    for (Executor& executor : executors_) {
+      std::optional<std::string> problem = executor.bind(shapes_);
+      if (!problem) return executor;
+      if (!contains(problems, *problem)) problems.push_back(*std::move(problem));
+    }
+    fail_invalid("{}; feed shapes that fit, or build the plan with a --shape that covers these",
+                 join(problems, "; or "));
+  }
+
+  std::shared_ptr<const EngineState> engine_;
+  std::optional<Queue> queue_;
+  std::list<Executor> executors_;
+  Executor* pending_ = nullptr;   // May have work on the stream.
+  Executor* finished_ = nullptr;  // Holds the outputs.
+  std::vector<External> inputs_, outputs_;
+  std::vector<std::vector<int64_t>> shapes_;
+  std::vector<bool> is_set_;
+};
+
+Context::Context(const Engine& engine) : state_(std::make_unique<detail::ContextState>(engine.state_)) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+std::map<std::string, Tensor> Context::run(const std::map<std::string, Tensor>& inputs) {
+  return state_->run(inputs);
+}
+
+void Context::set_input(std::string_view name, const TensorView& input) { state_->set_input(name, input); }
+
+void Context::set_output(std::string_view name, void* data, size_t capacity_bytes, Memory memory) {
+  state_->set_output(name, data, capacity_bytes, memory);
+}
+
+void Context::enqueue(void* stream) { state_->enqueue(stream); }
+
+void Context::synchronize() { state_->synchronize(); }
+
+TensorView Context::output(std::string_view name) const { return state_->output(name); }
+
+}  // namespace castiron

@@ -1,0 +1,143 @@
+#include "runtime/cuda/device.h"
+
+#include <array>
+#include <charconv>
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "runtime/cuda/driver.h"
+
+namespace castiron::cuda {
+namespace {
+
+constexpr int kOldestCapability = 80;
+
+// Retained for the life of the process, because making a context takes longer than loading a plan.
+CUcontext primary_context(int ordinal) {
+  static std::mutex mutex;
+  static std::map<int, CUcontext> contexts;
+  const std::scoped_lock lock(mutex);
+  CUcontext& context = contexts[ordinal];
+  if (context == nullptr) {
+    CUdevice device = 0;
+    check(driver().cuDeviceGet(&device, ordinal), "looking for the device");
+    check(driver().cuDevicePrimaryCtxRetain(&context, device), "creating a context");
+  }
+  return context;
+}
+
+}  // namespace
+
+std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not) {
+  why_not = driver().problem;
+  if (!why_not.empty()) return std::nullopt;
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "counting devices");
+  if (ordinal >= count) {
+    why_not = fmt::format("there is no cuda:{}, as this machine shows {} GPU(s)", ordinal, count);
+    return std::nullopt;
+  }
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, ordinal), "looking for the device");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device), "describing the device");
+    return value;
+  };
+  std::array<char, 256> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size(), device), "describing the device");
+  const DeviceInfo info{ordinal, name.data(),
+                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                        attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                        attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  if (info.capability >= kOldestCapability) return info;
+  why_not = fmt::format("the {} is sm_{}, and Castiron needs sm_{} or later", info.name, info.capability,
+                        kOldestCapability);
+  return std::nullopt;
+}
+
+std::optional<int> parse_device(std::string_view text) {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (text == "cuda") return 0;
+  if (!text.starts_with(kPrefix)) return std::nullopt;
+  int ordinal = -1;
+  const char* end = text.data() + text.size();
+  const bool whole = std::from_chars(text.data() + kPrefix.size(), end, ordinal).ptr == end;
+  return whole && ordinal >= 0 ? std::optional(ordinal) : std::nullopt;
+}
+
+DeviceScope::DeviceScope(std::optional<int> ordinal) : pushed_(ordinal.has_value()) {
+  if (pushed_) check(driver().cuCtxPushCurrent(primary_context(*ordinal)), "selecting the device");
+}
+
+DeviceScope::~DeviceScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+Buffer::Buffer(size_t bytes)
+    : memory_(nullptr, [](void* memory) { driver().cuMemFree(address_of(memory)); }) {
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1)),
+        "allocating " + bytes_text(static_cast<int64_t>(bytes)));
+  memory_.reset(reinterpret_cast<void*>(address));
+}
+
+void Buffer::upload(std::span<const std::byte> source, size_t offset) const {
+  copy_async(data() + offset, source.data(), source.size(), nullptr);
+  synchronize(nullptr);
+}
+
+void Buffer::download(std::span<std::byte> destination, size_t offset) const {
+  copy_async(destination.data(), data() + offset, destination.size(), nullptr);
+  synchronize(nullptr);
+}
+
+Handle allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocating pinned memory");
+  return {memory, [](void* pinned) { driver().cuMemFreeHost(pinned); }};
+}
+
+void copy_async(void* destination, const void* source, size_t bytes, void* stream) {
+  if (bytes == 0) return;
+  check(driver().cuMemcpyAsync(address_of(destination), address_of(source), bytes,
+                               static_cast<CUstream>(stream)),
+        "copying");
+}
+
+void synchronize(void* stream) {
+  check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "running");
+}
+
+Stream::Stream()
+    : stream_(nullptr, [](void* stream) { driver().cuStreamDestroy(static_cast<CUstream>(stream)); }) {
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+  stream_.reset(stream);
+}
+
+Event::Event() : event_(nullptr, [](void* event) { driver().cuEventDestroy(static_cast<CUevent>(event)); }) {
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "creating an event");
+  event_.reset(event);
+}
+
+void Event::record(void* stream) const {
+  check(driver().cuEventRecord(static_cast<CUevent>(event_.get()), static_cast<CUstream>(stream)),
+        "recording an event");
+}
+
+double Event::milliseconds_since(const Event& earlier) const {
+  auto* const self = static_cast<CUevent>(event_.get());
+  float milliseconds = 0;
+  check(driver().cuEventSynchronize(self), "running");
+  check(driver().cuEventElapsedTime(&milliseconds, static_cast<CUevent>(earlier.event_.get()), self),
+        "timing");
+  return milliseconds;
+}
+
+}  // namespace castiron::cuda

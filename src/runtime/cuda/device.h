@@ -1,0 +1,86 @@
+// Owning wrappers of the driver's objects. All but DeviceScope need a current context, to die as well.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace castiron::cuda {
+
+struct DeviceInfo {
+  int ordinal = 0;
+  std::string name;
+  int capability = 0;  ///< 90 for sm_90.
+  int multiprocessors = 0;
+  int shared_bytes = 0;  ///< The most that one block may use.
+};
+
+/// The GPU with this ordinal if Castiron can use it; otherwise none, with the reason in `why_not`.
+std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not);
+
+/// The ordinal in "cuda" or "cuda:N"; none for any other text.
+std::optional<int> parse_device(std::string_view text);
+
+/// Makes a device's primary context current on this thread for its lifetime.
+class DeviceScope {
+ public:
+  /// Does nothing for none.
+  explicit DeviceScope(std::optional<int> ordinal);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+ private:
+  bool pushed_;
+};
+
+using Handle = std::unique_ptr<void, void (*)(void*)>;
+
+/// Device memory, aligned to 256 bytes.
+class Buffer {
+ public:
+  explicit Buffer(size_t bytes);
+
+  std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
+  /// Both are complete when they return.
+  void upload(std::span<const std::byte> source, size_t offset = 0) const;
+  void download(std::span<std::byte> destination, size_t offset = 0) const;
+
+ private:
+  Handle memory_;
+};
+
+/// Host memory that kernels can write.
+Handle allocate_pinned(size_t bytes);
+
+/// Queues a copy between any two addresses, of the host or the device.
+void copy_async(void* destination, const void* source, size_t bytes, void* stream);
+void synchronize(void* stream);
+
+class Stream {
+ public:
+  Stream();
+
+  void* handle() const { return stream_.get(); }
+  void synchronize() const { cuda::synchronize(handle()); }
+
+ private:
+  Handle stream_;
+};
+
+class Event {
+ public:
+  Event();
+
+  void record(void* stream) const;
+  /// Waits for this event.
+  double milliseconds_since(const Event& earlier) const;
+
+ private:
+  Handle event_;
+};
+
+}  // namespace castiron::cuda

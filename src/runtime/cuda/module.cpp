@@ -1,0 +1,36 @@
+#include "runtime/cuda/module.h"
+
+#include <charconv>
+
+#include "runtime/cuda/driver.h"
+
+namespace castiron::cuda {
+
+Module::Module(std::span<const std::byte> cubin, const std::string& entry, int shared_bytes)
+    : module_(nullptr, [](void* module) { driver().cuModuleUnload(static_cast<CUmodule>(module)); }) {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  check(driver().cuModuleLoadData(&module, cubin.data()), "loading a kernel");
+  module_.reset(module);
+  check(driver().cuModuleGetFunction(&function, module, entry.c_str()), "loading a kernel");
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes),
+        "reserving shared memory");
+  // Neighbouring kernels can overlap on a multiprocessor only if they agree on how its memory is split.
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                    CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+        "reserving shared memory");
+  function_ = function;
+}
+
+bool runs_on(std::string_view architecture, const DeviceInfo& device) {
+  constexpr std::string_view kPrefix = "sm_";
+  int capability = 0;
+  if (architecture.starts_with(kPrefix)) {
+    std::from_chars(architecture.data() + kPrefix.size(), architecture.data() + architecture.size(),
+                    capability);
+  }
+  // Later cards of the sm_80 family run its code, but have less shared memory than its kernels may count on.
+  return capability == device.capability || (capability == 86 && device.capability == 89);
+}
+
+}  // namespace castiron::cuda

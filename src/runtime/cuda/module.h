@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "runtime/cuda/device.h"
+
+namespace castiron::cuda {
+
+/// A loaded cubin with one kernel.
+class Module {
+ public:
+  Module(std::span<const std::byte> cubin, const std::string& entry, int shared_bytes);
+
+  void* function() const { return function_; }
+
+ private:
+  Handle module_;
+  void* function_ = nullptr;
+};
+
+/// Whether machine code for `architecture`, such as "sm_86", runs on the device.
+bool runs_on(std::string_view architecture, const DeviceInfo& device);
+
+}  // namespace castiron::cuda

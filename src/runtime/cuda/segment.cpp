@@ -1,0 +1,177 @@
+#include "runtime/cuda/segment.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <set>
+
+#include "base/error.h"
+#include "runtime/cuda/driver.h"
+
+namespace castiron::cuda {
+namespace {
+
+constexpr size_t kMostBindings = 32;
+
+CUtensorMap encode(const fb::TensorMapT& map, const Frame& frame) {
+  std::array<cuuint64_t, 5> extents{};
+  std::array<cuuint64_t, 5> strides{};
+  std::array<cuuint32_t, 5> box{};
+  std::array<cuuint32_t, 5> steps{};
+  std::ranges::transform(map.extents, extents.begin(), [&](int index) { return frame.registers[index]; });
+  std::ranges::transform(map.strides, strides.begin(), [&](int index) { return frame.registers[index]; });
+  std::ranges::copy(map.box, box.begin());
+  std::ranges::copy(map.element_strides, steps.begin());
+  const auto type = static_cast<CUtensorMapDataType>(map.element_type);
+  const auto swizzle = static_cast<CUtensorMapSwizzle>(map.swizzle);
+  const auto rank = static_cast<cuuint32_t>(map.extents.size());
+  std::byte* start = frame.buffers[map.buffer] + frame.registers[map.offset];
+  CUtensorMap result;
+  check(map.lower_corner.empty()
+            ? driver().cuTensorMapEncodeTiled(&result, type, rank, start, extents.data(), strides.data(),
+                                              box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+            : driver().cuTensorMapEncodeIm2col(
+                  &result, type, rank, start, extents.data(), strides.data(), map.lower_corner.data(),
+                  map.upper_corner.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describing a tensor to its copy engine");
+  return result;
+}
+
+int64_t narrow(int64_t value) {
+  if (value > std::numeric_limits<int32_t>::max() || value < std::numeric_limits<int32_t>::min()) {
+    fail_invalid(
+        "these shapes are too large for the plan's 32-bit indices; build it with a --shape that covers them");
+  }
+  return value;
+}
+
+// A little-endian word serves for 32-bit arguments too.
+int64_t word_of(const fb::Argument& argument, const fb::StepT& step, const Frame& frame) {
+  switch (argument.kind()) {
+    case fb::ArgumentKind::Pointer: return reinterpret_cast<int64_t>(frame.buffers[argument.value()]);
+    case fb::ArgumentKind::Int32: return narrow(frame.registers[argument.value()]);
+    case fb::ArgumentKind::Int64: return frame.registers[argument.value()];
+    case fb::ArgumentKind::ErrorSlot: return reinterpret_cast<int64_t>(frame.error_slot);
+    default: return step.first_message + 1;
+  }
+}
+
+// Gives whether there was anything to launch.
+bool launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, void* stream) {
+  const fb::LaunchT& spec = *item.step->action.AsLaunch();
+  std::array<unsigned, 3> grid{};
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    if (frame.registers[spec.grid[axis]] <= 0) return false;
+    grid.at(axis) = static_cast<unsigned>(narrow(frame.registers[spec.grid[axis]]));
+  }
+  std::vector<CUtensorMap> maps;
+  for (const auto& map : spec.tensor_maps) maps.push_back(encode(*map, frame));
+  std::vector<int64_t> words(spec.arguments.size());
+  std::vector<void*> arguments;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const fb::Argument& argument = spec.arguments[i];
+    words[i] = word_of(argument, *item.step, frame);
+    arguments.push_back(argument.kind() == fb::ArgumentKind::TensorMap
+                            ? static_cast<void*>(&maps[argument.value()])
+                            : &words[i]);
+  }
+  CUlaunchAttribute overlap{};
+  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{grid[0],
+                              grid[1],
+                              grid[2],
+                              static_cast<unsigned>(spec.threads),
+                              1,
+                              1,
+                              static_cast<unsigned>(spec.shared_bytes),
+                              static_cast<CUstream>(stream),
+                              &overlap,
+                              spec.dependent && follows_kernel ? 1U : 0U};
+  check(driver().cuLaunchKernelEx(&config, static_cast<CUfunction>(item.function), arguments.data(), nullptr),
+        "launching a kernel");
+  return true;
+}
+
+void note_uses(const fb::ActionUnion& action, std::set<int>& registers, std::set<int>& buffers) {
+  if (const auto* copy = action.AsCopy()) {
+    registers.insert(copy->bytes);
+    buffers.insert({copy->source, copy->target});
+    return;
+  }
+  const fb::LaunchT& spec = *action.AsLaunch();
+  registers.insert(spec.grid.begin(), spec.grid.end());
+  for (const fb::Argument& argument : spec.arguments) {
+    if (argument.kind() == fb::ArgumentKind::Pointer) buffers.insert(argument.value());
+    if (argument.kind() == fb::ArgumentKind::Int32 || argument.kind() == fb::ArgumentKind::Int64)
+      registers.insert(argument.value());
+  }
+  for (const auto& map : spec.tensor_maps) {
+    buffers.insert(map->buffer);
+    registers.insert(map->offset);
+    registers.insert(map->extents.begin(), map->extents.end());
+    registers.insert(map->strides.begin(), map->strides.end());
+  }
+}
+
+}  // namespace
+
+Segment::Segment(const fb::VariantT& variant, std::vector<Item> items) : items_(std::move(items)) {
+  std::set<int> registers;
+  std::set<int> buffers;
+  for (const Item& item : items_) note_uses(item.step->action, registers, buffers);
+  std::ranges::copy_if(registers, std::back_inserter(registers_),
+                       [&](int index) { return variant.program[index].op() != fb::IntOp::Constant; });
+  std::ranges::copy_if(buffers, std::back_inserter(buffers_), [&](int index) {
+    return variant.allocations[variant.buffers[index].allocation()].storage() != fb::Storage::Weight;
+  });
+}
+
+void Segment::run(const Frame& frame, void* stream, void* capture_stream) {
+  key_.clear();
+  for (const int index : registers_) key_.push_back(frame.registers[index]);
+  for (const int index : buffers_) key_.push_back(reinterpret_cast<int64_t>(frame.buffers[index]));
+  const auto found = std::ranges::find(recent_, key_, &Binding::key);
+  if (found == recent_.end()) {
+    enqueue(frame, stream);
+    recent_.push_front({key_});
+    if (recent_.size() > kMostBindings) recent_.pop_back();
+    return;
+  }
+  recent_.splice(recent_.begin(), recent_, found);
+  if (!found->graph) found->graph = capture(frame, capture_stream);
+  check(driver().cuGraphLaunch(static_cast<CUgraphExec>(found->graph.get()), static_cast<CUstream>(stream)),
+        "launching a graph");
+}
+
+void Segment::enqueue(const Frame& frame, void* stream) const {
+  bool follows_kernel = false;
+  for (const Item& item : items_) {
+    if (const auto* copy = item.step->action.AsCopy()) {
+      copy_async(frame.buffers[copy->target], frame.buffers[copy->source], frame.registers[copy->bytes],
+                 stream);
+      follows_kernel = false;
+    } else if (launch(item, frame, follows_kernel, stream)) {
+      follows_kernel = true;
+    }
+  }
+}
+
+// The same launches have succeeded before, so nothing throws between the two ends of the capture.
+Handle Segment::capture(const Frame& frame, void* capture_stream) const {
+  auto* const stream = static_cast<CUstream>(capture_stream);
+  check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "recording a graph");
+  enqueue(frame, stream);
+  CUgraph graph = nullptr;
+  check(driver().cuStreamEndCapture(stream, &graph), "recording a graph");
+  CUgraphExec executable = nullptr;
+  const CUresult result = driver().cuGraphInstantiateWithFlags(&executable, graph, 0);
+  driver().cuGraphDestroy(graph);
+  check(result, "preparing a graph");
+  return {executable, [](void* each) { driver().cuGraphExecDestroy(static_cast<CUgraphExec>(each)); }};
+}
+
+}  // namespace castiron::cuda

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <list>
+#include <span>
+#include <vector>
+
+#include "plan/plan_data.h"
+#include "runtime/cuda/device.h"
+
+namespace castiron::cuda {
+
+/// What turns a plan's numbers into sizes and addresses for one run.
+struct Frame {
+  std::span<const int64_t> registers;
+  std::span<std::byte* const> buffers;
+  int* error_slot = nullptr;
+};
+
+/// Consecutive launches and copies within the device. The first run with given sizes and addresses launches
+/// them one by one; later ones replay a CUDA graph. A bounded number of graphs is kept.
+class Segment {
+ public:
+  struct Item {
+    const fb::StepT* step = nullptr;
+    void* function = nullptr;  ///< Null for a copy.
+  };
+
+  Segment(const fb::VariantT& variant, std::vector<Item> items);
+
+  size_t size() const { return items_.size(); }
+
+  /// `capture_stream` is an idle stream of the context's own.
+  void run(const Frame& frame, void* stream, void* capture_stream);
+
+ private:
+  struct Binding {
+    std::vector<int64_t> key;
+    Handle graph{nullptr, nullptr};
+  };
+
+  void enqueue(const Frame& frame, void* stream) const;
+  Handle capture(const Frame& frame, void* capture_stream) const;
+
+  std::vector<Item> items_;
+  // The registers and buffers that can differ between runs.
+  std::vector<int> registers_, buffers_;
+  std::vector<int64_t> key_;
+  std::list<Binding> recent_;
+};
+
+}  // namespace castiron::cuda

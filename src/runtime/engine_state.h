@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "plan/plan_data.h"
+#include "runtime/cpu/kernel.h"
+#include "runtime/cuda/module.h"
+#include "runtime/plugins.h"
+
+namespace castiron::detail {
+
+/// The variants of a plan that fit one device, with their weights and kernels loaded.
+class EngineState {
+ public:
+  EngineState(Plan plan, const EngineOptions& options);
+  EngineState(const EngineState&) = delete;
+  EngineState& operator=(const EngineState&) = delete;
+  ~EngineState();
+
+  /// One for each range of shapes.
+  const std::vector<const fb::VariantT*>& variants() const { return variants_; }
+  const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const std::vector<TensorInfo>& outputs() const { return outputs_; }
+  std::optional<int> cuda_device() const { return cuda_device_; }
+  const std::string& device_name() const { return device_name_; }
+
+  /// The address of a weight allocation.
+  std::byte* weight(const fb::Allocation& allocation) const;
+  void* function(const fb::LaunchT& launch) const { return modules_.at(launch.cubin).function(); }
+  const cpu::Kernel& kernel(const fb::CpuKernelT& step) const { return *kernels_.at(&step); }
+  const castiron_operator& custom_operator(const fb::CustomT& step) const {
+    return *operators_.at(step.name);
+  }
+  cpu::ThreadPool* thread_pool() const { return pool_.get(); }
+
+ private:
+  void choose_variants(const std::string& device);
+  void upload_weights();
+  void load_step(const fb::VariantT& variant, const fb::StepT& step);
+  void release_device();
+
+  Plan plan_;
+  std::vector<const fb::VariantT*> variants_;
+  std::vector<TensorInfo> inputs_, outputs_;
+  std::optional<int> cuda_device_;
+  std::string device_name_ = "cpu";
+  std::optional<cuda::Buffer> device_weights_;
+  std::map<int, size_t> device_offsets_;
+  std::map<int, cuda::Module> modules_;
+  std::unordered_map<const fb::CpuKernelT*, std::unique_ptr<const cpu::Kernel>> kernels_;
+  PluginOperators operators_;
+  std::shared_ptr<cpu::ThreadPool> pool_;
+};
+
+/// The architecture that CPU variants built here name.
+std::string_view host_architecture();
+
+}  // namespace castiron::detail

@@ -1,0 +1,272 @@
+#include "runtime/executor.h"
+
+#include <cstring>
+#include <utility>
+
+#include "base/dim.h"
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "base/text.h"
+
+namespace castiron {
+
+Executor::Executor(const detail::EngineState& engine, const fb::VariantT& variant, Queue* queue)
+    : engine_(engine),
+      variant_(variant),
+      queue_(queue),
+      registers_(variant),
+      workspaces_(variant.allocations.size()),
+      starts_(variant.allocations.size()),
+      buffers_of_(variant.allocations.size()),
+      addresses_(variant.buffers.size()),
+      output_shapes_(variant.outputs.size()),
+      output_views_(variant.outputs.size()) {
+  registers_.refresh();
+  for (int buffer = 0; buffer < count_of(variant.buffers); ++buffer)
+    buffers_of_[variant.buffers[buffer].allocation()].push_back(buffer);
+  for (int index = 0; index < count_of(variant.allocations); ++index) {
+    if (variant.allocations[index].storage() == fb::Storage::Weight)
+      locate(index, engine.weight(variant.allocations[index]));
+  }
+  for (const auto& block : variant.blocks) {
+    std::vector<cuda::Segment::Item> items;
+    const auto close_segment = [&] {
+      if (!items.empty()) segments_.try_emplace(items[0].step, variant, items);
+      items.clear();
+    };
+    for (const auto& step : block->steps) {
+      const auto* copy = step->action.AsCopy();
+      if (const auto* launch = step->action.AsLaunch()) {
+        items.push_back({step.get(), engine.function(*launch)});
+      } else if (copy != nullptr && is_device_buffer(copy->source) && is_device_buffer(copy->target)) {
+        items.push_back({step.get(), nullptr});
+      } else {
+        close_segment();
+      }
+    }
+    close_segment();
+  }
+}
+
+bool Executor::is_device_buffer(int buffer) const {
+  return variant_.allocations[variant_.buffers[buffer].allocation()].place() == fb::Place::Device;
+}
+
+bool Executor::is_usable(const External& external, int allocation) const {
+  constexpr uintptr_t kVectorBytes = 16;
+  if (external.data == nullptr) return false;
+  if (variant_.allocations[allocation].place() == fb::Place::Host) return external.memory == Memory::kHost;
+  return external.memory == Memory::kDevice && reinterpret_cast<uintptr_t>(external.data) % kVectorBytes == 0;
+}
+
+void Executor::run(std::span<const External> inputs, std::span<const External> outputs) {
+  outputs_ = outputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const int index = variant_.inputs[i]->allocation;
+    const fb::Allocation& allocation = variant_.allocations[index];
+    if (is_usable(inputs[i], index)) {
+      locate(index, inputs[i].data);
+    } else if (!buffers_of_[index].empty()) {
+      reserve(index);
+      copy(starts_[index], allocation.place() == fb::Place::Device, inputs[i].data,
+           inputs[i].memory == Memory::kDevice, registers_[allocation.bytes()]);
+    }
+  }
+  run_block(0);
+  for (int i = 0; i < count_of(outputs); ++i) finish_output(i);
+}
+
+void Executor::finish_output(int index) {
+  const fb::PortT& port = *variant_.outputs[index];
+  const fb::Allocation& allocation = variant_.allocations[port.allocation];
+  output_shapes_[index].clear();
+  for (const auto& axis : port.axes) output_shapes_[index].push_back(registers_[axis->extent]);
+  const bool on_device = allocation.place() == fb::Place::Device;
+  TensorView& view = output_views_[index];
+  view = {static_cast<DType>(port.dtype), output_shapes_[index], starts_[port.allocation],
+          on_device ? Memory::kDevice : Memory::kHost};
+  const External& wanted = outputs_[index];
+  if (wanted.data == nullptr || wanted.data == view.data) return;
+  copy(wanted.data, wanted.memory == Memory::kDevice, starts_[port.allocation], on_device,
+       registers_[allocation.bytes()]);
+  view.data = wanted.data;
+  view.memory = wanted.memory;
+}
+
+void Executor::synchronize() {
+  if (queue_ == nullptr) return;
+  cuda::synchronize(queue_->stream);
+  if (const int code = std::exchange(*static_cast<int*>(queue_->error_slot.get()), 0)) fail_with(code - 1);
+}
+
+void Executor::fail_with(int message) const {
+  fail_invalid("{}", message >= 0 && message < count_of(variant_.messages) ? variant_.messages[message]
+                                                                           : "an index is out of range");
+}
+
+void Executor::run_block(int block) {
+  const auto& steps = variant_.blocks[block]->steps;
+  for (size_t i = 0; i < steps.size();) {
+    const auto segment = queue_ != nullptr ? segments_.find(steps[i].get()) : segments_.end();
+    if (segment == segments_.end()) {
+      run_step(*steps[i++]);
+      continue;
+    }
+    segment->second.run({registers_.values(), addresses_, static_cast<int*>(queue_->error_slot.get())},
+                        queue_->stream, queue_->capture_stream.handle());
+    i += segment->second.size();
+  }
+}
+
+void Executor::run_step(const fb::StepT& step) {
+  const fb::ActionUnion& action = step.action;
+  switch (action.type) {
+    case fb::Action::CpuKernel: return run_kernel(*action.AsCpuKernel(), step.first_message);
+    case fb::Action::Reserve: return reserve(action.AsReserve()->allocation);
+    case fb::Action::Read: return read(*action.AsRead(), step.first_message);
+    case fb::Action::Check: return check(*action.AsCheck(), step.first_message);
+    case fb::Action::Custom: return run_custom(*action.AsCustom(), step);
+    case fb::Action::Copy: {
+      const fb::CopyT& move = *action.AsCopy();
+      return copy(addresses_[move.target], is_device_buffer(move.target), addresses_[move.source],
+                  is_device_buffer(move.source), registers_[move.bytes]);
+    }
+    case fb::Action::Assign: {
+      const fb::AssignT& assign = *action.AsAssign();
+      for (size_t i = 0; i < assign.symbols.size(); ++i)
+        registers_.set_symbol(assign.symbols[i], registers_[assign.values[i]]);
+      return registers_.refresh();
+    }
+    case fb::Action::If: {
+      const fb::IfT& branch = *action.AsIf();
+      return run_block(registers_[branch.condition] != 0 ? branch.then_block : branch.else_block);
+    }
+    case fb::Action::While:
+      while (registers_[action.AsWhile()->condition] != 0) run_block(action.AsWhile()->body);
+      return;
+    default: fail_internal("a step cannot run on the host");
+  }
+}
+
+void Executor::run_kernel(const fb::CpuKernelT& call, int first_message) {
+  const cpu::Kernel& kernel = engine_.kernel(call);
+  call_buffers_.clear();
+  numbers_.clear();
+  for (const int buffer : call.buffers) call_buffers_.push_back(addresses_[buffer]);
+  for (const int parameter : call.parameters) numbers_.push_back(registers_[parameter]);
+  const auto bytes = static_cast<int64_t>(kernel.scratch_bytes(numbers_, *engine_.thread_pool()));
+  const std::optional<int> failed =
+      kernel.run({call_buffers_, numbers_, scratch_.reserve(bytes, fb::Place::Host), engine_.thread_pool()});
+  if (failed) fail_with(first_message + *failed);
+}
+
+void Executor::read(const fb::ReadT& step, int message) {
+  const auto dtype = static_cast<DType>(step.dtype);
+  const auto count = std::ssize(step.symbols);
+  const auto bytes = count * static_cast<int64_t>(size_of(dtype));
+  std::byte* raw = scratch_.reserve(bytes, fb::Place::Host);
+  copy(raw, false, addresses_[step.buffer], is_device_buffer(step.buffer), bytes);
+  numbers_.resize(count);
+  convert_elements(raw, dtype, numbers_.data(), DType::kI64, count);
+  for (int64_t i = 0; i < count; ++i) {
+    const fb::SymbolT& symbol = *variant_.symbols[step.symbols[i]];
+    const int64_t value = std::clamp(numbers_[i], -kUnbounded, kUnbounded);
+    if (value < symbol.min || value > symbol.max) {
+      fail_invalid("{}: {} is out of range for {}, which must be at {} {}",
+                   message < 0 ? "a node" : variant_.messages[message], numbers_[i], symbol.name,
+                   value < symbol.min ? "least" : "most", std::clamp(value, symbol.min, symbol.max));
+    }
+    registers_.set_symbol(step.symbols[i], value);
+  }
+  registers_.refresh();
+}
+
+void Executor::check(const fb::CheckT& step, int message) const {
+  if (registers_[step.condition] != 0) return;
+  std::vector<std::string> shown;
+  for (const int index : step.shown) shown.push_back(std::to_string(registers_[index]));
+  fail_invalid("{}", fill_placeholders(variant_.messages[message], shown));
+}
+
+void Executor::reserve(int allocation) {
+  const fb::Allocation& spec = variant_.allocations[allocation];
+  const int64_t bytes = registers_[spec.bytes()];
+  if (spec.storage() == fb::Storage::Output && outputs_[spec.index()].data != nullptr) {
+    const External& wanted = outputs_[spec.index()];
+    if (std::cmp_greater(bytes, wanted.capacity)) {
+      fail_invalid(
+          "output '{}' needs {} bytes, but its buffer holds {}; give a larger one, or none to use the "
+          "context's",
+          variant_.outputs[spec.index()]->name, bytes, wanted.capacity);
+    }
+    if (is_usable(wanted, allocation)) return locate(allocation, wanted.data);
+  }
+  locate(allocation, workspaces_[allocation].reserve(bytes, spec.place()));
+}
+
+void Executor::locate(int allocation, std::byte* start) {
+  starts_[allocation] = start;
+  for (const int buffer : buffers_of_[allocation])
+    addresses_[buffer] = start + registers_[variant_.buffers[buffer].offset()];
+}
+
+// The host may use the target, or reuse the source, as soon as this returns, unless the source is pinned.
+void Executor::copy(std::byte* target, bool target_on_device, const std::byte* source, bool source_on_device,
+                    int64_t bytes) {
+  if (bytes <= 0) return;
+  if (!target_on_device && !source_on_device) {
+    std::memcpy(target, source, bytes);
+    return;
+  }
+  cuda::copy_async(target, source, bytes, queue_->stream);
+  if (!target_on_device) synchronize();
+}
+
+void Executor::run_custom(const fb::CustomT& custom, const fb::StepT& step) {
+  std::vector<castiron_attribute> attributes;
+  for (const auto& each : custom.attributes) {
+    attributes.push_back({each->name.c_str(),
+                          to_plugin_tensor(static_cast<DType>(each->dtype), each->shape, each->data.data())});
+  }
+  const auto describe = [&](const std::vector<std::unique_ptr<fb::TensorRefT>>& references) {
+    std::vector<castiron_tensor> tensors;
+    for (const auto& each : references) {
+      numbers_.clear();
+      for (const int extent : each->shape) numbers_.push_back(registers_[extent]);
+      tensors.push_back(to_plugin_tensor(static_cast<DType>(each->dtype), numbers_,
+                                         custom.shapes_only ? nullptr : addresses_[each->buffer]));
+    }
+    return tensors;
+  };
+  const std::vector<castiron_tensor> inputs = describe(custom.inputs);
+  std::vector<castiron_tensor> outputs = describe(custom.outputs);
+  const castiron_call call{attributes.data(),    inputs.data(),    outputs.data(),
+                           count_of(attributes), count_of(inputs), count_of(outputs)};
+  const castiron_operator& code = engine_.custom_operator(custom);
+  const std::string& node = step.first_message < 0 ? custom.name : variant_.messages[step.first_message];
+  const char* error = custom.shapes_only                  ? code.infer(&call)
+                      : custom.place == fb::Place::Device ? code.run_cuda(&call, queue_->stream)
+                                                          : code.run_cpu(&call);
+  if (error != nullptr) fail_invalid("{}: {}", node, error);
+  if (!custom.shapes_only) return;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const fb::TensorRefT& planned = *custom.outputs[i];
+    bool agrees = outputs[i].dtype == planned.dtype && outputs[i].rank == count_of(planned.shape);
+    for (int axis = 0; agrees && axis < outputs[i].rank; ++axis) {
+      const std::optional<int> symbol = registers_.symbol_of(planned.shape[axis]);
+      const int64_t extent = outputs[i].shape[axis];
+      const bool is_new = symbol && contains(custom.symbols, *symbol);
+      if (is_new) registers_.set_symbol(*symbol, extent);
+      agrees = is_new ? extent >= 0 && extent <= kUnbounded : extent == registers_[planned.shape[axis]];
+    }
+    if (!agrees)
+      fail_invalid(
+          "{}: the plugin now gives output {} another type or shape than when the plan was built; correct "
+          "its infer function, or build again",
+          node, i);
+  }
+  registers_.refresh();
+}
+
+}  // namespace castiron

@@ -1,0 +1,98 @@
+#include "runtime/registers.h"
+
+#include <limits>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/text.h"
+
+namespace castiron {
+namespace {
+
+int64_t combine(fb::IntOp op, int64_t a, int64_t b) {
+  using Limits = std::numeric_limits<int64_t>;
+  int64_t result = 0;
+  switch (op) {
+    case fb::IntOp::Add:
+      return __builtin_add_overflow(a, b, &result) ? (a < 0 ? Limits::min() : Limits::max()) : result;
+    case fb::IntOp::Mul:
+      return __builtin_mul_overflow(a, b, &result) ? ((a < 0) != (b < 0) ? Limits::min() : Limits::max())
+                                                   : result;
+    case fb::IntOp::FloorDiv: return floor_div(a, b);
+    case fb::IntOp::Mod: return floor_mod(a, b);
+    case fb::IntOp::Min: return std::min(a, b);
+    case fb::IntOp::Max: return std::max(a, b);
+    default: return a == 1 ? b : a;
+  }
+}
+
+std::string axis_text(const std::unique_ptr<fb::AxisT>& axis) {
+  if (axis->min == axis->max) return std::to_string(axis->min);
+  if (axis->max < 0) return axis->min == 0 ? axis->name : fmt::format("{} from {}", axis->name, axis->min);
+  return fmt::format("{} from {} to {}", axis->name, axis->min, axis->max);
+}
+
+bool in_range(const fb::PortT& port, const std::vector<int64_t>& shape) {
+  return std::ranges::equal(port.axes, shape, [](const auto& axis, int64_t extent) {
+    return extent >= axis->min && (axis->max < 0 || extent <= axis->max);
+  });
+}
+
+}  // namespace
+
+Registers::Registers(const fb::VariantT& variant)
+    : variant_(variant),
+      symbols_(variant.symbols.size()),
+      values_(variant.program.size()),
+      bound_by_(symbols_.size()) {}
+
+std::optional<std::string> Registers::bind_inputs(std::span<const std::vector<int64_t>> shapes) {
+  std::ranges::fill(bound_by_, nullptr);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const fb::PortT& port = *variant_.inputs[i];
+    if (!in_range(port, shapes[i])) {
+      return fmt::format("input '{}' has shape {}, but the plan takes [{}]", port.name, shape_text(shapes[i]),
+                         join(port.axes, ", ", axis_text));
+    }
+    for (size_t axis = 0; axis < shapes[i].size(); ++axis) {
+      const std::optional<int> symbol = symbol_of(port.axes[axis]->extent);
+      if (!symbol) continue;
+      if (bound_by_[*symbol] != nullptr && symbols_[*symbol] != shapes[i][axis]) {
+        return fmt::format(
+            "the model gives axis {} of input '{}' the name '{}', which is {} in input '{}' but {} here",
+            axis, port.name, port.axes[axis]->name, symbols_[*symbol], bound_by_[*symbol]->name,
+            shapes[i][axis]);
+      }
+      bound_by_[*symbol] = &port;
+      set_symbol(*symbol, shapes[i][axis]);
+    }
+  }
+  refresh();
+  return std::nullopt;
+}
+
+void Registers::set_symbol(int symbol, int64_t value) {
+  stale_ = stale_ || symbols_[symbol] != value;
+  symbols_[symbol] = value;
+}
+
+void Registers::refresh() {
+  if (!stale_) return;
+  for (size_t i = 0; i < values_.size(); ++i) {
+    const fb::IntInstruction& instruction = variant_.program[i];
+    switch (instruction.op()) {
+      case fb::IntOp::Constant: values_[i] = instruction.a(); break;
+      case fb::IntOp::Symbol: values_[i] = symbols_[instruction.a()]; break;
+      default: values_[i] = combine(instruction.op(), values_[instruction.a()], values_[instruction.b()]);
+    }
+  }
+  stale_ = false;
+}
+
+std::optional<int> Registers::symbol_of(int index) const {
+  const fb::IntInstruction& instruction = variant_.program[index];
+  return instruction.op() == fb::IntOp::Symbol ? std::optional(static_cast<int>(instruction.a()))
+                                               : std::nullopt;
+}
+
+}  // namespace castiron

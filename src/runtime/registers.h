@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plan/plan_data.h"
+
+namespace castiron {
+
+/// The values of a variant's symbols, and of its integer program: sizes, offsets, grids and conditions.
+class Registers {
+ public:
+  explicit Registers(const fb::VariantT& variant);
+
+  /// Gives the input symbols their values; or says why the variant does not take these shapes.
+  std::optional<std::string> bind_inputs(std::span<const std::vector<int64_t>> shapes);
+
+  /// Registers keep their values until refresh().
+  void set_symbol(int symbol, int64_t value);
+  /// Runs the program if a symbol has changed. Results saturate, so an absurd size fails to allocate.
+  void refresh();
+
+  int64_t operator[](int index) const { return values_[index]; }
+  std::span<const int64_t> values() const { return values_; }
+  /// The symbol that a register merely reads.
+  std::optional<int> symbol_of(int index) const;
+
+ private:
+  const fb::VariantT& variant_;
+  std::vector<int64_t> symbols_;
+  std::vector<int64_t> values_;
+  std::vector<const fb::PortT*> bound_by_;
+  bool stale_ = true;
+};
+
+}  // namespace castiron

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "plan/plan_data.h"
+#include "runtime/cuda/device.h"
+
+namespace castiron {
+
+/// Memory on the host or the device that only ever grows, so that steady runs allocate nothing.
+class Workspace {
+ public:
+  /// At least `bytes` bytes. The contents do not survive growth.
+  std::byte* reserve(int64_t bytes, fb::Place place);
+
+ private:
+  std::shared_ptr<std::byte> host_;
+  std::optional<cuda::Buffer> device_;
+  int64_t capacity_ = -1;
+};
+
+}  // namespace castiron

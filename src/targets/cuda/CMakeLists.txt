@@ -1,0 +1,2 @@
+castiron_layer(cuda_target USES castiron_fusion castiron_runtime)
+target_link_libraries(castiron_cuda_target PRIVATE castiron_cuda_headers)

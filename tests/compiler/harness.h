@@ -1,0 +1,59 @@
+// A test builds a graph; the harness compiles it, feeds it and compares the result with the reference.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "castiron/compiler.h"
+#include "plan/summary.h"
+#include "support/data.h"
+
+namespace castiron::test {
+
+/// Skips the test on a machine without a GPU.
+#define CASTIRON_REQUIRE_GPU() \
+  if (const std::string why_not = castiron::test::gpu_problem(); !why_not.empty()) GTEST_SKIP() << why_not
+
+/// Why there is no GPU to test on; empty if there is one.
+std::string gpu_problem();
+
+/// Untuned, for "cpu" or "cuda".
+CompileOptions options_for(const std::string& device, Precision precision = Precision::kFp32);
+
+/// Seeded inputs. Symbols take the values in `sizes`, by name, or else their hints. Integers are below 4.
+std::vector<Tensor> random_feed(const Graph& graph, const std::map<std::string, int64_t>& sizes = {});
+
+std::map<std::string, Tensor> by_name(const Graph& graph, const std::vector<Tensor>& feed);
+
+/// Runs the plan on each feed. Every output buffer is poisoned first, and a repeat must give the same bits.
+testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& graph,
+                                                const std::vector<std::vector<Tensor>>& feeds,
+                                                double tolerance = 1e-4, const EngineOptions& options = {});
+
+testing::AssertionResult matches_reference(const Graph& graph, const CompileOptions& options,
+                                           const std::vector<std::vector<Tensor>>& feeds,
+                                           double tolerance = 1e-4);
+
+/// The kinds of the plan's steps, such as "conv loop".
+std::string step_kinds(const Plan& plan);
+
+/// A test that runs on each device, and is skipped on a GPU that is not there.
+class OnEachDevice : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda") {
+      CASTIRON_REQUIRE_GPU();
+    }
+  }
+  static CompileOptions options() { return options_for(GetParam()); }
+};
+
+#define CASTIRON_TEST_ON_EACH_DEVICE(suite)                                            \
+  using suite = castiron::test::OnEachDevice; /* NOLINT(bugprone-macro-parentheses) */ \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("cpu", "cuda"),                    \
+                           [](const auto& each) { return each.param; })
+
+}  // namespace castiron::test
