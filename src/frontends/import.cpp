@@ -1,0 +1,66 @@
+#include "frontends/import.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "frontends/onnx/import_onnx.h"
+
+namespace castiron {
+namespace {
+
+using namespace std::string_view_literals;
+
+/// A kind of file that people take for a model.
+struct Lookalike {
+  size_t offset;
+  std::string_view magic, what, remedy;
+};
+
+constexpr std::string_view kExportTorch = "load it in PyTorch and export it with torch.onnx.export";
+constexpr std::string_view kUnpack = "unpack it and name the model inside";
+constexpr std::string_view kConvert = "convert it to ONNX with tf2onnx";
+
+constexpr std::array kLookalikes = {
+    Lookalike{0, "CASTIRON", "a plan", "run it as it is, or name the model that it was built from"},
+    Lookalike{0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint or a .keras file",
+              "export the network to ONNX (torch.onnx.export, or model.export in Keras), or unpack it"},
+    Lookalike{0, "\x80\2", "a Python pickle, such as a PyTorch checkpoint", kExportTorch},
+    Lookalike{0, "\x80\3", "a Python pickle", kExportTorch},
+    Lookalike{0, "\x80\4", "a Python pickle", kExportTorch},
+    Lookalike{0, "\x80\5", "a Python pickle", kExportTorch},
+    Lookalike{0, "\x89HDF", "an HDF5 file, such as a Keras model", kConvert},
+    Lookalike{4, "TFL3", "a TensorFlow Lite model", kConvert},
+    Lookalike{4, "ORTM", "in ONNX Runtime's own format", "name the .onnx file that it was made from"},
+    Lookalike{5, "\0\0\0{\""sv, "a safetensors file, which holds weights and no network", kExportTorch},
+    Lookalike{0, "GGUF", "a GGUF file", "export the original network to ONNX"},
+    Lookalike{0, "ftrt", "a TensorRT engine", "name the .onnx file that it was built from"},
+    Lookalike{0, "\x93NUMPY", "a NumPy array", "name an .onnx file"},
+    Lookalike{0, "\x1f\x8b", "a gzip archive", kUnpack},
+    Lookalike{257, "ustar", "a tar archive", kUnpack},
+};
+
+void reject_lookalike(std::string_view content, const std::filesystem::path& path) {
+  const auto refuse = [&](std::string_view what, std::string_view remedy) {
+    fail_invalid("'{}' is {}, not an ONNX model; {}", path.string(), what, remedy);
+  };
+  for (const Lookalike& kind : kLookalikes) {
+    if (content.size() > kind.offset && content.substr(kind.offset).starts_with(kind.magic))
+      refuse(kind.what, kind.remedy);
+  }
+  const size_t start = content.find_first_not_of(" \t\r\n");
+  if (start == std::string_view::npos) return;
+  if (content[start] == '<') refuse("a web page", "download the file itself, by its raw or download link");
+  if (content[start] == '{') refuse("JSON text", "name an .onnx file");
+}
+
+}  // namespace
+
+Graph import_model(const std::filesystem::path& path, const ImportOptions& options) {
+  std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
+  reject_placeholder_file(*file, path, "model");
+  if (!onnx::starts_like_model(file->text())) reject_lookalike(file->text(), path);
+  return onnx::import_onnx(std::move(file), path, options);
+}
+
+}  // namespace castiron

@@ -1,0 +1,128 @@
+#include "frontends/lowerings/inputs.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/text.h"
+
+namespace castiron {
+namespace {
+
+using Axes = std::vector<DeclaredAxis>;
+
+// Exporters write these for axes that have nothing to do with each other.
+bool is_placeholder(const std::string& name) {
+  return name == "None" || name == "unk" || name == "unknown" || name == "dynamic" ||
+         std::ranges::none_of(name, [](unsigned char c) { return std::isalpha(c) != 0 || c > 127; });
+}
+
+// The extent to tune for when the user names none.
+int64_t guess_extent(const std::string& name, int axis, int rank) {
+  constexpr int64_t kImageSide = 224;
+  constexpr int64_t kLength = 128;
+  const auto mentions = [&](std::string_view word) { return name.find(word) != std::string::npos; };
+  if (mentions("batch")) return 1;
+  if (mentions("seq") || mentions("len")) return kLength;
+  if (axis == 0) return 1;
+  if (rank == 4) return axis == 1 ? 3 : kImageSide;
+  return rank > 4 ? 16 : kLength;
+}
+
+std::string axes_text(const Axes& axes) {
+  return "[" +
+         join(axes, ", ",
+              [](const DeclaredAxis& axis) {
+                return axis.extent >= 0 ? std::to_string(axis.extent) : axis.name.empty() ? "?" : axis.name;
+              }) +
+         "]";
+}
+
+void check_range(const ShapeRange& range, const Axes& axes) {
+  for (const std::vector<int64_t>* shape : {&range.min, &range.opt, &range.max}) {
+    if (shape->size() != axes.size()) {
+      fail_invalid("--shape gives input '{}' the shape {}, but it has {} axes: {}", range.input,
+                   shape_text(*shape), axes.size(), axes_text(axes));
+    }
+    for (size_t i = 0; i < axes.size(); ++i) {
+      if (axes[i].extent < 0 || axes[i].extent == (*shape)[i]) continue;
+      fail_invalid(
+          "--shape gives input '{}' the shape {}, but the model fixes axis {} of {}; export it with that "
+          "axis dynamic",
+          range.input, shape_text(*shape), i, axes_text(axes));
+    }
+  }
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (0 <= range.min[i] && range.min[i] <= range.opt[i] && range.opt[i] <= range.max[i] &&
+        range.max[i] <= kUnbounded)
+      continue;
+    fail_invalid("--shape for input '{}' needs 0 <= MIN <= OPT <= MAX on axis {}, not {}, {} and {}",
+                 range.input, i, range.min[i], range.opt[i], range.max[i]);
+  }
+}
+
+class InputShapes {
+ public:
+  explicit InputShapes(SymbolTable& symbols) : symbols_(symbols) {}
+
+  Shape shape_of(const DeclaredInput& input, const ShapeRange* range) {
+    if (!input.axes && range == nullptr)
+      fail_invalid("the model does not state the shape of input '{}'; give it with --shape", input.name);
+    const Axes axes = input.axes ? *input.axes : Axes(range->opt.size());
+    if (range != nullptr) check_range(*range, axes);
+    Shape shape;
+    for (int i = 0; i < count_of(axes); ++i) {
+      const bool named = !is_placeholder(axes[i].name);
+      Symbol symbol{.name = named ? axes[i].name : fmt::format("{}[{}]", input.name, i),
+                    .hint = guess_extent(axes[i].name, i, count_of(axes))};
+      if (range != nullptr) symbol = {0, symbol.name, range->min[i], range->max[i], range->opt[i]};
+      if (axes[i].extent >= 0) {
+        shape.emplace_back(axes[i].extent);
+      } else {
+        shape.push_back(named ? shared(symbol, range != nullptr) : symbols_.add(symbol));
+      }
+    }
+    return shape;
+  }
+
+ private:
+  Dim shared(const Symbol& symbol, bool has_range) {
+    std::vector<Dim>& known = by_name_[symbol.name];
+    for (const Dim& dim : known) {
+      const Interval range = dim.range();
+      if (!has_range || (range.min == symbol.min && range.max == symbol.max && dim.hint() == symbol.hint))
+        return dim;
+    }
+    return known.emplace_back(symbols_.add(symbol));
+  }
+
+  SymbolTable& symbols_;
+  std::map<std::string, std::vector<Dim>> by_name_;
+};
+
+}  // namespace
+
+std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
+                            std::span<const ShapeRange> ranges) {
+  InputShapes maker(builder.symbols());
+  // Inputs with a range go first, so that the others inherit it through the names of their axes.
+  std::vector<std::optional<Shape>> shapes(inputs.size());
+  for (const ShapeRange& range : ranges) {
+    const auto input = std::ranges::find(inputs, range.input, &DeclaredInput::name);
+    if (input == inputs.end()) {
+      fail_invalid("--shape names '{}', which is no input; the inputs are {}", range.input,
+                   join(inputs, ", ", [](const DeclaredInput& each) { return "'" + each.name + "'"; }));
+    }
+    shapes[input - inputs.begin()] = maker.shape_of(*input, &range);
+  }
+  std::vector<Val> values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!shapes[i]) shapes[i] = maker.shape_of(inputs[i], nullptr);
+    values.push_back(builder.input(inputs[i].name, {inputs[i].dtype, *shapes[i]}));
+  }
+  return values;
+}
+
+}  // namespace castiron

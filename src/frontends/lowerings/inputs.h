@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "castiron/compiler.h"
+#include "ir/builder.h"
+
+namespace castiron {
+
+struct DeclaredAxis {
+  int64_t extent = -1;  ///< Negative if it is dynamic.
+  std::string name;
+};
+
+/// An input as the model states it.
+struct DeclaredInput {
+  std::string name;
+  DType dtype = DType::kF32;
+  std::optional<std::vector<DeclaredAxis>> axes;  ///< None if even the rank is unknown.
+};
+
+/// Adds the inputs, with the user's `ranges` on their dynamic axes. Axes of one name share a symbol, unless
+/// their ranges differ.
+std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
+                            std::span<const ShapeRange> ranges);
+
+}  // namespace castiron

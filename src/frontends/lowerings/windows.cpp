@@ -1,0 +1,194 @@
+#include "frontends/lowerings/windows.h"
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "frontends/lowerings/arithmetic.h"
+#include "frontends/lowerings/shapes.h"
+
+namespace castiron {
+namespace {
+
+void check(Val x, const std::vector<Sliding>& axes) {
+  if (axes.empty() || x.rank() != count_of(axes) + 2)
+    fail_invalid("a window of {} axes does not fit the shape {}", axes.size(), to_string(x.shape()));
+  for (const Sliding& axis : axes) {
+    const auto [least, most] = std::minmax({axis.size, axis.stride, axis.dilation});
+    if (least < 1 || most > INT32_MAX) {
+      fail_invalid("the kernel size, stride and dilation must be positive, not {}, {} and {}", axis.size,
+                   axis.stride, axis.dilation);
+    }
+  }
+}
+
+// The padding that the model asks for, in formulas whose bounds show that it is not negative.
+Sliding with_padding(Sliding axis, const Dim& extent, Padding padding) {
+  if (padding != Padding::kSameUpper && padding != Padding::kSameLower) return axis;
+  const Dim total = max(axis.span() - 1 - floor_mod(extent - 1, axis.stride), 0);
+  axis.before = floor_div(total, 2);
+  axis.after = ceil_div(total, 2);
+  if (padding == Padding::kSameLower) std::swap(axis.before, axis.after);
+  return axis;
+}
+
+// The padding after the data that is applied, in a formula that keeps the count of windows simple.
+Dim applied_after(const Sliding& axis, const Dim& extent, Padding padding) {
+  // The last window may overhang, but must start before the padding at the end.
+  if (padding == Padding::kCeil) return min(axis.after + axis.stride, axis.span()) - 1;
+  if (padding == Padding::kGiven || axis.stride == 1 || axis.span() < axis.stride) return axis.after;
+  return (ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span() - extent - axis.before;
+}
+
+std::vector<int> tap_axes(Val windows) { return axis_range(windows.rank() / 2 + 1, windows.rank()); }
+
+Val without_taps(Val reduced) { return drop_axes(reduced, tap_axes(reduced)); }
+
+// How many elements count in each window along one axis.
+Val window_population(Val x, int axis, const Windows& windows, bool count_padding) {
+  const Dim extent = x.dim(axis);
+  const Sliding sliding = with_padding(windows.axes[axis - 2], extent, windows.padding);
+  const Dim after = applied_after(sliding, extent, windows.padding);
+  const Dim counted = count_padding ? sliding.before + extent + sliding.after : extent;
+  const Dim before = count_padding ? 0 : sliding.before;
+  const Dim rest = count_padding ? after - sliding.after : after;
+  if (before == 0 && rest == 0) return scalar_like(x, static_cast<double>(sliding.size));
+  const Val ones = pad_axis(full(x.builder(), {counted}, 1, x.dtype()), 0, before, rest);
+  return along(reduce(Fn::kAdd, window(ones, {{0, sliding.size, sliding.stride, sliding.dilation}}), {1}),
+               axis, x.rank());
+}
+
+// Inserts `gap` zeros after each element of an axis.
+Val spread(Val x, int axis, int64_t gap) {
+  return gap == 0 ? x : merge_axes(pad_axis(unsqueeze(x, axis + 1), axis + 1, 0, gap), axis, axis + 2);
+}
+
+// The weights [outputs * phases, channels / groups, taps...] of the convolution that computes, for each
+// position of the input, the stride's worth of outputs that start there.
+Val phase_weights(Val w, const std::vector<Sliding>& axes, int64_t groups) {
+  const int spatial = count_of(axes);
+  for (int i = spatial - 1; i >= 0; --i) {
+    const Sliding& sliding = axes[i];
+    const int axis = i + 2;
+    if (sliding.stride > 1) {
+      w = spread(w, axis, sliding.dilation - 1);
+      w = pad_axis(w, axis, 0, round_up(sliding.span(), sliding.stride) - w.dim(axis));
+    }
+    w = reverse(split_axis(w, axis, {floor_div(w.dim(axis), sliding.stride), sliding.stride}), axis);
+  }
+  w = split_axis(w, 0, {groups, floor_div(w.dim(0), groups)});
+  std::vector<int> order{0, 2};
+  for (int i = 0; i < spatial; ++i) order.push_back(4 + 2 * i);
+  order.push_back(1);
+  for (int i = 0; i < spatial; ++i) order.push_back(3 + 2 * i);
+  return merge_axes(transpose(w, order), 0, 2 + spatial);
+}
+
+}  // namespace
+
+Val convolve(Val x, Val w, const Windows& windows, int64_t groups) {
+  check(x, windows.axes);
+  op::Conv attributes{.groups = groups};
+  Shape simple_after;
+  for (int i = 0; i < count_of(windows.axes); ++i) {
+    const Sliding axis = with_padding(windows.axes[i], x.dim(i + 2), windows.padding);
+    attributes.strides.push_back(axis.stride);
+    attributes.dilations.push_back(axis.dilation);
+    attributes.before.push_back(axis.before);
+    attributes.after.push_back(axis.after);
+    simple_after.push_back(applied_after(axis, x.dim(i + 2), windows.padding));
+  }
+  const Val checked = conv(x, w, attributes);
+  if (simple_after == attributes.after) return checked;
+  // The same numbers, but conv() could not have seen that they are not negative.
+  attributes.after = simple_after;
+  return x.builder().add(attributes, {checked.operand(0), w});
+}
+
+Val convolve_transposed(Val x, Val w, const std::vector<Sliding>& axes, const Shape& sizes, int64_t groups) {
+  check(x, axes);
+  if (groups < 1 || floor_mod(w.dim(0), groups) != 0 || is_equal(w.dim(0), x.dim(1)) == 0) {
+    fail_invalid("weights of shape {} in {} group(s) do not fit an input of shape {}", to_string(w.shape()),
+                 groups, to_string(x.shape()));
+  }
+  const int spatial = count_of(axes);
+  op::Conv attributes{.strides = std::vector<int64_t>(spatial, 1), .groups = groups};
+  Shape channels{w.dim(1) * groups};
+  std::vector<int> interleaved{0, 1};
+  for (int i = 0; i < spatial; ++i) {
+    const Sliding& axis = axes[i];
+    const int64_t reach = ceil_div(axis.span(), axis.stride) - 1;
+    const Dim skipped = floor_div(axis.before, axis.stride);
+    attributes.dilations.push_back(axis.stride == 1 ? axis.dilation : 1);
+    attributes.before.push_back(reach - skipped);
+    attributes.after.push_back(ceil_div(axis.before + sizes[i], axis.stride) - x.dim(i + 2));
+    channels.emplace_back(axis.stride);
+    interleaved.insert(interleaved.end(), {2 + spatial + i, 2 + i});
+  }
+  Val y =
+      transpose(split_axis(conv(x, phase_weights(w, axes, groups), attributes), 1, channels), interleaved);
+  for (int i = 0; i < spatial; ++i)
+    y = slice(merge_axes(y, i + 2, i + 4), i + 2, floor_mod(axes[i].before, axes[i].stride), sizes[i]);
+  return y;
+}
+
+Val unfold(Val x, const Windows& windows, Val fill) {
+  check(x, windows.axes);
+  Shape before{0, 0};
+  Shape after{0, 0};
+  std::vector<op::Window::Axis> axes;
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const Sliding sliding = with_padding(windows.axes[axis - 2], x.dim(axis), windows.padding);
+    before.push_back(sliding.before);
+    after.push_back(applied_after(sliding, x.dim(axis), windows.padding));
+    axes.push_back({axis, sliding.size, sliding.stride, sliding.dilation});
+  }
+  return window(pad(x, before, after, fill), axes);
+}
+
+Val fold(Val patches, const std::vector<Sliding>& axes, const Shape& sizes) {
+  Builder& builder = patches.builder();
+  const int spatial = count_of(axes);
+  Shape padded = extents(patches, 0, 2);
+  std::vector<Val> indices;
+  for (int i = 0; i < spatial; ++i) {
+    const Sliding& axis = axes[i];
+    padded.push_back(axis.before + sizes[i] + axis.after);
+    indices.push_back(iota(builder, patches.dim(2 + i), i, 2 * spatial) * static_cast<double>(axis.stride) +
+                      iota(builder, patches.dim(2 + spatial + i), spatial + i, 2 * spatial) *
+                          static_cast<double>(axis.dilation));
+  }
+  Val image = scatter(full(builder, padded, 0, patches.dtype()), patches, indices, 2, Fn::kAdd);
+  for (int i = 0; i < spatial; ++i) image = slice(image, 2 + i, axes[i].before, sizes[i]);
+  return image;
+}
+
+Val max_pool(Val x, const Windows& windows) {
+  const Val taps = unfold(x, windows, x.builder().constant(lowest_value(x.dtype())));
+  return without_taps(reduce(Fn::kMax, taps, tap_axes(taps)));
+}
+
+Val max_pool_positions(Val x, const Windows& windows) {
+  Builder& builder = x.builder();
+  const Val taps = unfold(x, windows, builder.constant(lowest_value(x.dtype())));
+  Val hit = equal(taps, reduce(Fn::kMax, taps, tap_axes(taps)));
+  if (is_float(x.dtype())) hit = hit | map(Fn::kIsNan, taps);
+  const Val nowhere = builder.dim_value(product(x.shape()));
+  const Val positions = unfold(reshape(iota(builder, product(x.shape())), x.shape()), windows, nowhere);
+  return without_taps(reduce(Fn::kMin, select(hit, positions, nowhere), tap_axes(taps)));
+}
+
+Val average_pool(Val x, const Windows& windows, bool count_padding) {
+  const Val wide = widened(x);
+  const Val taps = unfold(wide, windows, scalar_like(wide, 0));
+  Val population = window_population(wide, 2, windows, count_padding);
+  for (int axis = 3; axis < x.rank(); ++axis)
+    population = population * window_population(wide, axis, windows, count_padding);
+  return cast(without_taps(reduce(Fn::kAdd, taps, tap_axes(taps))) / population, x.dtype());
+}
+
+Val lp_pool(Val x, const Windows& windows, int64_t p) {
+  const Val taps = unfold(x, windows, scalar_like(x, 0));
+  return without_taps(lp_norm(taps, tap_axes(taps), p));
+}
+
+}  // namespace castiron

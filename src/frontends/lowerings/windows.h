@@ -1,0 +1,45 @@
+// Convolution and pooling of tensors laid out as [batch, channels, spatial...].
+#pragma once
+
+#include "ir/math.h"
+
+namespace castiron {
+
+/// How a window slides along one spatial axis.
+struct Sliding {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  Dim before, after;
+
+  int64_t span() const { return (size - 1) * dilation + 1; }
+};
+
+/// kSameUpper and kSameLower choose the padding that gives ceil(extent / stride) windows, with the odd
+/// element after or before the data. kCeil adds a last window that overhangs the given padding.
+enum class Padding : uint8_t { kGiven, kSameUpper, kSameLower, kCeil };
+
+struct Windows {
+  std::vector<Sliding> axes;
+  Padding padding = Padding::kGiven;
+};
+
+Val convolve(Val x, Val w, const Windows& windows, int64_t groups);
+
+/// The gradient of a convolution, for `w` of shape [channels, outputs / groups, kernel...]. The result has
+/// the extents `sizes`, and starts `before` elements into the full one; `after` is not used.
+Val convolve_transposed(Val x, Val w, const std::vector<Sliding>& axes, const Shape& sizes, int64_t groups);
+
+/// [batch, channels, positions..., taps...], where padding is `fill`.
+Val unfold(Val x, const Windows& windows, Val fill);
+/// The sum of overlapping windows, laid out as unfold() gives them, on an image of the extents `sizes`.
+Val fold(Val patches, const std::vector<Sliding>& axes, const Shape& sizes);
+
+Val max_pool(Val x, const Windows& windows);
+/// The row-major position in `x` of the first maximum of each window.
+Val max_pool_positions(Val x, const Windows& windows);
+/// An overhang of kCeil never counts.
+Val average_pool(Val x, const Windows& windows, bool count_padding);
+Val lp_pool(Val x, const Windows& windows, int64_t p);
+
+}  // namespace castiron

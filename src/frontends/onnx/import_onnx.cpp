@@ -1,0 +1,180 @@
+// The main graph: its inputs, its outputs, and the user's cuts.
+#include "frontends/onnx/import_onnx.h"
+#include <algorithm>
+
+#include <unordered_set>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "frontends/lowerings/inputs.h"
+#include "frontends/onnx/scope.h"
+
+namespace castiron::onnx {
+namespace {
+
+using NameSet = std::unordered_set<std::string_view>;
+
+void require_plain(const ElementType& type) {
+  if (type.narrow_bits != 0)
+    fail_unsupported("it is {}, which a plan cannot take or give; cast it in the model", type.name);
+}
+
+DeclaredInput declared_input(const pb::ValueInfo& info) {
+  const pb::Type& type =
+      info.type().has_optional_value() ? info.type().optional_value().element() : info.type();
+  try {
+    if (!type.has_tensor()) fail_unsupported("it is no tensor; cut the graph after it with --input");
+    const ElementType& element = element_type(type.tensor().element_type());
+    require_plain(element);
+    DeclaredInput input{info.name(), element.dtype};
+    if (type.tensor().has_shape()) input.axes.emplace();
+    for (const pb::Type::Extent& extent : type.tensor().shape().extents())
+      input.axes->push_back({extent.has_value() ? extent.value() : -1, extent.name()});
+    return input;
+  } catch (const Error& error) {
+    throw Error(error.kind(), fmt::format("input '{}': {}", info.name(), error.what()));
+  }
+}
+
+class MainGraph {
+ public:
+  MainGraph(Model& model, Names cuts, Names outputs, std::vector<ShapeRange> shapes)
+      : model_(model),
+        graph_(model.graph()),
+        cuts_(std::move(cuts)),
+        outputs_(std::move(outputs)),
+        shapes_(std::move(shapes)),
+        frame_{model.opset()},
+        scope_(model, builder_, frame_) {}
+
+  Graph import() {
+    scope_.declare_initializers(graph_);
+    const std::vector<const pb::Node*> nodes = schedule(graph_.nodes(), outputs_, cuts_);
+    model_.require_supported(nodes);
+    const std::vector<DeclaredInput> inputs = find_inputs(nodes);
+    const std::vector<Val> values = add_inputs(builder_, inputs, shapes_);
+    for (size_t i = 0; i < inputs.size(); ++i) scope_.define(inputs[i].name, values[i]);
+    scope_.import_nodes(nodes);
+    NameSet added;
+    for (const std::string_view name : outputs_) {
+      if (added.insert(name).second) add_output(name);
+    }
+    return builder_.finish();
+  }
+
+ private:
+  std::vector<DeclaredInput> find_inputs(std::span<const pb::Node* const> nodes) {
+    NameSet read(outputs_.begin(), outputs_.end());
+    for (const pb::Node* node : nodes) {
+      for (const std::string_view name : names_read(*node)) read.insert(name);
+    }
+    const bool is_cut = !cuts_.empty() || outputs_ != names_of(graph_.outputs());
+    std::vector<DeclaredInput> inputs;
+    NameSet added;
+    for (const pb::ValueInfo& info : graph_.inputs()) {
+      const std::string& name = info.name();
+      if (!contains(cuts_, name) && scope_.is_initializer(name)) continue;
+      if (contains(cuts_, name) || read.contains(name) || !is_cut) {
+        if (added.insert(name).second) inputs.push_back(declared_input(info));
+      } else {
+        std::erase_if(shapes_, [&](const ShapeRange& range) { return range.input == name; });
+      }
+    }
+    for (const std::string_view name : cuts_) {
+      if (added.insert(name).second) inputs.push_back(cut_input(name));
+    }
+    return inputs;
+  }
+
+  // The type that the model states, or else the one that its nodes give the tensor.
+  DeclaredInput cut_input(std::string_view name) {
+    const bool has_range = std::ranges::find(shapes_, name, &ShapeRange::input) != shapes_.end();
+    const auto stated = std::ranges::find(graph_.value_infos(), name, &pb::ValueInfo::name);
+    DeclaredInput input;
+    if (stated != graph_.value_infos().end() && stated->type().tensor().element_type() != 0 &&
+        (has_range || stated->type().tensor().has_shape())) {
+      input = declared_input(*stated);
+    } else {
+      input = inferred_input(name);
+    }
+    if (has_range) input.axes.reset();
+    return input;
+  }
+
+  DeclaredInput inferred_input(std::string_view name) {
+    Names other_cuts;
+    for (const std::string_view input : names_of(graph_.inputs())) {
+      if (contains(cuts_, input)) other_cuts.push_back(input);
+    }
+    std::vector<ShapeRange> shapes = model_.options().shapes;
+    std::erase_if(shapes, [&](const ShapeRange& range) {
+      return contains(cuts_, range.input) && !contains(other_cuts, range.input);
+    });
+    try {
+      const Graph before = MainGraph(model_, other_cuts, {name}, shapes).import();
+      const TensorType& type = before.type(before.outputs[0].value);
+      DeclaredInput input{std::string(name), type.dtype, std::vector<DeclaredAxis>()};
+      for (const Dim& dim : type.shape) input.axes->push_back({dim.is_constant() ? dim.value() : -1});
+      return input;
+    } catch (const Error& error) {
+      throw Error(error.kind(),
+                  fmt::format("the model does not state the type of '{}' (add it to value_info), "
+                              "and it cannot be inferred: {}",
+                              name, error.what()));
+    }
+  }
+
+  void add_output(std::string_view name) {
+    try {
+      const Item item = scope_.find(name);
+      if (!item.tensor) fail_unsupported("it is no tensor; name tensors with --output");
+      require_plain(item.element());
+      builder_.add_output(std::string(name), item.tensor);
+    } catch (const Error& error) {
+      throw Error(error.kind(), fmt::format("output '{}': {}", name, error.what()));
+    }
+  }
+
+  Model& model_;
+  const pb::Graph& graph_;
+  Names cuts_, outputs_;
+  std::vector<ShapeRange> shapes_;
+  Builder builder_;
+  Frame frame_;
+  Scope scope_;
+};
+
+void require_cuts_exist(const pb::Graph& graph, const ImportOptions& options) {
+  if (options.inputs.empty() && options.outputs.empty()) return;
+  Names known = names_of(graph.inputs());
+  for (const pb::Tensor& tensor : graph.initializers()) known.emplace_back(tensor.name());
+  for (const pb::SparseTensor& tensor : graph.sparse_initializers())
+    known.emplace_back(tensor.values().name());
+  for (const pb::Node& node : graph.nodes())
+    known.insert(known.end(), node.outputs().begin(), node.outputs().end());
+  const auto check = [&](std::string_view flag, const std::string& name) {
+    if (!name.empty() && contains(known, name)) return;
+    const auto node = std::ranges::find(graph.nodes(), name, &pb::Node::name);
+    if (!name.empty() && node != graph.nodes().end() && !node->outputs().empty())
+      fail_invalid("{} '{}' names a node; name its tensor, '{}'", flag, name, node->outputs(0));
+    fail_invalid("{} '{}' names no tensor of the model; check the spelling", flag, name);
+  };
+  for (const std::string& name : options.inputs) check("--input", name);
+  for (const std::string& name : options.outputs) check("--output", name);
+}
+
+}  // namespace
+
+Graph import_onnx(std::shared_ptr<const MappedFile> file, const std::filesystem::path& path,
+                  const ImportOptions& options) {
+  Model model(*file, path, options);
+  file.reset();
+  require_cuts_exist(model.graph(), options);
+  Names outputs(options.outputs.begin(), options.outputs.end());
+  if (outputs.empty()) outputs = names_of(model.graph().outputs());
+  if (outputs.empty()) fail_invalid("the model '{}' has no outputs; name some with --output", path.string());
+  return MainGraph(model, Names(options.inputs.begin(), options.inputs.end()), outputs, options.shapes)
+      .import();
+}
+
+}  // namespace castiron::onnx

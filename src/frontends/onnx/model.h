@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "frontends/import.h"
+#include "frontends/onnx/schedule.h"
+#include "frontends/onnx/weights.h"
+
+namespace castiron::onnx {
+
+/// A parsed model, and what all its graphs share while they are imported.
+class Model {
+ public:
+  Model(const MappedFile& file, const std::filesystem::path& path, const ImportOptions& options);
+
+  const pb::Graph& graph() const { return message_.graph(); }
+  const ImportOptions& options() const { return options_; }
+  Weights& weights() { return weights_; }
+  /// The version of the default domain in the main graph, or in a function.
+  int opset(const pb::Function* function = nullptr) const;
+
+  /// The model-local function that the node calls, or null.
+  const pb::Function* function_of(const pb::Node& node) const;
+  bool is_custom(const pb::Node& node) const;
+  /// Refuses, all at once, the operators among `nodes`, their subgraphs and their functions that have no
+  /// importer.
+  void require_supported(std::span<const pb::Node* const> nodes) const;
+
+  /// Passes a remark to the user, once.
+  void note(const std::string& remark);
+  uint64_t next_serial() { return serial_++; }
+
+ private:
+  struct Survey;
+  void survey(std::span<const pb::Node* const> nodes, Survey& found) const;
+
+  pb::Model message_;
+  const ImportOptions& options_;
+  Weights weights_;
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const pb::Function*> functions_;
+  std::set<std::string> notes_;
+  uint64_t serial_ = 0;
+};
+
+}  // namespace castiron::onnx

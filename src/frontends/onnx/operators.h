@@ -1,0 +1,62 @@
+// The operators of the default domain. Each file of operators/ holds one family and its table.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "frontends/onnx/call.h"
+
+namespace castiron::onnx {
+
+constexpr int kOldestOpset = 6;
+constexpr int kNewestOpset = 25;
+
+struct Operator {
+  Operator(std::string_view op_type, Val (*import)(const Call&), std::string_view remark = {})
+      : name(op_type), import_one(import), note(remark) {}
+  Operator(std::string_view op_type, Items (*import)(const Call&), std::string_view remark = {})
+      : name(op_type), import_many(import), note(remark) {}
+
+  Items import(const Call& call) const {
+    return import_one != nullptr ? Items{import_one(call)} : import_many(call);
+  }
+
+  std::string_view name;
+  Val (*import_one)(const Call&) = nullptr;
+  Items (*import_many)(const Call&) = nullptr;
+  std::string_view note;  ///< Its limits, for the manual.
+};
+
+using Operators = std::vector<Operator>;
+
+Operators activation_operators();
+Operators attention_operators();
+Operators control_flow_operators();
+Operators convolution_operators();
+Operators elementwise_operators();
+Operators generator_operators();
+Operators image_operators();
+Operators indexing_operators();
+Operators loss_operators();
+Operators matrix_operators();
+Operators normalization_operators();
+Operators quantization_operators();
+Operators recurrent_operators();
+Operators reduction_operators();
+Operators sequence_operators();
+Operators shape_operators();
+Operators signal_operators();
+
+bool is_default_domain(std::string_view domain);
+
+/// Null if there is no importer.
+const Operator* find_operator(std::string_view domain, std::string_view op_type);
+
+/// Why an operator without an importer is refused on purpose, or nothing.
+std::string_view refusal_reason(std::string_view domain, std::string_view op_type);
+
+/// The text of docs/operators.md.
+std::string operators_page();
+
+}  // namespace castiron::onnx

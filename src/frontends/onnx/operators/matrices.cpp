@@ -1,0 +1,31 @@
+#include "frontends/lowerings/linear_algebra.h"
+#include "frontends/onnx/operators.h"
+
+namespace castiron::onnx {
+namespace {
+
+Val scaled(Val x, double factor) {
+  if (factor == 1) return x;
+  return is_float(x.dtype()) ? x * factor : cast(cast(x, DType::kF64) * factor, x.dtype());
+}
+
+Val gemm(const Call& call) {
+  const Val a = swap_axes(call.tensor(0, 2), 0, call.flag("transA") ? 1 : 0);
+  const Val b = swap_axes(call.tensor(1, 2), 0, call.flag("transB") ? 1 : 0);
+  const Val y = scaled(matmul(a, b), call.real("alpha", 1));
+  const double beta = call.real("beta", 1);
+  return call.has(2) && beta != 0 ? y + broadcast_to(scaled(call[2], beta), y.shape()) : y;
+}
+
+}  // namespace
+
+Operators matrix_operators() {
+  return {
+      {"Det", [](const Call& c) { return determinant(c[0]); }},
+      {"Einsum", [](const Call& c) { return einsum(c.text("equation"), c.tensors()); }},
+      {"Gemm", gemm},
+      {"MatMul", [](const Call& c) { return matmul(c[0], c[1]); }},
+  };
+}
+
+}  // namespace castiron::onnx
