@@ -78,19 +78,29 @@ HWY_INLINE float fold_lanes(Floats x) {
 }
 
 template <Fn kFn>
+HWY_INLINE Floats fold_run(const float* x, int64_t count, Floats identity) {
+  std::array<Floats, 4> parts = {identity, identity, identity, identity};
+  for (; count >= 4 * kLanes; count -= 4 * kLanes, x += 4 * kLanes) {
+    for (int i = 0; i < 4; ++i) parts[i] = apply<kFn>(parts[i], load(x + i * kLanes));
+  }
+  for (; count >= kLanes; count -= kLanes, x += kLanes) parts[0] = apply<kFn>(parts[0], load(x));
+  if (count > 0)
+    parts[1] = apply<kFn>(parts[1], hn::IfThenElse(hn::FirstN(kFloats, count), load(x, count), identity));
+  return apply<kFn>(apply<kFn>(parts[0], parts[1]), apply<kFn>(parts[2], parts[3]));
+}
+
+template <Fn kFn>
 void fold_floats(void* result, const Tile& a, Extent extent) {
+  // Short runs keep a sum as accurate with narrow vectors as with wide ones.
+  constexpr int64_t kRun = 64 * kLanes;
   const Floats identity = splat(kFn == Fn::kAdd ? 0 : kFn == Fn::kMin ? kInfinity : -kInfinity);
   for (int64_t row = 0; row < extent.rows; ++row) {
-    const float* x = a.row<float>(row);
-    std::array<Floats, 4> parts = {identity, identity, identity, identity};
-    int64_t rest = extent.columns;
-    for (; rest >= 4 * kLanes; rest -= 4 * kLanes, x += 4 * kLanes) {
-      for (int i = 0; i < 4; ++i) parts[i] = apply<kFn>(parts[i], load(x + i * kLanes));
+    Floats total = identity;
+    for (int64_t i = 0; i < extent.columns; i += kRun) {
+      total = apply<kFn>(total,
+                         fold_run<kFn>(a.row<float>(row) + i, std::min(kRun, extent.columns - i), identity));
     }
-    for (; rest >= kLanes; rest -= kLanes, x += kLanes) parts[0] = apply<kFn>(parts[0], load(x));
-    if (rest > 0) parts[1] = apply<kFn>(parts[1], hn::IfThenElse(hn::FirstN(kFloats, rest), load(x, rest), identity));
-    static_cast<float*>(result)[row] =
-        fold_lanes<kFn>(apply<kFn>(apply<kFn>(parts[0], parts[1]), apply<kFn>(parts[2], parts[3])));
+    static_cast<float*>(result)[row] = fold_lanes<kFn>(total);
   }
 }
 
@@ -143,8 +153,8 @@ TileFunction find_function(Fn fn, DType dtype) {
   TileFunction found;
   switch (dtype) {
     case DType::kF32:
-      found = find_float_function<kExp, kLog, kSqrt, kRsqrt, kTanh, kErf, kSigmoid, kGelu, kGeluTanh, kFloor, kCeil,
-                                  kNeg, kAbs, kAdd, kSub, kMul, kDiv, kMin, kMax>(fn);
+      found = find_float_function<kExp, kLog, kSqrt, kRsqrt, kTanh, kErf, kSigmoid, kGelu, kGeluTanh, kFloor,
+                                  kCeil, kNeg, kAbs, kAdd, kSub, kMul, kDiv, kMin, kMax>(fn);
       find_array_function<float, kEqual, kLess, kLessEqual, kIsNan>(fn, found);
       break;
     case DType::kF64: find_array_function<double, kAdd, kSub, kMul>(fn, found); break;
@@ -165,7 +175,8 @@ void select_typed(void* result, const void* condition, const void* a, const void
   }
 }
 
-void select_any(void* result, const void* condition, const void* a, const void* b, int64_t count, size_t width) {
+void select_any(void* result, const void* condition, const void* a, const void* b, int64_t count,
+                size_t width) {
   switch (width) {
     case 1: return select_typed<uint8_t>(result, condition, a, b, count);
     case 2: return select_typed<uint16_t>(result, condition, a, b, count);

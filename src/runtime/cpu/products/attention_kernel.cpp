@@ -1,10 +1,10 @@
-// A thread packs the keys and values of a head once, and takes a few queries at a time through both products, so
-// that their scores never leave its cache.
+// A thread packs the keys and values of a head once, and takes a few queries at a time through both products,
+// so that their scores never leave its cache.
 #include <cmath>
 
 #include "runtime/cpu/loading.h"
 #include "runtime/cpu/products/bands.h"
-#include "runtime/cpu/products/softmax.h"
+#include "runtime/cpu/products/scores.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/cpu/thread_pool.h"
@@ -44,12 +44,15 @@ class Worker {
 
   void attend(int64_t head, int64_t first, int64_t count) {
     if (head != head_) pack(head);
+    const int64_t keys = keys_that_count(first, count);
     multiply_matrices(settings_.multiply, {row_of(0, sizes_.q, first), sizes_.q.strides[2]}, keys_, nullptr,
-                      sizes_.depth, {count, round_up(sizes_.keys, kPanelWidth)}, memory_.scores, memory_.score_stride);
+                      sizes_.depth, {count, round_up(keys, kPanelWidth)}, memory_.scores,
+                      memory_.score_stride);
     std::array<float, kQueriesAtOnce> factors{};
-    for (int64_t i = 0; i < count; ++i) factors[i] = weigh(memory_.scores + i * memory_.score_stride, first + i);
+    for (int64_t i = 0; i < count; ++i)
+      factors[i] = weigh(memory_.scores + i * memory_.score_stride, keys, first + i);
     float* result = row_of(3, sizes_.result, first);
-    multiply_matrices(settings_.multiply, {memory_.scores, memory_.score_stride}, values_, nullptr, sizes_.keys,
+    multiply_matrices(settings_.multiply, {memory_.scores, memory_.score_stride}, values_, nullptr, keys,
                       {count, sizes_.value_depth}, result, sizes_.result.strides[2]);
     for (int64_t i = 0; i < count; ++i, result += sizes_.result.strides[2]) {
       for (float& element : std::span(result, sizes_.value_depth)) element *= factors[i];
@@ -64,7 +67,9 @@ class Worker {
 
   void pack(int64_t head) {
     head_ = head;
-    keys_ = pack_panels(memory_.keys, row_of(1, sizes_.k, 0), {1, sizes_.k.strides[2]}, {sizes_.depth, sizes_.keys});
+    key_magnitude_.reset();
+    keys_ = pack_panels(memory_.keys, row_of(1, sizes_.k, 0), {1, sizes_.k.strides[2]},
+                        {sizes_.depth, sizes_.keys});
     values_ = pack_panels(memory_.values, row_of(2, sizes_.v, 0), {sizes_.v.strides[2], 1},
                           {sizes_.keys, sizes_.value_depth});
   }
@@ -77,12 +82,41 @@ class Worker {
     return memory_.bias;
   }
 
+  // The largest element of the keys, or infinity if a key or a value is not finite.
+  float key_magnitude() {
+    if (!key_magnitude_) {
+      const float values = largest_magnitude(values_.data, packed_size({sizes_.keys, sizes_.value_depth}));
+      key_magnitude_ = std::isinf(values)
+                           ? values
+                           : largest_magnitude(keys_.data, packed_size({sizes_.depth, sizes_.keys}));
+    }
+    return *key_magnitude_;
+  }
+
+  // A causal or padding mask puts the last keys so far below the first that their weights are exactly 0,
+  // whatever their scores. Those that are so for all of these queries need not be computed.
+  int64_t keys_that_count(int64_t first, int64_t count) {
+    constexpr float kVanishes = 128;
+    if (!settings_.biased || sizes_.bias.strides[3] != 1 || sizes_.keys == 0) return sizes_.keys;
+    int64_t keys = 0;
+    for (int64_t query = first + count - 1; query >= first; --query) {
+      const float* bias = bias_of(query);
+      if (!(bias[sizes_.keys - 1] < bias[0] - kVanishes)) return sizes_.keys;
+      const float largest_score = std::abs(settings_.scale) * static_cast<float>(sizes_.depth) *
+                                  key_magnitude() *
+                                  largest_magnitude(row_of(0, sizes_.q, query), sizes_.depth);
+      // Two scores may move towards each other, and rounding may double each move.
+      keys += count_without_tail(bias + keys, sizes_.keys - keys, bias[0] - kVanishes - 4 * largest_score);
+    }
+    return keys;
+  }
+
   // Turns one query's scores into weights, and gives the factor that makes them sum to 1.
-  float weigh(float* scores, int64_t query) const {
-    if (sizes_.keys == 0) return 0;
-    const float sum = exponentiate_scores(scores, sizes_.keys, settings_.scale, bias_of(query));
+  float weigh(float* scores, int64_t keys, int64_t query) const {
+    if (keys == 0) return 0;
+    const float sum = exponentiate_scores(scores, keys, settings_.scale, bias_of(query));
     if (!std::isnan(sum) || !settings_.zero_if_masked) return 1 / sum;
-    std::fill_n(scores, sizes_.keys, 0.0F);
+    std::fill_n(scores, keys, 0.0F);
     return 0;
   }
 
@@ -92,12 +126,14 @@ class Worker {
   Memory memory_;
   int64_t head_ = -1;
   Panels keys_, values_;
+  std::optional<float> key_magnitude_;
 };
 
 class AttentionKernel final : public Kernel {
  public:
   explicit AttentionKernel(const format::Attention& attention)
-      : settings_{attention.scale(), attention.zero_if_masked(), attention.biased(), find_micro_kernels().multiply} {}
+      : settings_{attention.scale(), attention.zero_if_masked(), attention.biased(),
+                  find_micro_kernels().multiply} {}
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
     return pool.threads() * measure<Memory>(read_sizes<AttentionSizes>(parameters));
@@ -107,7 +143,8 @@ class AttentionKernel final : public Kernel {
     const Sizes sizes = read_sizes<AttentionSizes>(call.parameters);
     const int64_t blocks = ceil_div(sizes.queries, kQueriesAtOnce);
     call.pool->run(sizes.batches * sizes.heads * blocks, [&](Tasks& tasks) {
-      Worker worker(settings_, sizes, call, Scratch(call.scratch).share(tasks.thread(), measure<Memory>(sizes)));
+      Worker worker(settings_, sizes, call,
+                    Scratch(call.scratch).share(tasks.thread(), measure<Memory>(sizes)));
       while (const auto task = tasks.next()) {
         const int64_t first = *task % blocks * kQueriesAtOnce;
         worker.attend(*task / blocks, first, std::min(kQueriesAtOnce, sizes.queries - first));
