@@ -191,7 +191,7 @@ class Emitter {
 
   void apply_view(Expr x) {
     if (bias_) bias_ = rewriter_.builder().add(x.node().op, {bias_});
-    for (auto [operand, rows] : {std::pair(&q_, x.shape().end()[-2]), std::pair(&k_, x.shape().back())}) {
+    for (const auto& [operand, rows] : {std::pair(&q_, x.shape().end()[-2]), std::pair(&k_, x.shape().back())}) {
       Shape shape(batch_of(x).begin(), batch_of(x).end());
       shape.insert(shape.end(), {rows, operand->dim(-1)});
       *operand = x.is<op::Reshape>() ? reshape_unchecked(*operand, shape) : broadcast_unchecked(*operand, shape);

@@ -32,6 +32,10 @@ Val add_simplified(const Op& op, std::span<const Val> operands) {
 }
 
 Graph simplify(Graph graph) {
+  const auto has_rules = [](const Node& node) {
+    return node.is_view() || node.is<op::Map, op::Gather>();
+  };
+  if (std::ranges::none_of(graph.nodes, has_rules)) return graph;
   const std::vector<bool> exact = find_exact_values(graph);
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     const std::vector<Val> operands = rewriter.operands(node);
