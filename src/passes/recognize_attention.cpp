@@ -57,8 +57,9 @@ class Matcher {
     // Weights that something else reads must be stored anyway.
     if (uses_[x.id()] != uses) return std::nullopt;
     const Expr scores = softmax_operand(is_float_cast(x) && uses_[x[0].id()] == 1 ? x[0] : x);
-    return scores && trace(scores, found, kMostSteps + 4) && has_exact_fills(found.steps) ? std::optional(found)
-                                                                                         : std::nullopt;
+    return scores && trace(scores, found, kMostSteps + 4) && has_exact_fills(found.steps)
+               ? std::optional(found)
+               : std::nullopt;
   }
 
  private:
@@ -95,7 +96,8 @@ class Matcher {
       return true;
     }
     for (int operand = 0; operand < count_of(x.node().inputs) && depth > 0; ++operand) {
-      if (uses_[x[operand].id()] == 1 && can_carry_scores(x, operand) && trace(x[operand], found, depth - 1)) {
+      if (uses_[x[operand].id()] == 1 && can_carry_scores(x, operand) &&
+          trace(x[operand], found, depth - 1)) {
         found.steps.push_back({x, operand});
         return true;
       }
@@ -191,10 +193,12 @@ class Emitter {
 
   void apply_view(Expr x) {
     if (bias_) bias_ = rewriter_.builder().add(x.node().op, {bias_});
-    for (const auto& [operand, rows] : {std::pair(&q_, x.shape().end()[-2]), std::pair(&k_, x.shape().back())}) {
+    for (const auto& [operand, rows] :
+         {std::pair(&q_, x.shape().end()[-2]), std::pair(&k_, x.shape().back())}) {
       Shape shape(batch_of(x).begin(), batch_of(x).end());
       shape.insert(shape.end(), {rows, operand->dim(-1)});
-      *operand = x.is<op::Reshape>() ? reshape_unchecked(*operand, shape) : broadcast_unchecked(*operand, shape);
+      *operand =
+          x.is<op::Reshape>() ? reshape_unchecked(*operand, shape) : broadcast_unchecked(*operand, shape);
     }
   }
 
@@ -228,7 +232,7 @@ class Emitter {
     if (batch.size() >= 2) return {batch[0], product(batch.subspan(1))};
     // Where batch and heads were merged, parting them again leaves strided views.
     for (const Val x : {bias_, q_}) {
-      if (Shape runs = x && batch.size() == 1 ? View(x).runs(0) : Shape(); runs.size() == 2) return runs;
+      if (Shape runs = x && batch.size() == 1 ? AxisView(x).runs(0) : Shape(); runs.size() == 2) return runs;
     }
     return {product(batch), 1};
   }

@@ -17,7 +17,7 @@ int position_of(const std::vector<int>& items, int item) {
 
 }  // namespace
 
-View::View(Val x) {
+AxisView::AxisView(Val x) {
   std::vector<Val> chain{x};
   while (count_of(chain) <= kMostSteps && chain.back().node().is_view())
     chain.push_back(chain.back().operand(0));
@@ -30,7 +30,7 @@ View::View(Val x) {
   }
 }
 
-void View::restart(Val base) {
+void AxisView::restart(Val base) {
   base_ = base;
   shape_ = base.shape();
   pieces_.clear();
@@ -43,12 +43,12 @@ void View::restart(Val base) {
   }
 }
 
-int View::add_piece(Piece piece) {
+int AxisView::add_piece(Piece piece) {
   pieces_.push_back(std::move(piece));
   return count_of(pieces_) - 1;
 }
 
-bool View::append(const Op& op, const Shape& shape) {
+bool AxisView::append(const Op& op, const Shape& shape) {
   if (contains(shape, 0) || contains(shape_, 0)) return false;
   const bool composes = std::visit(Overloaded{
                                        [&](const op::Reshape&) { return reshape(shape); },
@@ -67,13 +67,13 @@ bool View::append(const Op& op, const Shape& shape) {
   return composes;
 }
 
-Shape View::runs(int axis) const {
+Shape AxisView::runs(int axis) const {
   Shape counts;
   for (const int id : axes_[axis]) counts.push_back(pieces_[id].count);
   return counts;
 }
 
-void View::join_neighbours(Pieces& run) {
+void AxisView::join_neighbours(Pieces& run) {
   for (int i = count_of(run) - 1; i > 0; --i) {
     Piece& outer = pieces_[run[i - 1]];
     const Piece& inner = pieces_[run[i]];
@@ -89,7 +89,7 @@ void View::join_neighbours(Pieces& run) {
 }
 
 // Cuts a whole piece of `inner_count` off the inside of `outer`.
-std::optional<int> View::split(int outer, const Dim& inner_count) {
+std::optional<int> AxisView::split(int outer, const Dim& inner_count) {
   const Piece whole = pieces_[outer];
   const auto count = exact_quotient(whole.count, inner_count);
   const auto extent = exact_quotient(whole.extent, inner_count);
@@ -101,7 +101,7 @@ std::optional<int> View::split(int outer, const Dim& inner_count) {
   return inner;
 }
 
-bool View::reshape(const Shape& shape) {
+bool AxisView::reshape(const Shape& shape) {
   Pieces rest;
   for (const Pieces& axis : axes_) rest.insert(rest.end(), axis.begin(), axis.end());
   join_neighbours(rest);
@@ -124,7 +124,7 @@ bool View::reshape(const Shape& shape) {
   return rest.empty();
 }
 
-bool View::slice(const op::Slice& op) {
+bool AxisView::slice(const op::Slice& op) {
   for (int axis = 0; axis < count_of(shape_); ++axis) {
     if (op.starts[axis] == 0 && op.steps[axis] == 1 && op.shape[axis] == shape_[axis]) continue;
     Pieces& run = axes_[axis];
@@ -143,7 +143,7 @@ bool View::slice(const op::Slice& op) {
   return true;
 }
 
-bool View::broadcast(const Shape& shape) {
+bool AxisView::broadcast(const Shape& shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == shape_[axis]) continue;
     // Otherwise only the run knows whether the axis is stretched.
@@ -155,7 +155,7 @@ bool View::broadcast(const Shape& shape) {
 }
 
 // The axes to slice and transpose: the base's own if they will do, else as many as `slots`.
-View::Pieces View::grid_axes(const Pieces& slots, bool reorders) {
+AxisView::Pieces AxisView::grid_axes(const Pieces& slots, bool reorders) {
   Pieces own;
   size_t matched = 0;
   for (const Dim& extent : base_.shape()) {
@@ -178,7 +178,7 @@ View::Pieces View::grid_axes(const Pieces& slots, bool reorders) {
   return axes;
 }
 
-Val View::emit_slice(const Pieces& axes) const {
+Val AxisView::emit_slice(const Pieces& axes) const {
   Shape extents;
   op::Slice op;
   bool cuts = false;
@@ -194,7 +194,7 @@ Val View::emit_slice(const Pieces& axes) const {
   return cuts ? grid.builder().add(std::move(op), {grid}) : grid;
 }
 
-Val View::emit_transpose(Val x, const Pieces& axes, const Pieces& slots) const {
+Val AxisView::emit_transpose(Val x, const Pieces& axes, const Pieces& slots) const {
   std::vector<int> spare;
   for (int axis = count_of(axes) - 1; axis >= 0; --axis) {
     if (axes[axis] == kUnit || pieces_[axes[axis]].count == 1) spare.push_back(axis);
@@ -212,7 +212,7 @@ Val View::emit_transpose(Val x, const Pieces& axes, const Pieces& slots) const {
   return x.builder().add(op::Transpose{std::move(permutation)}, {x});
 }
 
-Val View::emit() {
+Val AxisView::emit() {
   Pieces slots;
   Shape narrow;
   Shape wide;

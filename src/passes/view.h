@@ -8,10 +8,10 @@ namespace castiron {
 
 /// A chain of Reshapes, Transposes, Slices and Broadcasts as one function of the value that it starts from.
 /// That value's elements are laid out as a grid of pieces; each axis of the view runs over some of them.
-class View {
+class AxisView {
  public:
   /// As much of the chain that ends in `x` as can be composed.
-  explicit View(Val x);
+  explicit AxisView(Val x);
 
   /// Appends a view node whose result has `shape`. If that cannot be done, it returns false and this object
   /// is of no more use.

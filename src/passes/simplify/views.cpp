@@ -33,7 +33,7 @@ Val collapse(const Op& op, Val x) {
   const TensorType type = x.type();
   const TensorType* operand = &type;
   const Shape shape = infer_types(op, {&operand, 1})[0].shape;
-  if (View view(x); view.append(op, shape)) return view.emit();
+  if (AxisView view(x); view.append(op, shape)) return view.emit();
   // These hold even where the extents cannot be related.
   if (std::holds_alternative<op::Reshape>(op))
     return reshape_unchecked(x.node().is<op::Reshape>() ? x.operand(0) : x, shape);
