@@ -97,10 +97,10 @@ void add_device_options(CLI::App& app, CompileOptions& options) {
       ->capture_default_str();
   add_count(app, "--threads", "CPU threads to run on and tune for; 0 takes every core", options.threads,
             kMostThreads);
-  add_list(app, "--plugin", "FILE.so", "A library of custom operators (repeatable)", options.plugins);
 }
 
 void add_import_options(CLI::App& app, CompileOptions& options) {
+  add_list(app, "--plugin", "FILE.so", "A library of custom operators (repeatable)", options.plugins);
   app.option_defaults()->group(kModelGroup);
   add_repeatable(app, "--shape", "NAME=1x128|NAME=MIN,OPT,MAX",
                  "Fix an input's shape, or give its range and the shape to tune for (repeatable)",
@@ -140,7 +140,8 @@ void add_compile_options(CLI::App& app, CompileOptions& options) {
          "--workspace", [&options](int64_t bytes) { options.workspace = bytes; },
          "The most scratch memory for one kernel, such as 64MiB")
       ->type_name("SIZE")
-      ->transform(CLI::AsSizeValue(true).description(""));
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->check(CLI::Range(int64_t{0}, int64_t{1} << 60).description(""));
   app.add_option("--force-tactic", options.force_tactic, "Where tactics match this pattern, take one of them")
       ->type_name("PATTERN");
   app.add_flag_callback(

@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/console.h"
+#include "compiler/custom_operators.h"
 #include "frontends/import.h"
 #include "ir/print.h"
 #include "tools/npy.h"
@@ -137,9 +138,12 @@ void inspect(const Request& request) {
     return;
   }
   const CompileOptions& given = request.compile;
-  const Graph graph = import_model(
-      request.source,
-      {.shapes = given.shapes, .inputs = given.inputs, .outputs = given.outputs, .on_note = print_note});
+  const Graph graph =
+      import_model(request.source, {.shapes = given.shapes,
+                                    .inputs = given.inputs,
+                                    .outputs = given.outputs,
+                                    .custom_operators = offer_to_importers(load_plugins(given.plugins)),
+                                    .on_note = print_note});
   const ModelSummary summary = summarize(graph);
   print_result(request.json ? json_report(summary) : text_report(summary));
   if (request.list_all) print_result("\n" + to_string(graph));
