@@ -30,7 +30,8 @@ endif()
 
 # A layer may use only those before it.
 foreach(layer base plan runtime/cpu runtime ir frontends passes fusion targets/cpu targets/cuda compiler tools cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+  add_subdirectory(src/${layer})
 endforeach()
+
+include(cmake/Package.cmake)
+add_subdirectory(examples)

@@ -4,11 +4,14 @@ import contextlib
 import json
 import os
 import pty
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from cli_models import WEIGHTS, X, Y, dense, feed, identity, lookup
 
+DIGITS = Path(__file__).parents[2] / "examples/digits/digits.onnx"
 QUICK = ("--duration", "0.01", "--warm-up", "0")
 
 
@@ -71,16 +74,16 @@ def test_build_says_which_device_it_took_and_draws_nothing_into_a_pipe(castiron,
     assert "\x1b" not in done.stderr
 
 
-def test_build_shows_progress_on_a_terminal(castiron, dense_model, tmp_path):
+def test_build_shows_progress_on_a_terminal(castiron, tmp_path):
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "XDG_CACHE_HOME": str(tmp_path)}
-    castiron("build", dense_model, "-o", "m.plan", "--target", "sm_86", stderr=terminal, env=environment)
+    castiron("build", DIGITS, "-o", "m.plan", "--device", "cpu", stderr=terminal, env=environment)
     os.close(terminal)
     shown = b""
     with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:
         while part := reader.read(4096):
             shown += part
-    assert b"] 0/" in shown
+    assert re.search(rb"\[[# ]{30}\] \d+/\d+", shown)
     assert shown.rpartition(b"\r\x1b[K")[2].startswith(b"wrote m.plan")
 
 
