@@ -40,10 +40,17 @@ double products_per_result(const Graph& graph, const Node& node) {
   return static_cast<double>(product(std::span(graph.type(node.inputs[1]).shape).subspan(1)).value());
 }
 
+// Even if its operands are constant and its shape is static.
+bool depends_on_the_run(const Node& node) {
+  if (const auto* slice = node.as<op::Slice>()) return !static_shape(slice->starts);
+  if (const auto* pad = node.as<op::Pad>()) return !static_shape(pad->before);
+  if (const auto* conv = node.as<op::Conv>()) return !static_shape(conv->before);
+  return node.is<op::Input, op::DimValue, op::If, op::Loop, op::Custom>();
+}
+
 std::optional<Known> examine(const Graph& graph, const Node& node,
                              const std::vector<std::optional<Known>>& known) {
-  if (node.outputs.empty() || node.is<op::Input, op::DimValue, op::If, op::Loop, op::Custom>())
-    return std::nullopt;
+  if (node.outputs.empty() || depends_on_the_run(node)) return std::nullopt;
   const std::optional<double> size = size_if_static(graph.type(node.outputs[0]).shape);
   if (!size) return std::nullopt;
   if (node.is<op::Constant>()) return Known{*size, *size, false, true};

@@ -105,17 +105,19 @@ class Matcher {
     return false;
   }
 
-  // A mild fill competes with other masks, and a scale could make any fill milder.
+  // A mild fill competes with other masks. A later scale could make any fill milder, and a later cast to
+  // float16 could make it infinite.
   static bool has_exact_fills(const std::vector<Step>& steps) {
     const bool is_alone = std::ranges::count_if(steps, &Step::is_mask) == 1;
     double later_scale = 1;
+    bool narrows_later = false;
     for (int i = count_of(steps) - 1; i >= 0; --i) {
       const Expr node = steps[i].node;
       if (const auto scaled = as_scaled(node)) later_scale *= scaled->constant;
-      if (node.is(Fn::kSelect) &&
-          steps[i].fill() * later_scale > (is_alone ? rounded(kMildestFill, node.dtype()) : kAbsorbingFill)) {
-        return false;
-      }
+      narrows_later = narrows_later || (node.is(Fn::kCast) && node.dtype() == DType::kF16);
+      if (!node.is(Fn::kSelect)) continue;
+      const double mildest = is_alone ? rounded(kMildestFill, node.dtype()) : kAbsorbingFill;
+      if (narrows_later || steps[i].fill() * later_scale > mildest) return false;
     }
     return true;
   }

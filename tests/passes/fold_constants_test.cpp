@@ -36,6 +36,13 @@ TEST_P(FoldConstants, KeepsOneElementOfAUniformConstant) {
   EXPECT_EQ(find_node(graph, "constant").as<op::Constant>()->tensor.size(), 1);
 }
 
+TEST_P(FoldConstants, FoldsATableThatIsSlicedAtRunTime) {
+  const Dim position = extent("position", 3);
+  input({position});
+  const Val row = slice(map(Fn::kSin, weights({8, 4})), 0, position, 1);
+  EXPECT_EQ(work_outline(check(fold_constants, {row})), "");
+}
+
 TEST_P(FoldConstants, FoldsBothResultsOfTopK) {
   const auto [values, indices] = top_k(weights({3, 6}), 1, 2, true);
   EXPECT_EQ(outline(check(fold_constants, {values, indices})), "");

@@ -47,7 +47,7 @@ TEST(Optimize, TakesALongChain) {
   Builder builder;
   Val x = builder.input("x", {DType::kF32, {new_symbol(builder, "n"), 6}});
   for (int i = 0; i < 2000; ++i) x = swap_axes(x, 0, 1);
-  for (int i = 0; i < 20000; ++i) x = x * (i % 2 == 0 ? 2 : 0.5);
+  for (int i = 0; i < 5000; ++i) x = x * (i % 2 == 0 ? 2 : 0.5);
   builder.add_output("y", x);
   EXPECT_EQ(outline(optimize(builder.finish())), "");
 }

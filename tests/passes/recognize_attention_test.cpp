@@ -66,6 +66,12 @@ TEST_P(RecognizeAttention, GivesThemEqualWeightsInFloat16) {
   EXPECT_EQ(graph.type(find_node(graph, "attention").outputs[0]).dtype, DType::kF16);
 }
 
+TEST_P(RecognizeAttention, KeepsAFillThatIsNarrowedLater) {
+  const Val x = scores();
+  const Val y = attend(cast(select(padding_mask(), x, scalar_like(x, -1e4)), DType::kF16));
+  EXPECT_EQ(count_nodes<op::Composite>(check(optimized, {y})), 0);
+}
+
 TEST_P(RecognizeAttention, JoinsACausalFillWithAnAdditiveMask) {
   const Val x = scores();
   const Val lowest = scalar_like(x, -3.4e38);
