@@ -43,14 +43,14 @@ std::string axes_text(const Axes& axes) {
 void check_range(const ShapeRange& range, const Axes& axes) {
   for (const std::vector<int64_t>* shape : {&range.min, &range.opt, &range.max}) {
     if (shape->size() != axes.size()) {
-      fail_invalid("--shape gives input '{}' the shape {}, but it has {} axes: {}", range.input,
-                   shape_text(*shape), axes.size(), axes_text(axes));
+      fail_invalid("input '{}' is given the shape {}, but it has {} axes: {}; give a shape of that form",
+                   range.input, shape_text(*shape), axes.size(), axes_text(axes));
     }
     for (size_t i = 0; i < axes.size(); ++i) {
       if (axes[i].extent < 0 || axes[i].extent == (*shape)[i]) continue;
       fail_invalid(
-          "--shape gives input '{}' the shape {}, but the model fixes axis {} of {}; export it with that "
-          "axis dynamic",
+          "input '{}' is given the shape {}, but the model fixes axis {} of {}; give that extent, or export "
+          "it with that axis dynamic",
           range.input, shape_text(*shape), i, axes_text(axes));
     }
   }
@@ -112,7 +112,7 @@ std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inp
   for (const ShapeRange& range : ranges) {
     const auto input = std::ranges::find(inputs, range.input, &DeclaredInput::name);
     if (input == inputs.end()) {
-      fail_invalid("--shape names '{}', which is no input; the inputs are {}", range.input,
+      fail_invalid("the model has no input '{}'; its inputs are {}", range.input,
                    join(inputs, ", ", [](const DeclaredInput& each) { return "'" + each.name + "'"; }));
     }
     shapes[input - inputs.begin()] = maker.shape_of(*input, &range);
