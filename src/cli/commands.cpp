@@ -37,6 +37,7 @@ std::optional<Plan> load_if_plan(const Request& request) {
 
 /// Refuses now, rather than after a long build, a file that cannot be written or must not be.
 void check_destination(const fs::path& destination, const fs::path& source) {
+  if (destination.empty()) fail_invalid("the name of the file to write is empty; give one");
   std::error_code absent;
   if (fs::equivalent(destination, source, absent)) {
     fail_invalid("writing '{}' would replace the file being read; choose another name", destination.string());
@@ -123,11 +124,28 @@ void run(const Request& request) {
   for (const TensorInfo& info : engine.outputs()) print_result(text_report(info.name, outputs.at(info.name)));
 }
 
+/// A plan does not know how a model's inputs relate, so generated ones may not fit each other.
+BenchmarkResult benchmark_with_samples(const Engine& engine, const NamedTensors& feeds,
+                                       const BenchmarkOptions& options) {
+  const NamedTensors inputs = with_sample_inputs(engine.inputs(), feeds);
+  try {
+    return benchmark(engine, inputs, options);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::kInvalid || inputs.size() == feeds.size()) throw;
+    std::vector<std::string> generated;
+    for (const auto& [name, tensor] : inputs) {
+      if (!feeds.contains(name))
+        generated.push_back(fmt::format("'{}' {}", name, shape_text(tensor.shape())));
+    }
+    fail_invalid("{}\nThese inputs were generated; if they do not suit the model, give them with --feed: {}",
+                 error.what(), join(generated, ", "));
+  }
+}
+
 void bench(const Request& request) {
   const NamedTensors feeds = read_feeds(request);
-  const Engine engine = open_engine(request, feeds);
   const BenchmarkResult result =
-      benchmark(engine, with_sample_inputs(engine.inputs(), feeds), request.benchmark);
+      benchmark_with_samples(open_engine(request, feeds), feeds, request.benchmark);
   print_result(request.json ? json_report(result) : text_report(result));
 }
 

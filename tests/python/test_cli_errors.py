@@ -78,6 +78,14 @@ def test_index_out_of_range(castiron, tmp_path):
     assert not (tmp_path / "y.npy").exists()
 
 
+def test_bench_names_generated_inputs_that_do_not_fit(castiron, tmp_path):
+    inputs = {"a": (TensorProto.FLOAT, ["m"]), "b": (TensorProto.FLOAT, ["n"])}
+    nodes = [helper.make_node("Add", ["a", "b"], ["y"])]
+    model = save_model(tmp_path / "m.onnx", nodes, inputs, {"y": inputs["a"]})
+    shapes = ("--shape", "a=2,3,9", "--shape", "b=2,5,9")
+    castiron.refuses("bench", model, *shapes, saying=["generated", "--feed", "'a' 3, 'b' 5"])
+
+
 def test_wrong_fetch(castiron, dense_plan, tmp_path):
     run = ("run", dense_plan, *feed(tmp_path / "x.npy", X), "--fetch", "y=y.npy")
     castiron.refuses(*run, "--fetch", "z=z.npy", saying=["'z'", "'y'", "--output"])
@@ -100,6 +108,10 @@ def test_a_plan_takes_no_build_flags(castiron, dense_plan):
 def test_an_unwritable_destination_is_found_before_the_model_is_read(castiron, tmp_path, destination):
     (tmp_path / "bad.onnx").write_bytes(b"not a model")
     castiron.refuses("build", "bad.onnx", "-o", destination, saying=[f"cannot write '{destination}'"])
+
+
+def test_an_empty_destination(castiron, dense_model):
+    castiron.refuses("build", dense_model, "-o", "", saying=["empty"])
 
 
 def test_the_model_is_never_overwritten(castiron, dense_model):
