@@ -32,6 +32,7 @@ Nested::Nested(Builder& outer) : outer_(outer), inner_(outer.graph().symbols) {
 }
 
 Val Nested::capture(Val value) {
+  if (&value.builder() != &outer_) value = enclosing_->capture(value);
   if (const auto found = inside_.find(value.id()); found != inside_.end()) return found->second;
   Val& inside = inside_[value.id()];
   if (const std::optional<Tensor> constant = outer_.constant_of(value))

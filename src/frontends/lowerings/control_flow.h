@@ -17,6 +17,8 @@ class Nested {
   Builder& builder() { return inner_; }
   /// In the body of a loop, the rank-0 int64 count of finished iterations. Otherwise empty.
   Val iteration() const { return iteration_; }
+  /// Lets capture() take the values that `enclosing`, the subgraph that outer() builds, can take.
+  void enclose_in(Nested& enclosing) { enclosing_ = &enclosing; }
   /// A value of the outer graph, inside. Constants and formulas are copied; others become operands.
   Val capture(Val value);
   /// The outer values that have become operands.
@@ -36,6 +38,7 @@ class Nested {
 
   Builder& outer_;
   Builder inner_;
+  Nested* enclosing_ = nullptr;
   Val iteration_;
   std::vector<Val> captured_;
   std::unordered_map<ValueId, Val> inside_;

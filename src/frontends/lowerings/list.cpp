@@ -39,6 +39,20 @@ Val checked_position(Val position, const Dim& length, const Dim& last) {
 
 }  // namespace
 
+List List::split(Val x, int axis, Val sizes) {
+  Builder& builder = x.builder();
+  const Symbol size{.name = "the size of a part", .hint = 1};
+  if (sizes.dim(0).is_constant()) return List(castiron::split(x, axis, builder.read_dims(sizes, size)));
+  const Dim total = builder.read_dims(reduce(Fn::kAdd, sizes, {0}), size)[0];
+  builder.require(is_equal(total, x.dim(axis)), "the parts add up to {}, but the axis has {} elements",
+                  {total, x.dim(axis)});
+  const Dim largest = builder.read_dims(maximum(reduce(Fn::kMax, sizes, {0}), 0), size)[0];
+  const Val places = unsqueeze(running_total(Fn::kAdd, sizes, 0, true, false), 1) + iota(builder, largest);
+  const Val parts = gather(x, {fold_positions(places, x.dim(axis), Border::kEdge)}, axis, false);
+  const Val is_split = equal(iota(builder, x.rank()), axis);
+  return {move_axis(parts, axis, 0), select(is_split, unsqueeze(sizes, 1), builder.dim_values(x.shape()))};
+}
+
 std::optional<TensorType> List::item_type() const {
   if (is_packed()) return TensorType{stack_.dtype(), castiron::extents(stack_, 1, stack_.rank())};
   return items_.empty() ? std::nullopt : std::optional(items_[0].type());

@@ -19,6 +19,11 @@ class List {
   /// padded.
   List(Val stack, Val extents) : stack_(stack), extents_(extents) {}
 
+  /// The slices of `x` along its first axis.
+  static List unstack(Val x) { return {x, {}}; }
+  /// The parts of `x` along `axis`. `sizes` is an int64 vector.
+  static List split(Val x, int axis, Val sizes);
+
   bool is_packed() const { return static_cast<bool>(stack_); }
   /// The items of a list that is not packed.
   const std::vector<Val>& items() const { return items_; }

@@ -175,6 +175,12 @@ Val tile(Val x, const Shape& repeats) {
   return reshape(broadcast_to(reshape(x, spread), repeated), result);
 }
 
+Val repeat_each(Val x, int axis, const Dim& count) {
+  if (count == 1) return x;
+  const Shape shape = joined({extents(x, 0, axis + 1), {count}, extents(x, axis + 1, x.rank())});
+  return merge_axes(broadcast_to(unsqueeze(x, axis + 1), shape), axis, axis + 2);
+}
+
 Val full(Builder& builder, const Shape& shape, double value, DType dtype) {
   return broadcast_to(builder.scalar(value, dtype), shape);
 }

@@ -33,6 +33,8 @@ std::vector<Val> split(Val x, int axis, const Shape& sizes);
 /// Joins tensors of one shape along a new axis.
 Val stack(std::vector<Val> parts, int axis);
 Val tile(Val x, const Shape& repeats);
+/// a, b becomes a, a, ..., b, b, ...
+Val repeat_each(Val x, int axis, const Dim& count);
 
 Val full(Builder& builder, const Shape& shape, double value, DType dtype);
 /// start, start + step, ... up to but without `limit`. All are rank-0 tensors of one type.

@@ -51,15 +51,10 @@ Model::Model(const MappedFile& file, const std::filesystem::path& path, const Im
   parse(file, path, message_);
   for (const pb::Function& function : message_.functions())
     functions_[{function.domain(), function.name(), function.overload()}] = &function;
-  if (opset() < kOldestOpset) {
-    fail_unsupported(
-        "the model uses opset {}, and the oldest supported is {}; raise it with onnx.version_converter",
-        opset(), kOldestOpset);
-  }
-  if (opset() > kNewestOpset) {
-    note(fmt::format("warning: the model uses opset {}, and is read as opset {}, the newest known", opset(),
-                     kNewestOpset));
-  }
+  const int nearest = std::clamp(opset(), kOldestOpset, kNewestOpset);
+  if (nearest != opset())
+    note(fmt::format("warning: the model uses opset {}, and is read as opset {}, the nearest known", opset(),
+                     nearest));
 }
 
 int Model::opset(const pb::Function* function) const {

@@ -26,7 +26,14 @@ const std::vector<Family>& families() {
       {"Matrices", matrix_operators()},
       {"Convolution and pooling", convolution_operators()},
       {"Normalization", normalization_operators()},
-      // LATER
+      {"Attention", attention_operators()},
+      {"Recurrent layers", recurrent_operators()},
+      {"Images and detection", image_operators()},
+      {"Signals and tokens", signal_operators()},
+      {"Quantization", quantization_operators()},
+      {"Losses", loss_operators()},
+      {"Control flow", control_flow_operators()},
+      {"Sequences and optionals", sequence_operators()},
   };
   return kFamilies;
 }
@@ -52,8 +59,9 @@ constexpr std::string_view kIntroduction = R"(# ONNX operators
 <!-- Generated from the importer's tables: CASTIRON_UPDATE_DOCS=1 build/tests/frontends_tests -->
 
 Castiron imports the {} operators below, of the default domain, from opset {} to {}, each with the meaning
-of the model's own opset. A newer opset gets a warning and is read as {}. Model-local functions are inlined.
-Any other operator needs a plugin (`--plugin`), or a cut (`--input`, `--output`) that leaves it out.
+of the model's own opset. Any other opset gets a warning and is read as the nearest of these.
+Model-local functions are inlined. Any other operator needs a plugin (`--plugin`), or a cut (`--input`,
+`--output`) that leaves it out.
 
 - Ranks are fixed in a plan. So axes and the length of a shape operand must be known at build
   time. Shapes, pads, slices, `k` and scales may be fed or computed at run time.
@@ -107,8 +115,7 @@ std::string operators_page() {
         refusal.op_type.empty() ? fmt::format("All of `{}`", refusal.domain) : std::string(refusal.op_type),
         refusal.reason);
   }
-  return fmt::format(kIntroduction, count, kOldestOpset, kNewestOpset, kNewestOpset) + table + notes +
-         refused;
+  return fmt::format(kIntroduction, count, kOldestOpset, kNewestOpset) + table + notes + refused;
 }
 
 }  // namespace castiron::onnx

@@ -86,7 +86,7 @@ Val mean_variance_normalization(const Call& call) {
 Val lp_normalization(const Call& call) {
   const Val x = widened(call[0]);
   const Val norm = lp_norm(x, {normalize_axis(call.integer("axis", -1), x.rank())}, call.integer("p", 2));
-  return cast(select(equal(norm, 0), 0, x / norm), call[0].dtype());
+  return cast(x / norm, call[0].dtype());
 }
 
 Val local_response_normalization(const Call& call) {
@@ -108,7 +108,7 @@ Operators normalization_operators() {
       {"InstanceNormalization", instance_normalization},
       {"LRN", local_response_normalization},
       {"LayerNormalization", layer_normalization},
-      {"LpNormalization", lp_normalization},
+      {"LpNormalization", lp_normalization, "A vector of zeros gives NaN, as in the ONNX reference."},
       {"MeanVarianceNormalization", mean_variance_normalization},
       {"RMSNormalization", rms_normalization},
   };

@@ -1,0 +1,105 @@
+#include "frontends/lowerings/quantization.h"
+
+#include "frontends/lowerings/arithmetic.h"
+#include "frontends/lowerings/shapes.h"
+#include "frontends/onnx/operators.h"
+#include "frontends/onnx/operators/convolution.h"
+
+namespace castiron::onnx {
+namespace {
+
+// One value for the whole tensor, or a vector along `axis`. Anything else already broadcasts.
+Val by_axis(Val parameter, int64_t axis, int rank) {
+  if (!parameter) return {};
+  if (product(parameter.shape()) == 1) return reshape(parameter, {});
+  return parameter.rank() == 1 ? along(parameter, normalize_axis(axis, rank), rank) : parameter;
+}
+
+// The scale or zero point of QuantizeLinear and DequantizeLinear, which may be given for blocks.
+Val parameter_of(const Call& call, int input) {
+  const Val x = call[0];
+  const int64_t block = call.integer("block_size", 0);
+  if (block <= 0 || !call.has(input) || product(call[input].shape()) == 1)
+    return by_axis(call.optional(input), call.integer("axis", 1), x.rank());
+  const int axis = normalize_axis(call.integer("axis", 1), x.rank());
+  Shape shape = x.shape();
+  shape[axis] = ceil_div(shape[axis], block);
+  const Val blocks = expect_shape(call[input], shape, "the scales and zero points");
+  return slice(repeat_each(blocks, axis, block), axis, 0, x.dim(axis));
+}
+
+Items quantize_linear(const Call& call) {
+  const int64_t code = call.integer("output_dtype", 0);
+  const ElementType& fallback = code != 0 ? element_type(code) : element_type(DType::kU8);
+  const ElementType& type = call.has(2) ? Item(call[2], call.item(2).type).element() : fallback;
+  const DType precision =
+      call.dtype("precision", call[0].dtype() == call[1].dtype() ? call[1].dtype() : DType::kF32);
+  const Val steps = cast(call[0], precision) / cast(parameter_of(call, 1), precision);
+  const Val zero = parameter_of(call, 2);
+  if (!is_float(type.dtype)) return {{quantize_steps(steps, zero, finite_range(type), type.dtype), &type}};
+  return {{cast_to(zero ? steps + cast(zero, precision) : steps, type, call.flag("saturate", true)), &type}};
+}
+
+Items dequantize_linear(const Call& call) {
+  const bool narrow_scale = call.item(1).element().narrow_bits != 0;
+  const Val scale = parameter_of(call, 1);
+  const DType dtype = call.dtype("output_dtype", narrow_scale ? DType::kF32 : scale.dtype());
+  return {{cast(dequantize(call[0], scale, parameter_of(call, 2)), dtype), &element_type(dtype)}};
+}
+
+Items dynamic_quantize_linear(const Call& call) {
+  constexpr std::pair<double, double> kRange{0, 255};
+  const Val all = flatten(call[0]);
+  const Val least = minimum(squeeze(reduce(Fn::kMin, all, {0}), 0), 0);
+  const Val spread = maximum(squeeze(reduce(Fn::kMax, all, {0}), 0), 0) - least;
+  const Val scale = select(equal(spread, 0), 1, spread / kRange.second);
+  const Val zero = quantize_steps(-least / scale, {}, kRange, DType::kU8);
+  return {quantize_steps(call[0] / scale, zero, kRange, DType::kU8), scale, zero};
+}
+
+// The operands are inputs 0 and `b`, and each has its zero point two places later.
+Val integer_matmul(const Call& call, int b) {
+  const auto operand = [&](int input, int axis) {
+    const Val zero = by_axis(call.optional(input + 2), axis, 2);
+    const Val x = call[input];
+    return is_float(x.dtype()) ? dequantize(x, scalar_like(x, 1), zero) : without_zero_point(x, zero);
+  };
+  const Val left = operand(0, 0);
+  return matmul(left, operand(b, 1));
+}
+
+Val integer_convolution(const Call& call, int w, Val bias) {
+  const Val x = without_zero_point(call[0], by_axis(call.optional(2), 1, call[0].rank()));
+  return import_convolution(
+      call, x, without_zero_point(call[w], by_axis(call.optional(w + 2), 0, call[w].rank())), bias);
+}
+
+// The QLinear operators have their scales at 1, 4 and 6, and the result's zero point at 7.
+Items requantize(const Call& call, Val sums, int first_axis, int second_axis) {
+  const auto scale = [&](int input, int axis) {
+    return cast(by_axis(call[input], axis, sums.rank()), DType::kF32);
+  };
+  const Val steps =
+      cast(sums, DType::kF32) * (scale(1, first_axis) * scale(4, second_axis) / scale(6, second_axis));
+  const Val zero = by_axis(call[7], second_axis, sums.rank());
+  const ElementType& type = call.item(7).element();
+  if (is_float(type.dtype)) return {{cast_to(steps + cast(zero, DType::kF32), type, true), &type}};
+  return {{quantize_steps(steps, zero, finite_range(type), type.dtype), &type}};
+}
+
+}  // namespace
+
+Operators quantization_operators() {
+  return {
+      {"ConvInteger", [](const Call& c) { return integer_convolution(c, 1, {}); }},
+      {"DequantizeLinear", dequantize_linear},
+      {"DynamicQuantizeLinear", dynamic_quantize_linear},
+      {"MatMulInteger", [](const Call& c) { return integer_matmul(c, 1); }},
+      {"QLinearConv",
+       [](const Call& c) { return requantize(c, integer_convolution(c, 3, c.optional(8)), 1, 1); }},
+      {"QLinearMatMul", [](const Call& c) { return requantize(c, integer_matmul(c, 3), -2, -1); }},
+      {"QuantizeLinear", quantize_linear},
+  };
+}
+
+}  // namespace castiron::onnx
