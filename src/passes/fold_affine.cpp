@@ -115,7 +115,8 @@ class ChainFinder {
     if (!step.is(Fn::kAdd) && !step.is(Fn::kSub) && !step.is(Fn::kMul) && !step.is(Fn::kDiv)) return false;
     const int side = step[0] == x ? 1 : 0;
     const Expr constant = skip_broadcasts(step[side]);
-    if (!is_literal(constant) || (step.is(Fn::kDiv) && side == 0) || contains(constant.shape(), 0)) return false;
+    if (!is_literal(constant) || (step.is(Fn::kDiv) && side == 0) || contains(constant.shape(), 0))
+      return false;
     const Shape& shape = constant.shape();
     if (const Dim size = product(shape); size != 1) {
       const auto along = static_cast<int>(std::ranges::find(shape, size) - shape.begin());
@@ -148,7 +149,8 @@ bool is_worth_merging(const Chain& chain, bool is_exact) {
 }
 
 // One field of the channels, along `axis` of a tensor of `rank`.
-Val per_channel(Builder& builder, const Chain& chain, double Affine::* field, int axis, int rank, DType dtype) {
+Val per_channel(Builder& builder, const Chain& chain, double Affine::* field, int axis, int rank,
+                DType dtype) {
   std::vector<double> values;
   for (const Affine& each : chain.channels) values.push_back(each.*field);
   std::vector<int64_t> shape(rank, 1);
@@ -193,7 +195,7 @@ Val merge(Rewriter& rewriter, const Chain& chain) {
 
 }  // namespace
 
-Graph fold_affine(Graph graph) {
+std::optional<Graph> fold_affine(const Graph& graph) {
   const ChainFinder finder(graph);
   const std::vector<bool> exact = find_exact_values(graph);
   std::vector<bool> is_taken(graph.values.size());
@@ -207,7 +209,7 @@ Graph fold_affine(Graph graph) {
     for (const Expr step : chain.steps) is_taken[step.id()] = true;
     if (is_worth_merging(chain, exact[chain.end.id()])) chains.emplace(chain.end.id(), std::move(chain));
   }
-  if (chains.empty()) return graph;
+  if (chains.empty()) return std::nullopt;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     const auto found = node.is<op::Map>() ? chains.find(node.outputs[0]) : chains.end();
     return found != chains.end() ? merge(rewriter, found->second) : Val();

@@ -116,9 +116,9 @@ Val folded(Val value) {
 
 }  // namespace
 
-Graph fold_constants(Graph graph) {
+std::optional<Graph> fold_constants(const Graph& graph) {
   const std::vector<bool> stored = find_values_to_store(graph);
-  if (!contains(stored, true) && std::ranges::none_of(graph.nodes, is_repetitive)) return graph;
+  if (!contains(stored, true) && std::ranges::none_of(graph.nodes, is_repetitive)) return std::nullopt;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     if (is_repetitive(node)) return add_constant(rewriter.builder(), node.as<op::Constant>()->tensor);
     if (std::ranges::none_of(node.outputs, [&](ValueId output) { return stored[output]; })) return Val();

@@ -33,8 +33,8 @@ Val fold_pad(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Graph fold_pads(Graph graph) {
-  if (!has_node<op::Pad>(graph) || !has_node<op::Conv>(graph)) return graph;
+std::optional<Graph> fold_pads(const Graph& graph) {
+  if (!has_node<op::Pad>(graph) || !has_node<op::Conv>(graph)) return std::nullopt;
   return rewrite(graph, fold_pad);
 }
 

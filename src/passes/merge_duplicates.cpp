@@ -83,7 +83,7 @@ class Key {
 
 }  // namespace
 
-Graph merge_duplicates(Graph graph) {
+std::optional<Graph> merge_duplicates(const Graph& graph) {
   std::vector<ValueId> first(graph.values.size());
   std::unordered_map<std::string, const Node*> seen;
   bool merges = false;
@@ -93,7 +93,7 @@ Graph merge_duplicates(Graph graph) {
     for (size_t i = 0; i < node.outputs.size(); ++i) first[node.outputs[i]] = original->outputs[i];
     merges = merges || original != &node;
   }
-  if (!merges) return graph;
+  if (!merges) return std::nullopt;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     for (const ValueId output : node.outputs) {
       if (first[output] != output) rewriter.set(output, rewriter[first[output]]);

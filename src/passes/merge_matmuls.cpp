@@ -69,18 +69,19 @@ class Merger {
 
 }  // namespace
 
-Graph merge_matmuls(Graph graph) {
+std::optional<Graph> merge_matmuls(const Graph& graph) {
   const std::vector<const Node*> sole_users = find_sole_users(graph);
   std::unordered_map<ValueId, Group> groups;
   for (const Node& node : graph.nodes) {
     if (const auto linear = as_linear(graph, node, sole_users)) groups[node.inputs[0]].push_back(*linear);
   }
   std::erase_if(groups, [](const auto& entry) { return entry.second.size() < 2; });
-  if (groups.empty()) return graph;
+  if (groups.empty()) return std::nullopt;
   Merger merger;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     const auto found = node.is<op::MatMul>() ? groups.find(node.inputs[0]) : groups.end();
-    if (found != groups.end() && &found->second[0].product.node() == &node) merger.merge(rewriter, found->second);
+    if (found != groups.end() && &found->second[0].product.node() == &node)
+      merger.merge(rewriter, found->second);
     return Val();
   });
 }

@@ -27,7 +27,8 @@ class Planner {
   explicit Planner(const Graph& graph)
       : graph_(graph), sole_users_(find_sole_users(graph)), is_only_viewed_(graph.values.size(), true) {
     for (const Node& node : graph.nodes) {
-      for (const ValueId input : node.inputs) is_only_viewed_[input] = is_only_viewed_[input] && node.is_view();
+      for (const ValueId input : node.inputs)
+        is_only_viewed_[input] = is_only_viewed_[input] && node.is_view();
     }
     for (const Output& output : graph.outputs) is_only_viewed_[output.value] = false;
   }
@@ -39,7 +40,8 @@ class Planner {
     if (!(rows.is<op::Reshape>() ? rows[0] : rows).is<op::Transpose>()) return std::nullopt;
 
     Expr next = sole_user(linear->result);
-    if (next && next.is<op::Reshape>() && next.rank() > 0 && next.shape().back() == linear->result.shape().back())
+    if (next && next.is<op::Reshape>() && next.rank() > 0 &&
+        next.shape().back() == linear->result.shape().back())
       next = sole_user(next);
     if (next && moves_only_rows(next) && !is_only_viewed_[next.id()]) return Move{*linear, next, false};
     if (moves_only_rows(rows) && is_only_viewed_[linear->result.id()]) return Move{*linear, rows, true};
@@ -75,14 +77,14 @@ Val apply(Rewriter& rewriter, const Move& move) {
 
 }  // namespace
 
-Graph order_rows(Graph graph) {
+std::optional<Graph> order_rows(const Graph& graph) {
   const Planner planner(graph);
   std::unordered_map<ValueId, Move> moves;
   for (const Node& node : graph.nodes) {
     if (const std::optional<Move> move = planner.plan(node))
       moves.emplace((move->sinks ? move->linear.result : move->transposed).id(), *move);
   }
-  if (moves.empty()) return graph;
+  if (moves.empty()) return std::nullopt;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     const auto found = node.outputs.empty() ? moves.end() : moves.find(node.outputs[0]);
     return found != moves.end() ? apply(rewriter, found->second) : Val();

@@ -13,7 +13,7 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  Graph (*run)(Graph);
+  std::optional<Graph> (*run)(const Graph&);
 };
 
 constexpr Pass kSimplify{"simplify", simplify};
@@ -31,12 +31,21 @@ constexpr std::array kPasses{
     kSimplify,       kFoldConstants,      kMergeDuplicates, kFoldPads,     kRecognizeActivations,
     kRecognizeNorms, kRecognizeAttention, kFoldAffine,      kMergeMatmuls, kOrderRows};
 
-Graph run_nested(const Pass& pass, Graph graph) {
+// Whether anything was replaced.
+bool run_nested(const Pass& pass, Graph& graph) {
+  bool changed = false;
   for (Node& node : graph.nodes) {
-    for (std::shared_ptr<const Graph>* inner : subgraphs(node.op))
-      *inner = std::make_shared<const Graph>(run_nested(pass, **inner));
+    for (std::shared_ptr<const Graph>* inner : subgraphs(node.op)) {
+      Graph copy = **inner;
+      if (!run_nested(pass, copy)) continue;
+      *inner = std::make_shared<const Graph>(std::move(copy));
+      changed = true;
+    }
   }
-  return pass.run(std::move(graph));
+  std::optional<Graph> result = pass.run(graph);
+  if (!result) return changed;
+  graph = *std::move(result);
+  return true;
 }
 
 }  // namespace
@@ -54,10 +63,11 @@ Graph optimize(Graph graph, std::span<const std::string> disabled) {
                    join(kPasses, ", ", [](const Pass& pass) { return pass.name; }));
     }
   }
+  int changes = 0;
   const auto run = [&](const Pass& pass) {
-    if (contains(disabled, pass.name)) return;
-    graph = run_nested(pass, std::move(graph));
+    if (contains(disabled, pass.name) || !run_nested(pass, graph)) return;
     verify(graph, pass.name);
+    ++changes;
   };
 
   // Broadcasts sink before anything is folded, and folded constants show more identities.
@@ -67,6 +77,8 @@ Graph optimize(Graph graph, std::span<const std::string> disabled) {
   run(kFoldConstants);
   // Recognition takes equal values to be one value.
   run(kMergeDuplicates);
+  const int changes_when_tidy = changes;
+
   run(kFoldPads);
 
   // These look for scales that fold_affine would move.
@@ -79,6 +91,7 @@ Graph optimize(Graph graph, std::span<const std::string> disabled) {
   run(kMergeMatmuls);
   run(kOrderRows);
 
+  if (changes == changes_when_tidy) return graph;
   run(kSimplify);
   run(kFoldConstants);
   run(kMergeDuplicates);

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <unordered_map>
 
 #include "ir/math.h"
 #include "ir/rewrite.h"
@@ -22,6 +23,10 @@ struct Gate {
   double sign = 1;
 };
 
+std::optional<WithConstant> as_multiple(Expr x) {
+  return x.is(Fn::kNeg) ? WithConstant{x[0], -1} : as_scaled(x);
+}
+
 std::optional<Polynomial> multiply(const Polynomial& a, const Polynomial& b) {
   Polynomial result{};
   for (int i = 0; i < 2 * kGate; ++i) {
@@ -38,7 +43,7 @@ std::optional<Polynomial> expand(Expr root, const Gate& gate, int depth = kMostS
   if (root == gate.x) return Polynomial{0, 1};
   if (root == gate.value) return Polynomial{0, 0, 0, 0, 1};
   if (const auto constant = uniform_value(root)) return Polynomial{*constant};
-  const auto scaled = root.is(Fn::kNeg) ? WithConstant{root[0], -1} : as_scaled(root);
+  const auto scaled = as_multiple(root);
   if (depth == 0 || !(scaled || root.is(Fn::kAdd) || root.is(Fn::kSub) || root.is(Fn::kMul)))
     return std::nullopt;
   auto a = expand(scaled ? scaled->operand : root[0], gate, depth - 1);
@@ -61,8 +66,8 @@ bool is_near(double actual, double expected, DType dtype) {
 
 bool expands_to(Expr root, const Gate& gate, const Polynomial& expected) {
   const std::optional<Polynomial> actual = expand(root, gate);
-  return actual &&
-         std::ranges::equal(*actual, expected, [&](double a, double b) { return is_near(a, b, root.dtype()); });
+  return actual && std::ranges::equal(*actual, expected,
+                                      [&](double a, double b) { return is_near(a, b, root.dtype()); });
 }
 
 std::optional<Gate> match_gate(Expr value) {
@@ -86,45 +91,61 @@ std::optional<Gate> match_gate(Expr value) {
 // The gates that `root` is at most `depth` steps of arithmetic away from.
 void collect_gates(Expr root, int depth, std::vector<Expr>& gates) {
   if (root.is(Fn::kErf) || root.is(Fn::kTanh)) return gates.push_back(root);
-  if (depth == 0 || !(root.is(Fn::kAdd) || root.is(Fn::kSub) || root.is(Fn::kMul) || root.is(Fn::kDiv))) return;
+  if (depth == 0 || !(root.is(Fn::kAdd) || root.is(Fn::kSub) || root.is(Fn::kMul) || root.is(Fn::kDiv)))
+    return;
   collect_gates(root[0], depth - 1, gates);
   collect_gates(root[1], depth - 1, gates);
 }
 
-Val replace_gelu(Rewriter& rewriter, Expr root) {
+// `fn` of `x`, which may be negated first, and may multiply the result.
+struct Activation {
+  Fn fn = Fn::kSigmoid;
+  Expr x;
+  bool negates = false;
+  bool multiplies = false;
+};
+
+std::optional<Activation> match_gelu(Expr root) {
   std::vector<Expr> candidates;
   collect_gates(root, 3, candidates);
   for (const Expr candidate : candidates) {
     const std::optional<Gate> gate = match_gate(candidate);
-    if (!gate || !expands_to(root, *gate, {0, 0.5, 0, 0, 0, 0.5 * gate->sign})) continue;
-    add_sources(rewriter.builder(), root, {&gate->x, 1});
-    return map(candidate.is(Fn::kErf) ? Fn::kGelu : Fn::kGeluTanh, rewriter[gate->x.id()]);
+    if (gate && expands_to(root, *gate, {0, 0.5, 0, 0, 0, 0.5 * gate->sign}))
+      return Activation{candidate.is(Fn::kErf) ? Fn::kGelu : Fn::kGeluTanh, gate->x};
   }
-  return {};
+  return std::nullopt;
 }
 
 // 1 / (1 + exp(-x)), or x over the same.
-Val replace_sigmoid(Rewriter& rewriter, Expr root) {
+std::optional<Activation> match_sigmoid(Expr root) {
   const auto sum = root.is(Fn::kDiv) ? as_shifted(root[1]) : std::nullopt;
-  if (!sum || sum->constant != 1 || !sum->operand.is(Fn::kExp)) return {};
+  if (!sum || sum->constant != 1 || !sum->operand.is(Fn::kExp)) return std::nullopt;
   const Expr exponent = sum->operand[0];
-  const auto scaled = as_scaled(exponent);
-  const Expr x = exponent.is(Fn::kNeg) ? exponent[0] : scaled && scaled->constant == -1 ? scaled->operand : Expr();
-  if (root[0] != x && uniform_value(root[0]) != 1) return {};
-  add_sources(rewriter.builder(), root, std::array{x ? x : exponent});
-  const Val sigmoid = map(Fn::kSigmoid, x ? rewriter[x.id()] : -rewriter[exponent.id()]);
-  return root[0] == x ? rewriter[x.id()] * sigmoid : sigmoid;
+  const auto scaled = as_multiple(exponent);
+  const bool is_negated = scaled && scaled->constant == -1;
+  const Expr x = is_negated ? scaled->operand : exponent;
+  if (root[0] != x && uniform_value(root[0]) != 1) return std::nullopt;
+  return Activation{Fn::kSigmoid, x, !is_negated, root[0] == x};
 }
 
 }  // namespace
 
-Graph recognize_activations(Graph graph) {
-  if (!has_map(graph, {Fn::kErf, Fn::kTanh, Fn::kExp})) return graph;
-  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
-    if (!node.is<op::Map>() || node.inputs.size() != 2) return Val();
+std::optional<Graph> recognize_activations(const Graph& graph) {
+  std::unordered_map<const Node*, Activation> found;
+  for (const Node& node : graph.nodes) {
+    if (!node.is<op::Map>() || node.inputs.size() != 2) continue;
     const Expr root(graph, node.outputs[0]);
-    const Val gelu = replace_gelu(rewriter, root);
-    return gelu ? gelu : replace_sigmoid(rewriter, root);
+    if (const auto gelu = match_gelu(root)) found.emplace(&node, *gelu);
+    if (const auto sigmoid = match_sigmoid(root)) found.emplace(&node, *sigmoid);
+  }
+  if (found.empty()) return std::nullopt;
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
+    if (!found.contains(&node)) return Val();
+    const Activation& activation = found.at(&node);
+    add_sources(rewriter.builder(), {graph, node.outputs[0]}, {&activation.x, 1});
+    const Val x = rewriter[activation.x.id()];
+    const Val y = map(activation.fn, activation.negates ? -x : x);
+    return activation.multiplies ? x * y : y;
   });
 }
 

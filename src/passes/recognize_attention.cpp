@@ -247,8 +247,8 @@ class Emitter {
 
 }  // namespace
 
-Graph recognize_attention(Graph graph) {
-  if (!has_node<op::MatMul>(graph) || !has_map(graph, {Fn::kExp})) return graph;
+std::optional<Graph> recognize_attention(const Graph& graph) {
+  if (!has_node<op::MatMul>(graph) || !has_map(graph, {Fn::kExp})) return std::nullopt;
   const Matcher matcher(graph);
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     if (!node.is<op::MatMul>()) return Val();

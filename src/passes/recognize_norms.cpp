@@ -164,7 +164,8 @@ Val replace_sum(Val root, Expr scaled, Expr rest) {
     const auto is_same = [](const Factor& a, const Factor& b) {
       return a.divides == b.divides && skip_broadcasts(a.value) == skip_broadcasts(b.value);
     };
-    if (deviation.norm.centered && scales && mean_scales && std::ranges::equal(*scales, *mean_scales, is_same))
+    if (deviation.norm.centered && scales && mean_scales &&
+        std::ranges::equal(*scales, *mean_scales, is_same))
       return emit_norm(root, deviation, *scales, rest.is(Fn::kSub) ? rest[0] : Expr());
   }
   return {};
@@ -195,8 +196,8 @@ Val replace_norm(Val root) {
 
 }  // namespace
 
-Graph recognize_norms(Graph graph) {
-  if (!has_node<op::Reduce>(graph) || !has_map(graph, {Fn::kSqrt, Fn::kRsqrt})) return graph;
+std::optional<Graph> recognize_norms(const Graph& graph) {
+  if (!has_node<op::Reduce>(graph) || !has_map(graph, {Fn::kSqrt, Fn::kRsqrt})) return std::nullopt;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     if (!node.is<op::Map>() || !is_float(node.as<op::Map>()->dtype)) return Val();
     const Val copy = rewriter.builder().add(node.op, rewriter.operands(node));

@@ -6,22 +6,21 @@ namespace castiron {
 namespace {
 
 Val apply_rules(const Op& op, std::span<const Val> operands) {
-  return std::visit(
-      Overloaded{
-          [&](const op::Map& map) {
-            const Val simpler = simplify_map(map, operands);
-            return simpler ? simpler : sink_broadcasts(op, operands);
-          },
-          [&](const op::Scan&) { return sink_broadcasts(op, operands); },
-          [&](const op::Concat&) { return sink_broadcasts(op, operands); },
-          [&](const op::Gather& gather) { return gather_as_view(gather, operands); },
-          [&](const op::Reshape&) { return simplify_view(op, operands[0]); },
-          [&](const op::Transpose&) { return simplify_view(op, operands[0]); },
-          [&](const op::Slice&) { return simplify_view(op, operands[0]); },
-          [&](const op::Broadcast&) { return simplify_view(op, operands[0]); },
-          [](const auto&) { return Val(); },
-      },
-      op);
+  return std::visit(Overloaded{
+                        [&](const op::Map& map) {
+                          const Val simpler = simplify_map(map, operands);
+                          return simpler ? simpler : sink_broadcasts(op, operands);
+                        },
+                        [&](const op::Scan&) { return sink_broadcasts(op, operands); },
+                        [&](const op::Concat&) { return sink_broadcasts(op, operands); },
+                        [&](const op::Gather& gather) { return gather_as_view(gather, operands); },
+                        [&](const op::Reshape&) { return simplify_view(op, operands[0]); },
+                        [&](const op::Transpose&) { return simplify_view(op, operands[0]); },
+                        [&](const op::Slice&) { return simplify_view(op, operands[0]); },
+                        [&](const op::Broadcast&) { return simplify_view(op, operands[0]); },
+                        [](const auto&) { return Val(); },
+                    },
+                    op);
 }
 
 }  // namespace
@@ -31,11 +30,7 @@ Val add_simplified(const Op& op, std::span<const Val> operands) {
   return simpler ? simpler : operands[0].builder().add(op, operands);
 }
 
-Graph simplify(Graph graph) {
-  const auto has_rules = [](const Node& node) {
-    return node.is_view() || node.is<op::Map, op::Gather>();
-  };
-  if (std::ranges::none_of(graph.nodes, has_rules)) return graph;
+std::optional<Graph> simplify(const Graph& graph) {
   const std::vector<bool> exact = find_exact_values(graph);
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     const std::vector<Val> operands = rewriter.operands(node);

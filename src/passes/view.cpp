@@ -7,6 +7,9 @@ namespace {
 
 std::optional<Dim> exact_quotient(const Dim& a, const Dim& b) {
   if (a == b) return 1;
+  if (a == 0) return 0;
+  // Polynomial division is slow to fail.
+  if (b.is_constant() ? !surely_multiple(a, b.value()) : a.is_constant()) return std::nullopt;
   Dim quotient = floor_div(a, b);
   return quotient * b == a ? std::optional(std::move(quotient)) : std::nullopt;
 }

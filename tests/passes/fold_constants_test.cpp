@@ -50,7 +50,7 @@ TEST_P(FoldConstants, FoldsBothResultsOfTopK) {
 
 TEST_P(FoldConstants, LeavesABadIndexToTheRun) {
   builder_.add_output("y", gather(weights({3}), {builder_.scalar(7, DType::kI64)}, 0));
-  EXPECT_EQ(outline(fold_constants(builder_.finish())), "gather");
+  EXPECT_EQ(outline(fold_constants(builder_.finish()).value()), "gather");
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ Val PassTest::weights(std::vector<int64_t> shape, DType dtype) {
 Graph PassTest::check(const Pass& pass, const std::vector<Val>& outputs, double tolerance) {
   for (const Val output : outputs) builder_.add_output("y", output);
   const Graph before = builder_.finish();
-  Graph after = pass(before);
+  Graph after = pass(before).value_or(before);
   verify(after, "the pass");
   const std::vector<Tensor> expected = evaluate(before, feed_);
   const std::vector<Tensor> actual = evaluate(after, feed_);

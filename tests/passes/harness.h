@@ -9,7 +9,7 @@
 
 namespace castiron::test {
 
-using Pass = std::function<Graph(Graph)>;
+using Pass = std::function<std::optional<Graph>(const Graph&)>;
 
 /// Each test runs with static and with symbolic extents.
 class PassTest : public testing::TestWithParam<bool> {

@@ -75,7 +75,7 @@ TEST_P(Simplify, StillRefusesIndicesOutOfRange) {
   const Dim n = extent("n", 6);
   input({n});
   builder_.add_output("y", gather(weights({4, 2}), {iota(builder_, n)}, 0));
-  const Graph graph = simplify(builder_.finish());
+  const Graph graph = simplify(builder_.finish()).value();
   const std::vector feed{random_tensor(DType::kF32, {6}, 0)};
   EXPECT_TRUE(is_refused([&] { evaluate(graph, feed); }, {"out of range", "4 elements"}));
 }
