@@ -32,9 +32,11 @@ void expect_conv(const Layer& layer, int64_t size, const std::string& method) {
   SCOPED_TRACE(fmt::format("{}: {} to {} channels", method, layer.channels, layer.filters));
   const Graph clamped = conv_graph(layer, size, [](Val y) { return maximum(y, 0); });
   const Graph gated = conv_graph(layer, size, [](Val y) { return y * map(Fn::kSigmoid, y); });
+  const Graph interpreted = conv_graph(layer, size, [](Val y) { return y * 3 - 1; });
   EXPECT_TRUE(run_on_cpu(clamped, random_feeds(clamped, 0)).tactics.contains(method));
   expect_right(clamped, random_feeds(clamped, 2));
   expect_right(gated, random_feeds(gated, 1));
+  expect_right(interpreted, random_feeds(interpreted, 1));
 }
 
 TEST(CpuMatMul, EachHeightAndWidthOfTheMicroKernel) {
@@ -73,6 +75,7 @@ TEST(CpuMatMul, Epilogues) {
       },
       [](Val y) { return maximum(minimum(y, -1), 2) + input(y.builder(), {50, 1}); },
       [](Val y) { return map(Fn::kGelu, y + input(y.builder(), {96})); },
+      [](Val y) { return y * map(Fn::kSigmoid, y) + 1; },
       [](Val y) { return cast(less(y, 1e9), DType::kI8); },
       [](Val y) { return transpose(reshape(y + 1, {2, 25, 4, 24}), {0, 2, 1, 3}); },
       [](Val y) { return swap_axes(y, 0, 1); },
@@ -103,6 +106,15 @@ TEST(CpuConv, Direct) {
   expect_conv({16, 4, 9}, 9, "direct");
 }
 
+TEST(CpuConv, Pointwise) {
+  for (const int64_t width : {5, 9}) {
+    expect_right([&](Builder& b) {
+      const Val x = transpose(slice(input(b, {2, 4, 9, 36}), 2, 0, width), {0, 3, 1, 2});
+      return conv(x, random_weights(b, {10, 18, 1, 1}), {{1, 1}, {1, 1}, {0, 0}, {0, 0}, 2});
+    });
+  }
+}
+
 TEST(CpuConv, Grouped) {
   expect_conv({12, 60, 3, 1, 1, 3}, 6, "direct");
   expect_conv({6, 12, 3, 2, 1, 6}, 6, "direct");
@@ -117,6 +129,9 @@ TEST(CpuConv, Depthwise) {
   expect_conv({67, 67, 3, 1, 1, 67}, 8, "depthwise");
   expect_conv({530, 530, 5, 2, 1, 530}, 5, "depthwise");
   expect_conv({8, 8, 9, 1, 2, 8}, 18, "depthwise");
+  for (const int64_t kernel : {1, 3, 5, 7}) {
+    for (const int64_t stride : {1, 2}) expect_conv({19, 19, kernel, stride, 1, 19}, 12, "depthwise");
+  }
 }
 
 TEST(CpuConv, Winograd) {

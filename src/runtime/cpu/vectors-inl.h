@@ -13,6 +13,9 @@
 #include <limits>
 #include <numbers>
 
+// An array of vectors stays in registers only if every loop over it is unrolled.
+#define CASTIRON_UNROLLED _Pragma("GCC unroll 32")
+
 HWY_BEFORE_NAMESPACE();
 namespace castiron::cpu::HWY_NAMESPACE {
 
@@ -31,7 +34,8 @@ HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Floats value, float* to) { hn::StoreU(value, kFloats, to); }
 
-/// These two touch only the first `count` elements, or a whole vector if that is less. The other lanes load as 0.
+/// These two touch only the first `count` elements, or a whole vector if that is less. The other lanes load
+/// as 0.
 HWY_INLINE Floats load(const float* from, int64_t count) {
   if (count >= kLanes) return load(from);
 #if HWY_TARGET <= HWY_AVX2
@@ -102,7 +106,8 @@ HWY_INLINE Floats exp(Floats x) {
   const Exponential parts = split_exp(at_most(at_least(x, lowest), splat(89)));
   const Ints half = hn::ShiftRight<1>(parts.exponent);
   // An exact zero spares masked scores the slow path of an underflow.
-  return parts.mantissa * power_of_two(half) * hn::IfThenZeroElse(x < lowest, power_of_two(parts.exponent - half));
+  return parts.mantissa * power_of_two(half) *
+         hn::IfThenZeroElse(x < lowest, power_of_two(parts.exponent - half));
 }
 
 HWY_INLINE Floats log(Floats x) {
@@ -119,12 +124,18 @@ HWY_INLINE Floats log(Floats x) {
   return hn::IfThenElse(hn::And(x > splat(0), x < splat(kInfinity)), result, edge);
 }
 
-HWY_INLINE Floats sigmoid(Floats x) { return splat(1) / (splat(1) + quick_exp(at_most(hn::Neg(x), splat(89)))); }
+/// a * sigmoid(b)
+HWY_INLINE Floats gate(Floats a, Floats b) {
+  return a / (splat(1) + quick_exp(at_most(hn::Neg(b), splat(89))));
+}
+
+HWY_INLINE Floats sigmoid(Floats x) { return gate(splat(1), x); }
 
 HWY_INLINE Floats tanh(Floats x) {
   const Floats square = x * x;
   const Floats near = hn::MulAdd(
-      x * square, polynomial(square, -0.00571703678F, 0.0206505787F, -0.0537434965F, 0.133314908F, -0.333332837F), x);
+      x * square,
+      polynomial(square, -0.00571703678F, 0.0206505787F, -0.0537434965F, 0.133314908F, -0.333332837F), x);
   const Floats decay = quick_exp(hn::Abs(x) * splat(-2));
   const Floats far = hn::CopySign((splat(1) - decay) / (splat(1) + decay), x);
   return hn::IfThenElse(hn::Abs(x) < splat(0.625F), near, far);
@@ -152,7 +163,7 @@ HWY_INLINE Floats gelu(Floats x) {
 
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr float kScale = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return x * sigmoid(x * polynomial(x * x, kScale * 0.044715F, kScale));
+  return gate(x, x * polynomial(x * x, kScale * 0.044715F, kScale));
 }
 
 }  // namespace castiron::cpu::HWY_NAMESPACE

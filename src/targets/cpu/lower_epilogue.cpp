@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/numeric.h"
-#include "runtime/cpu/loops/tile.h"
+#include "runtime/cpu/loops/tile_functions.h"
 #include "targets/cpu/lower_loop.h"
 
 namespace castiron::cpu {
@@ -14,7 +14,8 @@ using loop::Ref;
 // Follows the accumulator through the program for as long as each value has one reader.
 class Peeler {
  public:
-  Peeler(LoopProgram& program, CallBuilder& call) : program_(program), call_(call), readers_(program.code.size()) {
+  Peeler(LoopProgram& program, CallBuilder& call)
+      : program_(program), call_(call), readers_(program.code.size()) {
     int accumulators = 0;
     for (Ref i = 0; i < count_of(program.code); ++i) {
       for (const Ref argument : program.code[i].arguments()) readers_[argument].push_back(i);
@@ -42,22 +43,48 @@ class Peeler {
     return literal->value.values<float>()[0];
   }
 
-  /// Where the result goes, if storing it is all that is left.
-  std::optional<format::Rows> take_store() {
-    const auto effects = std::ranges::count_if(program_.code, [](const loop::Instruction& each) {
-      return each.as<loop::Store>() != nullptr || each.as<loop::Check>() != nullptr;
-    });
-    const auto* store = reader() != nullptr ? reader()->as<loop::Store>() : nullptr;
-    return store != nullptr && effects == 1 ? as_rows(store->operand, store->offset) : std::nullopt;
+  /// Takes the store, and an activation before it, if they are all that is left.
+  bool take_end(format::EpilogueT& epilogue) {
+    if (!current_) return false;
+    const auto [activation, last] = find_activation();
+    const std::optional<format::Rows> result = find_store(last);
+    if (!result) return false;
+    epilogue.result = std::make_unique<format::Rows>(*result);
+    epilogue.activation = activation;
+    if (activation == format::Activation::Function) epilogue.fn = static_cast<uint8_t>(apply_at(last)->fn);
+    return true;
   }
 
  private:
-  const loop::Instruction* reader() const {
-    return current_ && readers_[*current_].size() == 1 ? &program_.code[readers_[*current_][0]] : nullptr;
+  const loop::Apply* apply_at(Ref ref) const { return program_.code[ref].as<loop::Apply>(); }
+
+  // The activation of the current value, and the instruction that gives its result.
+  std::pair<format::Activation, Ref> find_activation() const {
+    const std::vector<Ref>& readers = readers_[*current_];
+    const loop::Apply* first = readers.empty() ? nullptr : apply_at(readers[0]);
+    if (first == nullptr || arity(first->fn) != 1) return {format::Activation::None, *current_};
+    if (readers.size() == 1 && find_tile_function(first->fn, DType::kF32).on_tiles != nullptr) {
+      return {format::Activation::Function, readers[0]};
+    }
+    const bool gates = readers.size() == 2 && first->fn == Fn::kSigmoid &&
+                       readers_[readers[0]] == std::vector{readers[1]} && apply_at(readers[1]) != nullptr &&
+                       apply_at(readers[1])->fn == Fn::kMul;
+    return gates ? std::pair(format::Activation::Silu, readers[1])
+                 : std::pair(format::Activation::None, *current_);
+  }
+
+  std::optional<format::Rows> find_store(Ref value) {
+    const auto effects = std::ranges::count_if(program_.code, [](const loop::Instruction& each) {
+      return each.as<loop::Store>() != nullptr || each.as<loop::Check>() != nullptr;
+    });
+    const auto* store =
+        readers_[value].size() == 1 ? program_.code[readers_[value][0]].as<loop::Store>() : nullptr;
+    return store != nullptr && effects == 1 ? as_rows(store->operand, store->offset) : std::nullopt;
   }
 
   const loop::Instruction* other_operand(Fn fn) const {
-    const auto* apply = reader() != nullptr ? reader()->as<loop::Apply>() : nullptr;
+    const loop::Apply* apply =
+        current_ && readers_[*current_].size() == 1 ? apply_at(readers_[*current_][0]) : nullptr;
     if (apply == nullptr || apply->fn != fn) return nullptr;
     return &program_.code[apply->arguments[apply->arguments[0] == *current_ ? 1 : 0]];
   }
@@ -101,9 +128,7 @@ std::unique_ptr<format::EpilogueT> lower_epilogue(LoopProgram program, CallBuild
   }
   epilogue->low = peeler.take_bound(Fn::kMax).value_or(epilogue->low);
   epilogue->high = peeler.take_bound(Fn::kMin).value_or(epilogue->high);
-  if (const std::optional<format::Rows> result = peeler.take_store()) {
-    epilogue->result = std::make_unique<format::Rows>(*result);
-  } else {
+  if (!peeler.take_end(*epilogue)) {
     epilogue->rest = std::make_unique<format::LoopT>(lower_loop(program, {1, 2, kTileCapacity}, call));
   }
   return epilogue;

@@ -24,7 +24,8 @@ std::vector<Blocking> blockings(int64_t depth, int64_t columns) {
   std::vector<Blocking> result;
   for (const int64_t elements : {int64_t{knob("K_E", 49152)}, int64_t{16384}}) {
     const int64_t deep = std::clamp<int64_t>(round_up(depth, 16), 16, elements / knob("K_N", 64));
-    const int64_t wide = std::clamp<int64_t>(std::min(elements / deep / 64 * 64, round_up(columns, 64)), 64, 512);
+    const int64_t wide =
+        std::clamp<int64_t>(std::min(elements / deep / 64 * 64, round_up(columns, 64)), 64, 512);
     const Blocking blocking(knob("K_M", 264), static_cast<int>(wide), static_cast<int>(deep));
     if (result.empty() || name_of("", blocking) != name_of("", result.back())) result.push_back(blocking);
   }
@@ -43,7 +44,8 @@ std::unique_ptr<format::WeightsT> add_weights(Tensor packed, int64_t columns, Ca
 bool is_one_fixed_matrix(const View& view) {
   const auto shape = static_shape(view.shape);
   const auto strides = static_shape(view.strides);
-  return shape && strides && view.offset.is_constant() && (*shape)[0] * (*shape)[1] == 1 && (*shape)[2] * (*shape)[3] > 0;
+  return shape && strides && view.offset.is_constant() && (*shape)[0] * (*shape)[1] == 1 &&
+         (*shape)[2] * (*shape)[3] > 0;
 }
 
 castiron::Kernel build_matmul(const Region& region, const MatMulRegion& work, const Blocking& blocking) {
@@ -67,7 +69,8 @@ int patch_size(ConvMethod method) {
   return method == ConvMethod::Winograd4 ? 4 : method == ConvMethod::Winograd2 ? 2 : 0;
 }
 
-castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMethod method, const Blocking& blocking) {
+castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMethod method,
+                            const Blocking& blocking) {
   CallBuilder call(region);
   const op::Conv& attributes = work.attributes;
   const Shape& x = work.x.shape;
@@ -84,26 +87,30 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
   conv.method = method;
   conv.down = window(0);
   conv.across = window(1);
-  conv.weights = add_weights(patch_size(method) > 0 ? pack_winograd(constant, work.weights, patch_size(method))
-                                                    : pack_filters(constant, work.weights, matrices),
-                             work.weights.shape[0].value() / matrices, call);
+  conv.weights =
+      add_weights(patch_size(method) > 0 ? pack_winograd(constant, work.weights, patch_size(method))
+                                         : pack_filters(constant, work.weights, matrices),
+                  work.weights.shape[0].value() / matrices, call);
   conv.blocking = std::make_unique<Blocking>(blocking);
   conv.epilogue = lower_epilogue(work.epilogue, call);
   return call.finish(std::move(conv));
 }
 
-// In the time of one multiplication, for each pair of an input and an output channel. A network's weights come from
-// main memory, which timing one layer over and over would hide.
+// In the time of one multiplication, for each pair of an input and an output channel. A network's weights
+// come from main memory, which timing one layer over and over would hide.
 double conv_cost(const ConvRegion& work, ConvMethod method) {
   const double kFetch = knob("K_F", 16);
   constexpr double kTransform = 10;
   const int size = patch_size(method);
   const double points = size > 0 ? (size + 2) * (size + 2) : 9;
-  const auto count = [&](const Dim& extent) { return static_cast<double>(ceil_div(extent.hint(), std::max(size, 1))); };
+  const auto count = [&](const Dim& extent) {
+    return static_cast<double>(ceil_div(extent.hint(), std::max(size, 1)));
+  };
   const auto channels = static_cast<double>(work.weights.shape[3].value());
   const auto filters = static_cast<double>(work.weights.shape[0].value());
   const double arithmetic = static_cast<double>(work.x.shape[0].hint()) * count(work.output_height) *
-                            count(work.output_width) * (size > 0 ? 1 + kTransform / channels + kTransform / filters : 1);
+                            count(work.output_width) *
+                            (size > 0 ? 1 + kTransform / channels + kTransform / filters : 1);
   return points * (std::max(arithmetic, kFetch) + 0.3 * std::min(arithmetic, kFetch));
 }
 
@@ -111,9 +118,11 @@ std::vector<ConvMethod> conv_methods(const ConvRegion& work) {
   const op::Conv& attributes = work.attributes;
   const std::vector<int64_t> weights = static_shape(work.weights.shape).value();
   const std::vector<int64_t> ones{1, 1};
-  if (attributes.groups > 1) return {weights[0] == attributes.groups && weights[3] == 1 ? ConvMethod::Depthwise : ConvMethod::Direct};
+  if (attributes.groups > 1)
+    return {weights[0] == attributes.groups && weights[3] == 1 ? ConvMethod::Depthwise : ConvMethod::Direct};
   if (weights[3] < 16 && weights[2] > 1 && attributes.dilations[1] == 1) return {ConvMethod::Stem};
-  if (weights[1] != 3 || weights[2] != 3 || attributes.strides != ones || attributes.dilations != ones) return {ConvMethod::Direct};
+  if (weights[1] != 3 || weights[2] != 3 || attributes.strides != ones || attributes.dilations != ones)
+    return {ConvMethod::Direct};
   std::vector<ConvMethod> methods{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4};
   std::ranges::stable_sort(methods, {}, [&](ConvMethod method) { return conv_cost(work, method); });
   const double least = conv_cost(work, methods[0]);
@@ -121,11 +130,18 @@ std::vector<ConvMethod> conv_methods(const ConvRegion& work) {
   return methods;
 }
 
-// The transformed inputs and sums of a block of patches should stay in cache, unless the weights are the larger.
+// The transformed inputs and sums of a block of patches should stay in cache, unless the weights are the
+// larger.
 std::vector<Blocking> winograd_blockings(int64_t channels) {
   const int patches = channels <= 64 ? knob("K_W1", 24) : knob("K_W2", 54);
   const int depth = static_cast<int>(std::min<int64_t>(channels, 65536));
   return {{patches, 64, depth}, {patches / 2, 64, depth}};
+}
+
+std::vector<Blocking> conv_blockings(const std::vector<int64_t>& weights, ConvMethod method) {
+  if (patch_size(method) > 0) return winograd_blockings(weights[3]);
+  if (method == ConvMethod::Depthwise) return {{knob("K_DL", 60), knob("K_DC", 512), 1}};
+  return blockings(weights[1] * weights[2] * weights[3], weights[0]);
 }
 
 }  // namespace
@@ -135,7 +151,8 @@ std::vector<Tactic> matmul_tactics(const Region& region, const MatMulRegion& wor
   // Blocks that suit a changing extent's hint could be far too small for its other values.
   const auto at_most = [](const Dim& extent) { return std::min(extent.range().max, kUnbounded); };
   for (const Blocking& blocking : blockings(at_most(work.b.shape[2]), at_most(work.b.shape[3]))) {
-    tactics.push_back({name_of("gemm", blocking), [&region, &work, blocking] { return build_matmul(region, work, blocking); }});
+    tactics.push_back({name_of("gemm", blocking),
+                       [&region, &work, blocking] { return build_matmul(region, work, blocking); }});
   }
   return tactics;
 }
@@ -145,10 +162,10 @@ std::vector<Tactic> conv_tactics(const Region& region, const ConvRegion& work) {
   const std::vector<int64_t> weights = static_shape(work.weights.shape).value();
   std::vector<Tactic> tactics;
   for (const ConvMethod method : conv_methods(work)) {
-    for (const Blocking& blocking : patch_size(method) > 0 ? winograd_blockings(weights[3])
-                                                           : blockings(weights[1] * weights[2] * weights[3], weights[0])) {
-      tactics.push_back({name_of(kNames.at(static_cast<size_t>(method)), blocking),
-                         [&region, &work, method, blocking] { return build_conv(region, work, method, blocking); }});
+    for (const Blocking& blocking : conv_blockings(weights, method)) {
+      tactics.push_back(
+          {name_of(kNames.at(static_cast<size_t>(method)), blocking),
+           [&region, &work, method, blocking] { return build_conv(region, work, method, blocking); }});
     }
   }
   return tactics;

@@ -26,13 +26,15 @@ Interpreter::Interpreter(const TileProgram& program, const Call& call, Scratch& 
   std::fill_n(start.begin(), program.extents.size(), 0);
   for (int i = 0; i < count_of(program.code); ++i) {
     const TileInstruction& instruction = program.code[i];
-    memory_.cells[i] = instruction.op == Op::Parameter ? call.parameters[instruction.immediate] : instruction.immediate;
+    memory_.cells[i] =
+        instruction.op == Op::Parameter ? call.parameters[instruction.immediate] : instruction.immediate;
     memory_.values[i] = result_for(i, {});
   }
 }
 
 Address Interpreter::address_of(const TileInstruction& instruction) const {
-  return {argument(instruction, 0), argument(instruction, 1),
+  return {argument(instruction, 0),
+          argument(instruction, 1),
           {argument(instruction, 2).at<int64_t>(), argument(instruction, 3).at<int64_t>()}};
 }
 
@@ -56,10 +58,7 @@ void Interpreter::execute(int number) {
   switch (instruction.op) {
     case Op::Start: memory_.cells[number] = start[instruction.immediate]; break;
     case Op::Reduce: accumulate(instruction); break;
-    case Op::Store:
-      store_tile(call_.buffers[instruction.immediate], address_of(instruction), argument(instruction, 4),
-                 instruction.width, tile);
-      break;
+    case Op::Store: store(instruction); break;
     case Op::Check:
       if (common_value(argument(instruction, 0), tile) != true) {
         failure_.report(static_cast<int>(instruction.immediate));
@@ -72,17 +71,22 @@ void Interpreter::execute(int number) {
 Tile Interpreter::compute(int number) {
   const TileInstruction& instruction = program_.code[number];
   switch (instruction.op) {
-    case Op::MulAdd: return map_indices(number, [](int64_t a, int64_t b, int64_t c) { return multiply_add(a, b, c); });
-    case Op::FloorDiv: return map_indices(number, [](int64_t a, int64_t b, int64_t) { return floor_div(a, b); });
-    case Op::FloorMod: return map_indices(number, [](int64_t a, int64_t b, int64_t) { return floor_mod(a, b); });
+    case Op::MulAdd:
+      return map_indices(number, [](int64_t a, int64_t b, int64_t c) { return multiply_add(a, b, c); });
+    case Op::FloorDiv:
+      return map_indices(number, [](int64_t a, int64_t b, int64_t) { return floor_div(a, b); });
+    case Op::FloorMod:
+      return map_indices(number, [](int64_t a, int64_t b, int64_t) { return floor_mod(a, b); });
     case Op::Min: return map_indices(number, [](int64_t a, int64_t b, int64_t) { return std::min(a, b); });
     case Op::Max: return map_indices(number, [](int64_t a, int64_t b, int64_t) { return std::max(a, b); });
-    case Op::Broadcast: return map_indices(number, [](int64_t a, int64_t b, int64_t) { return a == 1 ? b : a; });
+    case Op::Broadcast:
+      return map_indices(number, [](int64_t a, int64_t b, int64_t) { return a == 1 ? b : a; });
     case Op::Address: return address_values(address_of(instruction), tile, slot_of(instruction));
-    case Op::InRange: return test_range(address_of(instruction), argument(instruction, 4), tile, slot_of(instruction));
+    case Op::InRange:
+      return test_range(address_of(instruction), argument(instruction, 4), tile, slot_of(instruction));
     case Op::Load:
-      return load_tile(call_.buffers[instruction.immediate], address_of(instruction), argument(instruction, 4),
-                       instruction.width, tile, slot_of(instruction));
+      return load_tile(call_.buffers[instruction.immediate], address_of(instruction),
+                       argument(instruction, 4), instruction.width, tile, slot_of(instruction));
     case Op::Select: return select(number);
     case Op::Accumulator: return accumulator;
     default: break;
@@ -121,26 +125,47 @@ Tile Interpreter::map_indices(int number, Function function) {
   return result;
 }
 
-void Interpreter::apply(const TileInstruction& instruction, std::byte* result, Tile a, Tile b, Extent extent) const {
+void Interpreter::map_floats(TileMap function, const Tile& result, const Tile& a, const Tile& b,
+                             Extent extent) const {
+  const auto is_flat = [&](const Tile& value) { return value.uniform() || value.is_dense(extent); };
+  // Rows are joined where that is free, and where they are so short that they would leave the vectors almost
+  // empty.
+  if (!result.is_dense(extent) || (extent.columns >= 4 && !(is_flat(a) && is_flat(b))))
+    return function(result, a, b, extent);
+  const auto flat = [&](const Tile& value, int spare) {
+    return value.uniform() ? value : Tile{as_array(value, extent, sizeof(float), spare), 0, true};
+  };
+  function(result, flat(a, 0), flat(b, 1), {1, extent.size()});
+}
+
+void Interpreter::apply(const TileInstruction& instruction, std::byte* result, Tile a, Tile b,
+                        Extent extent) const {
   const TileFunction& function = instruction.function;
-  const bool is_flat = (a.uniform() || a.is_dense(extent)) && (b.uniform() || b.is_dense(extent));
-  if (function.on_tiles != nullptr && is_flat) {
-    function.on_tiles(result, {a.data, 0, !a.uniform()}, {b.data, 0, !b.uniform()}, {1, extent.size()});
-    return;
-  }
-  // Very short rows would leave the vectors almost empty.
-  if (function.on_tiles != nullptr && extent.columns >= 4) return function.on_tiles(result, a, b, extent);
+  if (function.on_tiles != nullptr)
+    return map_floats(function.on_tiles, Tile::dense(result, extent), a, b, extent);
   const size_t width = size_of(instruction.source);
-  std::byte* x = as_array(a, extent, width, 0);
-  std::byte* y = arity(instruction.fn) == 2 ? as_array(b, extent, width, 1) : x;
-  if (function.on_tiles != nullptr) {
-    function.on_tiles(result, {x, 0, true}, {y, 0, true},
-                      {1, extent.size()});
-  } else if (function.on_arrays != nullptr) {
-    function.on_arrays(result, x, y, extent.size());
-  } else {
-    apply_elements(instruction.fn, instruction.source, x, y, result, extent.size());
+  const std::byte* x = as_array(a, extent, width, 0);
+  const std::byte* y = arity(instruction.fn) == 2 ? as_array(b, extent, width, 1) : x;
+  if (function.on_arrays != nullptr) return function.on_arrays(result, x, y, extent.size());
+  apply_elements(instruction.fn, instruction.source, x, y, result, extent.size());
+}
+
+void Interpreter::store(const TileInstruction& instruction) const {
+  std::byte* buffer = call_.buffers[instruction.immediate];
+  const Address address = address_of(instruction);
+  Tile value = argument(instruction, 4);
+  if (const TileMap function = instruction.function.on_tiles) {
+    const Tile& other = argument(instruction, 5);
+    if (address.is_affine() && address.strides.column == 1) {
+      const Tile target{buffer + address.at(0, 0) * sizeof(float), address.strides.row, true};
+      return map_floats(function, target, value, other, varying_extent(tile, target));
+    }
+    const Extent extent = varying_extent(tile, value, other);
+    const Tile result = Tile::dense(memory_.spares[2], extent);
+    map_floats(function, result, value, other, extent);
+    value = result;
   }
+  store_tile(buffer, address, value, instruction.width, tile);
 }
 
 Tile Interpreter::select(int number) {
@@ -162,7 +187,8 @@ Extent Interpreter::kept_extent() const {
           program_.is_inner(program_.column_axis) ? 1 : tile.columns};
 }
 
-// Within a tile the sums form a tree, but from tile to tile they form a chain, whose error grows with its length.
+// Within a tile the sums form a tree, but from tile to tile they form a chain, whose error grows with its
+// length.
 bool Interpreter::sums_in_float64(const TileInstruction& reduction) const {
   return inner_tiles_ > 64 && reduction.fn == Fn::kAdd && reduction.dtype == DType::kF32;
 }
@@ -185,8 +211,8 @@ void Interpreter::end_reduction(int number) {
 }
 
 // Combines the rows of a matrix pairwise, into the first row of `memory`.
-void Interpreter::fold(const TileInstruction& reduction, const std::byte* matrix, Strides strides, Extent extent,
-                       std::byte* memory) const {
+void Interpreter::fold(const TileInstruction& reduction, const std::byte* matrix, Strides strides,
+                       Extent extent, std::byte* memory) const {
   copy_matrix(memory, {extent.columns, 1}, matrix, strides, extent, reduction.width);
   for (int64_t count = extent.rows; count > 1; count -= count / 2) {
     std::byte* upper = memory + (count - count / 2) * extent.columns * reduction.width;
@@ -203,18 +229,24 @@ void Interpreter::accumulate(const TileInstruction& reduction) {
     if (value.wide && reduction.function.along_rows != nullptr) {
       reduction.function.along_rows(memory_.spares[2], value, {rows, tile.columns});
     } else {
-      fold(reduction, value.data, {value.wide ? 1 : 0, value.row_stride}, {tile.columns, rows}, memory_.spares[2]);
+      fold(reduction, value.data, {value.wide ? 1 : 0, value.row_stride}, {tile.columns, rows},
+           memory_.spares[2]);
     }
     value = Tile::dense(memory_.spares[2], {rows, 1});
   }
   if (kept.rows < tile.rows) {
     const int64_t columns = value.wide ? kept.columns : 1;
-    fold(reduction, value.data, value.strides(), {tile.rows, columns}, memory_.spares[3]);
+    if (value.wide && reduction.function.along_columns != nullptr) {
+      reduction.function.along_columns(memory_.spares[3], value, {tile.rows, columns});
+    } else {
+      fold(reduction, value.data, value.strides(), {tile.rows, columns}, memory_.spares[3]);
+    }
     value = Tile::dense(memory_.spares[3], {1, columns});
   }
   std::byte* total = slot_of(reduction);
   if (!sums_in_float64(reduction)) return apply(reduction, total, Tile::dense(total, kept), value, kept);
-  convert_elements(as_array(value, kept, sizeof(float), 0), DType::kF32, memory_.spares[1], DType::kF64, kept.size());
+  convert_elements(as_array(value, kept, sizeof(float), 0), DType::kF32, memory_.spares[1], DType::kF64,
+                   kept.size());
   program_.wide_sum.on_arrays(total, total, memory_.spares[1], kept.size());
 }
 

@@ -46,11 +46,14 @@ class Interpreter {
   template <class Function>
   Tile map_indices(int number, Function function);
   void apply(const TileInstruction& instruction, std::byte* result, Tile a, Tile b, Extent extent) const;
+  void map_floats(TileMap function, const Tile& result, const Tile& a, const Tile& b, Extent extent) const;
   Tile select(int number);
+  void store(const TileInstruction& instruction) const;
 
   Extent kept_extent() const;
   bool sums_in_float64(const TileInstruction& reduction) const;
-  void fold(const TileInstruction& reduction, const std::byte* matrix, Strides strides, Extent extent, std::byte* memory) const;
+  void fold(const TileInstruction& reduction, const std::byte* matrix, Strides strides, Extent extent,
+            std::byte* memory) const;
   void accumulate(const TileInstruction& reduction);
 
   const TileProgram& program_;

@@ -55,18 +55,22 @@ class RowReader {
   int64_t step_;
 };
 
-template <Fn kFn>
-void map_floats(void* result, const Tile& a, const Tile& b, Extent extent) {
-  const Tile left = a;
-  const Tile right = arity(kFn) == 2 ? b : a;
+template <Floats (*kFunction)(Floats, Floats)>
+void map_floats(const Tile& result, const Tile& a, const Tile& b, Extent extent) {
+  const std::array<Tile, 3> tiles = {a, b, result};
   HWY_ALIGN std::array<float, 2 * kLanes> copies;
   for (int64_t row = 0; row < extent.rows; ++row) {
-    float* z = static_cast<float*>(result) + row * extent.columns;
-    RowReader x(left, row, copies.data());
-    RowReader y(right, row, copies.data() + kLanes);
+    RowReader x(tiles[0], row, copies.data());
+    RowReader y(tiles[1], row, copies.data() + kLanes);
+    auto* z = tiles[2].row<float>(row);
     int64_t rest = extent.columns;
-    for (; rest >= kLanes; rest -= kLanes, z += kLanes) store(apply<kFn>(x.next(), y.next()), z);
-    if (rest > 0) store(apply<kFn>(x.next(rest), y.next(rest)), z, rest);
+    // Long functions are chains of dependent steps, so several vectors go through them side by side.
+    for (; rest >= 4 * kLanes; rest -= 4 * kLanes, z += 4 * kLanes) {
+      std::array<Floats, 4> values;
+      for (Floats& value : values) value = kFunction(x.next(), y.next());
+      for (int i = 0; i < 4; ++i) store(values[i], z + i * kLanes);
+    }
+    for (; rest > 0; rest -= kLanes, z += kLanes) store(kFunction(x.next(rest), y.next(rest)), z, rest);
   }
 }
 
@@ -78,39 +82,67 @@ HWY_INLINE float fold_lanes(Floats x) {
 }
 
 template <Fn kFn>
-HWY_INLINE Floats fold_run(const float* x, int64_t count, Floats identity) {
-  std::array<Floats, 4> parts = {identity, identity, identity, identity};
-  for (; count >= 4 * kLanes; count -= 4 * kLanes, x += 4 * kLanes) {
-    for (int i = 0; i < 4; ++i) parts[i] = apply<kFn>(parts[i], load(x + i * kLanes));
+constexpr float kIdentity = kFn == Fn::kAdd   ? 0
+                            : kFn == Fn::kMin ? kInfinity
+                                              : -kInfinity;
+
+// Runs of at most this many vectors keep a sum accurate.
+constexpr int64_t kRun = 64;
+
+// Combines `count` vectors that lie `step` apart and have `lanes` elements each.
+template <Fn kFn>
+HWY_INLINE Floats fold_vectors(const float* x, int64_t step, int64_t count, int64_t lanes) {
+  const Floats identity = splat(kIdentity<kFn>);
+  Floats total = identity;
+  for (; count > 0; count -= kRun) {
+    std::array<Floats, 4> parts = {identity, identity, identity, identity};
+    int64_t rest = std::min(count, kRun);
+    for (; rest >= 4; rest -= 4, x += 4 * step) {
+      for (int i = 0; i < 4; ++i) parts[i] = apply<kFn>(parts[i], load(x + i * step, lanes));
+    }
+    for (; rest > 0; --rest, x += step) parts[0] = apply<kFn>(parts[0], load(x, lanes));
+    total = apply<kFn>(total, apply<kFn>(apply<kFn>(parts[0], parts[1]), apply<kFn>(parts[2], parts[3])));
   }
-  for (; count >= kLanes; count -= kLanes, x += kLanes) parts[0] = apply<kFn>(parts[0], load(x));
-  if (count > 0)
-    parts[1] = apply<kFn>(parts[1], hn::IfThenElse(hn::FirstN(kFloats, count), load(x, count), identity));
-  return apply<kFn>(apply<kFn>(parts[0], parts[1]), apply<kFn>(parts[2], parts[3]));
+  return total;
 }
 
 template <Fn kFn>
-void fold_floats(void* result, const Tile& a, Extent extent) {
-  // Short runs keep a sum as accurate with narrow vectors as with wide ones.
-  constexpr int64_t kRun = 64 * kLanes;
-  const Floats identity = splat(kFn == Fn::kAdd ? 0 : kFn == Fn::kMin ? kInfinity : -kInfinity);
+void fold_each_row(void* result, const Tile& a, Extent extent) {
+  const int64_t rest = extent.columns % kLanes;
   for (int64_t row = 0; row < extent.rows; ++row) {
-    Floats total = identity;
-    for (int64_t i = 0; i < extent.columns; i += kRun) {
-      total = apply<kFn>(total,
-                         fold_run<kFn>(a.row<float>(row) + i, std::min(kRun, extent.columns - i), identity));
+    const float* x = a.row<float>(row);
+    Floats total = fold_vectors<kFn>(x, kLanes, extent.columns / kLanes, kLanes);
+    if (rest > 0) {
+      total = hn::IfThenElse(hn::FirstN(kFloats, rest),
+                             apply<kFn>(total, load(x + extent.columns - rest, rest)), total);
     }
     static_cast<float*>(result)[row] = fold_lanes<kFn>(total);
   }
 }
 
+template <Fn kFn>
+void fold_each_column(void* result, const Tile& a, Extent extent) {
+  for (int64_t column = 0; column < extent.columns; column += kLanes) {
+    const int64_t rest = extent.columns - column;
+    store(fold_vectors<kFn>(a.row<float>(0) + column, a.row_stride, extent.rows, rest),
+          static_cast<float*>(result) + column, rest);
+  }
+}
+
+template <Fn kFn>
+void find_folds(Fn fn, TileFunction& found) {
+  if (fn != kFn) return;
+  found.along_rows = fold_each_row<kFn>;
+  found.along_columns = fold_each_column<kFn>;
+}
+
 template <Fn... kFns>
 TileFunction find_float_function(Fn fn) {
   TileFunction found;
-  ((found.on_tiles = fn == kFns ? map_floats<kFns> : found.on_tiles), ...);
-  if (fn == Fn::kAdd) found.along_rows = fold_floats<Fn::kAdd>;
-  if (fn == Fn::kMin) found.along_rows = fold_floats<Fn::kMin>;
-  if (fn == Fn::kMax) found.along_rows = fold_floats<Fn::kMax>;
+  ((found.on_tiles = fn == kFns ? map_floats<apply<kFns>> : found.on_tiles), ...);
+  find_folds<Fn::kAdd>(fn, found);
+  find_folds<Fn::kMin>(fn, found);
+  find_folds<Fn::kMax>(fn, found);
   return found;
 }
 
@@ -166,6 +198,8 @@ TileFunction find_function(Fn fn, DType dtype) {
   return found;
 }
 
+TileMap gate_function() { return map_floats<gate>; }
+
 template <class T>
 void select_typed(void* result, const void* condition, const void* a, const void* b, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
@@ -193,7 +227,10 @@ HWY_AFTER_NAMESPACE();
 namespace castiron::cpu {
 
 HWY_EXPORT(find_function);
+HWY_EXPORT(gate_function);
 HWY_EXPORT(select_any);
+
+TileMap find_gate() { return HWY_DYNAMIC_DISPATCH(gate_function)(); }
 
 TileFunction find_tile_function(Fn fn, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_function)(fn, dtype); }
 

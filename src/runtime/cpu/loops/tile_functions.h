@@ -6,18 +6,24 @@
 
 namespace castiron::cpu {
 
+/// Takes tiles as they are. The rows of `result` are contiguous.
+using TileMap = void (*)(const Tile& result, const Tile& a, const Tile& b, Extent extent);
+
 /// The ways to compute one Fn on one type. Those that do not exist are null; apply_elements() does the rest.
-/// Results are dense, and may be the first operand.
+/// A result may be the first operand.
 struct TileFunction {
-  /// Takes tiles as they are.
-  void (*on_tiles)(void* result, const Tile& a, const Tile& b, Extent extent) = nullptr;
+  TileMap on_tiles = nullptr;
   /// Takes dense arrays.
   void (*on_arrays)(void* result, const void* a, const void* b, int64_t count) = nullptr;
-  /// Combines the elements of each row of a wide tile.
+  /// These combine the elements of each row, or of each column, of a wide tile.
   void (*along_rows)(void* result, const Tile& a, Extent extent) = nullptr;
+  void (*along_columns)(void* result, const Tile& a, Extent extent) = nullptr;
 };
 
 TileFunction find_tile_function(Fn fn, DType dtype);
+
+/// The float32 a * sigmoid(b).
+TileMap find_gate();
 
 /// Fn::kSelect on dense arrays of elements of `width` bytes.
 void select_elements(void* result, const void* condition, const void* a, const void* b, int64_t count,

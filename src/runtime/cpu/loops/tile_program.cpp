@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/numeric.h"
 
@@ -48,11 +49,13 @@ void resolve_function(TileInstruction& instruction) {
          "a function does not suit its type");
   instruction.function = find_tile_function(instruction.fn, instruction.source);
   if (instruction.op != Op::Reduce) return;
-  const Tensor identity = identity_of(checked_combiner(static_cast<uint8_t>(instruction.fn)), instruction.dtype);
+  const Tensor identity =
+      identity_of(checked_combiner(static_cast<uint8_t>(instruction.fn)), instruction.dtype);
   std::memcpy(&instruction.immediate, identity.data(), instruction.width);
 }
 
-TileInstruction decode(const format::Instruction& stored, const TileProgram& program, const Signature& signature) {
+TileInstruction decode(const format::Instruction& stored, const TileProgram& program,
+                       const Signature& signature) {
   TileInstruction result{stored.op(), checked_dtype(stored.dtype()), checked_dtype(stored.source()),
                          static_cast<Fn>(stored.fn()), stored.inner()};
   result.immediate = stored.immediate();
@@ -80,6 +83,34 @@ TileInstruction decode(const format::Instruction& stored, const TileProgram& pro
   return result;
 }
 
+// Saves trips through memory: a gate takes in its sigmoid, and a store the function whose result it writes.
+void merge_instructions(std::vector<TileInstruction>& code) {
+  std::vector<int> readers(code.size());
+  for (const TileInstruction& instruction : code) {
+    for (const int input : instruction.inputs()) ++readers[input];
+  }
+  for (TileInstruction& instruction : code) {
+    const auto is_own = [&](int input) {
+      return readers[input] == 1 && code[input].op == Op::Apply && code[input].function.on_tiles != nullptr &&
+             code[input].inner == instruction.inner;
+    };
+    std::array<int, 6>& arguments = instruction.arguments;
+    if (instruction.op == Op::Apply && instruction.fn == Fn::kMul && instruction.source == DType::kF32) {
+      const auto is_gate = [&](int input) { return is_own(input) && code[input].fn == Fn::kSigmoid; };
+      if (is_gate(arguments[0])) std::swap(arguments[0], arguments[1]);
+      if (!is_gate(arguments[1])) continue;
+      arguments[1] = std::exchange(code[arguments[1]], {}).arguments[0];
+      instruction.function = {find_gate()};
+    } else if (instruction.op == Op::Store && is_own(arguments[4])) {
+      const TileInstruction value = std::exchange(code[arguments[4]], {});
+      instruction.function = value.function;
+      arguments[4] = value.inputs().front();
+      arguments[5] = value.inputs().back();
+      instruction.argument_count = 6;
+    }
+  }
+}
+
 bool is_preset(const TileInstruction& instruction) {
   return instruction.op == Op::Literal || instruction.op == Op::Parameter;
 }
@@ -98,7 +129,8 @@ std::vector<Pass> plan_passes(const std::vector<TileInstruction>& code) {
     std::vector<bool> needed(code.size());
     for (int i = count_of(code) - 1; i >= 0; --i) {
       const bool has_effect = code[i].inner && (code[i].op == Op::Store || code[i].op == Op::Check);
-      if (code[i].op == Op::Reduce ? depths[i] == depth + 1 : has_effect && depths[i] == depth) needed[i] = true;
+      if (code[i].op == Op::Reduce ? depths[i] == depth + 1 : has_effect && depths[i] == depth)
+        needed[i] = true;
       if (!needed[i]) continue;
       for (const int input : code[i].inputs()) needed[input] = code[input].inner;
     }
@@ -207,6 +239,7 @@ TileProgram::TileProgram(const format::Loop& loop, const Signature& signature, b
       expect(is_epilogue || code.back().op != Op::Accumulator, "an accumulator has no product");
     }
   }
+  merge_instructions(code);
   passes = plan_passes(code);
   assign_slots(*this);
 }

@@ -16,7 +16,8 @@ struct TileInstruction {
   Fn fn = Fn::kAdd;
   bool inner = false;
   int argument_count = 0;
-  std::array<int, 5> arguments{};
+  /// A Store with a `function` has its two operands in place of the value.
+  std::array<int, 6> arguments{};
   /// For Reduce, the bits of the identity.
   int64_t immediate = 0;
   size_t width = 0;

@@ -132,8 +132,7 @@ class Worker {
 class AttentionKernel final : public Kernel {
  public:
   explicit AttentionKernel(const format::Attention& attention)
-      : settings_{attention.scale(), attention.zero_if_masked(), attention.biased(),
-                  find_micro_kernels().multiply} {}
+      : settings_{attention.scale(), attention.zero_if_masked(), attention.biased(), find_micro_kernel()} {}
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
     return pool.threads() * measure<Memory>(read_sizes<AttentionSizes>(parameters));

@@ -13,8 +13,8 @@ Bands::Bands(int64_t rows, const Panels& weights, const float* next, int64_t dep
   share_ = depth * kLine / count_;
 }
 
-void multiply_matrices(MicroKernel multiply, Matrix a, const Panels& weights, const float* next, int64_t depth,
-                       Extent extent, float* result, int64_t result_stride) {
+void multiply_matrices(MicroKernel multiply, Matrix a, const Panels& weights, const float* next,
+                       int64_t depth, Extent extent, float* result, int64_t result_stride) {
   std::array<const float*, kBandRows> runs{};
   Band band{runs.data(), 1, depth, weights};
   const Bands bands(extent.rows, weights, next, depth);
@@ -22,8 +22,7 @@ void multiply_matrices(MicroKernel multiply, Matrix a, const Panels& weights, co
     const int64_t first = bands.first_row(i);
     for (int64_t row = 0; row < bands.height(i); ++row) runs[row] = a.data + (first + row) * a.stride;
     band.lookahead = bands.lookahead(i);
-    band.finish = {result + first * result_stride, result_stride};
-    multiply(band, {bands.height(i), extent.columns});
+    multiply(band, {result + first * result_stride, result_stride}, {bands.height(i), extent.columns});
   }
 }
 

@@ -8,6 +8,15 @@ format::Rows checked(const format::Rows& rows, const Signature& signature) {
           signature.parameter(rows.batch_stride()), signature.parameter(rows.row_stride())};
 }
 
+TileMap find_activation(const format::Epilogue& epilogue) {
+  if (epilogue.activation() == format::Activation::None) return nullptr;
+  if (epilogue.activation() == format::Activation::Silu) return find_gate();
+  const TileMap function = find_tile_function(static_cast<Fn>(epilogue.fn()), DType::kF32).on_tiles;
+  expect(epilogue.activation() == format::Activation::Function && function != nullptr,
+         "an activation is unknown");
+  return function;
+}
+
 }  // namespace
 
 Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature)
@@ -18,6 +27,7 @@ Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature)
   expect(addends_.size() <= Finish().addends.size(), "an epilogue has too many addends");
   if (epilogue.result() != nullptr) {
     result_ = checked(*epilogue.result(), signature);
+    activation_ = find_activation(epilogue);
   } else {
     rest_.emplace(present(epilogue.rest()), signature, true);
   }
@@ -27,30 +37,41 @@ size_t Epilogue::scratch_bytes() const {
   return rest_ ? measure<Interpreter::Memory>(*rest_) + kTileCapacity * sizeof(float) : 0;
 }
 
+Epilogue::Writer::Located::Located(const format::Rows& rows, const Call& call)
+    : data(reinterpret_cast<float*>(call.buffers[rows.buffer()]) + call.parameters[rows.offset()]),
+      batch_stride(call.parameters[rows.batch_stride()]),
+      row_stride(call.parameters[rows.row_stride()]) {}
+
 Epilogue::Writer::Writer(const Epilogue& epilogue, const Call& call, Scratch& scratch, Failure& failure)
-    : epilogue_(epilogue), call_(call) {
-  if (!epilogue.rest_) return;
-  interpreter_.emplace(*epilogue.rest_, call, scratch, failure);
-  gathered_ = scratch.take<float>(kTileCapacity);
+    : epilogue_(epilogue), finish_{.low = epilogue.low_, .high = epilogue.high_} {
+  for (size_t i = 0; i < epilogue.addends_.size(); ++i) {
+    addends_[i] = {epilogue.addends_[i], call};
+    finish_.addends[i].stride = addends_[i].row_stride;
+  }
+  if (epilogue.rest_) {
+    interpreter_.emplace(*epilogue.rest_, call, scratch, failure);
+    gathered_ = scratch.take<float>(kTileCapacity);
+  } else {
+    result_ = {epilogue.result_, call};
+    finish_.result_stride = result_.row_stride;
+  }
 }
 
-float* Epilogue::Writer::locate(const format::Rows& rows, const Place& place) const {
-  const std::span<const int64_t> parameters = call_.parameters;
-  return reinterpret_cast<float*>(call_.buffers[rows.buffer()]) + parameters[rows.offset()] +
-         place.batch * parameters[rows.batch_stride()] + place.row * parameters[rows.row_stride()] + place.column;
+const Finish& Epilogue::Writer::next(const Place& place, Extent extent) {
+  for (size_t i = 0; i < epilogue_.addends_.size(); ++i) finish_.addends[i].data = addends_[i].at(place);
+  if (interpreter_) {
+    gather(place, extent);
+    return finish_;
+  }
+  if (epilogue_.activation_ != nullptr) {
+    flush();
+    extent_ = extent;
+  }
+  finish_.result = result_.at(place);
+  return finish_;
 }
 
-Finish Epilogue::Writer::next(const Place& place, Extent extent) {
-  Finish finish{.low = epilogue_.low_, .high = epilogue_.high_};
-  for (size_t i = 0; i < epilogue_.addends_.size(); ++i) {
-    const format::Rows& addend = epilogue_.addends_[i];
-    finish.addends[i] = {locate(addend, place), call_.parameters[addend.row_stride()]};
-  }
-  if (!interpreter_) {
-    finish.result = locate(epilogue_.result_, place);
-    finish.result_stride = call_.parameters[epilogue_.result_.row_stride()];
-    return finish;
-  }
+void Epilogue::Writer::gather(const Place& place, Extent extent) {
   const bool continues = place.batch == place_.batch && place.row == place_.row + extent_.rows &&
                          place.column == place_.column && extent.columns == extent_.columns;
   if (!continues || extent_.size() + extent.size() > kTileSize) {
@@ -58,14 +79,18 @@ Finish Epilogue::Writer::next(const Place& place, Extent extent) {
     place_ = place;
     extent_ = {0, extent.columns};
   }
-  finish.result = gathered_ + extent_.size();
-  finish.result_stride = extent.columns;
+  finish_.result = gathered_ + extent_.size();
+  finish_.result_stride = extent.columns;
   extent_.rows += extent.rows;
-  return finish;
 }
 
 void Epilogue::Writer::flush() {
   if (extent_.size() == 0) return;
+  if (!interpreter_) {
+    const Tile piece{reinterpret_cast<std::byte*>(finish_.result), finish_.result_stride, true};
+    return epilogue_.activation_(piece, piece, piece,
+                                 piece.is_dense(extent_) ? Extent{1, extent_.size()} : extent_);
+  }
   interpreter_->start[0] = place_.batch;
   interpreter_->start[1] = place_.row;
   interpreter_->start[2] = place_.column;

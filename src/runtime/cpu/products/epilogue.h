@@ -32,16 +32,32 @@ class Epilogue {
     ~Writer() { flush(); }
 
     /// How to finish the sums of a piece, of at most kTileCapacity elements. The caller does so at once.
-    Finish next(const Place& place, Extent extent);
+    const Finish& next(const Place& place, Extent extent);
 
    private:
-    float* locate(const format::Rows& rows, const Place& place) const;
+    // A format::Rows with the values of this call.
+    struct Located {
+      float* data = nullptr;
+      int64_t batch_stride = 0;
+      int64_t row_stride = 0;
+
+      Located() = default;
+      Located(const format::Rows& rows, const Call& call);
+      float* at(const Place& place) const {
+        return data + place.batch * batch_stride + place.row * row_stride + place.column;
+      }
+    };
+
+    void gather(const Place& place, Extent extent);
     void flush();
 
     const Epilogue& epilogue_;
-    const Call& call_;
+    std::array<Located, 2> addends_;
+    Located result_;
+    Finish finish_;
     std::optional<Interpreter> interpreter_;
     float* gathered_ = nullptr;
+    // What has yet to go through the activation or the interpreter.
     Place place_;
     Extent extent_{0, 0};
   };
@@ -50,6 +66,7 @@ class Epilogue {
   std::vector<format::Rows> addends_;
   float low_, high_;
   format::Rows result_;
+  TileMap activation_ = nullptr;
   std::optional<TileProgram> rest_;
 };
 

@@ -14,15 +14,15 @@ class MatMulFactors final : public Factors {
     depth = packed ? packed->depth : sizes_.depth;
   }
 
-  void find_runs(const Place& place, int64_t count, const DepthBlock& block, const float** runs) const override {
-    const float* a = matrix(0, sizes_.a, place.batch) + block.offset;
-    for (int64_t i = 0; i < count; ++i) runs[i] = a + (place.row + i) * sizes_.a.strides[2];
+  std::optional<Matrix> plain_rows(int64_t batch) const override {
+    return Matrix{matrix(0, sizes_.a, batch), sizes_.a.strides[2]};
   }
 
   Panels weights(const Place& place, int64_t row, Extent part, float* memory) const override {
     const std::array<int64_t, 4>& strides = sizes_.b.strides;
     if (packed_) return packed_->matrix(0).from(row, place.column);
-    return pack_panels(memory, matrix(1, sizes_.b, place.batch) + row * strides[2] + place.column * strides[3],
+    return pack_panels(memory,
+                       matrix(1, sizes_.b, place.batch) + row * strides[2] + place.column * strides[3],
                        {strides[2], strides[3]}, part);
   }
 
@@ -39,8 +39,7 @@ class MatMulFactors final : public Factors {
 class MatMulKernel final : public Kernel {
  public:
   MatMulKernel(const format::MatMul& matmul, const Signature& signature)
-      : product_(matmul.blocking(), matmul.epilogue(), signature, find_micro_kernels().multiply,
-                 matmul.weights() == nullptr) {
+      : product_(matmul.blocking(), matmul.epilogue(), signature, matmul.weights() == nullptr) {
     if (matmul.weights() != nullptr) packed_.emplace(*matmul.weights(), signature);
   }
 

@@ -10,9 +10,6 @@
 
 #include "runtime/cpu/vectors-inl.h"
 
-// The sums stay in registers only if every loop over them is unrolled.
-#define CASTIRON_UNROLLED _Pragma("GCC unroll 8")
-
 HWY_BEFORE_NAMESPACE();
 namespace castiron::cpu::HWY_NAMESPACE {
 namespace {
@@ -26,9 +23,7 @@ template <int kRows, int kVectors>
 class Sums {
  public:
   HWY_INLINE Sums(int64_t column, int64_t last) : column_(column), last_(last) {
-    CASTIRON_UNROLLED for (auto& row : sums_) {
-      CASTIRON_UNROLLED for (Floats& sum : row) sum = splat(0);
-    }
+    CASTIRON_UNROLLED for (auto& row : sums_) { CASTIRON_UNROLLED for (Floats& sum : row) sum = splat(0); }
   }
 
   HWY_INLINE void multiply(const Band& band) {
@@ -55,19 +50,6 @@ class Sums {
     }
   }
 
-  HWY_INLINE void multiply_columnwise(const Band& band) {
-    Panels panels = band.weights.from(0, column_);
-    for (int64_t tap = 0; tap < band.taps; ++tap, panels.data += kPanelWidth) {
-      const std::array<Floats, kVectors> weights = load_weights(panels);
-      CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) {
-        const float* run = band.runs[tap * kBandRows + row];
-        CASTIRON_UNROLLED for (int i = 0; i < kVectors; ++i) {
-          sums_[row][i] = hn::MulAdd(load_vector(run, i), weights[i], sums_[row][i]);
-        }
-      }
-    }
-  }
-
   HWY_INLINE void add(const Matrix& addend) {
     if (addend.data == nullptr) return;
     CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) {
@@ -77,14 +59,25 @@ class Sums {
     }
   }
 
-  HWY_INLINE void clamp_and_store(const Finish& finish) {
-    const Floats low = splat(finish.low);
-    const Floats high = splat(finish.high);
-    float* result = finish.result + column_;
-    const int64_t stride = finish.result_stride;
+  HWY_INLINE void clamp(float low, float high) {
+    if (low == -kInfinity && high == kInfinity) return;
+    CASTIRON_UNROLLED for (auto& row : sums_) {
+      CASTIRON_UNROLLED for (Floats& sum : row) sum = at_most(at_least(sum, splat(low)), splat(high));
+    }
+  }
+
+  HWY_INLINE void write(float* result, int64_t stride) {
     CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row, result += stride) {
-      CASTIRON_UNROLLED for (int i = 0; i < kVectors; ++i) {
-        store(at_most(at_least(sums_[row][i], low), high), result + i * kLanes, count(i));
+      CASTIRON_UNROLLED for (int i = 0; i < kVectors; ++i)
+          store(sums_[row][i], result + column_ + i * kLanes, count(i));
+    }
+  }
+
+  HWY_INLINE void prefetch(const Matrix& matrix) const {
+    if (matrix.stride == 0) return;
+    CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) {
+      CASTIRON_UNROLLED for (int i = 0; i < kVectors * kLanes; i += kPanelWidth) {
+        __builtin_prefetch(matrix.data + row * matrix.stride + column_ + i, 0, 2);
       }
     }
   }
@@ -101,11 +94,13 @@ class Sums {
     return weights;
   }
 
-  HWY_INLINE void add_outer_product(const std::array<const float*, kRows>& runs, int64_t k, const Panels& panels) {
+  HWY_INLINE void add_outer_product(const std::array<const float*, kRows>& runs, int64_t k,
+                                    const Panels& panels) {
     const std::array<Floats, kVectors> weights = load_weights(panels);
     CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) {
       const Floats factor = splat(runs[row][k]);
-      CASTIRON_UNROLLED for (int i = 0; i < kVectors; ++i) sums_[row][i] = hn::MulAdd(factor, weights[i], sums_[row][i]);
+      CASTIRON_UNROLLED for (int i = 0; i < kVectors; ++i) sums_[row][i] =
+          hn::MulAdd(factor, weights[i], sums_[row][i]);
     }
   }
 
@@ -113,35 +108,32 @@ class Sums {
   int64_t column_, last_;
 };
 
-template <bool kColumnwise, int kRows, int kVectors>
-void run_strip(const Band& band, int64_t column, int64_t last) {
+template <int kRows, int kVectors>
+void run_strip(const Band& band, const Finish& finish, int64_t column, int64_t last) {
   Sums<kRows, kVectors> sums(column, last);
-  if constexpr (kColumnwise) {
-    sums.multiply_columnwise(band);
-  } else {
-    sums.multiply(band);
-  }
-  const std::array<const Matrix*, 3> addends = {&band.partial, band.finish.addends.data(), &band.finish.addends[1]};
+  for (const Matrix& addend : finish.addends) sums.prefetch(addend);
+  sums.multiply(band);
+  const std::array<const Matrix*, 3> addends = {&band.partial, finish.addends.data(), &finish.addends[1]};
   _Pragma("GCC unroll 1") for (const Matrix* addend : addends) sums.add(*addend);
-  sums.clamp_and_store(band.finish);
+  sums.clamp(finish.low, finish.high);
+  sums.write(finish.result, finish.result_stride);
 }
 
-template <bool kColumnwise, int... kShapes>
+template <int... kShapes>
 constexpr auto strip_table(std::integer_sequence<int, kShapes...> /*shapes*/) {
-  return std::array{run_strip<kColumnwise, kShapes / kMostVectors + 1, kShapes % kMostVectors + 1>...};
+  return std::array{run_strip<kShapes / kMostVectors + 1, kShapes % kMostVectors + 1>...};
 }
 
-template <bool kColumnwise>
-void run_band(const Band& band, Extent extent) {
-  static constexpr auto kStrips = strip_table<kColumnwise>(std::make_integer_sequence<int, kBandRows * kMostVectors>());
+void run_band(const Band& band, const Finish& finish, Extent extent) {
+  static constexpr auto kStrips = strip_table(std::make_integer_sequence<int, kBandRows * kMostVectors>());
   for (int64_t column = 0; column < extent.columns; column += kStripWidth) {
     const int64_t width = std::min(kStripWidth, extent.columns - column);
     const int64_t whole = (width - 1) / kLanes;
-    kStrips[(extent.rows - 1) * kMostVectors + whole](band, column, width - whole * kLanes);
+    kStrips[(extent.rows - 1) * kMostVectors + whole](band, finish, column, width - whole * kLanes);
   }
 }
 
-MicroKernels micro_kernels() { return {run_band<false>, run_band<true>}; }
+MicroKernel micro_kernel() { return run_band; }
 
 }  // namespace
 }  // namespace castiron::cpu::HWY_NAMESPACE
@@ -150,9 +142,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace castiron::cpu {
 
-HWY_EXPORT(micro_kernels);
+HWY_EXPORT(micro_kernel);
 
-MicroKernels find_micro_kernels() { return HWY_DYNAMIC_DISPATCH(micro_kernels)(); }
+MicroKernel find_micro_kernel() { return HWY_DYNAMIC_DISPATCH(micro_kernel)(); }
 
 }  // namespace castiron::cpu
 #endif

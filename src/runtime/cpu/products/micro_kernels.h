@@ -43,18 +43,11 @@ struct Band {
   Lookahead lookahead;
   /// The sums so far.
   Matrix partial;
-  Finish finish;
 };
 
-using MicroKernel = void (*)(const Band& band, Extent extent);
-
-struct MicroKernels {
-  MicroKernel multiply;
-  /// Each column has an input of its own: a run is as long as a row of the result, and the depth is 1.
-  MicroKernel multiply_columnwise;
-};
+using MicroKernel = void (*)(const Band& band, const Finish& finish, Extent extent);
 
 /// For this processor's best instruction set.
-MicroKernels find_micro_kernels();
+MicroKernel find_micro_kernel();
 
 }  // namespace castiron::cpu

@@ -12,7 +12,8 @@ constexpr int64_t kLeastColumns = 64;
 
 // The size, a multiple of `multiple`, that cuts `whole` most evenly into as many pieces as `most` does.
 int64_t even_size(int64_t whole, int64_t most, int64_t multiple = 1) {
-  return whole <= most ? std::max<int64_t>(whole, 1) : std::min(most, round_up(ceil_div(whole, ceil_div(whole, most)), multiple));
+  return whole <= most ? std::max<int64_t>(whole, 1)
+                       : std::min(most, round_up(ceil_div(whole, ceil_div(whole, most)), multiple));
 }
 
 struct Memory {
@@ -40,16 +41,18 @@ PackedWeights::PackedWeights(const format::Weights& weights, const Signature& si
 
 Blocking::Blocking(const format::Blocking& blocking)
     : rows(blocking.rows()), columns(blocking.columns()), depth(blocking.depth()) {
-  expect(std::min({rows, columns, depth}) > 0 && std::max(rows, depth) <= 65536 && columns % kLeastColumns == 0 &&
-             columns * kBandRows <= kTileCapacity,
+  expect(std::min({rows, columns, depth}) > 0 && std::max(rows, depth) <= 65536 &&
+             columns % kLeastColumns == 0 && columns * kBandRows <= kTileCapacity,
          "a block size is out of range");
 }
 
-BlockGrid::BlockGrid(int64_t batches, Extent extent, const Blocking& blocking, int64_t least_rows, int threads)
+BlockGrid::BlockGrid(int64_t batches, Extent extent, const Blocking& blocking, int64_t least_rows,
+                     int threads)
     : batches_(batches), whole_(extent) {
   Extent most{blocking.rows, blocking.columns};
   while (true) {
-    block_ = {even_size(extent.rows, most.rows, kBandRows), even_size(extent.columns, most.columns, kLeastColumns)};
+    block_ = {even_size(extent.rows, most.rows, kBandRows),
+              even_size(extent.columns, most.columns, kLeastColumns)};
     counts_ = {ceil_div(extent.rows, block_.rows), ceil_div(extent.columns, block_.columns)};
     if (threads == 1 || count() >= 8 * threads) return;
     const bool can_lower = block_.rows >= 2 * least_rows;
@@ -69,7 +72,8 @@ Place BlockGrid::place(int64_t task) const {
 }
 
 Extent BlockGrid::extent(const Place& place) const {
-  return {std::min(block_.rows, whole_.rows - place.row), std::min(block_.columns, whole_.columns - place.column)};
+  return {std::min(block_.rows, whole_.rows - place.row),
+          std::min(block_.columns, whole_.columns - place.column)};
 }
 
 class Product::Worker {
@@ -92,7 +96,9 @@ class Product::Worker {
                                   : block_at(block.first_tap + block.taps, 0);
       const bool is_last = next.taps == 0;
       const float* upcoming =
-          product_.packs_ ? nullptr : factors_.weights(is_last ? following : place, is_last ? 0 : row_of(next), {}, nullptr).data;
+          product_.packs_
+              ? nullptr
+              : factors_.weights(is_last ? following : place, is_last ? 0 : row_of(next), {}, nullptr).data;
       run_block(place, extent, block, is_last, upcoming);
       block = next;
     }
@@ -104,23 +110,30 @@ class Product::Worker {
   }
   int64_t row_of(const DepthBlock& block) const { return block.first_tap * factors_.depth + block.offset; }
 
-  void run_block(const Place& place, Extent extent, const DepthBlock& block, bool is_last, const float* upcoming) {
+  void run_block(const Place& place, Extent extent, const DepthBlock& block, bool is_last,
+                 const float* upcoming) {
     std::array<const float*, kMostTaps * kBandRows> runs;
     const int64_t depth = block.taps * block.depth;
     Band band{runs.data(), block.taps, block.depth,
               factors_.weights(place, row_of(block), {depth, extent.columns}, memory_.packed)};
     const Bands bands(extent.rows, band.weights, upcoming, depth);
+    const std::optional<Matrix> plain = factors_.plain_rows(place.batch);
     Place result = place;
     if (factors_.side_by_side) result = {0, 0, place.batch * factors_.extent.columns + place.column};
     for (int64_t i = 0; i < bands.count(); ++i) {
       const Extent piece{bands.height(i), extent.columns};
       result.row = place.row + bands.first_row(i);
-      factors_.find_runs({place.batch, result.row, place.column}, piece.rows, block, runs.data());
+      if (plain) {
+        for (int64_t row = 0; row < piece.rows; ++row)
+          runs[row] = plain->data + (result.row + row) * plain->stride + block.offset;
+      } else {
+        factors_.find_runs({place.batch, result.row}, piece.rows, block, runs.data());
+      }
       float* partial = memory_.partial + bands.first_row(i) * extent.columns;
       if (row_of(block) > 0) band.partial = {partial, extent.columns};
       band.lookahead = bands.lookahead(i);
-      band.finish = is_last ? writer_.next(result, piece) : Finish{partial, extent.columns};
-      product_.micro_kernel_(band, piece);
+      const Finish unfinished{partial, extent.columns};
+      product_.micro_kernel_(band, is_last ? writer_.next(result, piece) : unfinished, piece);
     }
   }
 
@@ -131,17 +144,23 @@ class Product::Worker {
   int64_t depth_, taps_;
 };
 
-Product::Product(const format::Blocking* blocking, const format::Epilogue* epilogue, const Signature& signature,
-                 MicroKernel micro_kernel, bool packs)
-    : blocking_(present(blocking)), epilogue_(present(epilogue), signature), micro_kernel_(micro_kernel), packs_(packs) {}
+Product::Product(const format::Blocking* blocking, const format::Epilogue* epilogue,
+                 const Signature& signature, bool packs)
+    : blocking_(present(blocking)),
+      epilogue_(present(epilogue), signature),
+      micro_kernel_(find_micro_kernel()),
+      packs_(packs) {}
 
-size_t Product::scratch_bytes() const { return measure<Memory>(blocking_, packs_) + epilogue_.scratch_bytes(); }
+size_t Product::scratch_bytes() const {
+  return measure<Memory>(blocking_, packs_) + epilogue_.scratch_bytes();
+}
 
 std::optional<int> Product::run(const Factors& factors, const Call& call, const Scratch& scratch) const {
   // Below this many multiplications, handing work to another thread takes longer than doing it.
   constexpr double kLeastShared = 65536;
   const bool is_small = static_cast<double>(factors.batches * factors.extent.size()) *
-                            static_cast<double>(factors.taps * factors.depth) < kLeastShared;
+                            static_cast<double>(factors.taps * factors.depth) <
+                        kLeastShared;
   const BlockGrid grid(factors.batches, factors.extent, blocking_, 48, is_small ? 1 : call.pool->threads());
   Failure failure;
   call.pool->run(grid.count(), [&](Tasks& tasks) {

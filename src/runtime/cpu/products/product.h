@@ -9,7 +9,9 @@ namespace castiron::cpu {
 struct PackedWeights {
   PackedWeights(const format::Weights& weights, const Signature& signature);
 
-  Panels matrix(int64_t index) const { return {data + index * packed_size({depth, columns}), depth * kPanelWidth}; }
+  Panels matrix(int64_t index) const {
+    return {data + index * packed_size({depth, columns}), depth * kPanelWidth};
+  }
 
   int64_t matrices, depth, columns;
   const float* data;
@@ -42,7 +44,8 @@ struct DepthBlock {
   int64_t offset, depth;
 };
 
-/// The operands of one run: for each batch, a matrix whose rows are `taps` runs of `depth` elements, times panels.
+/// The operands of one run: for each batch, a matrix whose rows are `taps` runs of `depth` elements, times
+/// panels.
 class Factors {
  public:
   int64_t batches = 1;
@@ -52,11 +55,14 @@ class Factors {
   /// Whether the batches are groups of columns of one result.
   bool side_by_side = false;
 
-  /// Fills Band::runs for `count` rows.
-  virtual void find_runs(const Place& place, int64_t count, const DepthBlock& block, const float** runs) const = 0;
+  /// A batch's left-hand matrix, if it has one tap and its rows are evenly spaced.
+  virtual std::optional<Matrix> plain_rows(int64_t batch) const = 0;
+  /// Fills Band::runs for `count` rows that are not plain.
+  virtual void find_runs(const Place& /*place*/, int64_t /*count*/, const DepthBlock& /*block*/,
+                         const float** /*runs*/) const {}
 
-  /// The weights from `row` and `place.column` on. If they are not packed already, `extent` of them is packed into
-  /// `memory`.
+  /// The weights from `row` and `place.column` on. If they are not packed already, `extent` of them is packed
+  /// into `memory`.
   virtual Panels weights(const Place& place, int64_t row, Extent extent, float* memory) const = 0;
 
  protected:
@@ -66,7 +72,7 @@ class Factors {
 class Product {
  public:
   Product(const format::Blocking* blocking, const format::Epilogue* epilogue, const Signature& signature,
-          MicroKernel micro_kernel, bool packs);
+          bool packs);
 
   /// For one thread.
   size_t scratch_bytes() const;

@@ -1,8 +1,6 @@
 // A task takes some patches through both transforms and the products between them, all in its thread's cache.
-#include "runtime/cpu/products/winograd_kernel.h"
-
 #include "runtime/cpu/products/bands.h"
-#include "runtime/cpu/products/product.h"
+#include "runtime/cpu/products/conv_kernels.h"
 #include "runtime/cpu/products/winograd.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/cpu/thread_pool.h"
@@ -20,7 +18,7 @@ class WinogradKernel final : public Kernel {
         blocking_(present(conv.blocking())),
         epilogue_(present(conv.epilogue()), signature),
         transforms_(find_winograd_transforms(size)),
-        multiply_(find_micro_kernels().multiply),
+        multiply_(find_micro_kernel()),
         zeros_(channels_) {
     expect(channels_ * points_ == weights_.depth, "the weights do not fit the window");
   }
@@ -31,8 +29,8 @@ class WinogradKernel final : public Kernel {
 
   std::optional<int> run(const Call& call) const override {
     const Image image(read_sizes<ConvSizes>(call.parameters), call.buffers[0], size_);
-    const BlockGrid grid(1, {image.sizes.images * image.patches.size(), weights_.columns}, blocking_, 2 * kBandRows,
-                         call.pool->threads());
+    const BlockGrid grid(1, {image.sizes.images * image.patches.size(), weights_.columns}, blocking_,
+                         2 * kBandRows, call.pool->threads());
     Failure failure;
     call.pool->run(grid.count(), [&](Tasks& tasks) {
       Scratch scratch = Scratch(call.scratch).share(tasks.thread(), bytes_each());
@@ -58,10 +56,14 @@ class WinogradKernel final : public Kernel {
 
   struct Image {
     Image(const ConvSizes<int64_t>& sizes, std::byte* data, int64_t size)
-        : sizes(sizes), data(data), size(size), patches{ceil_div(sizes.output_height, size), ceil_div(sizes.output_width, size)} {}
+        : sizes(sizes),
+          data(data),
+          size(size),
+          patches{ceil_div(sizes.output_height, size), ceil_div(sizes.output_width, size)} {}
 
     Corner corner_of(int64_t patch) const {
-      return {patch / patches.size(), patch / patches.columns % patches.rows * size, patch % patches.columns * size};
+      return {patch / patches.size(), patch / patches.columns % patches.rows * size,
+              patch % patches.columns * size};
     }
 
     ConvSizes<int64_t> sizes;
@@ -70,7 +72,8 @@ class WinogradKernel final : public Kernel {
     Extent patches;
   };
 
-  // Inputs and sums are [point][patch][channel]. An extra line keeps the points out of each other's cache sets.
+  // Inputs and sums are [point][patch][channel]. An extra line keeps the points out of each other's cache
+  // sets.
   struct Memory {
     Memory(Scratch& scratch, const WinogradKernel& kernel)
         : patch_stride(round_up(kernel.channels_, kPanelWidth)),
@@ -101,7 +104,8 @@ class WinogradKernel final : public Kernel {
           *next++ = inside ? line + x * sizes.x.strides[2] : zeros_.data();
         }
       }
-      transforms_.to_points(pixels.data(), channels_, memory.inputs + i * memory.patch_stride, memory.input_stride);
+      transforms_.to_points(pixels.data(), channels_, memory.inputs + i * memory.patch_stride,
+                            memory.input_stride);
     }
   }
 
@@ -110,7 +114,8 @@ class WinogradKernel final : public Kernel {
     // Whole panels leave no lanes undefined for the transform.
     extent.columns = round_up(extent.columns, kPanelWidth);
     for (int64_t point = 0; point < points_; ++point) {
-      const Panels next = point + 1 < points_ ? weights.from((point + 1) * channels_, column) : weights.from(0, next_column);
+      const Panels next =
+          point + 1 < points_ ? weights.from((point + 1) * channels_, column) : weights.from(0, next_column);
       multiply_matrices(multiply_, {memory.inputs + point * memory.input_stride, memory.patch_stride},
                         weights.from(point * channels_, column), next.data, channels_, extent,
                         memory.sums + point * memory.sum_stride, extent.columns);
@@ -124,14 +129,15 @@ class WinogradKernel final : public Kernel {
     // With no taps, a micro-kernel only finishes the sums that it is given.
     Band band{.weights = weights_.matrix(0)};
     for (int64_t i = 0; i < extent.rows; ++i) {
-      transforms_.to_pixels(memory.sums + i * stride, memory.sum_stride, extent.columns, memory.pixels, stride);
+      transforms_.to_pixels(memory.sums + i * stride, memory.sum_stride, extent.columns, memory.pixels,
+                            stride);
       const Corner corner = image.corner_of(place.row + i);
       const Extent line{std::min(size_, sizes.output_width - corner.x), extent.columns};
       for (int64_t y = 0; y < std::min(size_, sizes.output_height - corner.y); ++y) {
-        const int64_t row = (corner.image * sizes.output_height + corner.y + y) * sizes.output_width + corner.x;
+        const int64_t row =
+            (corner.image * sizes.output_height + corner.y + y) * sizes.output_width + corner.x;
         band.partial = {memory.pixels + y * size_ * stride, stride};
-        band.finish = writer.next({0, row, place.column}, line);
-        multiply_(band, line);
+        multiply_(band, writer.next({0, row, place.column}, line), line);
       }
     }
   }
