@@ -26,12 +26,13 @@ struct Step {
 
 struct Match {
   Expr product;
+  Expr scores;              // As the softmax takes them.
   std::vector<Step> steps;  // In the order of execution.
   bool zero_if_masked = false;
 };
 
-bool regroups_batch(Expr x) {
-  return x.is<op::Reshape>() && x.rank() >= 2 && x[0].rank() >= 2 &&
+bool changes_only_batch(Expr x) {
+  return x.is<op::Reshape, op::Broadcast>() && x.rank() >= 2 && x[0].rank() >= 2 &&
          std::equal(x.shape().end() - 2, x.shape().end(), x[0].shape().end() - 2);
 }
 
@@ -46,7 +47,8 @@ class Matcher {
 
   std::optional<Match> match(Expr weights) const {
     Match found;
-    Expr x = skip_passive(weights);
+    std::vector<Step> later;
+    Expr x = skip_passive(weights, later);
     int uses = 1;
     if (x.is(Fn::kSelect) && uses_[x.id()] == 1 && x[0].is(Fn::kIsNan) && x[0][0] == x[2] &&
         uniform_value(x[1]) == 0) {
@@ -56,17 +58,21 @@ class Matcher {
     }
     // Weights that something else reads must be stored anyway.
     if (uses_[x.id()] != uses) return std::nullopt;
-    const Expr scores = softmax_operand(is_float_cast(x) && uses_[x[0].id()] == 1 ? x[0] : x);
-    return scores && trace(scores, found, kMostSteps + 4) && has_exact_fills(found.steps)
-               ? std::optional(found)
-               : std::nullopt;
+    found.scores = softmax_operand(is_float_cast(x) && uses_[x[0].id()] == 1 ? x[0] : x);
+    if (!found.scores || !trace(found.scores, found, kMostSteps + 4) || !has_exact_fills(found.steps))
+      return std::nullopt;
+    // Weights that are repeated over the batch of the values are those of repeated scores.
+    if (std::ranges::any_of(later, [](const Step& step) { return step.node.is<op::Broadcast>(); }))
+      found.steps.insert(found.steps.end(), later.rbegin(), later.rend());
+    return found;
   }
 
  private:
-  Expr skip_passive(Expr x) const {
-    for (int step = 0; step < kMostSteps && uses_[x.id()] == 1; ++step) {
-      if (!is_float_cast(x) && !regroups_batch(x)) break;
-      x = x[0];
+  Expr skip_passive(Expr x, std::vector<Step>& views) const {
+    for (int step = 0; step < kMostSteps && uses_[x.id()] == 1; ++step, x = x[0]) {
+      if (is_float_cast(x)) continue;
+      if (!changes_only_batch(x)) break;
+      views.push_back({x});
     }
     return x;
   }
@@ -87,7 +93,8 @@ class Matcher {
     if (x.is(Fn::kAdd)) return true;
     if (x.is(Fn::kSelect)) return operand > 0 && Step{x, operand}.fill() <= rounded(kMildestFill, x.dtype());
     if (const auto scaled = as_positive_scale(x)) return scaled->operand == x[operand];
-    return operand == 0 && (x.is(Fn::kSub) || x.is<op::Broadcast>() || is_float_cast(x) || regroups_batch(x));
+    return operand == 0 &&
+           (x.is(Fn::kSub) || x.is<op::Broadcast>() || is_float_cast(x) || changes_only_batch(x));
   }
 
   bool trace(Expr x, Match& found, int depth) const {
@@ -255,8 +262,7 @@ std::optional<Graph> recognize_attention(const Graph& graph) {
     const Expr root(graph, node.outputs[0]);
     const std::optional<Match> match = matcher.match(root[0]);
     if (!match) return Val();
-    const Expr scores = match->steps.empty() ? match->product : match->steps.back().node;
-    add_sources(rewriter.builder(), root[0], {&scores, 1});
+    add_sources(rewriter.builder(), root[0], {&match->scores, 1});
     add_sources(rewriter.builder(), match->product.node());
     return Emitter(rewriter, root, *match).emit();
   });

@@ -117,6 +117,12 @@ TEST_P(RecognizeAttention, TakesAMaskWhoseExtentsAreOtherSymbols) {
   EXPECT_EQ(work_outline(check(optimized, {attend(scores() * 0.5 + mask)})), "attention");
 }
 
+TEST_P(RecognizeAttention, TakesValuesOfALargerBatch) {
+  const Val q = input({extent("other_batch", 1), 1, length_, 4});
+  const Val y = attend(matmul(q, swap_axes(q, 2, 3)) + input({length_}));
+  EXPECT_EQ(work_outline(check(optimized, {y})), "attention");
+}
+
 TEST_P(RecognizeAttention, StaysInFloat16AcrossCasts) {
   const Val q = cast(heads(DType::kF16), DType::kF32);
   const Val x = matmul(q, swap_axes(cast(heads(DType::kF16), DType::kF32), 2, 3)) * 0.5;
