@@ -65,7 +65,8 @@ void check_range(const ShapeRange& range, const Axes& axes) {
 
 class InputShapes {
  public:
-  explicit InputShapes(SymbolTable& symbols) : symbols_(symbols) {}
+  InputShapes(SymbolTable& symbols, std::span<const std::string> never_empty)
+      : symbols_(symbols), never_empty_(never_empty) {}
 
   Shape shape_of(const DeclaredInput& input, const ShapeRange* range) {
     if (!input.axes && range == nullptr)
@@ -77,6 +78,7 @@ class InputShapes {
       const bool named = !is_placeholder(axes[i].name);
       Symbol symbol{.name = named ? axes[i].name : fmt::format("{}[{}]", input.name, i),
                     .hint = guess_extent(axes[i].name, i, count_of(axes))};
+      if (contains(never_empty_, symbol.name)) symbol.min = 1;
       if (range != nullptr) symbol = {0, symbol.name, range->min[i], range->max[i], range->opt[i]};
       if (axes[i].extent >= 0) {
         shape.emplace_back(axes[i].extent);
@@ -99,14 +101,15 @@ class InputShapes {
   }
 
   SymbolTable& symbols_;
+  std::span<const std::string> never_empty_;
   std::map<std::string, std::vector<Dim>> by_name_;
 };
 
 }  // namespace
 
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
-                            std::span<const ShapeRange> ranges) {
-  InputShapes maker(builder.symbols());
+                            std::span<const ShapeRange> ranges, std::span<const std::string> never_empty) {
+  InputShapes maker(builder.symbols(), never_empty);
   // Inputs with a range go first, so that the others inherit it through the names of their axes.
   std::vector<std::optional<Shape>> shapes(inputs.size());
   for (const ShapeRange& range : ranges) {
@@ -123,6 +126,27 @@ std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inp
     values.push_back(builder.input(inputs[i].name, {inputs[i].dtype, *shapes[i]}));
   }
   return values;
+}
+
+std::vector<std::string> find_never_empty(const Graph& graph) {
+  Shape positive;
+  for (const Node& node : graph.nodes) {
+    if (const auto* check = node.as<op::Require>()) positive.push_back(check->condition);
+    if (!node.is<op::Conv>()) continue;
+    const Shape& image = graph.type(node.inputs[0]).shape;
+    positive.insert(positive.end(), image.begin() + 2, image.end());
+  }
+  std::vector<std::string> names;
+  for (const ValueId input : graph.inputs) {
+    for (const Dim& extent : graph.type(input).shape) {
+      if (extent.range().min > 0 || extent.range().max < kUnbounded || contains(names, extent.symbol()->name))
+        continue;
+      if (std::ranges::any_of(positive,
+                              [&](const Dim& dim) { return dim.substitute(extent, 0).range().max <= 0; }))
+        names.push_back(extent.symbol()->name);
+    }
+  }
+  return names;
 }
 
 }  // namespace castiron

@@ -23,8 +23,13 @@ struct DeclaredInput {
 };
 
 /// Adds the inputs, with the user's `ranges` on their dynamic axes. Axes of one name share a symbol, unless
-/// their ranges differ.
+/// their ranges differ. An axis without a range may be empty, unless its symbol's name is in `never_empty`.
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
-                            std::span<const ShapeRange> ranges);
+                            std::span<const ShapeRange> ranges, std::span<const std::string> never_empty);
+
+/// The names of the inputs' unbounded symbols with which, at 0, a check fails or a convolution has no image.
+/// Importing again with them as `never_empty` makes formulas such as min(height, 1) or (height - 1) / 2
+/// simple.
+std::vector<std::string> find_never_empty(const Graph& graph);
 
 }  // namespace castiron

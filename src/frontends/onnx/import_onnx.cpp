@@ -47,12 +47,12 @@ class MainGraph {
         frame_{model.opset()},
         scope_(model, builder_, frame_) {}
 
-  Graph import() {
+  Graph import(std::span<const std::string> never_empty = {}) {
     scope_.declare_initializers(graph_);
     const std::vector<const pb::Node*> nodes = schedule(graph_.nodes(), outputs_, cuts_);
     model_.require_supported(nodes);
     const std::vector<DeclaredInput> inputs = find_inputs(nodes);
-    const std::vector<Val> values = add_inputs(builder_, inputs, shapes_);
+    const std::vector<Val> values = add_inputs(builder_, inputs, shapes_, never_empty);
     for (size_t i = 0; i < inputs.size(); ++i) scope_.define(inputs[i].name, values[i]);
     scope_.import_nodes(nodes);
     NameSet added;
@@ -173,8 +173,11 @@ Graph import_onnx(std::shared_ptr<const MappedFile> file, const std::filesystem:
   Names outputs(options.outputs.begin(), options.outputs.end());
   if (outputs.empty()) outputs = names_of(model.graph().outputs());
   if (outputs.empty()) fail_invalid("the model '{}' has no outputs; name some with --output", path.string());
-  return MainGraph(model, Names(options.inputs.begin(), options.inputs.end()), outputs, options.shapes)
-      .import();
+  const Names cuts(options.inputs.begin(), options.inputs.end());
+  Graph graph = MainGraph(model, cuts, outputs, options.shapes).import();
+  const std::vector<std::string> never_empty = find_never_empty(graph);
+  if (!never_empty.empty()) graph = MainGraph(model, cuts, outputs, options.shapes).import(never_empty);
+  return graph;
 }
 
 }  // namespace castiron::onnx

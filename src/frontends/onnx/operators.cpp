@@ -65,6 +65,8 @@ Model-local functions are inlined. Any other operator needs a plugin (`--plugin`
 
 - Ranks are fixed in a plan. So axes and the length of a shape operand must be known at build
   time. Shapes, pads, slices, `k` and scales may be fed or computed at run time.
+- A dynamic axis without `--shape` is unbounded. It may be empty, unless the model could not run so. Axes
+  that the model names alike must be equal, unless `--shape` gives them different ranges.
 - A plan's inputs and outputs are tensors of bool, 8- to 64-bit integers, float16, bfloat16, float32 or
   float64. Inside a model, 2- and 4-bit integers and 4- and 8-bit floats are held exactly in a wider type.
 - Strings, complex numbers and maps are refused.

@@ -1,0 +1,68 @@
+"""Runs a model in the program and in ONNX Runtime with its optimizations off, and compares the results."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+
+def parse(graph, opset=21, functions=""):
+    """A model from a graph in ONNX's text form, without its name."""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]> g {graph} {functions}')
+
+
+def make_feeds(model, sizes, seed=0):
+    """Seeded inputs. `sizes` has the extent of each named axis, and may have the values of inputs."""
+    rng = np.random.default_rng(seed)
+    feeds = {}
+    for info in model.graph.input:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        if info.name in sizes:
+            feeds[info.name] = np.array(sizes[info.name], dtype)
+            continue
+        shape = [sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in info.type.tensor_type.shape.dim]
+        values = rng.normal(size=shape) if dtype.kind == "f" else rng.integers(0, 2 if dtype.kind == "b" else 4, shape)
+        feeds[info.name] = np.array(values, dtype)
+    return feeds
+
+
+def expected_results(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def build(castiron, model):
+    onnx.save(model, castiron.folder / "model.onnx")
+    return castiron("build", "model.onnx", "-o", "model.plan", "--device", "cpu", "--effort", "0")
+
+
+def run_words(castiron, model, feeds):
+    words = ["run", "model.plan"]
+    for name, array in feeds.items():
+        np.save(castiron.folder / f"in-{name}.npy", array)
+        words += ["--feed", f"{name}=in-{name}.npy"]
+    for info in model.graph.output:
+        words += ["--fetch", f"{info.name}=out-{info.name}.npy"]
+    return words
+
+
+def results(castiron, model, feeds):
+    castiron(*run_words(castiron, model, feeds))
+    return [np.load(castiron.folder / f"out-{info.name}.npy") for info in model.graph.output]
+
+
+def check(castiron, model, *runs):
+    """Builds one plan, and compares it for each of `runs`, which are `sizes` of make_feeds()."""
+    build(castiron, model)
+    for sizes in runs or [{}]:
+        feeds = make_feeds(model, sizes)
+        pairs = zip(model.graph.output, results(castiron, model, feeds), expected_results(model, feeds), strict=True)
+        for info, actual, expected in pairs:
+            where = f"{info.name} for {sizes} in\n{onnx.printer.to_text(model.graph)}"
+            if expected.dtype.kind == "f":
+                np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4, err_msg=where, strict=True)
+            else:
+                np.testing.assert_array_equal(actual, expected, err_msg=where, strict=True)
