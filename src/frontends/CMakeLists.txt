@@ -11,3 +11,6 @@ target_link_libraries(castiron_onnx_messages PUBLIC protobuf::libprotobuf-lite)
 
 castiron_layer(frontends FOLDERS lowerings onnx onnx/operators USES castiron_ir castiron_onnx_messages)
 castiron_tests(frontends USES castiron_frontends castiron_test_data)
+if(TARGET frontends_tests)
+  target_compile_definitions(frontends_tests PRIVATE CASTIRON_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
+endif()

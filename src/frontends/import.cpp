@@ -30,8 +30,8 @@ constexpr std::array kLookalikes = {
     Lookalike{0, "\x80\4", "a Python pickle", kExportTorch},
     Lookalike{0, "\x80\5", "a Python pickle", kExportTorch},
     Lookalike{0, "\x89HDF", "an HDF5 file, such as a Keras model", kConvert},
-    Lookalike{4, "TFL3", "a TensorFlow Lite model", kConvert},
-    Lookalike{4, "ORTM", "in ONNX Runtime's own format", "name the .onnx file that it was made from"},
+    Lookalike{2, "\0\0TFL3"sv, "a TensorFlow Lite model", kConvert},
+    Lookalike{2, "\0\0ORTM"sv, "in ONNX Runtime's own format", "name the .onnx file that it was made from"},
     Lookalike{5, "\0\0\0{\""sv, "a safetensors file, which holds weights and no network", kExportTorch},
     Lookalike{0, "GGUF", "a GGUF file", "export the original network to ONNX"},
     Lookalike{0, "ftrt", "a TensorRT engine", "name the .onnx file that it was built from"},
@@ -45,6 +45,8 @@ void reject_lookalike(std::string_view content, const std::filesystem::path& pat
     fail_invalid("'{}' is {}, not an ONNX model; {}", path.string(), what, remedy);
   };
   for (const Lookalike& kind : kLookalikes) {
+    // That far in, a model's own names may spell anything.
+    if (kind.offset > 8 && onnx::starts_like_model(content)) continue;
     if (content.size() > kind.offset && content.substr(kind.offset).starts_with(kind.magic))
       refuse(kind.what, kind.remedy);
   }
@@ -59,7 +61,7 @@ void reject_lookalike(std::string_view content, const std::filesystem::path& pat
 Graph import_model(const std::filesystem::path& path, const ImportOptions& options) {
   std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
   reject_placeholder_file(*file, path, "model");
-  if (!onnx::starts_like_model(file->text())) reject_lookalike(file->text(), path);
+  reject_lookalike(file->text(), path);
   return onnx::import_onnx(std::move(file), path, options);
 }
 

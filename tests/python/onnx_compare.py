@@ -8,7 +8,9 @@ import onnxruntime
 
 def parse(graph, opset=21, functions=""):
     """A model from a graph in ONNX's text form, without its name."""
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]> g {graph} {functions}')
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}, "my": 1]> g {graph} {functions}'
+    )
 
 
 def make_feeds(model, sizes, seed=0):
@@ -20,8 +22,15 @@ def make_feeds(model, sizes, seed=0):
         if info.name in sizes:
             feeds[info.name] = np.array(sizes[info.name], dtype)
             continue
-        shape = [sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in info.type.tensor_type.shape.dim]
-        values = rng.normal(size=shape) if dtype.kind == "f" else rng.integers(0, 2 if dtype.kind == "b" else 4, shape)
+        shape = [
+            sizes[dim.dim_param] if dim.dim_param else dim.dim_value
+            for dim in info.type.tensor_type.shape.dim
+        ]
+        values = (
+            rng.normal(size=shape)
+            if dtype.kind == "f"
+            else rng.integers(0, 2 if dtype.kind == "b" else 4, shape)
+        )
         feeds[info.name] = np.array(values, dtype)
     return feeds
 
@@ -59,7 +68,9 @@ def check(castiron, model, *runs):
     build(castiron, model)
     for sizes in runs or [{}]:
         feeds = make_feeds(model, sizes)
-        pairs = zip(model.graph.output, results(castiron, model, feeds), expected_results(model, feeds), strict=True)
+        pairs = zip(
+            model.graph.output, results(castiron, model, feeds), expected_results(model, feeds), strict=True
+        )
         for info, actual, expected in pairs:
             where = f"{info.name} for {sizes} in\n{onnx.printer.to_text(model.graph)}"
             if expected.dtype.kind == "f":

@@ -7,7 +7,8 @@ CONSTANTS = "<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] 
 
 
 def test_branches_differ_in_extent_and_nest(castiron):
-    model = parse(f"""(float[n,3] x, bool a, bool b) => (float[?,?] y) {CONSTANTS} {{
+    model = parse(f"""(float[n,3] x, bool a, bool b) => (float[?,?] y)
+        {CONSTANTS} {{
         y = If(a) <then_branch = t () => (float[?,?] r) {{ r = Concat<axis=0>(x, x) }},
                    else_branch = e () => (float[?,?] s) {{
             s = If(b) <then_branch = t2 () => (float[?,?] u) {{ u = Transpose(x) }},
@@ -18,21 +19,27 @@ def test_branches_differ_in_extent_and_nest(castiron):
 
 
 def test_squeeze_of_a_dynamic_axis_keeps_one_branch(castiron):
-    model = parse(f"""(float[3,n] x) => (float[?] y) {CONSTANTS} {{
+    model = parse(f"""(float[3,n] x) => (float[?] y)
+        {CONSTANTS} {{
         extent = Shape<start=1>(x)
         single = Equal(extent, second)
-        y = If(single) <then_branch = t () => (r) {{ r = Squeeze(x, second) }}, else_branch = e () => (s) {{ s = Identity(x) }}>
+        y = If(single) <then_branch = t () => (r) {{ r = Squeeze(x, second) }},
+                        else_branch = e () => (s) {{ s = Identity(x) }}>
     }}""")
     assert "cannot take the else_branch" in build(castiron, model).stderr
     feeds = make_feeds(model, {"n": 1})
     assert results(castiron, model, feeds)[0].tolist() == feeds["x"][:, 0].tolist()
-    castiron.refuses(*run_words(castiron, model, make_feeds(model, {"n": 2})), saying=["If node 'y'", "--shape"])
+    castiron.refuses(
+        *run_words(castiron, model, make_feeds(model, {"n": 2})), saying=["If node 'y'", "--shape"]
+    )
 
 
 @pytest.mark.parametrize("condition", ["yes", "go"])
 def test_loop_grows_a_value_and_stacks_another(castiron, condition):
-    model = parse(f"""(float[n,2] x, int64 trips, bool go) => (float[?,2] grown, float[?,?] sums) {CONSTANTS} {{
-        grown, sums = Loop(trips, {condition}, x) <body = b (int64 i, bool c, float[?,2] v) => (bool d, float[?,2] w, float[2] s) {{
+    model = parse(f"""(float[n,2] x, int64 trips, bool go) => (float[?,2] grown, float[?,?] sums)
+        {CONSTANTS} {{
+        grown, sums = Loop(trips, {condition}, x)
+            <body = b (int64 i, bool c, float[?,2] v) => (bool d, float[?,2] w, float[2] s) {{
             d = Identity(c)
             step = Cast<to=1>(i)
             more = Mul(x, step)
@@ -40,13 +47,23 @@ def test_loop_grows_a_value_and_stacks_another(castiron, condition):
             s = ReduceSum<keepdims=0>(w, first)
         }}>
     }}""")
-    check(castiron, model, {"n": 2, "trips": 4, "go": 1}, {"n": 1, "trips": 1, "go": 1}, {"n": 3, "trips": 0, "go": 0})
+    check(
+        castiron,
+        model,
+        {"n": 2, "trips": 4, "go": 1},
+        {"n": 1, "trips": 1, "go": 1},
+        {"n": 3, "trips": 0, "go": 0},
+    )
 
 
 def test_loop_collects_a_ragged_sequence(castiron):
-    model = parse(f"""(float[2,n] x, int64 trips, int64 place) => (float[2,?] all, float[2,?] picked, int64 count) {CONSTANTS} {{
+    model = parse(
+        f"""(float[2,n] x, int64 trips, int64 place)
+        => (float[2,?] all, float[2,?] picked, int64 count)
+        {CONSTANTS} {{
         none = SequenceEmpty()
-        parts = Loop(trips, yes, none) <body = b (int64 i, bool c, seq(float) old) => (bool d, seq(float) new) {{
+        parts = Loop(trips, yes, none)
+            <body = b (int64 i, bool c, seq(float[2,?]) old) => (bool d, seq(float[2,?]) new) {{
             d = Identity(c)
             next = Add(i, second)
             part = Slice(x, first, next, second)
@@ -56,13 +73,15 @@ def test_loop_collects_a_ragged_sequence(castiron):
         all = ConcatFromSequence<axis=1>(fewer)
         picked = SequenceAt(parts, place)
         count = SequenceLength(fewer)
-    }}""".replace("seq(float)", "seq(float[2,?])"))
+    }}"""
+    )
     check(castiron, model, {"n": 5, "trips": 4, "place": 0}, {"n": 2, "trips": 3, "place": -2})
 
 
 @pytest.mark.parametrize("extent", ["n", "5"])
 def test_split_to_sequence(castiron, extent):
-    model = parse(f"""(float[2,{extent}] x) => (float[2] last, float[?,2] stacked, float[2,?] tail, float[2,?] negated)
+    model = parse(f"""(float[2,{extent}] x)
+        => (float[2] last, float[?,2] stacked, float[2,?] tail, float[2,?] negated)
         <int64 two = {{2}}, int64 end = {{-1}}> {{
         columns = SplitToSequence<axis=1, keepdims=0>(x)
         last = SequenceAt(columns, end)
@@ -70,7 +89,8 @@ def test_split_to_sequence(castiron, extent):
         pairs = SplitToSequence<axis=1>(x, two)
         tail = SequenceAt(pairs, end)
         both = SequenceConstruct(x, tail)
-        mapped = SequenceMap(both) <body = b (float[2,?] item) => (float[2,?] result) {{ result = Neg(item) }}>
+        mapped = SequenceMap(both)
+            <body = b (float[2,?] item) => (float[2,?] result) {{ result = Neg(item) }}>
         negated = ConcatFromSequence<axis=1>(mapped)
     }}""")
     check(castiron, model, {"n": 5}, {"n": 4})

@@ -13,7 +13,10 @@ LENGTHS = [{"n": 5}, {"n": 1}, {"n": 0}]
 
 def model_of(inputs, expressions, constants="", opset=21):
     """A model with an output for each name that the expressions define. One without a name gets one."""
-    lines = [line if " = " in line.split("(")[0].split("<")[0] else f"y{i} = {line}" for i, line in enumerate(expressions)]
+    lines = [
+        line if " = " in line.split("(")[0].split("<")[0] else f"y{i} = {line}"
+        for i, line in enumerate(expressions)
+    ]
     model = parse(f"({inputs}) => () <{constants}> {{ {' '.join(lines)} }}", opset)
     names = [name for node in model.graph.node for name in node.output if name]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if not name.startswith("_"))
@@ -53,10 +56,14 @@ def test_overhanging_and_dilated_windows(castiron):
     check(castiron, model_of("float[n,4,h,w] x, float[4,2,3,2] k", lines), *IMAGES)
 
 
-@pytest.mark.parametrize("mapping", ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners"])
+@pytest.mark.parametrize(
+    "mapping", ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners"]
+)
 def test_resize(castiron, mapping):
     modes = ['mode="linear"', 'mode="cubic"', 'mode="cubic", exclude_outside=1, cubic_coeff_a=-0.5']
-    modes += [f'nearest_mode="{mode}"' for mode in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")]
+    modes += [
+        f'nearest_mode="{mode}"' for mode in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    ]
     operands = ["twice", ", sizes"] + (["odd"] if mapping != "align_corners" else [])
     lines = ["_nc = Shape<end=2>(x)", "sizes = Concat<axis=0>(_nc, hw)"] + [
         f'Resize<{mode}, coordinate_transformation_mode="{mapping}">(x, , {operand})'
@@ -78,9 +85,10 @@ def test_grid_sample(castiron, padding):
 
 def test_regions(castiron):
     bins = "output_height=2, output_width=3, spatial_scale=0.5"
+    unshifted = 'coordinate_transformation_mode="output_half_pixel"'
     lines = [
         f"RoiAlign<{bins}>(x, boxes, images)",
-        f'RoiAlign<{bins}, sampling_ratio=2, coordinate_transformation_mode="output_half_pixel">(x, boxes, images)',
+        f"RoiAlign<{bins}, sampling_ratio=2, {unshifted}>(x, boxes, images)",
         f'RoiAlign<{bins}, mode="max">(x, boxes, images)',
         "_all = Cast<to=1>(images)",
         "_column = Unsqueeze(_all, one)",
@@ -88,7 +96,9 @@ def test_regions(castiron):
         "MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, _rois)",
     ]
     model = model_of("float[2,3,8,9] x, float[r,4] boxes, int64[r] images", lines, "int64[1] one = {1}")
-    check(castiron, model, {"boxes": [[1, 2, 9, 7], [-6, 3, 30, 12.5], [4, 4, 4.5, 4.5]], "images": [1, 0, 1]})
+    check(
+        castiron, model, {"boxes": [[1, 2, 9, 7], [-6, 3, 30, 12.5], [4, 4, 4.5, 4.5]], "images": [1, 0, 1]}
+    )
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
@@ -100,7 +110,12 @@ def test_slices(castiron, step):
 
 
 def test_operands_fed_at_run_time(castiron):
-    lines = ["Reshape(x, shape)", "Slice(x, start, end, axis, step)", "Pad(x, pads)", 'Pad<mode="edge">(x, pads)']
+    lines = [
+        "Reshape(x, shape)",
+        "Slice(x, start, end, axis, step)",
+        "Pad(x, pads)",
+        'Pad<mode="edge">(x, pads)',
+    ]
     inputs = "float[4,6] x, int64[2] shape, int64[1] start, int64[1] end, int64[1] step, int64[4] pads"
     check(
         castiron,
@@ -141,7 +156,12 @@ def test_recurrent_layers(castiron, cell, gates, attributes):
     if cell == "LSTM":
         inputs, outputs, operands = f"{inputs}, float[2,12] p", f"{outputs}, cell", f"{operands}, h, p"
     line = f'{outputs} = {cell}<hidden_size=4, direction="bidirectional", {attributes}>({operands})'
-    check(castiron, model_of(inputs, [line]), {"t": 5, "n": 3, "lengths": [5, 2, 3]}, {"t": 1, "n": 1, "lengths": [1]})
+    check(
+        castiron,
+        model_of(inputs, [line]),
+        {"t": 5, "n": 3, "lengths": [5, 2, 3]},
+        {"t": 1, "n": 1, "lengths": [1]},
+    )
 
 
 def test_meanings_of_old_opsets(castiron):
@@ -149,7 +169,7 @@ def test_meanings_of_old_opsets(castiron):
         "Softmax<axis=1>(x)",
         "Hardmax<axis=2>(x)",
         "Clip<min=-0.5, max=0.2>(x)",
-        "Slice<starts=[1], ends=[-1], axes=[3]>(x)",
+        "Unsqueeze<axes=[4,0]>(x)",
         'Pad<mode="reflect", pads=[0,0,2,1,0,0,1,3]>(x)',
         "Resize(x, scales)",
         'Resize<mode="linear">(x, scales)',

@@ -42,14 +42,18 @@ class RandomGraph:
         return name
 
     def step_activation(self, x):
-        return self.add(self.pick(["Relu", "Tanh", "Sigmoid", "Softplus", "Elu", "HardSwish", "Gelu", "Abs"]), x)
+        return self.add(
+            self.pick(["Relu", "Tanh", "Sigmoid", "Softplus", "Elu", "HardSwish", "Gelu", "Abs"]), x
+        )
 
     def step_binary(self, x):
         other = self.pick([self.step_activation, self.step_reduce, self.step_softmax, lambda _: 0.75])(x)
         return self.add(self.pick(["Add", "Sub", "Max", "Min"]), *self.pick([(x, other), (other, x)]))
 
     def step_reduce(self, x):
-        return self.add(self.pick(["ReduceMean", "ReduceMax", "ReduceL2", "ReduceLogSumExp"]), x, [self.axis()])
+        return self.add(
+            self.pick(["ReduceMean", "ReduceMax", "ReduceL2", "ReduceLogSumExp"]), x, [self.axis()]
+        )
 
     def step_softmax(self, x):
         return self.add(self.pick(["Softmax", "LogSoftmax"]), x, axis=self.axis())
@@ -63,11 +67,15 @@ class RandomGraph:
         return self.add("Reshape", x, self.add("Concat", *parts, axis=0))
 
     def step_slice(self, x):
-        start, end, step = self.pick([(0, 3, 1), (-2, 2**62, 1), (0, 2**62, 2), (-1, -(2**62), -1), (4, -9, -2)])
+        start, end, step = self.pick(
+            [(0, 3, 1), (-2, 2**62, 1), (0, 2**62, 2), (-1, -(2**62), -1), (4, -9, -2)]
+        )
         return self.add("Slice", x, [start], [end], [self.axis()], [step])
 
     def step_pad(self, x):
-        return self.add("Pad", x, self.rng.integers(0, 3, 2), "", [self.axis()], mode=self.pick(["constant", "edge"]))
+        return self.add(
+            "Pad", x, self.rng.integers(0, 3, 2), "", [self.axis()], mode=self.pick(["constant", "edge"])
+        )
 
     def step_concat(self, x):
         return self.add("Concat", x, self.step_activation(x), axis=self.axis())
@@ -86,10 +94,14 @@ class RandomGraph:
     def step_convolution(self, x):
         windows = {"strides": self.rng.integers(1, 3, 2), "pads": [1, 1, 1, 1]}
         weights = self.rng.normal(size=(2, 2, 3, 3)) / 4
-        return self.add(self.pick(["Conv", "ConvTranspose"]), self.add("Gather", x, [0, -1], axis=1), weights, **windows)
+        return self.add(
+            self.pick(["Conv", "ConvTranspose"]), self.add("Gather", x, [0, -1], axis=1), weights, **windows
+        )
 
     def step_product(self, x):
-        weights = self.add("Softmax", self.add("MatMul", self.add("Tanh", x), self.add("Transpose", x, perm=[0, 1, 3, 2])))
+        weights = self.add(
+            "Softmax", self.add("MatMul", self.add("Tanh", x), self.add("Transpose", x, perm=[0, 1, 3, 2]))
+        )
         return self.add("MatMul", weights, x)
 
     def step_resize(self, x):

@@ -62,7 +62,7 @@ class AxisResizer {
     const Val centered = (i + 0.5) / scale() - 0.5;
     switch (options_.mapping) {
       case kHalfPixel: return centered;
-      case kHalfPixelSymmetric: return number(extent_) / 2 * (1 - number(axis_.size) / length) + centered;
+      case kHalfPixelSymmetric: return (last + (2 * i - number(axis_.size - 1)) / scale()) / 2;
       case kPytorchHalfPixel: return select(less(1, number(axis_.size)), centered, 0);
       case kAlignCorners: return select(is_single, 0, i * last / (length - 1));
       case kAsymmetric: return i / scale();
