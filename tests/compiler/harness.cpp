@@ -2,9 +2,13 @@
 
 #include <algorithm>
 
+#include "base/numeric.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
+#include "compiler/legalize.h"
 #include "ir/evaluate.h"
+#include "passes/pipeline.h"
 #include "runtime/cuda/device.h"
 
 namespace castiron::test {
@@ -39,6 +43,50 @@ class PoisonedOutput {
   Tensor host_;
   std::optional<cuda::Buffer> device_;
 };
+
+testing::AssertionResult plan_gives(const Plan& plan, const Graph& graph,
+                                    const std::vector<std::vector<Tensor>>& feeds,
+                                    const std::vector<std::vector<Tensor>>& results, double tolerance,
+                                    const EngineOptions& options) {
+  const Engine engine(plan, options);
+  const cuda::DeviceScope scope(engine.cuda_device());
+  Context context(engine);
+  for (size_t run = 0; run < feeds.size(); ++run) {
+    const std::vector<Tensor>& expected = results[run];
+    std::vector<PoisonedOutput> outputs;
+    for (const Tensor& each : expected) outputs.emplace_back(each, engine.cuda_device().has_value());
+    std::map<std::string, Tensor> first;
+    // On a GPU the second run replays a graph.
+    for (int repeat = 0; repeat < 2; ++repeat) {
+      for (size_t i = 0; i < outputs.size(); ++i) outputs[i].bind(context, graph.outputs[i].name);
+      const std::map<std::string, Tensor> actual = context.run(by_name(graph, feeds[run]));
+      if (repeat == 0) first = actual;
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        const std::string& name = graph.outputs[i].name;
+        testing::AssertionResult close = is_close(actual.at(name), expected[i], tolerance);
+        if (!close) return close << " in output '" << name << "' of feed " << run;
+        if (!outputs[i].fence_stands())
+          return testing::AssertionFailure() << "output '" << name << "' was overrun";
+        if (!identical(actual.at(name), first.at(name)))
+          return testing::AssertionFailure() << "output '" << name << "' changes between runs";
+      }
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+std::vector<std::vector<Tensor>> evaluate_all(const Graph& graph,
+                                              const std::vector<std::vector<Tensor>>& feeds) {
+  std::vector<std::vector<Tensor>> results;
+  for (const std::vector<Tensor>& feed : feeds) results.push_back(evaluate(graph, feed));
+  return results;
+}
+
+// Threads must not share the table from which the compiler takes loop variables.
+Graph with_own_symbols(Graph graph) {
+  graph.symbols = std::make_shared<SymbolTable>(*graph.symbols);
+  return graph;
+}
 
 }  // namespace
 
@@ -76,31 +124,43 @@ std::map<std::string, Tensor> by_name(const Graph& graph, const std::vector<Tens
 testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& graph,
                                                 const std::vector<std::vector<Tensor>>& feeds,
                                                 double tolerance, const EngineOptions& options) {
-  const Engine engine(plan, options);
-  const cuda::DeviceScope scope(engine.cuda_device());
-  Context context(engine);
-  for (size_t run = 0; run < feeds.size(); ++run) {
-    const std::vector<Tensor> expected = evaluate(graph, feeds[run]);
-    std::vector<PoisonedOutput> outputs;
-    for (const Tensor& each : expected) outputs.emplace_back(each, engine.cuda_device().has_value());
-    std::map<std::string, Tensor> first;
-    // On a GPU the second run replays a graph.
-    for (int repeat = 0; repeat < 2; ++repeat) {
-      for (size_t i = 0; i < outputs.size(); ++i) outputs[i].bind(context, graph.outputs[i].name);
-      const std::map<std::string, Tensor> actual = context.run(by_name(graph, feeds[run]));
-      if (repeat == 0) first = actual;
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        const std::string& name = graph.outputs[i].name;
-        testing::AssertionResult close = is_close(actual.at(name), expected[i], tolerance);
-        if (!close) return close << " in output '" << name << "' of feed " << run;
-        if (!outputs[i].fence_stands())
-          return testing::AssertionFailure() << "output '" << name << "' was overrun";
-        if (!identical(actual.at(name), first.at(name)))
-          return testing::AssertionFailure() << "output '" << name << "' changes between runs";
-      }
-    }
+  return plan_gives(plan, graph, feeds, evaluate_all(graph, feeds), tolerance, options);
+}
+
+GpuTactics::GpuTactics(const Graph& graph, const cuda::TargetOptions& options)
+    : target(cuda::make_target(options)) {
+  schedule = fuse(legalize(optimize(graph), [&](const Node&) -> const Target& { return *target; }),
+                  {options.matrix_dtype});
+  for_each_step(schedule.main, [&](const Step& step) {
+    if (const auto* region = std::get_if<Region>(&step.work))
+      std::ranges::move(target->tactics(*region), std::back_inserter(tactics));
+  });
+}
+
+void expect_tactics_match_reference(const Graph& graph, Precision precision, const std::string& pattern,
+                                    const std::vector<std::vector<Tensor>>& feeds, double tolerance) {
+  std::string why_not;
+  const DType dtype = precision == Precision::kFp16   ? DType::kF16
+                      : precision == Precision::kBf16 ? DType::kBF16
+                                                      : DType::kF32;
+  std::vector<std::string> names;
+  for (const Tactic& tactic : GpuTactics(graph, {cuda::find_device(0, why_not).value(), dtype}).tactics) {
+    if (matches_wildcard(pattern, tactic.name) && !contains(names, tactic.name)) names.push_back(tactic.name);
   }
-  return testing::AssertionSuccess();
+  ASSERT_FALSE(names.empty()) << "no tactic matches " << pattern;
+  std::vector<std::optional<Plan>> plans(names.size());
+  run_in_parallel(names.size(), [&](size_t i) {
+    CompileOptions options = options_for("cuda", precision);
+    options.force_tactic = names[i];
+    plans[i] = compile_graph(with_own_symbols(graph), options);
+  });
+  const std::vector<std::vector<Tensor>> results = evaluate_all(graph, feeds);
+  for (size_t i = 0; i < names.size(); ++i) {
+    SCOPED_TRACE(names[i]);
+    EXPECT_GT(std::ranges::count(summarize(*plans[i]).variants.at(0).steps, names[i], &StepSummary::tactic),
+              0);
+    ASSERT_NO_THROW(EXPECT_TRUE(plan_gives(*plans[i], graph, feeds, results, tolerance, {})));
+  }
 }
 
 testing::AssertionResult matches_reference(const Graph& graph, const CompileOptions& options,

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "castiron/compiler.h"
+#include "fusion/schedule.h"
 #include "plan/summary.h"
 #include "support/data.h"
+#include "targets/cuda/cuda_target.h"
 
 namespace castiron::test {
 
@@ -36,6 +38,20 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
 testing::AssertionResult matches_reference(const Graph& graph, const CompileOptions& options,
                                            const std::vector<std::vector<Tensor>>& feeds,
                                            double tolerance = 1e-4);
+
+/// A graph's regions and their tactics on a GPU.
+struct GpuTactics {
+  GpuTactics(const Graph& graph, const cuda::TargetOptions& options);
+
+  std::unique_ptr<Target> target;
+  Schedule schedule;
+  std::vector<Tactic> tactics;
+};
+
+/// Forces each GPU tactic whose name matches `pattern`, in a plan of its own, and checks it against the
+/// reference.
+void expect_tactics_match_reference(const Graph& graph, Precision precision, const std::string& pattern,
+                                    const std::vector<std::vector<Tensor>>& feeds, double tolerance);
 
 /// The kinds of the plan's steps, such as "conv loop".
 std::string step_kinds(const Plan& plan);

@@ -1,14 +1,92 @@
 #include "targets/cuda/cuda_target.h"
 
+#include <array>
+#include <map>
+#include <mutex>
+
 #include "base/error.h"
+#include "base/numeric.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "targets/cuda/families.h"
+#include "targets/cuda/launch.h"
+#include "targets/cuda/nvrtc.h"
 
 namespace castiron::cuda {
+namespace {
 
-std::unique_ptr<Target> make_target(const TargetOptions&) { fail_unsupported("no GPU kernels"); }
-DeviceInfo typical_device(std::string_view) { fail_unsupported("no GPU kernels"); }
-bool has_compiler(std::string& why_not) {
-  why_not = "no GPU kernels";
-  return false;
+class CudaTarget final : public Target {
+ public:
+  explicit CudaTarget(TargetOptions options) : options_(std::move(options)) {}
+
+  std::string identity() const override {
+    return fmt::format("sm_{} {} {} {} {}", options_.device.capability, options_.device.multiprocessors,
+                       name_of(options_.matrix_dtype), options_.dependent_launch, compiler_identity());
+  }
+
+  DType matrix_dtype() const override { return options_.matrix_dtype; }
+
+  bool claims(const Graph& graph, const Node& node) const override {
+    if (const auto* conv = node.as<op::Conv>())
+      return conv->groups == 1 && !(product(graph.type(node.inputs[1]).shape) == 0);
+    return can_fuse_attention(graph, node, options_);
+  }
+
+  std::vector<Tactic> tactics(const Region& region) const override {
+    if (std::holds_alternative<LoopProgram>(region.work)) return loop_tactics(region, options_);
+    if (std::holds_alternative<AttentionRegion>(region.work)) return attention_tactics(region, options_);
+    if (std::holds_alternative<MatMulRegion>(region.work) || std::holds_alternative<ConvRegion>(region.work))
+      return product_tactics(region, options_);
+    return ordered_tactics(region, options_);
+  }
+
+  void compile(std::span<Kernel* const> kernels,
+               const std::function<void(size_t, size_t)>& advance) const override {
+    std::vector<Launch*> launches;
+    std::vector<std::pair<const std::string, Tensor>*> missing;
+    for (Kernel* kernel : kernels) {
+      for (Launch& launch : std::get<std::shared_ptr<Launches>>(kernel->code)->list) {
+        launches.push_back(&launch);
+        auto& entry = *cubins_.try_emplace(launch.source).first;
+        if (entry.second.size() == 0 && !contains(missing, &entry)) missing.push_back(&entry);
+      }
+    }
+    std::mutex mutex;
+    size_t done = 0;
+    run_in_parallel(missing.size(), [&](size_t i) {
+      missing[i]->second = compile_source(missing[i]->first, options_.device.capability);
+      const std::scoped_lock lock(mutex);
+      advance(++done, missing.size());
+    });
+    for (Launch* launch : launches) launch->cubin = cubins_.at(launch->source);
+  }
+
+ private:
+  TargetOptions options_;
+  mutable std::map<std::string, Tensor> cubins_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_target(const TargetOptions& options) {
+  return std::make_unique<CudaTarget>(options);
+}
+
+DeviceInfo typical_device(std::string_view architecture) {
+  constexpr int kKiB = 1024;
+  static const std::array<DeviceInfo, 7> kDevices = {{{0, "A100", 80, 108, 163 * kKiB},
+                                                      {0, "A10", 86, 72, 99 * kKiB},
+                                                      {0, "Orin", 87, 16, 163 * kKiB},
+                                                      {0, "L4", 89, 58, 99 * kKiB},
+                                                      {0, "H100", 90, 132, 227 * kKiB},
+                                                      {0, "B200", 100, 148, 227 * kKiB},
+                                                      {0, "RTX 5090", 120, 170, 99 * kKiB}}};
+  const auto name = [](const DeviceInfo& device) { return fmt::format("sm_{}", device.capability); };
+  for (const DeviceInfo& device : kDevices) {
+    if (architecture == name(device) || (device.capability == 90 && architecture == "sm_90a")) return device;
+  }
+  fail_unsupported("there is no target '{}'; use one of {}, or --device cpu for an older card", architecture,
+                   join(kDevices, ", ", name));
 }
 
 }  // namespace castiron::cuda

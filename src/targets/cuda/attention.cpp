@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "targets/cuda/families.h"
+#include "targets/cuda/product.h"
+
+namespace castiron::cuda {
+namespace {
+
+struct Tiling {
+  int warps, keys;
+};
+
+std::string heads(KernelSource& source, const View& view) {
+  const Operand& operand = source.region().operands[view.operand];
+  const std::string data = source.operand(view.operand);
+  const std::string offset = source.size(view.offset);
+  return fmt::format("Heads<{}{}>{{{} + {}, {}}}", operand.written ? "" : "const ", type_name(operand.dtype),
+                     data, offset, source.sizes(view.strides));
+}
+
+bool has_even_pairs(const View& view) {
+  const auto is_even = [](const Dim& dim) { return surely_multiple(dim, 2); };
+  return view.strides[3] == 1 && is_even(view.shape[3]) && is_even(view.offset) &&
+         std::all_of(view.strides.begin(), view.strides.end() - 1, is_even);
+}
+
+int padded_size(const View& view) { return static_cast<int>(round_up(view.shape[3].value(), 16)); }
+
+// What kernels/softmax.cuh needs to know.
+std::string softmax_config(const AttentionRegion& work, const TargetOptions& target, int keys) {
+  return fmt::format(
+      "using Element = {};\nstatic constexpr int kKeys = {}, kKeyColumns = {}, kKeySize = {}, kValueColumns "
+      "= {}, kValueSize = {};\n"
+      "static constexpr bool kHasBias = {}, kBiasInPairs = {}, kWholeKeys = {}, kZeroIfMasked = {}, "
+      "kPositiveScale = {};\n",
+      type_name(target.matrix_dtype), keys, work.k.shape[3].value(), padded_size(work.k),
+      work.v.shape[3].value(), padded_size(work.v), work.bias.has_value(),
+      work.bias && has_even_pairs(*work.bias), surely_multiple(work.k.shape[2], keys),
+      work.attributes.zero_if_masked, work.attributes.scale > 0);
+}
+
+std::string sizes_text(KernelSource& source, const AttentionRegion& work) {
+  return fmt::format("AttentionSizes{{{}, {}}}",
+                     source.sizes({work.q.shape[1], work.q.shape[2], work.k.shape[2]}),
+                     literal_text(scalar_tensor(work.attributes.scale, DType::kF32)));
+}
+
+std::string bias_text(KernelSource& source, const AttentionRegion& work) {
+  return work.bias ? heads(source, *work.bias) : "Heads<const f32>{}";
+}
+
+Dim count_blocks(const AttentionRegion& work, int rows) {
+  return work.q.shape[0] * work.q.shape[1] * ceil_div(work.q.shape[2], rows);
+}
+
+int shared_bytes(const AttentionRegion& work, const Tiling& tiling) {
+  const int stages = surely_at_most(work.k.shape[2], tiling.keys) ? 1 : 2;
+  return 2 * (16 * tiling.warps * (padded_size(work.k) + 8) +
+              stages * tiling.keys * (padded_size(work.k) + padded_size(work.v) + 16));
+}
+
+Kernel build(const Region& region, const TargetOptions& target, const Tiling& tiling) {
+  const auto& work = std::get<AttentionRegion>(region.work);
+  KernelSource source(region, target);
+  const bool aligned =
+      Product::is_aligned(work.q, 3) && Product::is_aligned(work.k, 3) && Product::is_aligned(work.v, 3);
+  KernelText text{"attention", {"attention_mma.cuh"}};
+  text.definitions = fmt::format(
+      "struct Config {{\n{}static constexpr int kWarps = {};\nstatic constexpr bool kAligned = {};\n}};\n",
+      softmax_config(work, target, tiling.keys), tiling.warps, aligned);
+  text.body = "attention_mma<Config>(" + sizes_text(source, work);
+  for (const View* view : {&work.q, &work.k, &work.v}) text.body += ", " + heads(source, *view);
+  text.body += ", " + bias_text(source, work);
+  text.body += ", " + heads(source, work.result) + ");\n";
+  text.blocks = count_blocks(work, 16 * tiling.warps);
+  text.threads = 32 * tiling.warps;
+  text.shared_bytes = shared_bytes(work, tiling);
+  return source.finish(text);
+}
+
+double estimate_cycles(const AttentionRegion& work, const TargetOptions& target, const Tiling& tiling) {
+  const double waves = std::ceil(static_cast<double>(count_blocks(work, 16 * tiling.warps).hint()) /
+                                 target.device.multiprocessors);
+  const double tiles = std::ceil(static_cast<double>(work.k.shape[2].hint()) / tiling.keys);
+  const double products = std::ceil(waves * tiling.warps / 4) * tiling.keys * 16;
+  return tiles * (products + waves * tiling.keys * 4 + 400);
+}
+
+}  // namespace
+
+bool can_fuse_attention(const Graph& graph, const Node& node, const TargetOptions& target) {
+  const auto fits = [&](int operand) {
+    const Dim& size = graph.type(node.inputs[operand]).shape[3];
+    return size.is_constant() && size.value() > 0 && size.value() <= 128 && size.value() % 8 == 0;
+  };
+  return target.matrix_dtype != DType::kF32 && fits(1) && fits(2);
+}
+
+Tactics attention_tactics(const Region& region, const TargetOptions& target) {
+  const auto& work = std::get<AttentionRegion>(region.work);
+  std::vector<Tiling> tilings;
+  for (const Tiling tiling : {Tiling{4, 64}, {8, 64}, {2, 64}, {4, 32}, {4, 128}, {2, 128}}) {
+    const int registers =
+        tiling.keys / (work.bias ? 1 : 2) + padded_size(work.v) / 2 + padded_size(work.k) / 4;
+    if (shared_bytes(work, tiling) <= target.device.shared_bytes && registers <= 176)
+      tilings.push_back(tiling);
+  }
+  std::ranges::stable_sort(tilings, {},
+                           [&](const Tiling& tiling) { return estimate_cycles(work, target, tiling); });
+  Tactics tactics;
+  for (const Tiling& tiling : tilings) {
+    tactics.push_back({fmt::format("mma_attention_{}x{}", 16 * tiling.warps, tiling.keys),
+                       [&region, &target, tiling] { return build(region, target, tiling); }});
+  }
+  return tactics;
+}
+
+}  // namespace castiron::cuda

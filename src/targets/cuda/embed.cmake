@@ -1,0 +1,6 @@
+file(GLOB headers RELATIVE ${FOLDER} ${FOLDER}/*.cuh)
+file(WRITE ${OUTPUT} "")
+foreach(header IN LISTS headers)
+  file(READ ${FOLDER}/${header} text)
+  file(APPEND ${OUTPUT} "KernelHeader{\"${header}\", R\"header(${text})header\"},\n")
+endforeach()

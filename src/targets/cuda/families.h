@@ -1,0 +1,23 @@
+// The kernel families. Each lists its tactics for a region, the most promising first.
+#pragma once
+
+#include <vector>
+
+#include "targets/cuda/cuda_target.h"
+
+namespace castiron::cuda {
+
+using Tactics = std::vector<Tactic>;
+
+Tactics loop_tactics(const Region& region, const TargetOptions& target);
+
+/// For MatMulRegion and ConvRegion.
+Tactics product_tactics(const Region& region, const TargetOptions& target);
+
+bool can_fuse_attention(const Graph& graph, const Node& node, const TargetOptions& target);
+Tactics attention_tactics(const Region& region, const TargetOptions& target);
+
+/// For ScanRegion, TopKRegion, ScatterRegion and SuppressRegion.
+Tactics ordered_tactics(const Region& region, const TargetOptions& target);
+
+}  // namespace castiron::cuda

@@ -1,0 +1,167 @@
+// Types, vector accesses and the launch protocol. Kernels include no toolkit header, so they compile quickly.
+// The generated source defines `Index` and kDependentLaunch before it includes this.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+struct f16 {
+  u16 bits;
+  f16() = default;
+  DEVICE explicit f16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  DEVICE explicit operator float() const {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+  static DEVICE u32 pack(float low, float high) {
+    u32 word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+  }
+  static DEVICE float unpack(u32 word, int half) {
+    float x;
+    if (half == 0) asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l;}" : "=f"(x) : "r"(word));
+    if (half != 0) asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, h;}" : "=f"(x) : "r"(word));
+    return x;
+  }
+};
+
+struct bf16 {
+  u16 bits;
+  bf16() = default;
+  DEVICE explicit bf16(float x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  DEVICE explicit operator float() const { return __uint_as_float(u32(bits) << 16); }
+  static DEVICE u32 pack(float low, float high) {
+    u32 word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+  }
+  static DEVICE float unpack(u32 word, int half) {
+    return __uint_as_float(half == 0 ? word << 16 : word & 0xffff0000U);
+  }
+};
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+template <class T>
+constexpr bool kNarrowFloat = kSame<T, f16> || kSame<T, bf16>;
+
+/// The type that arithmetic on a stored type is done in.
+template <class T>
+DEVICE auto widen(T x) {
+  if constexpr (kNarrowFloat<T>) {
+    return float(x);
+  } else if constexpr (kSame<T, u32>) {
+    return i64(x);
+  } else if constexpr (sizeof(T) < 4 && !kSame<T, bool>) {
+    return i32(x);
+  } else {
+    return x;
+  }
+}
+
+/// V neighbouring elements, which move in accesses of up to 16 bytes.
+template <class T, int V, bool kPaired = kNarrowFloat<T> && V % 2 == 0>
+struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
+  T items[V];
+  DEVICE auto operator[](int lane) const { return widen(items[lane]); }
+  template <class R>
+  DEVICE void set(const R* values) {
+    UNROLL for (int lane = 0; lane < V; ++lane) items[lane] = T(values[lane]);
+  }
+};
+
+// Two 16-bit floats stay in one register until they are used.
+template <class T, int V>
+struct alignas(2 * V < 16 ? 2 * V : 16) Pack<T, V, true> {
+  u32 words[V / 2];
+  DEVICE float operator[](int lane) const { return T::unpack(words[lane / 2], lane % 2); }
+  DEVICE void set(const float* values) {
+    UNROLL for (int i = 0; i < V / 2; ++i) words[i] = T::pack(values[2 * i], values[2 * i + 1]);
+  }
+};
+
+template <int V, class T>
+DEVICE Pack<T, V> load_pack(const T* address) {
+  return *reinterpret_cast<const Pack<T, V>*>(address);
+}
+
+template <int V, class T, class R>
+DEVICE void store_pack(T* address, const R* values) {
+  Pack<T, V> pack;
+  pack.set(values);
+  *reinterpret_cast<Pack<T, V>*>(address) = pack;
+}
+
+// Dependent launch. A kernel may start while those before it still run. Until it has called
+// wait_for_inputs() it reads only constants and writes nothing, and every kernel calls it. Activations are
+// never read through restrict pointers, because the compiler would move such loads above the wait.
+
+DEVICE void let_next_kernel_start() {
+  if constexpr (kDependentLaunch) asm volatile("griddepcontrol.launch_dependents;");
+}
+
+DEVICE void wait_for_inputs() {
+  if constexpr (kDependentLaunch) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+template <class T>
+DEVICE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+DEVICE T greater(T a, T b) {
+  return a > b ? a : b;
+}
+
+// The operations of formulas. As on the host, dividing by zero gives zero.
+
+template <class T>
+DEVICE T floor_div(T a, T b) {
+  return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <class T>
+DEVICE T floor_mod(T a, T b) {
+  return b == 0 ? 0 : a - b * floor_div(a, b);
+}
+
+// For operands that are not negative. A zero divisor means an empty tensor, of which no element is used.
+DEVICE i32 plain_div(i32 a, i32 b) { return u32(a) / u32(b); }
+DEVICE i32 plain_mod(i32 a, i32 b) { return u32(a) % u32(b); }
+DEVICE i64 plain_div(i64 a, i64 b) { return u64(a) / u64(b); }
+DEVICE i64 plain_mod(i64 a, i64 b) { return u64(a) % u64(b); }
+
+DEVICE bool in_range(i32 index, i32 extent) { return u32(index) < u32(extent); }
+DEVICE bool in_range(i64 index, i64 extent) { return u64(index) < u64(extent); }
+
+DEVICE float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+DEVICE float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+constexpr float kLog2E = 1.4426950408889634F;

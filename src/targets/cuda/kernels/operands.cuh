@@ -1,0 +1,77 @@
+// The operands of a product, as kernels without the copy engine address them. A line is a row of a or a
+// column of b, and a depth is a position along it. at() gives null outside the operand, where it counts as
+// zero.
+#pragma once
+
+#include "common.cuh"
+
+template <class T>
+struct Matrices {
+  const T* data;
+  Index heads, group_stride, head_stride;
+  Index lines, line_stride, depth, depth_stride;
+
+  using Line = const T*;
+  using Depth = Index;
+
+  DEVICE Line line(Index batch, Index index) const {
+    return index < lines ? data + plain_div(batch, heads) * group_stride +
+                               plain_mod(batch, heads) * head_stride + index * line_stride
+                         : nullptr;
+  }
+  DEVICE Depth locate(Index k) const { return k; }
+  DEVICE const T* at(Line start, Depth k) const {
+    return start != nullptr && k < depth ? start + k * depth_stride : nullptr;
+  }
+};
+
+/// The windows of channels-last images: a line is an output pixel, and the depth runs over taps and channels.
+template <class T>
+struct Windows {
+  const T* data;
+  Index lines, depth;
+  Index image_stride, y_stride, x_stride;
+  Index height, width, channels, output_height, output_width, kernel_width;
+  Index stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
+
+  struct Place {
+    Index offset, y, x;
+  };
+  using Line = Place;
+  using Depth = Place;
+
+  DEVICE Line line(Index, Index pixel) const {
+    const Index row = plain_div(pixel, output_width);
+    const Index y = plain_mod(row, output_height) * stride_y - pad_y;
+    const Index x = plain_mod(pixel, output_width) * stride_x - pad_x;
+    return {plain_div(row, output_height) * image_stride + y * y_stride + x * x_stride,
+            pixel < lines ? y : kOutside, x};
+  }
+  DEVICE Depth locate(Index k) const {
+    const Index tap = plain_div(k, channels);
+    const Index y = plain_div(tap, kernel_width) * dilation_y;
+    const Index x = plain_mod(tap, kernel_width) * dilation_x;
+    return {y * y_stride + x * x_stride + plain_mod(k, channels), k < depth ? y : kOutside, x};
+  }
+  DEVICE const T* at(const Line& pixel, const Depth& tap) const {
+    return in_range(pixel.y + tap.y, height) && in_range(pixel.x + tap.x, width)
+               ? data + (pixel.offset + tap.offset)
+               : nullptr;
+  }
+
+  static constexpr Index kOutside = -(Index(1) << (8 * sizeof(Index) - 3));
+};
+
+/// The tile of a one-dimensional grid that this block computes.
+struct BlockTile {
+  Index batch, row, column;
+
+  DEVICE BlockTile(Index rows, Index columns, int tile_rows, int tile_columns) {
+    const Index across = plain_div(columns + tile_columns - 1, Index(tile_columns));
+    const Index down = plain_div(rows + tile_rows - 1, Index(tile_rows));
+    const Index rest = plain_div(Index(blockIdx.x), across);
+    column = plain_mod(Index(blockIdx.x), across) * tile_columns;
+    row = plain_mod(rest, down) * tile_rows;
+    batch = plain_div(rest, down);
+  }
+};

@@ -1,0 +1,48 @@
+// Reductions across the threads of a block, in a fixed order. Every thread of the block calls them, and gets
+// the result of its group.
+#pragma once
+
+#include "common.cuh"
+
+template <class T>
+DEVICE T shuffle_xor(T value, int mask) {
+  if constexpr (kSame<T, bool>) {
+    return __shfl_xor_sync(~0U, int(value), mask);
+  } else {
+    return __shfl_xor_sync(~0U, value, mask);
+  }
+}
+
+/// Over groups of kGroup neighbouring threads.
+template <int kGroup, int kThreads, class T, class Combine>
+DEVICE T reduce_neighbours(T value, Combine combine) {
+  UNROLL for (int mask = (kGroup < 32 ? kGroup : 32) / 2; mask > 0; mask /= 2) value =
+      combine(value, shuffle_xor(value, mask));
+  if constexpr (kGroup > 32) {
+    // Each call has a lambda type, and so an array, of its own.
+    __shared__ T partials[kThreads / 32];
+    if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = value;
+    __syncthreads();
+    const T* own = partials + threadIdx.x / kGroup * (kGroup / 32);
+    value = own[0];
+    UNROLL for (int warp = 1; warp < kGroup / 32; ++warp) value = combine(value, own[warp]);
+  }
+  return value;
+}
+
+/// Over groups of kGroup threads that are kThreads / kGroup apart, for each of V values.
+template <int kGroup, int kThreads, int V, class T, class Combine>
+DEVICE void reduce_strided(T (&values)[V], Combine combine) {
+  if constexpr (kGroup > 1) {
+    constexpr int kStride = kThreads / kGroup;
+    __shared__ T partials[V][kThreads];
+    UNROLL for (int lane = 0; lane < V; ++lane) partials[lane][threadIdx.x] = values[lane];
+    __syncthreads();
+    UNROLL for (int lane = 0; lane < V; ++lane) {
+      const T* own = partials[lane] + threadIdx.x % kStride;
+      values[lane] = own[0];
+      UNROLL for (int member = 1; member < kGroup; ++member) values[lane] =
+          combine(values[lane], own[member * kStride]);
+    }
+  }
+}

@@ -1,0 +1,90 @@
+// What the matrix-product families share.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "targets/cuda/source.h"
+
+namespace castiron::cuda {
+
+/// How constant weights are stored. Within each 4 * `run` columns they are permuted, so that the accumulators
+/// of one thread are `run` neighbouring columns of the result; 2 is no permutation.
+struct WeightLayout {
+  enum class Kind : uint8_t {
+    kColumns,   ///< [column][depth], the depth padded to 8.
+    kRows,      ///< [depth][column]
+    kSwizzled,  ///< [step][column][64] as wgmma reads it, with each tap's channels padded to 64.
+  };
+  Kind kind = Kind::kColumns;
+  int run = 2;
+
+  auto operator<=>(const WeightLayout&) const = default;
+};
+
+/// A MatMulRegion or a ConvRegion, seen as `batches` products of `rows` by `depth` and `depth` by `columns`.
+class Product {
+ public:
+  Product(const Region& source, const TargetOptions& options);
+
+  const Region& region;
+  const TargetOptions& target;
+  const MatMulRegion* matmul;
+  const ConvRegion* conv;
+  const LoopProgram& epilogue;
+  const View& a;
+  const View& b;
+  Dim batches, rows, columns, depth;
+
+  bool has_weights() const { return region.operands[b.operand].constant.has_value(); }
+  /// The depth is `taps` runs of `channels`.
+  int64_t taps() const;
+  Dim channels() const { return a.shape[3]; }
+  /// The columns of packed weights.
+  int64_t stored_columns() const;
+  /// Packed once for each layout, from any thread.
+  Tensor weights(WeightLayout layout) const;
+
+  /// Whether every run of eight elements along `axis` is 16 aligned bytes, wholly inside or outside the view.
+  static bool is_aligned(const View& view, int axis);
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::map<WeightLayout, Tensor> packed_;
+};
+
+/// A tactic with the cost model's estimate for it, in clock cycles.
+struct Candidate {
+  double cycles = 0;
+  Tactic tactic;
+};
+
+using SharedProduct = std::shared_ptr<const Product>;
+
+/// Each of these is empty where its family does not apply.
+std::vector<Candidate> wgmma_candidates(const SharedProduct& product);
+std::vector<Candidate> mma_candidates(const SharedProduct& product);
+std::vector<Candidate> simt_candidates(const SharedProduct& product);
+
+/// The accumulators of one thread, and the registers that are free beside them.
+struct ThreadShare {
+  int rows = 0;
+  int columns = 0;
+  int run = 0;
+  int tile_columns = 0;
+  int spare_registers = 0;
+};
+
+struct EpilogueText {
+  /// The struct Epilogue, as kernels/epilogue.cuh describes it.
+  std::string definition;
+  /// The members of Config that kernels/epilogue.cuh reads.
+  std::string config;
+};
+
+EpilogueText print_epilogue(KernelSource& source, const Product& product, const ThreadShare& share);
+
+}  // namespace castiron::cuda

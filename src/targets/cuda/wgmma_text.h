@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "targets/cuda/launch.h"
+
+namespace castiron::cuda {
+
+/// A static member `name(float (&sums)[columns / 2], a, u64 b, bool add)` that issues one 64 x `columns` x 16
+/// product. It is generated because the instruction names each accumulator. `a` is a descriptor, or with
+/// `from_registers` a u32[4], and b's rows then run along the columns.
+std::string wgmma_function(std::string_view name, int columns, DType dtype, bool from_registers = false);
+
+/// A map of 16-bit floats with the 128-byte swizzle. `offset` and `strides` are in elements; the stride of an
+/// axis that has one element is ignored.
+TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, const Shape& strides,
+                       std::vector<int> box);
+
+}  // namespace castiron::cuda

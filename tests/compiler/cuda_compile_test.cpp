@@ -1,0 +1,63 @@
+// Needs no GPU: every family compiles for each architecture, and within its registers and shared memory.
+#include <gmock/gmock.h>
+
+#include "base/system.h"
+#include "base/text.h"
+#include "compiler/harness.h"
+#include "compiler/networks.h"
+#include "targets/cuda/launch.h"
+#include "targets/cuda/nvrtc.h"
+
+namespace castiron::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+void expect_clean_compiles(const Graph& graph, const std::string& architecture, DType dtype,
+                           const std::string& pattern) {
+  const cuda::DeviceInfo device = cuda::typical_device(architecture);
+  GpuTactics all(graph, {device, dtype});
+  std::erase_if(all.tactics, [&](const Tactic& tactic) { return !matches_wildcard(pattern, tactic.name); });
+  ASSERT_FALSE(all.tactics.empty());
+  run_in_parallel(all.tactics.size(), [&](size_t i) {
+    SCOPED_TRACE(all.tactics[i].name);
+    const Kernel kernel = all.tactics[i].build();
+    for (const cuda::Launch& launch : std::get<std::shared_ptr<cuda::Launches>>(kernel.code)->list) {
+      const std::string report = cuda::resource_report(launch.source, device.capability);
+      EXPECT_THAT(report, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
+      EXPECT_THAT(report, Not(HasSubstr("Potential Performance Loss")));
+      EXPECT_LE(launch.shared_bytes, device.shared_bytes);
+    }
+  });
+}
+
+TEST(CompilesForHopper, Wgmma) {
+  expect_clean_compiles(dense_layer(300, 1096, 200), "sm_90", DType::kF16, "wgmma_*");
+}
+
+TEST(CompilesForHopper, WgmmaWithWindows) {
+  expect_clean_compiles(conv_layer({64, 64}), "sm_90", DType::kBF16, "wgmma_128x64*");
+}
+
+class Compiles : public testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(, Compiles, testing::Values("sm_80", "sm_86", "sm_90"),
+                         [](const auto& each) { return each.param; });
+
+TEST_P(Compiles, Mma) {
+  expect_clean_compiles(dense_layer(300, 1096, 200), GetParam(), DType::kF16, "mma_*");
+  expect_clean_compiles(conv_layer({64, 64}), GetParam(), DType::kF16, "mma_64x64*");
+  expect_clean_compiles(batched_product(33, 21, 17, false), GetParam(), DType::kBF16, "mma_32x32*");
+}
+
+TEST_P(Compiles, Simt) { expect_clean_compiles(conv_layer({20, 24}), GetParam(), DType::kF32, "simt_*"); }
+
+TEST_P(Compiles, Attention) {
+  expect_clean_compiles(attention_layer(64, Mask::kPadding), GetParam(), DType::kF16, "*attention*");
+}
+
+TEST_P(Compiles, Loops) { expect_clean_compiles(reductions(768), GetParam(), DType::kF32, "*"); }
+
+}  // namespace
+}  // namespace castiron::test

@@ -1,0 +1,137 @@
+// Every GPU tactic, forced, against the reference evaluator.
+#include "compiler/compile_graph.h"
+#include "compiler/harness.h"
+#include "compiler/networks.h"
+#include "runtime/cuda/device.h"
+
+namespace castiron::test {
+namespace {
+
+constexpr double kHalfTolerance = 4e-3;
+constexpr double kExactTolerance = 2e-5;
+
+struct Family {
+  std::string name, pattern;
+  Precision precision;
+  double tolerance;
+};
+
+class Products : public testing::TestWithParam<Family> {
+ protected:
+  void SetUp() override {
+    CASTIRON_REQUIRE_GPU();
+    std::string why_not;
+    if (GetParam().pattern.starts_with("wgmma") && cuda::find_device(0, why_not)->capability != 90)
+      GTEST_SKIP() << "wgmma needs sm_90";
+  }
+
+  static void check(const Graph& graph, const std::vector<std::map<std::string, int64_t>>& sizes) {
+    std::vector<std::vector<Tensor>> feeds;
+    for (const auto& each : sizes) feeds.push_back(random_feed(graph, each));
+    expect_tactics_match_reference(graph, GetParam().precision, GetParam().pattern, feeds,
+                                   GetParam().tolerance);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(
+    Gpu, Products,
+    testing::Values(Family{"wgmma", "wgmma_*", Precision::kFp16, kHalfTolerance},
+                    Family{"wgmma_bf16", "wgmma_128x128_*", Precision::kBf16, 8 * kHalfTolerance},
+                    Family{"mma", "mma_*", Precision::kFp16, kHalfTolerance},
+                    Family{"mma_bf16", "mma_64x64*", Precision::kBf16, 8 * kHalfTolerance},
+                    Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
+    [](const auto& each) { return each.param.name; });
+
+TEST_P(Products, DenseLayer) { check(dense_layer(300, 1096, 200), {{}, {{"rows", 1}}, {{"rows", 0}}}); }
+
+TEST_P(Products, StridedDilatedConvolution) {
+  check(conv_layer({.channels = 72, .filters = 40, .stride = 2, .dilation = 2}),
+        {{}, {{"batch", 3}, {"height", 32}, {"width", 9}}});
+}
+
+TEST(GpuTactics, PersistentBlocksTakeManyTiles) {
+  CASTIRON_REQUIRE_GPU();
+  std::string why_not;
+  if (cuda::find_device(0, why_not)->capability != 90) GTEST_SKIP() << "wgmma needs sm_90";
+  const Graph graph = dense_layer(52000, 264, 40);
+  expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_*_p*", {random_feed(graph)}, kHalfTolerance);
+}
+
+TEST(GpuTactics, ProductsOfOddShapesAndOfTwoInputs) {
+  CASTIRON_REQUIRE_GPU();
+  for (const Graph& graph : {dense_layer(37, 45, 19), batched_product(70, 48, 40, false),
+                             batched_product(33, 21, 17, false), batched_product(70, 48, 41, true)}) {
+    expect_tactics_match_reference(graph, Precision::kFp16, "mma_*", {random_feed(graph)}, kHalfTolerance);
+    expect_tactics_match_reference(graph, Precision::kFp32, "simt_*", {random_feed(graph)}, kExactTolerance);
+  }
+}
+
+TEST(GpuTactics, ConvolutionsOfEveryKind) {
+  CASTIRON_REQUIRE_GPU();
+  for (const ConvShape& shape : {ConvShape{3, 64, 7, 2},
+                                 {3, 24, 3, 1},
+                                 {3, 32, 4, 4},
+                                 {5, 7, 3, 2, 2},
+                                 {64, 64, 1, 1},
+                                 {32, 48, 1, 2},
+                                 {32, 32, 3, 1, 1, 32},
+                                 {48, 48, 5, 2, 1, 48},
+                                 {32, 64, 3, 1, 1, 4}}) {
+    SCOPED_TRACE(testing::Message() << shape.channels << " to " << shape.filters << ", kernel "
+                                    << shape.kernel);
+    const Graph graph = conv_layer(shape);
+    const std::vector<std::vector<Tensor>> feeds{
+        random_feed(graph), random_feed(graph, {{"batch", 1}, {"height", 40}, {"width", 33}})};
+    EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kFp16), feeds, kHalfTolerance));
+    EXPECT_TRUE(matches_reference(graph, options_for("cuda"), feeds, kExactTolerance));
+  }
+}
+
+TEST(GpuTactics, Attention) {
+  CASTIRON_REQUIRE_GPU();
+  for (const Graph& graph : {attention_layer(64, Mask::kPadding), attention_layer(64, Mask::kNone),
+                             attention_layer(64, Mask::kCausal, 384), attention_layer(24, Mask::kCausal),
+                             attention_layer(128, Mask::kPadding, 128)}) {
+    expect_tactics_match_reference(graph, Precision::kFp16, "*attention*",
+                                   {random_feed(graph), random_feed(graph, {{"length", 1}, {"batch", 5}})},
+                                   2 * kHalfTolerance);
+  }
+}
+
+TEST(GpuTactics, Loops) {
+  CASTIRON_REQUIRE_GPU();
+  for (const Graph& graph : {reductions(768), reductions(0)}) {
+    expect_tactics_match_reference(graph, Precision::kFp32, "*",
+                                   {random_feed(graph), random_feed(graph, {{"rows", 5}, {"width", 3001}})},
+                                   kExactTolerance);
+  }
+}
+
+TEST(GpuTactics, ScansSortsAndScatters) {
+  CASTIRON_REQUIRE_GPU();
+  Builder b;
+  const Val x = b.input("x", {DType::kF32, {3, 2500}});
+  const Val index = b.input("index", {DType::kI64, {2500}});
+  b.add_output("scan", scan(Fn::kAdd, x, 1));
+  const auto [values, indices] = top_k(map(Fn::kRound, x * 50), 1, 300, true);
+  b.add_output("values", values);
+  b.add_output("indices", indices);
+  b.add_output("sums", scatter(slice(x, 1, 0, 4), x, {index}, 1, Fn::kAdd));
+  const Graph graph = b.finish();
+  expect_tactics_match_reference(graph, Precision::kFp32, "s*", {random_feed(graph)}, 1e-4);
+}
+
+TEST(GpuTactics, DependentLaunchCanBeSwitchedOff) {
+  CASTIRON_REQUIRE_GPU();
+  const Graph graph = conv_layer({.channels = 64, .filters = 64});
+  CompileOptions options = options_for("cuda", Precision::kFp16);
+  const Tensor overlapped =
+      Context(Engine(compile_graph(graph, options))).run(by_name(graph, random_feed(graph))).at("y");
+  options.dependent_launch = false;
+  EXPECT_TRUE(identical(
+      Context(Engine(compile_graph(graph, options))).run(by_name(graph, random_feed(graph))).at("y"),
+      overlapped));
+}
+
+}  // namespace
+}  // namespace castiron::test

@@ -1,0 +1,80 @@
+#include "compiler/networks.h"
+
+#include <cmath>
+
+namespace castiron::test {
+
+Graph dense_layer(int64_t rows, int64_t depth, int64_t columns) {
+  Builder b;
+  const Dim count = new_symbol(b, "rows", 0, kUnbounded, rows);
+  const Val x = b.input("x", {DType::kF32, {count, depth}});
+  const Val residual = b.input("residual", {DType::kF32, {count, columns}});
+  const Val product = matmul(x, random_weights(b, {depth, columns}, 1 / std::sqrt(depth)));
+  b.add_output("y", map(Fn::kGelu, product + random_weights(b, {columns})) + residual);
+  return b.finish();
+}
+
+Graph conv_layer(const ConvShape& shape) {
+  Builder b;
+  const Dim batch = new_symbol(b, "batch", 0, 8, 2);
+  const Dim height = new_symbol(b, "height", 8, 64, 13);
+  const Val x =
+      b.input("x", {DType::kF32, {batch, shape.channels, height, new_symbol(b, "width", 8, 64, 18)}});
+  const int64_t depth = shape.channels / shape.groups;
+  const Val w = random_weights(b, {shape.filters, depth, shape.kernel, shape.kernel},
+                               1 / std::sqrt(depth * shape.kernel * shape.kernel));
+  const int64_t pad = shape.kernel / 2;
+  const Val y =
+      conv(x, w,
+           {{shape.stride, shape.stride}, {shape.dilation, 1}, {pad, pad / 2}, {pad / 2, pad}, shape.groups});
+  b.add_output("y", maximum(y + random_weights(b, {shape.filters, 1, 1}), 0));
+  return b.finish();
+}
+
+Graph batched_product(int64_t rows, int64_t depth, int64_t columns, bool transposed) {
+  Builder b;
+  const Dim batch = new_symbol(b, "batch", 0, 8, 2);
+  const Val left = b.input("a", {DType::kF32, {batch, 3, rows, depth}});
+  const Val right = b.input(
+      "b", {DType::kF32, transposed ? Shape{batch, 3, columns, depth} : Shape{batch, 3, depth, columns}});
+  const Val stored = map(Fn::kTanh, right);
+  b.add_output("y", matmul(left, transposed ? swap_axes(stored, 2, 3) : stored));
+  return b.finish();
+}
+
+Graph attention_layer(int64_t head_size, Mask mask, std::optional<int64_t> length) {
+  constexpr int64_t kHeads = 3;
+  Builder b;
+  const Dim batch = new_symbol(b, "batch", 1, 8, 2);
+  const Dim count = length ? *length : new_symbol(b, "length", 1, 512, 150);
+  const Val packed = map(Fn::kTanh, b.input("qkv", {DType::kF32, {batch, count, 3, kHeads, head_size}})) * 2;
+  const auto part = [&](int index) { return swap_axes(squeeze(slice(packed, 2, index, 1), 2), 1, 2); };
+  Val bias;
+  if (mask == Mask::kPadding) {
+    bias = select(b.input("keep", {DType::kBool, {batch, 1, 1, count}}), b.scalar(0, DType::kF32),
+                  b.scalar(-3.4e38, DType::kF32));
+  } else if (mask == Mask::kCausal) {
+    // The first row is masked entirely.
+    bias = select(less(iota(b, count, 1, 2), iota(b, count, 0, 2)), b.scalar(0, DType::kF32),
+                  b.scalar(-HUGE_VAL, DType::kF32));
+  }
+  const Val heads = attention(part(0), part(1), part(2), bias, {1 / std::sqrt(head_size), true});
+  b.add_output("y", reshape(swap_axes(heads, 1, 2), {batch, count, kHeads * head_size}));
+  return b.finish();
+}
+
+Graph reductions(const Dim& width) {
+  Builder b;
+  const Dim columns = width == 0 ? new_symbol(b, "width", 1, 4096, 200) : width;
+  const Val x = b.input("x", {DType::kF32, {new_symbol(b, "rows", 3, 4096, 700), columns}});
+  b.add_output("norm", normalize(x, {{1}, 1e-5}) * cast(iota(b, columns), DType::kF32));
+  b.add_output("softmax", softmax(x, {1}));
+  b.add_output("pool",
+               reduce(Fn::kMax,
+                      window(pad(x, {1, 0}, {1, 0}, b.scalar(-HUGE_VAL, DType::kF32)), {{0, 3, 2, 1}}), {2}));
+  b.add_output("sums", reduce(Fn::kAdd, x, {0}));
+  b.add_output("transposed", swap_axes(x, 0, 1) + 1);
+  return b.finish();
+}
+
+}  // namespace castiron::test

@@ -1,0 +1,34 @@
+// Small networks that reach the edges of the kernels: ragged tiles, padding, strides and dynamic extents.
+#pragma once
+
+#include "support/data.h"
+
+namespace castiron::test {
+
+/// gelu(x w + bias) + residual, over the dynamic extent "rows".
+Graph dense_layer(int64_t rows, int64_t depth, int64_t columns);
+
+struct ConvShape {
+  int64_t channels = 0;
+  int64_t filters = 0;
+  int64_t kernel = 3;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t groups = 1;
+};
+
+/// relu(conv(x) + bias), with uneven padding, over the dynamic extents "batch", "height" and "width".
+Graph conv_layer(const ConvShape& shape);
+
+/// A product of two inputs, over the dynamic extent "batch". b is given as [columns, depth] if `transposed`.
+Graph batched_product(int64_t rows, int64_t depth, int64_t columns, bool transposed);
+
+enum class Mask : uint8_t { kNone, kPadding, kCausal };
+
+/// Attention on packed heads over the dynamic extents "batch" and, unless `length` is given, "length".
+Graph attention_layer(int64_t head_size, Mask mask, std::optional<int64_t> length = std::nullopt);
+
+/// A layer norm, a softmax, a pooling, a sum over rows and a transpose, each an output.
+Graph reductions(const Dim& width);
+
+}  // namespace castiron::test
