@@ -49,7 +49,7 @@ Samples time_on_cpu(const Engine& engine, const NamedTensors& inputs, const Benc
 Samples time_on_gpu(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& options) {
   constexpr double kBurstMilliseconds = 50;
   constexpr size_t kLongestBurst = 256;
-  const cuda::DeviceScope scope(*engine.cuda_device());
+  const cuda::DeviceScope scope(engine.cuda_device());
   cuda::Stream stream;
   std::vector<cuda::Event> events(kLongestBurst + 1);
   std::deque<cuda::Buffer> buffers;
