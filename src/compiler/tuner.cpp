@@ -27,7 +27,8 @@ struct Group {
   std::map<std::string, double> milliseconds;
 };
 
-// A cache entry has a line "MILLISECONDS NAME" for each tactic, with -1 for a rejected one.
+// A cache entry has a line "MILLISECONDS NAME" for each tactic, with -1 for a rejected one,
+// and then, for people, "# " and the region.
 std::map<std::string, double> parse_timings(const std::string& text) {
   std::map<std::string, double> timings;
   std::istringstream lines(text);
@@ -186,7 +187,7 @@ class Tuner {
         options_.on_note(fmt::format("warning: tactic {} disagrees with the others and is not used",
                                      group.candidates[i].name));
     }
-    cache_.put(group.key, print_timings(group.milliseconds));
+    cache_.put(group.key, print_timings(group.milliseconds) + "# " + to_string(*group.regions[0]));
   }
 
   // An untimed candidate loses to a timed one, and beats a rejected one.

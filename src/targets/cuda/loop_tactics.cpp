@@ -29,12 +29,12 @@ class ScheduleLister {
   }
 
  private:
-  // The size of the largest activation that is read with a unit stride along the axis.
+  // The size of the largest activation or table that is read with a unit stride along the axis.
   int64_t read_along(const loop::Axis& axis) const {
     int64_t largest = 0;
     for (const loop::Instruction& instruction : program_.code) {
       const auto* load = instruction.as<loop::Load>();
-      if (load == nullptr || region_.operands[load->operand].constant) continue;
+      if (load == nullptr || (region_.operands[load->operand].constant && !load->gathered)) continue;
       const std::optional<Affine> affine = as_affine(load->offset, axis.variable);
       if (affine && std::abs(affine->stride.hint()) == 1)
         largest = std::max(largest, region_.operands[load->operand].size.hint());
