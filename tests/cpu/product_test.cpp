@@ -104,6 +104,7 @@ TEST(CpuConv, Direct) {
   expect_conv({5, 8, 3, 1, 2}, 8, "direct");
   expect_conv({800, 3, 2}, 2, "direct");
   expect_conv({16, 4, 9}, 9, "direct");
+  expect_conv({16, 20, 7}, 14, "direct");
 }
 
 TEST(CpuConv, Pointwise) {
@@ -137,6 +138,7 @@ TEST(CpuConv, Depthwise) {
 TEST(CpuConv, Winograd) {
   expect_conv({35, 70, 3}, 21, "winograd4");
   expect_conv({64, 66, 3}, 4, "winograd2");
+  expect_conv({32, 40, 3, 1, 3}, 26, "winograd4");
 }
 
 TEST(CpuAttention, AnyCountOfQueriesAndKeys) {

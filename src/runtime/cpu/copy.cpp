@@ -62,8 +62,8 @@ void copy_matrix(void* to, Strides to_strides, const void* from, Strides from_st
     std::swap(from_strides.row, from_strides.column);
   }
   if (width == 4 && to_strides.column == 1 && from_strides.row == 1 && from_strides.column > 1) {
-    transpose(static_cast<uint32_t*>(to), to_strides.row, static_cast<const uint32_t*>(from), from_strides.column,
-              extent);
+    transpose(static_cast<uint32_t*>(to), to_strides.row, static_cast<const uint32_t*>(from),
+              from_strides.column, extent);
     return;
   }
   visit_width(width, [&]<class T>(T) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/numeric.h"
-#include "base/system.h"
+#include "runtime/cpu/products/winograd.h"
 #include "targets/cpu/lower_epilogue.h"
 #include "targets/cpu/pack_weights.h"
 
@@ -13,8 +13,6 @@ namespace {
 using format::Blocking;
 using format::ConvMethod;
 
-int knob(const char* name, int usual) { return environment(name) ? std::stoi(*environment(name)) : usual; }
-
 std::string name_of(std::string_view method, const Blocking& blocking) {
   return fmt::format("{}_{}x{}x{}", method, blocking.rows(), blocking.columns(), blocking.depth());
 }
@@ -22,11 +20,11 @@ std::string name_of(std::string_view method, const Blocking& blocking) {
 // A block of weights and the next one should fit the second-level cache, beside the rows that pass by.
 std::vector<Blocking> blockings(int64_t depth, int64_t columns) {
   std::vector<Blocking> result;
-  for (const int64_t elements : {int64_t{knob("K_E", 49152)}, int64_t{16384}}) {
-    const int64_t deep = std::clamp<int64_t>(round_up(depth, 16), 16, elements / knob("K_N", 64));
+  for (const int64_t elements : {24576, 49152}) {
+    const int64_t deep = std::clamp<int64_t>(round_up(depth, 16), 16, elements / 64);
     const int64_t wide =
         std::clamp<int64_t>(std::min(elements / deep / 64 * 64, round_up(columns, 64)), 64, 512);
-    const Blocking blocking(knob("K_M", 264), static_cast<int>(wide), static_cast<int>(deep));
+    const Blocking blocking(264, static_cast<int>(wide), static_cast<int>(deep));
     if (result.empty() || name_of("", blocking) != name_of("", result.back())) result.push_back(blocking);
   }
   return result;
@@ -99,17 +97,21 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
 // In the time of one multiplication, for each pair of an input and an output channel. A network's weights
 // come from main memory, which timing one layer over and over would hide.
 double conv_cost(const ConvRegion& work, ConvMethod method) {
-  const double kFetch = knob("K_F", 16);
+  constexpr double kFetch = 16;
   constexpr double kTransform = 10;
   const int size = patch_size(method);
   const double points = size > 0 ? (size + 2) * (size + 2) : 9;
-  const auto count = [&](const Dim& extent) {
-    return static_cast<double>(ceil_div(extent.hint(), std::max(size, 1)));
+  const auto count = [&](const Dim& extent, int64_t dilation) {
+    // An image of any size is seldom as small as the extents that stand in for it.
+    const int64_t outputs = std::max<int64_t>(extent.hint(), extent.range().max > 65536 ? 16 : 1);
+    if (size > 0) return static_cast<double>(count_patches(outputs, size, dilation));
+    return static_cast<double>(outputs) - 2.0 / 3 * static_cast<double>(std::min(dilation - 1, outputs));
   };
   const auto channels = static_cast<double>(work.weights.shape[3].value());
   const auto filters = static_cast<double>(work.weights.shape[0].value());
-  const double arithmetic = static_cast<double>(work.x.shape[0].hint()) * count(work.output_height) *
-                            count(work.output_width) *
+  const double arithmetic = static_cast<double>(work.x.shape[0].hint()) *
+                            count(work.output_height, work.attributes.dilations[0]) *
+                            count(work.output_width, work.attributes.dilations[1]) *
                             (size > 0 ? 1 + kTransform / channels + kTransform / filters : 1);
   return points * (std::max(arithmetic, kFetch) + 0.3 * std::min(arithmetic, kFetch));
 }
@@ -121,8 +123,7 @@ std::vector<ConvMethod> conv_methods(const ConvRegion& work) {
   if (attributes.groups > 1)
     return {weights[0] == attributes.groups && weights[3] == 1 ? ConvMethod::Depthwise : ConvMethod::Direct};
   if (weights[3] < 16 && weights[2] > 1 && attributes.dilations[1] == 1) return {ConvMethod::Stem};
-  if (weights[1] != 3 || weights[2] != 3 || attributes.strides != ones || attributes.dilations != ones)
-    return {ConvMethod::Direct};
+  if (weights[1] != 3 || weights[2] != 3 || attributes.strides != ones) return {ConvMethod::Direct};
   std::vector<ConvMethod> methods{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4};
   std::ranges::stable_sort(methods, {}, [&](ConvMethod method) { return conv_cost(work, method); });
   const double least = conv_cost(work, methods[0]);
@@ -133,14 +134,14 @@ std::vector<ConvMethod> conv_methods(const ConvRegion& work) {
 // The transformed inputs and sums of a block of patches should stay in cache, unless the weights are the
 // larger.
 std::vector<Blocking> winograd_blockings(int64_t channels) {
-  const int patches = channels <= 64 ? knob("K_W1", 24) : knob("K_W2", 54);
+  const int patches = channels <= 64 ? 24 : 48;
   const int depth = static_cast<int>(std::min<int64_t>(channels, 65536));
   return {{patches, 64, depth}, {patches / 2, 64, depth}};
 }
 
 std::vector<Blocking> conv_blockings(const std::vector<int64_t>& weights, ConvMethod method) {
   if (patch_size(method) > 0) return winograd_blockings(weights[3]);
-  if (method == ConvMethod::Depthwise) return {{knob("K_DL", 60), knob("K_DC", 512), 1}};
+  if (method == ConvMethod::Depthwise) return {{60, 512, 1}};
   return blockings(weights[1] * weights[2] * weights[3], weights[0]);
 }
 

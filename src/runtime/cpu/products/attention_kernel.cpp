@@ -49,8 +49,10 @@ class Worker {
                       sizes_.depth, {count, round_up(keys, kPanelWidth)}, memory_.scores,
                       memory_.score_stride);
     std::array<float, kQueriesAtOnce> factors{};
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
+      prefetch_next_head(first + i);
       factors[i] = weigh(memory_.scores + i * memory_.score_stride, keys, first + i);
+    }
     float* result = row_of(3, sizes_.result, first);
     multiply_matrices(settings_.multiply, {memory_.scores, memory_.score_stride}, values_, nullptr, keys,
                       {count, sizes_.value_depth}, result, sizes_.result.strides[2]);
@@ -61,12 +63,28 @@ class Worker {
 
  private:
   float* row_of(int buffer, const Strided<int64_t>& array, int64_t row) const {
-    return matrix_at<float>(call_.buffers[buffer], array, head_ / sizes_.heads, head_ % sizes_.heads) +
-           row * array.strides[2];
+    return matrix_at<float>(call_.buffers[buffer], array, batch_, head_in_batch_) + row * array.strides[2];
+  }
+
+  // A head's rows lie far apart, where the processor would not look ahead by itself.
+  void prefetch_next_head(int64_t query) const {
+    constexpr int64_t kMostElements = 32768;
+    if (query >= sizes_.keys || head_in_batch_ + 1 == sizes_.heads ||
+        sizes_.keys * sizes_.depth > kMostElements)
+      return;
+    const auto prefetch = [&](int buffer, const Strided<int64_t>& array, int64_t count) {
+      const float* start = row_of(buffer, array, query) + array.strides[1];
+      for (int64_t i = 0; i < count; i += kPanelWidth) __builtin_prefetch(start + i, 0, 2);
+    };
+    prefetch(0, sizes_.q, sizes_.depth);
+    prefetch(1, sizes_.k, sizes_.depth);
+    prefetch(2, sizes_.v, sizes_.value_depth);
   }
 
   void pack(int64_t head) {
     head_ = head;
+    batch_ = head / sizes_.heads;
+    head_in_batch_ = head % sizes_.heads;
     key_magnitude_.reset();
     keys_ = pack_panels(memory_.keys, row_of(1, sizes_.k, 0), {1, sizes_.k.strides[2]},
                         {sizes_.depth, sizes_.keys});
@@ -125,6 +143,8 @@ class Worker {
   const Call& call_;
   Memory memory_;
   int64_t head_ = -1;
+  int64_t batch_ = 0;
+  int64_t head_in_batch_ = 0;
   Panels keys_, values_;
   std::optional<float> key_magnitude_;
 };

@@ -57,6 +57,10 @@ class ConvFactors final : public Factors {
       y = 0;
       image += sizes_.x.strides[0];
     }
+    // With a wide dilation, most taps lie in the padding for all the rows.
+    for (int64_t tap = 0; tap < block.taps; ++tap, runs += kBandRows) {
+      if (std::count(runs, runs + count, zeros_) == count) *runs = nullptr;
+    }
   }
 
   Panels weights(const Place& place, int64_t row, Extent /*part*/, float* /*memory*/) const override {
@@ -73,7 +77,7 @@ class ConvFactors final : public Factors {
     const int64_t tap_step = filter_.across.dilation() * sizes_.x.strides[2];
     for (int64_t i = 0, y = top; i < filter_.down.size(); ++i, y += filter_.down.dilation()) {
       if (y < 0 || y >= sizes_.height) {
-        runs = std::fill_n(runs, taps_across_ * kBandRows, zeros_);
+        runs = std::fill_n(runs, taps_across_ * kBandRows, nullptr);
         continue;
       }
       const float* first = image + y * sizes_.x.strides[1] + left * sizes_.x.strides[2];
@@ -115,7 +119,10 @@ class ConvKernel final : public Kernel {
         is_stem_(conv.method() == ConvMethod::Stem),
         channels_(filter_.weights.depth / filter_.down.size() / filter_.across.size()),
         product_(conv.blocking(), conv.epilogue(), signature, false),
-        zeros_(channels_ * filter_.across.size()) {}
+        zeros_(channels_ * filter_.across.size()) {
+    expect(channels_ * filter_.down.size() * filter_.across.size() == filter_.weights.depth,
+           "the weights do not fit the window");
+  }
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
     Scratch scratch;
@@ -188,7 +195,7 @@ Filter::Filter(const format::Conv& conv, const Signature& signature)
   for (const format::Window& window : {down, across}) {
     expect(std::min({window.size(), window.stride(), window.dilation()}) > 0, "a window is empty");
   }
-  expect(weights.depth % down.size() == 0 && weights.depth / down.size() % across.size() == 0 &&
+  expect(down.size() <= weights.depth / across.size() &&
              (conv.method() == ConvMethod::Direct || weights.matrices == 1),
          "the weights do not fit the window");
 }

@@ -14,7 +14,7 @@ struct Filter {
 
 LoadedKernel load_depthwise(const format::Conv& conv, const Signature& signature);
 
-/// For a 3x3 window with no stride, dilation or groups, in patches of `size` 2 or 4.
+/// For a 3x3 window with no stride or groups, in patches of `size` 2 or 4.
 LoadedKernel load_winograd(const format::Conv& conv, int size, const Signature& signature);
 
 }  // namespace castiron::cpu

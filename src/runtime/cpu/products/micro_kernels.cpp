@@ -33,6 +33,10 @@ class Sums {
     const int64_t depth = band.depth;
     const int64_t step = band.lookahead.step;
     for (int64_t tap = 0; tap < band.taps; ++tap) {
+      if (band.runs[tap * kBandRows] == nullptr) {
+        weights += depth * kPanelWidth;
+        continue;
+      }
       std::array<const float*, kRows> runs;
       CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) runs[row] = band.runs[tap * kBandRows + row];
       int64_t k = 0;
@@ -111,7 +115,9 @@ class Sums {
 template <int kRows, int kVectors>
 void run_strip(const Band& band, const Finish& finish, int64_t column, int64_t last) {
   Sums<kRows, kVectors> sums(column, last);
+  // What is fetched now arrives while the sums are made.
   for (const Matrix& addend : finish.addends) sums.prefetch(addend);
+  sums.prefetch({finish.result, finish.result_stride});
   sums.multiply(band);
   const std::array<const Matrix*, 3> addends = {&band.partial, finish.addends.data(), &finish.addends[1]};
   _Pragma("GCC unroll 1") for (const Matrix* addend : addends) sums.add(*addend);

@@ -35,7 +35,8 @@ struct Lookahead {
 
 /// A band of rows times some panels.
 struct Band {
-  /// A row is `taps` runs of `depth` elements. This has kBandRows places for each tap.
+  /// A row is `taps` runs of `depth` elements. This has kBandRows places for each tap. A tap whose first is
+  /// null is skipped.
   const float* const* runs = nullptr;
   int64_t taps = 0;
   int64_t depth = 0;

@@ -12,22 +12,39 @@ HWY_BEFORE_NAMESPACE();
 namespace castiron::cpu::HWY_NAMESPACE {
 namespace {
 
-float exponentiate(float* scores, int64_t count, float scale, const float* bias) {
+// Gives the largest of the new scores in each lane.
+HWY_INLINE Floats scale_scores(float* scores, int64_t count, Floats scale, const float* bias) {
   Floats largest = splat(-kInfinity);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Floats score =
-        hn::MulAdd(load(scores + i), splat(scale), bias != nullptr ? load(bias + i, count - i) : splat(0));
-    if (count - i < kLanes) score = hn::IfThenElse(hn::FirstN(kFloats, count - i), score, splat(-kInfinity));
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Floats score = hn::MulAdd(load(scores + i), scale, bias != nullptr ? load(bias + i) : splat(0));
     largest = hn::Max(largest, score);
     store(score, scores + i);
   }
-  largest = hn::MaxOfLanes(kFloats, largest);
+  if (i == count) return largest;
+  const Floats last = hn::IfThenElse(
+      hn::FirstN(kFloats, count - i),
+      hn::MulAdd(load(scores + i), scale, bias != nullptr ? load(bias + i, count - i) : splat(0)),
+      splat(-kInfinity));
+  store(last, scores + i);
+  return hn::Max(largest, last);
+}
+
+template <int kVectors>
+HWY_INLINE Floats exponentiate_vectors(float* scores, Floats largest) {
+  std::array<Floats, kVectors> weights;
+  for (int i = 0; i < kVectors; ++i) weights[i] = quick_exp(load(scores + i * kLanes) - largest);
+  for (int i = 0; i < kVectors; ++i) store(weights[i], scores + i * kLanes);
+  for (int i = 1; i < kVectors; ++i) weights[0] = weights[0] + weights[i];
+  return weights[0];
+}
+
+float exponentiate(float* scores, int64_t count, float scale, const float* bias) {
+  const Floats largest = hn::MaxOfLanes(kFloats, scale_scores(scores, count, splat(scale), bias));
   Floats sum = splat(0);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats weight = quick_exp(load(scores + i) - largest);
-    sum = sum + weight;
-    store(weight, scores + i);
-  }
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) sum = sum + exponentiate_vectors<4>(scores + i, largest);
+  for (; i < count; i += kLanes) sum = sum + exponentiate_vectors<1>(scores + i, largest);
   return hn::GetLane(hn::SumOfLanes(kFloats, sum));
 }
 

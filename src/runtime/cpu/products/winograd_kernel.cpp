@@ -13,7 +13,8 @@ class WinogradKernel final : public Kernel {
   WinogradKernel(const format::Conv& conv, int size, const Signature& signature)
       : size_(size),
         points_((size_ + 2) * (size_ + 2)),
-        weights_(present(conv.weights()), signature),
+        dilation_{present(conv.down()).dilation(), present(conv.across()).dilation()},
+        weights_(Filter(conv, signature).weights),
         channels_(weights_.depth / points_),
         blocking_(present(conv.blocking())),
         epilogue_(present(conv.epilogue()), signature),
@@ -28,7 +29,7 @@ class WinogradKernel final : public Kernel {
   }
 
   std::optional<int> run(const Call& call) const override {
-    const Image image(read_sizes<ConvSizes>(call.parameters), call.buffers[0], size_);
+    const Image image(read_sizes<ConvSizes>(call.parameters), call.buffers[0], size_, dilation_);
     const BlockGrid grid(1, {image.sizes.images * image.patches.size(), weights_.columns}, blocking_,
                          2 * kBandRows, call.pool->threads());
     Failure failure;
@@ -54,22 +55,28 @@ class WinogradKernel final : public Kernel {
     int64_t image, y, x;
   };
 
+  // With a dilation, the pixels of a patch lie that far apart, and neighbouring patches interleave.
   struct Image {
-    Image(const ConvSizes<int64_t>& sizes, std::byte* data, int64_t size)
+    Image(const ConvSizes<int64_t>& sizes, std::byte* data, int64_t size, Extent dilation)
         : sizes(sizes),
           data(data),
           size(size),
-          patches{ceil_div(sizes.output_height, size), ceil_div(sizes.output_width, size)} {}
+          dilation(dilation),
+          patches{count_patches(sizes.output_height, size, dilation.rows),
+                  count_patches(sizes.output_width, size, dilation.columns)} {}
 
     Corner corner_of(int64_t patch) const {
-      return {patch / patches.size(), patch / patches.columns % patches.rows * size,
-              patch % patches.columns * size};
+      const auto start = [&](int64_t index, int64_t step) {
+        return index / step * step * size + index % step;
+      };
+      return {patch / patches.size(), start(patch / patches.columns % patches.rows, dilation.rows),
+              start(patch % patches.columns, dilation.columns)};
     }
 
     ConvSizes<int64_t> sizes;
     std::byte* data;
     int64_t size;
-    Extent patches;
+    Extent dilation, patches;
   };
 
   // Inputs and sums are [point][patch][channel]. An extra line keeps the points out of each other's cache
@@ -97,9 +104,11 @@ class WinogradKernel final : public Kernel {
     for (int64_t i = 0; i < count; ++i) {
       const Corner corner = image.corner_of(first + i);
       const float** next = pixels.data();
-      for (int64_t y = corner.y - sizes.top; y < corner.y - sizes.top + size_ + 2; ++y) {
+      for (int64_t down = 0; down < size_ + 2; ++down) {
+        const int64_t y = corner.y - sizes.top + down * dilation_.rows;
         const float* line = matrix_at<const float>(image.data, sizes.x, corner.image, y);
-        for (int64_t x = corner.x - sizes.left; x < corner.x - sizes.left + size_ + 2; ++x) {
+        for (int64_t across = 0; across < size_ + 2; ++across) {
+          const int64_t x = corner.x - sizes.left + across * dilation_.columns;
           const bool inside = y >= 0 && y < sizes.height && x >= 0 && x < sizes.width;
           *next++ = inside ? line + x * sizes.x.strides[2] : zeros_.data();
         }
@@ -126,23 +135,34 @@ class WinogradKernel final : public Kernel {
                      Epilogue::Writer& writer) const {
     const ConvSizes<int64_t>& sizes = image.sizes;
     const int64_t stride = round_up(extent.columns, kPanelWidth);
-    // With no taps, a micro-kernel only finishes the sums that it is given.
-    Band band{.weights = weights_.matrix(0)};
     for (int64_t i = 0; i < extent.rows; ++i) {
       transforms_.to_pixels(memory.sums + i * stride, memory.sum_stride, extent.columns, memory.pixels,
                             stride);
       const Corner corner = image.corner_of(place.row + i);
-      const Extent line{std::min(size_, sizes.output_width - corner.x), extent.columns};
-      for (int64_t y = 0; y < std::min(size_, sizes.output_height - corner.y); ++y) {
-        const int64_t row =
-            (corner.image * sizes.output_height + corner.y + y) * sizes.output_width + corner.x;
-        band.partial = {memory.pixels + y * size_ * stride, stride};
-        multiply_(band, writer.next({0, row, place.column}, line), line);
+      const float* pixels = memory.pixels;
+      const int64_t bottom = std::min(sizes.output_height, corner.y + size_ * dilation_.rows);
+      for (int64_t y = corner.y; y < bottom; y += dilation_.rows, pixels += size_ * stride) {
+        const int64_t row = (corner.image * sizes.output_height + y) * sizes.output_width + corner.x;
+        write_line({pixels, stride}, {0, row, place.column}, {sizes.output_width - corner.x, extent.columns},
+                   writer);
       }
     }
   }
 
+  // `room` reaches to the end of the image's line.
+  void write_line(Matrix pixels, Place place, Extent room, Epilogue::Writer& writer) const {
+    const Extent piece{dilation_.columns == 1 ? std::min(size_, room.rows) : 1, room.columns};
+    // With no taps, a micro-kernel only finishes the sums that it is given.
+    Band band{.weights = weights_.matrix(0), .partial = pixels};
+    for (int64_t x = 0; x < std::min(room.rows, size_ * dilation_.columns);
+         x += piece.rows * dilation_.columns) {
+      multiply_(band, writer.next({0, place.row + x, place.column}, piece), piece);
+      band.partial.data += pixels.stride;
+    }
+  }
+
   int64_t size_, points_;
+  Extent dilation_;
   PackedWeights weights_;
   int64_t channels_;
   Blocking blocking_;
