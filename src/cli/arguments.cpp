@@ -117,7 +117,7 @@ void add_precision(CLI::App& app, Precision& precision) {
                                                           {"int8", Precision::kInt8}};
   app.add_option_function<std::string>(
          "--precision", [&precision](const std::string& name) { precision = kNames.at(name); },
-         "fp32 (default), tf32, fp16, bf16 or int8; inputs and outputs keep their types")
+         "fp32 (default), fp16 or bf16; inputs and outputs keep their types")
       ->type_name("NAME")
       ->transform(CLI::IsMember(kNames, CLI::ignore_case).description(""));
 }

@@ -33,6 +33,13 @@ class Program:
             assert part in done.stderr
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CASTIRON_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def castiron(tmp_path):
     return Program(tmp_path)

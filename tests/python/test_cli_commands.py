@@ -76,7 +76,7 @@ def test_build_says_which_device_it_took_and_draws_nothing_into_a_pipe(castiron,
 
 def test_build_shows_progress_on_a_terminal(castiron, tmp_path):
     screen, terminal = pty.openpty()
-    environment = os.environ | {"TERM": "xterm", "XDG_CACHE_HOME": str(tmp_path)}
+    environment = os.environ | {"TERM": "xterm", "CASTIRON_CACHE": str(tmp_path)}
     castiron("build", DIGITS, "-o", "m.plan", "--device", "cpu", stderr=terminal, env=environment)
     os.close(terminal)
     shown = b""
@@ -85,6 +85,25 @@ def test_build_shows_progress_on_a_terminal(castiron, tmp_path):
             shown += part
     assert re.search(rb"\[[# ]{30}\] \d+/\d+", shown)
     assert shown.rpartition(b"\r\x1b[K")[2].startswith(b"wrote m.plan")
+
+
+def test_a_plan_for_an_absent_gpu_and_the_cpu(castiron, dense_model, tmp_path):
+    flags = ("--device", "cuda,cpu", "--target", "sm_86", "--precision", "fp16")
+    castiron("build", dense_model, "-o", "m.plan", *flags)
+    gpu, cpu = json.loads(castiron("inspect", "m.plan", "--json").stdout)["variants"]
+    assert (gpu["architecture"], gpu["precision"]) == ("sm_86", "fp16")
+    assert (cpu["device"], cpu["precision"]) == ("cpu", "fp32")
+    castiron("run", "m.plan", "--device", "cpu", *feed(tmp_path / "x.npy", X), "--fetch", "y=y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), Y)
+
+
+def test_a_pinned_node_runs_on_the_cpu_unless_fallback_is_forbidden(castiron):
+    build = ("build", DIGITS, "-o", "m.plan", "--target", "sm_86", "--pin-to-cpu", "*Gemm")
+    castiron.refuses(*build, "--no-fallback", saying=["/9/Gemm", "--no-fallback"])
+    castiron(*build)
+    (variant,) = json.loads(castiron("inspect", "m.plan", "--json").stdout)["variants"]
+    devices = {source: step["device"] for step in variant["steps"] for source in step["sources"]}
+    assert (devices["/3/Conv"], devices["/9/Gemm"]) == ("cuda", "cpu")
 
 
 def test_bench_reports_json_for_the_shape_tuned_for(castiron, dense_plan):
