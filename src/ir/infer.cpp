@@ -101,6 +101,7 @@ class Inference {
   Types operator()(const op::Gather& op) const { return like_first(gathered_shape(op.axis, 1)); }
 
   Types operator()(const op::Scatter& op) const {
+    if (op.combine) expect_combinable(*op.combine);
     expect_dtype(1, at(0).dtype);
     expect_rank(1, count_of(gathered_shape(op.axis, 2)));
     return {at(0)};
