@@ -88,12 +88,39 @@ def test_split_to_sequence(castiron, extent):
         stacked = ConcatFromSequence<axis=0, new_axis=1>(columns)
         pairs = SplitToSequence<axis=1>(x, two)
         tail = SequenceAt(pairs, end)
-        both = SequenceConstruct(x, tail)
+        kept = SplitToSequence<axis=-1>(x)
+        column = SequenceAt(kept, two)
+        both = SequenceConstruct(x, tail, column)
         mapped = SequenceMap(both)
             <body = b (float[2,?] item) => (float[2,?] result) {{ result = Neg(item) }}>
         negated = ConcatFromSequence<axis=1>(mapped)
     }}""")
     check(castiron, model, {"n": 5}, {"n": 4})
+
+
+def test_sequences_as_pytorch_exports_unbind_and_repeat_interleave(castiron):
+    model = parse(f"""(float[n,3] x, int64[n] counts) => (float[?,3] y)
+        {CONSTANTS} {{
+        length = Shape(counts)
+        ones = ConstantOfShape<value = int64[1] {{1}}>(length)
+        repeats = SplitToSequence(counts, ones)
+        rows = SplitToSequence<keepdims=0>(x, one)
+        none = SequenceEmpty()
+        parts = Loop(length, yes, none)
+            <body = b (int64[1] i, bool c, seq(float[?,3]) old) => (bool d, seq(float[?,3]) new) {{
+            d = Identity(c)
+            row = SequenceAt(rows, i)
+            count = SequenceAt(repeats, i)
+            width = Shape(row)
+            shape = Concat<axis=0>(count, width)
+            part = Expand(row, shape)
+            new = SequenceInsert(old, part)
+        }}>
+        y = ConcatFromSequence<axis=0>(parts)
+    }}""")
+    feeds = make_feeds(model, {"n": 3, "counts": [2, 0, 3]})
+    build(castiron, model)
+    assert results(castiron, model, feeds)[0].tolist() == feeds["x"].repeat([2, 0, 3], 0).tolist()
 
 
 def test_scan_with_axes_and_directions(castiron):

@@ -116,7 +116,7 @@ std::optional<Fractions> fractions_of(Val x, int depth) {
     return fractions;
   }
   if (x.dtype() != DType::kF32 && x.dtype() != DType::kF64) return std::nullopt;
-  const Node node = x.node();
+  const Node& node = x.node();
   if (node.is<op::Map>()) return mapped_fractions(x, node, depth);
   const bool fixed_slice = node.is<op::Slice>() && static_shape(node.as<op::Slice>()->starts);
   if (fixed_slice || node.is<op::Reshape, op::Transpose, op::Broadcast, op::Concat, op::Gather>())

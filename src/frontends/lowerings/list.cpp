@@ -28,6 +28,13 @@ Val join_stacks(std::vector<Val> stacks) {
 
 Val extents_row(Builder& builder, const Shape& shape) { return unsqueeze(builder.dim_values(shape), 0); }
 
+// The value of every element, if `x` is a broadcast of a known one.
+std::optional<Dim> common_value(Val x) {
+  if (!x.node().is<op::Broadcast>() || product(x.operand(0).shape()) != 1) return std::nullopt;
+  const std::optional<Shape> known = x.builder().known_dims(x.operand(0));
+  return known ? std::optional(known->front()) : std::nullopt;
+}
+
 // The position counted from the start, which the run checks to be at most `last`.
 Val checked_position(Val position, const Dim& length, const Dim& last) {
   Builder& builder = position.builder();
@@ -43,6 +50,8 @@ List List::split(Val x, int axis, Val sizes) {
   Builder& builder = x.builder();
   const Symbol size{.name = "the size of a part", .hint = 1};
   if (sizes.dim(0).is_constant()) return List(castiron::split(x, axis, builder.read_dims(sizes, size)));
+  if (const std::optional<Dim> each = common_value(sizes))
+    return unstack(move_axis(split_axis(x, axis, {sizes.dim(0), *each}), axis, 0));
   const Dim total = builder.read_dims(reduce(Fn::kAdd, sizes, {0}), size)[0];
   builder.require(is_equal(total, x.dim(axis)), "the parts add up to {}, but the axis has {} elements",
                   {total, x.dim(axis)});
@@ -50,7 +59,9 @@ List List::split(Val x, int axis, Val sizes) {
   const Val places = unsqueeze(running_total(Fn::kAdd, sizes, 0, true, false), 1) + iota(builder, largest);
   const Val parts = gather(x, {fold_positions(places, x.dim(axis), Border::kEdge)}, axis, false);
   const Val is_split = equal(iota(builder, x.rank()), axis);
-  return {move_axis(parts, axis, 0), select(is_split, unsqueeze(sizes, 1), builder.dim_values(x.shape()))};
+  List list(move_axis(parts, axis, 0), select(is_split, unsqueeze(sizes, 1), builder.dim_values(x.shape())));
+  list.only_padded_axis_ = axis;
+  return list;
 }
 
 std::optional<TensorType> List::item_type() const {
@@ -99,6 +110,7 @@ Val List::at(Val position) const {
   if (!extents_) return item;
   const Val row = gather_axis(extents_, position, 0);
   for (int axis = 0; axis < item.rank(); ++axis) {
+    if (only_padded_axis_.value_or(axis) != axis) continue;
     const Symbol size{.name = "the size of a sequence's tensor", .hint = item.dim(axis).hint()};
     item = slice(item, axis, 0, position.builder().read_dims(take(row, 0, axis), size)[0]);
   }
@@ -116,7 +128,7 @@ List List::inserted(Val item, Val position) const {
   }
   const List old = packed(builder, item.type());
   const Val stack = join_stacks({old.stack_, unsqueeze(item, 0)});
-  const List appended(stack, concat({old.extents_, extents_row(builder, item.shape())}, 0));
+  List appended(stack, concat({old.extents_, extents_row(builder, item.shape())}, 0));
   if (!position) return appended;
   const Val place = checked_position(position, length(), length());
   const Val indices = iota(builder, length() + 1);

@@ -53,6 +53,7 @@ class List {
 
   std::vector<Val> items_;
   Val stack_, extents_;
+  std::optional<int> only_padded_axis_;
 };
 
 }  // namespace castiron

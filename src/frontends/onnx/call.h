@@ -68,6 +68,7 @@ class Call {
   /// An empty Val if the input is omitted.
   Val optional(int input) const { return has(input) ? (*this)[input] : Val(); }
   std::vector<Val> tensors(int first = 0) const;
+  const ElementType& element(int input) const { return Item((*this)[input], item(input).type).element(); }
   List list(int input) const;
   /// A tensor of one element, as rank 0.
   Val scalar(int input) const { return reshape((*this)[input], {}); }

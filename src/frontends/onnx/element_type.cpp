@@ -62,7 +62,8 @@ Val round_to_minifloat(Val x, const ElementType& type, bool saturate) {
   const Val power = bitcast(bitcast(bounded, DType::kI32) & kExponentMask, DType::kF32);
   const Val spacing = maximum(power, std::ldexp(1, 1 - format.bias)) * std::ldexp(1, -format.mantissa_bits);
   const Val rounded = map(Fn::kRound, bounded / spacing) * spacing;
-  if (saturate || format.specials == kNone) return clamp(rounded, -most, most);
+  if (format.specials == kNone) return select(map(Fn::kIsNan, rounded), 0, clamp(rounded, -most, most));
+  if (saturate) return clamp(rounded, -most, most);
   const Val overflow = rounded * (format.specials == kIeee ? INFINITY : NAN);
   return select(less(most, map(Fn::kAbs, rounded)), overflow, rounded);
 }

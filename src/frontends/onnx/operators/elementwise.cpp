@@ -88,7 +88,7 @@ Operators elementwise_operators() {
       {"BitwiseOr", binary<Fn::kOr>},
       {"BitwiseXor", binary<Fn::kXor>},
       {"Cast", [](const Call& c) { return convert(c, element_type(c.integer("to"))); }, "Not to float8e8m0."},
-      {"CastLike", [](const Call& c) { return convert(c, Item(c[1], c.item(1).type).element()); }},
+      {"CastLike", [](const Call& c) { return convert(c, c.element(1)); }},
       {"Ceil", unary<Fn::kCeil>},
       {"Clip", clip},
       {"Cos", unary<Fn::kCos>},

@@ -31,7 +31,7 @@ Val parameter_of(const Call& call, int input) {
 Items quantize_linear(const Call& call) {
   const int64_t code = call.integer("output_dtype", 0);
   const ElementType& fallback = code != 0 ? element_type(code) : element_type(DType::kU8);
-  const ElementType& type = call.has(2) ? Item(call[2], call.item(2).type).element() : fallback;
+  const ElementType& type = call.has(2) ? call.element(2) : fallback;
   const DType precision =
       call.dtype("precision", call[0].dtype() == call[1].dtype() ? call[1].dtype() : DType::kF32);
   const Val steps = cast(call[0], precision) / cast(parameter_of(call, 1), precision);
@@ -41,7 +41,7 @@ Items quantize_linear(const Call& call) {
 }
 
 Items dequantize_linear(const Call& call) {
-  const bool narrow_scale = call.item(1).element().narrow_bits != 0;
+  const bool narrow_scale = call.element(1).narrow_bits != 0;
   const Val scale = parameter_of(call, 1);
   const DType dtype = call.dtype("output_dtype", narrow_scale ? DType::kF32 : scale.dtype());
   return {{cast(dequantize(call[0], scale, parameter_of(call, 2)), dtype), &element_type(dtype)}};
@@ -82,7 +82,7 @@ Items requantize(const Call& call, Val sums, int first_axis, int second_axis) {
   const Val steps =
       cast(sums, DType::kF32) * (scale(1, first_axis) * scale(4, second_axis) / scale(6, second_axis));
   const Val zero = by_axis(call[7], second_axis, sums.rank());
-  const ElementType& type = call.item(7).element();
+  const ElementType& type = call.element(7);
   if (is_float(type.dtype)) return {{cast_to(steps + cast(zero, DType::kF32), type, true), &type}};
   return {{quantize_steps(steps, zero, finite_range(type), type.dtype), &type}};
 }

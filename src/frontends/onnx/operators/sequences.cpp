@@ -18,8 +18,11 @@ Val part_sizes(const Call& call, const Dim& extent) {
 Items split_to_sequence(const Call& call) {
   const Val x = call[0];
   const int axis = normalize_axis(call.integer("axis", 0), x.rank());
-  if (call.has(1)) return {List::split(x, axis, part_sizes(call, x.dim(axis)))};
-  return {List::unstack(move_axis(call.flag("keepdims", true) ? unsqueeze(x, axis) : x, axis, 0))};
+  // PyTorch's unbind() gives a size of 1 and means keepdims to hold, as ONNX Runtime reads it.
+  const bool by_ones =
+      !call.has(1) || (call[1].rank() == 0 && call.builder().known_dims(call[1]) == Shape{1});
+  if (!by_ones) return {List::split(x, axis, part_sizes(call, x.dim(axis)))};
+  return {List::unstack(move_axis(call.flag("keepdims", true) ? unsqueeze(x, axis + 1) : x, axis, 0))};
 }
 
 Items sequence_erase(const Call& call) {
