@@ -32,7 +32,8 @@ struct CompileOptions {
   std::string device = "auto";
   /// GPU architectures to build for in place of this machine's, such as "sm_86".
   std::vector<std::string> targets;
-  Precision precision = Precision::kFp32;
+  /// Unless it is set, the one that the model asks for, or else kFp32.
+  std::optional<Precision> precision;
   /// Inputs that are not named keep their dynamic axes, unbounded. Naming an input again starts another
   /// range, which is tuned for itself; an input named once has that shape in every range.
   std::vector<ShapeRange> shapes;

@@ -109,7 +109,7 @@ void add_import_options(CLI::App& app, CompileOptions& options) {
   add_list(app, "--output", "NAME", "Make these tensors the outputs (repeatable)", options.outputs);
 }
 
-void add_precision(CLI::App& app, Precision& precision) {
+void add_precision(CLI::App& app, std::optional<Precision>& precision) {
   static const std::map<std::string, Precision> kNames = {{"fp32", Precision::kFp32},
                                                           {"tf32", Precision::kTf32},
                                                           {"fp16", Precision::kFp16},

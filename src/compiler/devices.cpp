@@ -80,7 +80,7 @@ std::vector<Backend> choose_backends(const CompileOptions& options) {
           options.targets.empty() ? ", or name a GPU that is not in this machine, as in --target sm_90" : "");
     }
     if (device == "auto") note(options, "building for the CPU, because " + why_not);
-    if (options.precision != Precision::kFp32)
+    if (options.precision.value_or(Precision::kFp32) != Precision::kFp32)
       note(options, "the CPU computes in FP32, whatever the precision");
     backends.push_back(make_cpu_backend(options));
   }
