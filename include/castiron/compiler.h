@@ -60,6 +60,11 @@ struct CompileOptions {
   /// Receives remarks for the user: the device taken, warnings, and what runs where.
   std::function<void(const std::string&)> on_note;
   std::function<void(const Progress&)> on_progress;
+  /// Inputs to fix, each with its value as text: a number, "true" or "false", or several joined by commas.
+  std::vector<std::pair<std::string, std::string>> constants;
+  /// The signature of a SavedModel, and the tags of its graph. Empty takes the only one, or that for serving.
+  std::string signature;
+  std::vector<std::string> tags;
 };
 
 /// Compiles a model file. The format is told from the content.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -50,6 +51,12 @@ struct TensorInfo {
   std::vector<Axis> axes;
   /// For an input that is used as an index: values in [0, limit) are valid.
   std::optional<int64_t> index_limit;
+  /// Other names that it answers to, such as "x:0" for TensorFlow's "x".
+  std::vector<std::string> aliases;
+
+  bool answers_to(std::string_view wanted) const {
+    return name == wanted || std::find(aliases.begin(), aliases.end(), wanted) != aliases.end();
+  }
 };
 
 struct EngineOptions {

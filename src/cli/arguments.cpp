@@ -107,6 +107,13 @@ void add_import_options(CLI::App& app, CompileOptions& options) {
                  [&options](const std::string& word) { options.shapes.push_back(parse_shape_range(word)); });
   add_list(app, "--input", "NAME", "Make this tensor an input (repeatable)", options.inputs);
   add_list(app, "--output", "NAME", "Make these tensors the outputs (repeatable)", options.outputs);
+  add_repeatable(app, "--constant", "NAME=VALUE",
+                 "Fix an input to a value, such as is_training=false (repeatable)",
+                 [&options](const std::string& word) {
+                   options.constants.push_back(split_binding(word, "NAME=VALUE"));
+                 });
+  app.add_option("--signature", options.signature, "The signature of a SavedModel")->type_name("KEY");
+  add_list(app, "--tag", "TAG", "A tag of the graph to take from a SavedModel (repeatable)", options.tags);
 }
 
 void add_precision(CLI::App& app, std::optional<Precision>& precision) {

@@ -8,7 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/console.h"
-#include "compiler/custom_operators.h"
+#include "compiler/compile_graph.h"
 #include "frontends/import.h"
 #include "ir/print.h"
 #include "tools/npy.h"
@@ -77,6 +77,12 @@ NamedTensors read_feeds(const Request& request) {
   return feeds;
 }
 
+const TensorInfo* find_port(const std::vector<TensorInfo>& ports, const std::string& name) {
+  const auto found =
+      std::ranges::find_if(ports, [&](const TensorInfo& port) { return port.answers_to(name); });
+  return found == ports.end() ? nullptr : &*found;
+}
+
 void check_fetch_files(const Request& request) {
   std::set<fs::path> files;
   for (const auto& [name, path] : request.fetches) {
@@ -87,13 +93,19 @@ void check_fetch_files(const Request& request) {
   }
 }
 
-void check_fetch_names(const Request& request, const Engine& engine) {
+/// The file for each output, under the output's own name.
+std::multimap<std::string, fs::path> find_fetches(const Request& request, const Engine& engine) {
+  std::multimap<std::string, fs::path> files;
   for (const auto& [name, path] : request.fetches) {
-    if (std::ranges::count(engine.outputs(), name, &TensorInfo::name) > 0) continue;
+    if (const TensorInfo* output = find_port(engine.outputs(), name)) {
+      files.emplace(output->name, path);
+      continue;
+    }
     fail_invalid("there is no output '{}'; the outputs are {}. To fetch another tensor, build with --output",
                  name,
                  join(engine.outputs(), ", ", [](const TensorInfo& info) { return "'" + info.name + "'"; }));
   }
+  return files;
 }
 
 void build(const Request& request) {
@@ -113,9 +125,9 @@ void run(const Request& request) {
   check_fetch_files(request);
   const NamedTensors feeds = read_feeds(request);
   const Engine engine = open_engine(request, feeds);
-  check_fetch_names(request, engine);
+  const auto fetches = find_fetches(request, engine);
   const NamedTensors outputs = Context(engine).run(feeds);
-  for (const auto& [name, path] : request.fetches) {
+  for (const auto& [name, path] : fetches) {
     AtomicFile file(path);
     write_npy(outputs.at(name), file);
     file.commit();
@@ -144,8 +156,13 @@ BenchmarkResult benchmark_with_samples(const Engine& engine, const NamedTensors&
 
 void bench(const Request& request) {
   const NamedTensors feeds = read_feeds(request);
-  const BenchmarkResult result =
-      benchmark_with_samples(open_engine(request, feeds), feeds, request.benchmark);
+  const Engine engine = open_engine(request, feeds);
+  NamedTensors by_own_name;
+  for (const auto& [name, tensor] : feeds) {
+    const TensorInfo* input = find_port(engine.inputs(), name);
+    by_own_name[input != nullptr ? input->name : name] = tensor;
+  }
+  const BenchmarkResult result = benchmark_with_samples(engine, by_own_name, request.benchmark);
   print_result(request.json ? json_report(result) : text_report(result));
 }
 
@@ -155,13 +172,9 @@ void inspect(const Request& request) {
     print_result(request.json ? json_report(summary) : text_report(summary, request.list_all));
     return;
   }
-  const CompileOptions& given = request.compile;
-  const Graph graph =
-      import_model(request.source, {.shapes = given.shapes,
-                                    .inputs = given.inputs,
-                                    .outputs = given.outputs,
-                                    .custom_operators = offer_to_importers(load_plugins(given.plugins)),
-                                    .on_note = print_note});
+  ImportOptions options = import_options(request.compile);
+  options.on_note = print_note;
+  const Graph graph = import_model(request.source, options);
   const ModelSummary summary = summarize(graph);
   print_result(request.json ? json_report(summary) : text_report(summary));
   if (request.list_all) print_result("\n" + to_string(graph));

@@ -53,6 +53,13 @@ class PlanMaker {
     variants.push_back(compile_variant(std::move(graph), backends_.back(), options_, sections_));
   }
 
+  void add_aliases(Aliases& aliases) {
+    for (const auto& variant : plan_->metadata.variants) {
+      for (const auto& port : variant->inputs) port->aliases = aliases.inputs[port->name];
+      for (const auto& port : variant->outputs) port->aliases = aliases.outputs[port->name];
+    }
+  }
+
   Plan finish() {
     try {
       validate(*plan_);
@@ -71,6 +78,13 @@ class PlanMaker {
 
 }  // namespace
 
+ImportOptions import_options(const CompileOptions& options) {
+  return {options.shapes,    options.inputs,
+          options.outputs,   offer_to_importers(load_plugins(options.plugins)),
+          options.on_note,   options.constants,
+          options.signature, options.tags};
+}
+
 Plan compile_graph(Graph graph, const CompileOptions& options) {
   PlanMaker maker(options);
   maker.add(std::move(graph));
@@ -79,16 +93,14 @@ Plan compile_graph(Graph graph, const CompileOptions& options) {
 
 Plan compile(const std::filesystem::path& model, const CompileOptions& options) {
   PlanMaker maker(options);
-  ImportOptions import{{},
-                       options.inputs,
-                       options.outputs,
-                       offer_to_importers(load_plugins(options.plugins)),
-                       options.on_note};
+  ImportOptions import = import_options(options);
+  Aliases aliases;
   for (std::vector<ShapeRange>& range : split_ranges(options.shapes)) {
     import.shapes = std::move(range);
-    maker.add(import_model(model, import));
+    maker.add(import_model(model, import, &aliases));
     import.on_note = nullptr;
   }
+  maker.add_aliases(aliases);
   return maker.finish();
 }
 

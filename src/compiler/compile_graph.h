@@ -1,11 +1,15 @@
 #pragma once
 
 #include "castiron/compiler.h"
+#include "frontends/import.h"
 #include "ir/graph.h"
 
 namespace castiron {
 
 /// Compiles a graph that is already built. The options that concern importing do not apply.
 Plan compile_graph(Graph graph, const CompileOptions& options);
+
+/// The part of the options that importers take, with the plugins loaded.
+ImportOptions import_options(const CompileOptions& options);
 
 }  // namespace castiron

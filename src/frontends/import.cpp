@@ -58,10 +58,13 @@ void reject_lookalike(std::string_view content, const std::filesystem::path& pat
 
 }  // namespace
 
-Graph import_model(const std::filesystem::path& path, const ImportOptions& options) {
+Graph import_model(const std::filesystem::path& path, const ImportOptions& options, Aliases* /*aliases*/) {
   std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
   reject_placeholder_file(*file, path, "model");
   reject_lookalike(file->text(), path);
+  if (!options.signature.empty() || !options.tags.empty())
+    fail_invalid("--signature and --tag choose from a SavedModel, but '{}' is none; leave them out",
+                 path.string());
   return onnx::import_onnx(std::move(file), path, options);
 }
 

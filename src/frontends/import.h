@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,10 +34,20 @@ struct ImportOptions {
   std::optional<CustomOperators> custom_operators;
   /// Receives warnings. May be empty.
   std::function<void(const std::string&)> on_note;
+  /// As in CompileOptions.
+  std::vector<std::pair<std::string, std::string>> constants;
+  std::string signature;
+  std::vector<std::string> tags;
+};
+
+/// The other names that a graph's inputs and outputs answer to.
+struct Aliases {
+  std::map<std::string, std::vector<std::string>> inputs, outputs;
 };
 
 /// Reads a model, whose format is told from its content. Each extent of the graph's inputs is a constant or a
 /// plain symbol. Declared inputs that nothing uses are inputs all the same, unless a cut makes them needless.
-Graph import_model(const std::filesystem::path& path, const ImportOptions& options);
+Graph import_model(const std::filesystem::path& path, const ImportOptions& options,
+                   Aliases* aliases = nullptr);
 
 }  // namespace castiron

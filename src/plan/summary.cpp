@@ -40,8 +40,8 @@ std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::Por
   const auto unless_negative = [](int64_t value) { return value < 0 ? std::nullopt : std::optional(value); };
   std::vector<TensorInfo> infos;
   for (const auto& port : ports) {
-    TensorInfo& info = infos.emplace_back(
-        TensorInfo{port->name, static_cast<DType>(port->dtype), {}, unless_negative(port->index_limit)});
+    TensorInfo& info = infos.emplace_back(TensorInfo{
+        port->name, static_cast<DType>(port->dtype), {}, unless_negative(port->index_limit), port->aliases});
     for (const auto& axis : port->axes)
       info.axes.push_back({axis->name, axis->min, axis->opt, unless_negative(axis->max)});
   }

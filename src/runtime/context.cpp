@@ -13,7 +13,8 @@ namespace castiron {
 namespace {
 
 int find_port(const std::vector<TensorInfo>& ports, std::string_view name, std::string_view side) {
-  const auto found = std::ranges::find(ports, name, &TensorInfo::name);
+  const auto found =
+      std::ranges::find_if(ports, [&](const TensorInfo& port) { return port.answers_to(name); });
   if (found != ports.end()) return static_cast<int>(found - ports.begin());
   fail_invalid("the model has no {} '{}'; its {}s are: {}", side, name, side,
                ports.empty() ? "none" : join(ports, ", ", [](const TensorInfo& port) {

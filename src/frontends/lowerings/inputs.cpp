@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <map>
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "base/text.h"
+#include "frontends/lowerings/shapes.h"
 
 namespace castiron {
 namespace {
@@ -105,7 +108,49 @@ class InputShapes {
   std::map<std::string, std::vector<Dim>> by_name_;
 };
 
+template <class T>
+bool parse_whole(std::string_view word, T& value) {
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
+  return error == std::errc() && end == word.end();
+}
+
+// None unless the type holds the value.
+std::optional<Tensor> parse_element(std::string_view word, DType dtype) {
+  if (dtype == DType::kBool && (word == "true" || word == "True")) word = "1";
+  if (dtype == DType::kBool && (word == "false" || word == "False")) word = "0";
+  if (double real = 0; is_float(dtype))
+    return parse_whole(word, real) ? std::optional(scalar_tensor(real, dtype)) : std::nullopt;
+  int64_t whole = 0;
+  if (!parse_whole(word, whole)) return std::nullopt;
+  const Tensor element = tensor_of_ints({&whole, 1}, {}, dtype);
+  return to_ints(element)[0] == whole ? std::optional(element) : std::nullopt;
+}
+
 }  // namespace
+
+Val fixed_input(Builder& builder, const DeclaredInput& input, std::string_view text) {
+  std::vector<Val> elements;
+  for (size_t start = 0; start <= text.size();) {
+    const std::string_view word = text.substr(start, text.find(',', start) - start);
+    const std::optional<Tensor> element = parse_element(word, input.dtype);
+    if (!element)
+      fail_invalid("--constant '{}': '{}' is not a value of type {}", input.name, word, name_of(input.dtype));
+    elements.push_back(builder.constant(*element));
+    start += word.size() + 1;
+  }
+  if (!input.axes) return elements.size() == 1 ? elements[0] : stack(elements, 0);
+  Shape shape;
+  for (const DeclaredAxis& axis : *input.axes) shape.emplace_back(std::max<int64_t>(axis.extent, -1));
+  const auto open = std::ranges::count(shape, Dim(-1));
+  if (open == 0 && elements.size() == 1) return broadcast_to(elements[0], shape);
+  const int64_t known = std::abs(product(shape).value());
+  if (open > 1 || known == 0 ||
+      (open == 0 ? std::ssize(elements) != known : std::ssize(elements) % known != 0)) {
+    fail_invalid("--constant '{}': {} value(s) do not make a tensor of shape {}", input.name, elements.size(),
+                 axes_text(*input.axes));
+  }
+  return reshape_with_markers(stack(elements, 0), shape, false);
+}
 
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
                             std::span<const ShapeRange> ranges, std::span<const std::string> never_empty) {

@@ -27,6 +27,9 @@ struct DeclaredInput {
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
                             std::span<const ShapeRange> ranges, std::span<const std::string> never_empty);
 
+/// The constant that `--constant` puts in place of an input. One value fills the declared shape.
+Val fixed_input(Builder& builder, const DeclaredInput& input, std::string_view text);
+
 /// The names of the inputs' unbounded symbols with which, at 0, a check fails or a convolution has no image.
 /// Importing again with them as `never_empty` makes formulas such as min(height, 1) or (height - 1) / 2
 /// simple.

@@ -51,7 +51,13 @@ class MainGraph {
     scope_.declare_initializers(graph_);
     const std::vector<const pb::Node*> nodes = schedule(graph_.nodes(), outputs_, cuts_);
     model_.require_supported(nodes);
-    const std::vector<DeclaredInput> inputs = find_inputs(nodes);
+    std::vector<DeclaredInput> inputs = find_inputs(nodes);
+    for (const auto& [name, text] : model_.options().constants) {
+      const auto input = std::ranges::find(inputs, name, &DeclaredInput::name);
+      if (input == inputs.end()) continue;
+      scope_.define(name, fixed_input(builder_, *input, text));
+      inputs.erase(input);
+    }
     const std::vector<Val> values = add_inputs(builder_, inputs, shapes_, never_empty);
     for (size_t i = 0; i < inputs.size(); ++i) scope_.define(inputs[i].name, values[i]);
     scope_.import_nodes(nodes);
@@ -73,7 +79,9 @@ class MainGraph {
     NameSet added;
     for (const pb::ValueInfo& info : graph_.inputs()) {
       const std::string& name = info.name();
-      if (!contains(cuts_, name) && scope_.is_initializer(name)) continue;
+      const auto& constants = model_.options().constants;
+      const bool fixed = std::ranges::any_of(constants, [&](const auto& each) { return each.first == name; });
+      if (!contains(cuts_, name) && !fixed && scope_.is_initializer(name)) continue;
       if (contains(cuts_, name) || read.contains(name) || !is_cut) {
         if (added.insert(name).second) inputs.push_back(declared_input(info));
       } else {
@@ -145,6 +153,12 @@ class MainGraph {
 };
 
 void require_cuts_exist(const pb::Graph& graph, const ImportOptions& options) {
+  for (const auto& [name, text] : options.constants) {
+    if (!contains(names_of(graph.inputs()), name) && !contains(options.inputs, name))
+      fail_invalid(
+          "--constant '{}' names no input of the model; to fix another tensor, name it with --input too",
+          name);
+  }
   if (options.inputs.empty() && options.outputs.empty()) return;
   Names known = names_of(graph.inputs());
   for (const pb::Tensor& tensor : graph.initializers()) known.emplace_back(tensor.name());
