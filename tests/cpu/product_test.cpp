@@ -56,6 +56,17 @@ TEST(CpuMatMul, SumsOverSeveralBlocks) {
   });
 }
 
+TEST(CpuMatMul, GivesTheSameBitsOnAnyCountOfThreads) {
+  const Graph graph = graph_of([](Builder& b) {
+    const Val x = input(b, {100, 400});
+    return softmax(matmul(x, random_weights(b, {400, 150}, 0.1)), {1});
+  });
+  const Feeds feeds = random_feeds(graph);
+  const Tensor alone = run_on_cpu(graph, feeds).outputs[0];
+  for (const int threads : {2, 5, 16})
+    EXPECT_TRUE(identical(run_on_cpu(graph, feeds, 0, threads).outputs[0], alone));
+}
+
 TEST(CpuMatMul, PacksOperandsOfEitherOrderAsItRuns) {
   for (const bool transposed : {false, true}) {
     const Graph graph = graph_of([&](Builder& b) {

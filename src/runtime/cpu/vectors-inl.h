@@ -16,6 +16,13 @@
 // An array of vectors stays in registers only if every loop over it is unrolled.
 #define CASTIRON_UNROLLED _Pragma("GCC unroll 32")
 
+// GCC interleaves independent chains of steps only when asked to.
+#if HWY_COMPILER_GCC_ACTUAL
+#define CASTIRON_INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
+#else
+#define CASTIRON_INTERLEAVED
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace castiron::cpu::HWY_NAMESPACE {
 

@@ -13,6 +13,9 @@ namespace {
 using format::Blocking;
 using format::ConvMethod;
 
+// Enough to hide the fetching of weights, and a multiple of the micro-kernel's six.
+constexpr int kBlockRows = 264;
+
 std::string name_of(std::string_view method, const Blocking& blocking) {
   return fmt::format("{}_{}x{}x{}", method, blocking.rows(), blocking.columns(), blocking.depth());
 }
@@ -24,7 +27,7 @@ std::vector<Blocking> blockings(int64_t depth, int64_t columns) {
     const int64_t deep = std::clamp<int64_t>(round_up(depth, 16), 16, elements / 64);
     const int64_t wide =
         std::clamp<int64_t>(std::min(elements / deep / 64 * 64, round_up(columns, 64)), 64, 512);
-    const Blocking blocking(264, static_cast<int>(wide), static_cast<int>(deep));
+    const Blocking blocking(kBlockRows, static_cast<int>(wide), static_cast<int>(deep));
     if (result.empty() || name_of("", blocking) != name_of("", result.back())) result.push_back(blocking);
   }
   return result;
@@ -134,9 +137,9 @@ std::vector<ConvMethod> conv_methods(const ConvRegion& work) {
 // The transformed inputs and sums of a block of patches should stay in cache, unless the weights are the
 // larger.
 std::vector<Blocking> winograd_blockings(int64_t channels) {
-  const int patches = channels <= 64 ? 24 : 48;
+  const int patches = channels <= 64 ? 24 : 54;
   const int depth = static_cast<int>(std::min<int64_t>(channels, 65536));
-  return {{patches, 64, depth}, {patches / 2, 64, depth}};
+  return {{patches, 64, depth}, {patches / 12 * 6, 64, depth}};
 }
 
 std::vector<Blocking> conv_blockings(const std::vector<int64_t>& weights, ConvMethod method) {

@@ -56,7 +56,7 @@ class RowReader {
 };
 
 template <Floats (*kFunction)(Floats, Floats)>
-void map_floats(const Tile& result, const Tile& a, const Tile& b, Extent extent) {
+CASTIRON_INTERLEAVED void map_floats(const Tile& result, const Tile& a, const Tile& b, Extent extent) {
   const std::array<Tile, 3> tiles = {a, b, result};
   HWY_ALIGN std::array<float, 2 * kLanes> copies;
   for (int64_t row = 0; row < extent.rows; ++row) {

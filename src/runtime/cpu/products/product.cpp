@@ -47,19 +47,22 @@ Blocking::Blocking(const format::Blocking& blocking)
 }
 
 BlockGrid::BlockGrid(int64_t batches, Extent extent, const Blocking& blocking, int64_t least_rows,
-                     int threads)
-    : batches_(batches), whole_(extent) {
+                     int threads, bool rows_first)
+    : batches_(batches), rows_first_(rows_first), whole_(extent) {
   Extent most{blocking.rows, blocking.columns};
   while (true) {
     block_ = {even_size(extent.rows, most.rows, kBandRows),
               even_size(extent.columns, most.columns, kLeastColumns)};
     counts_ = {ceil_div(extent.rows, block_.rows), ceil_div(extent.columns, block_.columns)};
-    if (threads == 1 || count() >= 8 * threads) return;
+    const bool is_even = count() >= 4 * threads && 10 * count() >= 9 * round_up(count(), threads);
+    if (threads == 1 || is_even || count() >= 8 * threads) return;
     const bool can_lower = block_.rows >= 2 * least_rows;
     if (block_.columns > kLeastColumns && (!can_lower || block_.columns > block_.rows)) {
       most.columns = round_up(block_.columns / 2, kLeastColumns);
     } else if (can_lower) {
       most.rows = round_up(ceil_div(block_.rows, 2), kBandRows);
+    } else if (count() < threads && block_.columns > kLeastColumns / 2) {
+      most.columns = kLeastColumns / 2;
     } else {
       return;
     }
@@ -67,8 +70,10 @@ BlockGrid::BlockGrid(int64_t batches, Extent extent, const Blocking& blocking, i
 }
 
 Place BlockGrid::place(int64_t task) const {
-  return {task / counts_.size(), task / counts_.columns % counts_.rows * block_.rows,
-          task % counts_.columns * block_.columns};
+  const int64_t block = task % counts_.size();
+  const int64_t row = rows_first_ ? block % counts_.rows : block / counts_.columns;
+  const int64_t column = rows_first_ ? block / counts_.rows : block % counts_.columns;
+  return {task / counts_.size(), row * block_.rows, column * block_.columns};
 }
 
 Extent BlockGrid::extent(const Place& place) const {
@@ -161,7 +166,10 @@ std::optional<int> Product::run(const Factors& factors, const Call& call, const 
   const bool is_small = static_cast<double>(factors.batches * factors.extent.size()) *
                             static_cast<double>(factors.taps * factors.depth) <
                         kLeastShared;
-  const BlockGrid grid(factors.batches, factors.extent, blocking_, 48, is_small ? 1 : call.pool->threads());
+  // With few rows the weights are the larger operand, so each thread should get a part of its own.
+  const bool rows_first = factors.extent.rows <= std::min(blocking_.rows, factors.extent.columns);
+  const BlockGrid grid(factors.batches, factors.extent, blocking_, 48, is_small ? 1 : call.pool->threads(),
+                       rows_first);
   Failure failure;
   call.pool->run(grid.count(), [&](Tasks& tasks) {
     Worker worker(*this, factors, call, scratch.share(tasks.thread(), scratch_bytes()), failure);

@@ -23,11 +23,13 @@ struct Blocking {
   int64_t rows, columns, depth;
 };
 
-/// How the result of a product is cut into tasks. Columns vary fastest, and batches slowest.
+/// How the result of a product is cut into tasks. Batches vary slowest, and columns fastest unless
+/// `rows_first`.
 class BlockGrid {
  public:
   /// Makes the blocks smaller than `blocking` says, though no lower than `least_rows`, if threads would idle.
-  BlockGrid(int64_t batches, Extent extent, const Blocking& blocking, int64_t least_rows, int threads);
+  BlockGrid(int64_t batches, Extent extent, const Blocking& blocking, int64_t least_rows, int threads,
+            bool rows_first = false);
 
   int64_t count() const { return batches_ * counts_.size(); }
   Place place(int64_t task) const;
@@ -35,6 +37,7 @@ class BlockGrid {
 
  private:
   int64_t batches_;
+  bool rows_first_;
   Extent whole_, block_, counts_;
 };
 

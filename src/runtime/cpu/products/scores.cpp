@@ -39,7 +39,7 @@ HWY_INLINE Floats exponentiate_vectors(float* scores, Floats largest) {
   return weights[0];
 }
 
-float exponentiate(float* scores, int64_t count, float scale, const float* bias) {
+CASTIRON_INTERLEAVED float exponentiate(float* scores, int64_t count, float scale, const float* bias) {
   const Floats largest = hn::MaxOfLanes(kFloats, scale_scores(scores, count, splat(scale), bias));
   Floats sum = splat(0);
   int64_t i = 0;
