@@ -45,7 +45,8 @@ function(castiron_tests folder)
   target_compile_options(${folder}_tests PRIVATE -O0)
   castiron_precompile(${folder}_tests <gtest/gtest.h>)
   include(GoogleTest)
-  gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES ENVIRONMENT CASTIRON_CACHE=${PROJECT_BINARY_DIR}/tests/cache)
 endfunction()
 
 # Compiles a FlatBuffers schema of the current folder to <NAME_generated.h> for `target` and its users.

@@ -12,3 +12,8 @@ target_link_libraries(compile_model PRIVATE castiron::castiron)
 
 add_executable(classify_digits digits/classify.cpp)
 target_link_libraries(classify_digits PRIVATE castiron::runtime)
+
+# A plugin needs Castiron's header, but none of its libraries.
+add_library(example_plugin MODULE plugin.c)
+target_include_directories(example_plugin PRIVATE $<TARGET_PROPERTY:castiron::runtime,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(example_plugin PRIVATE ${CMAKE_DL_LIBS})

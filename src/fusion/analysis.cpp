@@ -80,8 +80,9 @@ class EpilogueFinder {
       if (!keeps_position || taken_[next] || analysis_.falls_back[next] != analysis_.falls_back[anchor])
         break;
       members.push_back(next);
-      if (pending.empty() && node.is<op::Map>()) closed = members.size();
       value = node.outputs[0];
+      // A trailing view is free for later kernels, but an output would need a copy.
+      if (pending.empty() && (node.is<op::Map>() || is_output_[value])) closed = members.size();
     }
     members.resize(closed);
     for (const NodeId member : members) taken_[member] = true;

@@ -28,7 +28,7 @@ Home Homes::allocate(const Shape& shape, DType dtype, const Order& order) {
 std::optional<Homes::Walk> Homes::walk(ValueId value, Index index,
                                        const std::vector<loop::Axis>& axes) const {
   const Graph& graph = analysis_.graph;
-  while (!has(value) && graph.producer(value).is_view()) {
+  while (!has(value) && !analysis_.epilogues.contains(value) && graph.producer(value).is_view()) {
     index = operand_index(graph, graph.producer(value), index);
     value = graph.producer(value).inputs[0];
   }

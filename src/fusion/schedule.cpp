@@ -50,7 +50,9 @@ class BlockFormer {
   // placed.
   Dense place_output(ValueId output) {
     ValueId value = output;
-    while (graph_.producer(value).is<op::Reshape>()) value = graph_.producer(value).inputs[0];
+    while (graph_.producer(value).is<op::Reshape>() && !analysis_.epilogues.contains(value)) {
+      value = graph_.producer(value).inputs[0];
+    }
     const Node& node = graph_.producer(value);
     const bool dense_result =
         node.is<op::Scan, op::TopK, op::Scatter, op::Suppress, op::Composite, op::Custom>() &&
