@@ -177,6 +177,11 @@ def test_meanings_of_old_opsets(castiron):
     check(castiron, model_of("float[n,2,h,w] x", lines, "float[4] scales = {1,1,0.6,2.5}", opset=10), *IMAGES)
 
 
+def test_opset_10_resizes_by_scales_fed_at_run_time(castiron):
+    model = model_of("float[n,2,h,w] x, float[4] scales", ["Resize(x, scales)"], opset=10)
+    check(castiron, model, {**IMAGES[0], "scales": [1, 1, 0.6, 2.5]}, {**IMAGES[1], "scales": [1, 1, 3, 0.7]})
+
+
 def test_narrow_types(castiron):
     lines = []
     for code in (onnx.TensorProto.FLOAT8E4M3FN, onnx.TensorProto.FLOAT8E5M2, onnx.TensorProto.FLOAT8E4M3FNUZ):

@@ -21,7 +21,8 @@ class AxisResizer {
     const std::optional<int64_t> factor = whole_factor();
     if (factor == 1 && options_.mapping < kHalfPixelForNearest) return x_;
     if (factor && nearest_repeats()) return repeat_each(x_, axis_.axis, *factor);
-    if (options_.filter == kNearest) return elements_at(fold_positions(nearest(), extent_, Border::kEdge));
+    if (options_.filter == kNearest)
+      return elements_at(fold_positions(cast(nearest(), DType::kI64), extent_, Border::kEdge));
     return options_.antialias ? widely_filtered() : filtered();
   }
 
@@ -50,7 +51,7 @@ class AxisResizer {
   bool nearest_repeats() const {
     if (options_.filter != kNearest) return false;
     if (options_.mapping <= kPytorchHalfPixel) return options_.rounding <= kHalfUp;
-    return options_.rounding == kFloor &&
+    return (options_.rounding == kFloor || options_.rounding == kByScale) &&
            (options_.mapping == kAsymmetric || options_.mapping == kHalfPixelForNearest);
   }
 
@@ -74,10 +75,14 @@ class AxisResizer {
   }
 
   Val nearest() const {
-    const bool upwards = options_.rounding == kHalfDown || options_.rounding == kCeil;
-    const double shift = options_.rounding <= kHalfUp ? 0.5 : 0;
     const Val place = coordinates();
-    return cast(upwards ? map(Fn::kCeil, place - shift) : map(Fn::kFloor, place + shift), DType::kI64);
+    switch (options_.rounding) {
+      case kHalfDown: return map(Fn::kCeil, place - 0.5);
+      case kHalfUp: return map(Fn::kFloor, place + 0.5);
+      case kFloor: return map(Fn::kFloor, place);
+      case kCeil: return map(Fn::kCeil, place);
+      default: return select(less(scale(), 1), map(Fn::kCeil, place), map(Fn::kFloor, place));
+    }
   }
 
   Val filtered() const {

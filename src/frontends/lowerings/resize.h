@@ -16,7 +16,8 @@ struct ResizeOptions {
     kHalfPixelForNearest,
     kCropAndResize,
   };
-  enum class Rounding : uint8_t { kHalfDown, kHalfUp, kFloor, kCeil };
+  /// kByScale is kCeil on an axis that shrinks, and kFloor on others.
+  enum class Rounding : uint8_t { kHalfDown, kHalfUp, kFloor, kCeil, kByScale };
 
   Filter filter = Filter::kNearest;
   Mapping mapping = Mapping::kHalfPixel;

@@ -19,7 +19,6 @@ namespace castiron::onnx {
 
 namespace pb {
 class Attribute;
-class Graph;
 class Node;
 }  // namespace pb
 

@@ -139,7 +139,8 @@ Operators convolution_operators() {
       {"GlobalMaxPool", [](const Call& c) { return reduce(Fn::kMax, c[0], spatial_axes(c)); }},
       {"LpPool", [](const Call& c) { return lp_pool(c[0], pool_windows(c), c.integer("p", 2)); }},
       {"MaxPool", import_max_pool},
-      {"MaxUnpool", max_unpool},
+      {"MaxUnpool", max_unpool,
+       "Indices refer to the default shape, which `output_shape` then pads, as in the ONNX reference."},
   };
 }
 

@@ -81,15 +81,7 @@ Val upsample(const Call& call) {
       call[0],
       listed.empty() ? call[1] : call.builder().constant(tensor_of_doubles(listed, {std::ssize(listed)})),
       axes);
-  Val y = call[0];
-  for (const ResizedAxis& axis : axes) {
-    // The nearest element of a shrinking axis is the next one up. Opset 10 leaves that to ONNX Runtime.
-    const bool shrinks = axis.size.hint() < y.dim(axis.axis).hint() && call.builder().is_constant(axis.scale);
-    y = resize(y, {axis},
-               {filter_of(call), Mapping::kAsymmetric,
-                shrinks ? ResizeOptions::Rounding::kCeil : ResizeOptions::Rounding::kFloor});
-  }
-  return y;
+  return resize(call[0], axes, {filter_of(call), Mapping::kAsymmetric, ResizeOptions::Rounding::kByScale});
 }
 
 ResizeOptions resize_options(const Call& call) {
