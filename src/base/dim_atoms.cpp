@@ -194,7 +194,7 @@ bool surely_multiple(const Dim& a, int64_t factor) {
 
 Dim floor_div(const Dim& a, const Dim& b) {
   if (a.is_constant() && b.is_constant()) return floor_div(a.value(), b.value());
-  if (b == 0 || b == 1) return a * b;
+  if (b.range().min >= 0 && b.range().max <= 1) return a * b;
   if (b.range().max < 0 && !is_huge(b)) return floor_div(-a, -b);
   if (surely_within(a, b)) return 0;
   auto [quotient, remainder] = divide(a, b);

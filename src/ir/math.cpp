@@ -240,7 +240,12 @@ Val iota(Builder& builder, const Dim& extent, int axis, int rank) {
 Val reduce(Fn fn, Val x, std::vector<int> axes) {
   std::ranges::sort(axes);
   std::erase_if(axes, [&](int axis) { return x.dim(axis) == 1; });
-  return axes.empty() ? x : x.builder().add(op::Reduce{fn, std::move(axes)}, {x});
+  if (axes.empty()) return x;
+  const Val result = x.builder().add(op::Reduce{fn, std::move(axes)}, {x});
+  // A loop over no elements has no variable, so a kernel would read the operand outside that loop.
+  return contains(x.shape(), 0)
+             ? broadcast_to(x.builder().constant(identity_of(fn, x.dtype())), result.shape())
+             : result;
 }
 
 Val mean(Val x, const std::vector<int>& axes) {

@@ -109,6 +109,13 @@ def test_slices(castiron, step):
     check(castiron, model_of("float[n] x", lines, f"{constants}, int64[1] step = {{{step}}}"), *LENGTHS)
 
 
+def test_an_axis_of_at_most_one_element(castiron):
+    lines = ["_last = Slice(x, back, end, one)", "MatMul(_last, k)", "_rows = Gather<axis=1>(k, none)"]
+    lines += ["ReduceMax(_rows, one)", "ReduceSum(_last, one)"]
+    constants = "int64[1] back = {-1}, int64[1] end = {9223372036854775807}, int64[1] one = {1}"
+    check(castiron, model_of("float[3,n,4] x, float[4,5] k, int64[0] none", lines, constants), *LENGTHS)
+
+
 def test_operands_fed_at_run_time(castiron):
     lines = [
         "Reshape(x, shape)",
