@@ -4,12 +4,25 @@
 
 #include <hwy/targets.h>
 
-#include <cstring>
+#include <cstdlib>
 
 #include "fusion/schedule.h"
 #include "ir/evaluate.h"
 #include "runtime/cpu/kernel.h"
 #include "targets/cpu/cpu_target.h"
+
+namespace {
+thread_local size_t allocations = 0;
+}
+
+// Counts, so that each test also shows that a run allocates nothing.
+void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace castiron::test {
 namespace {
@@ -70,9 +83,10 @@ class Runner {
     const std::vector<int64_t> parameters = symbols_(call.parameters);
     const auto kernel = cpu::load_kernel(call.description, constants, parameters.size());
     Tensor scratch = poisoned(static_cast<int64_t>(kernel->scratch_bytes(parameters, *pool_)));
-    if (const std::optional<int> failed = kernel->run({pointers, parameters, scratch.data(), pool_.get()})) {
-      result_.failures.push_back(region.messages.at(*failed));
-    }
+    const size_t before = allocations;
+    const std::optional<int> failed = kernel->run({pointers, parameters, scratch.data(), pool_.get()});
+    EXPECT_EQ(allocations, before) << tactic.name << " allocates";
+    if (failed) result_.failures.push_back(region.messages.at(*failed));
   }
 
   Schedule schedule_;

@@ -54,14 +54,14 @@ BlockGrid::BlockGrid(int64_t batches, Extent extent, const Blocking& blocking, i
     block_ = {even_size(extent.rows, most.rows, kBandRows),
               even_size(extent.columns, most.columns, kLeastColumns)};
     counts_ = {ceil_div(extent.rows, block_.rows), ceil_div(extent.columns, block_.columns)};
-    const bool is_even = count() >= 4 * threads && 10 * count() >= 9 * round_up(count(), threads);
-    if (threads == 1 || is_even || count() >= 8 * threads) return;
+    const bool is_even = 10 * count() >= 9 * round_up(count(), threads);
+    if (threads == 1 || count() >= (is_even ? 4 : 8) * threads) return;
     const bool can_lower = block_.rows >= 2 * least_rows;
     if (block_.columns > kLeastColumns && (!can_lower || block_.columns > block_.rows)) {
       most.columns = round_up(block_.columns / 2, kLeastColumns);
     } else if (can_lower) {
       most.rows = round_up(ceil_div(block_.rows, 2), kBandRows);
-    } else if (count() < threads && block_.columns > kLeastColumns / 2) {
+    } else if (!is_even && block_.columns > kLeastColumns / 2) {
       most.columns = kLeastColumns / 2;
     } else {
       return;
