@@ -4,6 +4,7 @@
 #include "compiler/compile_graph.h"
 #include "compiler/custom_operators.h"
 #include "compiler/variant.h"
+#include "frontends/tvm/import_tvm.h"
 #include "ir/infer.h"
 #include "passes/pipeline.h"
 
@@ -91,17 +92,22 @@ Plan compile_graph(Graph graph, const CompileOptions& options) {
   return maker.finish();
 }
 
-Plan compile(const std::filesystem::path& model, const CompileOptions& options) {
+Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options) {
   PlanMaker maker(options);
   ImportOptions import = import_options(options);
   Aliases aliases;
   for (std::vector<ShapeRange>& range : split_ranges(options.shapes)) {
     import.shapes = std::move(range);
-    maker.add(import_model(model, import, &aliases));
+    maker.add(importer(import, aliases));
     import.on_note = nullptr;
   }
   maker.add_aliases(aliases);
   return maker.finish();
+}
+
+Plan compile(const std::filesystem::path& model, const CompileOptions& options) {
+  const auto importer = [&](const ImportOptions& import, Aliases& aliases) { return import_model(model, import, &aliases); };
+  return compile_ranges(importer, tvm::with_graph_defaults(model, options));
 }
 
 }  // namespace castiron

@@ -12,4 +12,9 @@ Plan compile_graph(Graph graph, const CompileOptions& options);
 /// The part of the options that importers take, with the plugins loaded.
 ImportOptions import_options(const CompileOptions& options);
 
+using ImportFunction = std::function<Graph(const ImportOptions&, Aliases&)>;
+
+/// Compiles the graph that `importer` makes for each of the options' shape ranges.
+Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options);
+
 }  // namespace castiron

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "frontends/onnx/import_onnx.h"
+#include "frontends/tvm/import_tvm.h"
 
 namespace castiron {
 namespace {
@@ -33,6 +34,7 @@ constexpr std::array kLookalikes = {
     Lookalike{2, "\0\0TFL3"sv, "a TensorFlow Lite model", kConvert},
     Lookalike{2, "\0\0ORTM"sv, "in ONNX Runtime's own format", "name the .onnx file that it was made from"},
     Lookalike{5, "\0\0\0{\""sv, "a safetensors file, which holds weights and no network", kExportTorch},
+    Lookalike{0, "\xb7\x9c\x04\x05\x4f", "a params file of TVM's", "name the JSON graph beside it"},
     Lookalike{0, "GGUF", "a GGUF file", "export the original network to ONNX"},
     Lookalike{0, "ftrt", "a TensorRT engine", "name the .onnx file that it was built from"},
     Lookalike{0, "\x93NUMPY", "a NumPy array", "name an .onnx file"},
@@ -53,7 +55,6 @@ void reject_lookalike(std::string_view content, const std::filesystem::path& pat
   const size_t start = content.find_first_not_of(" \t\r\n");
   if (start == std::string_view::npos) return;
   if (content[start] == '<') refuse("a web page", "download the file itself, by its raw or download link");
-  if (content[start] == '{') refuse("JSON text", "name an .onnx file");
 }
 
 }  // namespace
@@ -61,6 +62,7 @@ void reject_lookalike(std::string_view content, const std::filesystem::path& pat
 Graph import_model(const std::filesystem::path& path, const ImportOptions& options, Aliases* /*aliases*/) {
   std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
   reject_placeholder_file(*file, path, "model");
+  if (tvm::starts_like_json(file->text())) return tvm::import_tvm(file->text(), path, options);
   reject_lookalike(file->text(), path);
   if (!options.signature.empty() || !options.tags.empty())
     fail_invalid("--signature and --tag choose from a SavedModel, but '{}' is none; leave them out",

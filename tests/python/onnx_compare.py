@@ -43,6 +43,22 @@ def expected_results(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
+def node_result(op_type, *arrays, **attributes):
+    """What ONNX Runtime gives for one node. An operand that is None is left out."""
+    feeds = {f"x{i}": np.asarray(array) for i, array in enumerate(arrays) if array is not None}
+    names = ["" if array is None else f"x{i}" for i, array in enumerate(arrays)]
+    inputs = [
+        onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        )
+        for name, array in feeds.items()
+    ]
+    node = onnx.helper.make_node(op_type, names, ["y"], **attributes)
+    graph = onnx.helper.make_graph([node], "g", inputs, [onnx.helper.make_empty_tensor_value_info("y")])
+    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 21)])
+    return expected_results(model, feeds)[0]
+
+
 def build(castiron, model):
     onnx.save(model, castiron.folder / "model.onnx")
     return castiron("build", "model.onnx", "-o", "model.plan", "--device", "cpu", "--effort", "0")

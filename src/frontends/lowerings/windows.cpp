@@ -131,6 +131,23 @@ Val convolve_transposed(Val x, Val w, const std::vector<Sliding>& axes, const Sh
   return y;
 }
 
+Shape transposed_extents(Val x, const std::vector<Sliding>& axes, const std::vector<int64_t>& extra) {
+  check(x, axes);
+  Shape sizes;
+  for (int i = 0; i < count_of(axes); ++i) {
+    const Sliding& axis = axes[i];
+    sizes.push_back((x.dim(i + 2) - 1) * axis.stride + axis.span() + extra.at(i) - axis.before - axis.after);
+    x.builder().require(is_less(-1, sizes.back()), "the padding leaves {} elements", {sizes.back()});
+  }
+  return sizes;
+}
+
+std::vector<int64_t> kernel_extents(Val w) {
+  const auto sizes = static_shape(extents(w, 2, w.rank()));
+  if (!sizes) fail_unsupported("the weights have the dynamic shape {}; fix it", to_string(w.shape()));
+  return *sizes;
+}
+
 Val unfold(Val x, const Windows& windows, Val fill) {
   check(x, windows.axes);
   Shape before{0, 0};
