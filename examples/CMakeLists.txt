@@ -17,3 +17,6 @@ target_link_libraries(classify_digits PRIVATE castiron::runtime)
 add_library(example_plugin MODULE plugin.c)
 target_include_directories(example_plugin PRIVATE $<TARGET_PROPERTY:castiron::runtime,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(example_plugin PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(define_network define_network.cpp)
+target_link_libraries(define_network PRIVATE castiron::castiron)

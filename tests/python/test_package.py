@@ -38,7 +38,7 @@ def test_only_the_public_interface_is_exported(package, library):
     ).splitlines()
     names = {line.partition(" castiron::")[2].partition("(")[0].partition("::")[0] for line in lines}
     runtime = {"Context", "Engine", "Error", "Plan", "Tensor", "name_of", "size_of"}
-    assert names == runtime | ({"compile"} if library == "libcastiron.so" else set())
+    assert names == runtime | ({"compile", "Network"} if library == "libcastiron.so" else set())
 
 
 def test_the_runtime_needs_no_protobuf(package):
@@ -53,3 +53,5 @@ def test_the_examples_build_and_classify_digits(package, tmp_path):
     # PyTorch gets the same count from these weights.
     assert "357 of 360" in output_of(tmp_path / "classify_digits", plan, examples / "digits/held_out.txt")
     assert "image: float32[batch, 1, 8, 8]" in output_of(package / "bin/castiron", "inspect", plan)
+    # Each image gives its own filter a mean of 2 and the other 0, and 1 / (1 + exp(-2)) is 0.88.
+    assert output_of(tmp_path / "define_network") == "vertical 0.88\nhorizontal 0.88\n"
