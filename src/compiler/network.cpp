@@ -121,7 +121,7 @@ ResizeOptions resize_options(Network::Interpolation interpolation, bool align_co
           align_corners ? kAlignCorners : kHalfPixel};
 }
 
-const Shape& at_least(int64_t least, const Shape& shape) {
+Shape at_least(int64_t least, Shape shape) {
   for (const Dim& extent : shape) {
     if (extent.range().max < least)
       fail_invalid("the shape {} has an extent below {}", to_string(shape), least);

@@ -42,7 +42,8 @@ Json parse_json(std::string_view content, const std::filesystem::path& path) {
     return Json::parse(with_quoted_infinities(content));
   } catch (const Json::exception& error) {
     const std::string_view why = error.what();
-    fail_invalid("'{}' is not valid JSON ({}); export it again", path.string(), why.substr(why.find(' ') + 1));
+    fail_invalid("'{}' is not valid JSON ({}); export it again", path.string(),
+                 why.substr(why.find(' ') + 1));
   }
 }
 
@@ -52,9 +53,9 @@ const Json& member(const Json& object, const char* key) {
   return found == object.end() ? kNone : *found;
 }
 
-const Json& list(const Json& value, std::string_view what) {
+const Json::array_t& list(const Json& value, std::string_view what) {
   if (!value.is_array()) fail_invalid("{} is missing, or is not a list", what);
-  return value;
+  return value.get_ref<const Json::array_t&>();
 }
 
 std::string text(const Json& value, std::string_view what) {
@@ -72,7 +73,7 @@ void flatten(const Json& value, int depth, std::vector<std::string>& items) {
     items.push_back(value.dump());
   } else if (value.is_structured()) {
     items.emplace_back(value.type_name());
-  } else if (value.is_string() && value != "") {
+  } else if (value.is_string() && !value.get_ref<const std::string&>().empty()) {
     items.push_back(value.get<std::string>());
   }
 }
@@ -98,8 +99,7 @@ class GraphReader {
  public:
   JsonGraph read(const Json& root) {
     for (const Json& node : member(root, "nodes")) graph_.nodes.push_back(read_node(node));
-    const Json& heads = list(member(root, "heads"), "the graph's 'heads'");
-    for (const Json& head : heads)
+    for (const Json& head : list(member(root, "heads"), "the graph's 'heads'"))
       graph_.heads.push_back(read_entry(head, fmt::format("head {}", graph_.heads.size())));
     return std::move(graph_);
   }
@@ -138,16 +138,18 @@ class GraphReader {
   }
 
   void read_results(const Json& attributes, JsonNode& node) {
-    const Json* dtypes = &list(member(attributes, "dtype"), "its dtype");
-    const Json* shapes = &list(member(attributes, "shape"), "its shape");
+    const Json::array_t* dtypes = &list(member(attributes, "dtype"), "its dtype");
+    const Json::array_t* shapes = &list(member(attributes, "shape"), "its shape");
     if (dtypes->size() == 1 && shapes->size() == 1 && dtypes->front().is_array()) {
       graph_.has_string_encoding = true;
-      dtypes = &dtypes->front();
+      dtypes = &list(dtypes->front(), "its dtype");
       shapes = &list(shapes->front(), "its shape");
     }
     if (dtypes->empty() || dtypes->size() != shapes->size())
-      fail_invalid("it states {} dtypes and {} shapes; each result needs one", dtypes->size(), shapes->size());
-    for (size_t i = 0; i < dtypes->size(); ++i) node.results.push_back(parse_type(dtypes->at(i), shapes->at(i)));
+      fail_invalid("it states {} dtypes and {} shapes; each result needs one", dtypes->size(),
+                   shapes->size());
+    for (size_t i = 0; i < dtypes->size(); ++i)
+      node.results.push_back(parse_type(dtypes->at(i), shapes->at(i)));
   }
 
   void read_inputs(const Json& inputs, JsonNode& node) const {
@@ -180,7 +182,8 @@ class GraphReader {
 }  // namespace
 
 bool starts_like_json(std::string_view content) {
-  const size_t start = content.find_first_not_of(" \t\r\n", content.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0);
+  const size_t start =
+      content.find_first_not_of(" \t\r\n", content.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0);
   // A binary format may start with a length that reads as a brace, but then zeros follow.
   const bool is_text = content.substr(0, 8).find('\0') == std::string_view::npos;
   return is_utf16(content) || (is_text && start != std::string_view::npos && content[start] == '{');
@@ -189,8 +192,9 @@ bool starts_like_json(std::string_view content) {
 JsonGraph parse_graph(std::string_view content, const std::filesystem::path& path) {
   const Json root = parse_json(content, path);
   if (!member(root, "nodes").is_array()) {
-    fail_invalid("'{}' is JSON text, but not a graph of TVM's, which has a list of 'nodes'; name the model file",
-                 path.string());
+    fail_invalid(
+        "'{}' is JSON text, but not a graph of TVM's, which has a list of 'nodes'; name the model file",
+        path.string());
   }
   return GraphReader().read(root);
 }
