@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "frontends/onnx/import_onnx.h"
+#include "frontends/tensorflow/import_tensorflow.h"
 #include "frontends/tvm/import_tvm.h"
 
 namespace castiron {
@@ -24,13 +25,15 @@ constexpr std::string_view kConvert = "convert it to ONNX with tf2onnx";
 
 constexpr std::array kLookalikes = {
     Lookalike{0, "CASTIRON", "a plan", "run it as it is, or name the model that it was built from"},
-    Lookalike{0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint or a .keras file",
-              "export the network to ONNX (torch.onnx.export, or model.export in Keras), or unpack it"},
+    Lookalike{
+        0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint or a .keras file",
+        "export it with torch.onnx.export or keras.models.load_model(FILE).export(FOLDER), or unpack it"},
     Lookalike{0, "\x80\2", "a Python pickle, such as a PyTorch checkpoint", kExportTorch},
     Lookalike{0, "\x80\3", "a Python pickle", kExportTorch},
     Lookalike{0, "\x80\4", "a Python pickle", kExportTorch},
     Lookalike{0, "\x80\5", "a Python pickle", kExportTorch},
-    Lookalike{0, "\x89HDF", "an HDF5 file, such as a Keras model", kConvert},
+    Lookalike{0, "\x89HDF", "an HDF5 file, such as a Keras model",
+              "export it with keras.models.load_model(FILE).export(FOLDER), and name that folder"},
     Lookalike{2, "\0\0TFL3"sv, "a TensorFlow Lite model", kConvert},
     Lookalike{2, "\0\0ORTM"sv, "in ONNX Runtime's own format", "name the .onnx file that it was made from"},
     Lookalike{5, "\0\0\0{\""sv, "a safetensors file, which holds weights and no network", kExportTorch},
@@ -59,9 +62,13 @@ void reject_lookalike(std::string_view content, const std::filesystem::path& pat
 
 }  // namespace
 
-Graph import_model(const std::filesystem::path& path, const ImportOptions& options, Aliases* /*aliases*/) {
+Graph import_model(const std::filesystem::path& path, const ImportOptions& options, Aliases* aliases) {
+  if (std::error_code unreadable; std::filesystem::is_directory(path, unreadable))
+    return tensorflow::import_tensorflow(path, options, aliases);
   std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
   reject_placeholder_file(*file, path, "model");
+  if (tensorflow::starts_like_model(file->text()))
+    return tensorflow::import_tensorflow(path, options, aliases);
   if (tvm::starts_like_json(file->text())) return tvm::import_tvm(file->text(), path, options);
   reject_lookalike(file->text(), path);
   if (!options.signature.empty() || !options.tags.empty())

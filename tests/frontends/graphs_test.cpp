@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "frontends/model_file.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/tensorflow/operators.h"
 
 namespace castiron::test {
 namespace {
@@ -125,14 +126,19 @@ TEST_F(Graphs, OpsetSixAlignsOperandsWithAnAxis) {
   EXPECT_THAT(run({{1, 2, 3, 4}}), ElementsAre(11, 12, 23, 24));
 }
 
-TEST(OperatorsPage, IsCurrent) {
+void expect_current(const std::string& name, const std::string& text) {
+  const std::filesystem::path page = std::filesystem::path(CASTIRON_OPERATORS_PAGE).replace_filename(name);
   if (environment("CASTIRON_UPDATE_DOCS")) {
-    AtomicFile file(CASTIRON_OPERATORS_PAGE);
-    file.write(onnx::operators_page());
+    AtomicFile file(page);
+    file.write(text);
     file.commit();
   }
-  EXPECT_EQ(MappedFile::open(CASTIRON_OPERATORS_PAGE, "page")->text(), onnx::operators_page())
-      << "run this test with CASTIRON_UPDATE_DOCS=1";
+  EXPECT_EQ(MappedFile::open(page, "page")->text(), text) << "run this test with CASTIRON_UPDATE_DOCS=1";
+}
+
+TEST(OperatorsPage, IsCurrent) {
+  expect_current("operators.md", onnx::operators_page());
+  expect_current("tensorflow-operators.md", tensorflow::operators_page());
 }
 
 }  // namespace

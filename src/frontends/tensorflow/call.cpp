@@ -1,0 +1,169 @@
+#include "frontends/tensorflow/call.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/text.h"
+#include "frontends/lowerings/control_flow.h"
+#include "frontends/tensorflow/scope.h"
+
+namespace castiron::tensorflow {
+
+Val Item::value() const {
+  if (fault != nullptr) throw Error(*fault);
+  if (list) fail_unsupported("it is given a list of tensors where one tensor is needed");
+  return tensor;
+}
+
+Item Item::captured_by(Nested* nested) const {
+  Item inside = *this;
+  if (nested != nullptr && tensor) inside.tensor = nested->capture(tensor);
+  return inside;
+}
+
+Builder& Call::builder() const { return scope_.builder(); }
+
+const std::string& Call::op() const { return step_.node->op(); }
+
+std::optional<Call> Call::producer(int input) const { return scope_.call_of(step_.inputs.at(input)); }
+
+const Item& Call::item(int input) const {
+  if (input < -input_count() || input >= input_count())
+    fail_invalid("it has too few inputs: {}", input_count());
+  return inputs_[input < 0 ? input + input_count() : input];
+}
+
+Items Call::items(int first) const {
+  return {inputs_.begin() + std::min(first, input_count()), inputs_.end()};
+}
+
+Val Call::tensor(int input, int rank) const {
+  const Val value = (*this)[input];
+  if (value.rank() != rank)
+    fail_invalid("input {} has shape {} where {} axes are needed", input, to_string(value.shape()), rank);
+  return value;
+}
+
+std::vector<Val> Call::tensors(int first, int end) const {
+  std::vector<Val> values{(*this)[first]};
+  for (int input = first + 1; input < end; ++input) values.push_back((*this)[input]);
+  return values;
+}
+
+Shape Call::dims(int input, std::string what, int64_t least) const {
+  Shape values = builder().read_dims((*this)[input], {.name = what, .min = least});
+  if (least == -kUnbounded) return values;
+  for (const Dim& value : values)
+    builder().require(is_less(least - 1, value), fmt::format("{} cannot be {{}}", what), {value});
+  return values;
+}
+
+Dim Call::dim(int input, std::string what, int64_t least) const {
+  const Shape values = dims(input, what, least);
+  if (values.size() != 1) fail_invalid("{} must be one number, not {}", what, values.size());
+  return values[0];
+}
+
+std::vector<int64_t> Call::fixed(int input) const {
+  const Val value = (*this)[input];
+  if (product(value.shape()) == 0) return {};
+  const std::optional<Shape> known = builder().known_dims(value);
+  if (auto numbers = known ? static_shape(*known) : std::nullopt) return *std::move(numbers);
+  fail_unsupported("'{}' must be integers that are known at build time; fix it with --constant",
+                   step_.node->input(input < 0 ? input + input_count() : input));
+}
+
+int Call::axis(int input, int rank) const {
+  const std::vector<int64_t> values = fixed(input);
+  if (values.size() != 1) fail_invalid("it needs one axis, not {}", values.size());
+  return normalize_axis(values[0], rank);
+}
+
+const pb::Value* Call::find(std::string_view name) const {
+  const pb::Value* value = find_attribute(*step_.node, name);
+  if (value != nullptr && !value->placeholder().empty())
+    fail_unsupported("its attribute '{}' is a parameter of a generic function", name);
+  return value;
+}
+
+const pb::Value& Call::require(std::string_view name) const {
+  const pb::Value* value = find(name);
+  if (value == nullptr) fail_invalid("the attribute '{}' is missing", name);
+  return *value;
+}
+
+int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) const {
+  return fallback && !has(name) ? *fallback : require(name).i();
+}
+
+bool Call::flag(std::string_view name, bool fallback) const {
+  return has(name) ? require(name).b() : fallback;
+}
+
+double Call::real(std::string_view name, double fallback) const {
+  return has(name) ? require(name).f() : fallback;
+}
+
+std::string Call::text(std::string_view name) const { return has(name) ? require(name).s() : ""; }
+
+int Call::choice(std::string_view name, std::initializer_list<std::string_view> options) const {
+  if (!has(name)) return 0;
+  const auto* found = std::ranges::find(options, require(name).s());
+  if (found == options.end())
+    fail_unsupported("its {} is '{}', not one of {}", name, text(name), join(options, ", ", std::identity()));
+  return static_cast<int>(found - options.begin());
+}
+
+std::vector<int64_t> Call::integers(std::string_view name) const {
+  if (!has(name)) return {};
+  return {require(name).list().i().begin(), require(name).list().i().end()};
+}
+
+DType Call::dtype(std::string_view name, std::optional<DType> fallback) const {
+  return fallback && !has(name) ? *fallback : dtype_of(require(name).type());
+}
+
+std::optional<std::vector<int64_t>> Call::shape(std::string_view name) const {
+  if (!has(name) || require(name).shape().unknown_rank()) return std::nullopt;
+  return extents_of(require(name).shape());
+}
+
+Item Call::constant(std::string_view name) const {
+  const pb::Tensor& message = require(name).tensor();
+  if (find_dtype(message.dtype())) return add_constant(builder(), message, scope_.model().owner());
+  return Item::unusable(
+      fmt::format("'{}' is of type {}, which is not supported; cut it off with --input or --output",
+                  step_.node->name(), pb::Type_Name(message.dtype())));
+}
+
+Item Call::variable() const {
+  // Functions take every variable of the model, also those that they never read.
+  try {
+    return builder().constant(scope_.model().variable(*step_.node));
+  } catch (const Error& error) {
+    return Item(Error(error.kind(), fmt::format("variable '{}': {}", step_.node->name(), error.what())));
+  }
+}
+
+std::vector<std::string> Call::functions(std::string_view name) const {
+  const pb::Value& value = require(name);
+  std::vector<std::string> names;
+  for (const pb::Value::Callee& each : value.list().func()) names.push_back(each.name());
+  if (names.empty()) names.push_back(value.func().name());
+  return names;
+}
+
+Items Call::invoke(const std::string& function, Nested* nested, Items arguments) const {
+  return scope_.invoke(function, nested, std::move(arguments));
+}
+
+std::vector<bool> Call::passes_through(const std::string& function) const {
+  const Body& body = scope_.function_body(function);
+  std::vector<bool> same;
+  for (const Port result : body.results())
+    same.push_back(body.origin(result) == Port{Port::kGiven, count_of(same)});
+  return same;
+}
+
+}  // namespace castiron::tensorflow

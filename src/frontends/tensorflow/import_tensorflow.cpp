@@ -1,0 +1,243 @@
+// The main graph: its inputs, its outputs, and the user's cuts.
+#include "frontends/tensorflow/import_tensorflow.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/text.h"
+#include "frontends/tensorflow/ends.h"
+#include "frontends/tensorflow/scope.h"
+
+namespace castiron::tensorflow {
+namespace {
+
+using Names = std::vector<std::string>;
+using Entries = google::protobuf::RepeatedPtrField<pb::Signature::Entry>;
+
+/// The user's options, with every tensor under its shortest name in the graph.
+struct Request {
+  Names cuts, outputs;
+  std::vector<ShapeRange> shapes;
+  std::map<std::string, std::string> constants;
+  /// Whether inputs that nothing uses are left out.
+  bool is_cut = false;
+  /// Whether the signature's inputs are ignored, as they are to infer the type of one.
+  bool only_sources = false;
+};
+
+void add_once(Names& names, const std::string& name) {
+  if (!contains(names, name)) names.push_back(name);
+}
+
+const Entries& entries_of(const Model& model, bool inputs) {
+  const pb::Signature& signature =
+      model.signature() != nullptr ? *model.signature() : pb::Signature::default_instance();
+  return inputs ? signature.inputs() : signature.outputs();
+}
+
+std::string tensor_of(const pb::Signature::Entry& entry) {
+  if (entry.value().name().empty())
+    fail_unsupported("'{}' of the signature is sparse or ragged; export it as dense tensors", entry.key());
+  return TensorName(entry.value().name()).to_string();
+}
+
+// Signature keys come first, since they are what the plan shows.
+std::string find_tensor(const Model& model, const std::string& name, std::string_view flag) {
+  const Entries& entries = entries_of(model, flag != "--output");
+  const auto entry = std::ranges::find(entries, name, &pb::Signature::Entry::key);
+  std::string tensor = entry != entries.end() ? tensor_of(*entry) : TensorName(name).to_string();
+  if (model.node(TensorName(tensor).node) == nullptr)
+    fail_invalid("{} '{}' names no tensor of the model; check the spelling", flag, name);
+  return tensor;
+}
+
+// All the names of an input or an output. The first is the one that the plan shows.
+Names names_of(const Model& model, const std::string& tensor, bool is_input) {
+  Names names;
+  for (const pb::Signature::Entry& entry : entries_of(model, is_input)) {
+    if (TensorName(entry.value().name()).to_string() == tensor) names.push_back(entry.key());
+  }
+  std::ranges::sort(names);
+  const Entries& entries = entries_of(model, is_input);
+  if (std::ranges::count(entries, tensor, &pb::Signature::Entry::key) == 0) names.push_back(tensor);
+  if (TensorName(tensor).index == 0) names.push_back(tensor + ":0");
+  return names;
+}
+
+Request understand(const Model& model, const ImportOptions& options) {
+  Request request{.shapes = options.shapes};
+  for (const std::string& name : options.inputs) add_once(request.cuts, find_tensor(model, name, "--input"));
+  for (const std::string& name : options.outputs)
+    add_once(request.outputs, find_tensor(model, name, "--output"));
+  for (const auto& [name, text] : options.constants)
+    request.constants[find_tensor(model, name, "--constant")] = text;
+  request.is_cut = !request.cuts.empty() || !request.outputs.empty() || !request.constants.empty();
+  for (ShapeRange& range : request.shapes) {
+    range.input = find_tensor(model, range.input, "--shape");
+    if (model.node(TensorName(range.input).node)->op() == "PlaceholderWithDefault")
+      add_once(request.cuts, range.input);
+  }
+  if (!request.outputs.empty()) return request;
+  for (const pb::Signature::Entry& entry : entries_of(model, false))
+    add_once(request.outputs, find_tensor(model, entry.key(), "--output"));
+  std::ranges::sort(request.outputs);
+  if (request.outputs.empty()) request.outputs = find_sinks(model);
+  return request;
+}
+
+class MainGraph {
+ public:
+  MainGraph(Model& model, Request request)
+      : model_(model), request_(std::move(request)), given_(request_.cuts) {
+    for (const pb::Signature::Entry& entry : entries_of(model, true)) {
+      signed_.push_back(find_tensor(model, entry.key(), "--input"));
+    }
+    std::ranges::sort(signed_);
+    for (const std::string& name : signed_) {
+      if (!request_.only_sources) add_once(given_, name);
+    }
+    for (const std::string& name : find_sources(model)) add_once(given_, name);
+    for (const auto& [name, text] : request_.constants) add_once(given_, name);
+    for (const std::string& name : given_) inputs_.push_back(declare(name));
+  }
+
+  Graph import() {
+    Graph graph = attempt({});
+    const Names never_empty = find_never_empty(graph);
+    return drop_unused() || !never_empty.empty() ? attempt(never_empty) : graph;
+  }
+
+  Aliases aliases() const {
+    Aliases all;
+    const auto add = [&](const std::string& tensor, bool is_input) {
+      const Names names = names_of(model_, tensor, is_input);
+      (is_input ? all.inputs : all.outputs)[names[0]].assign(names.begin() + 1, names.end());
+    };
+    for (const std::string& tensor : given_) add(tensor, true);
+    for (const std::string& tensor : request_.outputs) add(tensor, false);
+    return all;
+  }
+
+ private:
+  struct Input {
+    DeclaredInput declared;
+    /// Why it cannot be an input of the plan. That matters only if something uses it.
+    std::optional<Error> fault;
+    bool is_used = false;
+  };
+
+  bool has_range(const std::string& name) const {
+    return std::ranges::count(request_.shapes, name, &ShapeRange::input) > 0;
+  }
+
+  Input declare(const std::string& name) {
+    const TensorName tensor(name);
+    const bool is_cut = contains(request_.cuts, name);
+    Input input{{names_of(model_, name, true)[0], DType::kF32, stated_axes(model_, tensor)}};
+    try {
+      const int type = stated_type(model_, tensor);
+      if (type == 0) infer(name, input.declared);
+      if (type != 0) input.declared.dtype = dtype_of(type);
+      const bool is_source = type != 0 && model_.node(tensor.node)->op() != "Const";
+      if (has_range(name) && !is_source) input.declared.axes.reset();
+      if (!input.declared.axes && !has_range(name) && !request_.constants.contains(name))
+        fail_invalid("the model does not state its shape; give it with --shape");
+    } catch (const Error& error) {
+      input.fault.emplace(error.kind(), fmt::format("input '{}': {}", input.declared.name, error.what()));
+      if (is_cut || has_range(name) || request_.constants.contains(name)) throw Error(*input.fault);
+    }
+    return input;
+  }
+
+  // The type that the nodes before a cut give it. Where they cannot be imported, the attributes may tell.
+  void infer(const std::string& name, DeclaredInput& input) {
+    const Names sources = find_sources(model_);
+    Request before{{}, {name}, request_.shapes, {}, true, true};
+    std::erase_if(before.shapes, [&](const ShapeRange& range) { return !contains(sources, range.input); });
+    try {
+      const Graph graph = MainGraph(model_, before).attempt({});
+      const TensorType& type = graph.type(graph.outputs[0].value);
+      input = {input.name, type.dtype, std::vector<DeclaredAxis>()};
+      for (const Dim& dim : type.shape) input.axes->push_back({dim.is_constant() ? dim.value() : -1});
+    } catch (const Error& error) {
+      const pb::Node& node = *model_.node(TensorName(name).node);
+      for (const std::string_view attribute : {"DstT", "out_type", "dtype", "Tparams", "T"}) {
+        const std::optional<DType> dtype = find_dtype(attribute_or_empty(node, attribute).type());
+        if (!dtype) continue;
+        input.dtype = node.op().starts_with("ResizeBi") ? DType::kF32 : *dtype;
+        return;
+      }
+      throw Error(error.kind(), fmt::format("its type cannot be inferred: {}", error.what()));
+    }
+  }
+
+  Items add_given(Builder& builder, const Names& never_empty) const {
+    std::vector<DeclaredInput> fed;
+    for (size_t i = 0; i < given_.size(); ++i) {
+      if (!inputs_[i].fault && !request_.constants.contains(given_[i])) fed.push_back(inputs_[i].declared);
+    }
+    std::vector<ShapeRange> shapes = request_.shapes;
+    for (ShapeRange& range : shapes) range.input = names_of(model_, range.input, true)[0];
+    const std::vector<Val> values = add_inputs(builder, fed, shapes, never_empty);
+    auto next = values.begin();
+    Items items;
+    for (size_t i = 0; i < given_.size(); ++i) {
+      if (inputs_[i].fault) {
+        items.emplace_back(*inputs_[i].fault);
+      } else if (const auto fixed = request_.constants.find(given_[i]); fixed != request_.constants.end()) {
+        items.emplace_back(fixed_input(builder, inputs_[i].declared, fixed->second));
+      } else {
+        items.emplace_back(*next++);
+      }
+    }
+    return items;
+  }
+
+  Graph attempt(const Names& never_empty) {
+    Builder builder;
+    const Body body(model_, model_.graph().node(), given_, request_.outputs);
+    Scope scope(model_, body, builder, add_given(builder, never_empty));
+    for (size_t i = 0; i < request_.outputs.size(); ++i) {
+      const std::string name = names_of(model_, request_.outputs[i], false)[0];
+      const Item item = scope.find(body.results()[i]);
+      if (item.list) fail_unsupported("output '{}' is a list of tensors; name tensors with --output", name);
+      builder.add_output(name, item.value());
+    }
+    for (int i = 0; i < count_of(given_); ++i) inputs_[i].is_used = scope.has_read(i);
+    return builder.finish();
+  }
+
+  // Gives whether the graph must be imported again.
+  bool drop_unused() {
+    bool changed = false;
+    for (size_t i = 0; i < given_.size(); ++i) {
+      const std::string& name = given_[i];
+      const bool is_declared = model_.signature() != nullptr
+                                   ? contains(signed_, name)
+                                   : model_.node(TensorName(name).node)->op().starts_with("Placeholder");
+      const bool is_named =
+          contains(request_.cuts, name) || has_range(name) || request_.constants.contains(name);
+      if (inputs_[i].is_used || inputs_[i].fault || is_named || (is_declared && !request_.is_cut)) continue;
+      inputs_[i].fault.emplace(Error::Kind::kInternal, "an unused input was read");
+      changed = true;
+    }
+    return changed;
+  }
+
+  Model& model_;
+  Request request_;
+  Names given_, signed_;
+  std::vector<Input> inputs_;
+};
+
+}  // namespace
+
+Graph import_tensorflow(const std::filesystem::path& path, const ImportOptions& options, Aliases* aliases) {
+  Model model(path, options);
+  MainGraph main(model, understand(model, options));
+  if (aliases != nullptr) *aliases = main.aliases();
+  return main.import();
+}
+
+}  // namespace castiron::tensorflow

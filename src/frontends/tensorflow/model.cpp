@@ -1,0 +1,181 @@
+#include "frontends/tensorflow/model.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/text.h"
+#include "frontends/tensorflow/formats.h"
+#include "frontends/tensorflow/operators.h"
+
+namespace castiron::tensorflow {
+namespace {
+
+std::set<std::string> tags_of(const pb::MetaGraph& graph) {
+  return {graph.meta_info_def().tags().begin(), graph.meta_info_def().tags().end()};
+}
+
+std::string tags_text(const std::set<std::string>& tags) {
+  return "{" + join(tags, ", ", std::identity()) + "}";
+}
+
+pb::MetaGraph& choose_graph(pb::SavedModel& model, const std::vector<std::string>& given) {
+  if (given.empty() && model.meta_graphs_size() == 1) return *model.mutable_meta_graphs(0);
+  std::set<std::string> wanted(given.begin(), given.end());
+  if (wanted.empty()) wanted = {"serve"};
+  const auto found = std::ranges::find(*model.mutable_meta_graphs(), wanted, tags_of);
+  if (found != model.mutable_meta_graphs()->end()) return *found;
+  fail_invalid(
+      "the SavedModel has no graph with the tags {}; choose one of {} with --tag", tags_text(wanted),
+      join(model.meta_graphs(), ", ", [](const pb::MetaGraph& each) { return tags_text(tags_of(each)); }));
+}
+
+// The key in the checkpoint, if `tensor` is a copy of what a RestoreV2 node reads.
+std::optional<std::string> restored_key(const std::unordered_map<std::string_view, const pb::Node*>& nodes,
+                                        std::string_view tensor) {
+  constexpr int kMostCopies = 8;
+  for (int copies = 0; copies < kMostCopies; ++copies) {
+    const TensorName name(tensor);
+    const auto found = nodes.find(name.node);
+    if (found == nodes.end() || found->second->input().empty()) break;
+    const pb::Node& node = *found->second;
+    if (node.op() == "RestoreV2" && node.input_size() > 1) {
+      const auto keys = nodes.find(TensorName(node.input(1)).node);
+      if (keys == nodes.end()) break;
+      const pb::Tensor& texts = attribute_or_empty(*keys->second, "value").tensor();
+      if (name.index < texts.string_val_size()) return texts.string_val(name.index);
+    }
+    if (node.op() != "Identity") break;
+    tensor = node.input(0);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Model::Model(const std::filesystem::path& path, const ImportOptions& options) : options_(options) {
+  const std::filesystem::path file = model_file(path);
+  std::variant<pb::Graph, pb::SavedModel> content = read_model_file(file);
+  if (auto* saved = std::get_if<pb::SavedModel>(&content)) {
+    message_->Swap(&choose_graph(*saved, options.tags));
+    checkpoint_prefix_ = file.parent_path() / "variables" / "variables";
+    choose_signature();
+  } else if (!options.signature.empty() || !options.tags.empty()) {
+    fail_invalid("'{}' is a GraphDef, which has no signatures or tags; use --input and --output",
+                 path.string());
+  } else {
+    message_->mutable_graph_def()->Swap(&std::get<pb::Graph>(content));
+  }
+  for (const pb::Node& each : graph().node()) nodes_.emplace(each.name(), &each);
+  for (const pb::Function& each : graph().library().function())
+    functions_.emplace(each.signature().name(), &each);
+  if (checkpoint_prefix_) trace_restores(graph().node(), {}, 0);
+}
+
+void Model::choose_signature() {
+  std::map<std::string, const pb::Signature*> offered;
+  for (const pb::MetaGraph::Entry& entry : message_->signature_def()) {
+    if (!entry.key().starts_with("__saved_model_")) offered[entry.key()] = &entry.value();
+  }
+  const bool is_chosen = !options_.signature.empty();
+  const auto found = !is_chosen && offered.size() == 1
+                         ? offered.begin()
+                         : offered.find(is_chosen ? options_.signature : "serving_default");
+  if (found != offered.end()) {
+    signature_ = found->second;
+  } else if (offered.empty() && (is_chosen || options_.outputs.empty())) {
+    fail_invalid("the SavedModel has no signatures; export it with one, or name its outputs with --output");
+  } else if (is_chosen || options_.outputs.empty()) {
+    fail_invalid("the SavedModel has no signature '{}'; choose one of {} with --signature",
+                 is_chosen ? options_.signature : "serving_default",
+                 join(offered, ", ", [](const auto& entry) { return "'" + entry.first + "'"; }));
+  }
+}
+
+// A variable's key is whatever the saver's nodes restore into it. `arguments` has the main graph's names for
+// the arguments of a function.
+void Model::trace_restores(const Nodes& nodes, const std::map<std::string, std::string>& arguments,
+                           int depth) {
+  constexpr int kDeepest = 3;
+  std::unordered_map<std::string_view, const pb::Node*> by_name;
+  for (const pb::Node& each : nodes) by_name.emplace(each.name(), &each);
+  const auto outer_name = [&](const std::string& input) {
+    const std::string name(TensorName(input).node);
+    return depth == 0 ? name : arguments.contains(name) ? arguments.at(name) : "";
+  };
+  for (const pb::Node& each : nodes) {
+    if ((each.op() == "Assign" || each.op() == "AssignVariableOp") && each.input_size() > 1) {
+      if (const auto key = restored_key(by_name, each.input(1)))
+        checkpoint_keys_[outer_name(each.input(0))] = *key;
+    }
+    const pb::Function* callee = function(attribute_or_empty(each, "f").func().name());
+    if (callee == nullptr || depth == kDeepest) continue;
+    if (depth == 0 && each.name() != TensorName(message_->saver_def().restore_op_name()).node) continue;
+    std::map<std::string, std::string> passed;
+    for (int i = 0; i < std::min(each.input_size(), callee->signature().input_arg_size()); ++i)
+      passed[callee->signature().input_arg(i).name()] = outer_name(each.input(i));
+    trace_restores(callee->node_def(), passed, depth + 1);
+  }
+}
+
+const pb::Node* Model::node(std::string_view name) const {
+  const auto found = nodes_.find(name);
+  return found == nodes_.end() ? nullptr : found->second;
+}
+
+const pb::Function* Model::function(std::string_view name) const {
+  const auto found = functions_.find(name);
+  return found == functions_.end() ? nullptr : found->second;
+}
+
+const Body& Model::body_of(const pb::Function& function) {
+  if (const auto found = bodies_.find(&function); found != bodies_.end()) return found->second;
+  std::vector<std::string> arguments;
+  std::vector<std::string> results;
+  for (const pb::Function::Argument& each : function.signature().input_arg())
+    arguments.push_back(each.name());
+  for (const pb::Function::Argument& each : function.signature().output_arg()) {
+    const auto found = std::ranges::find(function.ret(), each.name(), &pb::Function::Result::key);
+    if (found == function.ret().end())
+      fail_invalid("the function '{}' does not give its result '{}'", function.signature().name(),
+                   each.name());
+    results.push_back(found->value());
+  }
+  if (std::ranges::any_of(function.node_def(),
+                          [](const pb::Node& each) { return updates_variable(each.op()); })) {
+    note(
+        "warning: the model updates variables. A plan keeps no state, so every run starts from their saved "
+        "values");
+  }
+  return bodies_.try_emplace(&function, *this, function.node_def(), arguments, results).first->second;
+}
+
+int Model::output_position(const pb::Node& node, std::string_view output) const {
+  std::vector<std::string_view> names;
+  if (const pb::Function* callee = function(node.op())) {
+    for (const pb::Function::Argument& each : callee->signature().output_arg())
+      names.emplace_back(each.name());
+  } else if (const Operator* known = find_operator(node.op())) {
+    names = known->outputs;
+  }
+  if (names.empty()) return 0;
+  if (!contains(names, output)) fail_invalid("{} has no output '{}'", source_of(node).to_string(), output);
+  return static_cast<int>(std::ranges::find(names, output) - names.begin());
+}
+
+Tensor Model::variable(const pb::Node& node) {
+  if (!checkpoint_prefix_) {
+    fail_invalid(
+        "a GraphDef does not hold the values of variables; freeze the graph, or export a SavedModel");
+  }
+  if (!checkpoint_) checkpoint_.emplace(*checkpoint_prefix_);
+  const std::string& key = checkpoint_keys_.try_emplace(node.name(), node.name()).first->second;
+  if (!variables_.contains(key)) variables_.emplace(key, checkpoint_->load(key));
+  return variables_.at(key);
+}
+
+void Model::note(const std::string& remark) {
+  if (options_.on_note && notes_.insert(remark).second) options_.on_note(remark);
+}
+
+}  // namespace castiron::tensorflow

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "frontends/import.h"
+#include "frontends/tensorflow/body.h"
+#include "frontends/tensorflow/checkpoint.h"
+
+namespace castiron::tensorflow {
+
+/// A GraphDef, or the chosen graph of a SavedModel, with its functions and variables.
+class Model {
+ public:
+  Model(const std::filesystem::path& path, const ImportOptions& options);
+
+  const pb::Graph& graph() const { return message_->graph_def(); }
+  /// Keeps the messages alive.
+  std::shared_ptr<const void> owner() const { return message_; }
+  /// Null if the model has none.
+  const pb::Signature* signature() const { return signature_; }
+
+  /// Null if there is none of that name.
+  const pb::Node* node(std::string_view name) const;
+  const pb::Function* function(std::string_view name) const;
+  /// The arguments are its given values.
+  const Body& body_of(const pb::Function& function);
+  /// Where an output, as functions name it, starts among the node's tensors.
+  int output_position(const pb::Node& node, std::string_view output) const;
+
+  /// The saved value of a variable of the main graph.
+  Tensor variable(const pb::Node& node);
+
+  /// Tells the user, once.
+  void note(const std::string& remark);
+
+ private:
+  void choose_signature();
+  void trace_restores(const Nodes& nodes, const std::map<std::string, std::string>& arguments, int depth);
+
+  const ImportOptions& options_;
+  std::shared_ptr<pb::MetaGraph> message_ = std::make_shared<pb::MetaGraph>();
+  const pb::Signature* signature_ = nullptr;
+  std::optional<std::filesystem::path> checkpoint_prefix_;
+  std::optional<Checkpoint> checkpoint_;
+  std::map<std::string, std::string> checkpoint_keys_;
+  std::map<std::string, Tensor> variables_;
+  std::unordered_map<std::string_view, const pb::Node*> nodes_;
+  std::unordered_map<std::string_view, const pb::Function*> functions_;
+  std::map<const pb::Function*, Body> bodies_;
+  std::set<std::string> notes_;
+};
+
+}  // namespace castiron::tensorflow
