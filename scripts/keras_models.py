@@ -84,7 +84,9 @@ def check(options: argparse.Namespace, model: Path, output: str) -> bool:
         actual, expected = np.load(result), np.load(model.parent / "y.npy")
     matches = actual.shape == expected.shape and np.allclose(actual, expected, RTOL, ATOL)
     error = np.abs(actual - expected).max()
-    print(f"{model.parent.name}/{model.name}: {'matches' if matches else 'DIFFERS'}, largest error {error:.1e}")
+    print(
+        f"{model.parent.name}/{model.name}: {'matches' if matches else 'DIFFERS'}, largest error {error:.1e}"
+    )
     return bool(matches)
 
 

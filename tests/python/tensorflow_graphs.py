@@ -4,7 +4,13 @@ import struct
 
 import numpy as np
 
-TYPES = {"float32": "DT_FLOAT", "int32": "DT_INT32", "int64": "DT_INT64", "bool": "DT_BOOL", "uint8": "DT_UINT8"}
+TYPES = {
+    "float32": "DT_FLOAT",
+    "int32": "DT_INT32",
+    "int64": "DT_INT64",
+    "bool": "DT_BOOL",
+    "uint8": "DT_UINT8",
+}
 
 
 class Raw(str):
@@ -48,7 +54,9 @@ class Graph:
         position = len(self.nodes)
         self.nodes.append("")
         fields = [f'input: "{each if isinstance(each, str) else self.constant(each)}"' for each in inputs]
-        fields += [f'attr {{ key: "{key}" value {{ {value_text(each)} }} }}' for key, each in attributes.items()]
+        fields += [
+            f'attr {{ key: "{key}" value {{ {value_text(each)} }} }}' for key, each in attributes.items()
+        ]
         self.nodes[position] = f'{{ name: "{name}" op: "{op}" {" ".join(fields)} }}'
         return name
 
@@ -68,11 +76,15 @@ class Graph:
         header += [f'output_arg {{ name: "r{i}" }}' for i in range(len(results))]
         parts = [f"node_def {node}" for node in body.nodes]
         parts += [f'ret {{ key: "r{i}" value: "{each}" }}' for i, each in enumerate(results)]
-        self.functions.append(f'function {{ signature {{ name: "{name}" {" ".join(header)} }} {" ".join(parts)} }}')
+        self.functions.append(
+            f'function {{ signature {{ name: "{name}" {" ".join(header)} }} {" ".join(parts)} }}'
+        )
         return callee(name)
 
     def text(self):
-        return "".join(f"node {node}\n" for node in self.nodes) + f"library {{ {' '.join(self.functions)} }}\n"
+        return (
+            "".join(f"node {node}\n" for node in self.nodes) + f"library {{ {' '.join(self.functions)} }}\n"
+        )
 
     def save(self, folder):
         (folder / "graph").write_text(self.text())
@@ -111,7 +123,9 @@ def table(rows):
     content = bytearray()
 
     def add_block(entries):
-        block = b"".join(b"\0" + varint(len(key)) + varint(len(value)) + key + value for key, value in entries)
+        block = b"".join(
+            b"\0" + varint(len(key)) + varint(len(value)) + key + value for key, value in entries
+        )
         block += struct.pack("<II", 0, 1)
         handle = varint(len(content)) + varint(len(block))
         content.extend(block + b"\0" + checksum(block + b"\0"))

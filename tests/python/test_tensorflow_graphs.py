@@ -43,7 +43,11 @@ def test_a_binary_graph_is_told_from_its_content(castiron):
 
 
 def test_a_default_leaves_the_training_branch_unread(castiron, graph):
-    add_branch(graph, graph.add("PlaceholderWithDefault", False, name="phase", dtype=dtype("bool"), shape=shape()), "RandomShuffle")
+    add_branch(
+        graph,
+        graph.add("PlaceholderWithDefault", False, name="phase", dtype=dtype("bool"), shape=shape()),
+        "RandomShuffle",
+    )
     model = graph.save(castiron.folder)
     assert_array_equal(run(castiron, model, {"x": X}, ["y"])[0], -X)
     refuses(castiron, model, "--constant", "phase=true", saying=["RandomShuffle", "random numbers"])
@@ -55,13 +59,17 @@ def test_a_predicate_is_fed_or_fixed(castiron, graph, training, expected):
     add_branch(graph, graph.placeholder("training", kind="bool"), "Square")
     model = graph.save(castiron.folder)
     assert_array_equal(run(castiron, model, {"x": X, "training": training}, ["y"])[0], expected)
-    assert_array_equal(run(castiron, model, {"x": X}, ["y"], "--constant", f"training={training}")[0], expected)
+    assert_array_equal(
+        run(castiron, model, {"x": X}, ["y"], "--constant", f"training={training}")[0], expected
+    )
 
 
 def test_an_iterator_gives_only_the_inputs_that_are_needed(castiron):
     graph = Graph()
     types, shapes = [dtype("int64"), dtype("float32")], [shape(-1), shape(3)]
-    graph.add("IteratorGetNext", graph.add("IteratorV2"), name="next", output_types=types, output_shapes=shapes)
+    graph.add(
+        "IteratorGetNext", graph.add("IteratorV2"), name="next", output_types=types, output_shapes=shapes
+    )
     graph.add("Abs", "next:1", name="y")
     assert_array_equal(run(castiron, graph.save(castiron.folder), {"next:1": X}, ["y"])[0], abs(X))
 
@@ -100,10 +108,15 @@ def test_a_loop_of_tensorflow_1_fills_an_array(castiron, graph):
 def test_a_while_grows_a_list(castiron, graph):
     condition, body = Graph(), Graph()
     going = condition.add("Less", "i", 3) + ":z:0"
-    pushed = body.add("TensorListPushBack", "list", body.add("Mul", "v", body.add("Cast", "i", DstT=dtype("float32"))))
+    pushed = body.add(
+        "TensorListPushBack", "list", body.add("Mul", "v", body.add("Cast", "i", DstT=dtype("float32")))
+    )
     results = [body.add("AddV2", "i", 1) + ":z:0", pushed + ":output_handle:0", "v"]
     loop = graph.add(
-        "While", 0, graph.add("EmptyTensorList", -1, -1, element_dtype=dtype("float32")), "x",
+        "While",
+        0,
+        graph.add("EmptyTensorList", -1, -1, element_dtype=dtype("float32")),
+        "x",
         cond=graph.define("condition", ["i", "list", "v"], condition, [going]),
         body=graph.define("body", ["i", "list", "v"], body, results),
     )
@@ -118,7 +131,9 @@ def test_a_case_takes_its_last_branch_by_default(castiron, graph, index, expecte
         body = Graph()
         branches.append(graph.define(f"call{op}", ["v"], body, [body.add(op, "v") + ":y:0"]))
     graph.add("Case", graph.placeholder("index", kind="int32"), "x", name="y", branches=branches)
-    assert_array_equal(run(castiron, graph.save(castiron.folder), {"x": X, "index": np.int32(index)}, ["y"])[0], expected)
+    assert_array_equal(
+        run(castiron, graph.save(castiron.folder), {"x": X, "index": np.int32(index)}, ["y"])[0], expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,7 +141,11 @@ def test_a_case_takes_its_last_branch_by_default(castiron, graph, index, expecte
     [
         (["gone"], {}, ["'y'", "'gone'", "no such node"]),
         (["z"], {}, ["cycle", "'z'"]),
-        (["x"], {"value": Raw('tensor { dtype: DT_FLOAT tensor_content: "abc" }')}, ["'y'", "3 bytes", "needs 4"]),
+        (
+            ["x"],
+            {"value": Raw('tensor { dtype: DT_FLOAT tensor_content: "abc" }')},
+            ["'y'", "3 bytes", "needs 4"],
+        ),
     ],
 )
 def test_damage_names_the_node(castiron, graph, inputs, attributes, saying):
@@ -149,9 +168,13 @@ def test_broken_text_gives_its_line(castiron, graph):
 def saved_model(castiron, graph):
     """`scale` is saved under its own name, and `shift` under the key that the saver restores it from."""
     scale, shift = graph.add("VariableV2", name="scale"), graph.add("VarHandleOp", name="shift")
-    keys = graph.add("Const", value=Raw('tensor { dtype: DT_STRING string_val: "other" string_val: "layer/bias" }'))
+    keys = graph.add(
+        "Const", value=Raw('tensor { dtype: DT_STRING string_val: "other" string_val: "layer/bias" }')
+    )
     graph.add("AssignVariableOp", shift, graph.add("Identity", graph.add("RestoreV2", keys, keys) + ":1"))
-    graph.add("Add", graph.add("Mul", "x", scale, name="scaled"), graph.add("ReadVariableOp", shift), name="y")
+    graph.add(
+        "Add", graph.add("Mul", "x", scale, name="scaled"), graph.add("ReadVariableOp", shift), name="y"
+    )
     signatures = "".join(
         f'signature_def {{ key: "{key}" value {{ inputs {{ key: "image" value {{ name: "x:0" }} }} '
         f'outputs {{ key: "scores" value {{ name: "{output}:0" }} }} }} }}'
@@ -168,11 +191,19 @@ def saved_model(castiron, graph):
 
 def test_a_saved_model_reads_its_shards(castiron, saved_model):
     assert_allclose(run(castiron, saved_model, {"image": X}, ["scores", "y:0"]), [[11, 16, 39]] * 2)
-    assert_allclose(run(castiron, saved_model, {"x": X}, ["scores"], "--signature", "features")[0], [1, -4, 9])
+    assert_allclose(
+        run(castiron, saved_model, {"x": X}, ["scores"], "--signature", "features")[0], [1, -4, 9]
+    )
 
 
 def test_a_wrong_choice_lists_the_right_ones(castiron, saved_model):
-    refuses(castiron, saved_model, "--signature", "predict", saying=["'predict'", "'features'", "'serving_default'"])
+    refuses(
+        castiron,
+        saved_model,
+        "--signature",
+        "predict",
+        saying=["'predict'", "'features'", "'serving_default'"],
+    )
     refuses(castiron, saved_model, "--tag", "gpu", saying=["{gpu}", "{train}", "{serve}"])
 
 

@@ -97,6 +97,11 @@ std::vector<std::string> find_sources(const Model& model) {
   return names;
 }
 
+bool is_declared_input(const pb::Node& node) {
+  // Freezing a function leaves these where its loops took variables.
+  return is_placeholder(node) && !node.name().starts_with("unused_control_flow_input");
+}
+
 std::vector<std::string> find_sinks(const Model& model) {
   std::unordered_set<std::string_view> read;
   for (const pb::Node& node : model.graph().node()) {
@@ -107,8 +112,7 @@ std::vector<std::string> find_sinks(const Model& model) {
   std::vector<std::string> leftovers;
   for (const pb::Node& node : model.graph().node()) {
     if (read.contains(node.name()) || is_housekeeping(model, node)) continue;
-    const bool computes =
-        node.op() != "Const" && node.op() != "Exit" && !node.op().starts_with("Placeholder");
+    const bool computes = !node.op().starts_with("Placeholder");
     for (int i = 0; i < output_count(node); ++i)
       (computes ? sinks : leftovers).push_back(tensor_name(node, i));
   }

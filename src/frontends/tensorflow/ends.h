@@ -9,6 +9,9 @@ namespace castiron::tensorflow {
 /// The tensors that data enters by: placeholders without a default, and what iterators and queues give.
 std::vector<std::string> find_sources(const Model& model);
 
+/// Whether the node of a GraphDef is an input even if nothing uses it.
+bool is_declared_input(const pb::Node& node);
+
 /// The tensors that nothing reads, other than those of savers, summaries and checks. If the graph also
 /// trains, several are an error that lists them.
 std::vector<std::string> find_sinks(const Model& model);

@@ -215,7 +215,7 @@ class MainGraph {
       const std::string& name = given_[i];
       const bool is_declared = model_.signature() != nullptr
                                    ? contains(signed_, name)
-                                   : model_.node(TensorName(name).node)->op().starts_with("Placeholder");
+                                   : is_declared_input(*model_.node(TensorName(name).node));
       const bool is_named =
           contains(request_.cuts, name) || has_range(name) || request_.constants.contains(name);
       if (inputs_[i].is_used || inputs_[i].fault || is_named || (is_declared && !request_.is_cut)) continue;

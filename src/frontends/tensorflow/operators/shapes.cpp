@@ -12,7 +12,16 @@ namespace castiron::tensorflow {
 namespace {
 
 Val import_reshape(const Call& call) {
-  return reshape_with_markers(call[0], call.dims(1, "an extent", -1), false);
+  Shape target = call.dims(1, "an extent", -1);
+  // Beside a 0, -1 stands for what is left if the empty axes are ignored.
+  if (contains(target, Dim(0)) && std::ranges::count(target, Dim(-1)) == 1) {
+    const auto without_zeros = [](Shape shape) {
+      std::erase(shape, Dim(0));
+      return product(shape);
+    };
+    *std::ranges::find(target, Dim(-1)) = floor_div(without_zeros(call[0].shape()), -without_zeros(target));
+  }
+  return reshape_with_markers(call[0], target, false);
 }
 
 Items shapes_of(const Call& call) {
