@@ -179,14 +179,18 @@ class Assembler {
     const fb::Place place = place_of(step);
     for (const Kernel::Buffer& buffer : chosen.kernel.buffers) {
       const int* operand = std::get_if<int>(&buffer);
-      if (operand != nullptr && !region.operands[*operand].written)
+      if (operand != nullptr && !region.operands[*operand].written && !region.operands[*operand].constant)
         bring(region.operands[*operand].buffer, place);
     }
     std::vector<int> buffers;
     for (const Kernel::Buffer& buffer : chosen.kernel.buffers) {
       buffers.push_back(
           std::visit(Overloaded{
-                         [&](int operand) { return use(region.operands[operand].buffer, place); },
+                         [&](int index) {
+                           const Operand& operand = region.operands[index];
+                           return operand.constant ? memory_.add_weight(*operand.constant, place)
+                                                   : use(operand.buffer, place);
+                         },
                          [&](const Tensor& constant) { return memory_.add_weight(constant, place); },
                          [&](const Kernel::Scratch& scratch) {
                            return memory_.add_working(scratch.bytes, place, stage_);

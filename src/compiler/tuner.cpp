@@ -20,7 +20,7 @@ constexpr std::array<size_t, 4> kCandidatesByEffort = {1, 4, 12, 48};
 // Regions that print equally, with what is known about their tactics.
 struct Group {
   std::string key;
-  std::vector<const Region*> regions;
+  std::vector<Region*> regions;
   bool can_time = true;
   std::vector<Tactic> candidates;
   /// Infinite for a tactic that was rejected.
@@ -58,6 +58,16 @@ bool agree(const std::vector<float>& a, const std::vector<float>& b) {
   return error <= kTolerance * kTolerance * size;
 }
 
+// So that a build holds each weight about once, as it came or as it is packed.
+void drop_packed_constants(Region& region, const Kernel& kernel) {
+  for (int i = 0; i < count_of(region.operands); ++i) {
+    const auto is_operand = [&](const Kernel::Buffer& buffer) {
+      return std::holds_alternative<int>(buffer) && std::get<int>(buffer) == i;
+    };
+    if (std::ranges::none_of(kernel.buffers, is_operand)) region.operands[i].constant.reset();
+  }
+}
+
 class Tuner {
  public:
   Tuner(const Target& target, const std::optional<Testbed>& testbed, const CompileOptions& options)
@@ -66,17 +76,18 @@ class Tuner {
   void run(std::span<const TuningJob> jobs, ChosenKernels& chosen) {
     group(jobs);
     if (testbed_) time_groups();
-    std::vector<std::pair<const Region*, ChosenKernel*>> results;
+    std::vector<std::pair<Region*, ChosenKernel*>> results;
     for (Group& each : groups_) {
       const std::string name = best_of(each);
       each.candidates.clear();
-      for (const Region* region : each.regions) results.emplace_back(region, &(chosen[region] = {name, {}}));
+      for (Region* region : each.regions) results.emplace_back(region, &(chosen[region] = {name, {}}));
     }
     run_in_parallel(results.size(), [&](size_t i) {
       const std::vector<Tactic> tactics = target_.tactics(*results[i].first);
       const auto found = std::ranges::find(tactics, results[i].second->tactic, &Tactic::name);
       ensure(found != tactics.end(), "equal regions have different tactics");
       results[i].second->kernel = found->build();
+      drop_packed_constants(*results[i].first, results[i].second->kernel);
     });
     std::vector<Kernel*> kernels;
     for (const auto& result : results) kernels.push_back(&result.second->kernel);

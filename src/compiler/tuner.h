@@ -10,7 +10,8 @@
 namespace castiron {
 
 struct TuningJob {
-  const Region* region = nullptr;
+  /// It loses the constants that its kernel has packed.
+  Region* region = nullptr;
   /// False if its shapes are not known well enough to run it, such as those that depend on data.
   bool can_time = true;
 };

@@ -43,7 +43,7 @@ VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
 
 // Kernels can be timed until the first size that depends on data, if the tuned shapes pass the model's
 // checks.
-std::vector<TuningJob> list_jobs(const Schedule& schedule, bool falls_back) {
+std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back) {
   bool hints_hold = true;
   std::vector<int> input_symbols;
   for (const Dense& input : schedule.inputs) {
@@ -56,12 +56,12 @@ std::vector<TuningJob> list_jobs(const Schedule& schedule, bool falls_back) {
         dim.symbols(), [&](const Dim& symbol) { return contains(input_symbols, symbol.symbol()->id); });
   };
   std::vector<TuningJob> jobs;
-  for_each_step(schedule.main, [&](const Step& step) {
+  for_each_step_to_edit(schedule.main, [&](Step& step) {
     if (const auto* check = std::get_if<op::Require>(&step.work);
         check != nullptr && is_early(check->condition)) {
       hints_hold = hints_hold && check->condition.hint() != 0;
     }
-    const auto* region = std::get_if<Region>(&step.work);
+    auto* region = std::get_if<Region>(&step.work);
     if (region != nullptr && step.falls_back == falls_back)
       jobs.push_back({region, hints_hold && std::ranges::all_of(symbols_of(*region), is_early)});
   });
@@ -86,7 +86,7 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backen
                          [&](const Node& node) { return placement.falls_back(node); }});
   };
   if (!placement.empty()) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
-  const Schedule schedule = schedule_of(std::move(graph));
+  Schedule schedule = schedule_of(std::move(graph));
 
   ChosenKernels kernels;
   choose_kernels(list_jobs(schedule, false), *backend.target, backend.testbed, options, kernels);

@@ -14,7 +14,7 @@ namespace castiron {
 /// A buffer that a region reads or writes. Buffers start on a 16-byte boundary on a GPU; on the CPU the
 /// caller's buffers are aligned only to their elements. Nothing may be read or written beyond `size`.
 struct Operand {
-  int buffer = 0;  ///< The schedule's number for it.
+  int buffer = 0;  ///< The schedule's number for it; -1 for weights, which are only `constant`.
   DType dtype = DType::kF32;
   Dim size;  ///< In elements.
   std::optional<Tensor> constant;

@@ -50,6 +50,8 @@ class RegionFormer {
   View view(Region& region, ValueId value, const Walking& walking, const Acceptable& acceptable,
             std::optional<DType> dtype, const Order& order);
   View matrix_view(Region& region, ValueId value, const Walking& walking, const Order& order);
+  /// A view of constant weights. They get no buffer, so that they can be freed once a target has packed them.
+  View weights_view(Region& region, const Homes::Walk& walk);
   DType matrix_dtype() const;
 
   void add_region(Region region);

@@ -44,6 +44,15 @@ View RegionFormer::matrix_view(Region& region, ValueId value, const Walking& wal
   return result;
 }
 
+View RegionFormer::weights_view(Region& region, const Homes::Walk& walk) {
+  ensure(is_packable(walk), "weights are not constant");
+  const auto* literal = graph_.producer(walk.base).as<op::Constant>();
+  const Tensor weights =
+      literal != nullptr ? literal->tensor : homes_.buffer(homes_.of(walk.base).buffer).constant.value();
+  region.operands.push_back({-1, weights.dtype(), weights.size(), weights});
+  return {count_of(region.operands) - 1, walk.offset, walk.shape, walk.strides};
+}
+
 LoopProgram RegionFormer::form_epilogue(Region& region, ValueId root, const Shape& extents,
                                         const std::function<Index(const Index&)>& anchor_index) {
   const Epilogue& epilogue = analysis_.epilogues.at(root);
@@ -106,7 +115,7 @@ void RegionFormer::form_matmul(ValueId root, const Node& node) {
   work.a = matrix_view(region, a, left, axis_range(0, rank));
   const std::optional<Homes::Walk> found = walk(b, right);
   if (shares_b && found && is_packable(*found)) {
-    work.b = view(region, b, right, nullptr, DType::kF32, {});
+    work.b = weights_view(region, *found);
   } else {
     const auto has_lines = [](const Homes::Walk& walk) {
       return has_unit_stride(walk, 2) || has_unit_stride(walk, 3);
@@ -132,10 +141,7 @@ void RegionFormer::form_conv(ValueId root, const Node& node) {
   Region region;
   ConvRegion work;
   work.x = matrix_view(region, node.inputs[0], in_order(node.inputs[0], channels_last), channels_last);
-  work.weights = view(region, node.inputs[1], in_order(node.inputs[1], channels_last), is_packable,
-                      DType::kF32, channels_last);
-  ensure(region.operands[work.weights.operand].constant.has_value(),
-         "a claimed convolution has no constant weights");
+  work.weights = weights_view(region, walk(node.inputs[1], in_order(node.inputs[1], channels_last)).value());
   work.attributes = *node.as<op::Conv>();
   work.output_height = shape[2];
   work.output_width = shape[3];

@@ -136,6 +136,10 @@ void for_each_step(const Block& block, const std::function<void(const Step&)>& v
   }
 }
 
+void for_each_step_to_edit(Block& block, const std::function<void(Step&)>& visit) {
+  for_each_step(block, [&](const Step& step) { visit(const_cast<Step&>(step)); });
+}
+
 Schedule fuse(const Graph& graph, const FusionOptions& options) {
   Schedule schedule;
   for (const ValueId input : graph.inputs) {

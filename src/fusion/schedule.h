@@ -81,6 +81,7 @@ std::vector<Dim> symbols_of(const Region& region);
 
 /// Calls `visit` for each step, also those inside others, in order.
 void for_each_step(const Block& block, const std::function<void(const Step&)>& visit);
+void for_each_step_to_edit(Block& block, const std::function<void(Step&)>& visit);
 
 struct FusionOptions {
   /// The type in which matrix products read activations. A narrow one also stores other activations.

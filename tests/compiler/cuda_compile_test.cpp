@@ -53,6 +53,10 @@ TEST_P(Compiles, Mma) {
 
 TEST_P(Compiles, Simt) { expect_clean_compiles(conv_layer({20, 24}), GetParam(), DType::kF32, "simt_*"); }
 
+TEST_P(Compiles, Depthwise) {
+  expect_clean_compiles(conv_layer({24, 24, 5, 2, 1, 24}), GetParam(), DType::kF16, "depthwise_*");
+}
+
 TEST_P(Compiles, Attention) {
   expect_clean_compiles(attention_layer(64, Mask::kPadding), GetParam(), DType::kF16, "*attention*");
 }

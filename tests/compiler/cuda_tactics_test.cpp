@@ -87,6 +87,20 @@ TEST(GpuTactics, ConvolutionsOfEveryKind) {
   }
 }
 
+TEST(GpuTactics, DepthwiseAndGroupedConvolutions) {
+  CASTIRON_REQUIRE_GPU();
+  const auto check = [](const ConvShape& shape, Precision precision, const std::string& pattern) {
+    const Graph graph = conv_layer(shape);
+    expect_tactics_match_reference(graph, precision, pattern, {random_feed(graph)},
+                                   precision == Precision::kFp32 ? kExactTolerance : kHalfTolerance);
+  };
+  check({24, 24, 5, 2, 1, 24}, Precision::kFp16, "depthwise_*");
+  check({7, 7, 3, 1, 2, 7}, Precision::kFp32, "depthwise_*");
+  check({128, 128, 3, 1, 1, 32}, Precision::kFp16, "*mma_*");
+  check({144, 96, 3, 2, 1, 3}, Precision::kFp16, "*mma_*32*");
+  check({12, 18, 3, 1, 1, 3}, Precision::kFp16, "mma_64*");
+}
+
 TEST(GpuTactics, Attention) {
   CASTIRON_REQUIRE_GPU();
   for (const Graph& graph : {attention_layer(64, Mask::kPadding), attention_layer(64, Mask::kNone),

@@ -6,6 +6,7 @@
 #include "base/tensor_ops.h"
 #include "targets/cuda/families.h"
 #include "targets/cuda/product.h"
+#include "targets/cuda/wgmma_text.h"
 
 namespace castiron::cuda {
 namespace {
@@ -31,16 +32,16 @@ bool has_even_pairs(const View& view) {
 int padded_size(const View& view) { return static_cast<int>(round_up(view.shape[3].value(), 16)); }
 
 // What kernels/softmax.cuh needs to know.
-std::string softmax_config(const AttentionRegion& work, const TargetOptions& target, int keys) {
+std::string softmax_config(const AttentionRegion& work, const TargetOptions& target, int keys,
+                           int value_size) {
   return fmt::format(
       "using Element = {};\nstatic constexpr int kKeys = {}, kKeyColumns = {}, kKeySize = {}, kValueColumns "
       "= {}, kValueSize = {};\n"
       "static constexpr bool kHasBias = {}, kBiasInPairs = {}, kWholeKeys = {}, kZeroIfMasked = {}, "
       "kPositiveScale = {};\n",
       type_name(target.matrix_dtype), keys, work.k.shape[3].value(), padded_size(work.k),
-      work.v.shape[3].value(), padded_size(work.v), work.bias.has_value(),
-      work.bias && has_even_pairs(*work.bias), surely_multiple(work.k.shape[2], keys),
-      work.attributes.zero_if_masked, work.attributes.scale > 0);
+      work.v.shape[3].value(), value_size, work.bias.has_value(), work.bias && has_even_pairs(*work.bias),
+      surely_multiple(work.k.shape[2], keys), work.attributes.zero_if_masked, work.attributes.scale > 0);
 }
 
 std::string sizes_text(KernelSource& source, const AttentionRegion& work) {
@@ -71,7 +72,7 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
   KernelText text{"attention", {"attention_mma.cuh"}};
   text.definitions = fmt::format(
       "struct Config {{\n{}static constexpr int kWarps = {};\nstatic constexpr bool kAligned = {};\n}};\n",
-      softmax_config(work, target, tiling.keys), tiling.warps, aligned);
+      softmax_config(work, target, tiling.keys, padded_size(work.v)), tiling.warps, aligned);
   text.body = "attention_mma<Config>(" + sizes_text(source, work);
   for (const View* view : {&work.q, &work.k, &work.v}) text.body += ", " + heads(source, *view);
   text.body += ", " + bias_text(source, work);
@@ -88,6 +89,69 @@ double estimate_cycles(const AttentionRegion& work, const TargetOptions& target,
   const double tiles = std::ceil(static_cast<double>(work.k.shape[2].hint()) / tiling.keys);
   const double products = std::ceil(waves * tiling.warps / 4) * tiling.keys * 16;
   return tiles * (products + waves * tiling.keys * 4 + 400);
+}
+
+struct HopperTiling {
+  int groups, keys, stages, blocks_per_multiprocessor;
+};
+
+int slabs(const View& view) { return static_cast<int>(ceil_div(view.shape[3].value(), 64)); }
+
+int shared_bytes(const AttentionRegion& work, const HopperTiling& tiling) {
+  return 1024 +
+         128 * (64 * tiling.groups * slabs(work.k) +
+                tiling.stages * tiling.keys * (slabs(work.k) + slabs(work.v))) +
+         16 * tiling.stages;
+}
+
+Kernel build(const Region& region, const TargetOptions& target, const HopperTiling& tiling) {
+  const auto& work = std::get<AttentionRegion>(region.work);
+  KernelSource source(region, target);
+  KernelText text{"attention", {"attention_wgmma.cuh"}};
+  const int value_size = 64 * slabs(work.v);
+  text.definitions =
+      fmt::format("struct Config {{\n{}static constexpr int kGroups = {}, kStages = {};\n{}{}}};\n",
+                  softmax_config(work, target, tiling.keys, value_size), tiling.groups, tiling.stages,
+                  wgmma_function("score", tiling.keys, target.matrix_dtype),
+                  wgmma_function("mix", value_size, target.matrix_dtype, true));
+  text.body = "attention_wgmma<Config>(" + sizes_text(source, work);
+  for (const View* view : {&work.q, &work.k, &work.v}) {
+    // With no keys nothing is loaded, but a map cannot be empty.
+    const Shape extents{view->shape[3], max(view->shape[2], 1), view->shape[1], view->shape[0]};
+    Shape strides(view->strides.rbegin(), view->strides.rend());
+    for (Dim& stride : strides) stride = max(stride, 8);
+    text.body += ", " + source.tensor_map(
+                            view->operand,
+                            swizzled_map(target.matrix_dtype, view->offset, extents, strides,
+                                         {64, view == &work.q ? 64 * tiling.groups : tiling.keys, 1, 1}));
+  }
+  text.body += ", " + bias_text(source, work);
+  text.body += ", " + heads(source, work.result) + ");\n";
+  text.blocks = count_blocks(work, 64 * tiling.groups);
+  text.threads = 128 * tiling.groups;
+  text.shared_bytes = shared_bytes(work, tiling);
+  text.blocks_per_multiprocessor = tiling.blocks_per_multiprocessor;
+  return source.finish(text);
+}
+
+// Wide blocks share their keys, and narrow ones fill a card that has little to do.
+void add_hopper_tactics(const Region& region, const TargetOptions& target, Tactics& tactics) {
+  const auto& work = std::get<AttentionRegion>(region.work);
+  if (!has_wgmma(target) || !can_map(work.q) || !can_map(work.k) || !can_map(work.v)) return;
+  const int bias_rows = !work.bias ? 0 : work.bias->strides[2] == 0 ? 1 : 2;
+  std::vector<HopperTiling> tilings{{2, 64, 4, 2},  {2, 64, 4, 1},  {1, 64, 3, 3},  {3, 64, 4, 1},
+                                    {2, 128, 3, 1}, {1, 128, 2, 1}, {1, 128, 4, 1}, {1, 64, 4, 1}};
+  if (count_blocks(work, 128).hint() < target.device.multiprocessors) std::ranges::reverse(tilings);
+  for (const HopperTiling& tiling : tilings) {
+    const int registers = 28 + 32 * slabs(work.v) + tiling.keys * (3 + bias_rows) / 4;
+    if (registers > std::min(512 / (tiling.groups * tiling.blocks_per_multiprocessor), 240) ||
+        shared_bytes(work, tiling) * tiling.blocks_per_multiprocessor > target.device.shared_bytes) {
+      continue;
+    }
+    tactics.push_back({fmt::format("wgmma_attention_{}x{}_s{}_b{}", 64 * tiling.groups, tiling.keys,
+                                   tiling.stages, tiling.blocks_per_multiprocessor),
+                       [&region, &target, tiling] { return build(region, target, tiling); }});
+  }
 }
 
 }  // namespace
@@ -112,6 +176,7 @@ Tactics attention_tactics(const Region& region, const TargetOptions& target) {
   std::ranges::stable_sort(tilings, {},
                            [&](const Tiling& tiling) { return estimate_cycles(work, target, tiling); });
   Tactics tactics;
+  add_hopper_tactics(region, target, tactics);
   for (const Tiling& tiling : tilings) {
     tactics.push_back({fmt::format("mma_attention_{}x{}", 16 * tiling.warps, tiling.keys),
                        [&region, &target, tiling] { return build(region, target, tiling); }});

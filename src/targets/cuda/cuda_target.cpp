@@ -27,9 +27,8 @@ class CudaTarget final : public Target {
   DType matrix_dtype() const override { return options_.matrix_dtype; }
 
   bool claims(const Graph& graph, const Node& node) const override {
-    if (const auto* conv = node.as<op::Conv>())
-      return conv->groups == 1 && !(product(graph.type(node.inputs[1]).shape) == 0);
-    return can_fuse_attention(graph, node, options_);
+    return node.is<op::Conv>() ? can_convolve(graph, node, options_)
+                               : can_fuse_attention(graph, node, options_);
   }
 
   std::vector<Tactic> tactics(const Region& region) const override {

@@ -11,6 +11,7 @@ using Tactics = std::vector<Tactic>;
 
 Tactics loop_tactics(const Region& region, const TargetOptions& target);
 
+bool can_convolve(const Graph& graph, const Node& node, const TargetOptions& target);
 /// For MatMulRegion and ConvRegion.
 Tactics product_tactics(const Region& region, const TargetOptions& target);
 

@@ -158,7 +158,7 @@ class LoopPrinter {
     if (body.empty()) return "";
     const Dim units = total_of(inner_);
     if (!trips_ || *trips_ > kMostUnrolled) {
-      return fmt::format("#pragma unroll 4\nfor (Index step = member; step < {}; step += {}) {{\n{}{}}}\n",
+      return fmt::format("#pragma unroll 8\nfor (Index step = member; step < {}; step += {}) {{\n{}{}}}\n",
                          source_.size(units), schedule_.group, split("step", inner_), body);
     }
     return fmt::format(

@@ -64,7 +64,10 @@ class ScheduleLister {
       schedules.insert(schedules.begin(), {.width = width, .threads = 256, .cross_axis = axis, .run = run});
       break;
     }
-    schedules.push_back({.width = width, .threads = 512});
+    // A card starts only so many blocks a microsecond, so a large kernel wants large ones.
+    const bool large = points_of(program_.outer) / width > int64_t{1024} * target_.device.multiprocessors;
+    schedules.insert(large ? schedules.end() - 1 : schedules.end(), {.width = width, .threads = 512});
+    if (large) schedules.push_back({.width = width, .threads = 1024});
     if (width > 1) schedules.push_back({.width = width / 2, .threads = 256});
     return schedules;
   }
@@ -78,7 +81,7 @@ class ScheduleLister {
     const int64_t ideal = std::clamp<int64_t>(schedule.along_inner ? std::max(to_fill, units / 4) : to_fill,
                                               1, schedule.along_inner ? units : ceil_div(units, 4));
     std::vector<int> groups;
-    for (int group = 1; group <= (schedule.along_inner ? 1024 : 64) && group < 2 * units; group *= 2)
+    for (int group = 1; group <= (schedule.along_inner ? 1024 : 256) && group < 2 * units; group *= 2)
       groups.push_back(group);
     std::ranges::stable_sort(groups, {}, [&](int group) {
       return std::abs(std::log2(static_cast<double>(group) / static_cast<double>(ideal)) - 0.25);
@@ -88,9 +91,13 @@ class ScheduleLister {
       schedule.group = group;
       schedule.threads = schedule.along_inner
                              ? std::max(group, rows < 2 * target_.device.multiprocessors ? 32 : 128)
-                         : group < 16 ? 128
-                                      : 256;
+                             : std::clamp(8 * group, 128, 512);
       schedules.push_back(schedule);
+      if (group == groups[0] && schedule.threads < 512 &&
+          rows * group > int64_t{2048} * target_.device.multiprocessors) {
+        schedules.push_back(schedule);
+        schedules.back().threads = 512;
+      }
     }
   }
 

@@ -45,31 +45,35 @@ void for_each_weight(const Product& product, Put put) {
   }
 }
 
-// A block of channels is contiguous in every layout but kRows, apart from the swizzle.
 template <class T>
-Tensor pack(const Product& product, WeightLayout layout) {
+Tensor pack(const Product& product, WeightLayout layout, DType dtype) {
   using Kind = WeightLayout::Kind;
-  const int64_t channels = product.b.shape[product.conv != nullptr ? 3 : 2].value();
-  const int64_t depth = product.taps() * channels;
+  const int64_t own_channels = product.b.shape[product.conv != nullptr ? 3 : 2].value();
+  const int64_t channels = product.block ? product.block->channels : own_channels;
+  const int64_t group_filters = product.block ? product.columns.value() / product.conv->attributes.groups : 0;
+  const int64_t depth = round_up(product.taps() * channels, 8);
   const int64_t columns = product.stored_columns();
   const int64_t channel_steps = ceil_div(channels, kStep);
-  const int64_t size = layout.kind == Kind::kSwizzled
-                           ? (product.taps() * channel_steps * columns + kWidestTile) * kStep
-                           : columns * round_up(depth, 8);
-  Tensor result(product.target.matrix_dtype, {size});
+  Tensor result(dtype, {layout.kind == Kind::kSwizzled
+                            ? (product.taps() * channel_steps * columns + kWidestTile) * kStep
+                            : columns * depth});
   T* const out = result.values<T>().data();
   for_each_weight(product, [&](int64_t column, int64_t tap, int64_t first, int64_t end, const float* line,
                                int64_t stride) {
     const int64_t place = permuted(column, layout.run);
-    const int64_t start = layout.kind == Kind::kSwizzled
-                              ? ((tap * channel_steps + first / kStep) * columns + place) * kStep
-                          : layout.kind == Kind::kColumns ? place * round_up(depth, 8) + tap * channels
-                                                          : tap * channels * columns + place;
-    for (int64_t channel = first; channel < end; ++channel) {
-      const int64_t offset = layout.kind == Kind::kSwizzled  ? (channel & (kStep - 1)) ^ (place & 7) << 3
-                             : layout.kind == Kind::kColumns ? channel
-                                                             : channel * columns;
-      out[start + offset] = convert<T>(line[channel * stride]);
+    const int64_t shift = product.block ? column % product.block->filters / group_filters * own_channels : 0;
+    const auto put = [&](auto offset_of) {
+      for (int64_t channel = first; channel < end; ++channel)
+        out[offset_of(shift + channel)] = convert<T>(line[channel * stride]);
+    };
+    if (layout.kind == Kind::kSwizzled) {
+      put([&](int64_t c) {
+        return ((tap * channel_steps + c / kStep) * columns + place) * kStep + (c % kStep ^ place % 8 * 8);
+      });
+    } else if (layout.kind == Kind::kColumns) {
+      put([&](int64_t c) { return place * depth + tap * channels + c; });
+    } else {
+      put([&](int64_t c) { return (tap * channels + c) * columns + place; });
     }
   });
   return result;
@@ -85,10 +89,31 @@ Product::Product(const Region& source, const TargetOptions& options)
       epilogue(conv != nullptr ? conv->epilogue : matmul->epilogue),
       a(conv != nullptr ? conv->x : matmul->a),
       b(conv != nullptr ? conv->weights : matmul->b),
+      block(conv == nullptr || conv->attributes.groups == 1 || is_depthwise()
+                ? std::nullopt
+                : block_of_groups(conv->attributes.groups, b.shape[0].value(), b.shape[3].value())),
       batches(conv != nullptr ? 1 : epilogue.outer[0].extent),
       rows(epilogue.outer.end()[-2].extent),
       columns(epilogue.outer.back().extent),
       depth(channels() * taps()) {}
+
+std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64_t channels) {
+  constexpr int64_t kMostWaste = 4;
+  const int64_t group_filters = filters / groups;
+  for (int64_t count = 1; count <= groups; ++count) {
+    const GroupBlock block{count * channels, count * group_filters};
+    if (block.channels > kMostWaste * std::max(channels, kStep)) break;
+    const bool tiles = groups % count == 0 && block.filters % kWidestRunGroup == 0 &&
+                       block.channels % 8 == 0 && block.channels > kStep / 2;
+    if (tiles || count == groups) return block;
+  }
+  return std::nullopt;
+}
+
+bool Product::is_depthwise() const {
+  return conv != nullptr && conv->attributes.groups > 1 && b.shape[3] == 1 &&
+         b.shape[0] == conv->attributes.groups;
+}
 
 int64_t Product::taps() const { return conv != nullptr ? b.shape[1].value() * b.shape[2].value() : 1; }
 
@@ -98,10 +123,10 @@ Tensor Product::weights(WeightLayout layout) const {
   const std::scoped_lock lock(mutex_);
   const auto [entry, added] = packed_.try_emplace(layout);
   if (added) {
-    const DType dtype = target.matrix_dtype;
-    entry->second = dtype == DType::kF16    ? pack<Half>(*this, layout)
-                    : dtype == DType::kBF16 ? pack<BFloat16>(*this, layout)
-                                            : pack<float>(*this, layout);
+    const DType dtype = layout.kind == WeightLayout::Kind::kRows ? DType::kF32 : target.matrix_dtype;
+    entry->second = dtype == DType::kF16    ? pack<Half>(*this, layout, dtype)
+                    : dtype == DType::kBF16 ? pack<BFloat16>(*this, layout, dtype)
+                                            : pack<float>(*this, layout, dtype);
   }
   return entry->second;
 }
@@ -113,11 +138,27 @@ bool Product::is_aligned(const View& view, int axis) {
   return view.strides[axis] == 1 && surely_multiple(view.shape[axis], 8) && surely_multiple(view.offset, 8);
 }
 
+bool can_convolve(const Graph& graph, const Node& node, const TargetOptions& target) {
+  constexpr int64_t kMostDepthwiseTaps = 81;
+  const op::Conv& conv = *node.as<op::Conv>();
+  const std::vector<int64_t> w = static_shape(graph.type(node.inputs[1]).shape).value();
+  if (element_count(w) == 0 || conv.groups == 1) return element_count(w) != 0;
+  if (w[0] == conv.groups && w[1] == 1) {
+    // The kernel unrolls the whole span of a window.
+    const auto span = [&](int axis) { return (w[axis + 2] - 1) * conv.dilations[axis] + conv.strides[axis]; };
+    return w[2] * w[3] <= kMostDepthwiseTaps && span(0) * span(1) <= 4 * kMostDepthwiseTaps;
+  }
+  // The zeros between groups would carry a NaN from one to another, which exact arithmetic must not.
+  return target.matrix_dtype != DType::kF32 && block_of_groups(conv.groups, w[0], w[1]).has_value();
+}
+
 Tactics product_tactics(const Region& region, const TargetOptions& target) {
   const auto product = std::make_shared<const Product>(region, target);
   Tactics tactics;
   // Where wgmma applies it is always the faster, so the families are not mixed.
-  for (const auto family : {wgmma_candidates, mma_candidates, simt_candidates}) {
+  for (const auto family : product->is_depthwise()
+                               ? std::vector{depthwise_candidates}
+                               : std::vector{wgmma_candidates, mma_candidates, simt_candidates}) {
     std::vector<Candidate> candidates = family(product);
     std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
     for (Candidate& candidate : candidates) tactics.push_back(std::move(candidate.tactic));

@@ -16,7 +16,7 @@ namespace castiron::cuda {
 struct WeightLayout {
   enum class Kind : uint8_t {
     kColumns,   ///< [column][depth], the depth padded to 8.
-    kRows,      ///< [depth][column]
+    kRows,      ///< [depth][column], in float32.
     kSwizzled,  ///< [step][column][64] as wgmma reads it, with each tap's channels padded to 64.
   };
   Kind kind = Kind::kColumns;
@@ -24,6 +24,16 @@ struct WeightLayout {
 
   auto operator<=>(const WeightLayout&) const = default;
 };
+
+/// A grouped convolution runs as dense blocks of whole groups, with zeros between the groups of one block.
+struct GroupBlock {
+  int64_t channels = 0;
+  int64_t filters = 0;
+};
+
+/// The block for weights [filters, channels of a group, ...]; none if tensor cores would mostly multiply
+/// zeros.
+std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64_t channels);
 
 /// A MatMulRegion or a ConvRegion, seen as `batches` products of `rows` by `depth` and `depth` by `columns`.
 class Product {
@@ -37,12 +47,19 @@ class Product {
   const LoopProgram& epilogue;
   const View& a;
   const View& b;
+  /// Set for a grouped convolution that is not depthwise.
+  std::optional<GroupBlock> block;
   Dim batches, rows, columns, depth;
 
   bool has_weights() const { return region.operands[b.operand].constant.has_value(); }
   /// The depth is `taps` runs of `channels`.
   int64_t taps() const;
-  Dim channels() const { return a.shape[3]; }
+  Dim channels() const { return block ? block->channels : is_depthwise() ? 1 : a.shape[3]; }
+  bool is_depthwise() const;
+  /// Whether a tile of this width stays inside one block of groups.
+  bool fits_block(int tile_columns) const {
+    return !block || block->filters == columns.value() || block->filters % tile_columns == 0;
+  }
   /// The columns of packed weights.
   int64_t stored_columns() const;
   /// Packed once for each layout, from any thread.
@@ -68,6 +85,12 @@ using SharedProduct = std::shared_ptr<const Product>;
 std::vector<Candidate> wgmma_candidates(const SharedProduct& product);
 std::vector<Candidate> mma_candidates(const SharedProduct& product);
 std::vector<Candidate> simt_candidates(const SharedProduct& product);
+
+/// The only family for a depthwise convolution.
+std::vector<Candidate> depthwise_candidates(const SharedProduct& product);
+
+/// The Windows of kernels/operands.cuh for a convolution's input, with `channels` to a tap.
+std::string print_windows(KernelSource& source, const Product& product, const Dim& channels);
 
 /// The accumulators of one thread, and the registers that are free beside them.
 struct ThreadShare {

@@ -23,25 +23,10 @@ std::string matrices(KernelSource& source, const Product& product, const View& v
                     view.strides[line_axis], view.shape[depth_axis], view.strides[depth_axis]}));
 }
 
-std::string operand_a(KernelSource& source, const Product& product) {
-  if (product.conv == nullptr) return matrices(source, product, product.a, 2, 3);
-  const View& x = product.a;
-  const op::Conv& conv = product.conv->attributes;
-  const std::string data = source.operand(x.operand);
-  const std::string offset = source.size(x.offset);
-  return fmt::format(
-      "Windows<{}>{{{} + {}, {}}}", element_type(product), data, offset,
-      source.sizes({product.rows, product.depth, x.strides[0], x.strides[1], x.strides[2], x.shape[1],
-                    x.shape[2], x.shape[3], product.conv->output_height, product.conv->output_width,
-                    product.b.shape[2], conv.strides[0], conv.strides[1], conv.dilations[0],
-                    conv.dilations[1], conv.before[0], conv.before[1]}));
-}
-
 std::string operand_b(KernelSource& source, const Product& product, WeightLayout layout) {
   if (!product.has_weights()) return matrices(source, product, product.b, 3, 2);
   const std::string data = source.constant(product.weights(layout));
-  const int64_t depth =
-      round_up(product.taps() * product.b.shape[product.conv != nullptr ? 3 : 2].value(), 8);
+  const int64_t depth = round_up((product.conv != nullptr ? product.depth : product.b.shape[2]).value(), 8);
   const bool by_rows = layout.kind == WeightLayout::Kind::kRows;
   return fmt::format("Matrices<{}>{{{}, {}}}", element_type(product), data,
                      source.sizes({1, 0, 0, product.stored_columns(), by_rows ? 1 : depth, depth,
@@ -58,7 +43,8 @@ Dim count_blocks(const Product& product, const Tiling& tiling) {
 
 Kernel finish(KernelSource& source, const Product& product, const Tiling& tiling, WeightLayout layout,
               KernelText text) {
-  const std::string a = operand_a(source, product);
+  const std::string a = product.conv != nullptr ? print_windows(source, product, product.channels())
+                                                : matrices(source, product, product.a, 2, 3);
   const std::string b = operand_b(source, product, layout);
   text.headers = {"scalar.cuh", text.entry + ".cuh"};
   text.body = fmt::format("::{}<Config>({}, {}, {}, Epilogue{{PARAMETERS}});\n", text.entry, a, b,
@@ -127,6 +113,19 @@ Kernel build_simt(const Product& product, const Tiling& tiling) {
 
 }  // namespace
 
+std::string print_windows(KernelSource& source, const Product& product, const Dim& channels) {
+  const View& x = product.a;
+  const op::Conv& conv = product.conv->attributes;
+  const std::string data = source.operand(x.operand);
+  const std::string offset = source.size(x.offset);
+  return fmt::format("Windows<{}>{{{} + {}, {}}}", element_type(product), data, offset,
+                     source.sizes({product.rows, product.depth, x.strides[0], x.strides[1], x.strides[2],
+                                   x.shape[1], x.shape[2], channels, product.conv->output_height,
+                                   product.conv->output_width, product.b.shape[2], conv.strides[0],
+                                   conv.strides[1], conv.dilations[0], conv.dilations[1], conv.before[0],
+                                   conv.before[1], product.block ? product.block->filters : 0}));
+}
+
 std::vector<Candidate> mma_candidates(const SharedProduct& product) {
   std::vector<Candidate> candidates;
   if (product->target.matrix_dtype == DType::kF32) return candidates;
@@ -138,7 +137,9 @@ std::vector<Candidate> mma_candidates(const SharedProduct& product) {
                                {64, 32, 64, 4, 1, 4},
                                {32, 32, 64, 2, 2, 6},
                                {16, 32, 128, 1, 2, 4}}) {
-    if (mma_shared_bytes(*product, tiling) > product->target.device.shared_bytes) continue;
+    if (mma_shared_bytes(*product, tiling) > product->target.device.shared_bytes ||
+        !product->fits_block(tiling.columns))
+      continue;
     candidates.push_back({estimate_cycles(*product, tiling, 1024, 2),
                           {fmt::format("mma_{}x{}x{}_w{}", tiling.rows, tiling.columns, tiling.depth,
                                        tiling.down * tiling.across),

@@ -53,8 +53,8 @@ bool unfolds(const Product& product) {
     if (!(x.strides[axis] == next)) return true;
     next = next * x.shape[axis];
   }
-  return product.taps() != 1 || conv.strides != std::vector<int64_t>{1, 1} || conv.before != Shape{0, 0} ||
-         conv.after != Shape{0, 0};
+  return product.block || product.taps() != 1 || conv.strides != std::vector<int64_t>{1, 1} ||
+         conv.before != Shape{0, 0} || conv.after != Shape{0, 0};
 }
 
 int64_t upper_corner(const Product& product, int axis) {
@@ -63,18 +63,9 @@ int64_t upper_corner(const Product& product, int axis) {
 }
 
 bool applies(const Product& product) {
-  constexpr int kHopper = 90;
-  const View& a = product.a;
-  if (product.target.device.capability != kHopper || product.target.matrix_dtype == DType::kF32 ||
-      !product.has_weights() || !Product::is_aligned(a, 3) || !product.depth.is_constant() ||
-      product.depth == 0 || product.columns == 0) {
+  if (!has_wgmma(product.target) || product.target.matrix_dtype == DType::kF32 || !product.has_weights() ||
+      !can_map(product.a) || !product.depth.is_constant() || product.depth == 0 || product.columns == 0) {
     return false;
-  }
-  for (int axis = 0; axis < 3; ++axis) {
-    const bool runs_forward =
-        std::ranges::all_of(a.strides[axis].terms(), [](const Term& term) { return term.coefficient > 0; }) &&
-        a.strides[axis].hint() > 0;
-    if (a.shape[axis].range().max > 1 && !runs_forward) return false;
   }
   if (!unfolds(product)) return true;
   // The limits of the copy engine's im2col mode.
@@ -137,6 +128,7 @@ Kernel build(const Product& product, const Config& config) {
     window = as_ints(source, {product.conv->output_height, product.conv->output_width, conv.strides[0],
                               conv.strides[1], conv.before[0], conv.before[1], conv.dilations[0],
                               conv.dilations[1], product.b.shape[2], channel_steps(product)});
+    if (product.block) window += as_ints(source, {product.block->filters, product.block->channels});
   }
   const std::string sizes = as_ints(source, {product.rows, product.columns, product.stored_columns(),
                                              product.taps() * channel_steps(product)});
@@ -151,10 +143,10 @@ Kernel build(const Product& product, const Config& config) {
       "struct Config {{\nstatic constexpr int kGroups = {}, kRowBlocks = {}, kColumns = {}, kStages = {}, "
       "kSplit = {}, kRun = {};\n"
       "static constexpr bool kPersistent = {}, kPingPong = {}, kPair = {}, kMovesRegisters = {}, kUnfolds = "
-      "{}, kColumnsFirst = {};\n{}{}}};\n{}",
+      "{}, kGrouped = {}, kColumnsFirst = {};\n{}{}}};\n{}",
       config.groups, config.row_blocks, config.columns, config.stages, config.split, config.run(),
       config.persistent, config.ping_pong, config.pair, config.moves_registers(), unfolds(product),
-      columns_first || !config.persistent, epilogue.config,
+      product.block.has_value(), columns_first || !config.persistent, epilogue.config,
       wgmma_function("multiply", config.columns, product.target.matrix_dtype), epilogue.definition);
   text.body = fmt::format("WgmmaGemm<Config>({{{}}}).run({}, {}, {{{}}}, Epilogue{{PARAMETERS}});\n", sizes,
                           map, weights, window);
@@ -240,6 +232,7 @@ std::vector<Candidate> wgmma_candidates(const SharedProduct& product) {
   if (!applies(*product)) return candidates;
   for (const Config& config : list_configs(*product)) {
     const std::string name = config.name();
+    if (!product->fits_block(config.columns)) continue;
     if (std::ranges::any_of(candidates, [&](const Candidate& known) { return known.tactic.name == name; }))
       continue;
     candidates.push_back(

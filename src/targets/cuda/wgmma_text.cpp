@@ -2,10 +2,23 @@
 
 #include <cuda.h>
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "targets/cuda/source.h"
+#include "targets/cuda/product.h"
 
 namespace castiron::cuda {
+
+bool can_map(const View& view) {
+  for (int axis = 0; axis < 3; ++axis) {
+    const Dim& stride = view.strides[axis];
+    const bool runs_forward = stride.hint() > 0 && std::ranges::all_of(stride.terms(), [](const Term& term) {
+                                return term.coefficient > 0;
+                              });
+    if (view.shape[axis].range().max > 1 && !runs_forward) return false;
+  }
+  return Product::is_aligned(view, 3);
+}
 
 std::string wgmma_function(std::string_view name, int columns, DType dtype, bool from_registers) {
   const int count = columns / 2;

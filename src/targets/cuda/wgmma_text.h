@@ -2,9 +2,15 @@
 
 #include <string>
 
+#include "targets/cuda/cuda_target.h"
 #include "targets/cuda/launch.h"
 
 namespace castiron::cuda {
+
+inline bool has_wgmma(const TargetOptions& target) { return target.device.capability == 90; }
+
+/// Whether the copy engine can read a view of rank 4 along its last axis.
+bool can_map(const View& view);
 
 /// A static member `name(float (&sums)[columns / 2], a, u64 b, bool add)` that issues one 64 x `columns` x 16
 /// product. It is generated because the instruction names each accumulator. `a` is a descriptor, or with

@@ -49,7 +49,7 @@ DEVICE void gemm_mma(const A& a, const B& b, Index columns, const E& epilogue) {
   const int lane = threadIdx.x % 32;
   const int warp_row = threadIdx.x / 32 / C::kWarpsAcross * kWarpRows;
   const int warp_column = threadIdx.x / 32 % C::kWarpsAcross * kWarpColumns;
-  const LineLoader<C::kRows, C::kDepth, kThreads, C::kAAligned, A> a_loader(a, tile.batch, tile.row);
+  const LineLoader<C::kRows, C::kDepth, kThreads, C::kAAligned, A> a_loader(a, a.batch_of(tile), tile.row);
   const LineLoader<C::kColumns, C::kDepth, kThreads, C::kBAligned, B> b_loader(b, tile.batch, tile.column);
   const Index steps = (a.depth + C::kDepth - 1) / C::kDepth;
   const auto load = [&](Index step, int stage) {

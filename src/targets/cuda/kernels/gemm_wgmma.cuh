@@ -19,6 +19,8 @@ struct GemmSizes {
 struct WindowSizes {
   int output_height, output_width, stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x, kernel_width,
       channel_steps;
+  /// In a grouped convolution, each run of `block_columns` reads its own run of `block_channels`.
+  int block_columns, block_channels;
 };
 
 template <class C>
@@ -119,10 +121,11 @@ class WgmmaGemm {
 
   // Walks the depth: channels fastest, then the taps of the filter.
   struct Unfolding {
-    int x, y, n, channel, tap_x, tap_y;
+    int first_channel, x, y, n, channel, tap_x, tap_y;
 
-    DEVICE Unfolding(const WindowSizes& w, u32 row, u32 step)
-        : x(int(row % w.output_width) * w.stride_x - w.pad_x),
+    DEVICE Unfolding(const WindowSizes& w, u32 row, u32 column, u32 step)
+        : first_channel(C::kGrouped ? column / w.block_columns * w.block_channels : 0),
+          x(int(row % w.output_width) * w.stride_x - w.pad_x),
           y(int(row / w.output_width % w.output_height) * w.stride_y - w.pad_y),
           n(row / w.output_width / w.output_height),
           channel(step % w.channel_steps),
@@ -130,7 +133,8 @@ class WgmmaGemm {
           tap_y(step / w.channel_steps / w.kernel_width) {}
 
     DEVICE void load_next(const WindowSizes& w, u32 to, const TensorMap& a, Barrier full) {
-      load_windows(to, a, full, channel * 64, x, y, n, tap_x * w.dilation_x, tap_y * w.dilation_y);
+      load_windows(to, a, full, first_channel + channel * 64, x, y, n, tap_x * w.dilation_x,
+                   tap_y * w.dilation_y);
       if (++channel < w.channel_steps) return;
       channel = 0;
       if (++tap_x < w.kernel_width) return;
@@ -152,7 +156,7 @@ class WgmmaGemm {
     Ring<C::kStages> ring;
     for (u32 number = first_tile(); exists(number); number += tile_step(), loaded = 0) {
       const Tile tile = locate(number);
-      Unfolding unfolding(window, tile.row, first_step_);
+      Unfolding unfolding(window, tile.row, tile.column, first_step_);
       if (loaded != 0) wait_for_inputs();
       for (u32 step = 0; step < steps_; ++step, ring.advance()) {
         if (step >= loaded) {

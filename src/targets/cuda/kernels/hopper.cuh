@@ -74,6 +74,14 @@ DEVICE void load_box(u32 to, const TensorMap& map, Barrier barrier, int x, int y
       : "memory");
 }
 
+DEVICE void load_box(u32 to, const TensorMap& map, Barrier barrier, int x, int y, int z, int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
+      "%6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
 /// Unfolds windows: the box starts at the pixel (x, y) of image n, and is shifted by a filter tap.
 DEVICE void load_windows(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int n,
                          int tap_x, int tap_y) {
@@ -106,8 +114,9 @@ DEVICE void prefetch_bytes(const void* from, u32 bytes) {
 
 /// Describes rows of 128 bytes with the 128-byte swizzle, eight to a block of 1024 bytes. Adding 2 moves 32
 /// bytes on.
-DEVICE u64 swizzled_rows(u32 address) {
-  return u64((address & 0x3ffff) >> 4) | 1ULL << 16 | 64ULL << 32 | 1ULL << 62;
+/// Where rows run along the result's columns, `slab_bytes` lie between each 64 of those.
+DEVICE u64 swizzled_rows(u32 address, u32 slab_bytes = 16) {
+  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 | 64ULL << 32 | 1ULL << 62;
 }
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -5,6 +5,20 @@
 
 #include "common.cuh"
 
+/// The tile of a one-dimensional grid that this block computes.
+struct BlockTile {
+  Index batch, row, column;
+
+  DEVICE BlockTile(Index rows, Index columns, int tile_rows, int tile_columns) {
+    const Index across = plain_div(columns + tile_columns - 1, Index(tile_columns));
+    const Index down = plain_div(rows + tile_rows - 1, Index(tile_rows));
+    const Index rest = plain_div(Index(blockIdx.x), across);
+    column = plain_mod(Index(blockIdx.x), across) * tile_columns;
+    row = plain_mod(rest, down) * tile_rows;
+    batch = plain_div(rest, down);
+  }
+};
+
 template <class T>
 struct Matrices {
   const T* data;
@@ -14,6 +28,7 @@ struct Matrices {
   using Line = const T*;
   using Depth = Index;
 
+  DEVICE Index batch_of(const BlockTile& tile) const { return tile.batch; }
   DEVICE Line line(Index batch, Index index) const {
     return index < lines ? data + plain_div(batch, heads) * group_stride +
                                plain_mod(batch, heads) * head_stride + index * line_stride
@@ -33,6 +48,8 @@ struct Windows {
   Index image_stride, y_stride, x_stride;
   Index height, width, channels, output_height, output_width, kernel_width;
   Index stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
+  /// If not 0, each run of this many columns reads its own run of `channels`, and counts as a batch.
+  Index block_columns;
 
   struct Place {
     Index offset, y, x;
@@ -40,11 +57,14 @@ struct Windows {
   using Line = Place;
   using Depth = Place;
 
-  DEVICE Line line(Index, Index pixel) const {
+  DEVICE Index batch_of(const BlockTile& tile) const {
+    return block_columns == 0 ? 0 : plain_div(tile.column, block_columns);
+  }
+  DEVICE Line line(Index block, Index pixel) const {
     const Index row = plain_div(pixel, output_width);
     const Index y = plain_mod(row, output_height) * stride_y - pad_y;
     const Index x = plain_mod(pixel, output_width) * stride_x - pad_x;
-    return {plain_div(row, output_height) * image_stride + y * y_stride + x * x_stride,
+    return {plain_div(row, output_height) * image_stride + y * y_stride + x * x_stride + block * channels,
             pixel < lines ? y : kOutside, x};
   }
   DEVICE Depth locate(Index k) const {
@@ -60,18 +80,4 @@ struct Windows {
   }
 
   static constexpr Index kOutside = -(Index(1) << (8 * sizeof(Index) - 3));
-};
-
-/// The tile of a one-dimensional grid that this block computes.
-struct BlockTile {
-  Index batch, row, column;
-
-  DEVICE BlockTile(Index rows, Index columns, int tile_rows, int tile_columns) {
-    const Index across = plain_div(columns + tile_columns - 1, Index(tile_columns));
-    const Index down = plain_div(rows + tile_rows - 1, Index(tile_rows));
-    const Index rest = plain_div(Index(blockIdx.x), across);
-    column = plain_mod(Index(blockIdx.x), across) * tile_columns;
-    row = plain_mod(rest, down) * tile_rows;
-    batch = plain_div(rest, down);
-  }
 };

@@ -33,16 +33,24 @@ DEVICE T reduce_neighbours(T value, Combine combine) {
 /// Over groups of kGroup threads that are kThreads / kGroup apart, for each of V values.
 template <int kGroup, int kThreads, int V, class T, class Combine>
 DEVICE void reduce_strided(T (&values)[V], Combine combine) {
-  if constexpr (kGroup > 1) {
-    constexpr int kStride = kThreads / kGroup;
-    __shared__ T partials[V][kThreads];
-    UNROLL for (int lane = 0; lane < V; ++lane) partials[lane][threadIdx.x] = values[lane];
+  constexpr int kStride = kThreads / kGroup;
+  // Members that share a warp meet by shuffles first.
+  constexpr int kSpan = kStride < 32 ? 32 : kStride;
+  UNROLL for (int mask = 16; mask >= kStride; mask /= 2) {
+    UNROLL for (int lane = 0; lane < V; ++lane) values[lane] =
+        combine(values[lane], shuffle_xor(values[lane], mask));
+  }
+  if constexpr (kThreads > kSpan) {
+    __shared__ T partials[kThreads / kSpan][V][kStride];
+    if (threadIdx.x % kSpan < kStride) {
+      UNROLL for (int lane = 0; lane < V; ++lane) partials[threadIdx.x / kSpan][lane][threadIdx.x % kSpan] =
+          values[lane];
+    }
     __syncthreads();
     UNROLL for (int lane = 0; lane < V; ++lane) {
-      const T* own = partials[lane] + threadIdx.x % kStride;
-      values[lane] = own[0];
-      UNROLL for (int member = 1; member < kGroup; ++member) values[lane] =
-          combine(values[lane], own[member * kStride]);
+      values[lane] = partials[0][lane][threadIdx.x % kStride];
+      UNROLL for (int part = 1; part < kThreads / kSpan; ++part) values[lane] =
+          combine(values[lane], partials[part][lane][threadIdx.x % kStride]);
     }
   }
 }

@@ -1,0 +1,100 @@
+// Fused attention on sm_90. Each warpgroup keeps 64 queries and their output; tiles of keys and values pass
+// through a ring that the block's first thread refills. A matrix lies in shared memory as slabs of 64
+// columns, which the copy engine pads with zeros. The product with a tile's values runs on into the next
+// tile's turn.
+#pragma once
+
+#include "hopper.cuh"
+#include "softmax.cuh"
+
+template <class C, class R>
+DEVICE void attention_wgmma(const AttentionSizes& sizes, const TensorMap& q, const TensorMap& k,
+                            const TensorMap& v, const Heads<const float>& bias, const Heads<R>& result) {
+  using Softmax = RunningSoftmax<C>;
+  constexpr int kKeySlabs = (C::kKeySize + 63) / 64;
+  constexpr int kValueSlabs = C::kValueSize / 64;
+  constexpr int kQuerySlabBytes = 64 * C::kGroups * 128;
+  constexpr int kSlabBytes = C::kKeys * 128;
+  constexpr int kStageBytes = (kKeySlabs + kValueSlabs) * kSlabBytes;
+  extern __shared__ char memory[];
+  const u32 queries = (shared_address(memory) + 1023) & ~1023U;
+  const u32 stages = queries + kKeySlabs * kQuerySlabBytes;
+  const Barrier full{stages + C::kStages * kStageBytes};
+  const Barrier empty = full[C::kStages];
+
+  if (threadIdx.x == 0) {
+    prefetch_map(q);
+    prefetch_map(k);
+    prefetch_map(v);
+    for (int stage = 0; stage < C::kStages; ++stage) {
+      full[stage].init(1);
+      empty[stage].init(4 * C::kGroups);
+    }
+    publish_barriers();
+  }
+  __syncthreads();
+  let_next_kernel_start();
+  const QueryTile tile(sizes, 64 * C::kGroups);
+  const u32 group = C::kGroups == 1 ? 0 : __shfl_sync(~0U, threadIdx.x / 128, 0);
+  const u32 tiles = u32(sizes.keys + C::kKeys - 1) / C::kKeys;
+  Softmax softmax(sizes, bias, tile, tile.first + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4);
+  const auto load_tile = [&](u32 number) {
+    const u32 to = stages + number % C::kStages * kStageBytes;
+    const Barrier barrier = full[number % C::kStages];
+    barrier.expect(kStageBytes + (number == 0 ? kKeySlabs * kQuerySlabBytes : 0));
+    UNROLL for (int slab = 0; slab < kKeySlabs; ++slab) {
+      if (number == 0)
+        load_box(queries + slab * kQuerySlabBytes, q, barrier, 64 * slab, tile.first, tile.head, tile.batch);
+      load_box(to + slab * kSlabBytes, k, barrier, 64 * slab, number * C::kKeys, tile.head, tile.batch);
+    }
+    UNROLL for (int slab = 0; slab < kValueSlabs; ++slab) {
+      load_box(to + (kKeySlabs + slab) * kSlabBytes, v, barrier, 64 * slab, number * C::kKeys, tile.head,
+               tile.batch);
+    }
+  };
+  wait_for_inputs();
+  if (threadIdx.x == 0) {
+    for (u32 number = 0; number < lesser<u32>(tiles, C::kStages); ++number) load_tile(number);
+  }
+
+  typename Softmax::Output output = {};
+  pin(output);
+#pragma unroll 1
+  for (u32 number = 0; number < tiles; ++number) {
+    const u32 keys = stages + number % C::kStages * kStageBytes;
+    typename Softmax::Scores added;
+    typename Softmax::Scores scores;
+    softmax.load_bias(added, number * C::kKeys);
+    full[number % C::kStages].wait(number / C::kStages & 1);
+    begin_products();
+    UNROLL for (int d = 0; d < C::kKeySize / 16; ++d) {
+      C::score(scores, swizzled_rows(queries + d / 4 * kQuerySlabBytes + group * 8192) + d % 4 * 2,
+               swizzled_rows(keys + d / 4 * kSlabBytes) + d % 4 * 2, d > 0);
+    }
+    commit_products();
+    wait_for_products<0>();
+    pin(scores);
+    pin(output);
+    if (number > 0 && threadIdx.x % 32 == 0) empty[(number - 1) % C::kStages].arrive();
+    // Among several warpgroups, refilling a turn later means that the first need not wait for the others.
+    constexpr u32 kLag = C::kGroups > 1 && C::kStages > 2 ? 2 : 1;
+    if (threadIdx.x == 0 && number >= kLag && number - kLag + C::kStages < tiles) {
+      empty[(number - kLag) % C::kStages].wait((number - kLag) / C::kStages & 1);
+      load_tile(number - kLag + C::kStages);
+    }
+    __syncwarp();
+    float shrink[2];
+    softmax.absorb(scores, added, number * C::kKeys, shrink);
+    Softmax::rescale(output, shrink);
+    u32 weights[C::kKeys / 16][4];
+    UNROLL for (int j = 0; j < C::kKeys / 16; ++j) Softmax::pack(weights[j], scores, j);
+    pin(output);
+    begin_products();
+    UNROLL for (int j = 0; j < C::kKeys / 16; ++j)
+        C::mix(output, weights[j], swizzled_rows(keys + kKeySlabs * kSlabBytes + j * 2048, kSlabBytes), true);
+    commit_products();
+  }
+  wait_for_products<0>();
+  pin(output);
+  softmax.store(output, result, tile);
+}
