@@ -18,14 +18,18 @@ function(castiron_precompile target)
   endif()
 endfunction()
 
-# castiron_layer(NAME [FOLDERS subfolder...] [USES library...])
-# Makes castiron_NAME from the .cpp files of the current folder and of FOLDERS.
+# castiron_layer(NAME [HOT] [FOLDERS subfolder...] [USES library...])
+# Makes castiron_NAME from the .cpp files of the current folder and of FOLDERS. HOT is for code that loops over
+# tensors or is part of a run; the rest compiles much faster with less optimisation, and runs about as fast.
 function(castiron_layer name)
-  cmake_parse_arguments(ARG "" "" "FOLDERS;USES" ${ARGN})
+  cmake_parse_arguments(ARG "HOT" "" "FOLDERS;USES" ${ARGN})
   list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARG_FOLDERS})
   add_library(castiron_${name} STATIC ${sources})
   target_link_libraries(castiron_${name} PUBLIC castiron_options ${ARG_USES})
+  if(NOT ARG_HOT)
+    target_compile_options(castiron_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
   castiron_precompile(castiron_${name})
 endfunction()
 

@@ -1,2 +1,2 @@
-castiron_layer(runtime FOLDERS cuda USES castiron_plan castiron_cpu_kernels)
+castiron_layer(runtime HOT FOLDERS cuda USES castiron_plan castiron_cpu_kernels)
 target_link_libraries(castiron_runtime PRIVATE castiron_cuda_headers)
