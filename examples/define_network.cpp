@@ -1,4 +1,5 @@
-// Defines a network by hand that tells which way stripes run, builds it, and runs it. Links with libcastiron.so.
+// Defines a network by hand that tells which way stripes run, builds it, and runs it. Links with
+// libcastiron.so.
 #include <castiron/network.h>
 
 #include <algorithm>

@@ -48,20 +48,44 @@ class CASTIRON_API Network {
   };
 
   enum class Unary : uint8_t {
-    kAbs, kNegate, kSign, kFloor, kCeil,
+    kAbs,
+    kNegate,
+    kSign,
+    kFloor,
+    kCeil,
     kRound,  ///< Halves go to the even neighbour.
-    kExp, kLog, kSqrt, kRsqrt, kSin, kCos, kAtan, kTanh, kErf,
-    kRelu, kSigmoid, kSilu, kSoftplus, kGelu,
+    kExp,
+    kLog,
+    kSqrt,
+    kRsqrt,
+    kSin,
+    kCos,
+    kAtan,
+    kTanh,
+    kErf,
+    kRelu,
+    kSigmoid,
+    kSilu,
+    kSoftplus,
+    kGelu,
     kGeluTanh,  ///< GELU's approximation by tanh.
     kNot,       ///< Logical on bools, bitwise on integers, as are kAnd, kOr and kXor.
   };
 
   enum class Binary : uint8_t {
-    kAdd, kSubtract, kMultiply,
+    kAdd,
+    kSubtract,
+    kMultiply,
     kDivide,  ///< Integers are truncated.
-    kPower, kMinimum, kMaximum,
+    kPower,
+    kMinimum,
+    kMaximum,
     kEqual,  ///< Gives bools, as do kLess and kLessEqual.
-    kLess, kLessEqual, kAnd, kOr, kXor,
+    kLess,
+    kLessEqual,
+    kAnd,
+    kOr,
+    kXor,
   };
 
   enum class Reduction : uint8_t { kSum, kProduct, kMinimum, kMaximum, kMean };
@@ -112,13 +136,14 @@ class CASTIRON_API Network {
   Value matmul(std::string_view name, Value a, Value b);
   /// The weights are [outputs, channels / groups, kernel...].
   Value convolution(std::string_view name, Value x, Value weights, const Window& window, int64_t groups = 1);
-  /// The weights are [channels, outputs / groups, kernel...]. The padding is cut from the result, so a smaller
-  /// or negative `pad_after` is what other libraries call output padding.
+  /// The weights are [channels, outputs / groups, kernel...]. The padding is cut from the result, so a
+  /// smaller or negative `pad_after` is what other libraries call output padding.
   Value transposed_convolution(std::string_view name, Value x, Value weights, const Window& window,
                                int64_t groups = 1);
   Value pool(std::string_view name, Pooling pooling, Value x, const std::vector<int64_t>& size,
              const Window& window);
-  /// Resizes the last axes to `size`, as PyTorch's interpolate() does. `align_corners` has no effect on kNearest.
+  /// Resizes the last axes to `size`, as PyTorch's interpolate() does. `align_corners` has no effect on
+  /// kNearest.
   Value resize(std::string_view name, Interpolation interpolation, Value x, const std::vector<Extent>& size,
                bool align_corners = false);
 
@@ -131,8 +156,10 @@ class CASTIRON_API Network {
   /// `x`, less its mean over `axes` if `centered`, over the root of its mean square plus `epsilon`.
   Value normalize(std::string_view name, Value x, const std::vector<int64_t>& axes, double epsilon,
                   bool centered = true);
-  /// The `k` largest or smallest values in order, and their int64 positions. Of equal ones the earlier is first.
-  std::pair<Value, Value> top_k(std::string_view name, Value x, int64_t axis, const Extent& k, bool largest = true);
+  /// The `k` largest or smallest values in order, and their int64 positions. Of equal ones the earlier is
+  /// first.
+  std::pair<Value, Value> top_k(std::string_view name, Value x, int64_t axis, const Extent& k,
+                                bool largest = true);
 
   // Layers that move elements.
 
@@ -145,8 +172,8 @@ class CASTIRON_API Network {
   Value slice(std::string_view name, Value x, int64_t axis, const Extent& start, const Extent& end,
               int64_t step = 1);
   /// `before` and `after` have an amount for each axis. A negative one crops.
-  Value pad(std::string_view name, Value x, const std::vector<int64_t>& before, const std::vector<int64_t>& after,
-            double fill = 0);
+  Value pad(std::string_view name, Value x, const std::vector<int64_t>& before,
+            const std::vector<int64_t>& after, double fill = 0);
   Value concatenate(std::string_view name, const std::vector<Value>& parts, int64_t axis);
   /// NumPy's take(). An index out of range fails the run.
   Value gather(std::string_view name, Value x, Value indices, int64_t axis = 0);

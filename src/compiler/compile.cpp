@@ -106,7 +106,9 @@ Plan compile_ranges(const ImportFunction& importer, const CompileOptions& option
 }
 
 Plan compile(const std::filesystem::path& model, const CompileOptions& options) {
-  const auto importer = [&](const ImportOptions& import, Aliases& aliases) { return import_model(model, import, &aliases); };
+  const auto importer = [&](const ImportOptions& import, Aliases& aliases) {
+    return import_model(model, import, &aliases);
+  };
   return compile_ranges(importer, tvm::with_graph_defaults(model, options));
 }
 

@@ -15,9 +15,11 @@ struct Linear {
   Expr result;   ///< The Add, or else the product.
 };
 
-std::optional<Linear> as_linear(const Graph& graph, const Node& node, std::span<const Node* const> sole_users);
+std::optional<Linear> as_linear(const Graph& graph, const Node& node,
+                                std::span<const Node* const> sole_users);
 
-/// `rows` times the matrix `weights`, plus `bias` unless that is empty. Their leading axes of 1 do not matter.
+/// `rows` times the matrix `weights`, plus `bias` unless that is empty. Their leading axes of 1 do not
+/// matter.
 Val add_linear(Val rows, Val weights, Val bias);
 
 }  // namespace castiron

@@ -63,7 +63,8 @@ TEST_P(NetworkLayers, Unary) {
   expect(kSilu, [](double x) { return x / (1 + std::exp(-x)); });
   expect(kSoftplus, [](double x) { return std::log1p(std::exp(x)); });
   expect(kGelu, [](double x) { return x / 2 * (1 + std::erf(x / std::sqrt(2))); });
-  expect(kGeluTanh, [](double x) { return x / 2 * (1 + std::tanh(0.7978845608 * (x + 0.044715 * x * x * x))); });
+  expect(kGeluTanh,
+         [](double x) { return x / 2 * (1 + std::tanh(0.7978845608 * (x + 0.044715 * x * x * x))); });
   net.expect(net.unary("", kLog, positive), {std::log(2.5), std::log(0.75)}, {2});
   net.expect(net.unary("", kSqrt, positive), {std::sqrt(2.5), std::sqrt(0.75)}, {2});
   net.expect(net.unary("", kRsqrt, positive), {1 / std::sqrt(2.5), 1 / std::sqrt(0.75)}, {2});
@@ -75,7 +76,8 @@ TEST_P(NetworkLayers, Binary) {
   using enum Network::Binary;
   Checked net(floats({1, 2, 7}, {3}, DType::kI32), {-1});
   const Value two = net.scalar(2, DType::kI32);
-  const auto expect = [&](Network::Binary function, const std::vector<double>& values, DType dtype = DType::kI32) {
+  const auto expect = [&](Network::Binary function, const std::vector<double>& values,
+                          DType dtype = DType::kI32) {
     net.expect(net.binary("", function, net.x, two), values, {3}, dtype);
   };
   expect(kAdd, {3, 4, 9});
@@ -176,7 +178,8 @@ TEST(Network, ErrorsNameTheLayerAndLeaveTheNetworkUsable) {
   const Value x = net.x;
   const Value foreign = Network().input("x", DType::kF32, {});
   const Value w = net.constant(Tensor(DType::kF32, {1, 2, 9}));
-  EXPECT_TRUE(is_refused([&] { net.convolution("stem", x, w, {}); }, {"convolution node 'stem'", "[1, 2, 9]"}));
+  EXPECT_TRUE(
+      is_refused([&] { net.convolution("stem", x, w, {}); }, {"convolution node 'stem'", "[1, 2, 9]"}));
   EXPECT_TRUE(is_refused([&] { net.pool("p", {}, x, {2}, {.strides = {1, 1}}); }, {"'p'", "strides"}));
   EXPECT_TRUE(is_refused([&] { net.softmax("s", foreign); }, {"'s'", "another network"}));
   EXPECT_TRUE(is_refused([&] { net.softmax("s", {}); }, {"'s'", "empty"}));

@@ -58,11 +58,15 @@ def test_a_plugins_own_errors_name_the_node(castiron, mixed, tmp_path):
     model = chain(tmp_path / "bad.onnx", "Scale")
     castiron.refuses("build", model, "-o", "a.plan", "--plugin", PLUGIN, saying=["scale0", "'factor'"])
     np.save(tmp_path / "x.npy", np.zeros((2, 0), np.float32))
-    castiron.refuses("run", mixed, "--plugin", PLUGIN, "--feed", "x=x.npy", saying=["differences2", "at least one"])
+    castiron.refuses(
+        "run", mixed, "--plugin", PLUGIN, "--feed", "x=x.npy", saying=["differences2", "at least one"]
+    )
 
 
 def test_a_file_that_is_no_plugin_is_refused(castiron, mixed):
-    castiron.refuses("build", mixed, "-o", "a.plan", "--plugin", mixed, saying=["mixed.onnx", "shared library"])
+    castiron.refuses(
+        "build", mixed, "-o", "a.plan", "--plugin", mixed, saying=["mixed.onnx", "shared library"]
+    )
 
 
 def test_a_cpu_node_leaves_its_neighbours_on_the_gpu(castiron, mixed):
@@ -88,4 +92,6 @@ def test_pinning_takes_only_the_named_node(castiron, tmp_path):
     model = chain(tmp_path / "plain.onnx", "Tanh", "Sin", "Exp")
     castiron("build", model, "-o", "a.plan", *ON_ABSENT_GPU, "--pin-to-cpu", "sin*")
     assert kernel_devices(castiron, "a.plan") == ["cuda", "copy", "cpu", "copy", "cuda"]
-    castiron.refuses("build", model, "-o", "a.plan", *ON_ABSENT_GPU, "--pin-to-cpu", "cos*", saying=["'cos*'"])
+    castiron.refuses(
+        "build", model, "-o", "a.plan", *ON_ABSENT_GPU, "--pin-to-cpu", "cos*", saying=["'cos*'"]
+    )

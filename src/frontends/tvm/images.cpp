@@ -36,7 +36,8 @@ Windows read_windows(const Attributes& given, const std::vector<int64_t>& sizes)
   const std::vector<int64_t> pads = given.integers("padding", is_symmetric ? spatial : 2 * spatial, 0);
   Windows windows{.padding = given.flag("ceil_mode") ? Padding::kCeil : Padding::kGiven};
   for (size_t i = 0; i < spatial; ++i)
-    windows.axes.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[is_symmetric ? i : spatial + i]});
+    windows.axes.push_back(
+        {sizes[i], strides[i], dilations[i], pads[i], pads[is_symmetric ? i : spatial + i]});
   return windows;
 }
 
@@ -117,8 +118,9 @@ ResizeOptions resize_options(const Attributes& given) {
   using enum ResizeOptions::Mapping;
   using enum ResizeOptions::Rounding;
   ResizeOptions options{.sharpness = given.real("cubic_alpha", -0.75)};
-  options.filter = choice<ResizeOptions::Filter>(
-      "method", given.text("method"), {{"nearest_neighbor", kNearest}, {"linear", kLinear}, {"cubic", kCubic}});
+  options.filter =
+      choice<ResizeOptions::Filter>("method", given.text("method"),
+                                    {{"nearest_neighbor", kNearest}, {"linear", kLinear}, {"cubic", kCubic}});
   options.mapping = choice<ResizeOptions::Mapping>("coordinate_transformation_mode",
                                                    given.text("coordinate_transformation_mode"),
                                                    {{"half_pixel", kHalfPixel},
@@ -128,16 +130,19 @@ ResizeOptions resize_options(const Attributes& given) {
                                                     {"tf_half_pixel_for_nn", kHalfPixelForNearest}});
   options.exclude_outside = options.filter == kCubic && given.flag("cubic_exclude");
   if (options.filter != kNearest) return options;
-  options.rounding = choice<ResizeOptions::Rounding>(
-      "rounding_method", given.text("rounding_method"),
-      {{"floor", kFloor}, {"ceil", kCeil}, {"round_prefer_floor", kHalfDown}, {"round_prefer_ceil", kHalfUp}});
+  options.rounding = choice<ResizeOptions::Rounding>("rounding_method", given.text("rounding_method"),
+                                                     {{"floor", kFloor},
+                                                      {"ceil", kCeil},
+                                                      {"round_prefer_floor", kHalfDown},
+                                                      {"round_prefer_ceil", kHalfUp}});
   return options;
 }
 
 Val resize_images(const Call& call, Val x) {
   const std::vector<int64_t> size = call.attributes.integers("arg_size", 2);
   if (std::ranges::min(size) < 1) fail_invalid("the attribute 'arg_size' must be positive");
-  return resize(cast(x, call.results[0].dtype), {{2, size[0]}, {3, size[1]}}, resize_options(call.attributes));
+  return resize(cast(x, call.results[0].dtype), {{2, size[0]}, {3, size[1]}},
+                resize_options(call.attributes));
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ int Call::axis(const std::string& name, std::optional<int64_t> fallback) const {
 }
 
 const Operator* find_operator(std::string_view name) {
-  static const std::vector<Operators> kFamilies = {arithmetic_operators(), image_operators(), shape_operators()};
+  static const std::vector<Operators> kFamilies = {arithmetic_operators(), image_operators(),
+                                                   shape_operators()};
   for (const Operators& family : kFamilies) {
     const auto found = std::ranges::find(family, name, &Operator::name);
     if (found != family.end()) return &*found;

@@ -27,9 +27,11 @@ struct TensorHeader {
 
 DType dtype_of(const TensorHeader& header) {
   // DLPack's type codes. Older releases store a bool as one unsigned bit in a byte.
-  static constexpr std::array<std::string_view, 7> kKinds = {"int", "uint", "float", "", "bfloat", "", "bool"};
+  static constexpr std::array<std::string_view, 7> kKinds = {"int",    "uint", "float", "",
+                                                             "bfloat", "",     "bool"};
   const std::string_view kind = header.type_code < kKinds.size() ? kKinds[header.type_code] : "";
-  const std::string name = kind == "bool" || header.bits == 1 ? "bool" : fmt::format("{}{}", kind, header.bits);
+  const std::string name =
+      kind == "bool" || header.bits == 1 ? "bool" : fmt::format("{}{}", kind, header.bits);
   for (int i = 0; i < kDTypeCount && header.lanes == 1; ++i) {
     if (name == name_of(static_cast<DType>(i))) return static_cast<DType>(i);
   }

@@ -59,7 +59,8 @@ Val permute(Val x, const std::vector<int64_t>& axes) {
 
 Val layout_transform(const Call& call) {
   const Attributes& given = call.attributes;
-  if (given.has("src_layout")) return change_layout(call[0], given.text("src_layout"), given.text("dst_layout"));
+  if (given.has("src_layout"))
+    return change_layout(call[0], given.text("src_layout"), given.text("dst_layout"));
   if (!given.has("arg_axes")) fail_unsupported("its index map is not a reordering of axes");
   return permute(call[0], given.integers("arg_axes"));
 }
@@ -90,7 +91,8 @@ std::vector<Val> import_split(const Call& call) {
   if (!contains(sizes, Dim(-1))) return split(call[0], axis, sizes);
   if (listed.empty()) fail_invalid("it lacks the attribute 'indices_or_sections'");
   if (!given.has("mode") && count == 2 && listed[0] == 2 && sizes[0] == -1)
-    fail_unsupported("the graph does not say whether 2 is an index or a count; export it with that axis fixed");
+    fail_unsupported(
+        "the graph does not say whether 2 is an index or a count; export it with that axis fixed");
   const bool by_index = std::ssize(listed) == count - 1 && given.text("mode", "indices") == "indices";
   std::vector<Val> parts;
   Dim start = 0;
@@ -114,7 +116,8 @@ Val slice_by_sizes(const Call& call) {
     if (std::ranges::max({starts[i], sizes[i], steps[i]}) > INT32_MAX || starts[i] < 0 || steps[i] < 1)
       fail_invalid("its start, size or stride on axis {} is out of range", axis);
     const bool to_the_end = sizes[i] < 0 || (starts[i] == 0 && sizes[i] == call.stated_input[axis]);
-    x = python_slice(x, axis, starts[i], to_the_end ? x.dim(axis) : starts[i] + sizes[i] * steps[i], steps[i]);
+    x = python_slice(x, axis, starts[i], to_the_end ? x.dim(axis) : starts[i] + sizes[i] * steps[i],
+                     steps[i]);
   }
   return x;
 }

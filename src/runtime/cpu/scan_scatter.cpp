@@ -48,14 +48,16 @@ class ScanKernel final : public Kernel {
   std::optional<int> run(const Call& call) const override {
     const auto sizes = read_sizes<AxisSizes>(call.parameters);
     const int64_t strips = ceil_div(sizes.inner, kStrip);
-    for_each_item(*call.pool, sizes.outer * strips, sizes.extent * std::min(sizes.inner, kStrip), [&](int64_t item) {
-      const int64_t column = item % strips * kStrip;
-      const int64_t start = item / strips * sizes.extent * sizes.inner + column;
-      visit_dtype(dtype_, [&]<class T>(T) {
-        scan(reinterpret_cast<const T*>(call.buffers[0]) + start, reinterpret_cast<T*>(call.buffers[1]) + start,
-             sizes, std::min(kStrip, sizes.inner - column));
-      });
-    });
+    for_each_item(*call.pool, sizes.outer * strips, sizes.extent * std::min(sizes.inner, kStrip),
+                  [&](int64_t item) {
+                    const int64_t column = item % strips * kStrip;
+                    const int64_t start = item / strips * sizes.extent * sizes.inner + column;
+                    visit_dtype(dtype_, [&]<class T>(T) {
+                      scan(reinterpret_cast<const T*>(call.buffers[0]) + start,
+                           reinterpret_cast<T*>(call.buffers[1]) + start, sizes,
+                           std::min(kStrip, sizes.inner - column));
+                    });
+                  });
     return std::nullopt;
   }
 
@@ -93,8 +95,8 @@ class ScatterKernel final : public Kernel {
     for_each_item(*call.pool, sizes.outer, sizes.extent * sizes.inner, [&](int64_t outer) {
       for (int64_t i = 0; i < sizes.extent; ++i) {
         if (const std::optional<int64_t> place = place_of(call, outer, i)) {
-          update(call.buffers[0] + *place * run_bytes, call.buffers[1] + (outer * sizes.extent + i) * run_bytes,
-                 sizes.inner);
+          update(call.buffers[0] + *place * run_bytes,
+                 call.buffers[1] + (outer * sizes.extent + i) * run_bytes, sizes.inner);
         } else {
           failure.report(0);
         }

@@ -23,7 +23,9 @@ class Scratch {
   }
 
   /// What is left, past the shares of the threads before `thread`.
-  Scratch share(int thread, size_t bytes_each) const { return Scratch(memory_ + used_ + thread * bytes_each); }
+  Scratch share(int thread, size_t bytes_each) const {
+    return Scratch(memory_ + used_ + thread * bytes_each);
+  }
 
   size_t used() const { return used_; }
 

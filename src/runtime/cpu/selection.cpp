@@ -37,7 +37,8 @@ class TopKKernel final : public Kernel {
     const auto sizes = read_sizes<TopKSizes>(call.parameters);
     if (sizes.k == 0) return std::nullopt;
     call.pool->run(sizes.rows, [&](Tasks& tasks) {
-      const std::span entries(reinterpret_cast<Entry*>(call.scratch) + tasks.thread() * sizes.extent, sizes.extent);
+      const std::span entries(reinterpret_cast<Entry*>(call.scratch) + tasks.thread() * sizes.extent,
+                              sizes.extent);
       while (const auto row = tasks.next()) select(call, *row, entries, sizes.k);
     });
     return std::nullopt;
@@ -51,7 +52,8 @@ class TopKKernel final : public Kernel {
     const std::byte* x = call.buffers[0] + row * entries.size() * width;
     const uint64_t flip = largest_ ? ~uint64_t{0} : 0;
     visit_dtype(dtype_, [&]<class T>(T) {
-      for (size_t i = 0; i < entries.size(); ++i) entries[i] = {sort_key(reinterpret_cast<const T*>(x)[i]) ^ flip, i};
+      for (size_t i = 0; i < entries.size(); ++i)
+        entries[i] = {sort_key(reinterpret_cast<const T*>(x)[i]) ^ flip, i};
     });
     // A small heap turns most elements away with one comparison.
     if (k * 64 < std::ssize(entries)) {
@@ -102,7 +104,8 @@ class SuppressKernel final : public Kernel {
 
  private:
   static void suppress(const Call& call, const SuppressSizes<int64_t>& sizes, int64_t line, Box* kept) {
-    const float* boxes = reinterpret_cast<const float*>(call.buffers[0]) + line / sizes.classes * sizes.count * 4;
+    const float* boxes =
+        reinterpret_cast<const float*>(call.buffers[0]) + line / sizes.classes * sizes.count * 4;
     const auto* order = reinterpret_cast<const int64_t*>(call.buffers[1]);
     const auto* eligible = reinterpret_cast<const bool*>(call.buffers[2]);
     const float threshold = *reinterpret_cast<const float*>(call.buffers[3]);
@@ -112,8 +115,8 @@ class SuppressKernel final : public Kernel {
       keeps[place] = false;
       if (!eligible[place] || order[place] < 0 || order[place] >= sizes.count) continue;
       const Box box = Box::from_corners(boxes + order[place] * 4);
-      keeps[place] =
-          std::none_of(kept, end, [&](const Box& other) { return intersection_over_union(box, other) > threshold; });
+      keeps[place] = std::none_of(
+          kept, end, [&](const Box& other) { return intersection_over_union(box, other) > threshold; });
       if (keeps[place]) *end++ = box;
     }
   }

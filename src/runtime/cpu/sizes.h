@@ -1,4 +1,5 @@
-// The leading parameters of each kernel: dims in the compiler, and numbers in a run. Plans rely on their order.
+// The leading parameters of each kernel: dims in the compiler, and numbers in a run. Plans rely on their
+// order.
 #pragma once
 
 #include <array>

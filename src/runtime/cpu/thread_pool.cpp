@@ -15,7 +15,8 @@ constexpr uint64_t kEndUnit = uint64_t{1} << 32U;
 // Longer than the gaps between the kernels of a run, and short enough that an idle engine costs nothing.
 constexpr std::chrono::microseconds kSpinTime{500};
 
-// Spins for a few microseconds. If that is in vain, it offers the core to whichever thread is waiting for one.
+// Spins for a few microseconds. If that is in vain, it offers the core to whichever thread is waiting for
+// one.
 template <class Condition>
 bool spin_for(const Condition& holds) {
   for (int i = 0; i < 128; ++i) {
@@ -33,7 +34,8 @@ std::optional<int64_t> Tasks::next() {
     std::atomic<uint64_t>& run = runs_[i == 0 ? thread_ : (thread_ + i) % runs_.size()].bounds;
     uint64_t bounds = run.load(std::memory_order_relaxed);
     while (bounds % kEndUnit < bounds / kEndUnit) {
-      if (run.compare_exchange_weak(bounds, i == 0 ? bounds + 1 : bounds - kEndUnit, std::memory_order_relaxed)) {
+      if (run.compare_exchange_weak(bounds, i == 0 ? bounds + 1 : bounds - kEndUnit,
+                                    std::memory_order_relaxed)) {
         return i == 0 ? bounds % kEndUnit : bounds / kEndUnit - 1;
       }
     }

@@ -11,8 +11,8 @@
 
 namespace castiron::cpu {
 
-/// One thread's access to the tasks of a job. Each thread owns a run of consecutive tasks, so that it meets the
-/// same data in one kernel after another. When that is done it takes from the ends of the others' runs.
+/// One thread's access to the tasks of a job. Each thread owns a run of consecutive tasks, so that it meets
+/// the same data in one kernel after another. When that is done it takes from the ends of the others' runs.
 class Tasks {
  public:
   /// The first task in the low half, and the end in the high half.
@@ -47,7 +47,8 @@ class ThreadPool {
   /// `count` is below 2^32, and `body` does not throw.
   template <class Body>
   void run(int64_t count, const Body& body) {
-    run_job(count, {&body, [](const void* erased, Tasks& tasks) { (*static_cast<const Body*>(erased))(tasks); }});
+    run_job(count,
+            {&body, [](const void* erased, Tasks& tasks) { (*static_cast<const Body*>(erased))(tasks); }});
   }
 
  private:

@@ -5,7 +5,8 @@
 namespace castiron::cpu {
 
 int CallBuilder::add_buffer(castiron::Kernel::Buffer buffer) {
-  if (const int* operand = std::get_if<int>(&buffer)) buffer_of_operand_.emplace(*operand, count_of(buffers_));
+  if (const int* operand = std::get_if<int>(&buffer))
+    buffer_of_operand_.emplace(*operand, count_of(buffers_));
   buffers_.push_back(std::move(buffer));
   return count_of(buffers_) - 1;
 }

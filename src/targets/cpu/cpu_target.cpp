@@ -23,12 +23,13 @@ format::LoopT describe(const LoopProgram& program, CallBuilder& call) {
 
 format::AttentionT describe(const AttentionRegion& work, CallBuilder& call) {
   const Shape& q = work.q.shape;
-  call.add_sizes(AttentionSizes<Dim>{q[0], q[1], q[2], work.k.shape[2], q[3], work.v.shape[3], strided(work.q),
-                                     strided(work.k), strided(work.v), strided(work.result),
+  call.add_sizes(AttentionSizes<Dim>{q[0], q[1], q[2], work.k.shape[2], q[3], work.v.shape[3],
+                                     strided(work.q), strided(work.k), strided(work.v), strided(work.result),
                                      work.bias ? strided(*work.bias) : Strided<Dim>{}});
   for (const View* view : {&work.q, &work.k, &work.v, &work.result}) call.add_buffer(view->operand);
   if (work.bias) call.add_buffer(work.bias->operand);
-  return {{}, static_cast<float>(work.attributes.scale), work.attributes.zero_if_masked, work.bias.has_value()};
+  return {
+      {}, static_cast<float>(work.attributes.scale), work.attributes.zero_if_masked, work.bias.has_value()};
 }
 
 format::ScanT describe(const ScanRegion& work, CallBuilder& call) {
@@ -48,7 +49,10 @@ format::ScatterT describe(const ScatterRegion& work, CallBuilder& call) {
   call.add_parameters(work.extents);
   for (const int operand : {0, 1}) call.add_buffer(operand);
   for (const int operand : work.indices) call.add_buffer(operand);
-  return {{}, first_dtype(call), count_of(work.indices), work.combine.has_value(),
+  return {{},
+          first_dtype(call),
+          count_of(work.indices),
+          work.combine.has_value(),
           static_cast<uint8_t>(work.combine.value_or(Fn::kAdd))};
 }
 

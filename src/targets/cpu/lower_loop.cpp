@@ -17,7 +17,8 @@ std::vector<bool> find_needed(const LoopProgram& program) {
   std::vector<bool> needed(program.code.size());
   for (int i = count_of(program.code) - 1; i >= 0; --i) {
     const loop::Instruction& instruction = program.code[i];
-    if (instruction.as<loop::Store>() != nullptr || instruction.as<loop::Check>() != nullptr) needed[i] = true;
+    if (instruction.as<loop::Store>() != nullptr || instruction.as<loop::Check>() != nullptr)
+      needed[i] = true;
     if (!needed[i]) continue;
     for (const loop::Ref argument : instruction.arguments()) needed[argument] = true;
   }
@@ -76,9 +77,11 @@ class Lowering {
 
   // Equal instructions are emitted once.
   int emit(Op op, DType dtype, Arguments arguments, Details details) {
-    for (const int argument : arguments) details.inner = details.inner || (op != Op::Reduce && loop_.code[argument]->inner);
+    for (const int argument : arguments)
+      details.inner = details.inner || (op != Op::Reduce && loop_.code[argument]->inner);
     const auto [known, is_new] = emitted_.try_emplace(
-        {op, dtype, details.immediate, details.fn, details.source, details.inner, arguments}, count_of(loop_.code));
+        {op, dtype, details.immediate, details.fn, details.source, details.inner, arguments},
+        count_of(loop_.code));
     if (!is_new) return known->second;
     format::InstructionT& instruction = *loop_.code.emplace_back(std::make_unique<format::InstructionT>());
     instruction.op = op;
@@ -148,7 +151,8 @@ class Lowering {
     if (formula.is_constant()) return number(formula.value());
     if (!formula.has_index()) return emit(Op::Parameter, DType::kI64, {}, {call_.parameter(formula)});
     Arguments address = address_of(formula);
-    const bool is_plain = std::ranges::all_of(std::span(address).subspan(1), [&](int part) { return part == number(0); });
+    const bool is_plain =
+        std::ranges::all_of(std::span(address).subspan(1), [&](int part) { return part == number(0); });
     return is_plain ? address[0] : emit_index(Op::Address, std::move(address));
   }
 
@@ -194,7 +198,9 @@ class Lowering {
     return emit(Op::Literal, instruction.dtype, {}, {bits});
   }
 
-  int lower(const loop::Index& index, const loop::Instruction& /*instruction*/) { return value_of(index.value); }
+  int lower(const loop::Index& index, const loop::Instruction& /*instruction*/) {
+    return value_of(index.value);
+  }
 
   int lower(const loop::InRange& test, const loop::Instruction& /*instruction*/) {
     Arguments arguments = address_of(test.index);
@@ -219,7 +225,8 @@ class Lowering {
     const DType stored = call_.region().operands[store.operand].dtype;
     Arguments arguments = address_of(store.offset);
     arguments.push_back(convert(values_[store.value], instruction.dtype, stored));
-    return emit(Op::Store, stored, std::move(arguments), {.immediate = call_.buffer(store.operand), .inner = instruction.inner});
+    return emit(Op::Store, stored, std::move(arguments),
+                {.immediate = call_.buffer(store.operand), .inner = instruction.inner});
   }
 
   int lower(const loop::Apply& apply, const loop::Instruction& instruction) {
@@ -229,13 +236,16 @@ class Lowering {
     switch (apply.fn) {
       case Fn::kSelect: return emit(Op::Select, source, std::move(arguments), {});
       case Fn::kCast: return convert(convert(arguments[0], source, apply.to), apply.to, instruction.dtype);
-      case Fn::kBitcast: return convert(convert(arguments[0], source, apply.from), apply.to, instruction.dtype);
-      default: return emit(Op::Apply, instruction.dtype, std::move(arguments), {.fn = apply.fn, .source = source});
+      case Fn::kBitcast:
+        return convert(convert(arguments[0], source, apply.from), apply.to, instruction.dtype);
+      default:
+        return emit(Op::Apply, instruction.dtype, std::move(arguments), {.fn = apply.fn, .source = source});
     }
   }
 
   int lower(const loop::Reduce& reduce, const loop::Instruction& instruction) {
-    return emit(Op::Reduce, instruction.dtype, {values_[reduce.value]}, {.fn = reduce.fn, .source = instruction.dtype});
+    return emit(Op::Reduce, instruction.dtype, {values_[reduce.value]},
+                {.fn = reduce.fn, .source = instruction.dtype});
   }
 
   int lower(const loop::Accumulator& /*accumulator*/, const loop::Instruction& /*instruction*/) {
@@ -243,7 +253,8 @@ class Lowering {
   }
 
   int lower(const loop::Check& check, const loop::Instruction& instruction) {
-    return emit(Op::Check, DType::kBool, {values_[check.ok]}, {.immediate = check.message, .inner = instruction.inner});
+    return emit(Op::Check, DType::kBool, {values_[check.ok]},
+                {.immediate = check.message, .inner = instruction.inner});
   }
 
   const LoopProgram& program_;

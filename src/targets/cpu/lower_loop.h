@@ -5,7 +5,8 @@
 
 namespace castiron::cpu {
 
-/// Turns formulas into instructions, and conversions into steps of their own. It drops what no store or check needs.
+/// Turns formulas into instructions, and conversions into steps of their own. It drops what no store or check
+/// needs.
 format::LoopT lower_loop(const LoopProgram& program, const TileChoice& tile, CallBuilder& call);
 
 }  // namespace castiron::cpu

@@ -31,13 +31,16 @@ void pack_filter_range(const Array& filters, int64_t first, int64_t count, float
   for (int64_t column = 0; column < count; column += kPanelWidth) {
     for (int64_t tap = 0; tap < taps; ++tap, to += channels * kPanelWidth) {
       const float* from = filters.data + (first + column) * filters.strides[0] +
-                          tap / filters.shape[2] * filters.strides[1] + tap % filters.shape[2] * filters.strides[2];
-      pack_panels(to, from, {filters.strides[3], filters.strides[0]}, {channels, std::min(kPanelWidth, count - column)});
+                          tap / filters.shape[2] * filters.strides[1] +
+                          tap % filters.shape[2] * filters.strides[2];
+      pack_panels(to, from, {filters.strides[3], filters.strides[0]},
+                  {channels, std::min(kPanelWidth, count - column)});
     }
   }
 }
 
-// For each point, the weights of a filter's three taps: the point's powers, over its distances to the other points.
+// For each point, the weights of a filter's three taps: the point's powers, over its distances to the other
+// points.
 std::vector<std::array<double, 3>> winograd_factors(int size) {
   const std::vector<double> points =
       size == 2 ? std::vector<double>{0, 1, -1}
@@ -56,7 +59,8 @@ std::vector<std::array<double, 3>> winograd_factors(int size) {
 template <class From, class To>
 void combine_taps(const std::array<double, 3>& factors, const From* taps, int64_t count, To* result) {
   for (int64_t i = 0; i < count; ++i) {
-    result[i] = static_cast<To>(factors[0] * taps[i] + factors[1] * taps[count + i] + factors[2] * taps[2 * count + i]);
+    result[i] = static_cast<To>(factors[0] * taps[i] + factors[1] * taps[count + i] +
+                                factors[2] * taps[2 * count + i]);
   }
 }
 
@@ -75,7 +79,8 @@ Tensor pack_filters(const Tensor& constant, const View& view, int64_t groups) {
   const int64_t count = filters.shape[0] / groups;
   Tensor packed = make_panels(groups, filters.shape[1] * filters.shape[2] * filters.shape[3], count);
   for (int64_t group = 0; group < groups; ++group) {
-    pack_filter_range(filters, group * count, count, packed.values<float>().data() + group * (packed.size() / groups));
+    pack_filter_range(filters, group * count, count,
+                      packed.values<float>().data() + group * (packed.size() / groups));
   }
   return packed;
 }
@@ -84,7 +89,8 @@ Tensor pack_winograd(const Tensor& constant, const View& view, int size) {
   const Array filters(constant, view);
   const std::vector<std::array<double, 3>> factors = winograd_factors(size);
   const int64_t tap_size = filters.shape[3] * kPanelWidth;
-  Tensor packed = make_panels(1, std::ssize(factors) * std::ssize(factors) * filters.shape[3], filters.shape[0]);
+  Tensor packed =
+      make_panels(1, std::ssize(factors) * std::ssize(factors) * filters.shape[3], filters.shape[0]);
   float* next = packed.values<float>().data();
   std::vector<float> panel(9 * tap_size);
   std::vector<double> line(3 * tap_size);

@@ -5,7 +5,8 @@
 
 namespace castiron::cpu {
 
-/// The results have the shape [matrices, panels, depth, 16]. This one takes the first matrix of a view of rank 4.
+/// The results have the shape [matrices, panels, depth, 16]. This one takes the first matrix of a view of
+/// rank 4.
 Tensor pack_matrix(const Tensor& constant, const View& view);
 
 /// Of weights [o, kernel h, kernel w, c], a matrix for each group of o.

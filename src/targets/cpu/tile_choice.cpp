@@ -40,15 +40,18 @@ Walk walk_along(const LoopProgram& program, const loop::Axis& axis) {
 // Roughly the cycles that each element takes if the columns go this way.
 double cost_as_columns(const Walk& walk, bool is_reduced) {
   constexpr double kCyclesPerRow = 8;
-  const double per_row = kCyclesPerRow * (walk.contiguous + walk.strided + walk.irregular + (is_reduced ? 3 : 1));
-  return 0.1 * walk.contiguous + walk.strided + 1.5 * walk.irregular + per_row / std::min<double>(walk.extent, kTileSize);
+  const double per_row =
+      kCyclesPerRow * (walk.contiguous + walk.strided + walk.irregular + (is_reduced ? 3 : 1));
+  return 0.1 * walk.contiguous + walk.strided + 1.5 * walk.irregular +
+         per_row / std::min<double>(walk.extent, kTileSize);
 }
 
 // Rows fill the tile up, and bring in the neighbours of what the columns reach with a stride.
 double worth_as_rows(const Walk& walk, const Walk& columns, bool is_reduced) {
   const double rows = std::clamp(kTileSize / columns.extent, 8.0, 64.0);
   const bool transposes = columns.strided > 0 && walk.contiguous > 0;
-  return std::log2(std::min(walk.extent, rows)) + (transposes && walk.extent > 1 ? 4 : 0) - (is_reduced ? 0.5 : 0);
+  return std::log2(std::min(walk.extent, rows)) + (transposes && walk.extent > 1 ? 4 : 0) -
+         (is_reduced ? 0.5 : 0);
 }
 
 }  // namespace
@@ -74,13 +77,16 @@ TileChoice choose_tile(const LoopProgram& program) {
   const int column = best_axis(-1, [&](int axis) { return -cost_as_columns(walks[axis], is_reduced(axis)); });
   if (column < 0) return {};
   const Walk& columns = walks[column];
-  const int row = best_axis(column, [&](int axis) { return worth_as_rows(walks[axis], columns, is_reduced(axis)); });
+  const int row =
+      best_axis(column, [&](int axis) { return worth_as_rows(walks[axis], columns, is_reduced(axis)); });
   // A reduction that fits one tile keeps its values from pass to pass.
   if (is_reduced(column)) return {row, column, columns.strided > 0 && row >= 0 ? 256 : int{kTileCapacity}};
-  // Narrow tiles share the work of transposing and of indexing among more rows, and the reduced rows among threads.
+  // Narrow tiles share the work of transposing and of indexing among more rows, and the reduced rows among
+  // threads.
   const bool is_narrow = row >= 0 && (columns.strided > 0 || columns.irregular > 0 || is_reduced(row));
   const double rows = is_narrow ? std::min(walks[row].extent, 32.0) : 1;
-  return {row, column, static_cast<int>(std::min(kTileSize, round_up(static_cast<int64_t>(kTileSize / rows), 64)))};
+  return {row, column,
+          static_cast<int>(std::min(kTileSize, round_up(static_cast<int64_t>(kTileSize / rows), 64)))};
 }
 
 }  // namespace castiron::cpu

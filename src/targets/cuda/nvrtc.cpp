@@ -26,12 +26,11 @@ constexpr std::array kHeaders = {
 #include <kernel_headers.inc>
 };
 
-#define CASTIRON_NVRTC_FUNCTIONS(X)                                                           \
-  X(nvrtcVersion)                                                                             \
-  X(nvrtcCreateProgram)                                                                       \
-  X(nvrtcDestroyProgram)                                                                      \
-  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) \
-      X(nvrtcGetCUBIN)
+#define CASTIRON_NVRTC_FUNCTIONS(X) \
+  X(nvrtcVersion)                   \
+  X(nvrtcCreateProgram)             \
+  X(nvrtcDestroyProgram)            \
+  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
 
 struct Nvrtc {
 #define CASTIRON_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)

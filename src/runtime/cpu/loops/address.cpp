@@ -25,16 +25,16 @@ int64_t run_length(const bool* bools, int64_t count, bool value) {
 }
 
 // Copies the runs of each row in which the guard holds.
-void load_runs(const std::byte* buffer, const Address& address, const Tile& guard, size_t width, Extent extent,
-               std::byte* memory) {
+void load_runs(const std::byte* buffer, const Address& address, const Tile& guard, size_t width,
+               Extent extent, std::byte* memory) {
   for (int64_t row = 0; row < extent.rows; ++row) {
     for (int64_t column = 0; column < extent.columns;) {
       const bool holds = guard.at<bool>(row, column);
       const int64_t rest = extent.columns - column;
       const int64_t count = guard.wide ? run_length(guard.row<bool>(row) + column, rest, holds) : rest;
       if (holds) {
-        copy_matrix(memory, {}, buffer + address.at(row, column) * static_cast<int64_t>(width), address.strides,
-                    {1, count}, width);
+        copy_matrix(memory, {}, buffer + address.at(row, column) * static_cast<int64_t>(width),
+                    address.strides, {1, count}, width);
       } else {
         std::memset(memory, 0, count * width);
       }
@@ -156,8 +156,9 @@ void store_tile(std::byte* buffer, Address address, const Tile& value, size_t wi
   const auto bytes = static_cast<int64_t>(width);
   const int64_t together = address.is_affine() ? extent.rows : 1;
   for (int64_t row = 0; row < extent.rows; row += together) {
-    copy_matrix(buffer + address.at(row, 0) * bytes, address.strides, value.data + row * value.row_stride * bytes,
-                value.strides(), {together, extent.columns}, width);
+    copy_matrix(buffer + address.at(row, 0) * bytes, address.strides,
+                value.data + row * value.row_stride * bytes, value.strides(), {together, extent.columns},
+                width);
   }
 }
 

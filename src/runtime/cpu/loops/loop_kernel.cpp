@@ -18,7 +18,8 @@ class Tiling {
       steps_[axis] = 1;
     }
     if (program.column_axis >= 0) full_.columns = cut(program.column_axis, program.most_columns, 16);
-    if (program.row_axis >= 0) full_.rows = cut(program.row_axis, std::max<int64_t>(kTileSize / full_.columns, 1), 4);
+    if (program.row_axis >= 0)
+      full_.rows = cut(program.row_axis, std::max<int64_t>(kTileSize / full_.columns, 1), 4);
     for (int axis = 0; axis < count_of(program.extents); ++axis) {
       counts_[axis] = ceil_div(extents_[axis], steps_[axis]);
       (program.is_inner(axis) ? inner_tiles : outer_tiles) *= counts_[axis];
@@ -36,7 +37,8 @@ class Tiling {
       move(axis, number % counts_[axis] * steps_[axis], interpreter);
       number /= counts_[axis];
     }
-    for (int axis = program_.outer_count; axis < count_of(program_.extents); ++axis) move(axis, 0, interpreter);
+    for (int axis = program_.outer_count; axis < count_of(program_.extents); ++axis)
+      move(axis, 0, interpreter);
   }
 
   /// After the last tile of the inner axes comes the first again.
@@ -52,7 +54,8 @@ class Tiling {
   // Chooses a step of at most `most` that cuts the axis about evenly.
   int64_t cut(int axis, int64_t most, int64_t multiple) {
     const int64_t extent = std::max<int64_t>(extents_[axis], 1);
-    return steps_[axis] = std::min({round_up(ceil_div(extent, ceil_div(extent, most)), multiple), most, extent});
+    return steps_[axis] =
+               std::min({round_up(ceil_div(extent, ceil_div(extent, most)), multiple), most, extent});
   }
 
   void move(int axis, int64_t start, Interpreter& interpreter) const {

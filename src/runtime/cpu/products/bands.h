@@ -24,7 +24,7 @@ class Bands {
 };
 
 /// result = a * weights, for an `a` of `extent.rows` by `depth`. See Bands for `next`.
-void multiply_matrices(MicroKernel multiply, Matrix a, const Panels& weights, const float* next, int64_t depth,
-                       Extent extent, float* result, int64_t result_stride);
+void multiply_matrices(MicroKernel multiply, Matrix a, const Panels& weights, const float* next,
+                       int64_t depth, Extent extent, float* result, int64_t result_stride);
 
 }  // namespace castiron::cpu

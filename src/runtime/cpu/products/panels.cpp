@@ -14,8 +14,8 @@ void pack_panels(float* to, int64_t panel_stride, const float* from, Strides str
     for (int64_t band = 0; band < extent.rows; band += kBand) {
       for (int64_t panel = 0; panel < whole; ++panel) {
         for (int64_t row = band; row < std::min(band + kBand, extent.rows); ++row) {
-          std::memcpy(to + panel * panel_stride + row * kPanelWidth, from + row * strides.row + panel * kPanelWidth,
-                      kPanelWidth * sizeof(float));
+          std::memcpy(to + panel * panel_stride + row * kPanelWidth,
+                      from + row * strides.row + panel * kPanelWidth, kPanelWidth * sizeof(float));
         }
       }
     }

@@ -19,7 +19,9 @@ struct Panels {
 };
 
 /// How many elements the panels of a matrix take.
-inline int64_t packed_size(Extent extent) { return extent.rows * ((extent.columns + kPanelWidth - 1) / kPanelWidth) * kPanelWidth; }
+inline int64_t packed_size(Extent extent) {
+  return extent.rows * ((extent.columns + kPanelWidth - 1) / kPanelWidth) * kPanelWidth;
+}
 
 /// Writes a matrix as panels that lie `panel_stride` apart, and fills the last one up with zeros.
 void pack_panels(float* to, int64_t panel_stride, const float* from, Strides strides, Extent extent);

@@ -71,12 +71,14 @@ HWY_INLINE void spread_vector(const float* const* pixels, int64_t channel, int64
 template <int kSpan>
 void to_points(const float* const* pixels, int64_t channels, float* points, int64_t point_stride) {
   int64_t channel = 0;
-  for (; channel + kLanes <= channels; channel += kLanes) spread_vector<kSpan>(pixels, channel, kLanes, points, point_stride);
+  for (; channel + kLanes <= channels; channel += kLanes)
+    spread_vector<kSpan>(pixels, channel, kLanes, points, point_stride);
   if (channel < channels) spread_vector<kSpan>(pixels, channel, channels - channel, points, point_stride);
 }
 
 template <int kSpan>
-void to_pixels(const float* points, int64_t point_stride, int64_t channels, float* pixels, int64_t pixel_stride) {
+void to_pixels(const float* points, int64_t point_stride, int64_t channels, float* pixels,
+               int64_t pixel_stride) {
   constexpr int kSize = kSpan - 2;
   for (int64_t channel = 0; channel < channels; channel += kLanes) {
     std::array<Line<kSize>, kSpan> lines;
@@ -93,7 +95,8 @@ void to_pixels(const float* points, int64_t point_stride, int64_t channels, floa
 }
 
 WinogradTransforms winograd_transforms(int size) {
-  return size == 2 ? WinogradTransforms{to_points<4>, to_pixels<4>} : WinogradTransforms{to_points<6>, to_pixels<6>};
+  return size == 2 ? WinogradTransforms{to_points<4>, to_pixels<4>}
+                   : WinogradTransforms{to_points<6>, to_pixels<6>};
 }
 
 }  // namespace
@@ -105,7 +108,9 @@ namespace castiron::cpu {
 
 HWY_EXPORT(winograd_transforms);
 
-WinogradTransforms find_winograd_transforms(int size) { return HWY_DYNAMIC_DISPATCH(winograd_transforms)(size); }
+WinogradTransforms find_winograd_transforms(int size) {
+  return HWY_DYNAMIC_DISPATCH(winograd_transforms)(size);
+}
 
 }  // namespace castiron::cpu
 #endif
