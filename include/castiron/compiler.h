@@ -65,6 +65,10 @@ struct CompileOptions {
   /// The signature of a SavedModel, and the tags of its graph. Empty takes the only one, or that for serving.
   std::string signature;
   std::vector<std::string> tags;
+  /// The names of graph rewrites to leave out; "all" leaves out every one.
+  std::vector<std::string> disabled_passes;
+  /// Receives the graph as text: as it was imported, and after each pass that changed it.
+  std::function<void(const std::string& pass, const std::string& graph)> on_graph;
 };
 
 /// Compiles a model file. The format is told from the content.

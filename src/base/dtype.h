@@ -101,6 +101,8 @@ decltype(auto) visit_dtype(DType dtype, Visitor visitor) {
   }
 }
 
+constexpr bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
+
 template <class T>
 constexpr bool kIsNarrowFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 

@@ -65,9 +65,11 @@ enum class Fn : uint8_t {
   kSelect,   ///< (bool, if true, if false)
   kCast,     ///< See convert().
   kBitcast,  ///< Between two types of one width.
+  /// From float32 to the nearest int8 or uint8; halves go to the even neighbour, and NaN to any value.
+  kSaturate,
 };
 
-constexpr int kFnCount = static_cast<int>(Fn::kBitcast) + 1;
+constexpr int kFnCount = static_cast<int>(Fn::kSaturate) + 1;
 
 /// The snake_case name, such as "less_equal".
 std::string_view name_of(Fn fn);
@@ -82,6 +84,7 @@ constexpr bool gives_bool(Fn fn) { return fn == Fn::kIsNan || (fn >= Fn::kEqual 
 /// Whether `fn` is defined on operands of `dtype` (for kSelect, on its two choices).
 constexpr bool accepts(Fn fn, DType dtype) {
   if (fn <= Fn::kIsNan || fn == Fn::kAtan2) return is_float(dtype);
+  if (fn == Fn::kSaturate) return dtype == DType::kF32;
   if (fn <= Fn::kPow) return dtype != DType::kBool;
   if (fn >= Fn::kNot && fn <= Fn::kXor) return !is_float(dtype);
   if (fn == Fn::kShiftLeft || fn == Fn::kShiftRight) return is_integer(dtype);

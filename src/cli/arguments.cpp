@@ -6,28 +6,12 @@
 #include <charconv>
 #include <cmath>
 
+#include "cli/options.h"
+
 namespace castiron::cli {
 namespace {
 
 const std::string kModelGroup = "Options for a model";
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos; text.remove_prefix(end + 1)) {
-    parts.push_back(text.substr(0, end));
-  }
-  parts.push_back(text);
-  return parts;
-}
-
-/// Splits NAME=VALUE at the last `=`, since a model's names may hold any character.
-std::pair<std::string, std::string> split_binding(const std::string& text, std::string_view form) {
-  const size_t place = text.rfind('=');
-  if (place == std::string::npos || place == 0 || place + 1 == text.size()) {
-    throw CLI::ValidationError(fmt::format("expected {}, but got '{}'", form, text));
-  }
-  return {text.substr(0, place), text.substr(place + 1)};
-}
 
 std::vector<int64_t> parse_shape(std::string_view text) {
   std::vector<int64_t> shape;
@@ -52,18 +36,6 @@ ShapeRange parse_shape_range(const std::string& text) {
           parse_shape(shapes.back())};
 }
 
-/// An option that takes one word each time it is given. CLI11's own lists would split "[a,b]".
-CLI::Option* add_repeatable(CLI::App& app, const std::string& flag, const std::string& form,
-                            const std::string& help, const std::function<void(std::string)>& take) {
-  return app.add_option(flag)->description(help)->type_name(form)->take_all()->each(take);
-}
-
-template <class T>
-CLI::Option* add_list(CLI::App& app, const std::string& flag, const std::string& form,
-                      const std::string& help, std::vector<T>& list) {
-  return add_repeatable(app, flag, form, help, [&list](const std::string& word) { list.emplace_back(word); });
-}
-
 void add_bindings(CLI::App& app, const std::string& flag, const std::string& help,
                   std::map<std::string, std::filesystem::path>& files) {
   add_repeatable(app, flag, "NAME=FILE.npy", help, [&files](const std::string& word) {
@@ -71,13 +43,6 @@ void add_bindings(CLI::App& app, const std::string& flag, const std::string& hel
     if (!files.emplace(name, file).second)
       throw CLI::ValidationError(fmt::format("'{}' is given twice", name));
   });
-}
-
-void add_count(CLI::App& app, const std::string& flag, const std::string& help, int& count, int most) {
-  app.add_option(flag, count, help)
-      ->type_name("N")
-      ->check(CLI::Range(0, most).description(""))
-      ->capture_default_str();
 }
 
 void add_seconds(CLI::App& app, const std::string& flag, const std::string& help, double& seconds) {
@@ -116,23 +81,10 @@ void add_import_options(CLI::App& app, CompileOptions& options) {
   add_list(app, "--tag", "TAG", "A tag of the graph to take from a SavedModel (repeatable)", options.tags);
 }
 
-void add_precision(CLI::App& app, std::optional<Precision>& precision) {
-  static const std::map<std::string, Precision> kNames = {{"fp32", Precision::kFp32},
-                                                          {"tf32", Precision::kTf32},
-                                                          {"fp16", Precision::kFp16},
-                                                          {"bf16", Precision::kBf16},
-                                                          {"int8", Precision::kInt8}};
-  app.add_option_function<std::string>(
-         "--precision", [&precision](const std::string& name) { precision = kNames.at(name); },
-         "fp32 (default), fp16 or bf16; inputs and outputs keep their types")
-      ->type_name("NAME")
-      ->transform(CLI::IsMember(kNames, CLI::ignore_case).description(""));
-}
-
 void add_compile_options(CLI::App& app, CompileOptions& options) {
   add_device_options(app, options);
   add_import_options(app, options);
-  add_precision(app, options.precision);
+  add_precision_options(app, options);
   add_count(app, "--effort", "0 times nothing; 1 to 3 time more and more kernels", options.effort, 3);
   add_list(app, "--target", "sm_NN", "Build for this GPU in place of the machine's (repeatable)",
            options.targets);

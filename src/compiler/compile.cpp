@@ -6,6 +6,7 @@
 #include "compiler/variant.h"
 #include "frontends/tvm/import_tvm.h"
 #include "ir/infer.h"
+#include "ir/print.h"
 #include "passes/pipeline.h"
 
 namespace castiron {
@@ -47,7 +48,11 @@ class PlanMaker {
 
   void add(Graph graph) {
     verify(graph, "import");
-    graph = optimize(std::move(graph));
+    const auto show = [&](std::string_view pass, const Graph& now) {
+      if (options_.on_graph) options_.on_graph(std::string(pass), to_string(now));
+    };
+    show("import", graph);
+    graph = optimize(std::move(graph), options_.disabled_passes, show);
     auto& variants = plan_->metadata.variants;
     for (size_t i = 0; i + 1 < backends_.size(); ++i)
       variants.push_back(compile_variant(graph, backends_[i], options_, sections_));

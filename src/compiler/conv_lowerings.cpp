@@ -84,17 +84,16 @@ Val conv_by_product(Val x, Val w, const op::Conv& attributes) {
                  chain<Dim>({{u.batch, u.groups * u.filters}, u.output}));
 }
 
-Val widen_few_channels(Val x, Val w, const op::Conv& attributes) {
-  constexpr int64_t kRun = 8;
+Val widen_few_channels(Val x, Val w, const op::Conv& attributes, int64_t run) {
   constexpr int64_t kRow = 64;
-  if (x.dim(1).value() % kRun == 0 || attributes.groups != 1) return {};
+  if (x.dim(1).value() % run == 0 || attributes.groups != 1) return {};
   const bool dilated = attributes.dilations != std::vector<int64_t>{1, 1};
   // A stride beyond the kernel would only add channels that are never read.
   const auto folded_stride = [&](int i) {
     return dilated || attributes.strides[i] > w.dim(i + 2).value() ? 1 : attributes.strides[i];
   };
   const std::vector<int64_t> fold{folded_stride(0), folded_stride(1)};
-  const int64_t width = round_up(x.dim(1).value() * fold[0] * fold[1], kRun);
+  const int64_t width = round_up(x.dim(1).value() * fold[0] * fold[1], run);
   op::Conv folded{{}, attributes.dilations, {0, 0}, {0, 0}};
   Shape image_after{0, 0};
   Shape weights_after{0, 0};
@@ -111,7 +110,8 @@ Val widen_few_channels(Val x, Val w, const op::Conv& attributes) {
   const Val zero = scalar_like(x, 0);
   Val image = space_to_depth(pad(x, chain<Dim>({{0, 0}, attributes.before}), image_after, zero), fold[0],
                              fold[1], width);
-  Val weights = space_to_depth(pad(w, {0, 0, 0, 0}, weights_after, zero), fold[0], fold[1], width);
+  Val weights =
+      space_to_depth(pad(w, {0, 0, 0, 0}, weights_after, scalar_like(w, 0)), fold[0], fold[1], width);
   // The taps of a row lie one after another in memory, so overlapping windows make them channels for free.
   const Dim taps = weights.dim(2);
   if (width < kRow && attributes.dilations[1] == 1 && !(taps == 1) && image.node().is<op::Pad>()) {
@@ -120,7 +120,7 @@ Val widen_few_channels(Val x, Val w, const op::Conv& attributes) {
     weights = reshape(weights, {weights.dim(0), weights.dim(1), 1, taps * width});
     folded.strides[1] = 1;
   }
-  return conv(move_axis(image, 3, 1), computed_if_constant(move_axis(weights, 3, 1)), folded);
+  return x.builder().add(folded, {move_axis(image, 3, 1), computed_if_constant(move_axis(weights, 3, 1))});
 }
 
 }  // namespace castiron

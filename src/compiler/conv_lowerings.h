@@ -11,9 +11,9 @@ Val conv_by_loop(Val x, Val w, const op::Conv& attributes);
 /// As a matrix product of the unfolded windows.
 Val conv_by_product(Val x, Val w, const op::Conv& attributes);
 
-/// Tensor cores read channels in runs of 16 bytes, and an image has three. This gives an equal 2-D
+/// Tensor cores read channels in runs of `run`, and an image has three. This gives an equal 2-D
 /// convolution whose channels also hold a stride's worth of pixels, and then the taps of a row; or nothing if
 /// there is no need. `w` is constant.
-Val widen_few_channels(Val x, Val w, const op::Conv& attributes);
+Val widen_few_channels(Val x, Val w, const op::Conv& attributes, int64_t run);
 
 }  // namespace castiron

@@ -17,17 +17,10 @@ void note(const CompileOptions& options, const std::string& text) {
 }
 
 Backend make_gpu_backend(const cuda::DeviceInfo& device, bool is_here, const CompileOptions& options) {
-  if (options.precision == Precision::kTf32)
-    note(options, "TF32 is not available; the plan computes in exact FP32");
-  const DType dtype = options.precision == Precision::kFp16   ? DType::kF16
-                      : options.precision == Precision::kBf16 ? DType::kBF16
-                                                              : DType::kF32;
-  return {cuda::make_target({device, dtype, options.dependent_launch}),
+  return {cuda::make_target({device, options.dependent_launch}),
           is_here ? std::optional(Testbed{device}) : std::nullopt,
           {fb::Place::Device, "sm_" + std::to_string(device.capability),
-           dtype == DType::kF16    ? "fp16"
-           : dtype == DType::kBF16 ? "bf16"
-                                   : "fp32"}};
+           std::string(name_of(options.precision.value_or(Precision::kFp32)))}};
 }
 
 // False, with the reason, if there is no GPU to build for.

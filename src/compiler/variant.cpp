@@ -77,13 +77,15 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backen
   Placement placement = on_gpu ? Placement(graph, options) : Placement();
   const Backend fallback = placement.empty() ? Backend() : make_cpu_backend(options);
 
+  FusionOptions fusion{.falls_back = [&](const Node& node) { return placement.falls_back(node); }};
+  if (on_gpu) fusion.precision = [&](const Node&) { return options.precision.value_or(Precision::kFp32); };
+
   const auto schedule_of = [&](Graph source) {
-    source = legalize(std::move(source), [&](const Node& node) -> const Target& {
-      return placement.falls_back(node) ? *fallback.target : *backend.target;
+    source = legalize(std::move(source), [&](const Node& node) -> Site {
+      return {placement.falls_back(node) ? *fallback.target : *backend.target, fusion.precision_of(node)};
     });
     verify(source, "legalize");
-    return fuse(source, {backend.target->matrix_dtype(),
-                         [&](const Node& node) { return placement.falls_back(node); }});
+    return fuse(source, fusion);
   };
   if (!placement.empty()) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
   Schedule schedule = schedule_of(std::move(graph));

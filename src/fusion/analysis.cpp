@@ -11,13 +11,14 @@
 namespace castiron {
 namespace {
 
-std::vector<int> count_reads(const Graph& graph) {
+std::vector<int> count_reads(const Graph& graph, const std::vector<bool>& is_widening) {
   constexpr int kMany = 1 << 28;
   std::vector<int> reads(graph.values.size());
   for (const Output& output : graph.outputs) ++reads[output.value];
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool is_repeated = node->is_view() || (node->is<op::Map>() && is_widening[node->outputs[0]]);
     for (const ValueId input : node->inputs)
-      reads[input] = std::min(reads[input] + (node->is_view() ? reads[node->outputs[0]] : 1), kMany);
+      reads[input] = std::min(reads[input] + (is_repeated ? reads[node->outputs[0]] : 1), kMany);
   }
   return reads;
 }
@@ -37,6 +38,22 @@ std::vector<bool> find_free_values(const Graph& graph) {
   std::vector<bool> is_free;
   for (const int cost : costs) is_free.push_back(cost <= kMostInstructions);
   return is_free;
+}
+
+std::vector<bool> find_widenings(const Graph& graph, const std::vector<bool>& is_free) {
+  std::vector<bool> is_widening(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (node.is_map(Fn::kCast)) {
+      is_widening[node.outputs[0]] =
+          is_byte(graph.type(node.inputs[0]).dtype) && graph.type(node.outputs[0]).dtype == DType::kF32;
+    } else if (node.is_map(Fn::kSub) || node.is_map(Fn::kAdd) || node.is_map(Fn::kMul)) {
+      const Node& operand = graph.producer(node.inputs[0]);
+      const bool is_early = operand.inputs.empty() || operand.is_map(Fn::kCast) ||
+                            graph.producer(operand.inputs[0]).is_map(Fn::kCast);
+      is_widening[node.outputs[0]] = is_widening[node.inputs[0]] && is_free[node.inputs[1]] && is_early;
+    }
+  }
+  return is_widening;
 }
 
 std::vector<bool> find_statistics(const Graph& graph) {
@@ -77,7 +94,8 @@ class EpilogueFinder {
       // Maps and reshapes keep the row-major position on every path; a transpose must be on the only path.
       const bool keeps_position =
           node.is<op::Map, op::Reshape>() || (node.is<op::Transpose>() && pending.empty());
-      if (!keeps_position || taken_[next] || analysis_.falls_back[next] != analysis_.falls_back[anchor])
+      if (!keeps_position || taken_[next] || analysis_.is_widening[node.outputs[0]] ||
+          analysis_.falls_back[next] != analysis_.falls_back[anchor])
         break;
       members.push_back(next);
       value = node.outputs[0];
@@ -102,8 +120,9 @@ Analysis::Analysis(const Graph& source, const FusionOptions& options)
     : graph(source),
       orders(assign_layouts(graph)),
       storage(assign_storage_types(graph, options)),
-      reads(count_reads(graph)),
       is_free(find_free_values(graph)),
+      is_widening(find_widenings(graph, is_free)),
+      reads(count_reads(graph, is_widening)),
       is_statistic(find_statistics(graph)) {
   int stages = 0;
   for (const Node& node : graph.nodes) {

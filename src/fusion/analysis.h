@@ -28,10 +28,12 @@ struct Analysis {
   const Graph& graph;
   std::vector<Order> orders;
   std::vector<DType> storage;
-  /// For each value, how often it is read, counting each read of a view of it.
-  std::vector<int> reads;
   /// For each value, whether a few instructions and no load compute it.
   std::vector<bool> is_free;
+  /// For each value, whether it is an 8-bit tensor on its way to floats, which each reader does for itself.
+  std::vector<bool> is_widening;
+  /// For each value, how often it is read, counting each read of a view or a widening of it.
+  std::vector<int> reads;
   /// For each value, whether it is a reduction's result, or a function of one at the reduced shape.
   std::vector<bool> is_statistic;
   /// For each node.

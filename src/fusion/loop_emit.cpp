@@ -105,7 +105,7 @@ class Emitter {
   Ref compute(const Node& node, const Request& request) {
     const DType dtype = graph_.type(node.outputs[0]).dtype;
     if (node.is_view()) return operand(node, request, 0);
-    if (node.is<op::MatMul, op::Conv>()) return add(loop::Accumulator{}, DType::kF32);
+    if (node.is<op::MatMul, op::Conv>()) return add(loop::Accumulator{}, dtype);
     if (node.is<op::Iota>()) return formula(request.index[0]);
     if (node.is<op::Pad, op::Concat>()) return choose(node, request, dtype);
     if (const auto* constant = node.as<op::Constant>()) return literal(element_at(constant->tensor, 0));
@@ -116,7 +116,7 @@ class Emitter {
     const Fn fn = node.as<op::Map>()->fn;
     std::vector<Ref> arguments;
     for (int i = 0; i < count_of(node.inputs); ++i) arguments.push_back(operand(node, request, i));
-    if (fn == Fn::kCast || fn == Fn::kBitcast)
+    if (fn >= Fn::kCast)
       return add(loop::Apply{fn, std::move(arguments), graph_.type(node.inputs[0]).dtype, dtype}, dtype);
     const Ref result = apply(fn, std::move(arguments));
     return fn == Fn::kSelect || fn == Fn::kMin || fn == Fn::kMax ? result : wrapped(result, dtype);

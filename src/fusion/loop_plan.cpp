@@ -39,7 +39,7 @@ class Planner {
       for (const ValueId input : node.inputs) {
         const auto found = plan_.entries.find(input);
         if (found != plan_.entries.end() && !(node.is<op::Gather>() && input == node.inputs[0])) {
-          found->second.reads += node.is_view() ? entry.reads : 1;
+          found->second.reads += node.is_view() || analysis_.is_widening[value] ? entry.reads : 1;
         }
       }
     }
@@ -70,7 +70,7 @@ class Planner {
     if (analysis_.is_free[value]) return true;
     if (homes_.has(value) || analysis_.epilogues.contains(value) || !Analysis::is_loop_node(node))
       return false;
-    if (node.is_view()) return true;
+    if (node.is_view() || analysis_.is_widening[value]) return true;
     if (entry.reads < analysis_.reads[value] || analysis_.falls_back[id] != goal_.falls_back ||
         analysis_.is_assembled(node) || nodes_ >= kMostNodes || loads_ >= kMostLoads) {
       return false;

@@ -41,7 +41,7 @@ struct Load {
   std::optional<Ref> guard;
 };
 
-/// A scalar function, in the register type of its arguments. `from` and `to` matter for kCast and kBitcast
+/// A scalar function, in the register type of its arguments. `from` and `to` matter from kCast on
 /// alone: they are the model's types, so a cast to a narrow type rounds or wraps, and stays in a wide
 /// register.
 struct Apply {
@@ -58,7 +58,7 @@ struct Reduce {
   Ref value = 0;
 };
 
-/// In an epilogue, the float32 result of the matrix product at this point.
+/// In an epilogue, the result of the matrix product at this point: int32 for 8-bit operands, else float32.
 struct Accumulator {};
 
 /// Fails the run with the region's message number `message` wherever `ok` is false. Loads are guarded apart.

@@ -16,7 +16,8 @@ namespace {
 class RegionPrinter {
  public:
   std::string print(const Region& region) {
-    std::string text = std::string(kind_of(region)) + "\n";
+    std::string text =
+        fmt::format("{}{}\n", kind_of(region), region.precision == Precision::kTf32 ? " tf32" : "");
     for (const Operand& operand : region.operands) {
       text += fmt::format("{} {}[{}]\n",
                           operand.written    ? "out"
@@ -147,6 +148,11 @@ std::vector<Dim> symbols_of(const Region& region) {
   RegionPrinter printer;
   printer.print(region);
   return printer.symbols();
+}
+
+std::string_view name_of(Precision precision) {
+  static constexpr std::array<std::string_view, 5> kNames = {"fp32", "tf32", "fp16", "bf16", "int8"};
+  return kNames.at(static_cast<size_t>(precision));
 }
 
 std::string_view kind_of(const Region& region) {

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "castiron/compiler.h"
 #include "fusion/loop_program.h"
 #include "ir/graph.h"
 
@@ -78,7 +79,18 @@ struct SuppressRegion {
   Dim groups, classes, count;
 };
 
-/// Operands of products that are not constant have the target's matrix_dtype(); constants are float32.
+/// "fp32", "tf32", ...
+std::string_view name_of(Precision precision);
+
+/// The type in which products of floats read activations.
+constexpr DType matrix_dtype_of(Precision precision) {
+  return precision == Precision::kFp16   ? DType::kF16
+         : precision == Precision::kBf16 ? DType::kBF16
+                                         : DType::kF32;
+}
+
+/// In kInt8, a product is of int8 or uint8 activations and constant int8 weights. Otherwise the operands of
+/// products have the matrix_dtype_of() the precision, or are constant and float32.
 struct Region {
   std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion,
                SuppressRegion>
@@ -87,6 +99,7 @@ struct Region {
   /// What a failed check tells the user.
   std::vector<std::string> messages;
   Sources sources;
+  Precision precision = Precision::kFp32;
 };
 
 /// Everything but buffer numbers, names and the values of constants, so that equal layers print equally.

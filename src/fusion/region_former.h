@@ -52,7 +52,7 @@ class RegionFormer {
   View matrix_view(Region& region, ValueId value, const Walking& walking, const Order& order);
   /// A view of constant weights. They get no buffer, so that they can be freed once a target has packed them.
   View weights_view(Region& region, const Homes::Walk& walk);
-  DType matrix_dtype() const;
+  Region product_region(const Node& node) const;
 
   void add_region(Region region);
   void form_loop(ValueId root, const Home& target, bool owns_root);

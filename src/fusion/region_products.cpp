@@ -32,14 +32,16 @@ bool is_packable(const Homes::Walk& walk) {
 
 }  // namespace
 
-DType RegionFormer::matrix_dtype() const {
-  return analysis_.falls_back[node_] ? DType::kF32 : options_.matrix_dtype;
+Region RegionFormer::product_region(const Node& node) const {
+  return {.precision =
+              is_byte(graph_.type(node.inputs[0]).dtype) ? Precision::kInt8 : options_.precision_of(node)};
 }
 
 View RegionFormer::matrix_view(Region& region, ValueId value, const Walking& walking, const Order& order) {
   View result = view(
       region, value, walking, [](const Homes::Walk& walk) { return has_unit_stride(walk, 3); },
-      matrix_dtype(), order);
+      region.precision == Precision::kInt8 ? graph_.type(value).dtype : matrix_dtype_of(region.precision),
+      order);
   settle_unit_stride(result, 3);
   return result;
 }
@@ -110,7 +112,7 @@ void RegionFormer::form_matmul(ValueId root, const Node& node) {
     if (walk(a, left) && walk(b, right)) break;
   }
 
-  Region region;
+  Region region = product_region(node);
   MatMulRegion work;
   work.a = matrix_view(region, a, left, axis_range(0, rank));
   const std::optional<Homes::Walk> found = walk(b, right);
@@ -120,7 +122,7 @@ void RegionFormer::form_matmul(ValueId root, const Node& node) {
     const auto has_lines = [](const Homes::Walk& walk) {
       return has_unit_stride(walk, 2) || has_unit_stride(walk, 3);
     };
-    work.b = view(region, b, right, has_lines, matrix_dtype(), axis_range(0, rank));
+    work.b = view(region, b, right, has_lines, matrix_dtype_of(region.precision), axis_range(0, rank));
     if (!(work.b.strides[2] == 1) && !(work.b.strides[3] == 1))
       settle_unit_stride(work.b, columns.range().max <= 1 ? 3 : 2);
     // Targets pack constants, which this one's changing or batched shape does not allow.
@@ -138,7 +140,7 @@ void RegionFormer::form_conv(ValueId root, const Node& node) {
   const Order channels_last = with_fastest(1, 4);
   const Shape& shape = graph_.type(node.outputs[0]).shape;
   const Shape pixels{shape[0], shape[2], shape[3]};
-  Region region;
+  Region region = product_region(node);
   ConvRegion work;
   work.x = matrix_view(region, node.inputs[0], in_order(node.inputs[0], channels_last), channels_last);
   work.weights = weights_view(region, walk(node.inputs[1], in_order(node.inputs[1], channels_last)).value());
@@ -155,7 +157,7 @@ void RegionFormer::form_conv(ValueId root, const Node& node) {
 
 void RegionFormer::form_attention(const Node& node) {
   const Order by_token{0, 2, 1, 3};
-  Region region;
+  Region region = product_region(node);
   AttentionRegion work;
   const auto matrix = [&](int operand) {
     return matrix_view(region, node.inputs[operand], as_it_is(node.inputs[operand]), by_token);

@@ -84,14 +84,19 @@ void for_each_step(const Block& block, const std::function<void(const Step&)>& v
 void for_each_step_to_edit(Block& block, const std::function<void(Step&)>& visit);
 
 struct FusionOptions {
-  /// The type in which matrix products read activations. A narrow one also stores other activations.
-  DType matrix_dtype = DType::kF32;
+  /// The precision of each node's floats, which is never kInt8. If empty, kFp32. A 16-bit one is the type in
+  /// which matrix products read activations, and in which other activations are stored.
+  std::function<Precision(const Node&)> precision;
   /// The nodes that run on the CPU of a GPU plan, in float32. None if empty.
   std::function<bool(const Node&)> falls_back;
+
+  Precision precision_of(const Node& node) const {
+    return !precision || (falls_back && falls_back(node)) ? Precision::kFp32 : precision(node);
+  }
 };
 
 /// Groups the nodes into kernels. Every Conv and Composite left in the graph becomes a region of its own
-/// kind, so it must be one that its target claims, and every MatMul must be float32.
+/// kind, so it must be one that its target claims. Every MatMul must be float32, or claimed.
 Schedule fuse(const Graph& graph, const FusionOptions& options);
 
 }  // namespace castiron

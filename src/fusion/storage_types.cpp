@@ -56,12 +56,14 @@ Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<M
 std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions& options) {
   std::vector<DType> types;
   for (const Value& value : graph.values) types.push_back(value.type.dtype);
-  if (options.matrix_dtype == DType::kF32) return types;
-  const auto narrow = [&](ValueId value) {
+  if (!options.precision) return types;
+  std::vector<DType> wanted;
+  for (const Node& node : graph.nodes) wanted.push_back(matrix_dtype_of(options.precision_of(node)));
+  const auto narrow = [&](ValueId value, DType dtype) {
     if (types[value] == DType::kF32 &&
         !graph.producer(value)
              .is<op::Input, op::Constant, op::Scan, op::TopK, op::Scatter, op::If, op::Loop, op::Custom>()) {
-      types[value] = options.matrix_dtype;
+      types[value] = dtype;
     }
   };
   const auto base_of = [&](ValueId value) {
@@ -69,24 +71,31 @@ std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions&
     return value;
   };
   std::vector<Magnitude> magnitudes(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    if (options.falls_back && options.falls_back(node)) continue;
-    const Magnitude magnitude = magnitude_of(graph, node, magnitudes);
+  for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    // What a layer in FP32 gives stays wide until the next product.
+    const Magnitude magnitude =
+        wanted[id] == DType::kF32 ? Magnitude::kHuge : magnitude_of(graph, node, magnitudes);
     for (const ValueId output : node.outputs) {
-      magnitudes[output] = magnitude;
-      if (magnitude == Magnitude::kActivation) narrow(output);
+      magnitudes[output] = node.inputs.empty() && wanted[id] == DType::kF32 ? Magnitude::kUnknown : magnitude;
+      if (magnitude == Magnitude::kActivation) narrow(output, wanted[id]);
     }
   }
-  for (const Node& node : graph.nodes) {
-    if (options.falls_back && options.falls_back(node)) continue;
+  std::vector<ValueId> exact;
+  for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
     for (int i = 0; i < count_of(node.inputs); ++i) {
       constexpr int kAttentionBias = 3;
       const bool is_bias = node.is<op::Composite>() && i == kAttentionBias;
-      if (is_product(node) && !is_bias) narrow(base_of(node.inputs[i]));
+      if (is_product(node) && !is_bias) narrow(base_of(node.inputs[i]), wanted[id]);
       // Rounding would change which elements tie or overlap.
-      if (is_bias || node.is<op::TopK, op::Suppress, op::Scan>())
-        types[base_of(node.inputs[i])] = graph.type(node.inputs[i]).dtype;
+      if (is_bias || node.is<op::TopK, op::Suppress, op::Scan>() || wanted[id] == DType::kF32)
+        exact.push_back(base_of(node.inputs[i]));
     }
+  }
+  // Attention writes only its own type.
+  for (const ValueId value : exact) {
+    if (!graph.producer(value).is<op::Composite>()) types[value] = graph.type(value).dtype;
   }
   return types;
 }

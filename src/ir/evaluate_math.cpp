@@ -62,6 +62,13 @@ float intersection_over_union(const float* a, const float* b) {
 Tensor evaluate_map(const op::Map& op, std::span<const Tensor> operands) {
   const Tensor& first = operands[0];
   if (op.fn == Fn::kCast) return converted(first, op.dtype);
+  if (op.fn == Fn::kSaturate) {
+    const float least = op.dtype == DType::kI8 ? -128 : 0;
+    Tensor nearest(DType::kF32, first.shape());
+    std::ranges::transform(first.values<float>(), nearest.values<float>().begin(),
+                           [&](float x) { return std::clamp(std::nearbyint(x), least, least + 255); });
+    return converted(nearest, op.dtype);
+  }
   if (op.fn == Fn::kSelect || op.fn == Fn::kBitcast) {
     Tensor result(op.dtype, first.shape());
     const size_t width = size_of(op.dtype);
@@ -153,7 +160,7 @@ Tensor evaluate_matmul(const Tensor& a, const Tensor& b, const Extents& shape) {
     }
   };
   wide == DType::kF64 ? run(double{}) : run(uint64_t{});
-  return converted(result, a.dtype());
+  return converted(result, is_byte(a.dtype()) ? DType::kI32 : a.dtype());
 }
 
 Tensor evaluate_conv(const op::Conv& op, const Tensor& x, const Tensor& w, const Extents& shape,

@@ -32,6 +32,7 @@ class Inference {
       ensure(at(i).shape == at(0).shape, "the operands of a scalar function differ in shape");
     }
     if (op.fn == Fn::kBitcast) ensure(size_of(op.dtype) == size_of(dtype), "a bitcast changes the width");
+    if (op.fn == Fn::kSaturate) ensure(is_byte(op.dtype), "saturation gives 8 bits");
     if (op.fn < Fn::kCast)
       ensure(op.dtype == (gives_bool(op.fn) ? DType::kBool : dtype), "wrong result type");
     return {{op.dtype, at(0).shape}};
@@ -131,14 +132,19 @@ class Inference {
     return {{at(0).dtype, shape}, {DType::kI64, shape}};
   }
 
+  Types like_sums(Shape shape) const {
+    if (is_byte(at(0).dtype) && is_byte(at(1).dtype)) return {{DType::kI32, std::move(shape)}};
+    expect_dtype(1, at(0).dtype);
+    return like_first(shape);
+  }
+
   Types operator()(const op::MatMul&) const {
     expect_combinable(Fn::kAdd);
     expect_rank(1, at(0).rank());
-    expect_dtype(1, at(0).dtype);
     expect_axis(1);
     Shape shape = at(0).shape;
     shape.back() = at(1).shape.back();
-    return like_first(shape);
+    return like_sums(shape);
   }
 
   Types operator()(const op::Conv& op) const {
@@ -146,7 +152,6 @@ class Inference {
     expect_combinable(Fn::kAdd);
     expect_rank(0, spatial + 2);
     expect_rank(1, spatial + 2);
-    expect_dtype(1, at(0).dtype);
     if (count_of(op.dilations) != spatial || count_of(op.before) != spatial ||
         count_of(op.after) != spatial) {
       fail_invalid("the strides, dilations and pads do not all cover {} axes", spatial);
@@ -162,7 +167,7 @@ class Inference {
       shape.push_back(
           window_count(op.before[i] + x[i + 2] + op.after[i], w[i + 2], op.strides[i], op.dilations[i]));
     }
-    return like_first(shape);
+    return like_sums(shape);
   }
 
   Types operator()(const op::Suppress&) const {

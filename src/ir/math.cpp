@@ -295,7 +295,7 @@ Val matmul(Val a, Val b) {
     return expand(with_extents(x, own, "the matrices"), whole);
   };
   const Val rows = fit(a, a.dim(-2), depth);
-  return a.builder().add(op::MatMul{}, {rows, fit(b, depth, b.dim(-1))});
+  return cast(a.builder().add(op::MatMul{}, {rows, fit(b, depth, b.dim(-1))}), a.dtype());
 }
 
 Val conv(Val x, Val w, op::Conv attributes) {
@@ -319,7 +319,8 @@ Val conv(Val x, Val w, op::Conv attributes) {
     if (attributes.before[i].range().min < 0) std::swap(attributes.before[i], crop_before[i + 2]);
     if (attributes.after[i].range().min < 0) std::swap(attributes.after[i], crop_after[i + 2]);
   }
-  return x.builder().add(std::move(attributes), {pad(x, crop_before, crop_after, scalar_like(x, 0)), w});
+  const Val cropped = pad(x, crop_before, crop_after, scalar_like(x, 0));
+  return cast(x.builder().add(std::move(attributes), {cropped, w}), x.dtype());
 }
 
 Val normalize(Val x, op::Normalize attributes) {

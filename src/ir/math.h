@@ -24,6 +24,8 @@ inline Val map(Fn fn, Val x) { return map(fn, std::vector{x}); }
 inline Val map(Fn fn, Val a, Val b) { return map(fn, std::vector{a, b}); }
 Val cast(Val x, DType dtype);
 Val bitcast(Val x, DType dtype);
+/// See Fn::kSaturate.
+inline Val saturate(Val x, DType dtype) { return x.builder().add(op::Map{Fn::kSaturate, dtype}, {x}); }
 inline Val scalar_like(Val x, double value) { return x.builder().scalar(value, x.dtype()); }
 inline Val select(Val condition, Val a, Val b) { return map(Fn::kSelect, {condition, a, b}); }
 

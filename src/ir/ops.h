@@ -129,7 +129,8 @@ struct TopK {
   bool largest = true;
 };
 
-/// [batch..., m, k] times [batch..., k, n].
+/// [batch..., m, k] times [batch..., k, n]. Here and in Conv, operands of 8 bits may differ in sign, and give
+/// int32.
 struct MatMul {};
 
 /// (x [n, c, spatial...], w [o, c / groups, kernel...]): cross-correlation with zero padding and no bias.

@@ -56,17 +56,19 @@ std::vector<std::string_view> pass_names() {
   return names;
 }
 
-Graph optimize(Graph graph, std::span<const std::string> disabled) {
+Graph optimize(Graph graph, std::span<const std::string> disabled,
+               const std::function<void(std::string_view pass, const Graph&)>& observe) {
   for (const std::string& name : disabled) {
-    if (!contains(pass_names(), name)) {
+    if (name != "all" && !contains(pass_names(), name)) {
       fail_invalid("there is no pass '{}'; the passes are {}", name,
                    join(kPasses, ", ", [](const Pass& pass) { return pass.name; }));
     }
   }
   int changes = 0;
   const auto run = [&](const Pass& pass) {
-    if (contains(disabled, pass.name) || !run_nested(pass, graph)) return;
+    if (contains(disabled, pass.name) || contains(disabled, "all") || !run_nested(pass, graph)) return;
     verify(graph, pass.name);
+    if (observe) observe(pass.name, graph);
     ++changes;
   };
 

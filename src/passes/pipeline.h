@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,8 @@ std::vector<std::string_view> pass_names();
 
 /// Runs the passes that suit every device, on subgraphs too, except those named in `disabled`. It takes the
 /// graph so that weights can be freed as soon as a pass has replaced them.
-Graph optimize(Graph graph, std::span<const std::string> disabled = {});
+/// `observe` sees the graph after each pass that changed it.
+Graph optimize(Graph graph, std::span<const std::string> disabled = {},
+               const std::function<void(std::string_view pass, const Graph&)>& observe = {});
 
 }  // namespace castiron

@@ -54,13 +54,13 @@ class Target {
   /// Everything that timings depend on, such as the processor's name and the thread count.
   virtual std::string identity() const = 0;
 
-  /// The type in which the activations that matrix products read are stored.
-  virtual DType matrix_dtype() const = 0;
+  /// Whether it takes this node as a region. It is asked about float32 attention, about 2-D convolutions with
+  /// constant weights, and, in kInt8, about products with one constant int8 matrix; what it leaves becomes
+  /// float32 products and loops. It must take all other regions.
+  virtual bool claims(const Graph& graph, const Node& node, Precision precision) const = 0;
 
-  /// Whether it takes this node as a region. It is asked about float32 2-D convolutions with constant
-  /// weights, and float32 attention; what it leaves becomes matrix products and loops. It must take all other
-  /// regions.
-  virtual bool claims(const Graph& graph, const Node& node) const = 0;
+  /// A convolution whose channels are no multiple of this is rewritten to one whose are.
+  virtual int64_t channel_run(Precision /*precision*/) const { return 1; }
 
   /// At least one, each right for every shape in range, the cost model's choice first and its worst last.
   virtual std::vector<Tactic> tactics(const Region& region) const = 0;

@@ -14,10 +14,10 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-void expect_clean_compiles(const Graph& graph, const std::string& architecture, DType dtype,
+void expect_clean_compiles(const Graph& graph, const std::string& architecture, Precision precision,
                            const std::string& pattern) {
   const cuda::DeviceInfo device = cuda::typical_device(architecture);
-  GpuTactics all(graph, {device, dtype});
+  GpuTactics all(graph, device, precision);
   std::erase_if(all.tactics, [&](const Tactic& tactic) { return !matches_wildcard(pattern, tactic.name); });
   ASSERT_FALSE(all.tactics.empty());
   run_in_parallel(all.tactics.size(), [&](size_t i) {
@@ -33,11 +33,11 @@ void expect_clean_compiles(const Graph& graph, const std::string& architecture, 
 }
 
 TEST(CompilesForHopper, Wgmma) {
-  expect_clean_compiles(dense_layer(300, 1096, 200), "sm_90", DType::kF16, "wgmma_*");
+  expect_clean_compiles(dense_layer(300, 1096, 200), "sm_90", Precision::kFp16, "wgmma_*");
 }
 
 TEST(CompilesForHopper, WgmmaWithWindows) {
-  expect_clean_compiles(conv_layer({64, 64}), "sm_90", DType::kBF16, "wgmma_128x64*");
+  expect_clean_compiles(conv_layer({64, 64}), "sm_90", Precision::kBf16, "wgmma_128x64*");
 }
 
 class Compiles : public testing::TestWithParam<std::string> {};
@@ -46,22 +46,24 @@ INSTANTIATE_TEST_SUITE_P(, Compiles, testing::Values("sm_80", "sm_86", "sm_90"),
                          [](const auto& each) { return each.param; });
 
 TEST_P(Compiles, Mma) {
-  expect_clean_compiles(dense_layer(300, 1096, 200), GetParam(), DType::kF16, "mma_*");
-  expect_clean_compiles(conv_layer({64, 64}), GetParam(), DType::kF16, "mma_64x64*");
-  expect_clean_compiles(batched_product(33, 21, 17, false), GetParam(), DType::kBF16, "mma_32x32*");
+  expect_clean_compiles(dense_layer(300, 1096, 200), GetParam(), Precision::kFp16, "mma_*");
+  expect_clean_compiles(conv_layer({64, 64}), GetParam(), Precision::kFp16, "mma_64x64*");
+  expect_clean_compiles(batched_product(33, 21, 17, false), GetParam(), Precision::kBf16, "mma_32x32*");
 }
 
-TEST_P(Compiles, Simt) { expect_clean_compiles(conv_layer({20, 24}), GetParam(), DType::kF32, "simt_*"); }
+TEST_P(Compiles, Simt) {
+  expect_clean_compiles(conv_layer({20, 24}), GetParam(), Precision::kFp32, "simt_*");
+}
 
 TEST_P(Compiles, Depthwise) {
-  expect_clean_compiles(conv_layer({24, 24, 5, 2, 1, 24}), GetParam(), DType::kF16, "depthwise_*");
+  expect_clean_compiles(conv_layer({24, 24, 5, 2, 1, 24}), GetParam(), Precision::kFp16, "depthwise_*");
 }
 
 TEST_P(Compiles, Attention) {
-  expect_clean_compiles(attention_layer(64, Mask::kPadding), GetParam(), DType::kF16, "*attention*");
+  expect_clean_compiles(attention_layer(64, Mask::kPadding), GetParam(), Precision::kFp16, "*attention*");
 }
 
-TEST_P(Compiles, Loops) { expect_clean_compiles(reductions(768), GetParam(), DType::kF32, "*"); }
+TEST_P(Compiles, Loops) { expect_clean_compiles(reductions(768), GetParam(), Precision::kFp32, "*"); }
 
 }  // namespace
 }  // namespace castiron::test

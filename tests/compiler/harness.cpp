@@ -127,10 +127,10 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
   return plan_gives(plan, graph, feeds, evaluate_all(graph, feeds), tolerance, options);
 }
 
-GpuTactics::GpuTactics(const Graph& graph, const cuda::TargetOptions& options)
-    : target(cuda::make_target(options)) {
-  schedule = fuse(legalize(optimize(graph), [&](const Node&) -> const Target& { return *target; }),
-                  {options.matrix_dtype});
+GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision)
+    : target(cuda::make_target({device})) {
+  schedule = fuse(legalize(optimize(graph), [&](const Node&) -> Site { return {*target, precision}; }),
+                  {[&](const Node&) { return precision; }});
   for_each_step(schedule.main, [&](const Step& step) {
     if (const auto* region = std::get_if<Region>(&step.work))
       std::ranges::move(target->tactics(*region), std::back_inserter(tactics));
@@ -140,11 +140,8 @@ GpuTactics::GpuTactics(const Graph& graph, const cuda::TargetOptions& options)
 void expect_tactics_match_reference(const Graph& graph, Precision precision, const std::string& pattern,
                                     const std::vector<std::vector<Tensor>>& feeds, double tolerance) {
   std::string why_not;
-  const DType dtype = precision == Precision::kFp16   ? DType::kF16
-                      : precision == Precision::kBf16 ? DType::kBF16
-                                                      : DType::kF32;
   std::vector<std::string> names;
-  for (const Tactic& tactic : GpuTactics(graph, {cuda::find_device(0, why_not).value(), dtype}).tactics) {
+  for (const Tactic& tactic : GpuTactics(graph, cuda::find_device(0, why_not).value(), precision).tactics) {
     if (matches_wildcard(pattern, tactic.name) && !contains(names, tactic.name)) names.push_back(tactic.name);
   }
   ASSERT_FALSE(names.empty()) << "no tactic matches " << pattern;

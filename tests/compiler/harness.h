@@ -41,7 +41,7 @@ testing::AssertionResult matches_reference(const Graph& graph, const CompileOpti
 
 /// A graph's regions and their tactics on a GPU.
 struct GpuTactics {
-  GpuTactics(const Graph& graph, const cuda::TargetOptions& options);
+  GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision);
 
   std::unique_ptr<Target> target;
   Schedule schedule;

@@ -65,7 +65,8 @@ class Graph:
         if not isinstance(value, np.ndarray) and array.dtype != bool:
             array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
         content = "".join(f"\\{byte:03o}" for byte in array.tobytes())
-        fields = f'dtype: {TYPES[array.dtype.name]} tensor_shape {{ {extents(array.shape)} }} tensor_content: "{content}"'
+        fields = f"dtype: {TYPES[array.dtype.name]} tensor_shape {{ {extents(array.shape)} }}"
+        fields += f' tensor_content: "{content}"'
         return self.add("Const", *controls, name=name, value=Raw(f"tensor {{ {fields} }}"))
 
     def placeholder(self, name, *sizes, kind="float32"):

@@ -1,4 +1,4 @@
-"""TensorFlow's operators against their definitions in NumPy. The first operand is fed, and the rest are constants."""
+"""TensorFlow's operators against their definitions in NumPy. Only the first operand is fed."""
 
 import math
 

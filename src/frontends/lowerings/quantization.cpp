@@ -17,6 +17,7 @@ Val dequantize(Val x, Val scale, Val zero_point) {
 Val quantize_steps(Val steps, Val zero_point, std::pair<double, double> range, DType dtype) {
   Val level = map(Fn::kRound, cast(steps, DType::kF32));
   if (zero_point) level = level + cast(zero_point, DType::kF32);
+  if (is_byte(dtype) && range.second - range.first == 255) return saturate(level, dtype);
   return cast(clamp(level, range.first, range.second), dtype);
 }
 

@@ -81,9 +81,8 @@ class CpuTarget final : public Target {
     return fmt::format("{}, {}, {} threads", processor_name(), hwy::TargetName(sets & -sets), threads_);
   }
 
-  DType matrix_dtype() const override { return DType::kF32; }
-
-  bool claims(const Graph& graph, const Node& node) const override {
+  bool claims(const Graph& graph, const Node& node, Precision precision) const override {
+    if (precision == Precision::kInt8) return false;
     return !node.is<op::Conv>() || !contains(graph.type(node.inputs[1]).shape, Dim(0));
   }
 

@@ -1,6 +1,7 @@
 #include "targets/cpu/lower_loop.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <map>
 
@@ -229,6 +230,18 @@ class Lowering {
                 {.immediate = call_.buffer(store.operand), .inner = instruction.inner});
   }
 
+  int saturate(int value, DType dtype) {
+    const auto apply = [&](Fn fn, Arguments arguments) {
+      return emit(Op::Apply, DType::kF32, std::move(arguments), {.fn = fn, .source = DType::kF32});
+    };
+    const auto bound = [&](float x) {
+      return emit(Op::Literal, DType::kF32, {}, {std::bit_cast<uint32_t>(x)});
+    };
+    const float least = dtype == DType::kI8 ? -128 : 0;
+    const int above = apply(Fn::kMax, {apply(Fn::kRound, {value}), bound(least)});
+    return convert(apply(Fn::kMin, {above, bound(least + 255)}), DType::kF32, dtype);
+  }
+
   int lower(const loop::Apply& apply, const loop::Instruction& instruction) {
     Arguments arguments;
     for (const loop::Ref argument : apply.arguments) arguments.push_back(values_[argument]);
@@ -238,6 +251,7 @@ class Lowering {
       case Fn::kCast: return convert(convert(arguments[0], source, apply.to), apply.to, instruction.dtype);
       case Fn::kBitcast:
         return convert(convert(arguments[0], source, apply.from), apply.to, instruction.dtype);
+      case Fn::kSaturate: return convert(saturate(arguments[0], apply.to), apply.to, instruction.dtype);
       default:
         return emit(Op::Apply, instruction.dtype, std::move(arguments), {.fn = apply.fn, .source = source});
     }

@@ -39,7 +39,7 @@ std::string softmax_config(const AttentionRegion& work, const TargetOptions& tar
       "= {}, kValueSize = {};\n"
       "static constexpr bool kHasBias = {}, kBiasInPairs = {}, kWholeKeys = {}, kZeroIfMasked = {}, "
       "kPositiveScale = {};\n",
-      type_name(target.matrix_dtype), keys, work.k.shape[3].value(), padded_size(work.k),
+      type_name(matrix_dtype_of(region.precision)), keys, work.k.shape[3].value(), padded_size(work.k),
       work.v.shape[3].value(), value_size, work.bias.has_value(), work.bias && has_even_pairs(*work.bias),
       surely_multiple(work.k.shape[2], keys), work.attributes.zero_if_masked, work.attributes.scale > 0);
 }
@@ -112,8 +112,8 @@ Kernel build(const Region& region, const TargetOptions& target, const HopperTili
   text.definitions =
       fmt::format("struct Config {{\n{}static constexpr int kGroups = {}, kStages = {};\n{}{}}};\n",
                   softmax_config(work, target, tiling.keys, value_size), tiling.groups, tiling.stages,
-                  wgmma_function("score", tiling.keys, target.matrix_dtype),
-                  wgmma_function("mix", value_size, target.matrix_dtype, true));
+                  wgmma_function("score", tiling.keys, matrix_dtype_of(region.precision)),
+                  wgmma_function("mix", value_size, matrix_dtype_of(region.precision), true));
   text.body = "attention_wgmma<Config>(" + sizes_text(source, work);
   for (const View* view : {&work.q, &work.k, &work.v}) {
     // With no keys nothing is loaded, but a map cannot be empty.
@@ -122,7 +122,7 @@ Kernel build(const Region& region, const TargetOptions& target, const HopperTili
     for (Dim& stride : strides) stride = max(stride, 8);
     text.body += ", " + source.tensor_map(
                             view->operand,
-                            swizzled_map(target.matrix_dtype, view->offset, extents, strides,
+                            swizzled_map(matrix_dtype_of(region.precision), view->offset, extents, strides,
                                          {64, view == &work.q ? 64 * tiling.groups : tiling.keys, 1, 1}));
   }
   text.body += ", " + bias_text(source, work);
@@ -156,12 +156,12 @@ void add_hopper_tactics(const Region& region, const TargetOptions& target, Tacti
 
 }  // namespace
 
-bool can_fuse_attention(const Graph& graph, const Node& node, const TargetOptions& target) {
+bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision) {
   const auto fits = [&](int operand) {
     const Dim& size = graph.type(node.inputs[operand]).shape[3];
     return size.is_constant() && size.value() > 0 && size.value() <= 128 && size.value() % 8 == 0;
   };
-  return target.matrix_dtype != DType::kF32 && fits(1) && fits(2);
+  return matrix_dtype_of(precision) != DType::kF32 && fits(1) && fits(2);
 }
 
 Tactics attention_tactics(const Region& region, const TargetOptions& target) {

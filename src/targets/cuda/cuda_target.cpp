@@ -11,6 +11,7 @@
 #include "targets/cuda/families.h"
 #include "targets/cuda/launch.h"
 #include "targets/cuda/nvrtc.h"
+#include "targets/cuda/product.h"
 
 namespace castiron::cuda {
 namespace {
@@ -20,15 +21,19 @@ class CudaTarget final : public Target {
   explicit CudaTarget(TargetOptions options) : options_(std::move(options)) {}
 
   std::string identity() const override {
-    return fmt::format("sm_{} {} {} {} {}", options_.device.capability, options_.device.multiprocessors,
-                       name_of(options_.matrix_dtype), options_.dependent_launch, compiler_identity());
+    return fmt::format("sm_{} {} {} {}", options_.device.capability, options_.device.multiprocessors,
+                       options_.dependent_launch, compiler_identity());
   }
 
-  DType matrix_dtype() const override { return options_.matrix_dtype; }
+  bool claims(const Graph& graph, const Node& node, Precision precision) const override {
+    if (precision == Precision::kInt8) return false;
+    if (node.is<op::MatMul>()) return true;
+    return node.is<op::Conv>() ? can_convolve(graph, node, precision)
+                               : can_fuse_attention(graph, node, precision);
+  }
 
-  bool claims(const Graph& graph, const Node& node) const override {
-    return node.is<op::Conv>() ? can_convolve(graph, node, options_)
-                               : can_fuse_attention(graph, node, options_);
+  int64_t channel_run(Precision precision) const override {
+    return precision == Precision::kFp32 ? 1 : 16 / bytes_per_element(precision);
   }
 
   std::vector<Tactic> tactics(const Region& region) const override {

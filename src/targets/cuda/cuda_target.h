@@ -10,8 +10,6 @@ namespace castiron::cuda {
 
 struct TargetOptions {
   DeviceInfo device;
-  /// float32 for exact arithmetic; float16 or bfloat16 for tensor cores.
-  DType matrix_dtype = DType::kF32;
   bool dependent_launch = true;
 };
 

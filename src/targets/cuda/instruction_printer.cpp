@@ -130,7 +130,8 @@ std::string InstructionPrinter::address(const loop::Load& load, bool first_lane)
 std::string InstructionPrinter::applied(const loop::Apply& apply, DType dtype) const {
   const std::string arguments =
       join(apply.arguments, ", ", [&](loop::Ref ref) { return value(ref, "lane"); });
-  if (apply.fn == Fn::kCast) return fmt::format("fn_cast<{}>({})", type_name(apply.to), arguments);
+  if (apply.fn == Fn::kCast || apply.fn == Fn::kSaturate)
+    return fmt::format("fn_{}<{}>({})", name_of(apply.fn), type_name(apply.to), arguments);
   if (apply.fn == Fn::kBitcast)
     return fmt::format("fn_bitcast<{}, {}>({})", type_name(apply.to), type_name(apply.from), arguments);
   const bool has_fast_form = dtype == DType::kF32 &&

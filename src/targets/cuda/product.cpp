@@ -89,6 +89,7 @@ Product::Product(const Region& source, const TargetOptions& options)
       epilogue(conv != nullptr ? conv->epilogue : matmul->epilogue),
       a(conv != nullptr ? conv->x : matmul->a),
       b(conv != nullptr ? conv->weights : matmul->b),
+      dtype(source.operands[a.operand].dtype),
       block(conv == nullptr || conv->attributes.groups == 1 || is_depthwise()
                 ? std::nullopt
                 : block_of_groups(conv->attributes.groups, b.shape[0].value(), b.shape[3].value())),
@@ -123,10 +124,10 @@ Tensor Product::weights(WeightLayout layout) const {
   const std::scoped_lock lock(mutex_);
   const auto [entry, added] = packed_.try_emplace(layout);
   if (added) {
-    const DType dtype = layout.kind == WeightLayout::Kind::kRows ? DType::kF32 : target.matrix_dtype;
-    entry->second = dtype == DType::kF16    ? pack<Half>(*this, layout, dtype)
-                    : dtype == DType::kBF16 ? pack<BFloat16>(*this, layout, dtype)
-                                            : pack<float>(*this, layout, dtype);
+    const DType stored = layout.kind == WeightLayout::Kind::kRows ? DType::kF32 : dtype;
+    entry->second = stored == DType::kF16    ? pack<Half>(*this, layout, stored)
+                    : stored == DType::kBF16 ? pack<BFloat16>(*this, layout, stored)
+                                             : pack<float>(*this, layout, stored);
   }
   return entry->second;
 }
@@ -138,7 +139,7 @@ bool Product::is_aligned(const View& view, int axis) {
   return view.strides[axis] == 1 && surely_multiple(view.shape[axis], 8) && surely_multiple(view.offset, 8);
 }
 
-bool can_convolve(const Graph& graph, const Node& node, const TargetOptions& target) {
+bool can_convolve(const Graph& graph, const Node& node, Precision precision) {
   constexpr int64_t kMostDepthwiseTaps = 81;
   const op::Conv& conv = *node.as<op::Conv>();
   const std::vector<int64_t> w = static_shape(graph.type(node.inputs[1]).shape).value();
@@ -149,7 +150,7 @@ bool can_convolve(const Graph& graph, const Node& node, const TargetOptions& tar
     return w[2] * w[3] <= kMostDepthwiseTaps && span(0) * span(1) <= 4 * kMostDepthwiseTaps;
   }
   // The zeros between groups would carry a NaN from one to another, which exact arithmetic must not.
-  return target.matrix_dtype != DType::kF32 && block_of_groups(conv.groups, w[0], w[1]).has_value();
+  return matrix_dtype_of(precision) != DType::kF32 && block_of_groups(conv.groups, w[0], w[1]).has_value();
 }
 
 Tactics product_tactics(const Region& region, const TargetOptions& target) {

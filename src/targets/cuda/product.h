@@ -11,6 +11,11 @@
 
 namespace castiron::cuda {
 
+/// Of the activations that a product reads.
+inline int bytes_per_element(Precision precision) {
+  return precision == Precision::kInt8 ? 1 : static_cast<int>(size_of(matrix_dtype_of(precision)));
+}
+
 /// How constant weights are stored. Within each 4 * `run` columns they are permuted, so that the accumulators
 /// of one thread are `run` neighbouring columns of the result; 2 is no permutation.
 struct WeightLayout {
@@ -47,6 +52,8 @@ class Product {
   const LoopProgram& epilogue;
   const View& a;
   const View& b;
+  /// The type of a.
+  DType dtype;
   /// Set for a grouped convolution that is not depthwise.
   std::optional<GroupBlock> block;
   Dim batches, rows, columns, depth;

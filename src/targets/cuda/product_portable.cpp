@@ -9,9 +9,7 @@
 namespace castiron::cuda {
 namespace {
 
-std::string element_type(const Product& product) {
-  return std::string(type_name(product.target.matrix_dtype));
-}
+std::string element_type(const Product& product) { return std::string(type_name(product.dtype)); }
 
 std::string matrices(KernelSource& source, const Product& product, const View& view, int line_axis,
                      int depth_axis) {
@@ -128,7 +126,7 @@ std::string print_windows(KernelSource& source, const Product& product, const Di
 
 std::vector<Candidate> mma_candidates(const SharedProduct& product) {
   std::vector<Candidate> candidates;
-  if (product->target.matrix_dtype == DType::kF32) return candidates;
+  if (product->dtype == DType::kF32) return candidates;
   for (const Tiling& tiling : {Tiling{128, 128, 32, 2, 2, 4},
                                {128, 128, 32, 2, 4, 4},
                                {128, 64, 32, 2, 2, 4},
@@ -150,7 +148,7 @@ std::vector<Candidate> mma_candidates(const SharedProduct& product) {
 
 std::vector<Candidate> simt_candidates(const SharedProduct& product) {
   std::vector<Candidate> candidates;
-  if (product->target.matrix_dtype != DType::kF32) return candidates;
+  if (product->dtype != DType::kF32) return candidates;
   for (const Tiling& tiling : {Tiling{128, 128, 8, 16, 16, 2},
                                {128, 64, 16, 16, 16, 2},
                                {64, 64, 16, 16, 16, 2},

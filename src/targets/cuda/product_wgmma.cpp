@@ -63,7 +63,7 @@ int64_t upper_corner(const Product& product, int axis) {
 }
 
 bool applies(const Product& product) {
-  if (!has_wgmma(product.target) || product.target.matrix_dtype == DType::kF32 || !product.has_weights() ||
+  if (!has_wgmma(product.target) || product.dtype == DType::kF32 || !product.has_weights() ||
       !can_map(product.a) || !product.depth.is_constant() || product.depth == 0 || product.columns == 0) {
     return false;
   }
@@ -85,7 +85,7 @@ int64_t channel_steps(const Product& product) { return ceil_div(product.channels
 
 TensorMap map_of_a(const Product& product, const Config& config) {
   const View& a = product.a;
-  const DType dtype = product.target.matrix_dtype;
+  const DType dtype = product.dtype;
   if (!unfolds(product)) {
     const int row_axis = !(a.shape[2] == 1) ? 2 : !(a.shape[1] == 1) ? 1 : 0;
     return swizzled_map(dtype, a.offset, {a.shape[3], product.rows}, {1, a.strides[row_axis]},
@@ -147,7 +147,7 @@ Kernel build(const Product& product, const Config& config) {
       config.groups, config.row_blocks, config.columns, config.stages, config.split, config.run(),
       config.persistent, config.ping_pong, config.pair, config.moves_registers(), unfolds(product),
       product.block.has_value(), columns_first || !config.persistent, epilogue.config,
-      wgmma_function("multiply", config.columns, product.target.matrix_dtype), epilogue.definition);
+      wgmma_function("multiply", config.columns, product.dtype), epilogue.definition);
   text.body = fmt::format("WgmmaGemm<Config>({{{}}}).run({}, {}, {{{}}}, Epilogue{{PARAMETERS}});\n", sizes,
                           map, weights, window);
   const Dim tiles = count_tiles(product, config);

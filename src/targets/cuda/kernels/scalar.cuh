@@ -150,3 +150,8 @@ DEVICE auto fn_bitcast(R x) {
   memcpy(&result, &stored, sizeof(result));
   return widen(result);
 }
+
+template <class To>
+DEVICE i32 fn_saturate(f32 x) {
+  return lesser(greater(__float2int_rn(x), kSame<To, i8> ? -128 : 0), kSame<To, i8> ? 127 : 255);
+}

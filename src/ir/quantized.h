@@ -1,0 +1,34 @@
+// Linear quantization: a float is `scale * (steps - zero)`, where the steps are int8 or uint8.
+#pragma once
+
+#include <vector>
+
+#include "ir/math.h"
+
+namespace castiron {
+
+/// One scale and zero point for a whole tensor, both of rank 0. `zero` is empty if it is 0.
+struct Quantized {
+  Val steps, scale, zero;
+};
+
+/// Constant weights: a Conv's filters, or a MatMul's [depth, columns] matrix. `scales` and `zeros` have one
+/// element for each filter or column; `zeros` may be empty.
+struct QuantizedWeights {
+  Tensor steps;
+  std::vector<double> scales;
+  std::vector<int64_t> zeros;
+};
+
+/// A float32 `x` as `dtype`.
+Quantized quantize(Val x, double scale, int64_t zero, DType dtype);
+Val dequantize(const Quantized& x);
+
+/// The MatMul or Conv of the operands' steps, less their zero points, computed by an 8-bit product. `dtype`
+/// is int32, or float32 if constants should be free to merge with those that follow. Scales are ignored.
+Val integer_sums(const Op& product, const Quantized& x, const QuantizedWeights& weights, DType dtype);
+
+/// The float32 MatMul or Conv of the dequantized operands, computed by an 8-bit product.
+Val quantized_product(const Op& product, const Quantized& x, const QuantizedWeights& weights);
+
+}  // namespace castiron
