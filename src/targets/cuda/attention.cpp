@@ -32,8 +32,8 @@ bool has_even_pairs(const View& view) {
 int padded_size(const View& view) { return static_cast<int>(round_up(view.shape[3].value(), 16)); }
 
 // What kernels/softmax.cuh needs to know.
-std::string softmax_config(const AttentionRegion& work, const TargetOptions& target, int keys,
-                           int value_size) {
+std::string softmax_config(const Region& region, int keys, int value_size) {
+  const auto& work = std::get<AttentionRegion>(region.work);
   return fmt::format(
       "using Element = {};\nstatic constexpr int kKeys = {}, kKeyColumns = {}, kKeySize = {}, kValueColumns "
       "= {}, kValueSize = {};\n"
@@ -72,7 +72,7 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
   KernelText text{"attention", {"attention_mma.cuh"}};
   text.definitions = fmt::format(
       "struct Config {{\n{}static constexpr int kWarps = {};\nstatic constexpr bool kAligned = {};\n}};\n",
-      softmax_config(work, target, tiling.keys, padded_size(work.v)), tiling.warps, aligned);
+      softmax_config(region, tiling.keys, padded_size(work.v)), tiling.warps, aligned);
   text.body = "attention_mma<Config>(" + sizes_text(source, work);
   for (const View* view : {&work.q, &work.k, &work.v}) text.body += ", " + heads(source, *view);
   text.body += ", " + bias_text(source, work);
@@ -111,7 +111,7 @@ Kernel build(const Region& region, const TargetOptions& target, const HopperTili
   const int value_size = 64 * slabs(work.v);
   text.definitions =
       fmt::format("struct Config {{\n{}static constexpr int kGroups = {}, kStages = {};\n{}{}}};\n",
-                  softmax_config(work, target, tiling.keys, value_size), tiling.groups, tiling.stages,
+                  softmax_config(region, tiling.keys, value_size), tiling.groups, tiling.stages,
                   wgmma_function("score", tiling.keys, matrix_dtype_of(region.precision)),
                   wgmma_function("mix", value_size, matrix_dtype_of(region.precision), true));
   text.body = "attention_wgmma<Config>(" + sizes_text(source, work);
