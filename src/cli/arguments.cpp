@@ -45,6 +45,17 @@ void add_bindings(CLI::App& app, const std::string& flag, const std::string& hel
   });
 }
 
+void add_tensor_files(CLI::App& app, const std::string& flag, const std::string& help,
+                      std::vector<NamedFile>& files) {
+  add_repeatable(app, flag, "NAME=FILE|FILE", help, [&files](const std::string& word) {
+    if (word.find('=') == std::string::npos) return files.push_back({"", word});
+    const auto [name, file] = split_binding(word, "NAME=FILE");
+    if (std::ranges::count(files, name, &NamedFile::name) > 0)
+      throw CLI::ValidationError(fmt::format("'{}' is given twice", name));
+    files.push_back({name, file});
+  });
+}
+
 void add_seconds(CLI::App& app, const std::string& flag, const std::string& help, double& seconds) {
   const auto check = [](const std::string& word) {
     double value = 0;
@@ -132,14 +143,15 @@ void add_commands(CLI::App& app, Request& request) {
   add_compile_options(build, request.compile);
 
   CLI::App& run = add_command(app, request, Command::kRun, "run", "Run a plan or a model once");
-  add_bindings(run, "--feed", "Read an input from a file (repeatable)", request.feeds);
+  add_tensor_files(run, "--feed", "Read inputs from a .npy, .npz, .pb or .bin file (repeatable)",
+                   request.feeds);
   add_bindings(run, "--fetch", "Write an output to a file (repeatable); with none, all are summarised",
                request.fetches);
   add_compile_options(run, request.compile);
 
   CLI::App& bench = add_command(app, request, Command::kBench, "bench", "Time a plan or a model");
-  add_bindings(bench, "--feed", "Read an input from a file (repeatable); others are generated",
-               request.feeds);
+  add_tensor_files(bench, "--feed", "Read inputs from a file (repeatable); others are generated",
+                   request.feeds);
   add_seconds(bench, "--duration", "Seconds to time for", request.benchmark.duration_seconds);
   add_seconds(bench, "--warm-up", "Seconds to run before timing", request.benchmark.warm_up_seconds);
   bench.add_flag("--json", request.json, "Print one JSON object");

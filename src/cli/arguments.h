@@ -8,6 +8,7 @@
 
 #include "castiron/compiler.h"
 #include "tools/benchmark.h"
+#include "tools/feeds.h"
 
 namespace castiron::cli {
 
@@ -22,7 +23,8 @@ struct Request {
   std::filesystem::path destination;
   CompileOptions compile;
   std::vector<std::string> model_flags;  ///< The flags given that mean nothing for a finished plan.
-  std::map<std::string, std::filesystem::path> feeds, fetches;
+  std::vector<NamedFile> feeds;
+  std::map<std::string, std::filesystem::path> fetches;
   BenchmarkOptions benchmark;
   bool json = false;
   bool list_all = false;

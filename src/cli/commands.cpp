@@ -53,34 +53,18 @@ Plan compile_aloud(const fs::path& model, CompileOptions options) {
 }
 
 /// A model is compiled for the shapes of the feeds, except where --shape says otherwise.
-Plan compile_for_feeds(const Request& request, const NamedTensors& feeds) {
+Plan compile_for_feeds(const Request& request, const Feeds& feeds) {
   CompileOptions options = request.compile;
-  for (const auto& [name, tensor] : feeds) {
-    if (std::ranges::count(options.shapes, name, &ShapeRange::input) == 0) {
-      options.shapes.push_back({name, tensor.shape(), tensor.shape(), tensor.shape()});
-    }
-  }
+  feeds.add_shapes(options.shapes);
   return compile_aloud(request.source, options);
 }
 
-Engine open_engine(const Request& request, const NamedTensors& feeds) {
+Engine open_engine(const Request& request, const Feeds& feeds) {
   const CompileOptions& given = request.compile;
   EngineOptions options{.device = given.device, .threads = given.threads, .plugins = given.plugins};
   if (const std::optional<Plan> plan = load_if_plan(request)) return Engine(*plan, options);
   options.device = given.device.substr(0, given.device.find(','));
   return Engine(compile_for_feeds(request, feeds), options);
-}
-
-NamedTensors read_feeds(const Request& request) {
-  NamedTensors feeds;
-  for (const auto& [name, path] : request.feeds) feeds[name] = read_npy(path);
-  return feeds;
-}
-
-const TensorInfo* find_port(const std::vector<TensorInfo>& ports, const std::string& name) {
-  const auto found =
-      std::ranges::find_if(ports, [&](const TensorInfo& port) { return port.answers_to(name); });
-  return found == ports.end() ? nullptr : &*found;
 }
 
 void check_fetch_files(const Request& request) {
@@ -123,10 +107,10 @@ void build(const Request& request) {
 
 void run(const Request& request) {
   check_fetch_files(request);
-  const NamedTensors feeds = read_feeds(request);
+  const Feeds feeds(request.feeds);
   const Engine engine = open_engine(request, feeds);
   const auto fetches = find_fetches(request, engine);
-  const NamedTensors outputs = Context(engine).run(feeds);
+  const NamedTensors outputs = Context(engine).run(feeds.for_inputs(engine.inputs(), print_note));
   for (const auto& [name, path] : fetches) {
     AtomicFile file(path);
     write_npy(outputs.at(name), file);
@@ -155,14 +139,10 @@ BenchmarkResult benchmark_with_samples(const Engine& engine, const NamedTensors&
 }
 
 void bench(const Request& request) {
-  const NamedTensors feeds = read_feeds(request);
+  const Feeds feeds(request.feeds);
   const Engine engine = open_engine(request, feeds);
-  NamedTensors by_own_name;
-  for (const auto& [name, tensor] : feeds) {
-    const TensorInfo* input = find_port(engine.inputs(), name);
-    by_own_name[input != nullptr ? input->name : name] = tensor;
-  }
-  const BenchmarkResult result = benchmark_with_samples(engine, by_own_name, request.benchmark);
+  const BenchmarkResult result =
+      benchmark_with_samples(engine, feeds.for_inputs(engine.inputs(), print_note), request.benchmark);
   print_result(request.json ? json_report(result) : text_report(result));
 }
 

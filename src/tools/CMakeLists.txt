@@ -1,4 +1,6 @@
 find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+find_library(CASTIRON_MINIZIP NAMES libminizip.a minizip REQUIRED)
 castiron_layer(tools USES castiron_compiler)
-target_link_libraries(castiron_tools PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(castiron_tools PRIVATE nlohmann_json::nlohmann_json ${CASTIRON_MINIZIP} ZLIB::ZLIB)
 castiron_tests(tools USES castiron_tools)

@@ -122,7 +122,6 @@ Header take_header(std::string_view& content, const std::filesystem::path& path)
     content.remove_prefix(count);
     return part;
   };
-  if (content.starts_with("PK\x03\x04")) refuse(path, "is an archive (.npz or .pt), not one array");
   if (!content.starts_with(kMagic)) refuse(path, "is not in NumPy's .npy format");
   take(kMagic.size());
   const int version = static_cast<unsigned char>(take(2).front());
@@ -151,10 +150,9 @@ Tensor from_column_major(const Tensor& stored) {
 
 }  // namespace
 
-Tensor read_npy(const std::filesystem::path& path) {
-  const auto file = MappedFile::open(path, "array file");
-  reject_placeholder_file(*file, path, "array file");
-  std::string_view content = file->text();
+bool starts_like_npy(std::string_view content) { return content.starts_with(kMagic); }
+
+Tensor parse_npy(std::string_view content, const std::filesystem::path& path) {
   const Header header = take_header(content, path);
   // A double cannot overflow here, and it is exact for the size of any file.
   auto needed = static_cast<double>(size_of(header.dtype));

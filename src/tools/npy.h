@@ -8,8 +8,10 @@
 
 namespace castiron {
 
-/// Reads any version of the format, in either byte order and either axis order.
-Tensor read_npy(const std::filesystem::path& path);
+bool starts_like_npy(std::string_view content);
+
+/// Reads any version of the format, in either byte order and either axis order. `path` is for errors.
+Tensor parse_npy(std::string_view content, const std::filesystem::path& path);
 
 /// Writes the whole of `file`, and leaves committing it to the caller.
 void write_npy(const Tensor& tensor, AtomicFile& file);

@@ -1,11 +1,13 @@
-"""Array files, as NumPy writes and reads them."""
+"""Array files, as users write and read them."""
 
 import io
+import zipfile
 
 import ml_dtypes
 import numpy as np
 import pytest
-from cli_models import feed, identity
+from cli_models import X, Y, feed, identity
+from onnx import numpy_helper
 
 CUBE = np.arange(24).reshape(2, 3, 4)
 
@@ -20,6 +22,14 @@ def round_trip(castiron, dtype, shape):
 def saved(array, save=np.save):
     buffer = io.BytesIO()
     save(buffer, array)
+    return buffer.getvalue()
+
+
+def zipped(*names):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in names:
+            archive.writestr(name, "")
     return buffer.getvalue()
 
 
@@ -55,7 +65,10 @@ def test_any_nonzero_byte_is_true(castiron, tmp_path):
     [
         pytest.param(b"", ["is empty"], id="empty"),
         pytest.param(b"1,2,3,4\n", ["not in NumPy's .npy format", "numpy.save"], id="text"),
-        pytest.param(saved(CUBE, np.savez), [".npz"], id="archive"),
+        pytest.param(saved(CUBE, np.savez)[:-30], ["truncated or damaged"], id="short archive"),
+        pytest.param(saved(CUBE, np.savez).replace(b"\x17\0", b"\x18\0"), ["damaged"], id="checksum"),
+        pytest.param(zipped("model/data.pkl"), ["no NumPy arrays", "PyTorch"], id="torch.save"),
+        pytest.param(zipped(), ["no NumPy arrays"], id="empty archive"),
         pytest.param(saved(CUBE)[:40], ["truncated"], id="short header"),
         pytest.param(saved(CUBE)[:-1], ["truncated", "192", "191"], id="short data"),
         pytest.param(saved(CUBE).replace(b"4), }" + b" " * 18, b"9" * 19 + b"), }"), ["damaged"], id="huge"),
@@ -68,3 +81,63 @@ def test_any_nonzero_byte_is_true(castiron, tmp_path):
 def test_bad_array_file(castiron, dense_model, tmp_path, content, saying):
     (tmp_path / "x.npy").write_bytes(content)
     castiron.refuses("run", dense_model, "--feed", "x=x.npy", saying=["'x.npy'", *saying])
+
+
+@pytest.mark.parametrize("source", ["dense_plan", "dense_model"])
+@pytest.mark.parametrize(
+    ("word", "write"),
+    [
+        ("x=a.npz", lambda path: np.savez(path, X)),
+        ("x=a.npz", lambda path: np.savez_compressed(path, labels=[1, 2], x=np.asfortranarray(X))),
+        ("a.npz", lambda path: np.savez_compressed(path, x=X)),
+        ("x=a.pb", lambda path: path.write_bytes(numpy_helper.from_array(X).SerializeToString())),
+        ("a.pb", lambda path: path.write_bytes(numpy_helper.from_array(X, "x").SerializeToString())),
+        ("x=a.bin", X.tofile),
+        ("x=a.bin", lambda path: path.write_bytes(saved(X))),
+    ],
+)
+def test_every_kind_of_file(castiron, request, tmp_path, source, word, write):
+    write(tmp_path / word.split("=")[-1])
+    castiron("run", request.getfixturevalue(source), "--device", "cpu", "--feed", word, "--fetch", "y=y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), Y)
+
+
+def test_files_that_do_not_say_enough(castiron, dense_plan, tmp_path):
+    np.savez(tmp_path / "a.npz", first=X, second=X)
+    castiron.refuses("run", dense_plan, "--feed", "x=a.npz", saying=["no array 'x'", "'first', 'second'"])
+    np.save(tmp_path / "a.npy", X)
+    castiron.refuses("run", dense_plan, "--feed", "a.npy", saying=["NAME=a.npy"])
+    X.ravel()[:7].tofile(tmp_path / "a.bin")
+    castiron.refuses("run", dense_plan, "--feed", "x=a.bin", saying=["28 bytes", "float32 2x4 takes 32"])
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype"),
+    [
+        (np.array([0.1, np.inf, np.nan]), "float32"),
+        (np.array([-(2**31), 0, 7]), "int32"),
+        (np.array([0, 1, 1]), "bool"),
+        (np.array([0, 2**24, -3]), "float32"),
+    ],
+)
+def test_values_that_fit_are_converted_with_a_note(castiron, tmp_path, array, dtype):
+    model = identity(tmp_path / "m.onnx", dtype, [3])
+    done = castiron("run", model, "--device", "cpu", *feed(tmp_path / "x.npy", array), "--fetch", "y=y.npy")
+    assert f"'x' was converted from {array.dtype} to {dtype}" in done.stderr
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), array.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype", "saying"),
+    [
+        (np.array([0, 2**31]), "int32", "element 1 (2147483648"),
+        (np.array([0, -1]), "uint64", "element 1 (-1"),
+        (np.array([2, 0]), "bool", "element 0 (2"),
+        (np.array([0, 2**53 + 1]), "float64", "element 1"),
+        (np.array([1.0, 1e5]), "float16", "element 1"),
+        (np.array([0.5, 1.0]), "int64", "convert the data"),
+    ],
+)
+def test_values_that_do_not_fit_are_refused(castiron, tmp_path, array, dtype, saying):
+    model = identity(tmp_path / "m.onnx", dtype, [2])
+    castiron.refuses("run", model, *feed(tmp_path / "x.npy", array), saying=["'x'", dtype, saying])

@@ -53,7 +53,7 @@ def test_all_unsupported_operators_are_listed_at_once(castiron, tmp_path):
     ("name", "array", "saying"),
     [
         pytest.param("image", X, ["'image'", "'x'"], id="name"),
-        pytest.param("x", X.astype(np.float64), ["'x'", "float64", "float32", "convert"], id="type"),
+        pytest.param("x", X.astype(np.float64) * 1e300, ["'x'", "float64", "float32", "convert"], id="type"),
         pytest.param("x", X[:, :3], ["'x'", "2x3", "4"], id="extent"),
         pytest.param("x", X[0], ["'x'", "4"], id="rank"),
     ],
@@ -180,7 +180,7 @@ def test_a_result_that_cannot_be_printed(castiron, dense_model):
         ("build m.onnx -o p --shape x=1,3", ["--shape", "'1,3'"]),
         ("build m.onnx -o p --shape x=-1x3", ["--shape", "'-1x3'"]),
         ("build m.onnx -o p --shape x=1xNx3", ["--shape", "'1xNx3'"]),
-        ("run p --feed x.npy", ["--feed", "NAME=FILE.npy"]),
+        ("run p --feed x=", ["--feed", "NAME=FILE"]),
         ("run p --feed x=a.npy --feed x=b.npy", ["'x' is given twice"]),
         ("bench p --duration nan", ["--duration", "seconds"]),
     ],

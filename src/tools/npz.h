@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "castiron/tensor.h"
+
+namespace castiron {
+
+/// A file from numpy.savez or numpy.savez_compressed. Only the array that is asked for is read.
+class NpzFile {
+ public:
+  static bool starts_like_one(std::string_view content) {
+    return content.starts_with("PK\x03\x04") || content.starts_with("PK\x05\x06");
+  }
+
+  explicit NpzFile(std::filesystem::path path);
+
+  /// In the order of the file. There is at least one.
+  const std::vector<std::string>& names() const { return names_; }
+  Tensor read(const std::string& name);
+
+ private:
+  [[noreturn]] void refuse_as_damaged() const;
+
+  std::filesystem::path path_;
+  std::unique_ptr<void, int (*)(void*)> archive_;
+  std::vector<std::string> names_;
+  std::vector<uint64_t> places_;
+};
+
+}  // namespace castiron
