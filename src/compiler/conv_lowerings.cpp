@@ -85,7 +85,7 @@ Val conv_by_product(Val x, Val w, const op::Conv& attributes) {
 }
 
 Val widen_few_channels(Val x, Val w, const op::Conv& attributes, int64_t run) {
-  constexpr int64_t kRow = 64;
+  const int64_t row = 8 * run;
   if (x.dim(1).value() % run == 0 || attributes.groups != 1) return {};
   const bool dilated = attributes.dilations != std::vector<int64_t>{1, 1};
   // A stride beyond the kernel would only add channels that are never read.
@@ -114,7 +114,7 @@ Val widen_few_channels(Val x, Val w, const op::Conv& attributes, int64_t run) {
       space_to_depth(pad(w, {0, 0, 0, 0}, weights_after, scalar_like(w, 0)), fold[0], fold[1], width);
   // The taps of a row lie one after another in memory, so overlapping windows make them channels for free.
   const Dim taps = weights.dim(2);
-  if (width < kRow && attributes.dilations[1] == 1 && !(taps == 1) && image.node().is<op::Pad>()) {
+  if (width < row && attributes.dilations[1] == 1 && !(taps == 1) && image.node().is<op::Pad>()) {
     const Val windows = swap_axes(window(image, {{2, taps, folded.strides[1], 1}}), 3, 4);
     image = reshape(windows, {windows.dim(0), windows.dim(1), windows.dim(2), taps * width});
     weights = reshape(weights, {weights.dim(0), weights.dim(1), 1, taps * width});

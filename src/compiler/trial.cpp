@@ -15,13 +15,15 @@ namespace {
 // On a GPU, launches in a row show what one costs in a network, where it overlaps its neighbours.
 constexpr int kLaunchesInRow = 8;
 
-// Floats are small and of both signs. Integers may be indices, so they are 0; bools may be masks, so 1.
+// Floats are small and of both signs. Integers wider than a byte may be indices, so they are 0; bools may be
+// masks, so 1.
 Tensor made_up(DType dtype, int64_t size) {
   constexpr int64_t kPeriod = 8191;
   std::minstd_rand random(size);
   std::uniform_real_distribution<double> uniform(-1, 1);
   std::vector<double> values(std::min(size, kPeriod), dtype == DType::kBool ? 1 : 0);
   if (is_float(dtype)) std::ranges::generate(values, [&] { return uniform(random); });
+  if (is_byte(dtype)) std::ranges::generate(values, [&] { return random() % 64; });
   const Tensor period = tensor_of_doubles(values, {std::ssize(values)}, dtype);
   Tensor result(dtype, {size});
   for (size_t done = 0; done < result.byte_size(); done += period.byte_size()) {

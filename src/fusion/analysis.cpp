@@ -94,13 +94,13 @@ class EpilogueFinder {
       // Maps and reshapes keep the row-major position on every path; a transpose must be on the only path.
       const bool keeps_position =
           node.is<op::Map, op::Reshape>() || (node.is<op::Transpose>() && pending.empty());
-      if (!keeps_position || taken_[next] || analysis_.is_widening[node.outputs[0]] ||
-          analysis_.falls_back[next] != analysis_.falls_back[anchor])
+      if (!keeps_position || taken_[next] || analysis_.falls_back[next] != analysis_.falls_back[anchor])
         break;
       members.push_back(next);
       value = node.outputs[0];
-      // A trailing view is free for later kernels, but an output would need a copy.
-      if (pending.empty() && (node.is<op::Map>() || is_output_[value])) closed = members.size();
+      // A trailing view or widening is free for later kernels, but an output would need a copy.
+      if (pending.empty() && ((node.is<op::Map>() && !analysis_.is_widening[value]) || is_output_[value]))
+        closed = members.size();
     }
     members.resize(closed);
     for (const NodeId member : members) taken_[member] = true;

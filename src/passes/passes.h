@@ -9,6 +9,9 @@
 
 namespace castiron {
 
+/// Makes an 8-bit product of a MatMul or Conv of dequantized activations and dequantized constant weights.
+std::optional<Graph> recognize_quantized(const Graph& graph);
+
 /// Gives chains of views one short form, turns regular Gathers into views, sinks Broadcasts below the work
 /// that they would repeat, and applies algebraic identities.
 std::optional<Graph> simplify(const Graph& graph);

@@ -16,6 +16,7 @@ struct Pass {
   std::optional<Graph> (*run)(const Graph&);
 };
 
+constexpr Pass kRecognizeQuantized{"recognize_quantized", recognize_quantized};
 constexpr Pass kSimplify{"simplify", simplify};
 constexpr Pass kFoldConstants{"fold_constants", fold_constants};
 constexpr Pass kMergeDuplicates{"merge_duplicates", merge_duplicates};
@@ -27,9 +28,10 @@ constexpr Pass kFoldAffine{"fold_affine", fold_affine};
 constexpr Pass kMergeMatmuls{"merge_matmuls", merge_matmuls};
 constexpr Pass kOrderRows{"order_rows", order_rows};
 
-constexpr std::array kPasses{
-    kSimplify,       kFoldConstants,      kMergeDuplicates, kFoldPads,     kRecognizeActivations,
-    kRecognizeNorms, kRecognizeAttention, kFoldAffine,      kMergeMatmuls, kOrderRows};
+constexpr std::array kPasses{kRecognizeQuantized, kSimplify,           kFoldConstants,
+                             kMergeDuplicates,    kFoldPads,           kRecognizeActivations,
+                             kRecognizeNorms,     kRecognizeAttention, kFoldAffine,
+                             kMergeMatmuls,       kOrderRows};
 
 // Whether anything was replaced.
 bool run_nested(const Pass& pass, Graph& graph) {
@@ -71,6 +73,9 @@ Graph optimize(Graph graph, std::span<const std::string> disabled,
     if (observe) observe(pass.name, graph);
     ++changes;
   };
+
+  // Folding would turn the weights into floats.
+  run(kRecognizeQuantized);
 
   // Broadcasts sink before anything is folded, and folded constants show more identities.
   run(kSimplify);

@@ -39,6 +39,8 @@ INSTANTIATE_TEST_SUITE_P(
                     Family{"wgmma_bf16", "wgmma_128x128_*", Precision::kBf16, 8 * kHalfTolerance},
                     Family{"mma", "mma_*", Precision::kFp16, kHalfTolerance},
                     Family{"mma_bf16", "mma_64x64*", Precision::kBf16, 8 * kHalfTolerance},
+                    Family{"wgmma_tf32", "wgmma_*x64_*", Precision::kTf32, kHalfTolerance},
+                    Family{"mma_tf32", "mma_*", Precision::kTf32, kHalfTolerance},
                     Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
     [](const auto& each) { return each.param.name; });
 
@@ -62,6 +64,7 @@ TEST(GpuTactics, ProductsOfOddShapesAndOfTwoInputs) {
   for (const Graph& graph : {dense_layer(37, 45, 19), batched_product(70, 48, 40, false),
                              batched_product(33, 21, 17, false), batched_product(70, 48, 41, true)}) {
     expect_tactics_match_reference(graph, Precision::kFp16, "mma_*", {random_feed(graph)}, kHalfTolerance);
+    expect_tactics_match_reference(graph, Precision::kTf32, "mma_*", {random_feed(graph)}, kHalfTolerance);
     expect_tactics_match_reference(graph, Precision::kFp32, "simt_*", {random_feed(graph)}, kExactTolerance);
   }
 }
@@ -83,8 +86,23 @@ TEST(GpuTactics, ConvolutionsOfEveryKind) {
     const std::vector<std::vector<Tensor>> feeds{
         random_feed(graph), random_feed(graph, {{"batch", 1}, {"height", 40}, {"width", 33}})};
     EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kFp16), feeds, kHalfTolerance));
+    EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kTf32), feeds, kHalfTolerance));
     EXPECT_TRUE(matches_reference(graph, options_for("cuda"), feeds, kExactTolerance));
+    EXPECT_TRUE(matches_reference(integer_conv_layer(shape, DType::kU8), options_for("cuda"), feeds));
   }
+}
+
+TEST(GpuTactics, IntegerProductsAreExact) {
+  CASTIRON_REQUIRE_GPU();
+  const auto check = [](const Graph& graph, const std::string& pattern) {
+    expect_tactics_match_reference(graph, Precision::kFp32, pattern, {random_feed(graph)}, 0);
+  };
+  check(integer_dense_layer(300, 2064, 208, DType::kU8), "*mma_*");
+  check(integer_dense_layer(37, 45, 19, DType::kI8), "mma_*");
+  check(integer_conv_layer({.channels = 64, .filters = 64}, DType::kI8), "*mma_*x64*");
+  check(integer_conv_layer({.channels = 144, .filters = 40, .stride = 2, .dilation = 2}, DType::kU8),
+        "*mma_128*");
+  check(integer_conv_layer({24, 24, 5, 2, 1, 24}, DType::kU8), "depthwise_*");
 }
 
 TEST(GpuTactics, DepthwiseAndGroupedConvolutions) {

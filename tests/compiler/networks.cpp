@@ -2,7 +2,27 @@
 
 #include <cmath>
 
+#include "ir/quantized.h"
+
 namespace castiron::test {
+namespace {
+
+Val images(Builder& b, const ConvShape& shape) {
+  const Dim batch = new_symbol(b, "batch", 0, 8, 2);
+  const Dim height = new_symbol(b, "height", 8, 64, 13);
+  return b.input("x", {DType::kF32, {batch, shape.channels, height, new_symbol(b, "width", 8, 64, 18)}});
+}
+
+op::Conv attributes_of(const ConvShape& shape) {
+  const int64_t pad = shape.kernel / 2;
+  return {{shape.stride, shape.stride}, {shape.dilation, 1}, {pad, pad / 2}, {pad / 2, pad}, shape.groups};
+}
+
+Tensor random_bytes(std::vector<int64_t> shape) {
+  return converted(random_tensor(DType::kU8, std::move(shape), 5, 256), DType::kI8);
+}
+
+}  // namespace
 
 Graph dense_layer(int64_t rows, int64_t depth, int64_t columns) {
   Builder b;
@@ -16,18 +36,34 @@ Graph dense_layer(int64_t rows, int64_t depth, int64_t columns) {
 
 Graph conv_layer(const ConvShape& shape) {
   Builder b;
-  const Dim batch = new_symbol(b, "batch", 0, 8, 2);
-  const Dim height = new_symbol(b, "height", 8, 64, 13);
-  const Val x =
-      b.input("x", {DType::kF32, {batch, shape.channels, height, new_symbol(b, "width", 8, 64, 18)}});
+  const Val x = images(b, shape);
   const int64_t depth = shape.channels / shape.groups;
   const Val w = random_weights(b, {shape.filters, depth, shape.kernel, shape.kernel},
                                1 / std::sqrt(depth * shape.kernel * shape.kernel));
-  const int64_t pad = shape.kernel / 2;
-  const Val y =
-      conv(x, w,
-           {{shape.stride, shape.stride}, {shape.dilation, 1}, {pad, pad / 2}, {pad / 2, pad}, shape.groups});
+  const Val y = conv(x, w, attributes_of(shape));
   b.add_output("y", maximum(y + random_weights(b, {shape.filters, 1, 1}), 0));
+  return b.finish();
+}
+
+Graph integer_dense_layer(int64_t rows, int64_t depth, int64_t columns, DType dtype) {
+  Builder b;
+  const Dim count = new_symbol(b, "rows", 0, kUnbounded, rows);
+  const Quantized x = quantize(b.input("x", {DType::kF32, {count, depth}}), 1.0 / 64, 0, dtype);
+  const Quantized residual =
+      quantize(b.input("residual", {DType::kF32, {count, columns}}), 1.0 / 32, 0, dtype);
+  std::vector<double> scales;
+  for (int column = 0; column < columns; ++column) scales.push_back(1.0 / (1024 << column % 3));
+  const Val product = quantized_product(op::MatMul{}, x, {random_bytes({depth, columns}), scales});
+  b.add_output("y", quantize(product + dequantize(residual), 1.0 / 32, 0, dtype).steps);
+  b.add_output("residual_steps", residual.steps);
+  return b.finish();
+}
+
+Graph integer_conv_layer(const ConvShape& shape, DType dtype) {
+  Builder b;
+  const Quantized x = quantize(images(b, shape), 1.0 / 64, 0, dtype);
+  const Tensor w = random_bytes({shape.filters, shape.channels / shape.groups, shape.kernel, shape.kernel});
+  b.add_output("y", integer_sums(attributes_of(shape), x, {w}, DType::kI32));
   return b.finish();
 }
 

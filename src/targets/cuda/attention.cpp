@@ -67,8 +67,9 @@ int shared_bytes(const AttentionRegion& work, const Tiling& tiling) {
 Kernel build(const Region& region, const TargetOptions& target, const Tiling& tiling) {
   const auto& work = std::get<AttentionRegion>(region.work);
   KernelSource source(region, target);
+  const DType dtype = matrix_dtype_of(region.precision);
   const bool aligned =
-      Product::is_aligned(work.q, 3) && Product::is_aligned(work.k, 3) && Product::is_aligned(work.v, 3);
+      is_aligned(work.q, 3, dtype) && is_aligned(work.k, 3, dtype) && is_aligned(work.v, 3, dtype);
   KernelText text{"attention", {"attention_mma.cuh"}};
   text.definitions = fmt::format(
       "struct Config {{\n{}static constexpr int kWarps = {};\nstatic constexpr bool kAligned = {};\n}};\n",
@@ -137,7 +138,9 @@ Kernel build(const Region& region, const TargetOptions& target, const HopperTili
 // Wide blocks share their keys, and narrow ones fill a card that has little to do.
 void add_hopper_tactics(const Region& region, const TargetOptions& target, Tactics& tactics) {
   const auto& work = std::get<AttentionRegion>(region.work);
-  if (!has_wgmma(target) || !can_map(work.q) || !can_map(work.k) || !can_map(work.v)) return;
+  const DType dtype = matrix_dtype_of(region.precision);
+  if (!has_wgmma(target) || !can_map(work.q, dtype) || !can_map(work.k, dtype) || !can_map(work.v, dtype))
+    return;
   const int bias_rows = !work.bias ? 0 : work.bias->strides[2] == 0 ? 1 : 2;
   std::vector<HopperTiling> tilings{{2, 64, 4, 2},  {2, 64, 4, 1},  {1, 64, 3, 3},  {3, 64, 4, 1},
                                     {2, 128, 3, 1}, {1, 128, 2, 1}, {1, 128, 4, 1}, {1, 64, 4, 1}};

@@ -26,7 +26,6 @@ class CudaTarget final : public Target {
   }
 
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
-    if (precision == Precision::kInt8) return false;
     if (node.is<op::MatMul>()) return true;
     return node.is<op::Conv>() ? can_convolve(graph, node, precision)
                                : can_fuse_attention(graph, node, precision);

@@ -24,7 +24,6 @@ struct Fetched {
 }  // namespace
 
 EpilogueText print_epilogue(KernelSource& source, const Product& product, const ThreadShare& share) {
-  constexpr int kMostFetchedBytes = 96;
   const LoopProgram& program = product.epilogue;
   const Dim& row = program.outer.end()[-2].variable;
   const int width = widest_vector(product.columns, share.run);
@@ -33,13 +32,15 @@ EpilogueText print_epilogue(KernelSource& source, const Product& product, const 
   source.bind(row, "row");
   source.bind(printer.unit(), fmt::format("plain_div(column, Index({}))", width), "column", width);
 
+  const int most_fetched_bytes = 12 * std::max(width, 8);
+  const std::string_view sum = type_name(product.sum_dtype());
   Fetched by_column;
   Fetched by_element;
   std::string body;
   for (loop::Ref ref = 0; ref < count_of(program.code); ++ref) {
     body += printer.declaration(ref);
     const auto load =
-        by_column.bytes + by_element.bytes < kMostFetchedBytes ? printer.packed_load(ref) : std::nullopt;
+        by_column.bytes + by_element.bytes < most_fetched_bytes ? printer.packed_load(ref) : std::nullopt;
     if (!load) {
       body += printer.statement(ref);
       continue;
@@ -65,13 +66,14 @@ EpilogueText print_epilogue(KernelSource& source, const Product& product, const 
           "}};\nstruct Elements {{{} }};\n"
           "DEVICE Columns fetch_columns(Index batch, Index column) const {{ return {{{}}}; }}\n"
           "DEVICE Elements fetch_elements(Index batch, Index row, Index column) const {{ return {{{}}}; }}\n"
-          "DEVICE void finish(Index batch, Index row, Index column, const float* sums, const Columns& "
+          "DEVICE void finish(Index batch, Index row, Index column, const {}* sums, const Columns& "
           "by_column, const Elements& by_element) const {{\n{}}}\n}};\n",
-          width, by_column.fields, by_element.fields, by_column.values, by_element.values, body),
-      fmt::format("static constexpr bool kEarlyColumns = {}, kEarlyElements = {}, kWholeColumns = "
-                  "{};\nstatic constexpr int kPiecesAhead = {};\n",
-                  early_columns, early_elements, surely_multiple(product.columns, share.tile_columns),
-                  early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(pieces, 4)))};
+          width, by_column.fields, by_element.fields, by_column.values, by_element.values, sum, body),
+      fmt::format(
+          "using Sum = {};\nstatic constexpr bool kEarlyColumns = {}, kEarlyElements = {}, kWholeColumns = "
+          "{};\nstatic constexpr int kPiecesAhead = {};\n",
+          sum, early_columns, early_elements, surely_multiple(product.columns, share.tile_columns),
+          early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(pieces, 4)))};
 }
 
 }  // namespace castiron::cuda

@@ -62,7 +62,7 @@ InstructionPrinter::InstructionPrinter(KernelSource& source, const LoopProgram& 
     if (const auto* apply = instruction.as<loop::Apply>()) has_steps_ = has_steps_ || is_step(*apply);
     if (const auto* store = instruction.as<loop::Store>()) {
       const DType stored = source.region().operands[store->operand].dtype;
-      rounds_to_half_ = rounds_to_half_ && (stored == DType::kF16 || stored == DType::kBF16);
+      rounds_to_half_ = rounds_to_half_ && size_of(stored) <= 2;
     }
   }
 }
@@ -175,10 +175,16 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
                                         type_name(source_.region().operands[store->operand].dtype),
                                         value(store->value, "lane")));
     }
+    // Packing four bytes saturates them, and with the rounding takes one instruction for two.
+    const auto* last = program_.code[store->value].as<loop::Apply>();
+    const std::string element = last != nullptr && last->fn == Fn::kSaturate && width_ % 4 == 0 &&
+                                        last->to == source_.region().operands[store->operand].dtype
+                                    ? fmt::format("__float2int_rn({})", value(last->arguments[0], "lane"))
+                                    : value(store->value, "lane");
     return fmt::format("{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n",
                        type_name(instruction.dtype), width_,
-                       for_lanes(ref, fmt::format("stored[lane] = {};", value(store->value, "lane"))), width_,
-                       target, source_.formula(in_lanes(store->offset).substitute(lane_, 0)));
+                       for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, target,
+                       source_.formula(in_lanes(store->offset).substitute(lane_, 0)));
   }
   if (const auto* load = instruction.as<loop::Load>(); load != nullptr && is_contiguous(ref)) {
     return fmt::format("{{ Pack<{}, {}> pack = {{}};\nif ({}) pack = load_pack<{}>({});\n{}}}\n",

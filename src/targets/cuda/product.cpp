@@ -1,6 +1,8 @@
 #include "targets/cuda/product.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
@@ -20,13 +22,13 @@ int64_t permuted(int64_t column, int run) {
 }
 
 // Calls `put(column, tap, first channel, end channel, line, stride)`, in blocks that suit both memory orders.
-template <class Put>
+template <class S, class Put>
 void for_each_weight(const Product& product, Put put) {
   constexpr int64_t kBlock = 32;
   const bool is_conv = product.conv != nullptr;
   const std::vector<int64_t> strides = static_shape(product.b.strides).value();
-  const float* source =
-      product.region.operands[product.b.operand].constant->values<float>().data() + product.b.offset.value();
+  const S* source =
+      product.region.operands[product.b.operand].constant->values<S>().data() + product.b.offset.value();
   const int64_t column_stride = strides[is_conv ? 0 : 3];
   const int64_t channel_stride = strides[is_conv ? 3 : 2];
   const int64_t columns = product.columns.value();
@@ -36,8 +38,8 @@ void for_each_weight(const Product& product, Put put) {
     for (int64_t first_channel = 0; first_channel < channels; first_channel += kBlock) {
       for (int64_t column = first; column < std::min(first + kBlock, columns); ++column) {
         for (int64_t tap = 0; tap < product.taps(); ++tap) {
-          const float* line = source + column * column_stride +
-                              (is_conv ? tap / width * strides[1] + tap % width * strides[2] : 0);
+          const S* line = source + column * column_stride +
+                          (is_conv ? tap / width * strides[1] + tap % width * strides[2] : 0);
           put(column, tap, first_channel, std::min(first_channel + kBlock, channels), line, channel_stride);
         }
       }
@@ -45,30 +47,45 @@ void for_each_weight(const Product& product, Put put) {
   }
 }
 
-template <class T>
+// To the nearest float with ten bits of fraction, since the tensor cores truncate.
+float rounded_to_tf32(float x) {
+  return std::isfinite(x) ? std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & 0xffffe000) : x;
+}
+
+template <class T, class S = float>
 Tensor pack(const Product& product, WeightLayout layout, DType dtype) {
   using Kind = WeightLayout::Kind;
+  constexpr int64_t kPiece = 16 / sizeof(T);
   const int64_t own_channels = product.b.shape[product.conv != nullptr ? 3 : 2].value();
   const int64_t channels = product.block ? product.block->channels : own_channels;
   const int64_t group_filters = product.block ? product.columns.value() / product.conv->attributes.groups : 0;
-  const int64_t depth = round_up(product.taps() * channels, 8);
+  const int64_t depth = round_up(product.taps() * channels, kPiece);
   const int64_t columns = product.stored_columns();
-  const int64_t channel_steps = ceil_div(channels, kStep);
-  Tensor result(dtype, {layout.kind == Kind::kSwizzled
-                            ? (product.taps() * channel_steps * columns + kWidestTile) * kStep
-                            : columns * depth});
+  const int64_t step = std::max<int64_t>(layout.row_bytes / sizeof(T), 1);
+  const int step_bits = std::countr_zero(static_cast<uint64_t>(step));
+  const int64_t channel_steps = ceil_div(channels, step);
+  const bool rounds = product.region.precision == Precision::kTf32 && layout.kind != Kind::kRows;
+  Tensor result(
+      dtype, {layout.kind == Kind::kSwizzled ? (product.taps() * channel_steps * columns + kWidestTile) * step
+                                             : columns * depth});
   T* const out = result.values<T>().data();
-  for_each_weight(product, [&](int64_t column, int64_t tap, int64_t first, int64_t end, const float* line,
-                               int64_t stride) {
+  for_each_weight<S>(product, [&](int64_t column, int64_t tap, int64_t first, int64_t end, const S* line,
+                                  int64_t stride) {
     const int64_t place = permuted(column, layout.run);
     const int64_t shift = product.block ? column % product.block->filters / group_filters * own_channels : 0;
     const auto put = [&](auto offset_of) {
-      for (int64_t channel = first; channel < end; ++channel)
-        out[offset_of(shift + channel)] = convert<T>(line[channel * stride]);
+      for (int64_t channel = first; channel < end; ++channel) {
+        T value = convert<T>(line[channel * stride]);
+        if constexpr (std::is_same_v<T, float>) value = rounds ? rounded_to_tf32(value) : value;
+        out[offset_of(shift + channel)] = value;
+      }
     };
     if (layout.kind == Kind::kSwizzled) {
+      // A piece's place in its row is turned by the number of its 128 bytes in the block of eight rows.
+      const int64_t turn = place % 8 * layout.row_bytes / 128 * kPiece;
       put([&](int64_t c) {
-        return ((tap * channel_steps + c / kStep) * columns + place) * kStep + (c % kStep ^ place % 8 * 8);
+        return ((tap * channel_steps + (c >> step_bits)) * columns + place) * step +
+               ((c & (step - 1)) ^ turn);
       });
     } else if (layout.kind == Kind::kColumns) {
       put([&](int64_t c) { return place * depth + tap * channels + c; });
@@ -105,7 +122,7 @@ std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64
     const GroupBlock block{count * channels, count * group_filters};
     if (block.channels > kMostWaste * std::max(channels, kStep)) break;
     const bool tiles = groups % count == 0 && block.filters % kWidestRunGroup == 0 &&
-                       block.channels % 8 == 0 && block.channels > kStep / 2;
+                       block.channels % 16 == 0 && block.channels > kStep / 2;
     if (tiles || count == groups) return block;
   }
   return std::nullopt;
@@ -118,25 +135,38 @@ bool Product::is_depthwise() const {
 
 int64_t Product::taps() const { return conv != nullptr ? b.shape[1].value() * b.shape[2].value() : 1; }
 
-int64_t Product::stored_columns() const { return round_up(columns.value(), kWidestRunGroup); }
+int64_t Product::stored_columns() const { return round_up(columns.value(), 4 * widest_run()); }
+
+int Product::widest_run() const {
+  const auto is_wide_result = [](const Operand& operand) {
+    return operand.written && size_of(operand.dtype) > 1;
+  };
+  return is_byte(dtype) && surely_multiple(columns, 16) &&
+                 std::ranges::none_of(region.operands, is_wide_result)
+             ? 16
+             : 8;
+}
 
 Tensor Product::weights(WeightLayout layout) const {
   const std::scoped_lock lock(mutex_);
   const auto [entry, added] = packed_.try_emplace(layout);
   if (added) {
-    const DType stored = layout.kind == WeightLayout::Kind::kRows ? DType::kF32 : dtype;
-    entry->second = stored == DType::kF16    ? pack<Half>(*this, layout, stored)
-                    : stored == DType::kBF16 ? pack<BFloat16>(*this, layout, stored)
-                                             : pack<float>(*this, layout, stored);
+    const bool in_floats = layout.kind == WeightLayout::Kind::kRows || dtype == DType::kF32;
+    entry->second = is_byte(dtype)         ? pack<int8_t, int8_t>(*this, layout, DType::kI8)
+                    : in_floats            ? pack<float>(*this, layout, DType::kF32)
+                    : dtype == DType::kF16 ? pack<Half>(*this, layout, dtype)
+                                           : pack<BFloat16>(*this, layout, dtype);
   }
   return entry->second;
 }
 
-bool Product::is_aligned(const View& view, int axis) {
+bool is_aligned(const View& view, int axis, DType dtype) {
+  const auto piece = static_cast<int64_t>(16 / size_of(dtype));
   for (int other = 0; other < count_of(view.shape); ++other) {
-    if (other != axis && !surely_multiple(view.strides[other], 8)) return false;
+    if (other != axis && !surely_multiple(view.strides[other], piece)) return false;
   }
-  return view.strides[axis] == 1 && surely_multiple(view.shape[axis], 8) && surely_multiple(view.offset, 8);
+  return view.strides[axis] == 1 && surely_multiple(view.shape[axis], piece) &&
+         surely_multiple(view.offset, piece);
 }
 
 bool can_convolve(const Graph& graph, const Node& node, Precision precision) {
@@ -150,7 +180,7 @@ bool can_convolve(const Graph& graph, const Node& node, Precision precision) {
     return w[2] * w[3] <= kMostDepthwiseTaps && span(0) * span(1) <= 4 * kMostDepthwiseTaps;
   }
   // The zeros between groups would carry a NaN from one to another, which exact arithmetic must not.
-  return matrix_dtype_of(precision) != DType::kF32 && block_of_groups(conv.groups, w[0], w[1]).has_value();
+  return precision != Precision::kFp32 && block_of_groups(conv.groups, w[0], w[1]).has_value();
 }
 
 Tactics product_tactics(const Region& region, const TargetOptions& target) {

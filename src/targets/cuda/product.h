@@ -16,16 +16,20 @@ inline int bytes_per_element(Precision precision) {
   return precision == Precision::kInt8 ? 1 : static_cast<int>(size_of(matrix_dtype_of(precision)));
 }
 
+/// Whether the view runs along `axis` in pieces of 16 aligned bytes.
+bool is_aligned(const View& view, int axis, DType dtype);
+
 /// How constant weights are stored. Within each 4 * `run` columns they are permuted, so that the accumulators
 /// of one thread are `run` neighbouring columns of the result; 2 is no permutation.
 struct WeightLayout {
   enum class Kind : uint8_t {
-    kColumns,   ///< [column][depth], the depth padded to 8.
+    kColumns,   ///< [column][depth], the depth padded to 16 bytes.
     kRows,      ///< [depth][column], in float32.
-    kSwizzled,  ///< [step][column][64] as wgmma reads it, with each tap's channels padded to 64.
+    kSwizzled,  ///< [step][column][`row_bytes`] as wgmma reads it; each tap's channels fill whole steps.
   };
   Kind kind = Kind::kColumns;
   int run = 2;
+  int row_bytes = 0;
 
   auto operator<=>(const WeightLayout&) const = default;
 };
@@ -58,6 +62,11 @@ class Product {
   std::optional<GroupBlock> block;
   Dim batches, rows, columns, depth;
 
+  DType sum_dtype() const { return is_byte(dtype) ? DType::kI32 : DType::kF32; }
+  int element_bytes() const { return static_cast<int>(size_of(dtype)); }
+  bool uses_tensor_cores() const { return region.precision != Precision::kFp32; }
+  /// The columns that make 16 bytes of the result, or of 16-bit floats if it is wider.
+  int widest_run() const;
   bool has_weights() const { return region.operands[b.operand].constant.has_value(); }
   /// The depth is `taps` runs of `channels`.
   int64_t taps() const;
@@ -71,9 +80,6 @@ class Product {
   int64_t stored_columns() const;
   /// Packed once for each layout, from any thread.
   Tensor weights(WeightLayout layout) const;
-
-  /// Whether every run of eight elements along `axis` is 16 aligned bytes, wholly inside or outside the view.
-  static bool is_aligned(const View& view, int axis);
 
  private:
   mutable std::mutex mutex_;

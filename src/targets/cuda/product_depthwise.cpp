@@ -32,9 +32,9 @@ Kernel build(const Product& product, const Tiling& tiling) {
   KernelText text{"depthwise_kernel", {"scalar.cuh", "depthwise.cuh"}};
   text.definitions = fmt::format(
       "struct Config {{\nstatic constexpr int kTileHeight = {}, kTileWidth = {}, kHeight = {}, kWidth = {};\n"
-      "static constexpr int kStrideY = {}, kStrideX = {}, kDilationY = {}, kDilationX = {};\n}};\n{}",
+      "static constexpr int kStrideY = {}, kStrideX = {}, kDilationY = {}, kDilationX = {};\n{}}};\n{}",
       tiling.height, tiling.width, product.b.shape[1].value(), product.b.shape[2].value(), conv.strides[0],
-      conv.strides[1], conv.dilations[0], conv.dilations[1], epilogue.definition);
+      conv.strides[1], conv.dilations[0], conv.dilations[1], epilogue.config, epilogue.definition);
   text.body = fmt::format("depthwise<Config>({}, {}, {}, {}, Epilogue{{PARAMETERS}});\n", x, images, weights,
                           product.stored_columns());
   text.blocks = ceil_div(count_threads(product, tiling), kThreads);

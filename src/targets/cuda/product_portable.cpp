@@ -24,9 +24,10 @@ std::string matrices(KernelSource& source, const Product& product, const View& v
 std::string operand_b(KernelSource& source, const Product& product, WeightLayout layout) {
   if (!product.has_weights()) return matrices(source, product, product.b, 3, 2);
   const std::string data = source.constant(product.weights(layout));
-  const int64_t depth = round_up((product.conv != nullptr ? product.depth : product.b.shape[2]).value(), 8);
+  const int64_t depth = round_up((product.conv != nullptr ? product.depth : product.b.shape[2]).value(),
+                                 16 / product.element_bytes());
   const bool by_rows = layout.kind == WeightLayout::Kind::kRows;
-  return fmt::format("Matrices<{}>{{{}, {}}}", element_type(product), data,
+  return fmt::format("Matrices<{}>{{{}, {}}}", is_byte(product.dtype) ? "i8" : element_type(product), data,
                      source.sizes({1, 0, 0, product.stored_columns(), by_rows ? 1 : depth, depth,
                                    by_rows ? product.stored_columns() : 1}));
 }
@@ -68,16 +69,17 @@ double estimate_cycles(const Product& product, const Tiling& tiling, double prod
 bool b_runs_along_depth(const Product& product) { return product.has_weights() || product.b.strides[2] == 1; }
 
 int mma_shared_bytes(const Product& product, const Tiling& tiling) {
-  const int b =
-      b_runs_along_depth(product) ? tiling.columns * (tiling.depth + 8) : tiling.depth * (tiling.columns + 8);
-  return 2 * tiling.stages * (tiling.rows * (tiling.depth + 8) + b);
+  const int line = tiling.depth * product.element_bytes() + 16;
+  const int b = b_runs_along_depth(product) ? tiling.columns * line
+                                            : tiling.depth * (tiling.columns + 8) * product.element_bytes();
+  return tiling.stages * (tiling.rows * line + b);
 }
 
 Kernel build_mma(const Product& product, const Tiling& tiling) {
   KernelSource source(product.region, product.target);
   const int warp_rows = tiling.rows / tiling.down;
   const int warp_columns = tiling.columns / tiling.across;
-  const int run = product.has_weights() ? std::min(warp_columns / 4, 8) : 2;
+  const int run = product.has_weights() ? std::min(warp_columns / 4, product.widest_run()) : 2;
   const bool along_depth = b_runs_along_depth(product);
   const EpilogueText epilogue = print_epilogue(
       source, product,
@@ -90,8 +92,8 @@ Kernel build_mma(const Product& product, const Tiling& tiling) {
       "kWarpsDown = {}, kWarpsAcross = {}, kStages = {}, kRun = {};\n"
       "static constexpr bool kAAligned = {}, kBAligned = {}, kBAlongDepth = {};\n{}}};\n{}",
       element_type(product), tiling.rows, tiling.columns, tiling.depth, tiling.down, tiling.across,
-      tiling.stages, run, Product::is_aligned(product.a, 3),
-      product.has_weights() || Product::is_aligned(product.b, along_depth ? 2 : 3), along_depth,
+      tiling.stages, run, is_aligned(product.a, 3, product.dtype),
+      product.has_weights() || is_aligned(product.b, along_depth ? 2 : 3, product.dtype), along_depth,
       epilogue.config, epilogue.definition);
   return finish(source, product, tiling, {WeightLayout::Kind::kColumns, run}, std::move(text));
 }
@@ -126,29 +128,32 @@ std::string print_windows(KernelSource& source, const Product& product, const Di
 
 std::vector<Candidate> mma_candidates(const SharedProduct& product) {
   std::vector<Candidate> candidates;
-  if (product->dtype == DType::kF32) return candidates;
-  for (const Tiling& tiling : {Tiling{128, 128, 32, 2, 2, 4},
-                               {128, 128, 32, 2, 4, 4},
-                               {128, 64, 32, 2, 2, 4},
-                               {64, 128, 32, 2, 2, 4},
-                               {64, 64, 64, 2, 2, 4},
-                               {64, 32, 64, 4, 1, 4},
-                               {32, 32, 64, 2, 2, 6},
-                               {16, 32, 128, 1, 2, 4}}) {
+  if (!product->uses_tensor_cores()) return candidates;
+  // The depths are those for 16-bit floats.
+  for (Tiling tiling : {Tiling{128, 128, 32, 2, 2, 4},
+                        {128, 128, 32, 2, 4, 4},
+                        {128, 64, 32, 2, 2, 4},
+                        {64, 128, 32, 2, 2, 4},
+                        {64, 64, 64, 2, 2, 4},
+                        {64, 32, 64, 4, 1, 4},
+                        {32, 32, 64, 2, 2, 6},
+                        {16, 32, 128, 1, 2, 4}}) {
+    tiling.depth = tiling.depth * 2 / product->element_bytes();
     if (mma_shared_bytes(*product, tiling) > product->target.device.shared_bytes ||
         !product->fits_block(tiling.columns))
       continue;
-    candidates.push_back({estimate_cycles(*product, tiling, 1024, 2),
-                          {fmt::format("mma_{}x{}x{}_w{}", tiling.rows, tiling.columns, tiling.depth,
-                                       tiling.down * tiling.across),
-                           [product, tiling] { return build_mma(*product, tiling); }}});
+    candidates.push_back(
+        {estimate_cycles(*product, tiling, 2048.0 / product->element_bytes(), product->element_bytes()),
+         {fmt::format("mma_{}x{}x{}_w{}", tiling.rows, tiling.columns, tiling.depth,
+                      tiling.down * tiling.across),
+          [product, tiling] { return build_mma(*product, tiling); }}});
   }
   return candidates;
 }
 
 std::vector<Candidate> simt_candidates(const SharedProduct& product) {
   std::vector<Candidate> candidates;
-  if (product->dtype != DType::kF32) return candidates;
+  if (product->uses_tensor_cores()) return candidates;
   for (const Tiling& tiling : {Tiling{128, 128, 8, 16, 16, 2},
                                {128, 64, 16, 16, 16, 2},
                                {64, 64, 16, 16, 16, 2},

@@ -1,6 +1,7 @@
 // Candidates for kernels/gemm_wgmma.cuh.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -19,14 +20,14 @@ struct Config {
   bool persistent = false;
   bool ping_pong = false;
   bool pair = false;
+  int row_bytes = 128;
 
   int rows() const { return 64 * row_blocks * (ping_pong ? 1 : groups); }
   int cluster() const { return pair ? 2 : split; }
   int accumulators() const { return row_blocks * columns / 2; }
-  int run() const { return columns % 32 == 0 ? 8 : 4; }
   bool moves_registers() const { return groups == 2 && persistent && accumulators() > 64; }
   int threads() const { return 128 * groups + (moves_registers() ? 128 : 32); }
-  int stage_bytes() const { return (rows() + columns) * 128; }
+  int stage_bytes() const { return (rows() + columns) * row_bytes; }
   int shared_bytes() const {
     return 1024 + stages * stage_bytes() + (split - 1) * (8 / split) * 32 * columns + 8 * (2 * stages + 3);
   }
@@ -63,8 +64,9 @@ int64_t upper_corner(const Product& product, int axis) {
 }
 
 bool applies(const Product& product) {
-  if (!has_wgmma(product.target) || product.dtype == DType::kF32 || !product.has_weights() ||
-      !can_map(product.a) || !product.depth.is_constant() || product.depth == 0 || product.columns == 0) {
+  if (!has_wgmma(product.target) || !product.uses_tensor_cores() || !product.has_weights() ||
+      !can_map(product.a, product.dtype) || !product.depth.is_constant() || product.depth == 0 ||
+      product.columns == 0) {
     return false;
   }
   if (!unfolds(product)) return true;
@@ -81,7 +83,14 @@ bool applies(const Product& product) {
   return true;
 }
 
-int64_t channel_steps(const Product& product) { return ceil_div(product.channels().value(), 64); }
+// Short rows where long ones would be half padding.
+int row_bytes(const Product& product) {
+  return product.channels().value() * product.element_bytes() <= 64 ? 64 : 128;
+}
+int step_depth(const Product& product) { return row_bytes(product) / product.element_bytes(); }
+int64_t channel_steps(const Product& product) {
+  return ceil_div(product.channels().value(), step_depth(product));
+}
 
 TensorMap map_of_a(const Product& product, const Config& config) {
   const View& a = product.a;
@@ -89,11 +98,11 @@ TensorMap map_of_a(const Product& product, const Config& config) {
   if (!unfolds(product)) {
     const int row_axis = !(a.shape[2] == 1) ? 2 : !(a.shape[1] == 1) ? 1 : 0;
     return swizzled_map(dtype, a.offset, {a.shape[3], product.rows}, {1, a.strides[row_axis]},
-                        {64, config.rows()});
+                        {step_depth(product), config.rows()});
   }
   const op::Conv& conv = product.conv->attributes;
   TensorMap map = swizzled_map(dtype, a.offset, {a.shape.rbegin(), a.shape.rend()},
-                               {a.strides.rbegin(), a.strides.rend()}, {64, config.rows()});
+                               {a.strides.rbegin(), a.strides.rend()}, {step_depth(product), config.rows()});
   for (const int axis : {1, 0}) {
     map.element_strides[2 - axis] = static_cast<int>(conv.strides[axis]);
     map.lower_corner.push_back(static_cast<int>(-conv.before[axis].value()));
@@ -115,12 +124,13 @@ std::string as_ints(KernelSource& source, const Shape& dims) {
 
 Kernel build(const Product& product, const Config& config) {
   KernelSource source(product.region, product.target, true);
+  const int run = std::gcd(config.columns / 4, product.widest_run());
   const int register_limit = config.moves_registers()     ? 232
                              : config.groups == 2         ? 168
                              : config.accumulators() > 64 ? 248
                                                           : 168;
   const EpilogueText epilogue = print_epilogue(source, product,
-                                               {2 * config.row_blocks, config.columns / 4, config.run(),
+                                               {2 * config.row_blocks, config.columns / 4, run,
                                                 config.columns, register_limit - config.accumulators() - 40});
   std::string window;
   if (unfolds(product)) {
@@ -133,7 +143,8 @@ Kernel build(const Product& product, const Config& config) {
   const std::string sizes = as_ints(source, {product.rows, product.columns, product.stored_columns(),
                                              product.taps() * channel_steps(product)});
   const std::string map = source.tensor_map(product.a.operand, map_of_a(product, config));
-  const std::string weights = source.constant(product.weights({WeightLayout::Kind::kSwizzled, config.run()}));
+  const std::string weights =
+      source.constant(product.weights({WeightLayout::Kind::kSwizzled, run, config.row_bytes}));
 
   KernelText text{"gemm_wgmma", {"scalar.cuh", "gemm_wgmma.cuh"}};
   // The operand that is walked in the outer loop is read once, so that should be the larger.
@@ -141,12 +152,12 @@ Kernel build(const Product& product, const Config& config) {
       product.rows.hint() * product.channels().hint() >= product.columns.hint() * product.depth.hint() / 4;
   text.definitions = fmt::format(
       "struct Config {{\nstatic constexpr int kGroups = {}, kRowBlocks = {}, kColumns = {}, kStages = {}, "
-      "kSplit = {}, kRun = {};\n"
+      "kSplit = {}, kRun = {}, kDepth = {}, kRowBytes = {};\n"
       "static constexpr bool kPersistent = {}, kPingPong = {}, kPair = {}, kMovesRegisters = {}, kUnfolds = "
       "{}, kGrouped = {}, kColumnsFirst = {};\n{}{}}};\n{}",
-      config.groups, config.row_blocks, config.columns, config.stages, config.split, config.run(),
-      config.persistent, config.ping_pong, config.pair, config.moves_registers(), unfolds(product),
-      product.block.has_value(), columns_first || !config.persistent, epilogue.config,
+      config.groups, config.row_blocks, config.columns, config.stages, config.split, run, step_depth(product),
+      config.row_bytes, config.persistent, config.ping_pong, config.pair, config.moves_registers(),
+      unfolds(product), product.block.has_value(), columns_first || !config.persistent, epilogue.config,
       wgmma_function("multiply", config.columns, product.dtype), epilogue.definition);
   text.body = fmt::format("WgmmaGemm<Config>({{{}}}).run({}, {}, {{{}}}, Epilogue{{PARAMETERS}});\n", sizes,
                           map, weights, window);
@@ -172,9 +183,9 @@ double estimate_cycles(const Product& product, const Config& config) {
                               ? 1
                               : std::min({waves, std::floor(228.0 * 1024 / (config.shared_bytes() + 1024)),
                                           config.groups == 1 ? 3.0 : 1.0});
-  const double bytes = (config.rows() + config.columns * (config.pair ? 0.5 : 1)) * 128;
+  const double bytes = (config.rows() + config.columns * (config.pair ? 0.5 : 1)) * config.row_bytes;
   const double step =
-      std::max({config.rows() * std::max(config.columns, 48) / 32.0,
+      std::max({config.rows() * std::max(config.columns, 48) * config.row_bytes / 4096.0,
                 bytes / (blocks < multiprocessors ? 56 : 44), 900 / (config.stages * resident)});
   const double epilogue = 300 + config.accumulators() *
                                     (4.0 + 1.5 * static_cast<double>(product.epilogue.code.size())) /
@@ -188,7 +199,8 @@ double estimate_cycles(const Product& product, const Config& config) {
 }
 
 // As many stages as there are steps and as fit, from a short list so that layers share their cubins.
-Config with_stages(Config config, int64_t steps, int shared_limit) {
+Config with_stages(const Product& product, Config config, int64_t steps, int shared_limit) {
+  config.row_bytes = row_bytes(product);
   Config best = config;
   best.stages = 2;
   for (const int stages : {3, 4, 5, 6, 8, 12}) {
@@ -205,16 +217,18 @@ std::vector<Config> list_configs(const Product& product) {
   for (const int limit : {whole / 2 - 1024, whole / 3 - 1024, whole}) {
     for (const int columns : {16, 32, 48, 64, 96, 128}) {
       for (int split = 1; split <= std::min<int64_t>(steps / 2, 8) || split == 1; split *= 2) {
-        configs.push_back(with_stages({.columns = columns, .split = split}, ceil_div(steps, split), limit));
+        configs.push_back(
+            with_stages(product, {.columns = columns, .split = split}, ceil_div(steps, split), limit));
       }
     }
     for (const int columns : {64, 128})
-      configs.push_back(with_stages({.groups = 2, .columns = columns}, steps, limit));
+      configs.push_back(with_stages(product, {.groups = 2, .columns = columns}, steps, limit));
   }
   const auto add_persistent = [&](int row_blocks, int columns, bool ping_pong) {
     for (const bool pair : {false, true}) {
       if (pair && steps < 4) continue;
-      configs.push_back(with_stages({2, row_blocks, columns, 2, 1, true, ping_pong, pair}, 8, whole));
+      configs.push_back(
+          with_stages(product, {2, row_blocks, columns, 2, 1, true, ping_pong, pair}, 8, whole));
     }
   };
   for (const auto& [row_blocks, columns] :

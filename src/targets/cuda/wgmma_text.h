@@ -10,15 +10,16 @@ namespace castiron::cuda {
 inline bool has_wgmma(const TargetOptions& target) { return target.device.capability == 90; }
 
 /// Whether the copy engine can read a view of rank 4 along its last axis.
-bool can_map(const View& view);
+bool can_map(const View& view, DType dtype);
 
-/// A static member `name(float (&sums)[columns / 2], a, u64 b, bool add)` that issues one 64 x `columns` x 16
-/// product. It is generated because the instruction names each accumulator. `a` is a descriptor, or with
-/// `from_registers` a u32[4], and b's rows then run along the columns.
+/// A static member `name(sums[columns / 2], a, u64 b, bool add)` that issues one product of 64 rows,
+/// `columns` and 32 bytes of depth; `dtype` is a's, and float32 means TF32. It is generated because the
+/// instruction names each accumulator. `a` is a descriptor, or with `from_registers` a u32[4], and b's rows
+/// then run along the columns.
 std::string wgmma_function(std::string_view name, int columns, DType dtype, bool from_registers = false);
 
-/// A map of 16-bit floats with the 128-byte swizzle. `offset` and `strides` are in elements; the stride of an
-/// axis that has one element is ignored.
+/// A map whose box has swizzled rows of 128 or 64 bytes. `offset` and `strides` are in elements; the stride
+/// of an axis that has one element is ignored.
 TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, const Shape& strides,
                        std::vector<int> box);
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/lowerings/indexing.h"
+#include "frontends/lowerings/quantization.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/tensorflow/operators.h"
 
@@ -86,6 +87,8 @@ Val fake_quantize(const Call& call) {
   const Val inside = minimum(maximum(x, low), (last - zero) * scale);
   const Val inverse = (last - first) / (most - least);
   const Val steps = map(Fn::kFloor, (inside - low) * inverse - map(Fn::kFloor, 0.5 - low * inverse) + 0.5);
+  if (last <= 255 && x.dtype() == DType::kF32)
+    return dequantize(saturate(steps + zero, DType::kU8), scale, saturate(zero, DType::kU8));
   return select(equal(least, 0) & equal(most, 0), 0, steps * scale);
 }
 
@@ -97,7 +100,7 @@ Operators layer_operators() {
       {{"BiasAdd", "BiasAddV1"}, add_bias},
       {{"FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"},
        fake_quantize,
-       "Computed in floating point."},
+       "Products of such tensors run on 8-bit kernels."},
       {{"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"},
        batch_norm,
        {"y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"}},

@@ -1,4 +1,4 @@
-// The PTX of sm_80 and later: asynchronous copies and warp-wide products of 16-bit floats.
+// The PTX of sm_80 and later: asynchronous copies and warp-wide products. A piece is 16 bytes.
 #pragma once
 
 #include "common.cuh"
@@ -17,19 +17,22 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-/// Fills eight elements of shared memory from `source(0)` to `source(7)`, which may be null for zero. If
-/// kAligned, those are all null or are 16 aligned bytes.
+template <class T>
+constexpr int kPiece = 16 / sizeof(T);
+
+/// Fills a piece of shared memory with the elements at `source(0)`, `source(1)`, ..., which may be null for
+/// zero. If kAligned, those are all null or are an aligned piece.
 template <bool kAligned, class T, class Source>
-DEVICE void fill_eight(T* to, const void* any, Source source) {
+DEVICE void fill_piece(T* to, const void* any, Source source) {
   if constexpr (kAligned) {
     copy_async(to, source(0), any);
   } else {
-    Pack<u16, 8> values;
-    UNROLL for (int i = 0; i < 8; ++i) {
-      const T* from = source(i);
-      values.items[i] = from != nullptr ? from->bits : u16(0);
+    Pack<T, kPiece<T>, 1> values;
+    UNROLL for (int i = 0; i < kPiece<T>; ++i) {
+      const T* from = reinterpret_cast<const T*>(source(i));
+      values.items[i] = from != nullptr ? *from : T();
     }
-    *reinterpret_cast<Pack<u16, 8>*>(to) = values;
+    *reinterpret_cast<Pack<T, kPiece<T>, 1>*>(to) = values;
   }
 }
 
@@ -49,36 +52,55 @@ DEVICE void load_matrices(u32 (&r)[4], const void* row) {
   }
 }
 
-/// The left operand: 16 rows by 16 of depth at `corner`, in rows kPitch elements apart.
+template <class T>
+DEVICE void round_if_tf32(u32 (&r)[4]) {
+  if constexpr (kSame<T, f32>) {
+    UNROLL for (int i = 0; i < 4;
+                ++i) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r[i]) : "f"(__uint_as_float(r[i])));
+  }
+}
+
+/// The left operand: 16 rows by two pieces of depth at `corner`, in rows kPitch elements apart.
 template <int kPitch, class T>
 DEVICE void load_left(u32 (&r)[4], const T* corner) {
   const int lane = threadIdx.x % 32;
-  load_matrices<false>(r, corner + lane % 16 * kPitch + lane / 16 * 8);
+  load_matrices<false>(r, corner + lane % 16 * kPitch + lane / 16 * kPiece<T>);
+  round_if_tf32<T>(r);
 }
 
-/// Two right operands: 16 columns by 16 of depth. Memory rows run along the depth, or along the columns.
+/// Two right operands: 16 columns by two pieces of depth. Memory rows run along the depth or, for floats,
+/// along the columns.
 template <int kPitch, bool kAlongDepth, class T>
 DEVICE void load_right(u32 (&r)[4], const T* corner) {
   const int lane = threadIdx.x % 32;
   if constexpr (kAlongDepth) {
-    load_matrices<false>(r, corner + (lane / 16 * 8 + lane % 8) * kPitch + lane / 8 % 2 * 8);
+    load_matrices<false>(r, corner + (lane / 16 * 8 + lane % 8) * kPitch + lane / 8 % 2 * kPiece<T>);
+  } else if constexpr (kSame<T, f32>) {
+    UNROLL for (int i = 0; i < 4; ++i) r[i] =
+        __float_as_uint(corner[(i % 2 * 4 + lane % 4) * kPitch + i / 2 * 8 + lane / 4]);
   } else {
     load_matrices<true>(r, corner + lane % 16 * kPitch + lane / 16 * 8);
   }
+  round_if_tf32<T>(r);
 }
 
-/// d[0..3] += a (16x16) times b (16x8).
-template <class T>
-DEVICE void multiply_add(float* d, const u32 (&a)[4], u32 b0, u32 b1) {
-#define MMA(types)                                                           \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." types                         \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
+/// d[0..3] += 16 rows of a times 8 columns of b. With bytes, b is signed.
+template <class T, class Sum>
+DEVICE void multiply_add(Sum* d, const u32 (&a)[4], u32 b0, u32 b1) {
+#define MMA(kind, sum)                                                                                 \
+  asm("mma.sync.aligned.m16n8" kind " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                                     \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<T, f16>) {
-    MMA("f16.f16");
+    MMA("k16.row.col.f32.f16.f16.f32", "+f");
+  } else if constexpr (kSame<T, bf16>) {
+    MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
+  } else if constexpr (kSame<T, f32>) {
+    MMA("k8.row.col.f32.tf32.tf32.f32", "+f");
+  } else if constexpr (kSame<T, u8>) {
+    MMA("k32.row.col.s32.u8.s8.s32", "+r");
   } else {
-    MMA("bf16.bf16");
+    MMA("k32.row.col.s32.s8.s8.s32", "+r");
   }
 #undef MMA
 }

@@ -59,6 +59,8 @@ template <class A>
 constexpr bool kSame<A, A> = true;
 template <class T>
 constexpr bool kNarrowFloat = kSame<T, f16> || kSame<T, bf16>;
+template <class T>
+constexpr bool kByte = kSame<T, i8> || kSame<T, u8>;
 
 /// The type that arithmetic on a stored type is done in.
 template <class T>
@@ -75,7 +77,10 @@ DEVICE auto widen(T x) {
 }
 
 /// V neighbouring elements, which move in accesses of up to 16 bytes.
-template <class T, int V, bool kPaired = kNarrowFloat<T> && V % 2 == 0>
+template <class T, int V,
+          int kPerWord = kNarrowFloat<T> && V % 2 == 0 ? 2
+                         : kByte<T> && V % 4 == 0      ? 4
+                                                       : 1>
 struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
   T items[V];
   DEVICE auto operator[](int lane) const { return widen(items[lane]); }
@@ -87,11 +92,38 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
 
 // Two 16-bit floats stay in one register until they are used.
 template <class T, int V>
-struct alignas(2 * V < 16 ? 2 * V : 16) Pack<T, V, true> {
+struct alignas(2 * V < 16 ? 2 * V : 16) Pack<T, V, 2> {
   u32 words[V / 2];
   DEVICE float operator[](int lane) const { return T::unpack(words[lane / 2], lane % 2); }
   DEVICE void set(const float* values) {
     UNROLL for (int i = 0; i < V / 2; ++i) words[i] = T::pack(values[2 * i], values[2 * i + 1]);
+  }
+};
+
+// So do four bytes. Taking one out by a permutation keeps its conversion to float off the slow unit.
+template <class T, int V>
+struct alignas(V < 16 ? V : 16) Pack<T, V, 4> {
+  u32 words[V / 4];
+  DEVICE i32 operator[](int lane) const {
+    const u32 choice = kSame<T, i8> ? 0x8880 + 0x1111 * (lane % 4) : 0x4440 + lane % 4;
+    i32 x;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(x) : "r"(words[lane / 4]), "r"(choice));
+    return x;
+  }
+  /// Saturates.
+  DEVICE void set(const i32* values) {
+    UNROLL for (int i = 0; i < V / 4; ++i) words[i] =
+        shift_in(values + 4 * i, shift_in(values + 4 * i + 2, 0));
+  }
+
+ private:
+  static DEVICE u32 shift_in(const i32* two, u32 word) {
+    if constexpr (kSame<T, i8>) {
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(two[1]), "r"(two[0]));
+    } else {
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(two[1]), "r"(two[0]));
+    }
+    return word;
   }
 };
 

@@ -6,8 +6,8 @@
 #include "operands.cuh"
 
 /// `weights` is [tap][`weights_pitch`]. Config has the kernel's extents, strides and dilations as constants.
-template <class C, class T, class E>
-DEVICE void depthwise(const Windows<T>& x, Index images, const float* weights, Index weights_pitch,
+template <class C, class T, class W, class E>
+DEVICE void depthwise(const Windows<T>& x, Index images, const W* weights, Index weights_pitch,
                       const E& epilogue) {
   constexpr int V = E::kVector;
   constexpr int kRows = (C::kTileHeight - 1) * C::kStrideY + (C::kHeight - 1) * C::kDilationY + 1;
@@ -31,7 +31,7 @@ DEVICE void depthwise(const Windows<T>& x, Index images, const float* weights, I
   const Index top = first_y * C::kStrideY - x.pad_y;
   const Index left = first_x * C::kStrideX - x.pad_x;
   const T* const corner = x.data + (image * x.image_stride + top * x.y_stride + left * x.x_stride + channel);
-  float sums[C::kTileHeight][C::kTileWidth][V] = {};
+  typename C::Sum sums[C::kTileHeight][C::kTileWidth][V] = {};
   UNROLL for (int row = 0; row < kRows; ++row) {
     Pack<T, V> line[kColumns] = {};
     UNROLL for (int column = 0; column < kColumns; ++column) {
@@ -42,11 +42,11 @@ DEVICE void depthwise(const Windows<T>& x, Index images, const float* weights, I
       const int offset = row - y * C::kStrideY;
       if (offset < 0 || offset % C::kDilationY != 0 || offset / C::kDilationY >= C::kHeight) continue;
       UNROLL for (int tap = 0; tap < C::kWidth; ++tap) {
-        const Pack<float, V> w =
+        const Pack<W, V> w =
             load_pack<V>(weights + (offset / C::kDilationY * C::kWidth + tap) * weights_pitch + channel);
         UNROLL for (int i = 0; i < C::kTileWidth; ++i) {
-          UNROLL for (int lane = 0; lane < V; ++lane) sums[y][i][lane] =
-              fmaf(line[i * C::kStrideX + tap * C::kDilationX][lane], w[lane], sums[y][i][lane]);
+          UNROLL for (int lane = 0; lane < V; ++lane) sums[y][i][lane] +=
+              line[i * C::kStrideX + tap * C::kDilationX][lane] * w[lane];
         }
       }
     }

@@ -17,8 +17,8 @@ struct Fragment {
   static DEVICE constexpr int column(int j) { return j / kRun * kRunStep + j % kRun; }
 };
 
-/// Config says with kEarlyColumns and kEarlyElements which loads there are registers for during the main
-/// loop.
+/// Config has Sum, the type of the accumulators. It says with kEarlyColumns and kEarlyElements which loads
+/// there are registers for during the main loop.
 template <class Config, class F, class E>
 class TileEpilogue {
  public:
@@ -58,7 +58,7 @@ class TileEpilogue {
       }
       if (piece < 0) continue;
       UNROLL for (int i = 0; i < F::kRows; ++i) {
-        float values[E::kVector];
+        typename Config::Sum values[E::kVector];
         UNROLL for (int lane = 0; lane < E::kVector; ++lane) values[lane] =
             accumulator(i, piece * E::kVector + lane);
         if (has_row(i) && has_piece(piece)) {

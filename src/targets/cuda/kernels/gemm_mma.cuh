@@ -7,9 +7,9 @@
 #include "operands.cuh"
 
 /// Copies kLines by kDepth of an operand that is contiguous along the depth. Each thread keeps to its lines.
-template <int kLines, int kDepth, int kThreads, bool kAligned, class Operand>
+template <class T, int kLines, int kDepth, int kThreads, bool kAligned, class Operand>
 struct LineLoader {
-  static constexpr int kAcross = kDepth / 8;
+  static constexpr int kAcross = kDepth / kPiece<T>;
   static constexpr int kDown = kThreads / kAcross;
   static_assert(kLines % kDown == 0);
 
@@ -20,11 +20,10 @@ struct LineLoader {
         operand.line(batch, first + i * kDown + threadIdx.x / kAcross);
   }
 
-  template <class T>
   DEVICE void load(const Operand& operand, T* tile, Index first_k) const {
-    const int k = threadIdx.x % kAcross * 8;
+    const int k = threadIdx.x % kAcross * kPiece<T>;
     UNROLL for (int i = 0; i < kLines / kDown; ++i) {
-      fill_eight<kAligned>(tile + (i * kDown + threadIdx.x / kAcross) * (kDepth + 8) + k, operand.data,
+      fill_piece<kAligned>(tile + (i * kDown + threadIdx.x / kAcross) * (kDepth + kPiece<T>)+k, operand.data,
                            [&](int e) { return operand.at(lines[i], operand.locate(first_k + k + e)); });
     }
   }
@@ -36,8 +35,8 @@ DEVICE void gemm_mma(const A& a, const B& b, Index columns, const E& epilogue) {
   constexpr int kThreads = 32 * C::kWarpsDown * C::kWarpsAcross;
   constexpr int kWarpRows = C::kRows / C::kWarpsDown;
   constexpr int kWarpColumns = C::kColumns / C::kWarpsAcross;
-  constexpr int kAPitch = C::kDepth + 8;
-  constexpr int kBPitch = C::kBAlongDepth ? C::kDepth + 8 : C::kColumns + 8;
+  constexpr int kAPitch = C::kDepth + kPiece<T>;
+  constexpr int kBPitch = C::kBAlongDepth ? C::kDepth + kPiece<T> : C::kColumns + 8;
   constexpr int kASize = C::kRows * kAPitch;
   constexpr int kStageSize = kASize + (C::kBAlongDepth ? C::kColumns : C::kDepth) * kBPitch;
   using Layout = Fragment<kWarpRows / 8, 1, 0, 8, kWarpColumns / 4, C::kRun, 4 * C::kRun>;
@@ -49,8 +48,8 @@ DEVICE void gemm_mma(const A& a, const B& b, Index columns, const E& epilogue) {
   const int lane = threadIdx.x % 32;
   const int warp_row = threadIdx.x / 32 / C::kWarpsAcross * kWarpRows;
   const int warp_column = threadIdx.x / 32 % C::kWarpsAcross * kWarpColumns;
-  const LineLoader<C::kRows, C::kDepth, kThreads, C::kAAligned, A> a_loader(a, a.batch_of(tile), tile.row);
-  const LineLoader<C::kColumns, C::kDepth, kThreads, C::kBAligned, B> b_loader(b, tile.batch, tile.column);
+  const LineLoader<T, C::kRows, C::kDepth, kThreads, C::kAAligned, A> a_loader(a, a.batch_of(tile), tile.row);
+  const LineLoader<T, C::kColumns, C::kDepth, kThreads, C::kBAligned, B> b_loader(b, tile.batch, tile.column);
   const Index steps = (a.depth + C::kDepth - 1) / C::kDepth;
   const auto load = [&](Index step, int stage) {
     if (step < steps) {
@@ -59,8 +58,9 @@ DEVICE void gemm_mma(const A& a, const B& b, Index columns, const E& epilogue) {
       if constexpr (C::kBAlongDepth) {
         b_loader.load(b, to + kASize, step * C::kDepth);
       } else {
-        UNROLL for (int i = threadIdx.x * 8, end = i + C::kDepth * C::kColumns; i < end; i += kThreads * 8) {
-          fill_eight<C::kBAligned>(to + kASize + i / C::kColumns * kBPitch + i % C::kColumns, b.data,
+        UNROLL for (int i = threadIdx.x * kPiece<T>, end = i + C::kDepth * C::kColumns; i < end;
+                    i += kThreads * kPiece<T>) {
+          fill_piece<C::kBAligned>(to + kASize + i / C::kColumns * kBPitch + i % C::kColumns, b.data,
                                    [&](int e) {
                                      return b.at(b.line(tile.batch, tile.column + i % C::kColumns + e),
                                                  step * C::kDepth + i / C::kColumns);
@@ -78,7 +78,7 @@ DEVICE void gemm_mma(const A& a, const B& b, Index columns, const E& epilogue) {
   UNROLL for (int stage = 0; stage < C::kStages - 1; ++stage) load(stage, stage);
   finisher.prefetch_inputs();
 
-  float sums[kWarpRows / 16][kWarpColumns / 2] = {};
+  typename C::Sum sums[kWarpRows / 16][kWarpColumns / 2] = {};
   int stage = 0;
 #pragma unroll 1
   for (Index step = 0; step < steps; ++step, stage = stage + 1 == C::kStages ? 0 : stage + 1) {
@@ -87,7 +87,7 @@ DEVICE void gemm_mma(const A& a, const B& b, Index columns, const E& epilogue) {
     load(step + C::kStages - 1, stage == 0 ? C::kStages - 1 : stage - 1);
     const T* const left = stages + stage * kStageSize + warp_row * kAPitch;
     const T* const right = stages + stage * kStageSize + kASize;
-    UNROLL for (int k = 0; k < C::kDepth; k += 16) {
+    UNROLL for (int k = 0; k < C::kDepth; k += 2 * kPiece<T>) {
       u32 rows[kWarpRows / 16][4];
       UNROLL for (int i = 0; i < kWarpRows / 16; ++i)
           load_left<kAPitch>(rows[i], left + 16 * i * kAPitch + k);

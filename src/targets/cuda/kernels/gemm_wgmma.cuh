@@ -1,12 +1,14 @@
 // Matrix product and implicit-GEMM convolution with constant weights, on sm_90.
 //
 // One thread feeds a ring of stages through the copy engine, and one or two warpgroups multiply. The weights
-// are stored as [step][column][64], already swizzled, so a stage of them is one linear copy. Config has:
-//   kGroups, kRowBlocks, kColumns  each warpgroup holds kRowBlocks blocks of 64 rows by kColumns
-//   kPingPong  the two warpgroups take turns on separate tiles, so one's epilogue hides behind the other's
-//   products kSplit     a cluster splits the depth; each block then finishes a share of the rows kPair two
-//   blocks with neighbouring rows each load half of the weights for both kRun       weights are permuted so
-//   that a thread's accumulators are runs of this many columns
+// are stored as [step][column][kDepth], already swizzled, so a stage of them is one linear copy. In Config:
+// - A step is kDepth elements, which are kRowBytes.
+// - Each of kGroups warpgroups holds kRowBlocks blocks of 64 rows by kColumns.
+// - With kPingPong, two warpgroups take turns on separate tiles, so that one's epilogue hides behind the
+//   other's products.
+// - A cluster of kSplit blocks splits the depth; each then finishes a share of the rows.
+// - With kPair, two blocks with neighbouring rows each load half of the weights for both.
+// - Weights are permuted so that a thread's accumulators are runs of kRun columns.
 #pragma once
 
 #include "epilogue.cuh"
@@ -62,14 +64,15 @@ class WgmmaGemm {
   static constexpr int kTileRows = 64 * C::kRowBlocks * kGroupsOnTile;
   static constexpr int kPairRows = kTileRows * (C::kPair ? 2 : 1);
   static constexpr int kCluster = C::kPair ? 2 : C::kSplit;
-  static constexpr int kABytes = kTileRows * 128;
-  static constexpr int kBBytes = C::kColumns * 128;
+  static constexpr int kABytes = kTileRows * C::kRowBytes;
+  static constexpr int kBBytes = C::kColumns * C::kRowBytes;
   static constexpr int kStageBytes = kABytes + kBBytes;
   // For a split, a tile is eight strips: the upper or lower eight rows of a warp.
   static constexpr int kStripBytes = 8 * C::kColumns * 4;
   static constexpr int kPartialBytes = (C::kSplit - 1) * (8 / C::kSplit) * kStripBytes;
 
-  using Accumulators = float[C::kRowBlocks][C::kColumns / 2];
+  using Sum = typename C::Sum;
+  using Accumulators = Sum[C::kRowBlocks][C::kColumns / 2];
   using Layout = Fragment<2 * C::kRowBlocks, 2, 8, 64, C::kColumns / 4, C::kRun, 4 * C::kRun>;
 
   struct Tile {
@@ -106,7 +109,7 @@ class WgmmaGemm {
   // The last tile of a step may read on into the next, or into the padding behind the weights. Those columns
   // are not stored.
   DEVICE const char* weights_of(const char* weights, Tile tile, u32 step) const {
-    return weights + (u64(first_step_ + step) * sizes_.stored_columns + tile.column) * 128;
+    return weights + (u64(first_step_ + step) * sizes_.stored_columns + tile.column) * C::kRowBytes;
   }
 
   DEVICE void load_weights(const char* from, u32 stage) const {
@@ -133,7 +136,7 @@ class WgmmaGemm {
           tap_y(step / w.channel_steps / w.kernel_width) {}
 
     DEVICE void load_next(const WindowSizes& w, u32 to, const TensorMap& a, Barrier full) {
-      load_windows(to, a, full, first_channel + channel * 64, x, y, n, tap_x * w.dilation_x,
+      load_windows(to, a, full, first_channel + channel * C::kDepth, x, y, n, tap_x * w.dilation_x,
                    tap_y * w.dilation_y);
       if (++channel < w.channel_steps) return;
       channel = 0;
@@ -167,7 +170,7 @@ class WgmmaGemm {
         if constexpr (C::kUnfolds) {
           unfolding.load_next(window, to, a, full_[ring.stage]);
         } else {
-          load_box(to, a, full_[ring.stage], (first_step_ + step) * 64, tile.row);
+          load_box(to, a, full_[ring.stage], (first_step_ + step) * C::kDepth, tile.row);
         }
       }
       if constexpr (!C::kPersistent) break;
@@ -189,18 +192,18 @@ class WgmmaGemm {
   }
 
   DEVICE void multiply(Accumulators& sums, Ring<C::kStages>& ring, u32 group) const {
-    const u32 own_rows = C::kPingPong ? 0 : group * C::kRowBlocks * 8192;
+    const u32 own_rows = C::kPingPong ? 0 : group * C::kRowBlocks * 64 * C::kRowBytes;
     u32 previous = 0;
     __builtin_assume(steps_ > 0);
 #pragma unroll 1
     for (u32 step = 0; step < steps_; ++step, ring.advance()) {
-      const u64 a = swizzled_rows(stages_ + ring.stage * kStageBytes + own_rows);
-      const u64 b = swizzled_rows(stages_ + ring.stage * kStageBytes + kABytes);
+      const u64 a = swizzled_rows<C::kRowBytes>(stages_ + ring.stage * kStageBytes + own_rows);
+      const u64 b = swizzled_rows<C::kRowBytes>(stages_ + ring.stage * kStageBytes + kABytes);
       full_[ring.stage].wait(ring.parity);
       begin_products();
-      UNROLL for (int k = 0; k < 4; ++k) {
+      UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k) {
         UNROLL for (int block = 0; block < C::kRowBlocks; ++block)
-            C::multiply(sums[block], a + block * 512 + 2 * k, b + 2 * k, k > 0 || step > 0);
+            C::multiply(sums[block], a + block * 4 * C::kRowBytes + 2 * k, b + 2 * k, k > 0 || step > 0);
       }
       commit_products();
       wait_for_products<1>();
@@ -217,7 +220,7 @@ class WgmmaGemm {
   DEVICE bool owns(int half) const { return strip(half) % C::kSplit == rank_; }
 
   // Sends each strip to the block that finishes it, which adds the shares in the order of their senders.
-  DEVICE void exchange(float (&sums)[C::kColumns / 2]) const {
+  DEVICE void exchange(Sum (&sums)[C::kColumns / 2]) const {
     const auto place = [&](int half, u32 sender) {
       return partials_ + (sender * (8 / C::kSplit) + strip(half) / C::kSplit) * kStripBytes +
              threadIdx.x % 32 * 16;
@@ -228,7 +231,7 @@ class WgmmaGemm {
       const u32 to = in_block(place(half, rank_ - (rank_ > owner)), owner);
       const u32 barrier = in_block(summed_.address, owner);
       UNROLL for (int j = 0; j < C::kColumns / 16; ++j) {
-        const float* four = sums + 8 * j + 2 * half;
+        const Sum* four = sums + 8 * j + 2 * half;
         send(to + j * 512, barrier, four[0], four[1], four[4], four[5]);
       }
     }
@@ -237,13 +240,13 @@ class WgmmaGemm {
       summed_.wait(0);
       UNROLL for (int sender = 0; sender < C::kSplit - 1; ++sender) {
         UNROLL for (int j = 0; j < C::kColumns / 16; ++j) {
-          const float4 share =
-              *static_cast<const float4*>(__cvta_shared_to_generic(place(half, sender) + j * 512));
-          float* four = sums + 8 * j + 2 * half;
-          four[0] += share.x;
-          four[1] += share.y;
-          four[4] += share.z;
-          four[5] += share.w;
+          const Pack<Sum, 4> share =
+              load_pack<4>(static_cast<const Sum*>(__cvta_shared_to_generic(place(half, sender) + j * 512)));
+          Sum* four = sums + 8 * j + 2 * half;
+          four[0] += share[0];
+          four[1] += share[1];
+          four[4] += share[2];
+          four[5] += share[3];
         }
       }
     }

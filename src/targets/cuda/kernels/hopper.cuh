@@ -54,6 +54,10 @@ DEVICE void send(u32 address, u32 barrier, float a, float b, float c, float d) {
       : "memory");
 }
 
+DEVICE void send(u32 address, u32 barrier, i32 a, i32 b, i32 c, i32 d) {
+  send(address, barrier, __int_as_float(a), __int_as_float(b), __int_as_float(c), __int_as_float(d));
+}
+
 DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -112,11 +116,12 @@ DEVICE void prefetch_bytes(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
-/// Describes rows of 128 bytes with the 128-byte swizzle, eight to a block of 1024 bytes. Adding 2 moves 32
-/// bytes on.
+/// Describes swizzled rows of 128 or 64 bytes, in blocks of eight. Adding 2 moves 32 bytes on.
 /// Where rows run along the result's columns, `slab_bytes` lie between each 64 of those.
+template <int kRowBytes = 128>
 DEVICE u64 swizzled_rows(u32 address, u32 slab_bytes = 16) {
-  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 | 64ULL << 32 | 1ULL << 62;
+  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 | u64(kRowBytes / 2) << 32 |
+         u64(128 / kRowBytes) << 62;
 }
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -132,6 +137,11 @@ DEVICE void wait_for_products() {
 template <int N>
 DEVICE void pin(float (&values)[N]) {
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
+}
+
+template <int N>
+DEVICE void pin(i32 (&values)[N]) {
+  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }
 
 template <int kRegisters>
