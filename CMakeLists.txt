@@ -29,7 +29,7 @@ if(CASTIRON_TESTS)
 endif()
 
 # A layer may use only those before it.
-foreach(layer base plan runtime/cpu runtime ir frontends passes fusion targets/cpu targets/cuda compiler tools cli)
+foreach(layer base plan runtime/cpu runtime ir frontends passes fusion precision targets/cpu targets/cuda compiler tools cli)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -43,7 +43,7 @@ install(RUNTIME_DEPENDENCY_SET castiron_needs
         PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|z|gcc_s|stdc\\+\\+)\\.so"
         LIBRARY DESTINATION lib COMPONENT bundle EXCLUDE_FROM_ALL)
 foreach(package libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev libleveldb-dev libprotobuf-dev libsnappy-dev
-                libminizip-dev libxxhash-dev nlohmann-json3-dev)
+                libminizip-dev libstb-dev libxxhash-dev nlohmann-json3-dev)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION share/castiron/licenses RENAME ${package}.txt
           COMPONENT bundle EXCLUDE_FROM_ALL OPTIONAL)
 endforeach()

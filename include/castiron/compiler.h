@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,40 @@ struct Progress {
   std::string phase;
   size_t done = 0;
   size_t total = 0;
+};
+
+/// The precision of the model's nodes whose names match; `*` and `?` are wildcards.
+struct LayerPrecision {
+  std::string pattern;
+  Precision precision = Precision::kFp32;
+};
+
+/// Typical values for all of a model's inputs. It may hold any number of samples, whatever the plan's batch.
+struct SampleBatch {
+  std::map<std::string, Tensor> inputs;
+  /// Where it came from, such as a file's name, for messages.
+  std::string origin;
+  /// How many batches there are in all, for the progress; 0 if unknown.
+  size_t total = 0;
+};
+
+/// Gives batch number `index` for a plan with these inputs, or none after the last. The index counts up from 0,
+/// and starts again for each pass over the samples.
+using SampleIterator =
+    std::function<std::optional<SampleBatch>(size_t index, const std::vector<TensorInfo>& inputs)>;
+
+/// How INT8 finds the range of each tensor.
+struct Calibration {
+  /// The range with the least squared error; the largest magnitude; the range that loses the least
+  /// information; or the one that holds `percentile` percent of the values.
+  enum class Method : uint8_t { kMse, kMinMax, kEntropy, kPercentile };
+
+  Method method = Method::kMse;
+  double percentile = 99.999;
+  /// A calibration cache in TensorRT's format. The samples, if any, give only the ranges that it lacks.
+  std::filesystem::path cache;
+  /// Where to write the ranges, in the same format.
+  std::filesystem::path save_cache;
 };
 
 struct CompileOptions {
@@ -69,6 +104,13 @@ struct CompileOptions {
   std::vector<std::string> disabled_passes;
   /// Receives the graph as text: as it was imported, and after each pass that changed it.
   std::function<void(const std::string& pass, const std::string& graph)> on_graph;
+  /// Exceptions to `precision`. Of several that match a layer, the last wins.
+  std::vector<LayerPrecision> layer_precisions;
+  /// The data for calibrating INT8 and for `max_error`.
+  SampleIterator samples;
+  Calibration calibration;
+  /// Layers are raised in precision until no output's relative error against FP32 on `samples` is larger.
+  std::optional<double> max_error;
 };
 
 /// Compiles a model file. The format is told from the content.

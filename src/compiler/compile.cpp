@@ -3,7 +3,10 @@
 #include "base/error.h"
 #include "compiler/compile_graph.h"
 #include "compiler/custom_operators.h"
+#include "compiler/precision_request.h"
+#include "compiler/ranging.h"
 #include "compiler/variant.h"
+#include "compiler/within_budget.h"
 #include "frontends/tvm/import_tvm.h"
 #include "ir/infer.h"
 #include "ir/print.h"
@@ -41,22 +44,46 @@ std::vector<std::vector<ShapeRange>> split_ranges(const std::vector<ShapeRange>&
 
 class PlanMaker {
  public:
-  explicit PlanMaker(const CompileOptions& options) : options_(options) {
+  explicit PlanMaker(const CompileOptions& options, std::function<Graph()> import_unshaped = {})
+      : options_(options), ranges_(options, std::move(import_unshaped)) {
     check_options(options);
     backends_ = choose_backends(options);
+    check_precision_options(options, backends_);
   }
 
-  void add(Graph graph) {
+  /// `is_only` tells whether this is the plan's only range of shapes.
+  void add(Graph graph, const Aliases& aliases = {}, bool is_only = true) {
     verify(graph, "import");
+    check_overrides(graph, options_.layer_precisions);
+    const bool was_quantized = mentions_quantization(graph);
     const auto show = [&](std::string_view pass, const Graph& now) {
       if (options_.on_graph) options_.on_graph(std::string(pass), to_string(now));
     };
     show("import", graph);
     graph = optimize(std::move(graph), options_.disabled_passes, show);
+
+    const auto [precisions, quantizes] = resolve_precisions(graph, was_quantized, options_);
+    const std::vector<TensorInfo> inputs = describe_inputs(graph, aliases.inputs);
+    std::optional<Quantizer> quantizer;
+    if (quantizes) quantizer.emplace(graph, ranges_.ranges_for(graph, inputs, precisions));
     auto& variants = plan_->metadata.variants;
+    if (options_.max_error) {
+      constexpr int64_t kBatch = 8;
+      const FloatModel model{graph, quantizer ? &*quantizer : nullptr, options_.disabled_passes};
+      const FeedOptions feeding{inputs, kBatch, "running FP32", !is_only};
+      for (const Backend& backend : backends_)
+        variants.push_back(compile_within_budget(model, backend, precisions, options_, feeding, sections_));
+      return;
+    }
+    if (quantizer) {
+      graph = quantizer->quantize(precisions);
+      quantizer.reset();
+      show("quantize", graph);
+      graph = optimize(std::move(graph), options_.disabled_passes, show);
+    }
     for (size_t i = 0; i + 1 < backends_.size(); ++i)
-      variants.push_back(compile_variant(graph, backends_[i], options_, sections_));
-    variants.push_back(compile_variant(std::move(graph), backends_.back(), options_, sections_));
+      variants.push_back(compile_variant(graph, backends_[i], precisions, options_, sections_));
+    variants.push_back(compile_variant(std::move(graph), backends_.back(), precisions, options_, sections_));
   }
 
   void add_aliases(Aliases& aliases) {
@@ -77,6 +104,7 @@ class PlanMaker {
 
  private:
   const CompileOptions& options_;
+  RangeSource ranges_;
   std::vector<Backend> backends_;
   std::shared_ptr<detail::PlanData> plan_ = std::make_shared<detail::PlanData>();
   Sections sections_{plan_->sections};
@@ -98,12 +126,20 @@ Plan compile_graph(Graph graph, const CompileOptions& options) {
 }
 
 Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options) {
-  PlanMaker maker(options);
+  const auto import_unshaped = [&] {
+    ImportOptions open = import_options(options);
+    open.shapes.clear();
+    open.on_note = nullptr;
+    Aliases unused;
+    return importer(open, unused);
+  };
+  PlanMaker maker(options, options.shapes.empty() ? std::function<Graph()>() : import_unshaped);
   ImportOptions import = import_options(options);
   Aliases aliases;
-  for (std::vector<ShapeRange>& range : split_ranges(options.shapes)) {
-    import.shapes = std::move(range);
-    maker.add(importer(import, aliases));
+  const std::vector<std::vector<ShapeRange>> ranges = split_ranges(options.shapes);
+  for (const std::vector<ShapeRange>& range : ranges) {
+    import.shapes = range;
+    maker.add(importer(import, aliases), aliases, ranges.size() == 1);
     import.on_note = nullptr;
   }
   maker.add_aliases(aliases);

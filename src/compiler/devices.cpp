@@ -1,5 +1,6 @@
 #include "compiler/devices.h"
 
+#include <array>
 #include <sstream>
 
 #include "base/error.h"
@@ -43,12 +44,11 @@ Backend make_cpu_backend(const CompileOptions& options) {
   const int threads = options.threads > 0 ? options.threads : available_cores();
   return {cpu::make_target(threads),
           Testbed{std::nullopt, threads},
-          {fb::Place::Host, std::string(detail::host_architecture()), "fp32"}};
+          {fb::Place::Host, std::string(detail::host_architecture()),
+           options.precision == Precision::kInt8 ? "int8" : "fp32"}};
 }
 
 std::vector<Backend> choose_backends(const CompileOptions& options) {
-  if (options.precision == Precision::kInt8)
-    fail_unsupported("INT8 plans are not available; use --precision fp16 or fp32");
   std::vector<Backend> backends;
   std::vector<std::string> seen;
   std::istringstream list(options.device + ",");
@@ -73,8 +73,8 @@ std::vector<Backend> choose_backends(const CompileOptions& options) {
           options.targets.empty() ? ", or name a GPU that is not in this machine, as in --target sm_90" : "");
     }
     if (device == "auto") note(options, "building for the CPU, because " + why_not);
-    if (options.precision.value_or(Precision::kFp32) != Precision::kFp32)
-      note(options, "the CPU computes in FP32, whatever the precision");
+    if (!contains(std::array{Precision::kFp32, Precision::kInt8}, options.precision.value_or(Precision::kFp32)))
+      note(options, "the CPU computes in FP32 or INT8, so its plan is FP32");
     backends.push_back(make_cpu_backend(options));
   }
   if (!options.targets.empty() && options.device == "cpu")

@@ -25,4 +25,9 @@ int Sections::add(const Tensor& content) {
   return by_hash_.emplace(hash, count_of(sections_) - 1)->second;
 }
 
+void Sections::truncate(size_t count) {
+  sections_.resize(count);
+  std::erase_if(by_hash_, [&](const auto& entry) { return entry.second >= count_of(sections_); });
+}
+
 }  // namespace castiron

@@ -15,6 +15,10 @@ class Sections {
 
   int add(const Tensor& content);
 
+  const std::vector<Tensor>& contents() const { return sections_; }
+  /// Forgets all but the first `count`.
+  void truncate(size_t count);
+
  private:
   std::vector<Tensor>& sections_;
   std::unordered_multimap<uint64_t, int> by_hash_;

@@ -71,14 +71,14 @@ std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back) {
 }  // namespace
 
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,
-                                              const CompileOptions& options, Sections& sections) {
+ const LayerPrecisions& precisions,                                              const CompileOptions& options, Sections& sections) {
   const bool on_gpu = backend.spec.place == fb::Place::Device;
   const VariantSpec spec = with_ports(backend.spec, graph);
   Placement placement = on_gpu ? Placement(graph, options) : Placement();
   const Backend fallback = placement.empty() ? Backend() : make_cpu_backend(options);
 
   FusionOptions fusion{.falls_back = [&](const Node& node) { return placement.falls_back(node); }};
-  if (on_gpu) fusion.precision = [&](const Node&) { return options.precision.value_or(Precision::kFp32); };
+  if (on_gpu) fusion.precision = [&](const Node& node) { return precisions.of_floats(node); };
 
   const auto schedule_of = [&](Graph source) {
     source = legalize(std::move(source), [&](const Node& node) -> Site {

@@ -1,6 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(CASTIRON_MINIZIP NAMES libminizip.a minizip REQUIRED)
+find_library(CASTIRON_STB NAMES libstb.a stb REQUIRED)
 castiron_layer(tools USES castiron_compiler)
-target_link_libraries(castiron_tools PRIVATE nlohmann_json::nlohmann_json ${CASTIRON_MINIZIP} ZLIB::ZLIB)
+target_link_libraries(castiron_tools PRIVATE nlohmann_json::nlohmann_json ${CASTIRON_STB} ${CASTIRON_MINIZIP} ZLIB::ZLIB)
 castiron_tests(tools USES castiron_tools)

@@ -1,0 +1,24 @@
+// What the options ask of the precision.
+#pragma once
+
+#include "compiler/devices.h"
+#include "precision/layers.h"
+
+namespace castiron {
+
+/// Refuses precision options that contradict each other, or that the backends cannot serve.
+void check_precision_options(const CompileOptions& options, std::span<const Backend> backends);
+
+/// Whether the imported graph has nodes of a model that was quantized elsewhere.
+bool mentions_quantization(const Graph& graph);
+
+struct PrecisionRequest {
+  LayerPrecisions precisions;
+  /// Whether float products are to become 8-bit ones.
+  bool quantizes = false;
+};
+
+/// `graph` is optimized. INT8 with nothing to take scales from is refused.
+PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, const CompileOptions& options);
+
+}  // namespace castiron

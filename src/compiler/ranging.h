@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "precision/layers.h"
+#include "precision/ranges.h"
+
+namespace castiron {
+
+/// Gets INT8's ranges from the cache and the samples, once for all variants of a plan.
+class RangeSource {
+ public:
+  /// `import_unshaped` gives the model with its dynamic axes left open, so that samples need not have the plan's
+  /// shapes. It may be empty.
+  RangeSource(const CompileOptions& options, std::function<Graph()> import_unshaped);
+
+  /// The ranges for an optimized graph with these inputs. Tells which layers lack one, and fails if all do.
+  const Ranges& ranges_for(const Graph& graph, const std::vector<TensorInfo>& inputs,
+                           const LayerPrecisions& precisions);
+
+ private:
+  void measure(const Graph& graph, const std::vector<TensorInfo>& inputs);
+  void report_gaps(const Graph& graph, const LayerPrecisions& precisions) const;
+
+  const CompileOptions& options_;
+  std::function<Graph()> import_unshaped_;
+  std::optional<Ranges> ranges_;
+};
+
+}  // namespace castiron

@@ -1,0 +1,86 @@
+#include "precision/layers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "fusion/region.h"
+
+namespace castiron {
+namespace {
+
+bool matches(const LayerPrecision& layer, const Node& node) {
+  return std::ranges::any_of(node.sources,
+                             [&](const auto& source) { return matches_wildcard(layer.pattern, source->name); });
+}
+
+// A control character would act on the terminal, and a wildcard matches it just as well.
+std::string quoted_for_shell(std::string_view text) {
+  std::string quoted = "'";
+  for (const char c : text) {
+    const bool is_control = static_cast<unsigned char>(c) < ' ' || c == '\x7f';
+    quoted += c == '\'' ? std::string("'\\''") : std::string(1, is_control ? '?' : c);
+  }
+  return quoted + "'";
+}
+
+}  // namespace
+
+const LayerPrecision* LayerPrecisions::override_of(const Node& node) const {
+  const auto found = std::find_if(overrides.rbegin(), overrides.rend(),
+                                  [&](const LayerPrecision& layer) { return matches(layer, node); });
+  return found != overrides.rend() ? &*found : nullptr;
+}
+
+Precision LayerPrecisions::of(const Node& node) const {
+  const LayerPrecision* own = override_of(node);
+  return own != nullptr ? own->precision : base;
+}
+
+Precision LayerPrecisions::of_floats(const Node& node) const {
+  if (const Precision own = of(node); own != Precision::kInt8) return own;
+  return base == Precision::kInt8 ? Precision::kFp16 : base;
+}
+
+bool LayerPrecisions::uses(Precision precision) const {
+  return base == precision || std::ranges::count(overrides, precision, &LayerPrecision::precision) > 0;
+}
+
+void for_each_node(const Graph& graph, const std::function<void(const Graph&, const Node&)>& visit) {
+  for (const Node& node : graph.nodes) {
+    visit(graph, node);
+    for (const Graph* inner : subgraphs(node.op)) for_each_node(*inner, visit);
+  }
+}
+
+void check_overrides(const Graph& graph, std::span<const LayerPrecision> overrides) {
+  for (const LayerPrecision& layer : overrides) {
+    bool is_used = false;
+    std::vector<std::string> products;
+    for_each_node(graph, [&](const Graph&, const Node& node) {
+      is_used = is_used || matches(layer, node);
+      if (node.is<op::MatMul, op::Conv>() && !node.sources.empty()) products.push_back(node.sources[0]->name);
+    });
+    if (is_used) continue;
+    fail_invalid("--layer-precision '{}' matches no node of the model; give a node's whole name, or use *{}",
+                 layer.pattern, products.empty() ? "" : ". Its layers are " + some_names(products));
+  }
+}
+
+std::string as_flags(std::span<const LayerPrecision> overrides) {
+  return join(overrides, " \\\n", [](const LayerPrecision& layer) {
+    // Without the equals sign, a name that starts with a dash would read as a flag.
+    return fmt::format("  --layer-precision{}{}", layer.pattern.starts_with('-') ? '=' : ' ',
+                       quoted_for_shell(fmt::format("{}={}", layer.pattern, name_of(layer.precision))));
+  });
+}
+
+std::string some_names(std::span<const std::string> names) {
+  constexpr size_t kMostShown = 3;
+  const std::span shown = names.first(std::min(names.size(), kMostShown));
+  const std::string text = join(shown, ", ", [](const std::string& name) { return "'" + name + "'"; });
+  return shown.size() == names.size() ? text : fmt::format("{} and {} more", text, names.size() - shown.size());
+}
+
+}  // namespace castiron

@@ -1,0 +1,37 @@
+// Which precision each layer has. A layer is a node of the user's model, known by its name.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "castiron/compiler.h"
+#include "ir/graph.h"
+
+namespace castiron {
+
+struct LayerPrecisions {
+  Precision base = Precision::kFp32;
+  std::vector<LayerPrecision> overrides;
+
+  /// The last override that matches one of the node's sources, or null.
+  const LayerPrecision* override_of(const Node& node) const;
+  Precision of(const Node& node) const;
+  /// The precision of the node's floats on a GPU, which is never kInt8.
+  Precision of_floats(const Node& node) const;
+  bool uses(Precision precision) const;
+};
+
+/// Refuses an override that matches no node of the graph.
+void check_overrides(const Graph& graph, std::span<const LayerPrecision> overrides);
+
+/// Calls `visit` for each node and the graph that it is in, subgraphs included.
+void for_each_node(const Graph& graph, const std::function<void(const Graph&, const Node&)>& visit);
+
+/// The overrides as flags, quoted for a shell, one a line.
+std::string as_flags(std::span<const LayerPrecision> overrides);
+
+/// "'a', 'b' and 3 more"
+std::string some_names(std::span<const std::string> names);
+
+}  // namespace castiron

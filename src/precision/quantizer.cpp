@@ -1,0 +1,156 @@
+#include "precision/quantizer.h"
+
+#include "base/numeric.h"
+#include "ir/rewrite.h"
+#include "passes/match.h"
+#include "precision/byte_layout.h"
+#include "precision/weights.h"
+
+namespace castiron {
+namespace {
+
+constexpr double kUnsignedSteps = 255;
+
+// What a group's bytes must hold.
+struct Span {
+  double lower = 0;
+  double upper = 0;
+  bool is_padded = false;
+};
+
+struct Encoding {
+  DType dtype = DType::kI8;
+  double scale = 1;
+  int64_t zero = 0;
+
+  double lowest() const { return scale * static_cast<double>(dtype == DType::kI8 ? INT8_MIN : -zero); }
+  double highest() const { return scale * static_cast<double>(dtype == DType::kI8 ? INT8_MAX : UINT8_MAX - zero); }
+};
+
+// A zero point costs a padded convolution a copy of its input.
+Encoding encoding_of(const Span& span) {
+  if (span.lower >= 0) return {DType::kU8, span.upper / kUnsignedSteps};
+  if (span.is_padded || -span.lower > span.upper / 2)
+    return {DType::kI8, std::max(span.upper, -span.lower) / kCacheSteps};
+  const double zero = std::ceil(kUnsignedSteps * span.lower / (span.lower - span.upper));
+  return {DType::kU8, span.upper / (kUnsignedSteps - zero), static_cast<int64_t>(zero)};
+}
+
+// `x` without the ReLU or clip that saturation makes needless.
+Val without_clips(Val x, const Encoding& encoding) {
+  const bool is_floor = x.node().is_map(Fn::kMax);
+  for (int side = 0; side < 2 && (is_floor || x.node().is_map(Fn::kMin)); ++side) {
+    const std::optional<double> limit = uniform_value(x.operand(side));
+    const double slack = encoding.scale / 4;
+    if (limit && (is_floor ? *limit < encoding.lowest() + slack : *limit > encoding.highest() - slack))
+      return without_clips(x.operand(1 - side), encoding);
+  }
+  return x;
+}
+
+// Makes the 8-bit copies of a graph's values as the graph is rewritten.
+class ByteCopies {
+ public:
+  ByteCopies(std::vector<ByteUse> uses, const std::vector<double>& largest, const std::vector<Bounds>& bounds)
+      : uses_(std::move(uses)), copies_(uses_.size()) {
+    for (size_t value = 0; value < uses_.size(); ++value) {
+      if (!uses_[value].needs_range) continue;
+      Span& span = spans_[uses_[value].group];
+      span.lower = std::min(span.lower, std::max(bounds[value].lower, -largest[value]));
+      span.upper = std::max(span.upper, largest[value]);
+      span.is_padded = span.is_padded || uses_[value].is_padded;
+    }
+  }
+
+  const Quantized& operator[](ValueId value) const { return copies_[value]; }
+
+  // Follows the node that computes `value` in floats.
+  void add(Rewriter& rewriter, const Node& node, ValueId value) {
+    const ByteUse& use = uses_[value];
+    if (use.group < 0) return;
+    const Encoding encoding = encoding_of(spans_.at(use.group));
+    const auto round = [&](Val x) {
+      return quantize(cast(x, DType::kF32), encoding.scale, encoding.zero, encoding.dtype);
+    };
+    const Val floats = rewriter[value];
+    if (use.is_carried) {
+      std::vector<Val> operands = rewriter.operands(node);
+      for (size_t i = 0; i < (node.is<op::Concat>() ? operands.size() : 1); ++i)
+        operands[i] = copies_[node.inputs[i]].steps;
+      if (node.is<op::Pad>()) operands[1] = round(operands[1]).steps;
+      copies_[value] = copies_[node.inputs[0]];
+      copies_[value].steps = rewriter.builder().add(node.op, operands);
+    } else {
+      copies_[value] = round(use.has_float_reader && !use.is_narrow ? floats : without_clips(floats, encoding));
+    }
+    if (use.is_narrow) rewriter.set(value, cast(dequantize(copies_[value]), floats.dtype()));
+  }
+
+ private:
+  std::vector<ByteUse> uses_;
+  std::map<int, Span> spans_;
+  std::vector<Quantized> copies_;
+};
+
+}  // namespace
+
+Quantizer::Quantizer(const Graph& graph, const Ranges& ranges)
+    : graph_(graph), largest_(graph.values.size()), bounds_(graph.values.size()), is_tiny_(find_tiny_products(graph)) {
+  for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
+    const float* step = tensor.find_in(ranges);
+    const double bound = std::max(-tensor.bounds.lower, tensor.bounds.upper);
+    if (step != nullptr) largest_[tensor.value] = std::min(*step * kCacheSteps, bound);
+    bounds_[tensor.value] = tensor.bounds;
+  }
+}
+
+std::vector<bool> Quantizer::wanted_products(const LayerPrecisions& precisions) const {
+  std::vector<bool> is_wanted;
+  for (const Node& node : graph_.nodes) {
+    is_wanted.push_back(is_quantizable(graph_, node) && precisions.of(node) == Precision::kInt8 &&
+                        (!is_tiny_[is_wanted.size()] || precisions.override_of(node) != nullptr));
+  }
+  return is_wanted;
+}
+
+const QuantizedWeights* Quantizer::weights_of(const Node& product) {
+  const auto [entry, is_new] = weights_.try_emplace(product.inputs[1]);
+  if (is_new) {
+    Tensor weights = literal_of(skip_broadcasts({graph_, product.inputs[1]}));
+    if (product.is<op::MatMul>()) weights = weights.reshaped({weights.shape().end() - 2, weights.shape().end()});
+    entry->second = quantize_weights(weights, product.is<op::Conv>());
+  }
+  return entry->second ? &*entry->second : nullptr;
+}
+
+std::vector<bool> Quantizer::integer_products(const LayerPrecisions& precisions) {
+  std::vector<bool> is_integer = wanted_products(precisions);
+  for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {
+    const Node& node = graph_.nodes[id];
+    is_integer[id] = is_integer[id] && has_range(node.inputs[0]) && weights_of(node) != nullptr;
+  }
+  return is_integer;
+}
+
+Graph Quantizer::quantize(const LayerPrecisions& precisions) {
+  const std::vector<bool> is_integer = integer_products(precisions);
+  ByteCopies bytes(lay_out_bytes(graph_, is_integer, [&](ValueId value) { return has_range(value); }), largest_,
+                   bounds_);
+  Builder builder(graph_.symbols);
+  Rewriter rewriter(graph_, builder);
+  for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {
+    const Node& node = graph_.nodes[id];
+    builder.set_sources(node.sources);
+    if (is_integer[id]) {
+      const Val result = quantized_product(node.op, bytes[node.inputs[0]], *weights_of(node));
+      rewriter.set(node.outputs[0], cast(result, graph_.type(node.outputs[0]).dtype));
+    } else {
+      rewriter.copy(node);
+    }
+    for (const ValueId output : node.outputs) bytes.add(rewriter, node, output);
+  }
+  for (const Output& output : graph_.outputs) builder.add_output(output.name, rewriter[output.value]);
+  return builder.finish();
+}
+
+}  // namespace castiron

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "ir/quantized.h"
+#include "precision/layers.h"
+#include "precision/ranges.h"
+
+namespace castiron {
+
+/// Turns the products of an optimized float graph into 8-bit ones, for any choice of layers.
+class Quantizer {
+ public:
+  /// `graph` must outlive it.
+  Quantizer(const Graph& graph, const Ranges& ranges);
+
+  /// For each node, whether it is a product that should run in 8 bits, given a range.
+  std::vector<bool> wanted_products(const LayerPrecisions& precisions) const;
+  bool has_range(ValueId value) const { return largest_[value] > 0; }
+  /// Those of them that have one, and finite weights.
+  std::vector<bool> integer_products(const LayerPrecisions& precisions);
+
+  /// The graph with its integer_products() quantized. Optimizing it merges the scales.
+  Graph quantize(const LayerPrecisions& precisions);
+
+ private:
+  const QuantizedWeights* weights_of(const Node& product);
+
+  const Graph& graph_;
+  std::vector<double> largest_;
+  std::vector<Bounds> bounds_;
+  std::vector<bool> is_tiny_;
+  std::map<ValueId, std::optional<QuantizedWeights>> weights_;
+};
+
+}  // namespace castiron

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/quantized.h"
+
+namespace castiron {
+
+/// A Conv's filters or a MatMul's [depth, columns] matrix as int8, with a symmetric range for each filter or
+/// column. None if a weight is not finite.
+std::optional<QuantizedWeights> quantize_weights(const Tensor& weights, bool is_conv);
+
+}  // namespace castiron

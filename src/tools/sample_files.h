@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "castiron/compiler.h"
+#include "tools/images.h"
+
+namespace castiron {
+
+struct SampleFiles {
+  /// Each is PATH, or NAME=PATH for one of several inputs. A path is an array file, a picture, or a folder of
+  /// those at any depth.
+  std::vector<std::string> sources;
+  ImageOptions images;
+  std::function<void(const std::string&)> on_note;
+};
+
+/// Reads the files in order of their names, a few megabytes at a time.
+SampleIterator iterate_samples(SampleFiles files);
+
+}  // namespace castiron
