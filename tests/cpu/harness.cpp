@@ -1,14 +1,11 @@
 #include "cpu/harness.h"
 
-#include "runtime/cpu/instruction_sets.h"
-
-#include <hwy/targets.h>
-
 #include <cstdlib>
 
 #include "fusion/schedule.h"
 #include "ir/evaluate.h"
 #include "runtime/cpu/kernel.h"
+#include "runtime/cpu/processor.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace {
@@ -65,7 +62,7 @@ class Runner {
   void run_region(const Region& region, size_t choice) {
     const std::vector<Tactic> tactics = target_->tactics(region);
     const Tactic& tactic = tactics[std::min(choice, tactics.size() - 1)];
-    result_.tactics.insert(tactic.name.substr(0, tactic.name.find('_')));
+    result_.tactics.insert(tactic.name.substr(0, tactic.name.rfind('_')));
     result_.most_tactics = std::max(result_.most_tactics, tactics.size());
     Kernel built = tactic.build();
     std::vector<std::byte*> pointers;
@@ -115,12 +112,11 @@ CpuRun run_on_cpu(const Graph& graph, const Feeds& feeds, size_t tactic, int thr
 }
 
 void for_each_instruction_set(const std::function<void()>& action) {
-  for (const int64_t set : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(set));
-    hwy::SetSupportedTargetsForTest(set);
+  for (const cpu::InstructionSet set : cpu::available_instruction_sets()) {
+    SCOPED_TRACE(name_of(set));
+    cpu::force_instruction_set(set);
     action();
   }
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 void expect_right(const Graph& graph, const Feeds& feeds, double tolerance) {

@@ -40,7 +40,7 @@ std::unique_ptr<const Kernel> load_kernel(std::span<const std::byte> description
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(description.data()), description.size());
   expect(format::VerifyDescriptionBuffer(verifier), "the description is malformed");
   const format::Description& root = *format::GetDescription(description.data());
-  const Signature signature{constants, parameter_count};
+  const Signature signature{constants, parameter_count, instruction_set()};
   LoadedKernel kernel;
   const auto try_load = [&](const auto* work) {
     if (work != nullptr) kernel = load(*work, signature);

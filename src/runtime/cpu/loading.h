@@ -8,6 +8,7 @@
 
 #include "base/scalar.h"
 #include "runtime/cpu/kernel.h"
+#include "runtime/cpu/processor.h"
 
 namespace castiron::cpu {
 
@@ -28,6 +29,7 @@ Fn checked_combiner(uint8_t number);
 struct Signature {
   std::span<const std::span<const std::byte>> constants;
   size_t parameter_count = 0;
+  InstructionSet instructions = InstructionSet::kBaseline;
 
   void expect_at_least(size_t buffers, size_t parameters) const;
   int buffer(int64_t number) const;

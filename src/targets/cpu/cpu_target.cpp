@@ -1,10 +1,9 @@
 #include "targets/cpu/cpu_target.h"
 
-#include <hwy/targets.h>
-
 #include <fstream>
 
 #include "base/numeric.h"
+#include "runtime/cpu/processor.h"
 #include "targets/cpu/lower_loop.h"
 #include "targets/cpu/product_tactics.h"
 
@@ -77,13 +76,15 @@ class CpuTarget final : public Target {
   explicit CpuTarget(int threads) : threads_(threads) {}
 
   std::string identity() const override {
-    const int64_t sets = hwy::SupportedTargets();
-    return fmt::format("{}, {}, {} threads", processor_name(), hwy::TargetName(sets & -sets), threads_);
+    return fmt::format("{}, {}, {} threads", processor_name(), name_of(instruction_set()), threads_);
   }
 
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
-    if (precision == Precision::kInt8) return false;
-    return !node.is<op::Conv>() || !contains(graph.type(node.inputs[1]).shape, Dim(0));
+    const auto* conv = node.as<op::Conv>();
+    if (conv == nullptr) return true;
+    const Shape& weights = graph.type(node.inputs[1]).shape;
+    if (precision == Precision::kInt8 && conv->groups > 1 && weights[1] == 1) return false;
+    return !contains(weights, Dim(0));
   }
 
   std::vector<Tactic> tactics(const Region& region) const override {

@@ -1,7 +1,6 @@
 #include "targets/cpu/lower_loop.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <map>
 
@@ -65,10 +64,30 @@ class Lowering {
       const loop::Instruction& instruction = program_.code[i];
       values_[i] = std::visit([&](const auto& op) { return lower(op, instruction); }, instruction.op);
     }
+    drop_unread();
     return std::move(loop_);
   }
 
  private:
+  // Such as a conversion that its readers went around.
+  void drop_unread() {
+    std::vector<bool> needed(loop_.code.size());
+    for (int i = count_of(needed) - 1; i >= 0; --i) {
+      if (!needed[i] && loop_.code[i]->op != Op::Store && loop_.code[i]->op != Op::Check) {
+        loop_.code[i].reset();
+        continue;
+      }
+      for (const int argument : loop_.code[i]->arguments) needed[argument] = true;
+    }
+    std::vector<int> numbers(needed.size());
+    for (int i = 0, next = 0; i < count_of(numbers); ++i) {
+      if (!loop_.code[i]) continue;
+      numbers[i] = next++;
+      for (int& argument : loop_.code[i]->arguments) argument = numbers[argument];
+    }
+    std::erase(loop_.code, nullptr);
+  }
+
   struct Details {
     int64_t immediate = 0;
     Fn fn = Fn::kExp;
@@ -99,11 +118,12 @@ class Lowering {
 
   int convert(int value, DType from, DType to) {
     if (from == to) return value;
-    // Going to a register type and back changes nothing.
+    // Going to a register type changes no value, so it need not come before another conversion.
     const format::InstructionT& producer = *loop_.code[value];
-    if (producer.op == Op::Convert && producer.source == static_cast<uint8_t>(to) &&
-        producer.dtype == static_cast<uint8_t>(from) && from == register_type(to)) {
-      return producer.arguments[0];
+    const auto narrow = static_cast<DType>(producer.source);
+    if (producer.op == Op::Convert && producer.dtype == static_cast<uint8_t>(from) &&
+        from == register_type(narrow) && (narrow == to || is_byte(narrow))) {
+      return convert(producer.arguments[0], narrow, to);
     }
     return emit(Op::Convert, to, {value}, {.source = from});
   }
@@ -230,16 +250,33 @@ class Lowering {
                 {.immediate = call_.buffer(store.operand), .inner = instruction.inner});
   }
 
-  int saturate(int value, DType dtype) {
-    const auto apply = [&](Fn fn, Arguments arguments) {
-      return emit(Op::Apply, DType::kF32, std::move(arguments), {.fn = fn, .source = DType::kF32});
-    };
-    const auto bound = [&](float x) {
-      return emit(Op::Literal, DType::kF32, {}, {std::bit_cast<uint32_t>(x)});
-    };
-    const float least = dtype == DType::kI8 ? -128 : 0;
-    const int above = apply(Fn::kMax, {apply(Fn::kRound, {value}), bound(least)});
-    return convert(apply(Fn::kMin, {above, bound(least + 255)}), DType::kF32, dtype);
+  // The bytes that an int32 value is widened from, if it is so or is a literal in their range.
+  std::optional<int> as_bytes(int value, DType bytes) {
+    const format::InstructionT& producer = *loop_.code[value];
+    if (producer.dtype != static_cast<uint8_t>(DType::kI32)) return std::nullopt;
+    if (producer.op == Op::Convert && producer.source == static_cast<uint8_t>(bytes))
+      return producer.arguments[0];
+    const int64_t above_least =
+        static_cast<int32_t>(producer.immediate) + int64_t{bytes == DType::kI8 ? 128 : 0};
+    if (producer.op != Op::Literal || above_least < 0 || above_least > 255) return std::nullopt;
+    return emit(Op::Literal, bytes, {}, {producer.immediate});
+  }
+
+  // What only chooses among values, as max-pooling does, takes a quarter of the time on bytes.
+  int choose(Op op, Fn fn, DType dtype, const Arguments& arguments) {
+    for (const DType bytes : {DType::kU8, DType::kI8}) {
+      Arguments narrow(arguments.begin(), arguments.begin() + (op == Op::Select ? 1 : 0));
+      for (const int argument : std::span(arguments).subspan(narrow.size())) {
+        if (const std::optional<int> found = as_bytes(argument, bytes)) narrow.push_back(*found);
+      }
+      // The maximum of nothing is the least int32.
+      const bool may_be_empty = op == Op::Reduce && std::ranges::any_of(program_.inner, [](const auto& axis) {
+                                  return axis.extent.range().min < 1;
+                                });
+      if (narrow.size() == arguments.size() && !may_be_empty)
+        return convert(emit(op, bytes, std::move(narrow), {.fn = fn, .source = bytes}), bytes, dtype);
+    }
+    return emit(op, dtype, arguments, {.fn = fn, .source = dtype});
   }
 
   int lower(const loop::Apply& apply, const loop::Instruction& instruction) {
@@ -247,23 +284,28 @@ class Lowering {
     for (const loop::Ref argument : apply.arguments) arguments.push_back(values_[argument]);
     const DType source = program_.code[apply.arguments.back()].dtype;
     switch (apply.fn) {
-      case Fn::kSelect: return emit(Op::Select, source, std::move(arguments), {});
+      case Fn::kSelect: return choose(Op::Select, apply.fn, source, arguments);
+      case Fn::kMin:
+      case Fn::kMax: return choose(Op::Apply, apply.fn, source, arguments);
       case Fn::kCast: return convert(convert(arguments[0], source, apply.to), apply.to, instruction.dtype);
       case Fn::kBitcast:
         return convert(convert(arguments[0], source, apply.from), apply.to, instruction.dtype);
-      case Fn::kSaturate: return convert(saturate(arguments[0], apply.to), apply.to, instruction.dtype);
+      case Fn::kSaturate:
+        return convert(emit(Op::Saturate, apply.to, std::move(arguments), {}), apply.to, instruction.dtype);
       default:
         return emit(Op::Apply, instruction.dtype, std::move(arguments), {.fn = apply.fn, .source = source});
     }
   }
 
   int lower(const loop::Reduce& reduce, const loop::Instruction& instruction) {
+    if (reduce.fn == Fn::kMin || reduce.fn == Fn::kMax)
+      return choose(Op::Reduce, reduce.fn, instruction.dtype, {values_[reduce.value]});
     return emit(Op::Reduce, instruction.dtype, {values_[reduce.value]},
                 {.fn = reduce.fn, .source = instruction.dtype});
   }
 
-  int lower(const loop::Accumulator& /*accumulator*/, const loop::Instruction& /*instruction*/) {
-    return emit(Op::Accumulator, DType::kF32, {}, {});
+  int lower(const loop::Accumulator& /*accumulator*/, const loop::Instruction& instruction) {
+    return emit(Op::Accumulator, instruction.dtype, {}, {});
   }
 
   int lower(const loop::Check& check, const loop::Instruction& instruction) {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/numeric.h"
-#include "runtime/cpu/products/panels.h"
+#include "runtime/cpu/products/byte_kernels.h"
 #include "runtime/cpu/products/winograd.h"
 
 namespace castiron::cpu {
@@ -81,6 +81,34 @@ Tensor pack_filters(const Tensor& constant, const View& view, int64_t groups) {
   for (int64_t group = 0; group < groups; ++group) {
     pack_filter_range(filters, group * count, count,
                       packed.values<float>().data() + group * (packed.size() / groups));
+  }
+  return packed;
+}
+
+PackedQuads pack_quads(const Tensor& constant, const View& view, int64_t groups) {
+  const std::vector<int64_t> shape = static_shape(view.shape).value();
+  const std::vector<int64_t> strides = static_shape(view.strides).value();
+  const int64_t count = shape[0] / groups;
+  const int64_t quads = ceil_div(shape[3], kQuad);
+  const int64_t taps = shape[1] * shape[2];
+  const int64_t panels = ceil_div(count, kPanelWidth);
+  PackedQuads packed{{DType::kI32, {groups, panels, taps * quads, kPanelWidth}},
+                     std::vector<int64_t>(shape[0])};
+  for (int64_t filter = 0; filter < shape[0]; ++filter) {
+    const int64_t panel = filter / count * panels + filter % count / kPanelWidth;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int8_t* from = constant.values<int8_t>().data() + view.offset.value() + filter * strides[0] +
+                           tap / shape[2] * strides[1] + tap % shape[2] * strides[2];
+      int8_t* to = reinterpret_cast<int8_t*>(packed.panels.data()) +
+                   ((panel * taps + tap) * quads * kPanelWidth + filter % count % kPanelWidth) * kQuad;
+      const int64_t step = strides[3];
+      int64_t sum = 0;
+      for (uint64_t channel = 0, end = shape[3]; channel < end; ++channel, from += step) {
+        to[channel / kQuad * kQuad * kPanelWidth + channel % kQuad] = *from;
+        sum += *from;
+      }
+      packed.sums[filter] += sum;
+    }
   }
   return packed;
 }

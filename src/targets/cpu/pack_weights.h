@@ -12,6 +12,16 @@ Tensor pack_matrix(const Tensor& constant, const View& view);
 /// Of weights [o, kernel h, kernel w, c], a matrix for each group of o.
 Tensor pack_filters(const Tensor& constant, const View& view, int64_t groups);
 
+struct PackedQuads {
+  /// Of int32, each four int8.
+  Tensor panels;
+  /// Of each filter's weights.
+  std::vector<int64_t> sums;
+};
+
+/// As pack_filters() for int8 weights, with c filled up to whole quads.
+PackedQuads pack_quads(const Tensor& constant, const View& view, int64_t groups);
+
 /// Of weights [o, 3, 3, c], their values at the points for patches of `size`.
 Tensor pack_winograd(const Tensor& constant, const View& view, int size);
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/numeric.h"
+#include "runtime/cpu/products/byte_kernels.h"
 #include "runtime/cpu/products/winograd.h"
 #include "targets/cpu/lower_epilogue.h"
+#include "targets/cpu/lower_requantize.h"
 #include "targets/cpu/pack_weights.h"
 
 namespace castiron::cpu {
@@ -35,6 +37,7 @@ std::vector<Blocking> blockings(int64_t depth, int64_t columns) {
 
 std::unique_ptr<format::WeightsT> add_weights(Tensor packed, int64_t columns, CallBuilder& call) {
   auto weights = std::make_unique<format::WeightsT>();
+  weights->layout = packed.dtype() == DType::kF32 ? format::Layout::Panels16 : format::Layout::Quads16;
   weights->matrices = packed.shape()[0];
   weights->depth = packed.shape()[2];
   weights->columns = columns;
@@ -88,13 +91,35 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
   conv.method = method;
   conv.down = window(0);
   conv.across = window(1);
-  conv.weights =
-      add_weights(patch_size(method) > 0 ? pack_winograd(constant, work.weights, patch_size(method))
-                                         : pack_filters(constant, work.weights, matrices),
-                  work.weights.shape[0].value() / matrices, call);
   conv.blocking = std::make_unique<Blocking>(blocking);
-  conv.epilogue = lower_epilogue(work.epilogue, call);
+  const int64_t columns = work.weights.shape[0].value() / matrices;
+  if (region.precision == Precision::kInt8) {
+    PackedQuads packed = pack_quads(constant, work.weights, matrices);
+    conv.weights = add_weights(std::move(packed.panels), columns, call);
+    conv.bytes = std::make_unique<format::Bytes>(work.weights.shape[3].value(),
+                                                 region.operands[work.x.operand].dtype == DType::kI8);
+    conv.epilogue = lower_requantize(work.epilogue, packed.sums, call);
+  } else {
+    conv.weights =
+        add_weights(patch_size(method) > 0 ? pack_winograd(constant, work.weights, patch_size(method))
+                                           : pack_filters(constant, work.weights, matrices),
+                    columns, call);
+    conv.epilogue = lower_epilogue(work.epilogue, call);
+  }
   return call.finish(std::move(conv));
+}
+
+// The rows are one line of pixels.
+ConvRegion as_conv(const MatMulRegion& work) {
+  const View& a = work.a;
+  const View& b = work.b;
+  ensure(is_one_fixed_matrix(b) && a.shape[0] * a.shape[1] == 1, "an 8-bit product has several matrices");
+  return {{a.operand, a.offset, a.shape, {0, 0, a.strides[2], 1}},
+          {b.operand, b.offset, {b.shape[3], 1, 1, b.shape[2]}, {b.strides[3], 0, 0, b.strides[2]}},
+          {{1, 1}, {1, 1}, {0, 0}, {0, 0}},
+          1,
+          a.shape[2],
+          work.epilogue};
 }
 
 // In the time of one multiplication, for each pair of an input and an output channel. A network's weights
@@ -119,14 +144,15 @@ double conv_cost(const ConvRegion& work, ConvMethod method) {
   return points * (std::max(arithmetic, kFetch) + 0.3 * std::min(arithmetic, kFetch));
 }
 
-std::vector<ConvMethod> conv_methods(const ConvRegion& work) {
+std::vector<ConvMethod> conv_methods(const ConvRegion& work, bool of_bytes) {
   const op::Conv& attributes = work.attributes;
   const std::vector<int64_t> weights = static_shape(work.weights.shape).value();
   const std::vector<int64_t> ones{1, 1};
   if (attributes.groups > 1)
     return {weights[0] == attributes.groups && weights[3] == 1 ? ConvMethod::Depthwise : ConvMethod::Direct};
   if (weights[3] < 16 && weights[2] > 1 && attributes.dilations[1] == 1) return {ConvMethod::Stem};
-  if (weights[1] != 3 || weights[2] != 3 || attributes.strides != ones) return {ConvMethod::Direct};
+  if (of_bytes || weights[1] != 3 || weights[2] != 3 || attributes.strides != ones)
+    return {ConvMethod::Direct};
   std::vector<ConvMethod> methods{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4};
   std::ranges::stable_sort(methods, {}, [&](ConvMethod method) { return conv_cost(work, method); });
   const double least = conv_cost(work, methods[0]);
@@ -152,6 +178,15 @@ std::vector<Blocking> conv_blockings(const std::vector<int64_t>& weights, ConvMe
 
 std::vector<Tactic> matmul_tactics(const Region& region, const MatMulRegion& work) {
   std::vector<Tactic> tactics;
+  if (region.precision == Precision::kInt8) {
+    for (const Blocking& blocking :
+         blockings(ceil_div(work.b.shape[2].value(), kQuad), work.b.shape[3].value())) {
+      tactics.push_back({name_of("int8_gemm", blocking), [&region, &work, blocking] {
+                           return build_conv(region, as_conv(work), ConvMethod::Direct, blocking);
+                         }});
+    }
+    return tactics;
+  }
   // Blocks that suit a changing extent's hint could be far too small for its other values.
   const auto at_most = [](const Dim& extent) { return std::min(extent.range().max, kUnbounded); };
   for (const Blocking& blocking : blockings(at_most(work.b.shape[2]), at_most(work.b.shape[3]))) {
@@ -163,12 +198,14 @@ std::vector<Tactic> matmul_tactics(const Region& region, const MatMulRegion& wor
 
 std::vector<Tactic> conv_tactics(const Region& region, const ConvRegion& work) {
   static constexpr std::array kNames = {"direct", "stem", "depthwise", "winograd2", "winograd4"};
-  const std::vector<int64_t> weights = static_shape(work.weights.shape).value();
+  const bool of_bytes = region.precision == Precision::kInt8;
+  std::vector<int64_t> weights = static_shape(work.weights.shape).value();
+  if (of_bytes) weights[3] = ceil_div(weights[3], kQuad);
   std::vector<Tactic> tactics;
-  for (const ConvMethod method : conv_methods(work)) {
+  for (const ConvMethod method : conv_methods(work, of_bytes)) {
     for (const Blocking& blocking : conv_blockings(weights, method)) {
       tactics.push_back(
-          {name_of(kNames.at(static_cast<size_t>(method)), blocking),
+          {(of_bytes ? "int8_" : "") + name_of(kNames.at(static_cast<size_t>(method)), blocking),
            [&region, &work, method, blocking] { return build_conv(region, work, method, blocking); }});
     }
   }

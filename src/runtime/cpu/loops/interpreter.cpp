@@ -97,6 +97,8 @@ Tile Interpreter::compute(int number) {
   const Tile result = result_for(number, extent);
   if (instruction.op == Op::Apply) {
     apply(instruction, result.data, a, b, extent);
+  } else if (instruction.conversion != nullptr) {
+    instruction.conversion(as_array(a, extent, size_of(instruction.source), 0), result.data, extent.size());
   } else {
     convert_elements(as_array(a, extent, size_of(instruction.source), 0), instruction.source, result.data,
                      instruction.dtype, extent.size());

@@ -192,6 +192,8 @@ TileFunction find_function(Fn fn, DType dtype) {
     case DType::kF64: find_array_function<double, kAdd, kSub, kMul>(fn, found); break;
     case DType::kI32: find_integer_function<int32_t>(fn, found); break;
     case DType::kI64: find_integer_function<int64_t>(fn, found); break;
+    case DType::kI8: find_array_function<int8_t, kMin, kMax>(fn, found); break;
+    case DType::kU8: find_array_function<uint8_t, kMin, kMax>(fn, found); break;
     case DType::kBool: find_array_function<uint8_t, kNot, kAnd, kOr>(fn, found); break;
     default: break;
   }

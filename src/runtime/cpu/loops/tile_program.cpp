@@ -26,6 +26,7 @@ std::vector<size_t> argument_widths(const TileInstruction& instruction) {
     case Op::Apply: return std::vector<size_t>(arity(instruction.fn), source);
     case Op::Select: return {1, instruction.width, instruction.width};
     case Op::Convert: return {source};
+    case Op::Saturate: return {sizeof(float)};
     case Op::Reduce: return {instruction.width};
     case Op::Check: return {1};
     default: return {8, 8};
@@ -36,7 +37,8 @@ DType result_type(const TileInstruction& instruction) {
   if (instruction.op >= Op::Parameter && instruction.op <= Op::Address) return DType::kI64;
   switch (instruction.op) {
     case Op::InRange: return DType::kBool;
-    case Op::Accumulator: return DType::kF32;
+    case Op::Accumulator: return instruction.dtype == DType::kI32 ? DType::kI32 : DType::kF32;
+    case Op::Saturate: return instruction.dtype == DType::kI8 ? DType::kI8 : DType::kU8;
     case Op::Apply: return gives_bool(instruction.fn) ? DType::kBool : instruction.source;
     case Op::Reduce: return instruction.source;
     default: return instruction.dtype;
@@ -44,7 +46,10 @@ DType result_type(const TileInstruction& instruction) {
 }
 
 void resolve_function(TileInstruction& instruction) {
-  expect(instruction.fn < Fn::kSelect && register_type(instruction.source) == instruction.source &&
+  const bool compares_bytes =
+      is_byte(instruction.source) && (instruction.fn == Fn::kMin || instruction.fn == Fn::kMax);
+  expect(instruction.fn < Fn::kSelect &&
+             (register_type(instruction.source) == instruction.source || compares_bytes) &&
              accepts(instruction.fn, instruction.source),
          "a function does not suit its type");
   instruction.function = find_tile_function(instruction.fn, instruction.source);
@@ -80,6 +85,11 @@ TileInstruction decode(const format::Instruction& stored, const TileProgram& pro
   }
   if (result.op == Op::Reduce) expect(!result.inner, "a reduction is nested");
   if (result.op == Op::Apply || result.op == Op::Reduce) resolve_function(result);
+  if (result.op == Op::Convert) result.conversion = find_conversion(result.source, result.dtype);
+  if (result.op == Op::Saturate) {
+    result.source = DType::kF32;
+    result.conversion = find_saturation(result.dtype);
+  }
   return result;
 }
 
@@ -195,7 +205,8 @@ void assign_slots(TileProgram& program) {
   const std::vector<Lifetime> lives = find_lifetimes(program);
   for (int i = 0; i < count_of(lives); ++i) {
     const Op op = program.code[i].op;
-    if (lives[i].first < 0 || op <= Op::Start || op == Op::Store || op >= Op::Accumulator) continue;
+    if (lives[i].first < 0 || op <= Op::Start || op == Op::Store || op == Op::Accumulator || op == Op::Check)
+      continue;
     events.push_back({lives[i].first, false, i});
     events.push_back({lives[i].last, true, i});
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/cpu/loading.h"
+#include "runtime/cpu/loops/conversions.h"
 #include "runtime/cpu/loops/tile_functions.h"
 
 namespace castiron::cpu {
@@ -22,6 +23,7 @@ struct TileInstruction {
   int64_t immediate = 0;
   size_t width = 0;
   TileFunction function;
+  Conversion conversion = nullptr;
   /// The tile-sized piece of memory that its result may use.
   int slot = 0;
 

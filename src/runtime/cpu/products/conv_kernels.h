@@ -2,16 +2,21 @@
 #pragma once
 
 #include "runtime/cpu/products/product.h"
+#include "runtime/cpu/sizes.h"
 
 namespace castiron::cpu {
 
 struct Filter {
   Filter(const format::Conv& conv, const Signature& signature);
 
+  /// The sizes of a dense copy of the image that holds just what the windows cover, padding included.
+  ConvSizes<int64_t> padded(ConvSizes<int64_t> sizes, int64_t pixel_stride) const;
+
   format::Window down, across;
   PackedWeights weights;
 };
 
+LoadedKernel load_byte_conv(const format::Conv& conv, const Signature& signature);
 LoadedKernel load_depthwise(const format::Conv& conv, const Signature& signature);
 
 /// For a 3x3 window with no stride or groups, in patches of `size` 2 or 4.

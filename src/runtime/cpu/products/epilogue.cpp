@@ -19,7 +19,8 @@ TileMap find_activation(const format::Epilogue& epilogue) {
 
 }  // namespace
 
-Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature)
+Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature,
+                   std::optional<IntegerSums> integers)
     : low_(epilogue.low()), high_(epilogue.high()) {
   if (epilogue.addends() != nullptr) {
     for (const format::Rows* addend : *epilogue.addends()) addends_.push_back(checked(*addend, signature));
@@ -31,28 +32,47 @@ Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature)
   } else {
     rest_.emplace(present(epilogue.rest()), signature, true);
   }
+  if (integers) load_requantizer(present(epilogue.requantize()), signature, *integers);
+}
+
+void Epilogue::load_requantizer(const format::Requantize& stored, const Signature& signature,
+                                IntegerSums integers) {
+  addend_scale_ = stored.addend_scale();
+  addend_dtype_ = checked_dtype(stored.addend_dtype());
+  dtype_ = checked_dtype(stored.dtype());
+  requantizer_ = find_requantizer(addend_dtype_, dtype_);
+  expect(requantizer_ != nullptr && addends_.size() <= 1 && (dtype_ == DType::kF32 || activation_ == nullptr),
+         "an epilogue does not suit its types");
+  const std::span<const std::byte> bytes = signature.constants[signature.buffer(stored.columns())];
+  const int64_t length = integers.columns + kPanelWidth;
+  expect(bytes.size() == ColumnTable::kArrays * length * sizeof(float), "the scales have the wrong size");
+  const auto* floats = reinterpret_cast<const float*>(bytes.data());
+  table_ = {reinterpret_cast<const int32_t*>(bytes.data()) + (integers.shifted ? length : 0),
+            floats + 2 * length, floats + 3 * length};
 }
 
 size_t Epilogue::scratch_bytes() const {
   return rest_ ? measure<Interpreter::Memory>(*rest_) + kTileCapacity * sizeof(float) : 0;
 }
 
-Epilogue::Writer::Located::Located(const format::Rows& rows, const Call& call)
-    : data(reinterpret_cast<float*>(call.buffers[rows.buffer()]) + call.parameters[rows.offset()]),
+Epilogue::Writer::Located::Located(const format::Rows& rows, DType dtype, const Call& call)
+    : data(call.buffers[rows.buffer()] +
+           call.parameters[rows.offset()] * static_cast<int64_t>(size_of(dtype))),
+      width(static_cast<int64_t>(size_of(dtype))),
       batch_stride(call.parameters[rows.batch_stride()]),
       row_stride(call.parameters[rows.row_stride()]) {}
 
 Epilogue::Writer::Writer(const Epilogue& epilogue, const Call& call, Scratch& scratch, Failure& failure)
     : epilogue_(epilogue), finish_{.low = epilogue.low_, .high = epilogue.high_} {
   for (size_t i = 0; i < epilogue.addends_.size(); ++i) {
-    addends_[i] = {epilogue.addends_[i], call};
+    addends_[i] = {epilogue.addends_[i], epilogue.addend_dtype_, call};
     finish_.addends[i].stride = addends_[i].row_stride;
   }
   if (epilogue.rest_) {
     interpreter_.emplace(*epilogue.rest_, call, scratch, failure);
     gathered_ = scratch.take<float>(kTileCapacity);
   } else {
-    result_ = {epilogue.result_, call};
+    result_ = {epilogue.result_, epilogue.dtype_, call};
     finish_.result_stride = result_.row_stride;
   }
 }
@@ -69,6 +89,11 @@ const Finish& Epilogue::Writer::next(const Place& place, Extent extent) {
   }
   finish_.result = result_.at(place);
   return finish_;
+}
+
+void Epilogue::Writer::requantize(const Matrix& sums, const Place& place, Extent extent) {
+  epilogue_.requantizer_(sums, epilogue_.table_.from(place.column), epilogue_.addend_scale_,
+                         next(place, extent), extent);
 }
 
 void Epilogue::Writer::gather(const Place& place, Extent extent) {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/cpu/loops/interpreter.h"
-#include "runtime/cpu/products/micro_kernels.h"
+#include "runtime/cpu/products/requantize.h"
 
 namespace castiron::cpu {
 
@@ -18,7 +18,17 @@ struct Place {
 /// What happens to the sums of a product. A micro-kernel does the start of it, which often is all.
 class Epilogue {
  public:
-  Epilogue(const format::Epilogue& epilogue, const Signature& signature);
+  /// The int32 sums of an 8-bit product.
+  struct IntegerSums {
+    int64_t columns;
+    /// Whether 128 was added to the activations.
+    bool shifted;
+  };
+
+  Epilogue(const format::Epilogue& epilogue, const Signature& signature,
+           std::optional<IntegerSums> integers = std::nullopt);
+
+  bool takes_integers() const { return requantizer_ != nullptr; }
 
   /// For one Writer.
   size_t scratch_bytes() const;
@@ -33,18 +43,22 @@ class Epilogue {
 
     /// How to finish the sums of a piece, of at most kTileCapacity elements. The caller does so at once.
     const Finish& next(const Place& place, Extent extent);
+    /// Finishes such a piece of int32 sums.
+    void requantize(const Matrix& sums, const Place& place, Extent extent);
 
    private:
     // A format::Rows with the values of this call.
     struct Located {
-      float* data = nullptr;
+      std::byte* data = nullptr;
+      int64_t width = 0;
       int64_t batch_stride = 0;
       int64_t row_stride = 0;
 
       Located() = default;
-      Located(const format::Rows& rows, const Call& call);
+      Located(const format::Rows& rows, DType dtype, const Call& call);
       float* at(const Place& place) const {
-        return data + place.batch * batch_stride + place.row * row_stride + place.column;
+        return reinterpret_cast<float*>(
+            data + (place.batch * batch_stride + place.row * row_stride + place.column) * width);
       }
     };
 
@@ -63,11 +77,18 @@ class Epilogue {
   };
 
  private:
+  void load_requantizer(const format::Requantize& stored, const Signature& signature, IntegerSums integers);
+
   std::vector<format::Rows> addends_;
   float low_, high_;
   format::Rows result_;
   TileMap activation_ = nullptr;
   std::optional<TileProgram> rest_;
+  Requantizer requantizer_ = nullptr;
+  ColumnTable table_;
+  float addend_scale_ = 1;
+  DType addend_dtype_ = DType::kF32;
+  DType dtype_ = DType::kF32;
 };
 
 }  // namespace castiron::cpu

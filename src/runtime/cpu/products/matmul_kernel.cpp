@@ -39,7 +39,8 @@ class MatMulFactors final : public Factors {
 class MatMulKernel final : public Kernel {
  public:
   MatMulKernel(const format::MatMul& matmul, const Signature& signature)
-      : product_(matmul.blocking(), matmul.epilogue(), signature, matmul.weights() == nullptr) {
+      : product_(matmul.blocking(), {present(matmul.epilogue()), signature}, find_micro_kernel(),
+                 matmul.weights() == nullptr) {
     if (matmul.weights() != nullptr) packed_.emplace(*matmul.weights(), signature);
   }
 

@@ -19,20 +19,23 @@ int64_t even_size(int64_t whole, int64_t most, int64_t multiple = 1) {
 struct Memory {
   Memory(Scratch& scratch, const Blocking& blocking, bool packs)
       : partial(scratch.take<float>(blocking.rows * blocking.columns)),
+        integers(scratch.take<float>(kBandRows * blocking.columns)),
         packed(scratch.take<float>(packs ? blocking.depth * blocking.columns : 0)) {}
 
   float* partial;
+  float* integers;
   float* packed;
 };
 
 }  // namespace
 
-PackedWeights::PackedWeights(const format::Weights& weights, const Signature& signature)
+PackedWeights::PackedWeights(const format::Weights& weights, const Signature& signature,
+                             format::Layout layout)
     : matrices(weights.matrices()),
       depth(weights.depth()),
       columns(weights.columns()),
       data(reinterpret_cast<const float*>(signature.constants[1].data())) {
-  expect(weights.layout() == format::Layout::Panels16, "the layout of the weights is unknown");
+  expect(weights.layout() == layout, "the layout of the weights is unknown");
   const auto size = static_cast<int64_t>(signature.constants[1].size() / sizeof(float));
   expect(std::min({matrices, depth, columns}) > 0 && columns <= size &&
              size / matrices / depth == round_up(columns, kPanelWidth),
@@ -123,6 +126,7 @@ class Product::Worker {
               factors_.weights(place, row_of(block), {depth, extent.columns}, memory_.packed)};
     const Bands bands(extent.rows, band.weights, upcoming, depth);
     const std::optional<Matrix> plain = factors_.plain_rows(place.batch);
+    const int64_t stride = round_up(extent.columns, kPanelWidth);
     Place result = place;
     if (factors_.side_by_side) result = {0, 0, place.batch * factors_.extent.columns + place.column};
     for (int64_t i = 0; i < bands.count(); ++i) {
@@ -130,16 +134,26 @@ class Product::Worker {
       result.row = place.row + bands.first_row(i);
       if (plain) {
         for (int64_t row = 0; row < piece.rows; ++row)
-          runs[row] = plain->data + (result.row + row) * plain->stride + block.offset;
+          runs[row] = plain->data + (result.row + row) * plain->stride + block.offset * factors_.spread;
       } else {
         factors_.find_runs({place.batch, result.row}, piece.rows, block, runs.data());
       }
-      float* partial = memory_.partial + bands.first_row(i) * extent.columns;
-      if (row_of(block) > 0) band.partial = {partial, extent.columns};
+      float* partial = memory_.partial + bands.first_row(i) * stride;
+      if (row_of(block) > 0) band.partial = {partial, stride};
       band.lookahead = bands.lookahead(i);
-      const Finish unfinished{partial, extent.columns};
-      product_.micro_kernel_(band, is_last ? writer_.next(result, piece) : unfinished, piece);
+      if (is_last) {
+        finish(band, result, piece, stride);
+      } else {
+        product_.micro_kernel_(band, {partial, stride}, piece);
+      }
     }
+  }
+
+  void finish(const Band& band, const Place& place, Extent piece, int64_t stride) {
+    if (!product_.epilogue_.takes_integers())
+      return product_.micro_kernel_(band, writer_.next(place, piece), piece);
+    product_.micro_kernel_(band, {memory_.integers, stride}, piece);
+    writer_.requantize({memory_.integers, stride}, place, piece);
   }
 
   const Product& product_;
@@ -149,11 +163,10 @@ class Product::Worker {
   int64_t depth_, taps_;
 };
 
-Product::Product(const format::Blocking* blocking, const format::Epilogue* epilogue,
-                 const Signature& signature, bool packs)
+Product::Product(const format::Blocking* blocking, Epilogue epilogue, MicroKernel micro_kernel, bool packs)
     : blocking_(present(blocking)),
-      epilogue_(present(epilogue), signature),
-      micro_kernel_(find_micro_kernel()),
+      epilogue_(std::move(epilogue)),
+      micro_kernel_(micro_kernel),
       packs_(packs) {}
 
 size_t Product::scratch_bytes() const {

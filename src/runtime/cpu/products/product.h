@@ -7,7 +7,8 @@ namespace castiron::cpu {
 
 /// The packed constant of a product.
 struct PackedWeights {
-  PackedWeights(const format::Weights& weights, const Signature& signature);
+  PackedWeights(const format::Weights& weights, const Signature& signature,
+                format::Layout layout = format::Layout::Panels16);
 
   Panels matrix(int64_t index) const {
     return {data + index * packed_size({depth, columns}), depth * kPanelWidth};
@@ -55,6 +56,8 @@ class Factors {
   Extent extent;
   int64_t taps = 1;
   int64_t depth = 0;
+  /// The room that a run has for each step along the depth.
+  int64_t spread = 1;
   /// Whether the batches are groups of columns of one result.
   bool side_by_side = false;
 
@@ -74,8 +77,7 @@ class Factors {
 
 class Product {
  public:
-  Product(const format::Blocking* blocking, const format::Epilogue* epilogue, const Signature& signature,
-          bool packs);
+  Product(const format::Blocking* blocking, Epilogue epilogue, MicroKernel micro_kernel, bool packs = false);
 
   /// For one thread.
   size_t scratch_bytes() const;

@@ -1,0 +1,65 @@
+#include "runtime/cpu/loops/conversions.h"
+
+#include "runtime/cpu/instruction_sets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/loops/conversions.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/bytes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace castiron::cpu::HWY_NAMESPACE {
+namespace {
+
+// The compiler vectorises this.
+template <class From, class To>
+void cast_all(const void* from, void* to, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<To*>(to)[i] = convert<To>(static_cast<const From*>(from)[i]);
+}
+
+template <class From>
+Conversion conversion_from(DType to) {
+  if (is_byte(to)) return cast_all<From, uint8_t>;
+  if (to == DType::kI32) return cast_all<From, int32_t>;
+  return to == DType::kF32 ? cast_all<From, float> : nullptr;
+}
+
+Conversion conversion(DType from, DType to) {
+  switch (from) {
+    case DType::kI8: return conversion_from<int8_t>(to);
+    case DType::kU8: return conversion_from<uint8_t>(to);
+    case DType::kI32: return conversion_from<int32_t>(to);
+    default: return nullptr;
+  }
+}
+
+template <class T>
+void saturate_all(const void* from, void* to, int64_t count) {
+  const Floats low = splat(std::numeric_limits<T>::min());
+  const Floats high = splat(std::numeric_limits<T>::max());
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats value = load(static_cast<const float*>(from) + i, count - i);
+    store(at_most(at_least(value, low), high), static_cast<T*>(to) + i, count - i);
+  }
+}
+
+Conversion saturation(DType to) { return to == DType::kI8 ? saturate_all<int8_t> : saturate_all<uint8_t>; }
+
+}  // namespace
+}  // namespace castiron::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace castiron::cpu {
+
+HWY_EXPORT(conversion);
+HWY_EXPORT(saturation);
+
+Conversion find_conversion(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(conversion)(from, to); }
+
+Conversion find_saturation(DType to) { return HWY_DYNAMIC_DISPATCH(saturation)(to); }
+
+}  // namespace castiron::cpu
+#endif

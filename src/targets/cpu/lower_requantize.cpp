@@ -1,0 +1,207 @@
+#include "targets/cpu/lower_requantize.h"
+
+#include <bit>
+#include <cmath>
+
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "runtime/cpu/products/requantize.h"
+#include "targets/cpu/peeler.h"
+
+namespace castiron::cpu {
+namespace {
+
+using loop::Ref;
+using Values = std::vector<double>;
+
+bool is_uniform(const Values& values) { return std::ranges::count(values, values[0]) == std::ssize(values); }
+
+// Keeps the current value in the form clamp((sum + offset) * scale + bias + addend * addend scale).
+class Folder {
+ public:
+  Folder(LoopProgram program, int64_t columns, CallBuilder& call)
+      : peeler_(std::move(program), call),
+        call_(call),
+        offsets_(columns),
+        scales_(columns, 1),
+        biases_(columns) {}
+
+  std::unique_ptr<format::EpilogueT> run(std::span<const int64_t> weight_sums) {
+    while (take_offset()) peeler_.advance();
+    const loop::Apply* cast = peeler_.next();
+    DType dtype = DType::kI32;
+    if (cast != nullptr && cast->fn == Fn::kCast && cast->to == DType::kF32) {
+      peeler_.advance();
+      while (take_shift() || take_factor() || take_addend() || take_bound()) peeler_.advance();
+      dtype = finish_floats();
+    } else if (const std::optional<format::Rows> result = peeler_.stored_rows(0, dtype)) {
+      epilogue_->result = std::make_unique<format::Rows>(*result);
+    } else {
+      peeler_.interpret_rest(*epilogue_);
+    }
+    epilogue_->low = static_cast<float>(low_);
+    epilogue_->high = static_cast<float>(high_);
+    epilogue_->requantize =
+        std::make_unique<format::RequantizeT>(format::RequantizeT{{},
+                                                                  call_.add_buffer(table(weight_sums)),
+                                                                  static_cast<uint8_t>(addend_dtype_),
+                                                                  static_cast<float>(addend_scale_),
+                                                                  static_cast<uint8_t>(dtype)});
+    return std::move(epilogue_);
+  }
+
+ private:
+  int64_t columns() const { return std::ssize(scales_); }
+  bool is_clamped() const { return low_ != -HUGE_VAL || high_ != HUGE_VAL; }
+
+  std::optional<Values> loaded_columns(const loop::Load& load) const {
+    const std::optional<Tensor>& constant = call_.region().operands[load.operand].constant;
+    const std::optional<Affine> walk = as_affine(load.offset, peeler_.program().outer[2].variable);
+    if (!constant || load.guard || load.gathered || !walk || !walk->base.is_constant() ||
+        !walk->stride.is_constant()) {
+      return std::nullopt;
+    }
+    return to_doubles(
+        strided_copy(*constant, {columns()}, std::array{walk->stride.value()}, walk->base.value()));
+  }
+
+  // Its value in each column, if that is a finite constant.
+  std::optional<Values> constant(std::optional<Ref> ref) const {
+    if (!ref) return std::nullopt;
+    const loop::Instruction& instruction = peeler_.at(*ref);
+    std::optional<Values> values;
+    if (const auto* literal = instruction.as<loop::Literal>())
+      values = Values(columns(), to_doubles(literal->value)[0]);
+    if (const auto* load = instruction.as<loop::Load>()) values = loaded_columns(*load);
+    return values && std::ranges::all_of(*values, [](double x) { return std::isfinite(x); }) ? values
+                                                                                             : std::nullopt;
+  }
+
+  std::optional<Values> next_shift() const {
+    std::optional<Values> values = constant(peeler_.other_operand(Fn::kSub));
+    if (!values) return constant(peeler_.other_operand(Fn::kAdd));
+    for (double& value : *values) value = -value;
+    return values;
+  }
+
+  bool take_offset() {
+    const std::optional<Values> values = next_shift();
+    for (int64_t i = 0; values && i < columns(); ++i) offsets_[i] += std::llround((*values)[i]);
+    return values.has_value();
+  }
+
+  bool take_shift() {
+    const std::optional<Values> values = next_shift();
+    if (!values || (is_clamped() && !is_uniform(*values))) return false;
+    for (int64_t i = 0; i < columns(); ++i) biases_[i] += (*values)[i];
+    low_ += values->front();
+    high_ += values->front();
+    return true;
+  }
+
+  bool take_factor() {
+    std::optional<Values> values = constant(peeler_.other_operand(Fn::kDiv));
+    if (values && contains(*values, 0.0)) return false;
+    if (values) std::ranges::transform(*values, values->begin(), [](double x) { return 1 / x; });
+    if (!values) values = constant(peeler_.other_operand(Fn::kMul));
+    if (!values) return false;
+    if (is_clamped() || !epilogue_->addends.empty()) {
+      if (!is_uniform(*values) || values->front() <= 0) return false;
+      for (double* each : {&low_, &high_, &addend_scale_}) *each *= values->front();
+    }
+    for (int64_t i = 0; i < columns(); ++i) {
+      scales_[i] *= (*values)[i];
+      biases_[i] *= (*values)[i];
+    }
+    return true;
+  }
+
+  // The addend is floats or bytes that are loaded, and then scaled and shifted by literals.
+  bool take_addend() {
+    std::optional<Ref> ref = peeler_.other_operand(Fn::kAdd);
+    if (!ref || is_clamped() || !epilogue_->addends.empty()) return false;
+    double scale = 1;
+    double shift = 0;
+    DType dtype = DType::kF32;
+    while (const auto* apply = peeler_.at(*ref).as<loop::Apply>()) {
+      ref = apply->arguments[0];
+      if (apply->fn == Fn::kCast && apply->to == DType::kF32 && is_byte(apply->from)) {
+        dtype = apply->from;
+        break;
+      }
+      if (apply->fn != Fn::kMul && apply->fn != Fn::kAdd && apply->fn != Fn::kSub) return false;
+      const bool is_swapped = apply->fn != Fn::kSub && peeler_.literal(ref);
+      const std::optional<float> literal = peeler_.literal(apply->arguments[is_swapped ? 0 : 1]);
+      if (!literal || !std::isfinite(*literal)) return false;
+      if (is_swapped) ref = apply->arguments[1];
+      if (apply->fn == Fn::kMul) scale *= *literal;
+      if (apply->fn != Fn::kMul) shift += (apply->fn == Fn::kSub ? -scale : scale) * *literal;
+    }
+    const std::optional<format::Rows> rows = peeler_.loaded_rows(*ref, dtype);
+    if (!rows) return false;
+    epilogue_->addends.push_back(*rows);
+    addend_dtype_ = dtype;
+    addend_scale_ = scale;
+    for (double& bias : biases_) bias += shift;
+    return true;
+  }
+
+  void clamp(double low, double high) {
+    low_ = std::clamp(low_, low, high);
+    high_ = std::clamp(high_, low, high);
+  }
+
+  bool take_bound() {
+    const std::optional<float> low = peeler_.literal(peeler_.other_operand(Fn::kMax));
+    const std::optional<float> high = peeler_.literal(peeler_.other_operand(Fn::kMin));
+    clamp(low.value_or(-HUGE_VALF), high.value_or(HUGE_VALF));
+    return low || high;
+  }
+
+  // Gives the type that the requantizer writes.
+  DType finish_floats() {
+    const loop::Apply* last = peeler_.next();
+    const std::optional<format::Rows> bytes =
+        last != nullptr && last->fn == Fn::kSaturate ? peeler_.stored_rows(1, last->to) : std::nullopt;
+    if (!bytes) {
+      peeler_.finish(*epilogue_);
+      return DType::kF32;
+    }
+    epilogue_->result = std::make_unique<format::Rows>(*bytes);
+    const double least = last->to == DType::kI8 ? -128 : 0;
+    clamp(least, least + 255);
+    return last->to;
+  }
+
+  Tensor table(std::span<const int64_t> weight_sums) const {
+    const int64_t length = columns() + kPanelWidth;
+    Tensor result(DType::kI32, {ColumnTable::kArrays, length});
+    const std::span<int32_t> bits = result.values<int32_t>();
+    for (int64_t i = 0; i < columns(); ++i) {
+      bits[i] = static_cast<int32_t>(offsets_[i]);
+      bits[length + i] = static_cast<int32_t>(offsets_[i] - 128 * weight_sums[i]);
+      bits[2 * length + i] = std::bit_cast<int32_t>(static_cast<float>(scales_[i]));
+      bits[3 * length + i] = std::bit_cast<int32_t>(static_cast<float>(biases_[i]));
+    }
+    return result;
+  }
+
+  Peeler peeler_;
+  CallBuilder& call_;
+  std::unique_ptr<format::EpilogueT> epilogue_ = std::make_unique<format::EpilogueT>();
+  std::vector<int64_t> offsets_;
+  Values scales_, biases_;
+  DType addend_dtype_ = DType::kF32;
+  double addend_scale_ = 1;
+  double low_ = -HUGE_VAL;
+  double high_ = HUGE_VAL;
+};
+
+}  // namespace
+
+std::unique_ptr<format::EpilogueT> lower_requantize(LoopProgram program, std::span<const int64_t> weight_sums,
+                                                    CallBuilder& call) {
+  return Folder(std::move(program), std::ssize(weight_sums), call).run(weight_sums);
+}
+
+}  // namespace castiron::cpu
