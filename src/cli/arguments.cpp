@@ -154,6 +154,11 @@ void add_commands(CLI::App& app, Request& request) {
                    request.feeds);
   add_seconds(bench, "--duration", "Seconds to time for", request.benchmark.duration_seconds);
   add_seconds(bench, "--warm-up", "Seconds to run before timing", request.benchmark.warm_up_seconds);
+  bench.add_option("--streams", request.load.streams, "Also time this many contexts at once")
+      ->type_name("N")
+      ->check(CLI::Range(1, 256).description(""));
+  bench.add_flag("--transfers", request.load.transfers, "Also time with copies to and from the GPU");
+  bench.add_flag("--profile", request.profile, "Time each kernel, and compare it with its roofline");
   bench.add_flag("--json", request.json, "Print one JSON object");
   add_compile_options(bench, request.compile);
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "castiron/compiler.h"
-#include "tools/benchmark.h"
 #include "tools/feeds.h"
+#include "tools/load.h"
 
 namespace castiron::cli {
 
@@ -26,6 +26,8 @@ struct Request {
   std::vector<NamedFile> feeds;
   std::map<std::string, std::filesystem::path> fetches;
   BenchmarkOptions benchmark;
+  LoadOptions load;
+  bool profile = false;
   bool json = false;
   bool list_all = false;
 };

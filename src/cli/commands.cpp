@@ -59,12 +59,18 @@ Plan compile_for_feeds(const Request& request, const Feeds& feeds) {
   return compile_aloud(request.source, options);
 }
 
-Engine open_engine(const Request& request, const Feeds& feeds) {
+struct Loaded {
+  Plan plan;
+  EngineOptions options;
+  Engine engine{plan, options};
+};
+
+Loaded load(const Request& request, const Feeds& feeds) {
   const CompileOptions& given = request.compile;
   EngineOptions options{.device = given.device, .threads = given.threads, .plugins = given.plugins};
-  if (const std::optional<Plan> plan = load_if_plan(request)) return Engine(*plan, options);
+  if (const std::optional<Plan> plan = load_if_plan(request)) return {*plan, options};
   options.device = given.device.substr(0, given.device.find(','));
-  return Engine(compile_for_feeds(request, feeds), options);
+  return {compile_for_feeds(request, feeds), options};
 }
 
 void check_fetch_files(const Request& request) {
@@ -108,7 +114,7 @@ void build(const Request& request) {
 void run(const Request& request) {
   check_fetch_files(request);
   const Feeds feeds(request.feeds);
-  const Engine engine = open_engine(request, feeds);
+  const Engine engine = load(request, feeds).engine;
   const auto fetches = find_fetches(request, engine);
   const NamedTensors outputs = Context(engine).run(feeds.for_inputs(engine.inputs(), print_note));
   for (const auto& [name, path] : fetches) {
@@ -122,8 +128,7 @@ void run(const Request& request) {
 
 /// A plan does not know how a model's inputs relate, so generated ones may not fit each other.
 BenchmarkResult benchmark_with_samples(const Engine& engine, const NamedTensors& feeds,
-                                       const BenchmarkOptions& options) {
-  const NamedTensors inputs = with_sample_inputs(engine.inputs(), feeds);
+                                       const NamedTensors& inputs, const BenchmarkOptions& options) {
   try {
     return benchmark(engine, inputs, options);
   } catch (const Error& error) {
@@ -139,11 +144,25 @@ BenchmarkResult benchmark_with_samples(const Engine& engine, const NamedTensors&
 }
 
 void bench(const Request& request) {
+  constexpr double kLongestProfile = 1;
   const Feeds feeds(request.feeds);
-  const Engine engine = open_engine(request, feeds);
-  const BenchmarkResult result =
-      benchmark_with_samples(engine, feeds.for_inputs(engine.inputs(), print_note), request.benchmark);
-  print_result(request.json ? json_report(result) : text_report(result));
+  const auto [plan, options, engine] = load(request, feeds);
+  const NamedTensors fed = feeds.for_inputs(engine.inputs(), print_note);
+  const NamedTensors inputs = with_sample_inputs(engine.inputs(), fed);
+  BenchReport report{benchmark_with_samples(engine, fed, inputs, request.benchmark)};
+  if (request.load.streams > 1)
+    report.loads.push_back(run_load(engine, inputs, request.benchmark, {.streams = request.load.streams}));
+  if (request.load.transfers && engine.cuda_device()) {
+    report.loads.push_back(run_load(engine, inputs, request.benchmark, request.load));
+  } else if (request.load.transfers) {
+    print_note("note: the CPU reads and writes the caller's memory, so there are no transfers to time");
+  }
+  if (request.profile) {
+    report.profile =
+        profile(plan, options, inputs, std::min(request.benchmark.duration_seconds, kLongestProfile),
+                report.alone.compute_ms.median);
+  }
+  print_result(request.json ? json_report(report) : text_report(report));
 }
 
 void inspect(const Request& request) {

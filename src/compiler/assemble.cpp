@@ -1,6 +1,7 @@
 #include "compiler/assemble.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -199,11 +200,13 @@ class Assembler {
                      buffer));
     }
     const int first_message = add_messages(region.messages);
+    std::unique_ptr<fb::WorkT> work = to_work(region, chosen.kernel, buffers, program_);
     for (fb::ActionUnion& action : to_actions(chosen.kernel, buffers, program_, sections_)) {
       fb::StepT& added = *stages_[stage_].steps.emplace_back(std::make_unique<fb::StepT>());
       added.action = std::move(action);
       added.first_message = first_message;
       added.tactic = chosen.tactic;
+      added.work = std::exchange(work, nullptr);
       label(added, kind_of(region), step.sources);
     }
     memory_.next_step();

@@ -1,6 +1,7 @@
 #include "compiler/kernel_steps.h"
 
 #include "base/numeric.h"
+#include "compiler/workload.h"
 #include "targets/cuda/launch.h"
 
 namespace castiron {
@@ -68,6 +69,26 @@ std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, std::span<const in
     actions.push_back(to_action(stored(launch, buffers, program, sections)));
   }
   return actions;
+}
+
+std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, std::span<const int> buffers,
+                                   IntProgram& program) {
+  const Workload workload = workload_of(region);
+  auto work = std::make_unique<fb::WorkT>();
+  work->precision = name_of(region.precision);
+  work->size = workload.size;
+  work->operations = program(workload.operations);
+  work->bytes = program(workload.bytes);
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (const auto* scratch = std::get_if<Kernel::Scratch>(&kernel.buffers[i]))
+      work->accesses.emplace_back(buffers[i], program(scratch->bytes), true);
+    const int* index = std::get_if<int>(&kernel.buffers[i]);
+    if (index == nullptr || region.operands[*index].constant) continue;
+    const Operand& operand = region.operands[*index];
+    work->accesses.emplace_back(
+        buffers[i], program(operand.size * static_cast<int64_t>(size_of(operand.dtype))), operand.written);
+  }
+  return work;
 }
 
 }  // namespace castiron

@@ -13,6 +13,9 @@ namespace castiron {
 std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, std::span<const int> buffers,
                                         IntProgram& program, Sections& sections);
 
+std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, std::span<const int> buffers,
+                                   IntProgram& program);
+
 template <class T>
 fb::ActionUnion to_action(T action) {
   fb::ActionUnion result;

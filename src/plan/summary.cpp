@@ -10,7 +10,13 @@ namespace {
 
 std::string device_name(fb::Place place) { return place == fb::Place::Device ? "cuda" : "cpu"; }
 
-fb::Place place_of(const fb::ActionUnion& action) {
+fb::Place place_of(const fb::VariantT& variant, const fb::ActionUnion& action) {
+  if (const auto* copy = action.AsCopy()) {
+    const auto place = [&](int buffer) {
+      return variant.allocations[variant.buffers[buffer].allocation()].place();
+    };
+    return std::min(place(copy->source), place(copy->target));
+  }
   if (const auto* custom = action.AsCustom()) return custom->place;
   return action.AsLaunch() != nullptr ? fb::Place::Device : fb::Place::Host;
 }
@@ -19,9 +25,7 @@ fb::Place place_of(const fb::ActionUnion& action) {
 void list_steps(const fb::VariantT& variant, int block, int depth, VariantSummary& summary) {
   for (const auto& step : variant.blocks[block]->steps) {
     if (step->kind.empty()) continue;
-    StepSummary& entry = summary.steps.emplace_back(
-        StepSummary{step->kind, device_name(place_of(step->action)), step->tactic, {}, depth});
-    for (const int source : step->sources) entry.sources.push_back(variant.sources[source]);
+    summary.steps.push_back(summarize(variant, *step, depth));
     if (const auto* branch = step->action.AsIf()) {
       list_steps(variant, branch->then_block, depth + 1, summary);
       list_steps(variant, branch->else_block, depth + 1, summary);
@@ -48,22 +52,33 @@ std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::Por
   return infos;
 }
 
+StepSummary summarize(const fb::VariantT& variant, const fb::StepT& step, int depth) {
+  StepSummary summary{step.kind, device_name(place_of(variant, step.action)), step.tactic, {}, depth};
+  for (const int source : step.sources) summary.sources.push_back(variant.sources[source]);
+  if (step.work) {
+    summary.precision = step.work->precision;
+    summary.size = step.work->size;
+  }
+  return summary;
+}
+
+VariantSummary summarize(const Plan& plan, const fb::VariantT& variant) {
+  VariantSummary summary{device_name(variant.place), variant.architecture, variant.precision,
+                         describe_ports(variant.inputs), describe_ports(variant.outputs)};
+  summary.arena_bytes = variant.arena_bytes;
+  std::set<int> sections;
+  for (const fb::Allocation& allocation : variant.allocations) {
+    if (allocation.storage() == fb::Storage::Weight && sections.insert(allocation.index()).second)
+      summary.weight_bytes += static_cast<int64_t>(plan.data().sections[allocation.index()].byte_size());
+  }
+  list_steps(variant, 0, 0, summary);
+  return summary;
+}
+
 PlanSummary summarize(const Plan& plan) {
   const detail::PlanData& data = plan.data();
   PlanSummary summary{static_cast<int>(data.format_version), file_size(data), {}};
-  for (const auto& variant : data.metadata.variants) {
-    VariantSummary& entry = summary.variants.emplace_back(
-        VariantSummary{device_name(variant->place), variant->architecture, variant->precision,
-                       describe_ports(variant->inputs), describe_ports(variant->outputs)});
-    entry.arena_bytes = variant->arena_bytes;
-    std::set<int> sections;
-    for (const fb::Allocation& allocation : variant->allocations) {
-      if (allocation.storage() == fb::Storage::Weight && sections.insert(allocation.index()).second) {
-        entry.weight_bytes += static_cast<int64_t>(data.sections[allocation.index()].byte_size());
-      }
-    }
-    list_steps(*variant, 0, 0, entry);
-  }
+  for (const auto& variant : data.metadata.variants) summary.variants.push_back(summarize(plan, *variant));
   return summary;
 }
 

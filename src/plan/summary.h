@@ -8,12 +8,18 @@
 
 namespace castiron {
 
+namespace fb {
+struct StepT;
+struct VariantT;
+}  // namespace fb
+
 struct StepSummary {
   std::string kind;    ///< "conv", "matmul", "loop", "copy", "if", ...
   std::string device;  ///< "cpu" or "cuda"
   std::string tactic;
   std::vector<std::string> sources;  ///< The model's nodes that were fused into it.
   int depth = 0;                     ///< How many ifs and loops enclose it.
+  std::string precision, size;       ///< Of a kernel. Its further launches have neither.
 };
 
 struct VariantSummary {
@@ -34,6 +40,8 @@ struct PlanSummary {
 };
 
 PlanSummary summarize(const Plan& plan);
+VariantSummary summarize(const Plan& plan, const fb::VariantT& variant);
+StepSummary summarize(const fb::VariantT& variant, const fb::StepT& step, int depth);
 
 /// Whether the bytes start as a plan file does.
 bool looks_like_plan(std::span<const std::byte> bytes);

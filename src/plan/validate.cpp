@@ -129,6 +129,14 @@ class Validator {
     }
   }
 
+  void check(const fb::WorkT& work) const {
+    check_registers({work.operations, work.bytes});
+    for (const fb::Access& access : work.accesses) {
+      check_buffer(access.buffer());
+      check_register(access.bytes());
+    }
+  }
+
   void check(const fb::StepT& step, size_t block) const {
     const auto check_block = [&](int index) {
       expect_index(index, variant_.blocks.size(), "block");
@@ -137,6 +145,7 @@ class Validator {
     for (const int source : step.sources) expect_index(source, variant_.sources.size(), "source");
     if (step.first_message != -1) expect_index(step.first_message, variant_.messages.size(), "message");
     expect(step.action.value != nullptr, "step");
+    if (step.work) check(*step.work);
     if (const auto* launch = step.action.AsLaunch()) check(*launch);
     if (const auto* custom = step.action.AsCustom()) check(*custom);
     if (const auto* kernel = step.action.AsCpuKernel()) {

@@ -33,7 +33,7 @@ class detail::ContextState {
         shapes_(inputs_.size()),
         is_set_(inputs_.size()) {
     const cuda::DeviceScope scope(engine_->cuda_device());
-    if (engine_->cuda_device()) *static_cast<int*>(queue_.emplace().error_slot.get()) = 0;
+    if (engine_->cuda_device()) queue_.emplace();
     for (const fb::VariantT* variant : engine_->variants())
       executors_.emplace_back(*engine_, *variant, queue_ ? &*queue_ : nullptr);
   }

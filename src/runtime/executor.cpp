@@ -1,5 +1,6 @@
 #include "runtime/executor.h"
 
+#include <chrono>
 #include <cstring>
 #include <utility>
 
@@ -110,13 +111,35 @@ void Executor::run_block(int block) {
   for (size_t i = 0; i < steps.size();) {
     const auto segment = queue_ != nullptr ? segments_.find(steps[i].get()) : segments_.end();
     if (segment == segments_.end()) {
-      run_step(*steps[i++]);
+      timer_&& is_timed(*steps[i]) ? run_timed(*steps[i]) : run_step(*steps[i]);
+      ++i;
       continue;
     }
     segment->second.run({registers_.values(), addresses_, static_cast<int*>(queue_->error_slot.get())},
                         queue_->stream, queue_->capture_stream.handle());
+    if (timer_) {
+      synchronize();
+      for (size_t item = 0; item < segment->second.size(); ++item) {
+        if (is_timed(*steps[i + item]))
+          timer_(*steps[i + item], segment->second.milliseconds(item), registers_);
+      }
+    }
     i += segment->second.size();
   }
+}
+
+void Executor::time_steps(StepTimer timer) {
+  timer_ = std::move(timer);
+  for (auto& [first, segment] : segments_) segment.start_timing();
+}
+
+void Executor::run_timed(const fb::StepT& step) {
+  synchronize();
+  const auto start = std::chrono::steady_clock::now();
+  run_step(step);
+  synchronize();
+  timer_(step, std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count(),
+         registers_);
 }
 
 void Executor::run_step(const fb::StepT& step) {

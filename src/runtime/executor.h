@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -20,11 +21,20 @@ struct External {
 
 /// The GPU side of a context.
 struct Queue {
+  Queue() { *static_cast<int*>(error_slot.get()) = 0; }
+
   cuda::Stream own_stream;
   cuda::Stream capture_stream;
   cuda::Handle error_slot = cuda::allocate_pinned(sizeof(int));
   void* stream = own_stream.handle();  ///< That of the latest run.
 };
+
+/// Whether a step does work of its own, rather than bookkeeping or the control of other steps.
+inline bool is_timed(const fb::StepT& step) {
+  return !step.kind.empty() && step.action.AsIf() == nullptr && step.action.AsWhile() == nullptr;
+}
+
+using StepTimer = std::function<void(const fb::StepT&, double milliseconds, const Registers&)>;
 
 /// Runs one variant for one context.
 class Executor {
@@ -45,8 +55,12 @@ class Executor {
 
   TensorView output(int index) const { return output_views_[index]; }
 
+  /// Makes later runs wait for each segment and each step of the host, and report all that is_timed().
+  void time_steps(StepTimer timer);
+
  private:
   void run_block(int block);
+  void run_timed(const fb::StepT& step);
   void run_step(const fb::StepT& step);
   void run_kernel(const fb::CpuKernelT& call, int first_message);
   void run_custom(const fb::CustomT& custom, const fb::StepT& step);
@@ -75,6 +89,7 @@ class Executor {
   std::span<const External> outputs_;
   std::vector<std::vector<int64_t>> output_shapes_;
   std::vector<TensorView> output_views_;
+  StepTimer timer_;
   // Reused from step to step.
   Workspace scratch_;
   std::vector<std::byte*> call_buffers_;

@@ -29,10 +29,8 @@ Json tensor_json(const TensorInfo& info) {
 }
 
 Json step_json(const StepSummary& step) {
-  return {{"kind", step.kind},
-          {"device", step.device},
-          {"tactic", step.tactic},
-          {"sources", step.sources},
+  return {{"kind", step.kind},           {"device", step.device}, {"tactic", step.tactic},
+          {"precision", step.precision}, {"size", step.size},     {"sources", step.sources},
           {"depth", step.depth}};
 }
 
@@ -48,6 +46,56 @@ Json variant_json(const VariantSummary& variant) {
           {"steps", array_of(variant.steps, step_json)}};
 }
 
+Json statistics_json(const Statistics& ms) {
+  return {{"min", ms.min}, {"median", ms.median}, {"mean", ms.mean}, {"p90", ms.p90},
+          {"p95", ms.p95}, {"p99", ms.p99},       {"max", ms.max}};
+}
+
+Json load_json(const LoadResult& load) {
+  const auto phase = [&](Period Query::* which) {
+    return statistics_json(statistics_of(load.lengths(which)));
+  };
+  return {{"streams", load.options.streams},
+          {"transfers", load.options.transfers},
+          {"iterations", load.queries.size()},
+          {"per_second", load.per_second()},
+          {"latency_ms", statistics_json(statistics_of(load.latencies()))},
+          {"enqueue_ms", phase(&Query::enqueue)},
+          {"upload_ms", phase(&Query::upload)},
+          {"compute_ms", phase(&Query::compute)},
+          {"download_ms", phase(&Query::download)}};
+}
+
+Json kernel_json(const KernelProfile& kernel) {
+  Json json = step_json(kernel.step);
+  json.update({{"calls", kernel.calls},
+               {"ms", kernel.ms.median},
+               {"operations", kernel.operations},
+               {"bytes", kernel.bytes},
+               {"roofline_ms", kernel.roofline_ms()},
+               {"bound", kernel.bound()},
+               {"producers", kernel.producers},
+               {"live_bytes", kernel.live_bytes}});
+  return json;
+}
+
+Json profile_json(const Profile& profile) {
+  Json peaks = Json::object();
+  for (const auto& [device, each] : profile.peaks) {
+    peaks[device] = {{"bytes_per_second", each.bytes_per_second},
+                     {"operations_per_second", each.operations_per_second}};
+  }
+  return {{"runs", profile.runs},
+          {"ms", profile.whole_ms},
+          {"roofline_ms", profile.roofline_ms()},
+          {"arithmetic_ms", profile.arithmetic_ms()},
+          {"operations", profile.operations()},
+          {"bytes", profile.bytes()},
+          {"event_overhead_ms", profile.overhead_ms},
+          {"peaks", peaks},
+          {"kernels", array_of(profile.kernels, kernel_json)}};
+}
+
 /// A model's names need not be valid UTF-8, but JSON must be.
 std::string text_of(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -55,19 +103,16 @@ std::string text_of(const Json& json) {
 
 }  // namespace
 
-std::string json_report(const BenchmarkResult& result) {
-  const Statistics& ms = result.compute_ms;
-  return text_of({{"device", result.device},
-                  {"inputs", result.input_shapes},
-                  {"iterations", result.iterations},
-                  {"compute_ms",
-                   {{"min", ms.min},
-                    {"median", ms.median},
-                    {"mean", ms.mean},
-                    {"p90", ms.p90},
-                    {"p95", ms.p95},
-                    {"p99", ms.p99},
-                    {"max", ms.max}}}});
+std::string json_report(const BenchReport& report) {
+  const BenchmarkResult& result = report.alone;
+  Json json = {{"device", result.device},
+               {"inputs", result.input_shapes},
+               {"iterations", result.iterations},
+               {"compute_ms", statistics_json(result.compute_ms)},
+               {"per_second", 1000 / result.compute_ms.mean},
+               {"loads", array_of(report.loads, load_json)}};
+  if (report.profile) json["profile"] = profile_json(*report.profile);
+  return text_of(json);
 }
 
 std::string json_report(const ModelSummary& model) {

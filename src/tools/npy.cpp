@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/numeric.h"
@@ -114,24 +115,6 @@ class HeaderParser {
   std::filesystem::path path_;
 };
 
-/// Takes the magic, the version, the header's length and the header off the front of `content`.
-Header take_header(std::string_view& content, const std::filesystem::path& path) {
-  const auto take = [&](size_t count) {
-    if (content.size() < count) refuse(path, "is truncated");
-    const std::string_view part = content.substr(0, count);
-    content.remove_prefix(count);
-    return part;
-  };
-  if (!content.starts_with(kMagic)) refuse(path, "is not in NumPy's .npy format");
-  take(kMagic.size());
-  const int version = static_cast<unsigned char>(take(2).front());
-  if (version < 1 || version > 3) refuse(path, fmt::format("has the unknown format version {}", version));
-  const std::string_view length_field = take(version == 1 ? 2 : 4);
-  uint32_t length = 0;
-  std::memcpy(&length, length_field.data(), length_field.size());
-  return HeaderParser(take(length), path).parse();
-}
-
 /// Makes the stored elements what a Tensor holds: little-endian, and 0 or 1 for bools.
 void normalize_elements(Tensor& tensor, bool big_endian) {
   const size_t width = size_of(tensor.dtype());
@@ -142,29 +125,81 @@ void normalize_elements(Tensor& tensor, bool big_endian) {
   for (uint8_t& element : tensor.values<uint8_t>()) element = element != 0 ? 1 : 0;
 }
 
-Tensor from_column_major(const Tensor& stored) {
-  std::vector<int64_t> strides = dense_strides(std::vector(stored.shape().rbegin(), stored.shape().rend()));
+std::vector<int64_t> column_major_strides(const std::vector<int64_t>& shape) {
+  std::vector<int64_t> strides = dense_strides(std::vector(shape.rbegin(), shape.rend()));
   std::ranges::reverse(strides);
-  return strided_copy(stored, stored.shape(), strides);
+  return strides;
 }
 
 }  // namespace
 
 bool starts_like_npy(std::string_view content) { return content.starts_with(kMagic); }
 
-Tensor parse_npy(std::string_view content, const std::filesystem::path& path) {
-  const Header header = take_header(content, path);
+NpyReader::NpyReader(const std::filesystem::path& path) : path_(path) {
+  const auto file = MappedFile::open(path, "array file");
+  reject_placeholder_file(*file, path, "array file");
+  source_ = [file, done = size_t{0}](std::span<std::byte> into) mutable {
+    const std::span<const std::byte> part = file->bytes().subspan(done, into.size());
+    std::ranges::copy(part, into.begin());
+    file->release(part);
+    done += part.size();
+  };
+  read_header(std::ssize(file->bytes()));
+}
+
+NpyReader::NpyReader(Source source, int64_t size, std::filesystem::path path)
+    : source_(std::move(source)), path_(std::move(path)) {
+  read_header(size);
+}
+
+void NpyReader::read_header(int64_t size) {
+  const auto take = [&](int64_t count) {
+    if (size < count) refuse(path_, "is truncated");
+    std::string part(count, '\0');
+    source_(std::as_writable_bytes(std::span(part)));
+    size -= count;
+    return part;
+  };
+  if (size < count_of(kMagic) || take(count_of(kMagic)) != kMagic)
+    refuse(path_, "is not in NumPy's .npy format");
+  const int version = static_cast<unsigned char>(take(2).front());
+  if (version < 1 || version > 3) refuse(path_, fmt::format("has the unknown format version {}", version));
+  const std::string length_field = take(version == 1 ? 2 : 4);
+  uint32_t length = 0;
+  std::memcpy(&length, length_field.data(), length_field.size());
+  const Header header = HeaderParser(take(length), path_).parse();
   // A double cannot overflow here, and it is exact for the size of any file.
   auto needed = static_cast<double>(size_of(header.dtype));
   for (const int64_t extent : header.shape) needed *= static_cast<double>(extent);
-  if (needed > static_cast<double>(content.size())) {
-    refuse(path, fmt::format("is truncated: {} {} takes {} bytes, and it holds {}", name_of(header.dtype),
-                             shape_text(header.shape), needed, content.size()));
+  if (needed > static_cast<double>(size)) {
+    refuse(path_, fmt::format("is truncated: {} {} takes {} bytes, and it holds {}", name_of(header.dtype),
+                              shape_text(header.shape), needed, size));
   }
-  Tensor tensor(header.dtype, header.shape);
-  std::copy_n(reinterpret_cast<const std::byte*>(content.data()), tensor.byte_size(), tensor.data());
-  normalize_elements(tensor, header.big_endian);
-  return header.column_major ? from_column_major(tensor) : tensor;
+  dtype_ = header.dtype;
+  shape_ = header.shape;
+  big_endian_ = header.big_endian;
+  if (header.column_major) column_major_ = read_elements(shape_);
+}
+
+Tensor NpyReader::read_elements(std::vector<int64_t> shape) {
+  Tensor tensor(dtype_, std::move(shape));
+  source_({tensor.data(), tensor.byte_size()});
+  normalize_elements(tensor, big_endian_);
+  return tensor;
+}
+
+Tensor NpyReader::next_rows(int64_t count) {
+  ensure(!shape_.empty() && count <= shape_[0] - rows_read_, "rows beyond the array");
+  std::vector<int64_t> shape = shape_;
+  shape[0] = count;
+  const int64_t first = std::exchange(rows_read_, rows_read_ + count);
+  return column_major_ ? strided_copy(*column_major_, shape, column_major_strides(shape_), first)
+                       : read_elements(shape);
+}
+
+Tensor NpyReader::read_all() {
+  return column_major_ ? strided_copy(*column_major_, shape_, column_major_strides(shape_))
+                       : read_elements(shape_);
 }
 
 void write_npy(const Tensor& tensor, AtomicFile& file) {

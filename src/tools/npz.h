@@ -1,12 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "castiron/tensor.h"
+#include "tools/npy.h"
 
 namespace castiron {
 
@@ -21,13 +20,12 @@ class NpzFile {
 
   /// In the order of the file. There is at least one.
   const std::vector<std::string>& names() const { return names_; }
-  Tensor read(const std::string& name);
+  /// Any number of readers may be open at once, and they may outlive this.
+  NpyReader open(const std::string& name) const;
+  Tensor read(const std::string& name) const { return open(name).read_all(); }
 
  private:
-  [[noreturn]] void refuse_as_damaged() const;
-
   std::filesystem::path path_;
-  std::unique_ptr<void, int (*)(void*)> archive_;
   std::vector<std::string> names_;
   std::vector<uint64_t> places_;
 };

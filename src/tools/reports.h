@@ -4,20 +4,27 @@
 #include <string>
 
 #include "plan/summary.h"
-#include "tools/benchmark.h"
+#include "tools/load.h"
 #include "tools/model_summary.h"
+#include "tools/profile.h"
 
 namespace castiron {
+
+struct BenchReport {
+  BenchmarkResult alone;
+  std::vector<LoadResult> loads;
+  std::optional<Profile> profile;
+};
 
 /// The type, the shape, the range of the values and the first few of them.
 std::string text_report(const std::string& name, const Tensor& tensor);
 
-std::string text_report(const BenchmarkResult& result);
+std::string text_report(const BenchReport& report);
 std::string text_report(const ModelSummary& model);
 /// Lists every step if `with_steps`, and otherwise counts them.
 std::string text_report(const PlanSummary& plan, bool with_steps);
 
-std::string json_report(const BenchmarkResult& result);
+std::string json_report(const BenchReport& report);
 std::string json_report(const ModelSummary& model);
 std::string json_report(const PlanSummary& plan);
 

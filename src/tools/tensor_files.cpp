@@ -23,7 +23,7 @@ std::shared_ptr<const MappedFile> open_array_file(const fs::path& path) {
 }
 
 StoredTensor read_single(const MappedFile& file, const fs::path& path) {
-  if (starts_like_npy(file.text())) return {"", parse_npy(file.text(), path)};
+  if (starts_like_npy(file.text())) return {"", NpyReader(path).read_all()};
   if (std::optional<StoredTensor> stored = parse_tensor_proto(file.text(), path)) return *std::move(stored);
   fail_invalid(
       "the array file '{}' is not in NumPy's .npy format, nor a .npz archive or an ONNX TensorProto; write "

@@ -83,7 +83,8 @@ std::string steps_text(std::span<const StepSummary> steps, bool each) {
   for (const StepSummary& step : steps) {
     const std::string what = fmt::format("{} on {}", step.kind, step.device);
     ++counts[what];
-    lines += fmt::format("  {}{:<16} {}{}{}\n", std::string(4 * step.depth, ' '), what, step.tactic,
+    lines += fmt::format("  {}{:<17} {:<4} {}{}{}{}\n", std::string(4 * step.depth, ' '), what,
+                         step.precision, step.tactic, step.size.empty() ? "" : " (" + step.size + ")",
                          step.sources.empty() ? "" : "  # ", join(step.sources, ", "));
   }
   return each ? fmt::format("{}\n{}", steps.size(), lines) : counts_text(counts);
@@ -99,18 +100,6 @@ std::string text_report(const std::string& name, const Tensor& tensor) {
   for (int64_t i = 0; i < std::min(tensor.size(), kMostShown); ++i) shown.push_back(element_text(tensor, i));
   if (tensor.size() > kMostShown) shown.emplace_back("...");
   return text + "\n  [" + join(shown, ", ") + "]\n";
-}
-
-std::string text_report(const BenchmarkResult& result) {
-  std::string text = fmt::format("device      {}\n", result.device);
-  for (const auto& [name, shape] : result.input_shapes) {
-    text += fmt::format("input       {}: {}\n", name, shape_text(shape));
-  }
-  const Statistics& ms = result.compute_ms;
-  text += fmt::format("latency     {:.4g} ms (median of {})\n", ms.median, result.iterations);
-  text += fmt::format("            min {:.4g}, mean {:.4g}, p90 {:.4g}, p95 {:.4g}, p99 {:.4g}, max {:.4g}\n",
-                      ms.min, ms.mean, ms.p90, ms.p95, ms.p99, ms.max);
-  return text + fmt::format("throughput  {:.1f} inferences/s\n", 1000 / ms.mean);
 }
 
 std::string text_report(const ModelSummary& model) {

@@ -1,9 +1,12 @@
 """Small models and arrays, written into a test's folder."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+DIGITS = Path(__file__).parents[2] / "examples/digits/digits.onnx"
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(4, 3) - 5
 X = np.array([[1, 2, 3, 4], [4, 0, -1, 1]], np.float32)
 Y = np.maximum(X @ WEIGHTS, 0)

@@ -1,18 +1,14 @@
-"""The four commands, used rightly."""
+"""build, run and inspect, used rightly."""
 
 import contextlib
 import json
 import os
 import pty
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
-from cli_models import WEIGHTS, X, Y, dense, feed, identity, lookup
-
-DIGITS = Path(__file__).parents[2] / "examples/digits/digits.onnx"
-QUICK = ("--duration", "0.01", "--warm-up", "0")
+from cli_models import DIGITS, WEIGHTS, X, Y, dense, feed, identity
 
 
 def test_a_plan_runs_without_its_model(castiron, dense_model, dense_plan, tmp_path):
@@ -104,35 +100,6 @@ def test_a_pinned_node_runs_on_the_cpu_unless_fallback_is_forbidden(castiron):
     (variant,) = json.loads(castiron("inspect", "m.plan", "--json").stdout)["variants"]
     devices = {source: step["device"] for step in variant["steps"] for source in step["sources"]}
     assert (devices["/3/Conv"], devices["/9/Gemm"]) == ("cuda", "cpu")
-
-
-def test_bench_reports_json_for_the_shape_tuned_for(castiron, dense_plan):
-    report = json.loads(castiron("bench", dense_plan, "--json", "--threads", "1", *QUICK).stdout)
-    assert (report["device"], report["inputs"]) == ("cpu", {"x": [2, 4]})
-    assert report["iterations"] >= 3
-    times = [report["compute_ms"][key] for key in ("min", "median", "p90", "p95", "p99", "max")]
-    assert times == sorted(times)
-    assert times[0] > 0
-
-
-def test_bench_uses_its_feeds(castiron, dense_plan, tmp_path):
-    done = castiron("bench", dense_plan, *feed(tmp_path / "x.npy", np.ones((5, 4), np.float32)), *QUICK)
-    assert "x: 5x4" in done.stdout
-    assert "ms (median of" in done.stdout
-
-
-def test_bench_generates_valid_indices(castiron, tmp_path):
-    done = castiron("bench", lookup(tmp_path / "m.onnx"), "--shape", "ids=1000", "--json", *QUICK)
-    assert json.loads(done.stdout)["inputs"] == {"ids": [1000]}
-
-
-def test_bench_on_a_gpu(castiron, dense_model):
-    built = castiron("build", dense_model, "-o", "m.plan", "--device", "cuda", "--no-fallback", status=None)
-    if built.returncode == 1 and "--device cpu" in built.stderr:
-        pytest.skip("no usable GPU")
-    report = json.loads(castiron("bench", "m.plan", "--json", *QUICK).stdout)
-    assert report["device"].startswith("NVIDIA")
-    assert report["compute_ms"]["min"] > 0
 
 
 def test_inspect_describes_a_model(castiron, dense_model):

@@ -28,6 +28,12 @@ CUcontext primary_context(int ordinal) {
   return context;
 }
 
+int attribute_of(CUdevice device, CUdevice_attribute which) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, which, device), "describing the device");
+  return value;
+}
+
 }  // namespace
 
 std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not) {
@@ -41,11 +47,7 @@ std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not) {
   }
   CUdevice device = 0;
   check(driver().cuDeviceGet(&device, ordinal), "looking for the device");
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    check(driver().cuDeviceGetAttribute(&value, which, device), "describing the device");
-    return value;
-  };
+  const auto attribute = [&](CUdevice_attribute which) { return attribute_of(device, which); };
   std::array<char, 256> name{};
   check(driver().cuDeviceGetName(name.data(), name.size(), device), "describing the device");
   const DeviceInfo info{ordinal, name.data(),
@@ -57,6 +59,15 @@ std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not) {
   why_not = fmt::format("the {} is sm_{}, and Castiron needs sm_{} or later", info.name, info.capability,
                         kOldestCapability);
   return std::nullopt;
+}
+
+DeviceRates rates_of(int ordinal) {
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, ordinal), "looking for the device");
+  // Clocks are in kilohertz, and memory moves data on both edges of its clock.
+  return {1e3 * attribute_of(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+          2e3 * attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+              attribute_of(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8};
 }
 
 std::optional<int> parse_device(std::string_view text) {
@@ -129,6 +140,17 @@ Event::Event() : event_(nullptr, [](void* event) { driver().cuEventDestroy(stati
 void Event::record(void* stream) const {
   check(driver().cuEventRecord(static_cast<CUevent>(event_.get()), static_cast<CUstream>(stream)),
         "recording an event");
+}
+
+void Event::record_in_graph(void* stream) const {
+  check(driver().cuEventRecordWithFlags(static_cast<CUevent>(event_.get()), static_cast<CUstream>(stream),
+                                        CU_EVENT_RECORD_EXTERNAL),
+        "recording an event");
+}
+
+void Event::hold_up(void* stream) const {
+  check(driver().cuStreamWaitEvent(static_cast<CUstream>(stream), static_cast<CUevent>(event_.get()), 0),
+        "ordering two streams");
 }
 
 double Event::milliseconds_since(const Event& earlier) const {

@@ -21,6 +21,13 @@ struct DeviceInfo {
 /// The GPU with this ordinal if Castiron can use it; otherwise none, with the reason in `why_not`.
 std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not);
 
+struct DeviceRates {
+  double clock_hertz = 0;
+  double bytes_per_second = 0;  ///< The peak of its memory.
+};
+
+DeviceRates rates_of(int ordinal);
+
 /// The ordinal in "cuda" or "cuda:N"; none for any other text.
 std::optional<int> parse_device(std::string_view text);
 
@@ -76,6 +83,10 @@ class Event {
   Event();
 
   void record(void* stream) const;
+  /// On a stream that is being captured: makes a node that records the event each time the graph runs.
+  void record_in_graph(void* stream) const;
+  /// Makes later work of `stream` wait for what was last recorded.
+  void hold_up(void* stream) const;
   /// Waits for this event.
   double milliseconds_since(const Event& earlier) const;
 

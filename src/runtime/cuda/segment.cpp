@@ -136,7 +136,7 @@ void Segment::run(const Frame& frame, void* stream, void* capture_stream) {
   for (const int index : buffers_) key_.push_back(reinterpret_cast<int64_t>(frame.buffers[index]));
   const auto found = std::ranges::find(recent_, key_, &Binding::key);
   if (found == recent_.end()) {
-    enqueue(frame, stream);
+    enqueue(frame, stream, false);
     recent_.push_front({key_});
     if (recent_.size() > kMostBindings) recent_.pop_back();
     return;
@@ -147,8 +147,21 @@ void Segment::run(const Frame& frame, void* stream, void* capture_stream) {
         "launching a graph");
 }
 
-void Segment::enqueue(const Frame& frame, void* stream) const {
+void Segment::start_timing() {
+  recent_.clear();
+  events_.resize(items_.size() + 1);
+}
+
+void Segment::enqueue(const Frame& frame, void* stream, bool capturing) const {
   bool follows_kernel = false;
+  auto event = events_.begin();
+  const auto mark = [&] {
+    if (event == events_.end()) return;
+    capturing ? event->record_in_graph(stream) : event->record(stream);
+    ++event;
+    follows_kernel = false;
+  };
+  mark();
   for (const Item& item : items_) {
     if (const auto* copy = item.step->action.AsCopy()) {
       copy_async(frame.buffers[copy->target], frame.buffers[copy->source], frame.registers[copy->bytes],
@@ -157,6 +170,7 @@ void Segment::enqueue(const Frame& frame, void* stream) const {
     } else if (launch(item, frame, follows_kernel, stream)) {
       follows_kernel = true;
     }
+    mark();
   }
 }
 
@@ -164,7 +178,7 @@ void Segment::enqueue(const Frame& frame, void* stream) const {
 Handle Segment::capture(const Frame& frame, void* capture_stream) const {
   auto* const stream = static_cast<CUstream>(capture_stream);
   check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "recording a graph");
-  enqueue(frame, stream);
+  enqueue(frame, stream, true);
   CUgraph graph = nullptr;
   check(driver().cuStreamEndCapture(stream, &graph), "recording a graph");
   CUgraphExec executable = nullptr;

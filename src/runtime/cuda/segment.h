@@ -32,19 +32,25 @@ class Segment {
   /// `capture_stream` is an idle stream of the context's own.
   void run(const Frame& frame, void* stream, void* capture_stream);
 
+  /// Makes later runs record an event between their items, which then do not overlap.
+  void start_timing();
+  /// An item's time in the last run, which must have finished.
+  double milliseconds(size_t item) const { return events_[item + 1].milliseconds_since(events_[item]); }
+
  private:
   struct Binding {
     std::vector<int64_t> key;
     Handle graph{nullptr, nullptr};
   };
 
-  void enqueue(const Frame& frame, void* stream) const;
+  void enqueue(const Frame& frame, void* stream, bool capturing) const;
   Handle capture(const Frame& frame, void* capture_stream) const;
 
   std::vector<Item> items_;
   // The registers and buffers that can differ between runs.
   std::vector<int> registers_, buffers_;
   std::vector<int64_t> key_;
+  std::vector<Event> events_;
   std::list<Binding> recent_;
 };
 

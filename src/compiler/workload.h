@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "fusion/region.h"
+
+namespace castiron {
+
+/// The least that any kernel for a region must do.
+struct Workload {
+  /// A product's multiplications and additions, or else the scalar functions applied.
+  Dim operations;
+  /// Each element that it reads or writes, once.
+  Dim bytes;
+  /// The problem's size at the tuned shapes, for people.
+  std::string size;
+};
+
+Workload workload_of(const Region& region);
+
+}  // namespace castiron
