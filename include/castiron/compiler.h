@@ -43,8 +43,8 @@ struct SampleBatch {
   size_t total = 0;
 };
 
-/// Gives batch number `index` for a plan with these inputs, or none after the last. The index counts up from 0,
-/// and starts again for each pass over the samples.
+/// Gives batch number `index` for a plan with these inputs, or none after the last. The index counts up from
+/// 0, and starts again for each pass over the samples.
 using SampleIterator =
     std::function<std::optional<SampleBatch>(size_t index, const std::vector<TensorInfo>& inputs)>;
 

@@ -73,7 +73,8 @@ std::vector<Backend> choose_backends(const CompileOptions& options) {
           options.targets.empty() ? ", or name a GPU that is not in this machine, as in --target sm_90" : "");
     }
     if (device == "auto") note(options, "building for the CPU, because " + why_not);
-    if (!contains(std::array{Precision::kFp32, Precision::kInt8}, options.precision.value_or(Precision::kFp32)))
+    if (!contains(std::array{Precision::kFp32, Precision::kInt8},
+                  options.precision.value_or(Precision::kFp32)))
       note(options, "the CPU computes in FP32 or INT8, so its plan is FP32");
     backends.push_back(make_cpu_backend(options));
   }

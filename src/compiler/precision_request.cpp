@@ -24,7 +24,8 @@ bool has_integer_products(const Graph& graph) {
 void check_precision_options(const CompileOptions& options, std::span<const Backend> backends) {
   const Calibration& calibration = options.calibration;
   if (!(calibration.percentile > 0 && calibration.percentile <= 100))
-    fail_invalid("the percentile is {}; give one above 0 and at most 100, such as 99.99", calibration.percentile);
+    fail_invalid("the percentile is {}; give one above 0 and at most 100, such as 99.99",
+                 calibration.percentile);
   if (!as_given(options).uses(Precision::kInt8)) {
     if (!calibration.cache.empty() || !calibration.save_cache.empty())
       fail_invalid("a calibration cache is only for INT8; add --precision int8");
@@ -38,7 +39,8 @@ void check_precision_options(const CompileOptions& options, std::span<const Back
   for (const Backend& backend : backends) {
     if (backend.testbed) continue;
     fail_invalid(
-        "--max-error runs the plan, but this machine has no {} GPU; find the layers on one that has, and give "
+        "--max-error runs the plan, but this machine has no {} GPU; find the layers on one that has, and "
+        "give "
         "them here with --layer-precision",
         backend.spec.architecture);
   }
@@ -59,10 +61,12 @@ PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, cons
   LayerPrecisions precisions = as_given(options);
   const bool has_ranges = options.samples || !options.calibration.cache.empty();
   // What a model's own quantization leaves in floats is meant to stay so.
-  if (precisions.base == Precision::kInt8 && (has_integer_products(graph) || (was_quantized && !has_ranges))) {
+  if (precisions.base == Precision::kInt8 &&
+      (has_integer_products(graph) || (was_quantized && !has_ranges))) {
     precisions.base = Precision::kFp16;
     if (!precisions.uses(Precision::kInt8) && !options.calibration.save_cache.empty())
-      fail_invalid("the model has its own scales, so there is no calibration to save; drop --save-calibration");
+      fail_invalid(
+          "the model has its own scales, so there is no calibration to save; drop --save-calibration");
     if (!precisions.uses(Precision::kInt8) && has_ranges && options.on_note)
       options.on_note("the model has its own scales, so it is not calibrated");
   }

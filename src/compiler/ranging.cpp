@@ -21,7 +21,9 @@ void refuse_foreign_cache(const Graph& graph, const Ranges& cached, const std::f
   for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
     if (tensor.find_in(cached) == nullptr) {
       missing.push_back(tensor.names[0]);
-    } else if (std::ranges::none_of(graph.inputs, [&](ValueId input) { return contains(tensor.names, graph.values[input].name); })) {
+    } else if (std::ranges::none_of(graph.inputs, [&](ValueId input) {
+                 return contains(tensor.names, graph.values[input].name);
+               })) {
       ++found;
     }
   }
@@ -70,8 +72,9 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
   }
   const Backend cpu = make_cpu_backend(options_);
   const auto run = [&](const Graph& source) {
-    calibrate(source, inputs, options_,
-              [&](Graph probed) { return load_untuned(std::move(probed), cpu, {}, options_); }, *ranges_);
+    calibrate(
+        source, inputs, options_,
+        [&](Graph probed) { return load_untuned(std::move(probed), cpu, {}, options_); }, *ranges_);
   };
   std::optional<Graph> unshaped;
   try {
@@ -100,14 +103,17 @@ void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisi
       skipped.push_back(node.sources.empty() ? node.describe() : node.sources[0]->name);
   }
   const auto total = static_cast<size_t>(std::ranges::count(wanted, true));
-  const std::string why = options_.samples
-                              ? "their inputs are zero in all samples"
-                              : fmt::format("'{}' has no range for their inputs", options_.calibration.cache.string());
+  const std::string why = options_.samples ? "their inputs are zero in all samples"
+                                           : fmt::format("'{}' has no range for their inputs",
+                                                         options_.calibration.cache.string());
   if (total > 0 && skipped.size() == total)
-    fail_invalid("none of the layers {} can be INT8, because {}; calibrate with typical data", some_names(skipped), why);
+    fail_invalid("none of the layers {} can be INT8, because {}; calibrate with typical data",
+                 some_names(skipped), why);
   if (!options_.on_note) return;
   if (total == 0) {
-    options_.on_note("no layer is INT8: that takes a matrix product or a convolution with constant weights, outside any loop or branch");
+    options_.on_note(
+        "no layer is INT8: that takes a matrix product or a convolution with constant weights, outside any "
+        "loop or branch");
   } else if (!skipped.empty()) {
     options_.on_note(fmt::format("{} of {} layers stay in floats, because {}: {}", skipped.size(), total, why,
                                  some_names(skipped)));

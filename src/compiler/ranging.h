@@ -11,8 +11,8 @@ namespace castiron {
 /// Gets INT8's ranges from the cache and the samples, once for all variants of a plan.
 class RangeSource {
  public:
-  /// `import_unshaped` gives the model with its dynamic axes left open, so that samples need not have the plan's
-  /// shapes. It may be empty.
+  /// `import_unshaped` gives the model with its dynamic axes left open, so that samples need not have the
+  /// plan's shapes. It may be empty.
   RangeSource(const CompileOptions& options, std::function<Graph()> import_unshaped);
 
   /// The ranges for an optimized graph with these inputs. Tells which layers lack one, and fails if all do.

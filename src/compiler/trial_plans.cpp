@@ -12,7 +12,8 @@ Engine load_variant(const fb::VariantT& variant, std::vector<Tensor> sections, c
   plan->metadata.variants.push_back(std::make_unique<fb::VariantT>(variant));
   plan->sections = std::move(sections);
   const std::optional<cuda::DeviceInfo>& gpu = backend.testbed.value().gpu;
-  return Engine(Plan(plan), {gpu ? fmt::format("cuda:{}", gpu->ordinal) : "cpu", options.threads, options.plugins});
+  return Engine(Plan(plan),
+                {gpu ? fmt::format("cuda:{}", gpu->ordinal) : "cpu", options.threads, options.plugins});
 }
 
 Engine load_untuned(Graph graph, const Backend& backend, const LayerPrecisions& precisions,

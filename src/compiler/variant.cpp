@@ -71,7 +71,8 @@ std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back) {
 }  // namespace
 
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,
- const LayerPrecisions& precisions,                                              const CompileOptions& options, Sections& sections) {
+                                              const LayerPrecisions& precisions,
+                                              const CompileOptions& options, Sections& sections) {
   const bool on_gpu = backend.spec.place == fb::Place::Device;
   const VariantSpec spec = with_ports(backend.spec, graph);
   Placement placement = on_gpu ? Placement(graph, options) : Placement();

@@ -10,6 +10,7 @@ namespace castiron {
 
 /// The pipeline from an optimized graph, quantized if at all, to the steps for one device.
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,
- const LayerPrecisions& precisions,                                              const CompileOptions& options, Sections& sections);
+                                              const LayerPrecisions& precisions,
+                                              const CompileOptions& options, Sections& sections);
 
 }  // namespace castiron

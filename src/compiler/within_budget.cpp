@@ -14,9 +14,11 @@ namespace castiron {
 namespace {
 
 // The products below FP32, except those whose precision the user has chosen.
-std::vector<LayerPrecision> find_low_layers(const FloatModel& model, const LayerPrecisions& precisions, bool on_gpu) {
-  const std::vector<bool> is_integer =
-      model.quantizer != nullptr ? model.quantizer->integer_products(precisions) : std::vector<bool>(model.graph.nodes.size());
+std::vector<LayerPrecision> find_low_layers(const FloatModel& model, const LayerPrecisions& precisions,
+                                            bool on_gpu) {
+  const std::vector<bool> is_integer = model.quantizer != nullptr
+                                           ? model.quantizer->integer_products(precisions)
+                                           : std::vector<bool>(model.graph.nodes.size());
   std::vector<LayerPrecision> layers;
   for_each_node(model.graph, [&](const Graph& graph, const Node& node) {
     const auto* composite = node.as<op::Composite>();
@@ -64,7 +66,8 @@ class Budget {
       const LayerPrecisions raised = with_raised(chosen);
       const size_t sections_before = sections.contents().size();
       auto variant = compile_variant(model_.with(raised), backend_, raised, options_, sections);
-      const Measurement result = meter_.measure(load_variant(*variant, sections.contents(), backend_, options_));
+      const Measurement result =
+          meter_.measure(load_variant(*variant, sections.contents(), backend_, options_));
       if (result.error <= *options_.max_error) {
         report(chosen, result.error);
         return variant;
@@ -109,18 +112,20 @@ class Budget {
     const std::string outcome = fmt::format("the {} plan's error is {}, within {}", on_gpu_ ? "GPU" : "CPU",
                                             error_text(error), *options_.max_error);
     options_.on_note(raised.empty() ? outcome + ", with no layer raised"
-                                    : fmt::format("{}; it was {} before raising {} of {} layers:\n{}", outcome,
-                                                  error_text(first_error_), raised.size(), layers_.size(),
-                                                  as_flags(raised)));
+                                    : fmt::format("{}; it was {} before raising {} of {} layers:\n{}",
+                                                  outcome, error_text(first_error_), raised.size(),
+                                                  layers_.size(), as_flags(raised)));
   }
 
   [[noreturn]] void give_up(const Measurement& best) const {
-    const bool is_pinned = std::ranges::any_of(
-        options_.layer_precisions, [](const LayerPrecision& layer) { return layer.precision != Precision::kFp32; });
-    fail_invalid("--max-error {} cannot be met: the error of output '{}' is still {} with every {}layer in FP32; {}",
-                 *options_.max_error, best.output, error_text(best.error), is_pinned ? "other " : "",
-                 is_pinned ? "drop the --layer-precision that holds a layer below FP32, or allow more"
-                           : "that is how much two FP32 plans differ, so allow more");
+    const bool is_pinned = std::ranges::any_of(options_.layer_precisions, [](const LayerPrecision& layer) {
+      return layer.precision != Precision::kFp32;
+    });
+    fail_invalid(
+        "--max-error {} cannot be met: the error of output '{}' is still {} with every {}layer in FP32; {}",
+        *options_.max_error, best.output, error_text(best.error), is_pinned ? "other " : "",
+        is_pinned ? "drop the --layer-precision that holds a layer below FP32, or allow more"
+                  : "that is how much two FP32 plans differ, so allow more");
   }
 
   const FloatModel& model_;

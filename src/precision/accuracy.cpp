@@ -33,7 +33,8 @@ struct Sums {
         difference = HUGE_VAL;
       }
     }
-    for (size_t i = wanted.size(); i < values.size(); ++i) difference += weight * (is_float ? values[i] * values[i] : 1);
+    for (size_t i = wanted.size(); i < values.size(); ++i)
+      difference += weight * (is_float ? values[i] * values[i] : 1);
   }
 
   double error() const {
@@ -45,8 +46,9 @@ struct Sums {
 
 void refuse_nan(const std::string& name, const Tensor& output) {
   if (std::ranges::any_of(to_doubles(output), [](double value) { return std::isnan(value); })) {
-    fail_invalid("output '{}' is NaN even in FP32, so no error can be measured; give samples that suit the model",
-                 name);
+    fail_invalid(
+        "output '{}' is NaN even in FP32, so no error can be measured; give samples that suit the model",
+        name);
   }
 }
 
@@ -69,8 +71,9 @@ AccuracyMeter::AccuracyMeter(const Engine& reference, const CompileOptions& opti
     return bytes < kMostBytes;
   });
   if (bytes >= kMostBytes && options.on_note) {
-    options.on_note(fmt::format("the error is measured on the first {} of samples and results, which end in {}",
-                                bytes_text(bytes), cases_.back().feed.origin));
+    options.on_note(
+        fmt::format("the error is measured on the first {} of samples and results, which end in {}",
+                    bytes_text(bytes), cases_.back().feed.origin));
   }
 }
 
@@ -86,7 +89,8 @@ Measurement AccuracyMeter::measure(const Engine& engine) const {
       if (error.kind() != Error::Kind::kInvalid) throw;
       return {HUGE_VAL, engine.outputs().at(0).name};
     }
-    for (const auto& [name, expected] : each.expected) sums[name].add(outputs.at(name), expected, each.feed.weight);
+    for (const auto& [name, expected] : each.expected)
+      sums[name].add(outputs.at(name), expected, each.feed.weight);
   }
   Measurement worst;
   for (const auto& [name, each] : sums) {

@@ -13,8 +13,9 @@ struct Measurement {
   std::string output;
 };
 
-/// Compares plans with a reference plan on the samples. A float output's error is the L2 norm of its difference
-/// over the norm of the reference, across all samples; another's is the share of elements that differ.
+/// Compares plans with a reference plan on the samples. A float output's error is the L2 norm of its
+/// difference over the norm of the reference, across all samples; another's is the share of elements that
+/// differ.
 class AccuracyMeter {
  public:
   /// Keeps the first samples and their results, up to a bounded size.

@@ -74,9 +74,9 @@ class Curves {
 
   // Takes the nodes in order.
   double lowest(const Node& node) {
-    constexpr std::array kSmooth{Fn::kAdd, Fn::kSub,   Fn::kMul,     Fn::kDiv,  Fn::kMin,
-                                 Fn::kMax, Fn::kNeg,   Fn::kAbs,     Fn::kExp,  Fn::kExpm1,
-                                 Fn::kErf, Fn::kLog1p, Fn::kSigmoid, Fn::kTanh, Fn::kGelu, Fn::kGeluTanh};
+    constexpr std::array kSmooth{Fn::kAdd,     Fn::kSub,  Fn::kMul,  Fn::kDiv,     Fn::kMin, Fn::kMax,
+                                 Fn::kNeg,     Fn::kAbs,  Fn::kExp,  Fn::kExpm1,   Fn::kErf, Fn::kLog1p,
+                                 Fn::kSigmoid, Fn::kTanh, Fn::kGelu, Fn::kGeluTanh};
     const auto* map = node.as<op::Map>();
     if (map == nullptr || !is_float(map->dtype) || !contains(kSmooth, map->fn)) return -HUGE_VAL;
     const Curve a = curve_of(node.inputs.front());

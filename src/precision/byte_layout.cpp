@@ -101,7 +101,8 @@ class Planner {
     for (int step = 0; step < kMostSteps && sole_users_[x.id()] != nullptr; ++step) {
       const NodeId id = graph_.values[x.id()].producer;
       if (x.is<op::Conv>()) return is_integer_[id] ? id : -1;
-      const bool adds_constant = x.is<op::Map>() && is_literal(skip_broadcasts(x[count_of(x.node().inputs) - 1]));
+      const bool adds_constant =
+          x.is<op::Map>() && is_literal(skip_broadcasts(x[count_of(x.node().inputs) - 1]));
       if (!adds_constant && !x.is<op::Reshape, op::Transpose>()) break;
       x = x[0];
     }
@@ -149,8 +150,8 @@ bool is_quantizable(const Graph& graph, const Node& node) {
   const Shape& whole = result[1].shape();
   if (const auto* conv = node.as<op::Conv>())
     return weights.shape() == whole && conv->strides.size() <= 2 && (conv->groups == 1 || whole[1] != 1);
-  return product(weights.shape()) == whole.back() * whole.end()[-2] && weights.shape().back() == whole.back() &&
-         weights.shape().end()[-2] == whole.end()[-2];
+  return product(weights.shape()) == whole.back() * whole.end()[-2] &&
+         weights.shape().back() == whole.back() && weights.shape().end()[-2] == whole.end()[-2];
 }
 
 std::vector<bool> find_tiny_products(const Graph& graph) {

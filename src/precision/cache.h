@@ -1,5 +1,5 @@
-// TensorRT's calibration cache: a line that starts with "TRT-", then "name: 3c010a14" for each tensor, where the
-// digits are the bits of a float32.
+// TensorRT's calibration cache: a line that starts with "TRT-", then "name: 3c010a14" for each tensor, where
+// the digits are the bits of a float32.
 #pragma once
 
 #include <filesystem>

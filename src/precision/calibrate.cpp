@@ -18,7 +18,9 @@ struct Observer {
   Histogram histogram;
 };
 
-std::string output_name(std::string_view what, size_t observer) { return fmt::format("{} {}", what, observer); }
+std::string output_name(std::string_view what, size_t observer) {
+  return fmt::format("{} {}", what, observer);
+}
 
 // One row from each of `count` equal stretches. Even steps could follow one column of an image.
 Val spread_rows(Val rows, const Dim& count) {
@@ -43,7 +45,8 @@ Graph with_probes(const Graph& graph, std::span<const Observer> observers) {
     x = x.rank() == 0 ? unsqueeze(x, 0) : move_axis(x, tensor.channel_axis, -1);
     const Shape shape = x.shape();
     const Val rows = reshape(x, {product(std::span(shape).first(shape.size() - 1)), shape.back()});
-    const Dim count = min(rows.dim(0), std::max<int64_t>(kMostSampled / std::max<int64_t>(shape.back().hint(), 1), 1));
+    const Dim count =
+        min(rows.dim(0), std::max<int64_t>(kMostSampled / std::max<int64_t>(shape.back().hint(), 1), 1));
     builder.add_output(output_name("sample", i), count == rows.dim(0) ? rows : spread_rows(rows, count));
     builder.add_output(output_name("largest", i), reduce(Fn::kMax, map(Fn::kAbs, rows), {0}));
     builder.add_output(output_name("size", i), builder.dim_value(product(shape)));
@@ -75,8 +78,9 @@ void observe(Context& context, const Feed& feed, std::span<Observer> observers) 
     float largest = 0;
     for (const float magnitude : output_of<float>(context, "largest", i)) {
       if (!std::isfinite(magnitude)) {
-        fail_invalid("tensor '{}' becomes {} in FP32; check that the samples are prepared as the model expects",
-                     observers[i].tensor.names[0], std::isnan(magnitude) ? "NaN" : "infinite");
+        fail_invalid(
+            "tensor '{}' becomes {} in FP32; check that the samples are prepared as the model expects",
+            observers[i].tensor.names[0], std::isnan(magnitude) ? "NaN" : "infinite");
       }
       largest = std::max(largest, magnitude);
     }

@@ -13,11 +13,15 @@ namespace castiron {
 namespace {
 
 std::string axes_text(const TensorInfo& input, bool any_batch) {
-  return "[" + join(input.axes, ", ", [&](const Axis& axis) {
-           if (any_batch && &axis == input.axes.data()) return std::string("any");
-           if (!axis.max) return axis.name;
-           return axis.min == axis.max ? std::to_string(axis.min) : fmt::format("{} to {}", axis.min, *axis.max);
-         }) + "]";
+  return "[" +
+         join(input.axes, ", ",
+              [&](const Axis& axis) {
+                if (any_batch && &axis == input.axes.data()) return std::string("any");
+                if (!axis.max) return axis.name;
+                return axis.min == axis.max ? std::to_string(axis.min)
+                                            : fmt::format("{} to {}", axis.min, *axis.max);
+              }) +
+         "]";
 }
 
 bool fits(std::span<const int64_t> shape, const TensorInfo& input, bool any_batch) {
@@ -37,8 +41,9 @@ Tensor checked_values(const Tensor& given, const TensorInfo& input, const std::s
   Tensor tensor = converted(given, input.dtype);
   if (is_float(given.dtype()) != is_float(input.dtype) ||
       (!is_float(input.dtype) && !identical(converted(tensor, given.dtype()), given))) {
-    fail_invalid("{} gives input '{}' as {}, but the model takes {}; prepare the samples as you would for a run",
-                 origin, input.name, name_of(given.dtype()), name_of(input.dtype));
+    fail_invalid(
+        "{} gives input '{}' as {}, but the model takes {}; prepare the samples as you would for a run",
+        origin, input.name, name_of(given.dtype()), name_of(input.dtype));
   }
   if (!is_float(input.dtype)) return tensor;
   const Tensor floats = converted(tensor, DType::kF32);
@@ -76,7 +81,8 @@ class Regrouper {
   void add(const Tensors& given, const std::string& origin) {
     std::vector<Tensor> tensors;
     for (const TensorInfo& input : inputs_) {
-      const auto found = std::ranges::find_if(given, [&](const auto& each) { return input.answers_to(each.first); });
+      const auto found =
+          std::ranges::find_if(given, [&](const auto& each) { return input.answers_to(each.first); });
       if (found == given.end()) {
         std::vector<std::string> names;
         for (const auto& each : given) names.push_back(each.first);
@@ -119,8 +125,9 @@ class Regrouper {
       std::vector<int64_t> shape = tensors[i].shape();
       if (is_batched_ && shape.size() + 1 == input.axes.size()) shape.insert(shape.begin(), 1);
       if (!fits(shape, input, is_batched_)) {
-        misfit_ = fmt::format("{} gives input '{}' samples of the shape {}, but the plan takes {}; give samples of that shape",
-                              origin, input.name, shape_text(tensors[i].shape()), axes_text(input, is_batched_));
+        misfit_ = fmt::format(
+            "{} gives input '{}' samples of the shape {}, but the plan takes {}; give samples of that shape",
+            origin, input.name, shape_text(tensors[i].shape()), axes_text(input, is_batched_));
         if (how_.skips_misfits) return;
         fail_invalid("{}", misfit_);
       }
@@ -129,8 +136,8 @@ class Regrouper {
       if (counted != nullptr && shape[0] != count) {
         // Axes that the model does not tie together need not count samples.
         if (counted->axes[0].name != input.axes[0].name) return emit(tensors, origin, 1);
-        fail_invalid("{} has {} samples for input '{}', but {} for '{}'; give each input as many", origin, count,
-                     counted->name, shape[0], input.name);
+        fail_invalid("{} has {} samples for input '{}', but {} for '{}'; give each input as many", origin,
+                     count, counted->name, shape[0], input.name);
       }
       counted = &input;
       count = shape[0];
@@ -138,7 +145,8 @@ class Regrouper {
     if (!is_batched_) return emit(tensors, origin, 1);
     for (int64_t index = 0; index < count && wants_more_; ++index) {
       std::vector<Tensor> sample;
-      for (const Tensor& tensor : tensors) sample.push_back(tensor.shape().empty() ? tensor : part_of(tensor, index, true));
+      for (const Tensor& tensor : tensors)
+        sample.push_back(tensor.shape().empty() ? tensor : part_of(tensor, index, true));
       add_sample(std::move(sample), origin);
     }
   }
@@ -151,7 +159,8 @@ class Regrouper {
     if (pending_.empty()) first_origin_ = origin;
     last_origin_ = origin;
     // The iterator may reuse its buffers.
-    for (Tensor& tensor : sample) tensor = strided_copy(tensor, tensor.shape(), dense_strides(tensor.shape()));
+    for (Tensor& tensor : sample)
+      tensor = strided_copy(tensor, tensor.shape(), dense_strides(tensor.shape()));
     pending_.push_back(std::move(sample));
     if (std::ssize(pending_) == most_) flush();
   }
@@ -172,7 +181,8 @@ class Regrouper {
     }
     const double weight = static_cast<double>(pending_.size()) / static_cast<double>(count);
     pending_.clear();
-    emit(batch, first_origin_ == last_origin_ ? first_origin_ : first_origin_ + " to " + last_origin_, weight);
+    emit(batch, first_origin_ == last_origin_ ? first_origin_ : first_origin_ + " to " + last_origin_,
+         weight);
   }
 
   void emit(const std::vector<Tensor>& tensors, const std::string& origin, double weight) {
@@ -232,8 +242,8 @@ std::vector<TensorInfo> describe_inputs(const Graph& graph,
   return inputs;
 }
 
-void for_each_feed(const CompileOptions& options, const std::vector<TensorInfo>& inputs, const FeedOptions& how,
-                   const std::function<bool(const Feed&)>& visit) {
+void for_each_feed(const CompileOptions& options, const std::vector<TensorInfo>& inputs,
+                   const FeedOptions& how, const std::function<bool(const Feed&)>& visit) {
   const auto report = [&](size_t done, size_t total) {
     if (options.on_progress) options.on_progress({how.phase, done, total});
   };
@@ -243,8 +253,8 @@ void for_each_feed(const CompileOptions& options, const std::vector<TensorInfo>&
     const std::optional<SampleBatch> batch = options.samples(index, how.offered);
     if (!batch) break;
     report(index, std::max(batch->total, index + 1));
-    regrouper.add(batch->inputs, batch->origin.empty() ? fmt::format("calibration batch {}", index)
-                                                       : batch->origin);
+    regrouper.add(batch->inputs,
+                  batch->origin.empty() ? fmt::format("calibration batch {}", index) : batch->origin);
   }
   regrouper.finish();
   report(index, index);

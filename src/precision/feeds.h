@@ -39,9 +39,9 @@ bool is_batched(const std::vector<TensorInfo>& inputs);
 std::vector<TensorInfo> describe_inputs(const Graph& graph,
                                         const std::map<std::string, std::vector<std::string>>& aliases);
 
-/// Passes over `options.samples` once, until `visit` gives false. An Error from `visit` is told with the origin.
-/// Holds one of the user's batches and one feed at a time.
-void for_each_feed(const CompileOptions& options, const std::vector<TensorInfo>& inputs, const FeedOptions& how,
-                   const std::function<bool(const Feed&)>& visit);
+/// Passes over `options.samples` once, until `visit` gives false. An Error from `visit` is told with the
+/// origin. Holds one of the user's batches and one feed at a time.
+void for_each_feed(const CompileOptions& options, const std::vector<TensorInfo>& inputs,
+                   const FeedOptions& how, const std::function<bool(const Feed&)>& visit);
 
 }  // namespace castiron

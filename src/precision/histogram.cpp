@@ -80,7 +80,8 @@ double Histogram::by_squared_error(int steps) const {
   for (size_t bin = counts.size() - 1; bin > 0 && total > 0; --bin) {
     const double range = std::min<double>(start_of(bin + 1), largest_);
     const double step = range / steps;
-    const double error = (total - clipped) * step * step / 12 + squares - 2 * range * sum + range * range * clipped;
+    const double error =
+        (total - clipped) * step * step / 12 + squares - 2 * range * sum + range * range * clipped;
     if (error < least_error) {
       least_error = error;
       best_range = range;

@@ -10,8 +10,8 @@ namespace castiron {
 /// move, so the order of the data does not matter and one pass is enough.
 class Histogram {
  public:
-  /// Counts each of the finite `values` as `weight` elements. They are a sample of some whose largest magnitude
-  /// is `largest`.
+  /// Counts each of the finite `values` as `weight` elements. They are a sample of some whose largest
+  /// magnitude is `largest`.
   void add(std::span<const float> values, double weight, float largest);
 
   /// The magnitude at which to clip, if `steps` steps lie between it and zero. It is 0 if all elements are.

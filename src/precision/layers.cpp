@@ -11,8 +11,8 @@ namespace castiron {
 namespace {
 
 bool matches(const LayerPrecision& layer, const Node& node) {
-  return std::ranges::any_of(node.sources,
-                             [&](const auto& source) { return matches_wildcard(layer.pattern, source->name); });
+  return std::ranges::any_of(
+      node.sources, [&](const auto& source) { return matches_wildcard(layer.pattern, source->name); });
 }
 
 // A control character would act on the terminal, and a wildcard matches it just as well.
@@ -80,7 +80,8 @@ std::string some_names(std::span<const std::string> names) {
   constexpr size_t kMostShown = 3;
   const std::span shown = names.first(std::min(names.size(), kMostShown));
   const std::string text = join(shown, ", ", [](const std::string& name) { return "'" + name + "'"; });
-  return shown.size() == names.size() ? text : fmt::format("{} and {} more", text, names.size() - shown.size());
+  return shown.size() == names.size() ? text
+                                      : fmt::format("{} and {} more", text, names.size() - shown.size());
 }
 
 }  // namespace castiron

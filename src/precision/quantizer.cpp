@@ -24,7 +24,9 @@ struct Encoding {
   int64_t zero = 0;
 
   double lowest() const { return scale * static_cast<double>(dtype == DType::kI8 ? INT8_MIN : -zero); }
-  double highest() const { return scale * static_cast<double>(dtype == DType::kI8 ? INT8_MAX : UINT8_MAX - zero); }
+  double highest() const {
+    return scale * static_cast<double>(dtype == DType::kI8 ? INT8_MAX : UINT8_MAX - zero);
+  }
 };
 
 // A zero point costs a padded convolution a copy of its input.
@@ -81,7 +83,8 @@ class ByteCopies {
       copies_[value] = copies_[node.inputs[0]];
       copies_[value].steps = rewriter.builder().add(node.op, operands);
     } else {
-      copies_[value] = round(use.has_float_reader && !use.is_narrow ? floats : without_clips(floats, encoding));
+      copies_[value] =
+          round(use.has_float_reader && !use.is_narrow ? floats : without_clips(floats, encoding));
     }
     if (use.is_narrow) rewriter.set(value, cast(dequantize(copies_[value]), floats.dtype()));
   }
@@ -95,7 +98,10 @@ class ByteCopies {
 }  // namespace
 
 Quantizer::Quantizer(const Graph& graph, const Ranges& ranges)
-    : graph_(graph), largest_(graph.values.size()), bounds_(graph.values.size()), is_tiny_(find_tiny_products(graph)) {
+    : graph_(graph),
+      largest_(graph.values.size()),
+      bounds_(graph.values.size()),
+      is_tiny_(find_tiny_products(graph)) {
   for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
     const float* step = tensor.find_in(ranges);
     const double bound = std::max(-tensor.bounds.lower, tensor.bounds.upper);
@@ -117,7 +123,8 @@ const QuantizedWeights* Quantizer::weights_of(const Node& product) {
   const auto [entry, is_new] = weights_.try_emplace(product.inputs[1]);
   if (is_new) {
     Tensor weights = literal_of(skip_broadcasts({graph_, product.inputs[1]}));
-    if (product.is<op::MatMul>()) weights = weights.reshaped({weights.shape().end() - 2, weights.shape().end()});
+    if (product.is<op::MatMul>())
+      weights = weights.reshaped({weights.shape().end() - 2, weights.shape().end()});
     entry->second = quantize_weights(weights, product.is<op::Conv>());
   }
   return entry->second ? &*entry->second : nullptr;
@@ -134,8 +141,8 @@ std::vector<bool> Quantizer::integer_products(const LayerPrecisions& precisions)
 
 Graph Quantizer::quantize(const LayerPrecisions& precisions) {
   const std::vector<bool> is_integer = integer_products(precisions);
-  ByteCopies bytes(lay_out_bytes(graph_, is_integer, [&](ValueId value) { return has_range(value); }), largest_,
-                   bounds_);
+  ByteCopies bytes(lay_out_bytes(graph_, is_integer, [&](ValueId value) { return has_range(value); }),
+                   largest_, bounds_);
   Builder builder(graph_.symbols);
   Rewriter rewriter(graph_, builder);
   for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {

@@ -25,7 +25,9 @@ std::optional<QuantizedWeights> quantize_weights(const Tensor& weights, bool is_
   });
   QuantizedWeights result{Tensor(DType::kI8, weights.shape()), {scales.begin(), scales.end()}};
   const std::span<int8_t> steps = result.steps.values<int8_t>();
-  for_each([&](int64_t i, int64_t column) { steps[i] = static_cast<int8_t>(std::rint(source[i] / scales[column])); });
+  for_each([&](int64_t i, int64_t column) {
+    steps[i] = static_cast<int8_t>(std::rint(source[i] / scales[column]));
+  });
   // A scale that is nearly zero would keep the constants behind the product from merging.
   for (double& scale : result.scales) scale = scale < 1e-20 ? 0 : scale;
   return result;

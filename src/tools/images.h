@@ -10,8 +10,8 @@
 namespace castiron {
 
 struct ImageOptions {
-  /// kStretch fills the input. kCrop keeps the proportions and takes the middle; kFit keeps them and pads with
-  /// black.
+  /// kStretch fills the input. kCrop keeps the proportions and takes the middle; kFit keeps them and pads
+  /// with black.
   enum class Resize : uint8_t { kStretch, kCrop, kFit };
 
   Resize resize = Resize::kStretch;

@@ -47,7 +47,8 @@ std::vector<fs::path> list_folder(const fs::path& folder, const SampleFiles& opt
                  others.empty() ? "is empty" : "holds only " + some_names(others));
   }
   if (!others.empty() && options.on_note)
-    options.on_note(fmt::format("in '{}', these are not pictures or arrays: {}", folder.string(), some_names(others)));
+    options.on_note(
+        fmt::format("in '{}', these are not pictures or arrays: {}", folder.string(), some_names(others)));
   return files;
 }
 
@@ -71,15 +72,19 @@ std::vector<FileList> list_sources(const SampleFiles& options) {
   return lists;
 }
 
-const TensorInfo& input_for(const FileList& list, const fs::path& file, const std::vector<TensorInfo>& inputs) {
+const TensorInfo& input_for(const FileList& list, const fs::path& file,
+                            const std::vector<TensorInfo>& inputs) {
   for (const TensorInfo& input : inputs) {
     if (list.input.empty() ? inputs.size() == 1 : input.answers_to(list.input)) return input;
   }
-  const std::string names = join(inputs, ", ", [](const TensorInfo& input) { return "'" + input.name + "'"; });
+  const std::string names =
+      join(inputs, ", ", [](const TensorInfo& input) { return "'" + input.name + "'"; });
   if (!list.input.empty())
     fail_invalid("'{}' is for input '{}', but the model's inputs are {}", file.string(), list.input, names);
-  fail_invalid("'{}' holds one tensor, but the model's inputs are {}; give --calibrate NAME=FILE for each, or a .npz file",
-               file.string(), names);
+  fail_invalid(
+      "'{}' holds one tensor, but the model's inputs are {}; give --calibrate NAME=FILE for each, or a .npz "
+      "file",
+      file.string(), names);
 }
 
 // One file of each list, open for reading in pieces.
@@ -107,7 +112,8 @@ class OpenFiles {
   SampleBatch next() {
     SampleBatch batch{std::move(pictures_), origin_};
     const int64_t count = std::min(step_, rows_ - next_row_);
-    for (auto& [name, array] : arrays_) batch.inputs[name] = rows_ == 0 ? array.read_all() : array.next_rows(count);
+    for (auto& [name, array] : arrays_)
+      batch.inputs[name] = rows_ == 0 ? array.read_all() : array.next_rows(count);
     if (rows_ > 0) batch.origin += fmt::format(" (entries {} to {})", next_row_, next_row_ + count - 1);
     next_row_ += count;
     is_spent_ = true;
@@ -122,13 +128,14 @@ class OpenFiles {
     const bool is_for_one = !list.input.empty() || inputs.size() == 1;
     const size_t before = arrays_.size();
     for (const TensorInfo& input : is_for_one ? std::span(&input_for(list, file, inputs), 1) : inputs) {
-      const auto own = std::ranges::find_if(names, [&](const std::string& name) { return input.answers_to(name); });
+      const auto own =
+          std::ranges::find_if(names, [&](const std::string& name) { return input.answers_to(name); });
       if (own != names.end() || (is_for_one && names.size() == 1))
         arrays_.emplace(input.name, archive.open(own != names.end() ? *own : names[0]));
     }
     if (arrays_.size() > before) return;
-    fail_invalid("'{}' has no array for input '{}', only {}; save each array under its input's name", file.string(),
-                 list.input.empty() ? inputs.at(0).name : list.input, some_names(names));
+    fail_invalid("'{}' has no array for input '{}', only {}; save each array under its input's name",
+                 file.string(), list.input.empty() ? inputs.at(0).name : list.input, some_names(names));
   }
 
   // Large arrays are read in pieces, if they all list the same samples along their first axis.
@@ -139,7 +146,8 @@ class OpenFiles {
     for (const auto& [name, array] : arrays_) {
       const size_t rank = std::ranges::find(inputs, name, &TensorInfo::name)->axes.size();
       const std::vector<int64_t>& shape = array.shape();
-      const bool lists_samples = shape.size() == rank + 1 || (shape.size() == rank && rank > 0 && is_batched(inputs));
+      const bool lists_samples =
+          shape.size() == rank + 1 || (shape.size() == rank && rank > 0 && is_batched(inputs));
       if (!lists_samples || (rows != 0 && shape[0] != rows)) return;
       rows = shape[0];
       bytes += static_cast<double>(element_count(shape) * size_of(array.dtype()));
@@ -181,10 +189,13 @@ class FileIterator {
   void start(const std::vector<TensorInfo>& inputs) {
     lists_ = list_sources(options_);
     const ImageOptions plain;
-    if (!options_.on_note || options_.images.mean != plain.mean || options_.images.scale != plain.scale) return;
+    if (!options_.on_note || options_.images.mean != plain.mean || options_.images.scale != plain.scale)
+      return;
     for (const FileList& list : lists_) {
       if (!is_image_name(list.files[0]) || !is_float(input_for(list, list.files[0], inputs).dtype)) continue;
-      options_.on_note("pixels are fed as 0 to 255; if the model takes another range, give --image-mean and --image-scale");
+      options_.on_note(
+          "pixels are fed as 0 to 255; if the model takes another range, give --image-mean and "
+          "--image-scale");
     }
   }
 
@@ -198,9 +209,8 @@ class FileIterator {
 }  // namespace
 
 SampleIterator iterate_samples(SampleFiles files) {
-  return [iterator = std::make_shared<FileIterator>(std::move(files))](size_t index, const std::vector<TensorInfo>& inputs) {
-    return iterator->next(index, inputs);
-  };
+  return [iterator = std::make_shared<FileIterator>(std::move(files))](
+             size_t index, const std::vector<TensorInfo>& inputs) { return iterator->next(index, inputs); };
 }
 
 }  // namespace castiron

@@ -14,12 +14,13 @@ namespace castiron::cuda {
   X(cuDriverGetVersion)                                                                                     \
   X(cuGetErrorName)                                                                                         \
   X(cuGetErrorString)                                                                                       \
-  X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) \
-      X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost)  \
-          X(cuMemcpyAsync) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                      \
-              X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuEventCreate) X(cuEventDestroy)              \
-                  X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime) X(cuModuleLoadData)          \
-                      X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx)    \
+  X(cuDeviceGetCount)                                                                                       \
+  X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) \
+      X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync)     \
+          X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamBeginCapture)               \
+              X(cuStreamEndCapture) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)                     \
+                  X(cuEventSynchronize) X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload)         \
+                      X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx)                      \
                           X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)                              \
                               X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy)             \
                                   X(cuGraphExecDestroy) X(cuEventRecordWithFlags) X(cuStreamWaitEvent)
