@@ -12,7 +12,7 @@ castiron := $(abspath $(BUILD))/castiron
 override MODEL := $(value MODEL)
 export MODEL MODEL_CACHE
 
-.PHONY: program everything configure test lint format demo package check-models clean
+.PHONY: program everything configure test lint format demo package check-models bench clean
 .NOTPARALLEL:
 
 program: configure
@@ -55,6 +55,10 @@ check-models: program
 	@$(SETUP) models
 	$(PYTHON) -m scripts.pretrained --program $(castiron) --cache "$$MODEL_CACHE" \
 	    --device $(DEVICE:auto=cpu) $(MODELS)
+
+bench: program
+	@$(SETUP) models
+	$(PYTHON) -m scripts.bench --program $(castiron) --device $(DEVICE) $(FLAGS)
 
 clean:
 	cmake --build $(BUILD) --target clean

@@ -112,6 +112,12 @@ void add_compile_options(CLI::App& app, CompileOptions& options) {
       ->type_name("SIZE")
       ->transform(CLI::AsSizeValue(true).description(""))
       ->check(CLI::Range(int64_t{0}, int64_t{1} << 60).description(""));
+  add_repeatable(app, "--tactics", "LIBRARY[,LIBRARY]",
+                 "Also time the kernels of cublaslt and cudnn; the plan then needs those that win",
+                 [&options](const std::string& word) {
+                   for (const std::string_view name : split(word, ','))
+                     options.tactic_libraries.emplace_back(name);
+                 });
   app.add_option("--force-tactic", options.force_tactic, "Where tactics match this pattern, take one of them")
       ->type_name("PATTERN");
   app.add_flag_callback(
@@ -159,6 +165,7 @@ void add_commands(CLI::App& app, Request& request) {
       ->check(CLI::Range(1, 256).description(""));
   bench.add_flag("--transfers", request.load.transfers, "Also time with copies to and from the GPU");
   bench.add_flag("--profile", request.profile, "Time each kernel, and compare it with its roofline");
+  bench.add_flag("--start", request.times_start, "Also time loading the plan, up to its first result");
   bench.add_flag("--json", request.json, "Print one JSON object");
   add_compile_options(bench, request.compile);
 

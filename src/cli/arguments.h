@@ -28,6 +28,7 @@ struct Request {
   BenchmarkOptions benchmark;
   LoadOptions load;
   bool profile = false;
+  bool times_start = false;
   bool json = false;
   bool list_all = false;
 };

@@ -145,6 +145,9 @@ BenchmarkResult benchmark_with_samples(const Engine& engine, const NamedTensors&
 
 void bench(const Request& request) {
   constexpr double kLongestProfile = 1;
+  if (request.times_start && !is_plan(request.source))
+    fail_invalid("--start times the loading of a plan, but '{}' is not one; build it first",
+                 request.source.string());
   const Feeds feeds(request.feeds);
   const auto [plan, options, engine] = load(request, feeds);
   const NamedTensors fed = feeds.for_inputs(engine.inputs(), print_note);
@@ -157,6 +160,7 @@ void bench(const Request& request) {
   } else if (request.load.transfers) {
     print_note("note: the CPU reads and writes the caller's memory, so there are no transfers to time");
   }
+  if (request.times_start) report.start_ms = time_start(request.source, options, inputs);
   if (request.profile) {
     report.profile =
         profile(plan, options, inputs, std::min(request.benchmark.duration_seconds, kLongestProfile),

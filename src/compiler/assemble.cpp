@@ -176,7 +176,10 @@ class Assembler {
   fb::Place place_of(const Step& step) const { return step.falls_back ? fb::Place::Host : spec_.place; }
 
   void add_work(const Region& region, const Step& step) {
-    const ChosenKernel& chosen = kernels_.at(&region);
+    for (const ChosenKernel& chosen : kernels_.at(&region)) add_kernel(region, chosen, step);
+  }
+
+  void add_kernel(const Region& region, const ChosenKernel& chosen, const Step& step) {
     const fb::Place place = place_of(step);
     for (const Kernel::Buffer& buffer : chosen.kernel.buffers) {
       const int* operand = std::get_if<int>(&buffer);
@@ -194,14 +197,15 @@ class Assembler {
                          },
                          [&](const Tensor& constant) { return memory_.add_weight(constant, place); },
                          [&](const Kernel::Scratch& scratch) {
-                           return memory_.add_working(scratch.bytes, place, stage_);
+                           return memory_.add_working(scratch.bytes * chosen.condition, place, stage_);
                          },
                      },
                      buffer));
     }
     const int first_message = add_messages(region.messages);
-    std::unique_ptr<fb::WorkT> work = to_work(region, chosen.kernel, buffers, program_);
-    for (fb::ActionUnion& action : to_actions(chosen.kernel, buffers, program_, sections_)) {
+    std::unique_ptr<fb::WorkT> work = to_work(region, chosen.kernel, chosen.condition, buffers, program_);
+    for (fb::ActionUnion& action :
+         to_actions(chosen.kernel, chosen.condition, buffers, program_, sections_)) {
       fb::StepT& added = *stages_[stage_].steps.emplace_back(std::make_unique<fb::StepT>());
       added.action = std::move(action);
       added.first_message = first_message;

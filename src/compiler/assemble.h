@@ -15,8 +15,11 @@ namespace castiron {
 struct ChosenKernel {
   std::string tactic;
   Kernel kernel;
+  /// 1 for the shapes at which it runs, and else 0. Only a GPU's kernels may be skipped.
+  Dim condition = 1;
 };
-using ChosenKernels = std::unordered_map<const Region*, ChosenKernel>;
+/// At any shape, one of a region's kernels runs.
+using ChosenKernels = std::unordered_map<const Region*, std::vector<ChosenKernel>>;
 
 struct PortLabel {
   std::string name;

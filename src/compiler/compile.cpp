@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "compiler/compile_graph.h"
 #include "compiler/custom_operators.h"
 #include "compiler/precision_request.h"
@@ -11,6 +12,7 @@
 #include "ir/infer.h"
 #include "ir/print.h"
 #include "passes/pipeline.h"
+#include "plan/summary.h"
 
 namespace castiron {
 namespace {
@@ -20,6 +22,10 @@ void check_options(const CompileOptions& options) {
     fail_invalid("the effort is {}; give one from 0 to 3", options.effort);
   if (options.threads < 0)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
+  for (const std::string& library : options.tactic_libraries) {
+    if (library != "cublaslt" && library != "cudnn")
+      fail_invalid("there are no tactics from '{}'; --tactics takes cublaslt and cudnn", library);
+  }
 }
 
 // The n-th mention of each input makes range n. An input that is named once has that shape in every range.
@@ -99,7 +105,15 @@ class PlanMaker {
     } catch (const Error& error) {
       fail_internal(fmt::format("the new plan is not valid: {}", error.what()));
     }
-    return Plan(plan_);
+    Plan plan(plan_);
+    if (options_.on_note && !options_.tactic_libraries.empty()) {
+      for (const VariantSummary& variant : summarize(plan).variants) {
+        options_.on_note(
+            fmt::format("on {} the plan needs {}", variant.architecture,
+                        variant.libraries.empty() ? "no library" : join(variant.libraries, " and ")));
+      }
+    }
+    return plan;
   }
 
  private:

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/system.h"
+#include "runtime/cuda/libraries.h"
 #include "runtime/engine_state.h"
 #include "targets/cpu/cpu_target.h"
 #include "targets/cuda/cuda_target.h"
@@ -18,6 +19,10 @@ void note(const CompileOptions& options, const std::string& text) {
 }
 
 Backend make_gpu_backend(const cuda::DeviceInfo& device, bool is_here, const CompileOptions& options) {
+  for (const std::string& library : options.tactic_libraries) {
+    if (std::string why_not; is_here && cuda::find_library(library, why_not) == nullptr)
+      fail_invalid("{} cannot be loaded: {}; install it, or leave it out of --tactics", library, why_not);
+  }
   return {cuda::make_target({device, options.dependent_launch}),
           is_here ? std::optional(Testbed{device}) : std::nullopt,
           {fb::Place::Device, "sm_" + std::to_string(device.capability),

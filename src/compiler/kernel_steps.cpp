@@ -23,13 +23,14 @@ std::unique_ptr<fb::TensorMapT> stored(const cuda::TensorMap& map, std::span<con
   return result;
 }
 
-fb::LaunchT stored(const cuda::Launch& launch, std::span<const int> buffers, IntProgram& program,
-                   Sections& sections) {
+fb::LaunchT stored(const cuda::Launch& launch, const Dim& condition, std::span<const int> buffers,
+                   IntProgram& program, Sections& sections) {
   using Kind = fb::ArgumentKind;
   fb::LaunchT result;
-  result.cubin = sections.add(launch.cubin);
+  result.cubin = launch.library.empty() ? sections.add(launch.cubin) : -1;
+  result.library = launch.library;
   result.entry = launch.entry;
-  result.grid = program(launch.grid);
+  result.grid = program(Shape{launch.grid[0] * condition, launch.grid[1], launch.grid[2]});
   result.threads = launch.threads;
   result.shared_bytes = launch.shared_bytes;
   result.dependent = launch.dependent;
@@ -53,8 +54,9 @@ fb::LaunchT stored(const cuda::Launch& launch, std::span<const int> buffers, Int
 
 }  // namespace
 
-std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, std::span<const int> buffers,
-                                        IntProgram& program, Sections& sections) {
+std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, const Dim& condition,
+                                        std::span<const int> buffers, IntProgram& program,
+                                        Sections& sections) {
   std::vector<fb::ActionUnion> actions;
   if (const auto* call = std::get_if<CpuCall>(&kernel.code)) {
     fb::CpuKernelT result;
@@ -66,17 +68,18 @@ std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, std::span<const in
     return actions;
   }
   for (const cuda::Launch& launch : std::get<std::shared_ptr<cuda::Launches>>(kernel.code)->list) {
-    actions.push_back(to_action(stored(launch, buffers, program, sections)));
+    actions.push_back(to_action(stored(launch, condition, buffers, program, sections)));
   }
   return actions;
 }
 
-std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, std::span<const int> buffers,
-                                   IntProgram& program) {
+std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, const Dim& condition,
+                                   std::span<const int> buffers, IntProgram& program) {
   const Workload workload = workload_of(region);
   auto work = std::make_unique<fb::WorkT>();
   work->precision = name_of(region.precision);
   work->size = workload.size;
+  work->condition = program(condition);
   work->operations = program(workload.operations);
   work->bytes = program(workload.bytes);
   for (size_t i = 0; i < buffers.size(); ++i) {

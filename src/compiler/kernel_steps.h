@@ -9,12 +9,14 @@
 
 namespace castiron {
 
-/// The stored form of a kernel. `buffers` has the variant's number for each of the kernel's buffers.
-std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, std::span<const int> buffers,
-                                        IntProgram& program, Sections& sections);
+/// The stored form of a kernel that runs where `condition` is 1. `buffers` has the variant's number for each
+/// of the kernel's buffers.
+std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, const Dim& condition,
+                                        std::span<const int> buffers, IntProgram& program,
+                                        Sections& sections);
 
-std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, std::span<const int> buffers,
-                                   IntProgram& program);
+std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, const Dim& condition,
+                                   std::span<const int> buffers, IntProgram& program);
 
 template <class T>
 fb::ActionUnion to_action(T action) {

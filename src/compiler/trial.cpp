@@ -58,7 +58,7 @@ Trial::Trial(const Region& region, const Testbed& testbed)
 
 Plan Trial::make_plan(const Kernel& kernel) const {
   ChosenKernels kernels;
-  for (const Step& step : schedule_.main.steps) kernels[&std::get<Region>(step.work)] = {"", kernel};
+  for (const Step& step : schedule_.main.steps) kernels[&std::get<Region>(step.work)] = {{"", kernel}};
   auto plan = std::make_shared<detail::PlanData>();
   Sections sections(plan->sections);
   plan->metadata.variants.push_back(assemble(schedule_, kernels, spec_, sections));

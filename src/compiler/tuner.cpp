@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <deque>
 #include <sstream>
 
 #include "base/disk_cache.h"
@@ -20,7 +21,7 @@ constexpr std::array<size_t, 4> kCandidatesByEffort = {1, 4, 12, 48};
 // Regions that print equally, with what is known about their tactics.
 struct Group {
   std::string key;
-  std::vector<Region*> regions;
+  Region region;
   bool can_time = true;
   std::vector<Tactic> candidates;
   /// Infinite for a tactic that was rejected.
@@ -47,6 +48,7 @@ std::string print_timings(const std::map<std::string, double>& timings) {
 bool agree(const std::vector<float>& a, const std::vector<float>& b) {
   constexpr double kTolerance =
       2e-2;  // Of the relative L2 error: far above rounding, far below a wrong index.
+  if (a.size() != b.size()) return false;
   double error = 0;
   double size = 0;
   for (size_t i = 0; i < a.size(); ++i) {
@@ -59,13 +61,23 @@ bool agree(const std::vector<float>& a, const std::vector<float>& b) {
 }
 
 // So that a build holds each weight about once, as it came or as it is packed.
-void drop_packed_constants(Region& region, const Kernel& kernel) {
-  for (int i = 0; i < count_of(region.operands); ++i) {
-    const auto is_operand = [&](const Kernel::Buffer& buffer) {
-      return std::holds_alternative<int>(buffer) && std::get<int>(buffer) == i;
-    };
-    if (std::ranges::none_of(kernel.buffers, is_operand)) region.operands[i].constant.reset();
+void drop_packed_constants(Region& region, std::span<const ChosenKernel> kernels) {
+  std::vector<bool> is_read(region.operands.size());
+  for (const ChosenKernel& chosen : kernels) {
+    for (const Kernel::Buffer& buffer : chosen.kernel.buffers) {
+      if (const int* operand = std::get_if<int>(&buffer)) is_read[*operand] = true;
+    }
   }
+  for (size_t i = 0; i < is_read.size(); ++i) {
+    if (!is_read[i]) region.operands[i].constant.reset();
+  }
+}
+
+// The measure of a region's size by which its kernels divide a range of shapes.
+Dim result_size(const Region& region) {
+  Dim size = 0;
+  for (const Operand& operand : region.operands) size = operand.written ? size + operand.size : size;
+  return size;
 }
 
 class Tuner {
@@ -74,23 +86,21 @@ class Tuner {
       : target_(target), testbed_(testbed), options_(options) {}
 
   void run(std::span<const TuningJob> jobs, ChosenKernels& chosen) {
-    group(jobs);
+    const std::vector<std::vector<size_t>> groups_of = group(jobs);
     if (testbed_) time_groups();
-    std::vector<std::pair<Region*, ChosenKernel*>> results;
-    for (Group& each : groups_) {
-      const std::string name = best_of(each);
-      each.candidates.clear();
-      for (Region* region : each.regions) results.emplace_back(region, &(chosen[region] = {name, {}}));
-    }
-    run_in_parallel(results.size(), [&](size_t i) {
-      const std::vector<Tactic> tactics = target_.tactics(*results[i].first);
-      const auto found = std::ranges::find(tactics, results[i].second->tactic, &Tactic::name);
-      ensure(found != tactics.end(), "equal regions have different tactics");
-      results[i].second->kernel = found->build();
-      drop_packed_constants(*results[i].first, results[i].second->kernel);
+    std::vector<std::string> winners;
+    for (const Group& each : groups_) winners.push_back(best_of(each));
+    groups_.clear();
+    for (const TuningJob& job : jobs) chosen.try_emplace(job.region);
+    run_in_parallel(jobs.size(), [&](size_t i) {
+      std::vector<std::string> names;
+      for (const size_t number : groups_of[i]) names.push_back(winners[number]);
+      drop_packed_constants(*jobs[i].region, chosen.at(jobs[i].region) = build_kernels(jobs[i], names));
     });
     std::vector<Kernel*> kernels;
-    for (const auto& result : results) kernels.push_back(&result.second->kernel);
+    for (const TuningJob& job : jobs) {
+      for (ChosenKernel& each : chosen.at(job.region)) kernels.push_back(&each.kernel);
+    }
     target_.compile(kernels, [&](size_t done, size_t total) { report("compiling", done, total); });
   }
 
@@ -99,19 +109,51 @@ class Tuner {
     if (options_.on_progress) options_.on_progress({phase, done, total});
   }
 
-  void group(std::span<const TuningJob> jobs) {
+  // Gives the group of each job at each of its shapes.
+  std::vector<std::vector<size_t>> group(std::span<const TuningJob> jobs) {
     const std::string identity = target_.identity();
     std::unordered_map<std::string, size_t> numbers;
+    std::vector<std::vector<size_t>> groups_of;
     for (const TuningJob& job : jobs) {
-      const std::string key = content_key(identity + "\n" + to_string(*job.region));
-      const auto [entry, added] = numbers.try_emplace(key, groups_.size());
-      if (added) groups_.push_back({key, {}, job.can_time, candidates_for(*job.region)});
-      Group& each = groups_[entry->second];
-      each.regions.push_back(job.region);
-      each.can_time = each.can_time && job.can_time;
-      if (added && each.candidates.size() > 1)
-        each.milliseconds = parse_timings(cache_.get(key).value_or(""));
+      groups_of.emplace_back();
+      for (const Hints& hints : job.shapes) {
+        Region region = with_hints(*job.region, hints);
+        const std::string key = content_key(identity + "\n" + to_string(region));
+        const auto [entry, added] = numbers.try_emplace(key, groups_.size());
+        groups_of.back().push_back(entry->second);
+        if (added) {
+          Group& made = groups_.emplace_back(Group{key, std::move(region)});
+          made.candidates = candidates_for(made.region);
+          if (made.candidates.size() > 1) made.milliseconds = parse_timings(cache_.get(key).value_or(""));
+        }
+        groups_[entry->second].can_time = groups_[entry->second].can_time && job.can_time;
+      }
     }
+    return groups_of;
+  }
+
+  // One kernel for each run of shapes with the same winner. It gives way to the next between their sizes.
+  std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const std::string> winners) const {
+    const Dim size = result_size(*job.region);
+    const auto size_at = [&](size_t shape) { return with_hints(size, job.shapes[shape]).hint(); };
+    std::vector<ChosenKernel> kernels;
+    Dim has_begun = 1;
+    int64_t border = 0;
+    for (size_t i = 0; i < winners.size(); ++i) {
+      Dim has_ended = 0;
+      if (i + 1 < winners.size()) {
+        if (winners[i] == winners[i + 1] || size_at(i + 1) <= std::max(size_at(i), border)) continue;
+        border = std::max(border, static_cast<int64_t>(std::sqrt(size_at(i)) * std::sqrt(size_at(i + 1))));
+        has_ended = min(max(size - border, 0), 1);
+      }
+      const Region region = with_hints(*job.region, job.shapes[i]);
+      const std::vector<Tactic> tactics = target_.tactics(region);
+      const auto found = std::ranges::find(tactics, winners[i], &Tactic::name);
+      ensure(found != tactics.end(), "equal regions have different tactics");
+      kernels.push_back({winners[i], found->build(), has_begun - has_ended});
+      has_begun = has_ended;
+    }
+    return kernels;
   }
 
   bool fits_workspace(const Tactic& tactic) const {
@@ -124,13 +166,17 @@ class Tuner {
 
   std::vector<Tactic> candidates_for(const Region& region) const {
     std::vector<Tactic> tactics = target_.tactics(region);
+    std::erase_if(tactics, [&](const Tactic& tactic) {
+      return !tactic.library.empty() && !contains(options_.tactic_libraries, tactic.library);
+    });
     const auto is_forced = [&](const Tactic& tactic) {
       return matches_wildcard(options_.force_tactic, tactic.name);
     };
     if (std::ranges::any_of(tactics, is_forced)) std::erase_if(tactics, std::not_fn(is_forced));
     std::vector<Tactic> candidates;
     for (Tactic& tactic : tactics) {
-      if (candidates.size() < kCandidatesByEffort.at(options_.effort) &&
+      const bool is_extra = !tactic.library.empty() && options_.effort > 0;
+      if ((is_extra || candidates.size() < kCandidatesByEffort.at(options_.effort)) &&
           (!options_.workspace || fits_workspace(tactic))) {
         candidates.push_back(std::move(tactic));
       }
@@ -168,18 +214,28 @@ class Tuner {
       for (size_t i = first; i < end; ++i) {
         time_group(*untimed[i], rest.first(untimed[i]->candidates.size()));
         rest = rest.subspan(untimed[i]->candidates.size());
-        untimed[i]->candidates =
-            candidates_for(*untimed[i]->regions[0]);  // Drops what the tactics had cached.
+        untimed[i]->candidates = candidates_for(untimed[i]->region);  // Drops what the tactics had cached.
         report("tuning", i + 1, untimed.size());
       }
     }
   }
 
+  // A library may decline any problem.
+  static Trial::Result try_out(Trial& trial, const Kernel& kernel, const Tactic& tactic) {
+    try {
+      return trial.run(kernel);
+    } catch (const Error& error) {
+      if (tactic.library.empty() || error.kind() != Error::Kind::kUnsupported) throw;
+      return {HUGE_VAL};
+    }
+  }
+
   void time_group(Group& group, std::span<const Kernel> kernels) const {
-    Trial trial(*group.regions[0], *testbed_);
+    Trial trial(group.region, *testbed_);
     std::vector<Trial::Result> results;
     try {
-      for (const Kernel& kernel : kernels) results.push_back(trial.run(kernel));
+      for (const Kernel& kernel : kernels)
+        results.push_back(try_out(trial, kernel, group.candidates[results.size()]));
     } catch (const Error& error) {
       // The made-up data may fail one of the region's own checks; the cost model then decides.
       if (error.kind() != Error::Kind::kInternal) return;
@@ -187,18 +243,19 @@ class Tuner {
     }
     std::vector<int64_t> votes;
     for (const Trial::Result& result : results) {
-      votes.push_back(std::ranges::count_if(
-          results, [&](const Trial::Result& other) { return agree(other.sample, result.sample); }));
+      votes.push_back(std::ranges::count_if(results, [&](const Trial::Result& other) {
+        return std::isfinite(other.milliseconds) && agree(other.sample, result.sample);
+      }));
     }
     const std::vector<float>& trusted = results[std::ranges::max_element(votes) - votes.begin()].sample;
     for (size_t i = 0; i < results.size(); ++i) {
       const bool right = agree(results[i].sample, trusted);
       group.milliseconds[group.candidates[i].name] = right ? results[i].milliseconds : HUGE_VAL;
-      if (!right && options_.on_note)
+      if (!right && std::isfinite(results[i].milliseconds) && options_.on_note)
         options_.on_note(fmt::format("warning: tactic {} disagrees with the others and is not used",
                                      group.candidates[i].name));
     }
-    cache_.put(group.key, print_timings(group.milliseconds) + "# " + to_string(*group.regions[0]));
+    cache_.put(group.key, print_timings(group.milliseconds) + "# " + to_string(group.region));
   }
 
   // An untimed candidate loses to a timed one, and beats a rejected one.
@@ -216,7 +273,7 @@ class Tuner {
   const std::optional<Testbed>& testbed_;
   const CompileOptions& options_;
   DiskCache cache_{"timings"};
-  std::vector<Group> groups_;
+  std::deque<Group> groups_;
 };
 
 }  // namespace

@@ -41,33 +41,6 @@ VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
   return spec;
 }
 
-// Kernels can be timed until the first size that depends on data, if the tuned shapes pass the model's
-// checks.
-std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back) {
-  bool hints_hold = true;
-  std::vector<int> input_symbols;
-  for (const Dense& input : schedule.inputs) {
-    for (const Dim& extent : input.type.shape) {
-      if (!extent.is_constant()) input_symbols.push_back(extent.symbol()->id);
-    }
-  }
-  const auto is_early = [&](const Dim& dim) {
-    return std::ranges::all_of(
-        dim.symbols(), [&](const Dim& symbol) { return contains(input_symbols, symbol.symbol()->id); });
-  };
-  std::vector<TuningJob> jobs;
-  for_each_step_to_edit(schedule.main, [&](Step& step) {
-    if (const auto* check = std::get_if<op::Require>(&step.work);
-        check != nullptr && is_early(check->condition)) {
-      hints_hold = hints_hold && check->condition.hint() != 0;
-    }
-    auto* region = std::get_if<Region>(&step.work);
-    if (region != nullptr && step.falls_back == falls_back)
-      jobs.push_back({region, hints_hold && std::ranges::all_of(symbols_of(*region), is_early)});
-  });
-  return jobs;
-}
-
 }  // namespace
 
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,
@@ -92,9 +65,10 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backen
   Schedule schedule = schedule_of(std::move(graph));
 
   ChosenKernels kernels;
-  choose_kernels(list_jobs(schedule, false), *backend.target, backend.testbed, options, kernels);
+  choose_kernels(list_jobs(schedule, false, on_gpu && options.effort > 0), *backend.target, backend.testbed,
+                 options, kernels);
   if (!placement.empty())
-    choose_kernels(list_jobs(schedule, true), *fallback.target, fallback.testbed, options, kernels);
+    choose_kernels(list_jobs(schedule, true, false), *fallback.target, fallback.testbed, options, kernels);
   if (options.on_note)
     options.on_note(placement.summary(schedule, on_gpu ? "the GPU (" + spec.architecture + ")" : "the CPU"));
   return assemble(schedule, kernels, spec, sections);

@@ -5,6 +5,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "fusion/region_former.h"
+#include "fusion/side_outputs.h"
 #include "ir/math.h"
 
 namespace castiron {
@@ -38,6 +39,7 @@ class BlockFormer {
       add_steps(graph_.nodes[id]);
     }
     std::ranges::reverse(block_.steps);
+    merge_conversions(block_);
     return std::move(block_);
   }
 

@@ -34,6 +34,9 @@ void list_steps(const fb::VariantT& variant, int block, int depth, VariantSummar
     } else if (const auto* custom = step->action.AsCustom();
                custom != nullptr && !contains(summary.custom_operators, custom->name)) {
       summary.custom_operators.push_back(custom->name);
+    } else if (const auto* launch = step->action.AsLaunch(); launch != nullptr && !launch->library.empty() &&
+                                                             !contains(summary.libraries, launch->library)) {
+      summary.libraries.push_back(launch->library);
     }
   }
 }

@@ -30,7 +30,7 @@ struct VariantSummary {
   std::vector<StepSummary> steps;
   int64_t weight_bytes = 0;
   int64_t arena_bytes = 0;  ///< At the shapes tuned for.
-  std::vector<std::string> custom_operators;
+  std::vector<std::string> custom_operators, libraries;
 };
 
 struct PlanSummary {

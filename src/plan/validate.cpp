@@ -95,7 +95,7 @@ class Validator {
 
   void check(const fb::LaunchT& launch) const {
     check_place(fb::Place::Device);
-    expect_index(launch.cubin, plan_.sections.size(), "section");
+    if (launch.library.empty()) expect_index(launch.cubin, plan_.sections.size(), "section");
     expect(launch.grid.size() == 3, "grid");
     check_registers(launch.grid);
     for (const auto& map : launch.tensor_maps) check(*map);
@@ -130,7 +130,7 @@ class Validator {
   }
 
   void check(const fb::WorkT& work) const {
-    check_registers({work.operations, work.bytes});
+    check_registers({work.operations, work.bytes, work.condition});
     for (const fb::Access& access : work.accesses) {
       check_buffer(access.buffer());
       check_register(access.bytes());

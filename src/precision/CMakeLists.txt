@@ -1,2 +1,4 @@
 castiron_layer(precision USES castiron_passes castiron_fusion castiron_runtime)
-set_source_files_properties(histogram.cpp weights.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# GCC 12 crashes on a precompiled header from another level of optimisation.
+set_source_files_properties(histogram.cpp weights.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>
+                                                                 SKIP_PRECOMPILE_HEADERS ON)

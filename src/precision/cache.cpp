@@ -3,6 +3,7 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 
@@ -13,29 +14,16 @@ constexpr std::string_view kRole = "calibration cache";
 constexpr std::string_view kBlanks = " \t\x1a";
 constexpr size_t kDigits = 8;
 
-void append_utf8(std::string& text, uint32_t code) {
-  const unsigned trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((trailing == 0 ? 0 : 0xff80U >> trailing) | code >> (6 * trailing));
-  for (unsigned i = trailing; i-- > 0;) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3fU));
-}
-
-// Notepad and PowerShell write byte order marks, and UTF-16.
-std::string decoded(std::string_view bytes) {
-  const bool is_little = bytes.starts_with("\xff\xfe");
-  if (!is_little && !bytes.starts_with("\xfe\xff"))
+// Notepad starts a file with a byte order mark, and PowerShell writes UTF-16.
+std::string decoded(std::string_view bytes, const std::filesystem::path& path) {
+  if (!bytes.starts_with("\xff\xfe"))
     return std::string(bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
-  const auto unit = [&](size_t i) {
-    return uint32_t{static_cast<uint8_t>(bytes[is_little ? i + 1 : i])} << 8U |
-           static_cast<uint8_t>(bytes[is_little ? i : i + 1]);
-  };
-  std::string text;
-  for (size_t i = 2; i + 1 < bytes.size(); i += 2) {
-    uint32_t code = unit(i);
-    if (code >> 10U == 0x36 && i + 3 < bytes.size())
-      code = 0x10000 + ((code & 0x3ffU) << 10U) + (unit(i += 2) & 0x3ffU);
-    append_utf8(text, code);
+  const std::u16string_view wide(reinterpret_cast<const char16_t*>(bytes.data()), bytes.size() / 2);
+  try {
+    return std::filesystem::path(wide.substr(1)).string();
+  } catch (const std::filesystem::filesystem_error&) {
+    fail_invalid("the calibration cache '{}' is broken UTF-16; save it as UTF-8", path.string());
   }
-  return text;
 }
 
 std::string_view trimmed(std::string_view text) {
@@ -55,7 +43,7 @@ std::string_view take_line(std::string_view& rest) {
 Ranges read_calibration_cache(const std::filesystem::path& path) {
   const auto file = MappedFile::open(path, kRole);
   reject_placeholder_file(*file, path, kRole);
-  const std::string text = decoded(file->text());
+  const std::string text = decoded(file->text(), path);
   Ranges ranges;
   bool has_header = false;
   int number = 0;
@@ -66,7 +54,8 @@ Ranges read_calibration_cache(const std::filesystem::path& path) {
     if (!std::exchange(has_header, true)) {
       if (trimmed(line).starts_with("TRT-")) continue;
       fail_invalid(
-          "'{}' is not a calibration cache, whose first line starts with TRT-; give sample data with "
+          "'{}' is not a calibration cache, whose first line starts with TRT-; save it as UTF-8, or give "
+          "sample data with "
           "--calibrate",
           path.string());
     }

@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "runtime/cuda/libraries.h"
 #include "runtime/engine_state.h"
 
 namespace castiron {
@@ -127,7 +128,19 @@ void EngineState::upload_weights() {
 
 void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step) {
   const std::vector<Tensor>& sections = plan_.data().sections;
-  if (const auto* launch = step.action.AsLaunch()) {
+  const auto* launch = step.action.AsLaunch();
+  if (launch != nullptr && !launch->library.empty()) {
+    std::string why_not;
+    const cuda::LibraryFunction function = cuda::find_library(launch->library, why_not);
+    if (function == nullptr) {
+      fail_invalid(
+          "the plan calls {}, which cannot be loaded: {}; install it, or build the plan without --tactics",
+          launch->library, why_not);
+    }
+    if (launch->arguments.size() * sizeof(int64_t) != sizeof(cuda::LibraryCall))
+      fail_invalid("the plan's call of {} is damaged; build it again", launch->library);
+    libraries_[launch->library] = reinterpret_cast<void*>(function);
+  } else if (launch != nullptr) {
     modules_.try_emplace(launch->cubin, bytes_of(sections[launch->cubin]), launch->entry,
                          launch->shared_bytes);
   } else if (const auto* call = step.action.AsCpuKernel()) {

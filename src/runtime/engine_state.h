@@ -29,7 +29,10 @@ class EngineState {
 
   /// The address of a weight allocation.
   std::byte* weight(const fb::Allocation& allocation) const;
-  void* function(const fb::LaunchT& launch) const { return modules_.at(launch.cubin).function(); }
+  /// The driver's function, or a cuda::LibraryFunction.
+  void* function(const fb::LaunchT& launch) const {
+    return launch.library.empty() ? modules_.at(launch.cubin).function() : libraries_.at(launch.library);
+  }
   const cpu::Kernel& kernel(const fb::CpuKernelT& step) const { return *kernels_.at(&step); }
   const castiron_operator& custom_operator(const fb::CustomT& step) const {
     return *operators_.at(step.name);
@@ -50,6 +53,7 @@ class EngineState {
   std::optional<cuda::Buffer> device_weights_;
   std::map<int, size_t> device_offsets_;
   std::map<int, cuda::Module> modules_;
+  std::map<std::string, void*> libraries_;
   std::unordered_map<const fb::CpuKernelT*, std::unique_ptr<const cpu::Kernel>> kernels_;
   PluginOperators operators_;
   std::shared_ptr<cpu::ThreadPool> pool_;

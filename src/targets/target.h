@@ -42,6 +42,8 @@ struct Tactic {
   std::string name;
   /// May refer to the region, and may be called from any thread.
   std::function<Kernel()> build;
+  /// The library that it calls, if any. It then competes only if the user asks for that library.
+  std::string library;
 };
 
 class Target {

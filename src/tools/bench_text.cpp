@@ -108,6 +108,7 @@ std::string text_report(const BenchReport& report) {
     text += fmt::format("input       {}: {}\n", name, shape_text(shape));
   text += latency_text(alone.compute_ms, alone.iterations);
   text += fmt::format("throughput  {:.1f} inferences/s\n", 1000 / alone.compute_ms.mean);
+  if (report.start_ms) text += fmt::format("start       {:.1f} ms to the first result\n", *report.start_ms);
   for (const LoadResult& load : report.loads) text += load_text(load);
   return report.profile ? text + profile_text(*report.profile) : text;
 }

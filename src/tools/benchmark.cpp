@@ -93,6 +93,14 @@ Statistics statistics_of(std::vector<double> samples) {
           .max = samples.back()};
 }
 
+double time_start(const std::filesystem::path& plan, const EngineOptions& options,
+                  const NamedTensors& inputs) {
+  const Clock::time_point start = Clock::now();
+  Context context(Engine(Plan::load(plan), options));
+  context.run(inputs);
+  return milliseconds_since(start);
+}
+
 BenchmarkResult benchmark(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& options) {
   const Samples samples =
       engine.cuda_device() ? time_on_gpu(engine, inputs, options) : time_on_cpu(engine, inputs, options);

@@ -27,6 +27,10 @@ struct BenchmarkResult {
   Statistics compute_ms;  ///< One whole inference, with inputs and outputs on the engine's device.
 };
 
+/// Milliseconds from opening a plan file to the first results on the host, with a new engine and context.
+double time_start(const std::filesystem::path& plan, const EngineOptions& options,
+                  const NamedTensors& inputs);
+
 /// Times inferences, one after another: by CUDA events on a GPU, and by a steady clock on the CPU.
 BenchmarkResult benchmark(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& options);
 

@@ -43,6 +43,7 @@ Json variant_json(const VariantSummary& variant) {
           {"weight_bytes", variant.weight_bytes},
           {"arena_bytes", variant.arena_bytes},
           {"custom_operators", variant.custom_operators},
+          {"libraries", variant.libraries},
           {"steps", array_of(variant.steps, step_json)}};
 }
 
@@ -111,6 +112,7 @@ std::string json_report(const BenchReport& report) {
                {"compute_ms", statistics_json(result.compute_ms)},
                {"per_second", 1000 / result.compute_ms.mean},
                {"loads", array_of(report.loads, load_json)}};
+  if (report.start_ms) json["start_ms"] = *report.start_ms;
   if (report.profile) json["profile"] = profile_json(*report.profile);
   return text_of(json);
 }

@@ -28,7 +28,11 @@ class KernelList {
   }
 
   Profile& profile() { return profile_; }
-  int number_of(const fb::StepT& step) const { return numbers_.at(&step); }
+  /// None for a kernel that serves other shapes.
+  std::optional<int> number_of(const fb::StepT& step) const {
+    const auto found = numbers_.find(&step);
+    return found != numbers_.end() ? std::optional(found->second) : std::nullopt;
+  }
 
   static void count_call(const fb::StepT& step, const Registers& registers, KernelProfile& kernel) {
     if (continues_kernel(step)) return;
@@ -51,6 +55,7 @@ class KernelList {
   }
 
   void add_block(int block, int depth) {
+    bool is_skipped = false;
     for (const auto& step : variant_.blocks[block]->steps) {
       if (const auto* branch = step->action.AsIf()) {
         add_block(branch->then_block, depth + 1);
@@ -62,6 +67,8 @@ class KernelList {
           if (life.first < start && life.last >= start) life.last = count_of(profile_.kernels) - 1;
         }
       } else if (is_timed(*step)) {
+        if (!continues_kernel(*step)) is_skipped = step->work && registers_[step->work->condition] == 0;
+        if (is_skipped) continue;
         if (!continues_kernel(*step) || profile_.kernels.empty()) add_kernel(*step, depth);
         numbers_[step.get()] = count_of(profile_.kernels) - 1;
       }
@@ -116,9 +123,10 @@ std::vector<std::vector<double>> time_kernels(Executor& executor, std::span<cons
   Profile& profile = list.profile();
   std::vector<std::vector<double>> samples(profile.kernels.size());
   executor.time_steps([&](const fb::StepT& step, double milliseconds, const Registers& registers) {
-    const int number = list.number_of(step);
-    samples[number].back() += milliseconds;
-    KernelList::count_call(step, registers, profile.kernels[number]);
+    const std::optional<int> number = list.number_of(step);
+    if (!number) return;
+    samples[*number].back() += milliseconds;
+    KernelList::count_call(step, registers, profile.kernels[*number]);
   });
   const std::vector<External> outputs(profile.variant.outputs.size());
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);

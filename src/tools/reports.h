@@ -14,6 +14,7 @@ struct BenchReport {
   BenchmarkResult alone;
   std::vector<LoadResult> loads;
   std::optional<Profile> profile;
+  std::optional<double> start_ms;
 };
 
 /// The type, the shape, the range of the values and the first few of them.

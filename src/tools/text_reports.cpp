@@ -116,6 +116,7 @@ std::string text_report(const PlanSummary& plan, bool with_steps) {
     text += fmt::format("weights  {}\narena    {}\n", bytes_text(variant.weight_bytes),
                         bytes_text(variant.arena_bytes));
     for (const std::string& name : variant.custom_operators) text += fmt::format("custom   {}\n", name);
+    for (const std::string& name : variant.libraries) text += fmt::format("library  {}\n", name);
     text += "steps    " + steps_text(variant.steps, with_steps);
   }
   return text;

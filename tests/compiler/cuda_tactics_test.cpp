@@ -3,6 +3,7 @@
 #include "compiler/harness.h"
 #include "compiler/networks.h"
 #include "runtime/cuda/device.h"
+#include "runtime/cuda/libraries.h"
 
 namespace castiron::test {
 namespace {
@@ -151,6 +152,47 @@ TEST(GpuTactics, ScansSortsAndScatters) {
   b.add_output("sums", scatter(slice(x, 1, 0, 4), x, {index}, 1, Fn::kAdd));
   const Graph graph = b.finish();
   expect_tactics_match_reference(graph, Precision::kFp32, "s*", {random_feed(graph)}, 1e-4);
+}
+
+TEST(GpuTactics, Libraries) {
+  CASTIRON_REQUIRE_GPU();
+  for (const char* library : {"cublaslt", "cudnn"}) {
+    if (std::string why_not; cuda::find_library(library, why_not) == nullptr) GTEST_SKIP() << why_not;
+  }
+  const Graph graph = residual_block();
+  for (const char* pattern : {"cublaslt_*", "cudnn_*"}) {
+    expect_tactics_match_reference(graph, Precision::kFp16, pattern,
+                                   {random_feed(graph), random_feed(graph, {{"batch", 3}})}, kHalfTolerance);
+  }
+}
+
+TEST(GpuTactics, KernelsDivideAWideRangeOfShapes) {
+  CASTIRON_REQUIRE_GPU();
+  const Graph graph = residual_block(600);
+  CompileOptions options = options_for("cuda", Precision::kFp16);
+  options.effort = 2;
+  const Plan plan = compile_graph(graph, options);
+  EXPECT_GT(step_kinds(plan).size(),
+            step_kinds(compile_graph(graph, options_for("cuda", Precision::kFp16))).size());
+  std::vector<std::vector<Tensor>> feeds;
+  for (const int64_t batch : {1, 2, 3, 4, 9, 20, 55, 170, 400})
+    feeds.push_back(random_feed(graph, {{"batch", batch}}));
+  EXPECT_TRUE(plan_matches_reference(plan, graph, feeds, kHalfTolerance));
+}
+
+TEST(GpuTactics, AThousandRunsGiveTheSameBits) {
+  CASTIRON_REQUIRE_GPU();
+  for (const Graph& graph :
+       {residual_block(), dense_layer(64, 4096, 256), attention_layer(64, Mask::kPadding), reductions(768)}) {
+    CompileOptions options = options_for("cuda", Precision::kFp16);
+    Context context((Engine(compile_graph(graph, options))));
+    const std::map<std::string, Tensor> feed = by_name(graph, random_feed(graph));
+    const std::map<std::string, Tensor> first = context.run(feed);
+    for (int run = 1; run < 1000; ++run) {
+      for (const auto& [name, output] : context.run(feed))
+        ASSERT_TRUE(identical(output, first.at(name))) << name;
+    }
+  }
 }
 
 TEST(GpuTactics, DependentLaunchCanBeSwitchedOff) {

@@ -77,6 +77,14 @@ TEST(Fusion, AValueThatPoolingRereadsIsStored) {
   expect_kernels(b, "loop loop");
 }
 
+TEST(Fusion, ANormStoresItsRoundedCopyToo) {
+  Builder b;
+  const Val y = normalize(b.input("x", {DType::kF32, {new_symbol(b, "batch"), 70, 64}}), {{2}, 1e-5});
+  b.add_output("y", y);
+  b.add_output("z", map(Fn::kTanh, y * 3));
+  expect_kernels(b, "loop");
+}
+
 TEST(Fusion, ALongChainReusesTwoSlotsOfTheArena) {
   Builder b;
   Val x = b.input("x", {DType::kF32, {16, 64}});

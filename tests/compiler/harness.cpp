@@ -149,6 +149,9 @@ void expect_tactics_match_reference(const Graph& graph, Precision precision, con
   run_in_parallel(names.size(), [&](size_t i) {
     CompileOptions options = options_for("cuda", precision);
     options.force_tactic = names[i];
+    for (const char* library : {"cublaslt", "cudnn"}) {
+      if (names[i].starts_with(library)) options.tactic_libraries = {library};
+    }
     plans[i] = compile_graph(with_own_symbols(graph), options);
   });
   const std::vector<std::vector<Tensor>> results = evaluate_all(graph, feeds);

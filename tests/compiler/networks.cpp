@@ -45,6 +45,21 @@ Graph conv_layer(const ConvShape& shape) {
   return b.finish();
 }
 
+Graph residual_block(int64_t largest_batch) {
+  constexpr int64_t kChannels = 32;
+  Builder b;
+  const auto layer = [&](Val x, int64_t size) {
+    const int64_t pad = size / 2;
+    const Val w =
+        random_weights(b, {kChannels, kChannels, size, size}, 2 / std::sqrt(kChannels * size * size));
+    return conv(x, w, {{1, 1}, {1, 1}, {pad, pad}, {pad, pad}, 1}) + random_weights(b, {kChannels, 1, 1});
+  };
+  const Val x = b.input("x", {DType::kF32, {new_symbol(b, "batch", 1, largest_batch, 2), kChannels, 10, 12}});
+  const Val first = maximum(layer(x, 1), 0);
+  b.add_output("y", layer(maximum(layer(maximum(layer(first, 3), 0), 1) + first, 0), 1));
+  return b.finish();
+}
+
 Graph integer_dense_layer(int64_t rows, int64_t depth, int64_t columns, DType dtype) {
   Builder b;
   const Dim count = new_symbol(b, "rows", 0, kUnbounded, rows);

@@ -20,6 +20,10 @@ struct ConvShape {
 /// relu(conv(x) + bias), with uneven padding, over the dynamic extents "batch", "height" and "width".
 Graph conv_layer(const ConvShape& shape);
 
+/// Convolutions of 1x1, 3x3 and 1x1 with a residual, and one more behind them, over the dynamic extent
+/// "batch".
+Graph residual_block(int64_t largest_batch = 8);
+
 /// A product of `dtype` steps and int8 weights, over the dynamic extent "rows", whose sums are scaled, added
 /// to an 8-bit residual and saturated. All scales are powers of two, so the result is exact.
 Graph integer_dense_layer(int64_t rows, int64_t depth, int64_t columns, DType dtype);

@@ -19,6 +19,15 @@ def test_bench_reports_json_for_the_shape_tuned_for(castiron, dense_plan):
     assert times[0] > 0
 
 
+def test_start_is_timed_for_plans_alone(castiron, dense_plan, dense_model):
+    assert json.loads(castiron("bench", dense_plan, "--json", "--start", *QUICK).stdout)["start_ms"] > 0
+    castiron.refuses("bench", dense_model, "--start", saying=["dense.onnx", "build it first"])
+
+
+def test_unknown_tactic_libraries_are_refused(castiron, dense_model):
+    castiron.refuses("bench", dense_model, "--tactics", "cudnn,mkl", saying=["'mkl'", "cublaslt"])
+
+
 def test_bench_uses_its_feeds(castiron, dense_plan, tmp_path):
     done = castiron("bench", dense_plan, *feed(tmp_path / "x.npy", np.ones((5, 4), np.float32)), *QUICK)
     assert "x: 5x4" in done.stdout

@@ -9,21 +9,18 @@
 namespace castiron::cuda {
 
 // cuda.h renames many of these to their current versions, and the table follows it.
-#define CASTIRON_DRIVER_FUNCTIONS(X)                                                                        \
-  X(cuInit)                                                                                                 \
-  X(cuDriverGetVersion)                                                                                     \
-  X(cuGetErrorName)                                                                                         \
-  X(cuGetErrorString)                                                                                       \
-  X(cuDeviceGetCount)                                                                                       \
-  X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuCtxPushCurrent) \
-      X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemcpyAsync)     \
-          X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamBeginCapture)               \
-              X(cuStreamEndCapture) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord)                     \
-                  X(cuEventSynchronize) X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload)         \
-                      X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx)                      \
-                          X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)                              \
-                              X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy)             \
-                                  X(cuGraphExecDestroy) X(cuEventRecordWithFlags) X(cuStreamWaitEvent)
+// clang-format off
+#define CASTIRON_DRIVER_FUNCTIONS(X) \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) \
+  X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) \
+  X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) \
+  X(cuMemcpyAsync) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamBeginCapture) \
+  X(cuStreamEndCapture) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) \
+  X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
+  X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) \
+  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
+  X(cuEventRecordWithFlags) X(cuStreamWaitEvent) X(cuCtxGetDevice)
+// clang-format on
 
 struct Driver {
 #define CASTIRON_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)

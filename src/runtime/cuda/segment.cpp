@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
 #include <set>
 
 #include "base/error.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/cuda/libraries.h"
 
 namespace castiron::cuda {
 namespace {
@@ -77,6 +79,12 @@ bool launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, 
     arguments.push_back(argument.kind() == fb::ArgumentKind::TensorMap
                             ? static_cast<void*>(&maps[argument.value()])
                             : &words[i]);
+  }
+  if (!spec.library.empty()) {
+    LibraryCall call{};
+    std::memcpy(&call, words.data(), sizeof(call));
+    reinterpret_cast<LibraryFunction>(item.function)(call, stream);
+    return true;
   }
   CUlaunchAttribute overlap{};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -168,7 +176,7 @@ void Segment::enqueue(const Frame& frame, void* stream, bool capturing) const {
                  stream);
       follows_kernel = false;
     } else if (launch(item, frame, follows_kernel, stream)) {
-      follows_kernel = true;
+      follows_kernel = item.step->action.AsLaunch()->library.empty();
     }
     mark();
   }

@@ -49,6 +49,7 @@ class CudaTarget final : public Target {
     std::vector<std::pair<const std::string, Tensor>*> missing;
     for (Kernel* kernel : kernels) {
       for (Launch& launch : std::get<std::shared_ptr<Launches>>(kernel->code)->list) {
+        if (!launch.library.empty()) continue;
         launches.push_back(&launch);
         auto& entry = *cubins_.try_emplace(launch.source).first;
         if (entry.second.size() == 0 && !contains(missing, &entry)) missing.push_back(&entry);

@@ -50,6 +50,8 @@ struct Launch {
   int shared_bytes = 0;
   bool dependent = false;
   std::vector<Argument> arguments;
+  /// If set, there is no source, and the arguments are a LibraryCall.
+  std::string library;
 };
 
 struct Launches {

@@ -194,6 +194,7 @@ Tactics product_tactics(const Region& region, const TargetOptions& target) {
     std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
     for (Candidate& candidate : candidates) tactics.push_back(std::move(candidate.tactic));
   }
+  std::ranges::move(library_tactics(product), std::back_inserter(tactics));
   return tactics;
 }
 

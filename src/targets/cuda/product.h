@@ -102,6 +102,8 @@ std::vector<Candidate> simt_candidates(const SharedProduct& product);
 /// The only family for a depthwise convolution.
 std::vector<Candidate> depthwise_candidates(const SharedProduct& product);
 
+std::vector<Tactic> library_tactics(const SharedProduct& product);
+
 /// The Windows of kernels/operands.cuh for a convolution's input, with `channels` to a tap.
 std::string print_windows(KernelSource& source, const Product& product, const Dim& channels);
 

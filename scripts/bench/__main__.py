@@ -1,0 +1,44 @@
+"""Prints the tables of docs/performance.md. The networks are exported on first use."""
+
+import argparse
+import importlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from . import cpu, gpu
+from .workload import Runner, list_workloads
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m scripts.bench", description=__doc__)
+    offered = f"for cuda: {' '.join(gpu.TABLES)}; for cpu: {' '.join(cpu.TABLES)}"
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=offered)
+    parser.add_argument("--program", type=Path, default=Path("build/castiron"))
+    parser.add_argument("--zoo", type=Path, default=Path(".cache/zoo"), help="holds the networks")
+    parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default="auto")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--match", default="", help="searched for in NETWORK:SHAPE")
+    options = parser.parse_args()
+    if options.device == "auto":
+        options.device = "cuda" if Path("/dev/nvidiactl").exists() else "cpu"
+    tables = gpu.TABLES if options.device == "cuda" else cpu.TABLES
+    if unknown := set(options.tables) - set(tables):
+        parser.error(f"there is no table '{unknown.pop()}' for {options.device}; {offered}")
+    if not options.zoo.exists():
+        # Only exporting needs PyTorch. An interrupted export leaves no folder that looks complete.
+        unfinished = options.zoo.with_name(options.zoo.name + ".partial")
+        importlib.import_module(".zoo", __package__).export_all(unfinished)
+        unfinished.rename(options.zoo)
+    workloads = [work for work in list_workloads(options.zoo) if re.search(options.match, work.label)]
+    if not workloads:
+        parser.error(f"no workload in '{options.zoo}' matches '{options.match}'")
+    with tempfile.TemporaryDirectory() as scratch:
+        runner = Runner(options.program.resolve(), Path(scratch), options.device, options.threads)
+        for name in options.tables or tables:
+            tables[name](runner, workloads)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""The tables for a GPU."""
+
+import json
+import math
+import os
+from pathlib import Path
+
+from .tables import chart, header, ms, row, summary, times
+from .workload import Runner, Workload
+
+PEERS = json.loads(Path(__file__).with_name("peers.json").read_text())
+
+
+def speed(runner: Runner, workloads: list[Workload]) -> None:
+    header("Workload", "ms", "PyTorch, ms", "Speed-up", "Error", "Roofline, ms", "Share of roofline")
+    speedups = {}
+    for work in workloads:
+        runner.build(work, "fp16")
+        report = runner.bench(work, "--profile")
+        card, ours, floor = report["device"], report["compute_ms"]["median"], report["profile"]["roofline_ms"]
+        peer = PEERS.get(card, {}).get(work.label, math.nan)
+        speedups[work.label] = peer / ours
+        error = f"{runner.error(work):.4f}"
+        row(work.label, ms(ours), ms(peer), times(peer / ours), error, ms(floor), f"{floor / ours:.0%}")
+    if card not in PEERS:
+        print(f"\nThere are no PyTorch times for the {card}; scripts/bench/torch_peer.py measures them.")
+        return
+    path = runner.program.with_name("performance.svg")
+    path.write_text(chart(f"Speed-up over torch.compile in a CUDA graph: FP16, {card}", speedups))
+    print(f"\n{card}: {summary(speedups)}. The chart is {path}.")
+
+
+def libraries(runner: Runner, workloads: list[Workload]) -> None:
+    header("Workload", "Own kernels, ms", "With libraries, ms", "Library calls", "Error")
+    for work in workloads:
+        runner.build(work, "fp16")
+        alone = runner.milliseconds(work)
+        runner.build(work, "fp16", "--tactics", "cublaslt,cudnn")
+        report = runner.bench(work, "--profile")
+        kernels = report["profile"]["kernels"]
+        calls = sum(kernel["tactic"].startswith(("cublaslt", "cudnn")) for kernel in kernels)
+        mixed = report["compute_ms"]["median"]
+        row(work.label, ms(alone), ms(mixed), f"{calls} of {len(kernels)}", f"{runner.error(work):.4f}")
+
+
+def int8(runner: Runner, workloads: list[Workload]) -> None:
+    header("Workload", "FP16, ms", "INT8, ms", "Speed-up", "INT8 samples a second", "INT8 error")
+    for work in workloads:
+        if work.label not in ("resnet50:128x3x224x224", "bert_base:32x384"):
+            continue
+        runner.build(work, "fp16")
+        half = runner.milliseconds(work)
+        runner.build(work, "int8")
+        byte = runner.milliseconds(work)
+        rate = f"{1000 * len(work.expected) / byte:,.0f}"
+        row(work.label, ms(half), ms(byte), times(half / byte), rate, f"{runner.error(work):.4f}")
+
+
+def dynamic(runner: Runner, workloads: list[Workload]) -> None:
+    header("Workload", "Fixed plan, ms", "One plan for 1x16 to 32x384, ms", "Ratio", "Error")
+    texts = [work for work in workloads if work.folder.name == "bert_base"]
+    fixed = []
+    for work in texts:
+        runner.build(work, "fp16")
+        fixed.append(runner.milliseconds(work))
+    for number, work in enumerate(texts):
+        if number == 0:
+            runner.build(work, "fp16", shape="1x16,10x128,32x384")
+        ranged = runner.milliseconds(work)
+        row(
+            work.label,
+            ms(fixed[number]),
+            ms(ranged),
+            times(ranged / fixed[number]),
+            f"{runner.error(work):.4f}",
+        )
+
+
+def builds(runner: Runner, workloads: list[Workload]) -> None:
+    header("Workload", "Cold build, s", "Warm build, s", "Load to first result, ms")
+    environment = dict(os.environ)
+    for work in workloads:
+        if work.label in ("resnet50:1x3x224x224", "bert_base:1x128"):
+            os.environ["CASTIRON_CACHE"] = str(runner.scratch / f"cache-{work.folder.name}")
+            cold, warm = runner.build(work, "fp16"), runner.build(work, "fp16")
+            row(work.label, f"{cold:.1f}", f"{warm:.1f}", ms(runner.bench(work, "--start")["start_ms"]))
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+TABLES = {table.__name__: table for table in (speed, int8, dynamic, builds, libraries)}
