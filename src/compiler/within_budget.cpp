@@ -31,8 +31,11 @@ std::vector<LayerPrecision> find_low_layers(const FloatModel& model, const Layer
     if (&graph == &model.graph && is_integer[&node - graph.nodes.data()]) own = Precision::kInt8;
     const std::string& name = node.sources[0]->name;
     const auto known = std::ranges::find(layers, name, &LayerPrecision::pattern);
-    if (known == layers.end() && own != Precision::kFp32) layers.push_back({name, own});
-    if (known != layers.end() && own == Precision::kInt8) known->precision = own;
+    if (known == layers.end()) {
+      if (own != Precision::kFp32) layers.push_back({name, own});
+    } else if (own == Precision::kInt8) {
+      known->precision = own;
+    }
   });
   return layers;
 }

@@ -58,7 +58,9 @@ def test_a_folder_of_batches_is_one_stream(castiron, model, tmp_path):
 def test_pictures_are_resized_and_normalised(castiron, tmp_path):
     nodes = [helper.make_node("Conv", ["x", "w"], ["y"])]
     ends = [{name: (TensorProto.FLOAT, [1, channels, 8, 8])} for name, channels in (("x", 3), ("y", 16))]
-    model = save_model(tmp_path / "m.onnx", nodes, *ends, {"w": np.ones((16, 3, 1, 1), np.float32)})
+    model = save_model(
+        tmp_path / "m.onnx", nodes, *ends, {"w": np.arange(48, dtype=np.float32).reshape(16, 3, 1, 1)}
+    )
     (tmp_path / "photos").mkdir()
     (tmp_path / "photos/red.ppm").write_bytes(b"P6 20 30 255\n" + bytes([200, 20, 10]) * 600)
     flags = ("--image-mean", "100,0,0", "--image-scale", "1/50", "--image-resize", "crop")
