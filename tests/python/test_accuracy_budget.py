@@ -59,4 +59,4 @@ def test_an_overflow_in_the_middle_is_repaired(castiron, tmp_path):
         castiron, model, "--precision", "fp16", "--calibrate", rows(tmp_path / "c.npy"), "--max-error", 0.005
     )
     assert error_of(castiron, model) < 0.005
-    assert layer_precisions(castiron) == ["fp16"] * 3 + ["fp32"] * 2 + ["fp16"] * 2
+    assert layer_precisions(castiron) == ["fp16"] * 4 + ["fp32"] + ["fp16"] * 2
