@@ -86,7 +86,7 @@ Division divide(const Dim& a, const Dim& b) {
 // An upper bound that is free of loop variables where their extents allow it.
 Dim upper_bound(const Dim& dim) {
   const auto atom_bound = [](const AtomPtr& atom) {
-    const Dim self(atom);
+    Dim self(atom);
     if (!self.has_index()) return self;
     if (atom->symbol.extent) return *atom->symbol.extent - 1;
     if (atom->kind == Kind::kMod && atom->range.min >= 0) return atom->operands[1] - 1;

@@ -23,7 +23,7 @@ bool has_integer_products(const Graph& graph) {
 
 void check_precision_options(const CompileOptions& options, std::span<const Backend> backends) {
   const Calibration& calibration = options.calibration;
-  if (!(calibration.percentile > 0 && calibration.percentile <= 100))
+  if (!(calibration.percentile > 0) || calibration.percentile > 100)
     fail_invalid("the percentile is {}; give one above 0 and at most 100, such as 99.99",
                  calibration.percentile);
   if (!as_given(options).uses(Precision::kInt8)) {

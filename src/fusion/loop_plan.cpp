@@ -38,7 +38,7 @@ class Planner {
       for (Request& each : entry.requests) expand(node, each);
       for (const ValueId input : node.inputs) {
         const auto found = plan_.entries.find(input);
-        if (found != plan_.entries.end() && !(node.is<op::Gather>() && input == node.inputs[0])) {
+        if (found != plan_.entries.end() && (!node.is<op::Gather>() || input != node.inputs[0])) {
           found->second.reads += node.is_view() || analysis_.is_widening[value] ? entry.reads : 1;
         }
       }

@@ -166,6 +166,7 @@ std::vector<Dim> Builder::read_dims(Val value, const Symbol& unknown) {
         unknown.name);
   }
   std::vector<Dim> dims;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): new nodes move the old ones.
   const Node node = value.node();
   const bool widens =
       node.is_map(Fn::kCast) && value.dtype() == DType::kI64 && value.operand(0).dtype() == DType::kI32;

@@ -59,6 +59,7 @@ std::optional<Quantized> with_one_scale(const Quantized& parts) {
 
 // Views, padding and max-pooling may as well be done on the steps.
 std::optional<Quantized> as_activations(Val x, bool is_pooled = false, int depth = 0) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): new nodes move the old ones.
   const Node node = x.node();
   const bool pools = node.is<op::Reduce>() && node.as<op::Reduce>()->fn == Fn::kMax;
   if (!node.is_view() && !node.is<op::Pad>() && !pools) {

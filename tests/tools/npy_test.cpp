@@ -1,5 +1,6 @@
 #include "tools/npy.h"
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <cstring>

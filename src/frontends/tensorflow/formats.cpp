@@ -47,8 +47,9 @@ Format format_of(std::string_view content) {
   // A SavedModel opens its graph and that graph's information; a GraphDef, a node with a name and an
   // operator.
   if (versioned) return opens(kSecond) && opens(kFirst) ? Format::kSavedModel : Format::kOther;
-  return opens(kFirst) && opens(kFirst) && stream.Skip(length) && opens(kSecond) ? Format::kGraph
-                                                                                 : Format::kOther;
+  const bool opens_node = opens(kFirst);
+  return opens_node && opens(kFirst) && stream.Skip(length) && opens(kSecond) ? Format::kGraph
+                                                                              : Format::kOther;
 }
 
 class FirstError : public io::ErrorCollector {

@@ -50,11 +50,11 @@ std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not) {
   const auto attribute = [&](CUdevice_attribute which) { return attribute_of(device, which); };
   std::array<char, 256> name{};
   check(driver().cuDeviceGetName(name.data(), name.size(), device), "describing the device");
-  const DeviceInfo info{ordinal, name.data(),
-                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
-                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-                        attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                        attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  DeviceInfo info{ordinal, name.data(),
+                  attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                  attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                  attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
   if (info.capability >= kOldestCapability) return info;
   why_not = fmt::format("the {} is sm_{}, and Castiron needs sm_{} or later", info.name, info.capability,
                         kOldestCapability);

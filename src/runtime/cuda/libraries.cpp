@@ -50,7 +50,7 @@ class Library {
 
  private:
   template <class... Arguments>
-  auto function(const std::string& name) const {
+  auto function(const std::string& name) const -> int (*)(Arguments...) {
     void* address = library_.value().find(name.c_str());
     if (address == nullptr) fail_unsupported("this library lacks {}; build the plan without --tactics", name);
     return reinterpret_cast<int (*)(Arguments...)>(address);

@@ -85,7 +85,9 @@ Compiled run_nvrtc(const std::string& source, int capability, bool verbose) {
          "NVRTC does not start");
   // Only sm_90a has wgmma.
   const std::string architecture = fmt::format("-arch=sm_{}{}", capability, capability == 90 ? "a" : "");
-  std::vector<const char*> flags{architecture.c_str(), "-std=c++17", "-default-device", "-minimal", "-w"};
+  // A hit in the driver's own cache would come without a log, and Castiron has a cache already.
+  std::vector<const char*> flags{architecture.c_str(), "-std=c++17", "-default-device",
+                                 "-minimal",           "--no-cache", "-w"};
   if (verbose) flags.back() = "--ptxas-options=-v";
   const bool succeeded = api.nvrtcCompileProgram(program, count_of(flags), flags.data()) == NVRTC_SUCCESS;
   Compiled result;
