@@ -111,8 +111,8 @@ struct CompileOptions {
   Calibration calibration;
   /// Layers are raised in precision until no output's relative error against FP32 on `samples` is larger.
   std::optional<double> max_error;
-  /// Libraries whose kernels compete with Castiron's own: "cublaslt" and "cudnn". The plan then needs those
-  /// that win.
+  /// Libraries whose kernels compete with Castiron's own: "cublaslt", "cudnn" and "onednn". The plan then
+  /// needs those that win.
   std::vector<std::string> tactic_libraries;
 };
 

@@ -113,7 +113,7 @@ void add_compile_options(CLI::App& app, CompileOptions& options) {
       ->transform(CLI::AsSizeValue(true).description(""))
       ->check(CLI::Range(int64_t{0}, int64_t{1} << 60).description(""));
   add_repeatable(app, "--tactics", "LIBRARY[,LIBRARY]",
-                 "Also time the kernels of cublaslt and cudnn; the plan then needs those that win",
+                 "Also time the kernels of cublaslt, cudnn or onednn; the plan then needs those that win",
                  [&options](const std::string& word) {
                    for (const std::string_view name : split(word, ','))
                      options.tactic_libraries.emplace_back(name);

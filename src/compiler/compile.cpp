@@ -23,8 +23,8 @@ void check_options(const CompileOptions& options) {
   if (options.threads < 0)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
   for (const std::string& library : options.tactic_libraries) {
-    if (library != "cublaslt" && library != "cudnn")
-      fail_invalid("there are no tactics from '{}'; --tactics takes cublaslt and cudnn", library);
+    if (library != "cublaslt" && library != "cudnn" && library != "onednn")
+      fail_invalid("there are no tactics from '{}'; --tactics takes cublaslt, cudnn and onednn", library);
   }
 }
 

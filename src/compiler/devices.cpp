@@ -1,11 +1,11 @@
 #include "compiler/devices.h"
 
-#include <array>
 #include <sstream>
 
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/system.h"
+#include "runtime/cpu/products/onednn.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/engine_state.h"
 #include "targets/cpu/cpu_target.h"
@@ -19,14 +19,24 @@ void note(const CompileOptions& options, const std::string& text) {
 }
 
 Backend make_gpu_backend(const cuda::DeviceInfo& device, bool is_here, const CompileOptions& options) {
-  for (const std::string& library : options.tactic_libraries) {
-    if (std::string why_not; is_here && cuda::find_library(library, why_not) == nullptr)
-      fail_invalid("{} cannot be loaded: {}; install it, or leave it out of --tactics", library, why_not);
-  }
   return {cuda::make_target({device, options.dependent_launch}),
           is_here ? std::optional(Testbed{device}) : std::nullopt,
           {fb::Place::Device, "sm_" + std::to_string(device.capability),
            std::string(name_of(options.precision.value_or(Precision::kFp32)))}};
+}
+
+Precision cpu_precision(const CompileOptions& options) {
+  const bool rounds = options.precision == Precision::kBf16 && contains(options.tactic_libraries, "onednn");
+  return rounds || options.precision == Precision::kInt8 ? *options.precision : Precision::kFp32;
+}
+
+void check_libraries(const CompileOptions& options, const std::optional<Testbed>& testbed) {
+  for (const std::string& library : options.tactic_libraries) {
+    if (!testbed || testbed->gpu.has_value() == (library == "onednn")) continue;
+    std::string why_not;
+    if (testbed->gpu ? cuda::find_library(library, why_not) == nullptr : !cpu::has_onednn(why_not))
+      fail_invalid("{} cannot be loaded: {}; install it, or leave it out of --tactics", library, why_not);
+  }
 }
 
 // False, with the reason, if there is no GPU to build for.
@@ -50,7 +60,7 @@ Backend make_cpu_backend(const CompileOptions& options) {
   return {cpu::make_target(threads),
           Testbed{std::nullopt, threads},
           {fb::Place::Host, std::string(detail::host_architecture()),
-           options.precision == Precision::kInt8 ? "int8" : "fp32"}};
+           std::string(name_of(cpu_precision(options)))}};
 }
 
 std::vector<Backend> choose_backends(const CompileOptions& options) {
@@ -78,13 +88,14 @@ std::vector<Backend> choose_backends(const CompileOptions& options) {
           options.targets.empty() ? ", or name a GPU that is not in this machine, as in --target sm_90" : "");
     }
     if (device == "auto") note(options, "building for the CPU, because " + why_not);
-    if (!contains(std::array{Precision::kFp32, Precision::kInt8},
-                  options.precision.value_or(Precision::kFp32)))
+    const Precision precision = options.precision.value_or(Precision::kFp32);
+    if (precision != Precision::kFp32 && cpu_precision(options) != precision)
       note(options, "the CPU computes in FP32 or INT8, so its plan is FP32");
     backends.push_back(make_cpu_backend(options));
   }
   if (!options.targets.empty() && options.device == "cpu")
     fail_invalid("--target names a GPU, but the device is the CPU; use --device cuda or cuda,cpu");
+  for (const Backend& backend : backends) check_libraries(options, backend.testbed);
   return backends;
 }
 

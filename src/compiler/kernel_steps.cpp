@@ -64,6 +64,7 @@ std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, const Dim& conditi
     result.description.assign(start, start + call->description.size());
     result.buffers.assign(buffers.begin(), buffers.end());
     result.parameters = program(call->parameters);
+    result.library = call->library;
     actions.push_back(to_action(std::move(result)));
     return actions;
   }
@@ -78,6 +79,9 @@ std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, c
   const Workload workload = workload_of(region);
   auto work = std::make_unique<fb::WorkT>();
   work->precision = name_of(region.precision);
+  const auto* call = std::get_if<CpuCall>(&kernel.code);
+  if (region.may_round && call != nullptr && !call->library.empty())
+    work->precision = name_of(Precision::kBf16);
   work->size = workload.size;
   work->condition = program(condition);
   work->operations = program(workload.operations);

@@ -30,6 +30,13 @@ std::map<ValueId, int64_t> find_index_limits(const Graph& graph) {
   return limits;
 }
 
+void allow_bf16(Schedule& schedule, const LayerPrecisions& precisions) {
+  for_each_step_to_edit(schedule.main, [&](Step& step) {
+    if (auto* region = std::get_if<Region>(&step.work))
+      region->may_round = precisions.of({.sources = region->sources}) == Precision::kBf16;
+  });
+}
+
 VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
   const std::map<ValueId, int64_t> limits = find_index_limits(graph);
   for (const ValueId input : graph.inputs) {
@@ -63,6 +70,10 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backen
   };
   if (!placement.empty()) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
   Schedule schedule = schedule_of(std::move(graph));
+
+  // An accuracy budget is searched on untuned plans, which call no library.
+  if (!on_gpu && !options.max_error && contains(options.tactic_libraries, "onednn"))
+    allow_bf16(schedule, precisions);
 
   ChosenKernels kernels;
   choose_kernels(list_jobs(schedule, false, on_gpu && options.effort > 0), *backend.target, backend.testbed,

@@ -16,8 +16,10 @@ namespace {
 class RegionPrinter {
  public:
   std::string print(const Region& region) {
-    std::string text =
-        fmt::format("{}{}\n", kind_of(region), region.precision == Precision::kTf32 ? " tf32" : "");
+    std::string text = fmt::format("{}{}\n", kind_of(region),
+                                   region.precision == Precision::kTf32 ? " tf32"
+                                   : region.may_round                   ? " bf16"
+                                                                        : "");
     for (const Operand& operand : region.operands) {
       text += fmt::format("{} {}[{}]\n",
                           operand.written    ? "out"

@@ -100,6 +100,8 @@ struct Region {
   std::vector<std::string> messages;
   Sources sources;
   Precision precision = Precision::kFp32;
+  /// Whether a CPU product may round its float32 operands to BF16.
+  bool may_round = false;
 };
 
 /// Everything but buffer numbers, names and the values of constants, so that equal layers print equally.

@@ -21,11 +21,19 @@ fb::Place place_of(const fb::VariantT& variant, const fb::ActionUnion& action) {
   return action.AsLaunch() != nullptr ? fb::Place::Device : fb::Place::Host;
 }
 
+std::string library_of(const fb::ActionUnion& action) {
+  if (const auto* launch = action.AsLaunch()) return launch->library;
+  return action.AsCpuKernel() != nullptr ? action.AsCpuKernel()->library : "";
+}
+
 // Steps without a kind are bookkeeping.
 void list_steps(const fb::VariantT& variant, int block, int depth, VariantSummary& summary) {
   for (const auto& step : variant.blocks[block]->steps) {
     if (step->kind.empty()) continue;
     summary.steps.push_back(summarize(variant, *step, depth));
+    if (const std::string library = library_of(step->action);
+        !library.empty() && !contains(summary.libraries, library))
+      summary.libraries.push_back(library);
     if (const auto* branch = step->action.AsIf()) {
       list_steps(variant, branch->then_block, depth + 1, summary);
       list_steps(variant, branch->else_block, depth + 1, summary);
@@ -34,9 +42,6 @@ void list_steps(const fb::VariantT& variant, int block, int depth, VariantSummar
     } else if (const auto* custom = step->action.AsCustom();
                custom != nullptr && !contains(summary.custom_operators, custom->name)) {
       summary.custom_operators.push_back(custom->name);
-    } else if (const auto* launch = step->action.AsLaunch(); launch != nullptr && !launch->library.empty() &&
-                                                             !contains(summary.libraries, launch->library)) {
-      summary.libraries.push_back(launch->library);
     }
   }
 }

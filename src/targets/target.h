@@ -21,6 +21,8 @@ struct CpuCall {
   std::vector<std::byte> description;
   /// Evaluated for each shape. They hold no loop variable.
   std::vector<Dim> parameters;
+  /// The library that it needs, if any.
+  std::string library;
 };
 
 /// The code for one region.

@@ -31,7 +31,7 @@ class Kernel {
 
   virtual size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const = 0;
 
-  /// Allocates nothing. Gives the message number of a check that failed, if one did.
+  /// Allocates nothing, unless a library does. Gives the message number of a check that failed, if one did.
   virtual std::optional<int> run(const Call& call) const = 0;
 };
 

@@ -41,6 +41,7 @@ using LoadedKernel = std::unique_ptr<const Kernel>;
 LoadedKernel load(const format::Loop& loop, const Signature& signature);
 LoadedKernel load(const format::MatMul& matmul, const Signature& signature);
 LoadedKernel load(const format::Conv& conv, const Signature& signature);
+LoadedKernel load(const format::OneDnn& conv, const Signature& signature);
 LoadedKernel load(const format::Attention& attention, const Signature& signature);
 LoadedKernel load(const format::Scan& scan, const Signature& signature);
 LoadedKernel load(const format::TopK& top_k, const Signature& signature);

@@ -3,41 +3,19 @@
 #include <array>
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/tactic_library.h"
 #include "runtime/cuda/driver.h"
 
 namespace castiron::cuda {
 namespace {
 
-// Every function of both libraries gives 0 for success, and every object is a pointer.
-class Library {
+class Library : public TacticLibrary {
  public:
-  using Object = std::unique_ptr<void, int (*)(void*)>;
-
-  explicit Library(const char* file) : library_(SharedLibrary::open(file, problem_)) {}
-
-  bool is_open(std::string& why_not) const {
-    if (!library_) why_not = problem_;
-    return library_.has_value();
-  }
-
-  template <class... Arguments>
-  void call(const std::string& name, Arguments... arguments) const {
-    if (const int status = function<Arguments...>(name)(arguments...); status != 0)
-      fail_unsupported("{} failed with status {}; build the plan without --tactics", name, status);
-  }
-
-  template <class... Arguments>
-  Object create(const std::string& creator, const std::string& destroyer, Arguments... arguments) const {
-    void* object = nullptr;
-    call(creator, &object, arguments...);
-    return {object, function<void*>(destroyer)};
-  }
+  using TacticLibrary::TacticLibrary;
 
   /// The current device's handle, which is the caller's alone until the lock ends.
   std::pair<void*, std::unique_lock<std::mutex>> handle(const std::string& creator) {
@@ -49,15 +27,6 @@ class Library {
   }
 
  private:
-  template <class... Arguments>
-  auto function(const std::string& name) const -> int (*)(Arguments...) {
-    void* address = library_.value().find(name.c_str());
-    if (address == nullptr) fail_unsupported("this library lacks {}; build the plan without --tactics", name);
-    return reinterpret_cast<int (*)(Arguments...)>(address);
-  }
-
-  std::string problem_;
-  std::optional<SharedLibrary> library_;
   std::mutex mutex_;
   std::map<CUdevice, void*> handles_;
 };

@@ -34,6 +34,19 @@ castiron::Kernel CallBuilder::finish_description(const format::DescriptionT& des
   return {std::move(buffers_), CpuCall{{bytes, bytes + builder.GetSize()}, std::move(parameters_)}};
 }
 
+void CallBuilder::add_image(const ConvRegion& work) {
+  const Shape& x = work.x.shape;
+  const Shape& before = work.attributes.before;
+  add_sizes(ConvSizes<Dim>{x[0], x[1], x[2], work.output_height, work.output_width, before[0], before[1],
+                           strided(work.x)});
+  add_buffer(work.x.operand);
+}
+
+std::unique_ptr<format::Window> window_of(const ConvRegion& work, int axis) {
+  return std::make_unique<format::Window>(work.weights.shape[axis + 1].value(), work.attributes.strides[axis],
+                                          work.attributes.dilations[axis]);
+}
+
 Strided<Dim> strided(const View& view) {
   return {view.offset, {view.strides.at(0), view.strides.at(1), view.strides.at(2), view.strides.at(3)}};
 }

@@ -24,6 +24,9 @@ class CallBuilder {
     add_parameters({reinterpret_cast<const Dim*>(&sizes), kParameterCount<Sizes>});
   }
 
+  /// The leading parameters of a convolution, and its first buffer.
+  void add_image(const ConvRegion& work);
+
   /// The number of the buffer or parameter, which is added if it is new.
   int buffer(int operand);
   int parameter(const Dim& dim);
@@ -44,6 +47,8 @@ class CallBuilder {
   std::unordered_map<int, int> buffer_of_operand_;
   std::unordered_map<uint64_t, int> parameter_of_hash_;
 };
+
+std::unique_ptr<format::Window> window_of(const ConvRegion& work, int axis);
 
 /// Of a view of rank 4.
 Strided<Dim> strided(const View& view);

@@ -7,6 +7,7 @@
 #include "runtime/cpu/products/winograd.h"
 #include "targets/cpu/lower_epilogue.h"
 #include "targets/cpu/lower_requantize.h"
+#include "targets/cpu/onednn_tactics.h"
 #include "targets/cpu/pack_weights.h"
 
 namespace castiron::cpu {
@@ -77,20 +78,13 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
                             const Blocking& blocking) {
   CallBuilder call(region);
   const op::Conv& attributes = work.attributes;
-  const Shape& x = work.x.shape;
-  call.add_sizes(ConvSizes<Dim>{x[0], x[1], x[2], work.output_height, work.output_width, attributes.before[0],
-                                attributes.before[1], strided(work.x)});
-  call.add_buffer(work.x.operand);
+  call.add_image(work);
   const Tensor& constant = region.operands[work.weights.operand].constant.value();
   const int64_t matrices = method == ConvMethod::Direct ? attributes.groups : 1;
-  const auto window = [&](int axis) {
-    return std::make_unique<format::Window>(work.weights.shape[axis + 1].value(), attributes.strides[axis],
-                                            attributes.dilations[axis]);
-  };
   format::ConvT conv;
   conv.method = method;
-  conv.down = window(0);
-  conv.across = window(1);
+  conv.down = window_of(work, 0);
+  conv.across = window_of(work, 1);
   conv.blocking = std::make_unique<Blocking>(blocking);
   const int64_t columns = work.weights.shape[0].value() / matrices;
   if (region.precision == Precision::kInt8) {
@@ -193,6 +187,15 @@ std::vector<Tactic> matmul_tactics(const Region& region, const MatMulRegion& wor
     tactics.push_back({name_of("gemm", blocking),
                        [&region, &work, blocking] { return build_matmul(region, work, blocking); }});
   }
+  if (region.operands[work.b.operand].constant && is_one_fixed_matrix(work.b) &&
+      work.a.shape[0] * work.a.shape[1] == 1) {
+    // oneDNN's bands are of lines, so each row is one.
+    ConvRegion lines = as_conv(work);
+    std::swap(lines.x.shape[1], lines.x.shape[2]);
+    std::swap(lines.x.strides[1], lines.x.strides[2]);
+    std::swap(lines.output_height, lines.output_width);
+    std::ranges::move(onednn_tactics(region, lines), std::back_inserter(tactics));
+  }
   return tactics;
 }
 
@@ -209,6 +212,7 @@ std::vector<Tactic> conv_tactics(const Region& region, const ConvRegion& work) {
            [&region, &work, method, blocking] { return build_conv(region, work, method, blocking); }});
     }
   }
+  std::ranges::move(onednn_tactics(region, work), std::back_inserter(tactics));
   return tactics;
 }
 

@@ -89,9 +89,6 @@ Filter::Filter(const format::Conv& conv, const Signature& signature)
 }
 
 Sizes Filter::padded(Sizes sizes, int64_t pixel_stride) const {
-  const auto covered = [](const format::Window& window, int64_t count) {
-    return count > 0 ? (count - 1) * window.stride() + (window.size() - 1) * window.dilation() + 1 : 0;
-  };
   sizes.height = covered(down, sizes.output_height);
   sizes.width = covered(across, sizes.output_width);
   sizes.top = sizes.left = 0;

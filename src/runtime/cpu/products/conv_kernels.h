@@ -6,6 +6,11 @@
 
 namespace castiron::cpu {
 
+/// The pixels that `count` windows in a row reach over.
+inline int64_t covered(const format::Window& window, int64_t count) {
+  return count > 0 ? (count - 1) * window.stride() + (window.size() - 1) * window.dilation() + 1 : 0;
+}
+
 struct Filter {
   Filter(const format::Conv& conv, const Signature& signature);
 

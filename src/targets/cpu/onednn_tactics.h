@@ -1,0 +1,10 @@
+#pragma once
+
+#include "targets/target.h"
+
+namespace castiron::cpu {
+
+/// Calls of oneDNN for a float convolution, or for a product that is seen as one.
+std::vector<Tactic> onednn_tactics(const Region& region, const ConvRegion& work);
+
+}  // namespace castiron::cpu
