@@ -3,38 +3,13 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <cmath>
 
+#include "base/numeric.h"
 #include "cli/options.h"
 
 namespace castiron::cli {
 namespace {
-
-const std::string kModelGroup = "Options for a model";
-
-std::vector<int64_t> parse_shape(std::string_view text) {
-  std::vector<int64_t> shape;
-  if (text == "scalar") return shape;
-  for (const std::string_view part : split(text, 'x')) {
-    const auto [end, error] = std::from_chars(part.begin(), part.end(), shape.emplace_back());
-    if (error != std::errc() || end != part.end() || shape.back() < 0) {
-      throw CLI::ValidationError(fmt::format("'{}' is not a shape; write it as in 1x3x224x224", text));
-    }
-  }
-  return shape;
-}
-
-ShapeRange parse_shape_range(const std::string& text) {
-  const auto [name, value] = split_binding(text, "NAME=1x128 or NAME=MIN,OPT,MAX");
-  const std::vector<std::string_view> shapes = split(value, ',');
-  if (shapes.size() != 1 && shapes.size() != 3) {
-    throw CLI::ValidationError(
-        fmt::format("expected one shape (1x128) or three (1x1,1x128,8x512), but got '{}'", value));
-  }
-  return {name, parse_shape(shapes.front()), parse_shape(shapes[shapes.size() / 2]),
-          parse_shape(shapes.back())};
-}
 
 void add_bindings(CLI::App& app, const std::string& flag, const std::string& help,
                   std::map<std::string, std::filesystem::path>& files) {
@@ -65,73 +40,18 @@ void add_seconds(CLI::App& app, const std::string& flag, const std::string& help
   app.add_option(flag, seconds, help)->type_name("S")->check(check)->capture_default_str();
 }
 
-void add_device_options(CLI::App& app, CompileOptions& options) {
-  constexpr int kMostThreads = 4096;
-  app.add_option("--device", options.device,
-                 "auto, cpu, cuda, cuda:N; or cuda,cpu to build both into one plan")
-      ->type_name("DEVICE")
-      ->capture_default_str();
-  add_count(app, "--threads", "CPU threads to run on and tune for; 0 takes every core", options.threads,
-            kMostThreads);
-}
-
-void add_import_options(CLI::App& app, CompileOptions& options) {
-  add_list(app, "--plugin", "FILE.so", "A library of custom operators (repeatable)", options.plugins);
-  app.option_defaults()->group(kModelGroup);
-  add_repeatable(app, "--shape", "NAME=1x128|NAME=MIN,OPT,MAX",
-                 "Fix an input's shape, or give its range and the shape to tune for (repeatable)",
-                 [&options](const std::string& word) { options.shapes.push_back(parse_shape_range(word)); });
-  add_list(app, "--input", "NAME", "Make this tensor an input (repeatable)", options.inputs);
-  add_list(app, "--output", "NAME", "Make these tensors the outputs (repeatable)", options.outputs);
-  add_repeatable(app, "--constant", "NAME=VALUE",
-                 "Fix an input to a value, such as is_training=false (repeatable)",
-                 [&options](const std::string& word) {
-                   options.constants.push_back(split_binding(word, "NAME=VALUE"));
-                 });
-  app.add_option("--signature", options.signature, "The signature of a SavedModel")->type_name("KEY");
-  add_list(app, "--tag", "TAG", "A tag of the graph to take from a SavedModel (repeatable)", options.tags);
-}
-
-void add_compile_options(CLI::App& app, CompileOptions& options) {
-  add_device_options(app, options);
-  add_import_options(app, options);
-  add_precision_options(app, options);
-  add_count(app, "--effort", "0 times nothing; 1 to 3 time more and more kernels", options.effort, 3);
-  add_list(app, "--target", "sm_NN", "Build for this GPU in place of the machine's (repeatable)",
-           options.targets);
-  app.add_flag_callback(
-      "--no-fallback", [&options] { options.allow_fallback = false; },
-      "Refuse the build if any kernel of a GPU plan would run on the CPU");
-  add_list(app, "--pin-to-cpu", "PATTERN", "Run these nodes on the CPU; * and ? are wildcards (repeatable)",
-           options.pin_to_cpu);
-  add_count(app, "--min-segment-size", "Fewer GPU kernels between two CPU segments run on the CPU too",
-            options.min_segment_size, std::numeric_limits<int>::max());
-  app.add_option_function<int64_t>(
-         "--workspace", [&options](int64_t bytes) { options.workspace = bytes; },
-         "The most scratch memory for one kernel, such as 64MiB")
-      ->type_name("SIZE")
-      ->transform(CLI::AsSizeValue(true).description(""))
-      ->check(CLI::Range(int64_t{0}, int64_t{1} << 60).description(""));
-  add_repeatable(app, "--tactics", "LIBRARY[,LIBRARY]",
-                 "Also time the kernels of cublaslt, cudnn or onednn; the plan then needs those that win",
-                 [&options](const std::string& word) {
-                   for (const std::string_view name : split(word, ','))
-                     options.tactic_libraries.emplace_back(name);
-                 });
-  app.add_option("--force-tactic", options.force_tactic, "Where tactics match this pattern, take one of them")
-      ->type_name("PATTERN");
-  app.add_flag_callback(
-      "--no-dependent-launch", [&options] { options.dependent_launch = false; },
-      "Start each GPU kernel only once the one before it has ended");
-}
-
 CLI::App& add_command(CLI::App& app, Request& request, Command command, const std::string& name,
                       const std::string& help) {
   CLI::App& sub = *app.add_subcommand(name, help);
-  const bool builds = command == Command::kBuild;
-  sub.add_option(builds ? "MODEL" : "FILE", request.source, builds ? "The model" : "A plan or a model")
-      ->type_name("")
-      ->required();
+  const bool takes_plans =
+      contains(std::array{Command::kRun, Command::kBench, Command::kInspect, Command::kVerify}, command);
+  if (command != Command::kPasses) {
+    sub.add_option(takes_plans ? "FILE" : "MODEL", request.source,
+                   takes_plans ? "A plan or a model" : "The model")
+        ->type_name("")
+        ->required();
+  }
+  sub.add_flag("--json", request.json, "Print one JSON object");
   sub.callback([&request, &sub, command] {
     request.command = command;
     for (const CLI::Option* option : sub.get_options()) {
@@ -143,36 +63,104 @@ CLI::App& add_command(CLI::App& app, Request& request, Command command, const st
   return sub;
 }
 
-void add_commands(CLI::App& app, Request& request) {
+void add_destination(CLI::App& app, Request& request, const std::string& flags, const std::string& what) {
+  app.add_option(flags, request.destination, "The " + what + " to write")->type_name("FILE")->required();
+}
+
+void add_feeds(CLI::App& app, Request& request) {
+  add_tensor_files(app, "--feed", "Read inputs from a file (repeatable); others are generated",
+                   request.feeds);
+}
+
+void add_timing(CLI::App& app, Request& request) {
+  add_feeds(app, request);
+  add_seconds(app, "--duration", "Seconds to time for", request.benchmark.duration_seconds);
+  add_seconds(app, "--warm-up", "Seconds to run before timing", request.benchmark.warm_up_seconds);
+}
+
+void add_report(CLI::App& app, Request& request) {
+  app.add_option("--report", request.report, "Write a page with the graph, the profile and the memory")
+      ->type_name("FILE.html");
+}
+
+void add_tolerance(CLI::App& app, Request& request) {
+  add_word(app, "--tolerance", "E",
+           "The largest relative error that is right; the default follows the precision",
+           [&request](const std::string& word) { request.tolerance = parse_number(word); });
+}
+
+void add_main_commands(CLI::App& app, Request& request) {
   CLI::App& build = add_command(app, request, Command::kBuild, "build", "Compile a model to a plan");
-  build.add_option("-o,--plan", request.destination, "The plan to write")->type_name("PLAN")->required();
-  add_compile_options(build, request.compile);
+  add_destination(build, request, "-o,--plan", "plan");
+  add_report(build, request);
+  add_compile_options(build, request);
 
   CLI::App& run = add_command(app, request, Command::kRun, "run", "Run a plan or a model once");
   add_tensor_files(run, "--feed", "Read inputs from a .npy, .npz, .pb or .bin file (repeatable)",
                    request.feeds);
   add_bindings(run, "--fetch", "Write an output to a file (repeatable); with none, all are summarised",
                request.fetches);
-  add_compile_options(run, request.compile);
+  add_compile_options(run, request);
 
   CLI::App& bench = add_command(app, request, Command::kBench, "bench", "Time a plan or a model");
-  add_tensor_files(bench, "--feed", "Read inputs from a file (repeatable); others are generated",
-                   request.feeds);
-  add_seconds(bench, "--duration", "Seconds to time for", request.benchmark.duration_seconds);
-  add_seconds(bench, "--warm-up", "Seconds to run before timing", request.benchmark.warm_up_seconds);
+  add_timing(bench, request);
   bench.add_option("--streams", request.load.streams, "Also time this many contexts at once")
       ->type_name("N")
       ->check(CLI::Range(1, 256).description(""));
   bench.add_flag("--transfers", request.load.transfers, "Also time with copies to and from the GPU");
   bench.add_flag("--profile", request.profile, "Time each kernel, and compare it with its roofline");
   bench.add_flag("--start", request.times_start, "Also time loading the plan, up to its first result");
-  bench.add_flag("--json", request.json, "Print one JSON object");
-  add_compile_options(bench, request.compile);
+  add_report(bench, request);
+  add_compile_options(bench, request);
 
   CLI::App& inspect = add_command(app, request, Command::kInspect, "inspect", "Describe a plan or a model");
-  CLI::Option* json = inspect.add_flag("--json", request.json, "Print one JSON object");
-  inspect.add_flag("--list", request.list_all, "List a plan's steps or a model's graph")->excludes(json);
+  inspect.add_flag("--list", request.list_all, "List a plan's steps or a model's nodes")->excludes("--json");
+  inspect.add_flag("--graph", request.shows_graph, "Also print the primitives that a model becomes")
+      ->excludes("--json");
   add_import_options(inspect, request.compile);
+}
+
+void add_checking_commands(CLI::App& app, Request& request) {
+  CLI::App& verify = add_command(app, request, Command::kVerify, "verify",
+                                 "Check a plan's results, and find the first wrong node");
+  add_feeds(verify, request);
+  add_tensor_files(verify, "--expect", "Compare with saved outputs, in place of the reference (repeatable)",
+                   request.expected);
+  verify.add_option("--model", request.model, "The model that a plan was built from")->type_name("MODEL");
+  add_tolerance(verify, request);
+  add_compile_options(verify, request);
+
+  CLI::App& compare = add_command(app, request, Command::kCompare, "compare",
+                                  "Show a model unoptimized, and in FP32, FP16 and INT8");
+  add_timing(compare, request);
+  compare.add_option("--image", request.image, "A picture for the first input")->type_name("FILE");
+  compare.add_option("--labels", request.labels, "The classes' names, one a line or in JSON")
+      ->type_name("FILE");
+  add_count(compare, "--top", "How many predictions to show", request.top, 1000);
+  add_compile_options(compare, request);
+  compare.remove_option(compare.get_option("--precision"));
+}
+
+void add_editing_commands(CLI::App& app, Request& request) {
+  for (CLI::App* each :
+       {&add_command(app, request, Command::kSimplify, "simplify", "Fold, sort and tidy an ONNX model"),
+        &add_command(app, request, Command::kExtract, "extract",
+                     "Cut an ONNX model at --input and --output")}) {
+    add_destination(*each, request, "-o", "model");
+    add_import_options(*each, request.compile);
+  }
+  CLI::App& reduce = add_command(app, request, Command::kReduce, "reduce",
+                                 "Shrink a failing model to the few nodes that fail");
+  add_destination(reduce, request, "-o", "model");
+  reduce.add_flag("--verify", request.reduces_mismatch,
+                  "Look for a wrong result, rather than a failed build");
+  add_tolerance(reduce, request);
+  reduce.add_flag("--anonymize", request.anonymizes, "Replace all names, weights and metadata");
+  reduce.add_option("--fail-text", request.fail_text, "Count only a failure that prints this")
+      ->type_name("TEXT");
+  reduce.footer(
+      "Words after -- are a command of your own that fails; {} in them stands for the model's file.");
+  add_compile_options(reduce, request);
 }
 
 std::string usage_error(const CLI::App* app, const CLI::Error& error) {
@@ -193,7 +181,17 @@ std::variant<Request, ExitStatus> parse_arguments(int count, const char* const* 
   app.set_version_flag("--version", "castiron " CASTIRON_VERSION);
   app.require_subcommand(1);
   app.failure_message(usage_error);
-  add_commands(app, request);
+  add_main_commands(app, request);
+  add_checking_commands(app, request);
+  add_editing_commands(app, request);
+  add_command(app, request, Command::kPasses, "passes", "List the passes that --disable-pass takes");
+  // It has a parser of its own, and stands here for the help.
+  app.add_subcommand("exec", "Take the command line of trtexec, or of TF-TRT's script");
+  if (count > 1 && std::string_view(words[1]) == "reduce") {
+    const auto* dashes = std::find(words, words + count, std::string_view("--"));
+    request.user_command.assign(std::min(dashes + 1, words + count), words + count);
+    count = static_cast<int>(dashes - words);
+  }
   try {
     app.parse(count, words);
   } catch (const CLI::ParseError& error) {

@@ -9,12 +9,24 @@
 #include "castiron/compiler.h"
 #include "tools/feeds.h"
 #include "tools/load.h"
+#include "tools/sample_files.h"
 
 namespace castiron::cli {
 
 enum ExitStatus : uint8_t { kDone = 0, kRefused = 1, kWrongUsage = 2, kBug = 70 };
 
-enum class Command : uint8_t { kBuild, kRun, kBench, kInspect };
+enum class Command : uint8_t {
+  kBuild,
+  kRun,
+  kBench,
+  kInspect,
+  kVerify,
+  kCompare,
+  kSimplify,
+  kExtract,
+  kReduce,
+  kPasses
+};
 
 /// What the command line asks for.
 struct Request {
@@ -31,6 +43,24 @@ struct Request {
   bool times_start = false;
   bool json = false;
   bool list_all = false;
+  bool shows_graph = false;
+  std::filesystem::path report, graph_folder;
+  std::shared_ptr<SampleFiles> samples = std::make_shared<SampleFiles>();
+
+  // For verify.
+  std::filesystem::path model;
+  std::vector<NamedFile> expected;
+  std::optional<double> tolerance;
+
+  // For compare.
+  std::filesystem::path image, labels;
+  int top = 5;
+
+  // For reduce.
+  bool reduces_mismatch = false;
+  bool anonymizes = false;
+  std::vector<std::string> user_command;
+  std::string fail_text;
 };
 
 /// Gives an exit status instead if it has printed the help, the version, or what is wrong with the usage.

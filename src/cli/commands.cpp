@@ -7,10 +7,13 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "cli/console.h"
+#include "cli/sources.h"
 #include "compiler/compile_graph.h"
 #include "frontends/import.h"
 #include "ir/print.h"
+#include "tools/check_reports.h"
 #include "tools/npy.h"
 #include "tools/reports.h"
 
@@ -18,60 +21,6 @@ namespace castiron::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Anything that does not start as a plan is left to the importer, which explains what is wrong with it.
-bool is_plan(const fs::path& path) {
-  std::error_code unreadable;
-  return !fs::is_directory(path, unreadable) && looks_like_plan(MappedFile::open(path, "file")->bytes());
-}
-
-/// The plan that the request names, or none if it names a model.
-std::optional<Plan> load_if_plan(const Request& request) {
-  if (!is_plan(request.source)) return std::nullopt;
-  if (!request.model_flags.empty()) {
-    fail_invalid("'{}' is a finished plan, which {} cannot change; build it again from its model",
-                 request.source.string(), join(request.model_flags, ", "));
-  }
-  return Plan::load(request.source);
-}
-
-/// Refuses now, rather than after a long build, a file that cannot be written or must not be.
-void check_destination(const fs::path& destination, const fs::path& source) {
-  if (destination.empty()) fail_invalid("the name of the file to write is empty; give one");
-  std::error_code absent;
-  if (fs::equivalent(destination, source, absent)) {
-    fail_invalid("writing '{}' would replace the file being read; choose another name", destination.string());
-  }
-  // Opening and closing a pipe would end its reader.
-  if (!fs::is_fifo(destination, absent)) const AtomicFile trial(destination);
-}
-
-Plan compile_aloud(const fs::path& model, CompileOptions options) {
-  options.on_note = print_note;
-  options.on_progress = show_progress;
-  return compile(model, options);
-}
-
-/// A model is compiled for the shapes of the feeds, except where --shape says otherwise.
-Plan compile_for_feeds(const Request& request, const Feeds& feeds) {
-  CompileOptions options = request.compile;
-  feeds.add_shapes(options.shapes);
-  return compile_aloud(request.source, options);
-}
-
-struct Loaded {
-  Plan plan;
-  EngineOptions options;
-  Engine engine{plan, options};
-};
-
-Loaded load(const Request& request, const Feeds& feeds) {
-  const CompileOptions& given = request.compile;
-  EngineOptions options{.device = given.device, .threads = given.threads, .plugins = given.plugins};
-  if (const std::optional<Plan> plan = load_if_plan(request)) return {*plan, options};
-  options.device = given.device.substr(0, given.device.find(','));
-  return {compile_for_feeds(request, feeds), options};
-}
 
 void check_fetch_files(const Request& request) {
   std::set<fs::path> files;
@@ -98,17 +47,38 @@ std::multimap<std::string, fs::path> find_fetches(const Request& request, const 
   return files;
 }
 
+void write_report(const Request& request, const Profile& kernels) {
+  write_text(request.report, html_report(request.source.filename().string(), kernels));
+}
+
+// The device may be another machine's, and generated inputs may not suit the model.
+Profile profile_if_possible(const Plan& plan, const CompileOptions& options) {
+  constexpr double kSeconds = 0.2;
+  try {
+    const Engine engine(plan, engine_options(options));
+    const NamedTensors inputs = with_sample_inputs(engine.inputs(), {});
+    const double whole_ms = benchmark(engine, inputs, {kSeconds, kSeconds}).compute_ms.median;
+    return profile(plan, engine_options(options), inputs, kSeconds, whole_ms);
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::kInternal) throw;
+    print_note(fmt::format("note: the report has no times, because {}", error.what()));
+    return list_kernels(plan);
+  }
+}
+
 void build(const Request& request) {
   if (is_plan(request.source)) {
     fail_invalid("'{}' is already a plan; give the model that it was built from", request.source.string());
   }
   check_destination(request.destination, request.source);
   const auto start = std::chrono::steady_clock::now();
-  const Plan plan = compile_aloud(request.source, request.compile);
+  const Plan plan = compile(request.source, options_of(request));
   plan.save(request.destination);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   print_note(fmt::format("wrote {} ({}) in {:.1f} s", request.destination.string(),
                          bytes_text(summarize(plan).file_bytes), taken.count()));
+  if (!request.report.empty()) write_report(request, profile_if_possible(plan, request.compile));
+  if (request.json) print_result(json_report(summarize(plan)));
 }
 
 void run(const Request& request) {
@@ -122,6 +92,7 @@ void run(const Request& request) {
     write_npy(outputs.at(name), file);
     file.commit();
   }
+  if (request.json) return print_result(json_report(outputs, request.fetches.empty()));
   if (!request.fetches.empty()) return;
   for (const TensorInfo& info : engine.outputs()) print_result(text_report(info.name, outputs.at(info.name)));
 }
@@ -161,11 +132,13 @@ void bench(const Request& request) {
     print_note("note: the CPU reads and writes the caller's memory, so there are no transfers to time");
   }
   if (request.times_start) report.start_ms = time_start(request.source, options, inputs);
-  if (request.profile) {
+  if (request.profile || !request.report.empty()) {
     report.profile =
         profile(plan, options, inputs, std::min(request.benchmark.duration_seconds, kLongestProfile),
                 report.alone.compute_ms.median);
   }
+  if (!request.report.empty()) write_report(request, report.profile.value());
+  if (!request.profile) report.profile.reset();
   print_result(request.json ? json_report(report) : text_report(report));
 }
 
@@ -175,23 +148,29 @@ void inspect(const Request& request) {
     print_result(request.json ? json_report(summary) : text_report(summary, request.list_all));
     return;
   }
-  ImportOptions options = import_options(request.compile);
-  options.on_note = print_note;
-  const Graph graph = import_model(request.source, options);
-  const ModelSummary summary = summarize(graph);
-  print_result(request.json ? json_report(summary) : text_report(summary));
-  if (request.list_all) print_result("\n" + to_string(graph));
+  const ModelSummary summary = inspect_model(request.source, import_options(options_of(request)));
+  print_result(request.json ? json_report(summary) : text_report(summary, request.list_all));
+  if (request.shows_graph && summary.graph)
+    print_result("\n" + to_string(import_model(request.source, import_options(request.compile))));
 }
 
 }  // namespace
 
-void execute(const Request& request) {
+ExitStatus execute(const Request& request) {
+  if (!request.report.empty()) check_destination(request.report, request.source);
   switch (request.command) {
-    case Command::kBuild: return build(request);
-    case Command::kRun: return run(request);
-    case Command::kBench: return bench(request);
-    case Command::kInspect: return inspect(request);
+    case Command::kBuild: build(request); break;
+    case Command::kRun: run(request); break;
+    case Command::kBench: bench(request); break;
+    case Command::kInspect: inspect(request); break;
+    case Command::kVerify: return verify(request);
+    case Command::kCompare: compare(request); break;
+    case Command::kSimplify:
+    case Command::kExtract: rewrite(request); break;
+    case Command::kReduce: reduce(request); break;
+    case Command::kPasses: print_result(report_passes(request.json)); break;
   }
+  return kDone;
 }
 
 }  // namespace castiron::cli

@@ -2,26 +2,26 @@
 #include <new>
 #include <system_error>
 
-#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/exec/exec.h"
+#include "cli/words.h"
 
 namespace castiron::cli {
-namespace {
 
-ExitStatus report(ExitStatus status, const std::string& message) {
-  print_note("error: " + message);
-  if (status == kBug)
-    print_note("This is a bug in Castiron. Please report it, with the command and the model.");
-  return status;
-}
-
-ExitStatus run_program(int count, const char* const* words) {
+ExitStatus guarded(const std::function<ExitStatus()>& command) {
+  const auto report = [](ExitStatus status, const std::string& message) {
+    print_note("error: " + message);
+    if (status == kBug)
+      print_note(
+          "This is a bug in Castiron. Please report it; 'castiron reduce --anonymize' makes a model that you "
+          "can share.");
+    return status;
+  };
   try {
-    const std::variant<Request, ExitStatus> parsed = parse_arguments(count, words);
-    if (const auto* status = std::get_if<ExitStatus>(&parsed)) return *status;
-    execute(std::get<Request>(parsed));
-    return kDone;
+    return command();
+  } catch (const UsageError& error) {
+    return report(kWrongUsage, error.what());
   } catch (const Error& error) {
     return report(error.kind() == Error::Kind::kInternal ? kBug : kRefused, error.what());
   } catch (const std::bad_alloc&) {
@@ -33,7 +33,14 @@ ExitStatus run_program(int count, const char* const* words) {
   }
 }
 
-}  // namespace
 }  // namespace castiron::cli
 
-int main(int count, char** words) { return castiron::cli::run_program(count, words); }
+int main(int count, char** words) {
+  using namespace castiron::cli;
+  return guarded([&] {
+    if (count > 1 && std::string_view(words[1]) == "exec") return exec({words + 2, words + count});
+    const std::variant<Request, ExitStatus> parsed = parse_arguments(count, words);
+    const auto* status = std::get_if<ExitStatus>(&parsed);
+    return status != nullptr ? *status : execute(std::get<Request>(parsed));
+  });
+}

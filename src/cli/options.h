@@ -7,18 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "castiron/compiler.h"
+#include "cli/arguments.h"
+#include "cli/words.h"
 
 namespace castiron::cli {
-
-inline std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos; text.remove_prefix(end + 1)) {
-    parts.push_back(text.substr(0, end));
-  }
-  parts.push_back(text);
-  return parts;
-}
 
 /// Splits NAME=VALUE at the last `=`, since a model's names may hold any character.
 inline std::pair<std::string, std::string> split_binding(const std::string& text, std::string_view form) {
@@ -29,10 +21,26 @@ inline std::pair<std::string, std::string> split_binding(const std::string& text
   return {text.substr(0, place), text.substr(place + 1)};
 }
 
+/// Lets CLI11 put the flag before the message of a UsageError.
+inline std::function<void(std::string)> checked(const std::function<void(std::string)>& take) {
+  return [take](std::string word) {
+    try {
+      take(std::move(word));
+    } catch (const UsageError& error) {
+      throw CLI::ValidationError(error.what());
+    }
+  };
+}
+
+inline CLI::Option* add_word(CLI::App& app, const std::string& flag, const std::string& form,
+                             const std::string& help, const std::function<void(std::string)>& take) {
+  return app.add_option(flag)->description(help)->type_name(form)->each(checked(take));
+}
+
 /// An option that takes one word each time it is given. CLI11's own lists would split "[a,b]".
 inline CLI::Option* add_repeatable(CLI::App& app, const std::string& flag, const std::string& form,
                                    const std::string& help, const std::function<void(std::string)>& take) {
-  return app.add_option(flag)->description(help)->type_name(form)->take_all()->each(take);
+  return add_word(app, flag, form, help, take)->take_all();
 }
 
 template <class T>
@@ -48,7 +56,13 @@ inline void add_count(CLI::App& app, const std::string& flag, const std::string&
       ->capture_default_str();
 }
 
+/// The options of this group mean nothing for a finished plan.
+inline const std::string kModelGroup = "Options for a model";
+
+void add_import_options(CLI::App& app, CompileOptions& options);
+/// Those and all others that shape a plan.
+void add_compile_options(CLI::App& app, Request& request);
 /// --precision, and the flags that refine it.
-void add_precision_options(CLI::App& app, CompileOptions& options);
+void add_precision_options(CLI::App& app, Request& request);
 
 }  // namespace castiron::cli

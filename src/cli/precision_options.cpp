@@ -1,4 +1,3 @@
-#include <charconv>
 #include <cmath>
 #include <map>
 
@@ -25,20 +24,6 @@ Precision parse_precision(const std::string& word) {
                             {"bf16", Precision::kBf16},
                             {"int8", Precision::kInt8}},
                            word);
-}
-
-// A number, or a quotient such as 1/255.
-double parse_number(std::string_view word) {
-  if (const size_t slash = word.find('/'); slash != std::string_view::npos) {
-    const double divisor = parse_number(word.substr(slash + 1));
-    if (divisor == 0) throw CLI::ValidationError(fmt::format("'{}' divides by zero", word));
-    return parse_number(word.substr(0, slash)) / divisor;
-  }
-  double value = 0;
-  const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
-  if (error != std::errc() || end != word.end() || !std::isfinite(value))
-    throw CLI::ValidationError(fmt::format("'{}' is not a number", word));
-  return value;
 }
 
 std::vector<double> parse_numbers(const std::string& text) {
@@ -74,13 +59,8 @@ void parse_resize(const std::string& word, ImageOptions& images) {
   images.shorter_side = static_cast<int64_t>(side);
 }
 
-CLI::Option* add_word(CLI::App& app, const std::string& flag, const std::string& form,
-                      const std::string& help, const std::function<void(std::string)>& take) {
-  return app.add_option(flag)->description(help)->type_name(form)->each(take);
-}
-
-void add_sample_options(CLI::App& app, CompileOptions& options) {
-  const auto files = std::make_shared<SampleFiles>(SampleFiles{.on_note = print_note});
+void add_sample_options(CLI::App& app, const std::shared_ptr<SampleFiles>& files, CompileOptions& options) {
+  files->on_note = print_note;
   // CLI11 takes options in the order of their definition, so the pictures' come first.
   const std::array image_options{
       add_word(app, "--image-resize", "HOW",
@@ -100,12 +80,14 @@ void add_sample_options(CLI::App& app, CompileOptions& options) {
         files->sources.push_back(word);
         options.samples = iterate_samples(*files);
       });
+  if (app.get_option_no_throw("--image") != nullptr) return;
   for (CLI::Option* option : image_options) option->needs(calibrate);
 }
 
 }  // namespace
 
-void add_precision_options(CLI::App& app, CompileOptions& options) {
+void add_precision_options(CLI::App& app, Request& request) {
+  CompileOptions& options = request.compile;
   add_word(app, "--precision", "NAME",
            "fp32 (default), tf32, fp16, bf16 or int8; inputs and outputs keep their types",
            [&options](const std::string& word) { options.precision = parse_precision(word); });
@@ -117,7 +99,7 @@ void add_precision_options(CLI::App& app, CompileOptions& options) {
                  });
   add_word(app, "--max-error", "E", "Raise layers until the relative error against FP32 is at most this",
            [&options](const std::string& word) { options.max_error = parse_number(word); });
-  add_sample_options(app, options);
+  add_sample_options(app, request.samples, options);
   add_word(app, "--calibration-method", "NAME",
            "mse (default), minmax, entropy, percentile or percentile:99.99",
            [&options](const std::string& word) { parse_method(word, options.calibration); });

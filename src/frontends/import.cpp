@@ -62,19 +62,26 @@ void reject_lookalike(std::string_view content, const std::filesystem::path& pat
 
 }  // namespace
 
-Graph import_model(const std::filesystem::path& path, const ImportOptions& options, Aliases* aliases) {
+ModelFormat format_of_model(const std::filesystem::path& path) {
   if (std::error_code unreadable; std::filesystem::is_directory(path, unreadable))
-    return tensorflow::import_tensorflow(path, options, aliases);
-  std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
+    return ModelFormat::kTensorFlow;
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
   reject_placeholder_file(*file, path, "model");
-  if (tensorflow::starts_like_model(file->text()))
-    return tensorflow::import_tensorflow(path, options, aliases);
-  if (tvm::starts_like_json(file->text())) return tvm::import_tvm(file->text(), path, options);
+  if (tensorflow::starts_like_model(file->text())) return ModelFormat::kTensorFlow;
+  if (tvm::starts_like_json(file->text())) return ModelFormat::kTvm;
   reject_lookalike(file->text(), path);
+  return ModelFormat::kOnnx;
+}
+
+Graph import_model(const std::filesystem::path& path, const ImportOptions& options, Aliases* aliases) {
+  const ModelFormat format = format_of_model(path);
+  if (format == ModelFormat::kTensorFlow) return tensorflow::import_tensorflow(path, options, aliases);
+  if (format == ModelFormat::kTvm)
+    return tvm::import_tvm(MappedFile::open(path, "model")->text(), path, options);
   if (!options.signature.empty() || !options.tags.empty())
     fail_invalid("--signature and --tag choose from a SavedModel, but '{}' is none; leave them out",
                  path.string());
-  return onnx::import_onnx(std::move(file), path, options);
+  return onnx::import_onnx(MappedFile::open(path, "model"), path, options);
 }
 
 }  // namespace castiron

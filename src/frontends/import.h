@@ -38,7 +38,18 @@ struct ImportOptions {
   std::vector<std::pair<std::string, std::string>> constants;
   std::string signature;
   std::vector<std::string> tags;
+  /// Receives each node that cannot be imported. An ONNX import then goes on without it, and without what
+  /// needs its results unless the model states their types. A node may be reported twice.
+  std::function<void(const Source&, const std::string& reason)> on_fault;
+  /// Receives the inputs and results of an ONNX model's main graph, in order. The last report of a name
+  /// holds.
+  std::function<void(const std::string& name, Val)> on_tensor;
 };
+
+enum class ModelFormat : uint8_t { kOnnx, kTensorFlow, kTvm };
+
+/// Told from the content. A file that is known to be something else is refused.
+ModelFormat format_of_model(const std::filesystem::path& path);
 
 /// The other names that a graph's inputs and outputs answer to.
 struct Aliases {

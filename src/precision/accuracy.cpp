@@ -29,7 +29,7 @@ struct Sums {
       } else if (std::isfinite(wanted[i])) {
         difference += std::isfinite(value) ? weight * (value - wanted[i]) * (value - wanted[i]) : HUGE_VAL;
         size += weight * wanted[i] * wanted[i];
-      } else if (is_comparable && value != wanted[i]) {
+      } else if (is_comparable && value != wanted[i] && (!std::isnan(value) || !std::isnan(wanted[i]))) {
         difference = HUGE_VAL;
       }
     }
@@ -53,6 +53,13 @@ void refuse_nan(const std::string& name, const Tensor& output) {
 }
 
 }  // namespace
+
+double relative_error(const Tensor& got, const Tensor& expected) {
+  if (got.shape() != expected.shape()) return HUGE_VAL;
+  Sums sums;
+  sums.add(got, expected, 1);
+  return sums.error();
+}
 
 AccuracyMeter::AccuracyMeter(const Engine& reference, const CompileOptions& options, const FeedOptions& how) {
   constexpr int64_t kMostBytes = int64_t{256} << 20U;

@@ -13,6 +13,9 @@ struct Measurement {
   std::string output;
 };
 
+/// The error of one tensor, as AccuracyMeter measures it. Another shape is wholly wrong.
+double relative_error(const Tensor& got, const Tensor& expected);
+
 /// Compares plans with a reference plan on the samples. A float output's error is the L2 norm of its
 /// difference over the norm of the reference, across all samples; another's is the share of elements that
 /// differ.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text_file.h"
 
 namespace castiron {
 namespace {
@@ -14,47 +15,24 @@ constexpr std::string_view kRole = "calibration cache";
 constexpr std::string_view kBlanks = " \t\x1a";
 constexpr size_t kDigits = 8;
 
-// Notepad starts a file with a byte order mark, and PowerShell writes UTF-16.
-std::string decoded(std::string_view bytes, const std::filesystem::path& path) {
-  if (!bytes.starts_with("\xff\xfe"))
-    return std::string(bytes.substr(bytes.starts_with("\xef\xbb\xbf") ? 3 : 0));
-  const std::u16string_view wide(reinterpret_cast<const char16_t*>(bytes.data()), bytes.size() / 2);
-  try {
-    return std::filesystem::path(wide.substr(1)).string();
-  } catch (const std::filesystem::filesystem_error&) {
-    fail_invalid("the calibration cache '{}' is broken UTF-16; save it as UTF-8", path.string());
-  }
-}
-
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
-std::string_view take_line(std::string_view& rest) {
-  const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-  rest.remove_prefix(line.size());
-  rest.remove_prefix(rest.starts_with("\r\n") ? 2 : std::min<size_t>(rest.size(), 1));
-  return line;
-}
-
 }  // namespace
 
 Ranges read_calibration_cache(const std::filesystem::path& path) {
-  const auto file = MappedFile::open(path, kRole);
-  reject_placeholder_file(*file, path, kRole);
-  const std::string text = decoded(file->text(), path);
   Ranges ranges;
   bool has_header = false;
   int number = 0;
-  for (std::string_view rest = text; !rest.empty();) {
-    const std::string_view line = take_line(rest);
+  for (const std::string_view line : read_lines(path, kRole)) {
     ++number;
     if (trimmed(line).empty()) continue;
     if (!std::exchange(has_header, true)) {
       if (trimmed(line).starts_with("TRT-")) continue;
       fail_invalid(
-          "'{}' is not a calibration cache, whose first line starts with TRT-; save it as UTF-8, or give "
+          "'{}' is not a calibration cache, whose first line starts with TRT-; give "
           "sample data with "
           "--calibrate",
           path.string());

@@ -1,18 +1,10 @@
-#include <nlohmann/json.hpp>
-
+#include "base/dtype.h"
+#include "base/tensor_ops.h"
+#include "tools/json.h"
 #include "tools/reports.h"
 
 namespace castiron {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-template <class T, class ToJson>
-Json array_of(const std::vector<T>& items, ToJson to_json) {
-  Json array = Json::array();
-  for (const T& item : items) array.push_back(to_json(item));
-  return array;
-}
 
 Json or_null(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
 
@@ -47,11 +39,6 @@ Json variant_json(const VariantSummary& variant) {
           {"steps", array_of(variant.steps, step_json)}};
 }
 
-Json statistics_json(const Statistics& ms) {
-  return {{"min", ms.min}, {"median", ms.median}, {"mean", ms.mean}, {"p90", ms.p90},
-          {"p95", ms.p95}, {"p99", ms.p99},       {"max", ms.max}};
-}
-
 Json load_json(const LoadResult& load) {
   const auto phase = [&](Period Query::* which) {
     return statistics_json(statistics_of(load.lengths(which)));
@@ -80,6 +67,13 @@ Json kernel_json(const KernelProfile& kernel) {
   return json;
 }
 
+}  // namespace
+
+Json statistics_json(const Statistics& ms) {
+  return {{"min", ms.min}, {"median", ms.median}, {"mean", ms.mean}, {"p90", ms.p90},
+          {"p95", ms.p95}, {"p99", ms.p99},       {"max", ms.max}};
+}
+
 Json profile_json(const Profile& profile) {
   Json peaks = Json::object();
   for (const auto& [device, each] : profile.peaks) {
@@ -97,12 +91,50 @@ Json profile_json(const Profile& profile) {
           {"kernels", array_of(profile.kernels, kernel_json)}};
 }
 
-/// A model's names need not be valid UTF-8, but JSON must be.
-std::string text_of(const Json& json) {
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+std::string json_report(const ModelSummary& model) {
+  const Listing& listing = model.listing;
+  const auto end_json = [](const ListedEnd& end) { return Json{{"name", end.name}, {"type", end.type}}; };
+  Json json = {{"kind", "model"},
+               {"format", listing.format},
+               {"opsets", listing.opsets},
+               {"builds", model.graph.has_value()},
+               {"inputs", array_of(listing.inputs, end_json)},
+               {"outputs", array_of(listing.outputs, end_json)}};
+  if (const std::optional<GraphSummary>& graph = model.graph) {
+    json.update({{"inputs", array_of(graph->inputs, tensor_json)},
+                 {"outputs", array_of(graph->outputs, tensor_json)},
+                 {"weight_bytes", graph->weight_bytes},
+                 {"primitives", graph->primitives}});
+  }
+  if (!model.problem.empty()) json["problem"] = model.problem;
+  json["unsupported"] = array_of(model.faults, [](const Fault& fault) {
+    return Json{{"name", fault.node.name}, {"op_type", fault.node.op_type}, {"reason", fault.reason}};
+  });
+  json["operators"] = listing.operator_counts();
+  json["repeated_names"] = listing.repeated_names();
+  json["nodes"] = array_of(listing.nodes, [](const ListedNode& node) {
+    return Json{{"name", node.name},
+                {"op_type", node.op_type},
+                {"inputs", node.inputs},
+                {"outputs", node.outputs},
+                {"attributes", std::map(node.attributes.begin(), node.attributes.end())}};
+  });
+  return text_of(json);
 }
 
-}  // namespace
+std::string json_report(const NamedTensors& outputs, bool with_values) {
+  return text_of({{"outputs", array_of(outputs, [&](const auto& output) {
+                     const auto& [name, tensor] = output;
+                     Json json = {
+                         {"name", name}, {"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}};
+                     if (with_values) json["values"] = values_json(tensor);
+                     return json;
+                   })}});
+}
+
+Json values_json(const Tensor& tensor) {
+  return is_float(tensor.dtype()) ? Json(to_doubles(tensor)) : Json(to_ints(tensor));
+}
 
 std::string json_report(const BenchReport& report) {
   const BenchmarkResult& result = report.alone;
@@ -115,14 +147,6 @@ std::string json_report(const BenchReport& report) {
   if (report.start_ms) json["start_ms"] = *report.start_ms;
   if (report.profile) json["profile"] = profile_json(*report.profile);
   return text_of(json);
-}
-
-std::string json_report(const ModelSummary& model) {
-  return text_of({{"kind", "model"},
-                  {"inputs", array_of(model.inputs, tensor_json)},
-                  {"outputs", array_of(model.outputs, tensor_json)},
-                  {"weight_bytes", model.weight_bytes},
-                  {"primitives", model.primitives}});
 }
 
 std::string json_report(const PlanSummary& plan) {

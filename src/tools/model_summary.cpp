@@ -1,6 +1,7 @@
 #include "tools/model_summary.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/print.h"
 
@@ -20,7 +21,7 @@ TensorInfo info_of(const std::string& name, const TensorType& type) {
   return info;
 }
 
-void count_primitives(const Graph& graph, ModelSummary& summary) {
+void count_primitives(const Graph& graph, GraphSummary& summary) {
   for (const Node& node : graph.nodes) {
     if (node.is<op::Input>()) continue;
     const std::string text = to_string(node.op);
@@ -32,8 +33,8 @@ void count_primitives(const Graph& graph, ModelSummary& summary) {
 
 }  // namespace
 
-ModelSummary summarize(const Graph& graph) {
-  ModelSummary summary;
+GraphSummary summarize(const Graph& graph) {
+  GraphSummary summary;
   for (const ValueId input : graph.inputs) {
     summary.inputs.push_back(info_of(graph.producer(input).as<op::Input>()->name, graph.type(input)));
   }
@@ -41,6 +42,25 @@ ModelSummary summarize(const Graph& graph) {
     summary.outputs.push_back(info_of(output.name, graph.type(output.value)));
   }
   count_primitives(graph, summary);
+  return summary;
+}
+
+ModelSummary inspect_model(const std::filesystem::path& path, ImportOptions options) {
+  ModelSummary summary{list_model(path, options)};
+  std::set<std::string> seen;
+  options.on_fault = [&](const Source& node, const std::string& reason) {
+    if (seen.insert(node.to_string() + reason).second) summary.faults.push_back({node, reason});
+  };
+  try {
+    const Graph graph = import_model(path, options);
+    if (summary.faults.empty()) summary.graph = summarize(graph);
+  } catch (const Error& error) {
+    if (!summary.faults.empty()) return summary;
+    const bool has_options = !options.shapes.empty() || !options.inputs.empty() || !options.outputs.empty() ||
+                             !options.constants.empty();
+    if (has_options || format_of_model(path) == ModelFormat::kTvm) throw;
+    summary.problem = error.what();
+  }
   return summary;
 }
 

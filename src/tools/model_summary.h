@@ -1,23 +1,37 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "castiron/runtime.h"
+#include "tools/listing.h"
 
 namespace castiron {
 
-class Graph;
-
 /// What a model holds once it is imported, before any pass.
-struct ModelSummary {
+struct GraphSummary {
   std::vector<TensorInfo> inputs, outputs;
   std::map<std::string, int64_t> primitives;  ///< How many of each, in subgraphs too.
   int64_t weight_bytes = 0;
 };
 
-ModelSummary summarize(const Graph& graph);
+GraphSummary summarize(const Graph& graph);
+
+struct Fault {
+  Source node;
+  std::string reason;
+};
+
+struct ModelSummary {
+  Listing listing;
+  /// None if the model does not build. Then there are faults, or a problem that is no single node's.
+  std::optional<GraphSummary> graph;
+  std::vector<Fault> faults;
+  std::string problem;
+};
+
+/// Throws if the file is damaged, or if the model would build but for the options.
+ModelSummary inspect_model(const std::filesystem::path& path, ImportOptions options);
 
 }  // namespace castiron

@@ -77,6 +77,13 @@ std::string counts_text(const std::map<std::string, int64_t>& counts) {
   return fmt::format("{}\n{}", total, text);
 }
 
+std::string node_text(const ListedNode& node) {
+  std::string text = fmt::format("{}{}{}({})", join(node.outputs, ", "), node.outputs.empty() ? "" : " = ",
+                                 node.op_type, join(node.inputs, ", "));
+  for (const auto& [name, value] : node.attributes) text += fmt::format(" {}={}", name, value);
+  return text + (node.name.empty() ? "\n" : "  # " + node.name + "\n");
+}
+
 std::string steps_text(std::span<const StepSummary> steps, bool each) {
   std::map<std::string, int64_t> counts;
   std::string lines;
@@ -102,9 +109,29 @@ std::string text_report(const std::string& name, const Tensor& tensor) {
   return text + "\n  [" + join(shown, ", ") + "]\n";
 }
 
-std::string text_report(const ModelSummary& model) {
-  return fmt::format("{}weights  {}\nnodes    {}", ends_text(model.inputs, model.outputs, false),
-                     bytes_text(model.weight_bytes), counts_text(model.primitives));
+std::string text_report(const ModelSummary& model, bool with_nodes) {
+  const Listing& listing = model.listing;
+  std::string text = "format   " + listing.format;
+  for (const auto& [domain, version] : listing.opsets) text += fmt::format(", {} {}", domain, version);
+  text += "\n";
+  if (model.graph) {
+    text += ends_text(model.graph->inputs, model.graph->outputs, false) +
+            fmt::format("weights  {}\n", bytes_text(model.graph->weight_bytes));
+  } else {
+    for (const ListedEnd& input : listing.inputs)
+      text += fmt::format("input    {}: {}\n", input.name, input.type);
+    for (const ListedEnd& output : listing.outputs)
+      text += fmt::format("output   {}: {}\n", output.name, output.type);
+  }
+  text += "nodes    " + counts_text(listing.operator_counts());
+  for (const auto& [name, count] : listing.repeated_names())
+    text += fmt::format("repeated '{}' names {} nodes\n", name, count);
+  if (with_nodes) text += "\n" + join(listing.nodes, "", node_text);
+  if (!model.graph)
+    text += "\nThe model does not build:\n" + (model.problem.empty() ? "" : "  " + model.problem + "\n");
+  for (const Fault& fault : model.faults)
+    text += fmt::format("  {}: {}\n", fault.node.to_string(), fault.reason);
+  return text;
 }
 
 std::string text_report(const PlanSummary& plan, bool with_steps) {

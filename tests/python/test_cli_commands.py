@@ -103,7 +103,7 @@ def test_a_pinned_node_runs_on_the_cpu_unless_fallback_is_forbidden(castiron):
 
 
 def test_inspect_describes_a_model(castiron, dense_model):
-    text = castiron("inspect", dense_model, "--list").stdout
+    text = castiron("inspect", dense_model, "--graph").stdout
     assert "input    x: float32[batch, 4]\noutput   y: float32[batch, 3]\n" in text
     assert "# layer/matmul" in text
     report = json.loads(castiron("inspect", dense_model, "--json", "--shape", "x=5x4").stdout)

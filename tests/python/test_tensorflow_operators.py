@@ -1,5 +1,6 @@
 """TensorFlow's operators against their definitions in NumPy. Only the first operand is fed."""
 
+import json
 import math
 
 import numpy as np
@@ -106,4 +107,4 @@ def test_space_to_batch_around_a_convolution_is_dilation(castiron):
     model = graph.save(castiron.folder)
     expected = np.einsum("nhwcij,ijco->nhwo", taps((2, 2), (2, 2), 5)[..., ::2, ::2], FILTER)
     np.testing.assert_allclose(run(castiron, model, {"x": IMAGE}, ["y"])[0], expected, atol=1e-5)
-    assert "reshape" not in castiron("inspect", model).stdout.lower()
+    assert "reshape" not in json.loads(castiron("inspect", model, "--json").stdout)["primitives"]

@@ -1,7 +1,6 @@
 // The main graph: its inputs, its outputs, and the user's cuts.
 #include "frontends/onnx/import_onnx.h"
 #include <algorithm>
-
 #include <unordered_set>
 
 #include "base/error.h"
@@ -50,25 +49,69 @@ class MainGraph {
   Graph import(std::span<const std::string> never_empty = {}) {
     scope_.declare_initializers(graph_);
     const std::vector<const pb::Node*> nodes = schedule(graph_.nodes(), outputs_, cuts_);
-    model_.require_supported(nodes);
+    const bool goes_on = model_.options().on_fault != nullptr;
+    if (!goes_on) model_.require_supported(nodes);
     std::vector<DeclaredInput> inputs = find_inputs(nodes);
     for (const auto& [name, text] : model_.options().constants) {
       const auto input = std::ranges::find(inputs, name, &DeclaredInput::name);
       if (input == inputs.end()) continue;
       scope_.define(name, fixed_input(builder_, *input, text));
+      report(name);
       inputs.erase(input);
     }
     const std::vector<Val> values = add_inputs(builder_, inputs, shapes_, never_empty);
     for (size_t i = 0; i < inputs.size(); ++i) scope_.define(inputs[i].name, values[i]);
-    scope_.import_nodes(nodes);
+    for (const DeclaredInput& input : inputs) report(input.name);
+    if (!goes_on) scope_.import_nodes(nodes);
+    for (const pb::Node* node : nodes) {
+      if (goes_on && !try_import(*node)) stand_in_for(*node);
+      for (const std::string& name : node->outputs()) report(name);
+    }
     NameSet added;
     for (const std::string_view name : outputs_) {
-      if (added.insert(name).second) add_output(name);
+      if (added.insert(name).second && !lost_.contains(name)) add_output(name);
     }
     return builder_.finish();
   }
 
  private:
+  void report(const std::string& name) {
+    if (!model_.options().on_tensor || name.empty() || lost_.contains(name)) return;
+    const Item item = scope_.find(name);
+    if (item.tensor && item.element().narrow_bits == 0) model_.options().on_tensor(name, item.tensor);
+  }
+
+  bool try_import(const pb::Node& node) {
+    const Source source = source_of(node);
+    const pb::Node* const alone = &node;
+    try {
+      if (const std::optional<std::string> refusal = model_.refusal_of(node))
+        fail_unsupported("{}", *refusal);
+      model_.require_supported({&alone, 1});
+      if (std::ranges::any_of(names_read(node), [&](std::string_view name) { return lost_.contains(name); }))
+        return false;
+      scope_.import_nodes({&alone, 1});
+      return true;
+    } catch (const Error& error) {
+      const std::string reason = error.what();
+      const std::string prefix = source.to_string() + ": ";
+      model_.options().on_fault(source, reason.substr(reason.starts_with(prefix) ? prefix.size() : 0));
+      return false;
+    }
+  }
+
+  void stand_in_for(const pb::Node& node) {
+    for (const std::string& name : node.outputs()) {
+      const auto stated = std::ranges::find(graph_.value_infos(), name, &pb::ValueInfo::name);
+      try {
+        if (stated == graph_.value_infos().end()) fail_unsupported("its type is not stated");
+        scope_.define(name, add_inputs(builder_, std::vector{declared_input(*stated)}, {}, {}).at(0));
+      } catch (const Error&) {
+        if (!name.empty()) lost_.insert(name);
+      }
+    }
+  }
+
   std::vector<DeclaredInput> find_inputs(std::span<const pb::Node* const> nodes) {
     NameSet read(outputs_.begin(), outputs_.end());
     for (const pb::Node* node : nodes) {
@@ -120,6 +163,7 @@ class MainGraph {
     });
     try {
       const Graph before = MainGraph(model_, other_cuts, {name}, shapes).import();
+      if (before.outputs.empty()) fail_unsupported("a node before it cannot be imported");
       const TensorType& type = before.type(before.outputs[0].value);
       DeclaredInput input{std::string(name), type.dtype, std::vector<DeclaredAxis>()};
       for (const Dim& dim : type.shape) input.axes->push_back({dim.is_constant() ? dim.value() : -1});
@@ -150,6 +194,8 @@ class MainGraph {
   Builder builder_;
   Frame frame_;
   Scope scope_;
+  /// The tensors that could not be imported.
+  NameSet lost_;
 };
 
 void require_cuts_exist(const pb::Graph& graph, const ImportOptions& options) {

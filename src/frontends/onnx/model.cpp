@@ -12,7 +12,17 @@
 namespace castiron::onnx {
 namespace {
 
-void parse(const MappedFile& file, const std::filesystem::path& path, pb::Model& message) {
+std::optional<int> default_opset(const google::protobuf::RepeatedPtrField<pb::Opset>& opsets) {
+  for (const pb::Opset& opset : opsets) {
+    if (is_default_domain(opset.domain())) return std::clamp<int64_t>(opset.version(), 0, INT_MAX);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+pb::Model parse_model(const MappedFile& file, const std::filesystem::path& path) {
+  pb::Model message;
   const std::string_view content = file.text();
   const bool plausible = starts_like_model(content);
   if (plausible && content.size() > INT_MAX) {
@@ -23,7 +33,7 @@ void parse(const MappedFile& file, const std::filesystem::path& path, pb::Model&
   const bool parsed = content.size() <= INT_MAX && message.ParseFromArray(content.data(), count_of(content));
   // Before IR version 3, models named no opset.
   const bool complete = message.has_graph() && (!message.opsets().empty() || message.ir_version() < 3);
-  if (parsed && complete && message.has_ir_version()) return;
+  if (parsed && complete && message.has_ir_version()) return message;
   if (plausible) {
     fail_invalid("the model '{}' ({}) is truncated or damaged; download or export it again", path.string(),
                  bytes_text(std::ssize(content)));
@@ -32,23 +42,13 @@ void parse(const MappedFile& file, const std::filesystem::path& path, pb::Model&
                path.string());
 }
 
-std::optional<int> default_opset(const google::protobuf::RepeatedPtrField<pb::Opset>& opsets) {
-  for (const pb::Opset& opset : opsets) {
-    if (is_default_domain(opset.domain())) return std::clamp<int64_t>(opset.version(), 0, INT_MAX);
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
 bool starts_like_model(std::string_view content) {
   constexpr char kIrVersionTag = 0x08;
   return content.size() >= 2 && content[0] == kIrVersionTag && content[1] > 0 && content[1] < 64;
 }
 
 Model::Model(const MappedFile& file, const std::filesystem::path& path, const ImportOptions& options)
-    : options_(options), weights_(path) {
-  parse(file, path, message_);
+    : message_(parse_model(file, path)), options_(options), weights_(path) {
   for (const pb::Function& function : message_.functions())
     functions_[{function.domain(), function.name(), function.overload()}] = &function;
   const int nearest = std::clamp(opset(), kOldestOpset, kNewestOpset);
@@ -103,6 +103,14 @@ void Model::survey(std::span<const pb::Node* const> nodes, Survey& found) const 
       found.open.pop_back();
     }
   }
+}
+
+std::optional<std::string> Model::refusal_of(const pb::Node& node) const {
+  if (find_operator(node.domain(), node.op_type()) != nullptr || is_custom(node) ||
+      function_of(node) != nullptr)
+    return std::nullopt;
+  const std::string_view reason = refusal_reason(node.domain(), node.op_type());
+  return reason.empty() ? "there is no such operator; a plugin can supply it" : std::string(reason);
 }
 
 void Model::require_supported(std::span<const pb::Node* const> nodes) const {

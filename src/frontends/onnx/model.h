@@ -10,6 +10,8 @@
 
 namespace castiron::onnx {
 
+pb::Model parse_model(const MappedFile& file, const std::filesystem::path& path);
+
 /// A parsed model, and what all its graphs share while they are imported.
 class Model {
  public:
@@ -24,6 +26,8 @@ class Model {
   /// The model-local function that the node calls, or null.
   const pb::Function* function_of(const pb::Node& node) const;
   bool is_custom(const pb::Node& node) const;
+  /// Why the node's operator has no importer; none if it has one.
+  std::optional<std::string> refusal_of(const pb::Node& node) const;
   /// Refuses, all at once, the operators among `nodes`, their subgraphs and their functions that have no
   /// importer.
   void require_supported(std::span<const pb::Node* const> nodes) const;

@@ -110,6 +110,15 @@ Tensor Weights::load(const pb::SparseTensor& message) {
   return result;
 }
 
+Tensor Weights::external_bytes(const pb::Tensor& message) {
+  const ElementType& type = element_type(message.element_type());
+  const int64_t bits =
+      type.narrow_bits != 0 ? type.narrow_bits : 8 * static_cast<int64_t>(size_of(type.dtype));
+  return load_external(
+      message, DType::kU8,
+      {ceil_div(element_count(Extents(message.shape().begin(), message.shape().end())) * bits, 8)});
+}
+
 Tensor Weights::load_bytes(pb::Tensor& message, DType dtype, Extents shape) {
   if (message.is_external()) return load_external(message, dtype, std::move(shape));
   if (!message.raw().empty()) {

@@ -18,6 +18,8 @@ class Weights {
   /// The message must belong to a model that is not const, for it is emptied.
   Tensor load(const pb::Tensor& message);
   Tensor load(const pb::SparseTensor& message);
+  /// The bytes of an external tensor, as they are stored.
+  Tensor external_bytes(const pb::Tensor& message);
 
  private:
   Tensor load_bytes(pb::Tensor& message, DType dtype, std::vector<int64_t> shape);

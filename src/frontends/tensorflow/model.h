@@ -16,6 +16,7 @@ class Model {
   Model(const std::filesystem::path& path, const ImportOptions& options);
 
   const pb::Graph& graph() const { return message_->graph_def(); }
+  const ImportOptions& options() const { return options_; }
   /// Keeps the messages alive.
   std::shared_ptr<const void> owner() const { return message_; }
   /// Null if the model has none.

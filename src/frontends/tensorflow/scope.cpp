@@ -127,8 +127,12 @@ void Scope::refuse(const Step& step) const {
   };
   std::map<std::string, std::string> lines{{step.node->op(), describe(*step.node)}};
   for (const pb::Node* node : body_.data_nodes()) {
-    if (find_operator(node->op()) == nullptr && model_.function(node->op()) == nullptr)
-      lines.emplace(node->op(), describe(*node));
+    if (find_operator(node->op()) != nullptr || model_.function(node->op()) != nullptr) continue;
+    lines.emplace(node->op(), describe(*node));
+    const std::string_view reason = refusal_reason(node->op());
+    if (model_.options().on_fault)
+      model_.options().on_fault(source_of(*node),
+                                reason.empty() ? "there is no such operator" : std::string(reason));
   }
   throw NodeError(
       Error::Kind::kUnsupported,

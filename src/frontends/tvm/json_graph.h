@@ -30,6 +30,7 @@ class Attributes {
  public:
   void set(const std::string& name, std::vector<std::string> items) { items_[name] = std::move(items); }
 
+  const std::map<std::string, std::vector<std::string>>& all() const { return items_; }
   /// Whether the node lists the attribute, even as None.
   bool mentions(const std::string& name) const { return items_.contains(name); }
   bool has(const std::string& name) const { return mentions(name) && !items_.at(name).empty(); }

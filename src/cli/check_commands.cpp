@@ -1,0 +1,66 @@
+// verify and compare.
+#include "base/error.h"
+#include "base/numeric.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/sources.h"
+#include "fusion/region.h"
+#include "plan/summary.h"
+#include "tools/check_reports.h"
+
+namespace castiron::cli {
+namespace {
+
+// Parts of the model are built again as the plan was, as far as it records that.
+void follow_plan(const Loaded& loaded, const NamedTensors& inputs, CompileOptions& options) {
+  const std::optional<int> gpu = loaded.engine.cuda_device();
+  options.device = gpu ? fmt::format("cuda:{}", *gpu) : "cpu";
+  for (const VariantSummary& variant : summarize(loaded.plan).variants) {
+    for (const Precision each : {Precision::kTf32, Precision::kFp16, Precision::kBf16, Precision::kInt8}) {
+      if (!options.precision && (variant.device == "cuda") == gpu.has_value() &&
+          variant.precision == name_of(each))
+        options.precision = each;
+    }
+  }
+  if (!options.shapes.empty()) return;
+  for (const auto& [name, tensor] : inputs)
+    options.shapes.push_back({name, tensor.shape(), tensor.shape(), tensor.shape()});
+}
+
+}  // namespace
+
+ExitStatus verify(const Request& request) {
+  const bool has_plan = is_plan(request.source);
+  if (!has_plan && !request.model.empty())
+    fail_invalid("--model goes with a plan, but '{}' is a model itself", request.source.string());
+  const Feeds feeds(request.feeds);
+  const Loaded loaded = load(request, feeds);
+  const std::vector<TensorInfo>& ports = loaded.engine.inputs();
+  const NamedTensors inputs = with_sample_inputs(ports, feeds.for_inputs(ports, print_note));
+  VerifyOptions options{has_plan ? request.model : request.source, request.compile, request.expected,
+                        request.tolerance};
+  has_plan ? follow_plan(loaded, inputs, options.compile) : feeds.add_shapes(options.compile.shapes);
+  const Verdict verdict = verify_engine(loaded.engine, inputs, options);
+  print_result(report(verdict, request.json));
+  return verdict.passes() ? kDone : kRefused;
+}
+
+void compare(const Request& request) {
+  const Feeds feeds(request.feeds);
+  ContestOptions options{options_of(request, feeds), request.benchmark};
+  if (!request.labels.empty()) options.labels = read_labels(request.labels);
+  if (!request.labels.empty() || !request.image.empty()) options.predictions = request.top;
+  options.inputs = [&](const Engine& engine) {
+    NamedTensors fed = feeds.for_inputs(engine.inputs(), print_note);
+    if (!request.image.empty()) {
+      const auto free = std::ranges::find_if(
+          engine.inputs(), [&](const TensorInfo& each) { return !fed.contains(each.name); });
+      if (free == engine.inputs().end()) fail_invalid("every input is fed, so none is left for --image");
+      fed[free->name] = tiled(read_image(request.image, *free, request.samples->images), *free);
+    }
+    return with_sample_inputs(engine.inputs(), fed);
+  };
+  print_result(report(run_contest(request.source, options), request.json));
+}
+
+}  // namespace castiron::cli

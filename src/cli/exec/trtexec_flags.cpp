@@ -1,0 +1,253 @@
+#include "cli/exec/trtexec_flags.h"
+
+#include <array>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "cli/words.h"
+#include "fusion/region.h"
+
+namespace castiron::cli {
+namespace {
+
+using Flag = Flags::Flag;
+
+// What Castiron does anyway. An entry with a value matches only that.
+constexpr std::string_view kAlreadySo =
+    "--useCudaGraph --separateProfileRun --explicitBatch --verbose --versionCompatible --vc "
+    "--profilingVerbosity --useRuntime "
+    "--allocationStrategy --sparsity=disable --hardwareCompatibilityLevel=none "
+    "--hardwareCompatibilityLevel=sameComputeCapability "
+    "--maxAuxStreams=0 --sleepTime=0 --idleTime=0 --useDLACore=-1";
+
+struct Unhonoured {
+  std::string_view flags, reason;
+};
+
+constexpr std::array kUnhonoured = {
+    Unhonoured{"--useDLACore --allowGPUFallback --buildDLAStandalone --safe --restricted --consistency",
+               "there is no DLA or safety runtime"},
+    Unhonoured{"--sparsity", "there are no sparse kernels"},
+    Unhonoured{"--refit --stripWeights --stripAllWeights --refitFromOnnx --dumpRefit --timeRefit "
+               "--weightless --allowWeightStreaming --weightStreamingBudget",
+               "a plan's weights are fixed in it"},
+    Unhonoured{"--fp8 --int4", "there are no kernels for that type"},
+    Unhonoured{"--layerOutputTypes --layerDeviceTypes", "use --layerPrecisions"},
+    Unhonoured{"--timingCacheFile --noBuilderCache --noCompilationCache --errorOnTimingCacheMiss",
+               "timings and kernels are cached in the folder that CASTIRON_CACHE names"},
+    Unhonoured{"--avgTiming --minTiming --maxTactics --heuristic --preview --tuneBuildRoutes --directIO",
+               "only --builderOptimizationLevel steers the tuner"},
+    Unhonoured{"--hardwareCompatibilityLevel", "name each card with castiron build --target"},
+    Unhonoured{"--minShapesCalib --optShapesCalib --maxShapesCalib --calibProfile",
+               "calibration takes the shapes of its data"},
+    Unhonoured{"--staticPlugins --dynamicPlugins --plugins --setPluginsToSerialize",
+               "TensorRT's plugins cannot be loaded; --plugin takes Castiron's"},
+    Unhonoured{"--useSpinWait --noSpinWait --noCudaGraph --threads --exposeDMA --useManagedMemory "
+               "--sleepTime --idleTime --maxAuxStreams",
+               "inferences are queued in one way: back to back, as CUDA graphs, from pinned memory"},
+    Unhonoured{"--markDebug --saveDebugTensors --dumpRawBindingsToFile",
+               "use castiron run with --output and --fetch"},
+    Unhonoured{"--loadRefOutputs --refPair --accuracyAlgorithm --accuracyThreshold --atol --rtol",
+               "use castiron verify with --expect"},
+};
+
+std::string ignored(std::string_view what, std::string_view reason) {
+  return fmt::format("{} is ignored: {}", what, reason);
+}
+
+// "a:1,'b:0':2". A name ends at the last colon.
+std::vector<std::pair<std::string, std::string>> pairs_of(const Flag& flag) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (const std::string_view entry : split(flag.text(), ',')) {
+    const size_t colon = entry.rfind(':');
+    if (colon == std::string_view::npos || colon == 0)
+      throw UsageError(fmt::format("{} takes NAME:VALUE, but got '{}'", flag.name, entry));
+    std::string_view name = entry.substr(0, colon);
+    if (name.size() > 2 && name.starts_with('\'') && name.ends_with('\''))
+      name = name.substr(1, name.size() - 2);
+    pairs.emplace_back(name, entry.substr(colon + 1));
+  }
+  return pairs;
+}
+
+NamedShapes shapes_of(const Flag& flag) {
+  NamedShapes shapes;
+  for (const auto& [name, text] : pairs_of(flag)) shapes[name] = parse_shape(text.empty() ? "scalar" : text);
+  return shapes;
+}
+
+void take_shapes(Flags& flags, TrtexecRequest& request) {
+  if (const auto flag = flags.take({"--shapes"})) request.shapes = shapes_of(*flag);
+  if (const auto flag = flags.take({"--useProfile"})) request.profile = flag->count();
+  std::map<int, std::map<std::string, NamedShapes>> profiles;
+  int current = 0;
+  for (const Flag& flag : flags.take_all({"--profile", "--minShapes", "--optShapes", "--maxShapes"})) {
+    if (flag.name == "--profile") current = flag.count();
+    if (flag.name != "--profile") profiles[current][flag.name].merge(shapes_of(flag));
+  }
+  if (profiles.empty()) profiles[0]["--optShapes"] = request.shapes;
+  for (auto& [number, profile] : profiles) {
+    const NamedShapes& low = profile["--minShapes"];
+    const NamedShapes& best = profile["--optShapes"];
+    const NamedShapes& high = profile["--maxShapes"];
+    for (const NamedShapes* given : {&low, &high}) {
+      for (const auto& [name, shape] : *given) {
+        if (low.contains(name) && best.contains(name) && high.contains(name)) continue;
+        throw UsageError(fmt::format(
+            "'{}' needs all of --minShapes, --optShapes and --maxShapes, or --optShapes alone", name));
+      }
+    }
+    for (const auto& [name, shape] : best)
+      request.compile.shapes.push_back({name, low.contains(name) ? low.at(name) : shape, shape,
+                                        high.contains(name) ? high.at(name) : shape});
+  }
+}
+
+void take_precision(Flags& flags, TrtexecRequest& request) {
+  CompileOptions& options = request.compile;
+  for (const auto& [name, precision] : {std::pair{"--bf16", Precision::kBf16},
+                                        {"--fp16", Precision::kFp16},
+                                        {"--int8", Precision::kInt8},
+                                        {"--best", Precision::kInt8}}) {
+    if (flags.take_switch(name)) options.precision = precision;
+  }
+  // Without a flag for a precision, the model's types decide anyway.
+  flags.take_switch("--stronglyTyped");
+  request.allows_tf32 = !flags.take_switch("--noTF32");
+  if (const auto cache = flags.take({"--calib"}); cache && options.precision == Precision::kInt8) {
+    options.calibration.cache = cache->text();
+  } else if (cache) {
+    request.warnings.push_back(ignored("--calib", "it needs --int8"));
+  }
+  const bool obeys = contains(std::array{"prefer", "obey"}, flags.take_text({"--precisionConstraints"}));
+  for (const Flag& flag : flags.take_all({"--layerPrecisions"})) {
+    if (!obeys) {
+      request.warnings.push_back(ignored(flag.name, "it needs --precisionConstraints=prefer or obey"));
+      continue;
+    }
+    for (const auto& [layer, type] : pairs_of(flag)) {
+      constexpr std::array kTypes{Precision::kFp32, Precision::kFp16, Precision::kBf16, Precision::kInt8};
+      const auto* found = std::ranges::find(kTypes, type, [](Precision each) { return name_of(each); });
+      if (found == kTypes.end() && type != "int32")
+        throw UsageError(fmt::format("--layerPrecisions: '{}' is not fp32, fp16, bf16, int32 or int8", type));
+      options.layer_precisions.push_back({layer, found != kTypes.end() ? *found : Precision::kFp32});
+    }
+  }
+}
+
+// A bare number is in MiB.
+int64_t bytes_of_size(std::string_view text) {
+  if (text.ends_with("iB")) text.remove_suffix(2);
+  const size_t unit = text.empty() ? std::string_view::npos : std::string_view("BKMG").find(text.back());
+  const bool has_unit = unit != std::string_view::npos;
+  const double bytes =
+      parse_number(text.substr(0, text.size() - (has_unit ? 1 : 0))) * std::pow(1024, has_unit ? unit : 2);
+  return static_cast<int64_t>(std::clamp(bytes, 0.0, 0x1p60));
+}
+
+std::vector<std::string> take_types(Flags& flags, std::string_view name) {
+  std::vector<std::string> types;
+  const std::string formats = flags.take_text({name});
+  for (const std::string_view entry :
+       formats.empty() ? std::vector<std::string_view>() : split(formats, ',')) {
+    const std::vector<std::string_view> parts = split(entry, ':');
+    if (!contains(split(parts.back(), '+'), "chw"))
+      fail_unsupported("{}={} cannot be honoured: inputs and outputs keep the model's layout, which is chw",
+                       name, entry);
+    if (parts.size() > 1) types.emplace_back(parts[0]);
+  }
+  return types;
+}
+
+void take_building(Flags& flags, TrtexecRequest& request) {
+  CompileOptions& options = request.compile;
+  if (const auto flag = flags.take({"--workspace"})) options.workspace = bytes_of_size(flag->text());
+  for (const Flag& flag : flags.take_all({"--memPoolSize"})) {
+    for (const auto& [pool, size] : pairs_of(flag)) {
+      if (pool == "workspace") options.workspace = bytes_of_size(size);
+      if (pool != "workspace")
+        request.warnings.push_back(ignored("--memPoolSize=" + pool, "the only pool is the workspace"));
+    }
+  }
+  if (const auto flag = flags.take({"--builderOptimizationLevel"}))
+    options.effort = std::array{0, 1, 1, 2, 3, 3}.at(std::min(flag->count(), 5));
+  for (const Flag& flag : flags.take_all({"--tacticSources"})) {
+    for (const std::string_view source : split(flag.text(), ',')) {
+      if (source == "+CUDNN") options.tactic_libraries.emplace_back("cudnn");
+      if (source == "+CUBLAS_LT" || source == "+CUBLAS") options.tactic_libraries.emplace_back("cublaslt");
+      if (source.size() < 3 || source.substr(1, 2) != "CU")
+        request.warnings.push_back(
+            ignored(fmt::format("--tacticSources={}", source), "the sources are CUBLAS_LT and CUDNN"));
+    }
+  }
+  for (const Flag& flag : flags.take_all({"--plugin"})) options.plugins.emplace_back(flag.text());
+  request.input_types = take_types(flags, "--inputIOFormats");
+  request.output_types = take_types(flags, "--outputIOFormats");
+}
+
+void take_inference(Flags& flags, TrtexecRequest& request) {
+  constexpr int kMostStreams = 256;
+  request.skips_inference = flags.take({"--skipInference", "--buildOnly"}).has_value();
+  if (const auto flag = flags.take({"--device"})) request.device = flag->count();
+  for (const Flag& flag : flags.take_all({"--loadInputs"})) {
+    for (const auto& [name, file] : pairs_of(flag)) request.feeds.push_back({name, file});
+  }
+  if (const auto flag = flags.take({"--iterations"}))
+    request.load.fewest_queries = std::max(flag->count(), 1);
+  if (const auto flag = flags.take({"--warmUp"})) request.timing.warm_up_seconds = flag->number() / 1000;
+  if (const auto flag = flags.take({"--duration"}))
+    request.timing.duration_seconds = flag->number(-1) < 0 ? HUGE_VAL : flag->number();
+  if (const auto flag = flags.take({"--infStreams", "--streams"}))
+    request.load.streams = std::min(flag->count(1), kMostStreams);
+  for (const Flag& flag : flags.take_all({"--noDataTransfers", "--includeDataTransfers"}))
+    request.load.transfers = flag.name != "--noDataTransfers";
+}
+
+void take_reporting(Flags& flags, TrtexecRequest& request) {
+  if (const auto flag = flags.take({"--avgRuns"})) request.runs_averaged = flag->count(1);
+  if (const auto flag = flags.take({"--percentile"})) {
+    request.percentiles.clear();
+    for (const std::string_view word : split(flag->text(), ',')) {
+      if (request.percentiles.emplace_back(Flag{flag->name, std::string(word)}.number()) > 100)
+        throw UsageError(flag->word() + " is above 100");
+    }
+  }
+  request.dumps_output = flags.take_switch("--dumpOutput");
+  request.dumps_profile = flags.take_switch("--dumpProfile");
+  request.dumps_layers = flags.take_switch("--dumpLayerInfo");
+  request.times_loading = flags.take_switch("--timeDeserialize");
+  request.export_times = flags.take_text({"--exportTimes"});
+  request.export_output = flags.take_text({"--exportOutput"});
+  request.export_profile = flags.take_text({"--exportProfile"});
+  request.export_layers = flags.take_text({"--exportLayerInfo"});
+}
+
+void judge_rest(const Flags& flags, TrtexecRequest& request) {
+  for (const Flag& flag : flags.rest()) {
+    const auto is_among = [&](std::string_view list) {
+      return contains(split(list, ' '), flag.name) || contains(split(list, ' '), flag.word());
+    };
+    if (is_among(kAlreadySo)) continue;
+    const auto* group = std::ranges::find_if(kUnhonoured, is_among, &Unhonoured::flags);
+    if (group == kUnhonoured.end())
+      throw UsageError(fmt::format("Unknown option: {}; see 'castiron exec --help'", flag.name));
+    request.warnings.push_back(ignored(flag.word(), group->reason));
+  }
+}
+
+}  // namespace
+
+TrtexecRequest parse_trtexec(const std::vector<std::string>& words) {
+  Flags flags(words, false);
+  TrtexecRequest request{flags.take_text({"--onnx"}), flags.take_text({"--loadEngine"}),
+                         flags.take_text({"--saveEngine"})};
+  for (const auto take : {take_shapes, take_precision, take_building, take_inference, take_reporting})
+    take(flags, request);
+  judge_rest(flags, request);
+  if (request.model.empty() == request.load_engine.empty())
+    throw UsageError("give one of --onnx=MODEL and --loadEngine=PLAN");
+  return request;
+}
+
+}  // namespace castiron::cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+
+#include "castiron/compiler.h"
+#include "cli/exec/flags.h"
+#include "tools/feeds.h"
+#include "tools/load.h"
+
+namespace castiron::cli {
+
+/// A name may hold a `*`.
+using NamedShapes = std::map<std::string, std::vector<int64_t>>;
+
+/// trtexec's flags, in Castiron's terms.
+struct TrtexecRequest {
+  std::filesystem::path model, load_engine, save_engine;
+  /// Its shapes may have a `*` in their names.
+  CompileOptions compile;
+  bool allows_tf32 = true;
+  bool skips_inference = false;
+  std::optional<int> device;
+  NamedShapes shapes;
+  size_t profile = 0;
+  std::vector<NamedFile> feeds;
+  /// A type for each input and output, or one for all. The model's own must be the same.
+  std::vector<std::string> input_types, output_types;
+
+  BenchmarkOptions timing;
+  LoadOptions load{.transfers = true, .fewest_queries = 10};
+  std::vector<double> percentiles{90, 95, 99};
+  int runs_averaged = 10;
+  bool dumps_output = false, dumps_profile = false, dumps_layers = false, times_loading = false;
+  std::filesystem::path export_times, export_output, export_profile, export_layers;
+
+  /// One for each flag that cannot be honoured.
+  std::vector<std::string> warnings;
+};
+
+TrtexecRequest parse_trtexec(const std::vector<std::string>& words);
+
+}  // namespace castiron::cli

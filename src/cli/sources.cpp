@@ -1,0 +1,60 @@
+#include "cli/sources.h"
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "base/text_file.h"
+#include "cli/console.h"
+#include "plan/summary.h"
+#include "tools/contest.h"
+
+namespace castiron::cli {
+
+namespace fs = std::filesystem;
+
+bool is_plan(const fs::path& path) {
+  std::error_code unreadable;
+  return !fs::is_directory(path, unreadable) && looks_like_plan(MappedFile::open(path, "file")->bytes());
+}
+
+std::optional<Plan> load_if_plan(const Request& request) {
+  if (!is_plan(request.source)) return std::nullopt;
+  if (!request.model_flags.empty() && request.model.empty()) {
+    fail_invalid("'{}' is a finished plan, which {} cannot change; build it again from its model",
+                 request.source.string(), join(request.model_flags, ", "));
+  }
+  return Plan::load(request.source);
+}
+
+void check_destination(const fs::path& destination, const fs::path& source) {
+  if (destination.empty()) fail_invalid("the name of the file to write is empty; give one");
+  std::error_code absent;
+  if (fs::equivalent(destination, source, absent)) {
+    fail_invalid("writing '{}' would replace the file being read; choose another name", destination.string());
+  }
+  // Opening and closing a pipe would end its reader.
+  if (!fs::is_fifo(destination, absent)) const AtomicFile trial(destination);
+}
+
+CompileOptions options_of(const Request& request, const Feeds& feeds) {
+  CompileOptions options = request.compile;
+  feeds.add_shapes(options.shapes);
+  options.on_note = print_note;
+  options.on_progress = show_progress;
+  if (request.graph_folder.empty()) return options;
+  fs::create_directories(request.graph_folder);
+  options.on_graph = [folder = request.graph_folder, count = std::make_shared<int>()](
+                         const std::string& pass, const std::string& graph) {
+    write_text(folder / fmt::format("{:02}-{}.txt", (*count)++, pass), graph);
+  };
+  return options;
+}
+
+Loaded load(const Request& request, const Feeds& feeds) {
+  const CompileOptions& given = request.compile;
+  if (const std::optional<Plan> plan = load_if_plan(request))
+    return {*plan, {given.device, given.threads, given.plugins}};
+  return {compile(request.source, options_of(request, feeds)), engine_options(given)};
+}
+
+}  // namespace castiron::cli
