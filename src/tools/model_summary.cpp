@@ -1,7 +1,6 @@
 #include "tools/model_summary.h"
 
 #include <algorithm>
-#include <set>
 
 #include "ir/print.h"
 
@@ -47,9 +46,11 @@ GraphSummary summarize(const Graph& graph) {
 
 ModelSummary inspect_model(const std::filesystem::path& path, ImportOptions options) {
   ModelSummary summary{list_model(path, options)};
-  std::set<std::string> seen;
+  std::map<std::string, int64_t> times_named;
+  const std::map<std::string, int64_t> repeated = summary.listing.repeated_names();
   options.on_fault = [&](const Source& node, const std::string& reason) {
-    if (seen.insert(node.to_string() + reason).second) summary.faults.push_back({node, reason});
+    const int64_t namesakes = repeated.contains(node.name) ? repeated.at(node.name) : 1;
+    if (times_named[node.to_string()]++ < namesakes) summary.faults.push_back({node, reason});
   };
   try {
     const Graph graph = import_model(path, options);

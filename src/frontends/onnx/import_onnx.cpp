@@ -74,6 +74,8 @@ class MainGraph {
     return builder_.finish();
   }
 
+  bool has_faults() const { return has_faults_; }
+
  private:
   void report(const std::string& name) {
     if (!model_.options().on_tensor || name.empty() || lost_.contains(name)) return;
@@ -93,6 +95,7 @@ class MainGraph {
       scope_.import_nodes({&alone, 1});
       return true;
     } catch (const Error& error) {
+      has_faults_ = true;
       const std::string reason = error.what();
       const std::string prefix = source.to_string() + ": ";
       model_.options().on_fault(source, reason.substr(reason.starts_with(prefix) ? prefix.size() : 0));
@@ -196,6 +199,7 @@ class MainGraph {
   Scope scope_;
   /// The tensors that could not be imported.
   NameSet lost_;
+  bool has_faults_ = false;
 };
 
 void require_cuts_exist(const pb::Graph& graph, const ImportOptions& options) {
@@ -234,7 +238,9 @@ Graph import_onnx(std::shared_ptr<const MappedFile> file, const std::filesystem:
   if (outputs.empty()) outputs = names_of(model.graph().outputs());
   if (outputs.empty()) fail_invalid("the model '{}' has no outputs; name some with --output", path.string());
   const Names cuts(options.inputs.begin(), options.inputs.end());
-  Graph graph = MainGraph(model, cuts, outputs, options.shapes).import();
+  MainGraph main(model, cuts, outputs, options.shapes);
+  Graph graph = main.import();
+  if (main.has_faults()) return graph;
   const std::vector<std::string> never_empty = find_never_empty(graph);
   if (!never_empty.empty()) graph = MainGraph(model, cuts, outputs, options.shapes).import(never_empty);
   return graph;

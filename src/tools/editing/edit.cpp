@@ -15,7 +15,7 @@ namespace {
 // The first line says how it ended, and the second why. Later ones may list several causes.
 std::string essence_of(const std::string& failure) {
   constexpr size_t kLongest = 1000;
-  static const std::regex kParticulars(R"('[^']*'|\[[^\]]*\]|[0-9]+)");
+  static const std::regex kParticulars(R"('[^']*'|\[.*\]|[0-9]+)");
   const size_t first_end = std::min(failure.find('\n'), failure.size());
   const std::string cause =
       failure.substr(first_end, std::min(failure.find('\n', first_end + 1) - first_end, kLongest));
