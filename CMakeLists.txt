@@ -3,6 +3,7 @@ project(castiron VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CASTIRON_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CASTIRON_PCH "Precompile the standard headers" ON)
+option(CASTIRON_PYTHON "Build the Python module, for Python_EXECUTABLE, which needs nanobind" OFF)
 option(CASTIRON_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -34,4 +35,9 @@ foreach(layer base plan runtime/cpu runtime ir frontends passes fusion precision
 endforeach()
 
 include(cmake/Package.cmake)
-add_subdirectory(examples)
+if(NOT SKBUILD)
+  add_subdirectory(examples)
+endif()
+if(CASTIRON_PYTHON)
+  add_subdirectory(python)
+endif()

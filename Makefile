@@ -19,6 +19,8 @@ program: configure
 	cmake --build $(BUILD) --target castiron_program
 
 everything: configure
+	@$(SETUP) test
+	cmake $(BUILD) -DCASTIRON_PYTHON=ON -DPython_EXECUTABLE=$$($(PYTHON) -c 'import sys; print(sys.executable)')
 	cmake --build $(BUILD)
 
 configure:
@@ -26,7 +28,6 @@ configure:
 	@$(if $(CMAKE_FLAGS),,test -f $(BUILD)/build.ninja ||) cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
 
 test: everything
-	@$(SETUP) test
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error --progress
 	CASTIRON=$(castiron) $(PYTHON) -m pytest
 

@@ -1,4 +1,4 @@
-# The two shared libraries, the install rules, and the target `archive`.
+# The two shared libraries, the install rules, and the target `archive`, which makes both archives.
 
 # castiron_shared_library(NAME FILE_NAME layer...)
 # Makes castiron::NAME from all the code of the layers, which define the public API, and whatever they use.
@@ -29,32 +29,76 @@ castiron_shared_library(runtime castiron_runtime base plan runtime)
 castiron_shared_library(castiron castiron base plan runtime compiler)
 
 set(castiron_products castiron_program castiron_shared_castiron castiron_shared_runtime)
-set_target_properties(${castiron_products} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+# Unlike RUNPATH, RPATH also finds what the bundled libraries themselves need.
+set(castiron_relocatable INSTALL_RPATH $ORIGIN/../lib LINK_FLAGS -Wl,--disable-new-dtags)
+set_target_properties(${castiron_products} PROPERTIES ${castiron_relocatable})
 
-install(TARGETS castiron_program RUNTIME_DEPENDENCY_SET castiron_needs RUNTIME DESTINATION bin)
-install(TARGETS castiron_shared_castiron castiron_shared_runtime EXPORT castiron-config LIBRARY DESTINATION lib)
-install(EXPORT castiron-config NAMESPACE castiron:: DESTINATION lib/cmake/castiron)
-install(DIRECTORY include/castiron DESTINATION include)
-install(DIRECTORY docs examples DESTINATION share/castiron PATTERN __pycache__ EXCLUDE)
-install(FILES README.md LICENSE DESTINATION share/castiron)
+# castiron_install_library(NAME PACKAGE COMPONENT DESCRIPTION)
+# Installs castiron::NAME as a package of its own, for CMake and for pkg-config.
+function(castiron_install_library name package component description)
+  set(target castiron_shared_${name})
+  install(TARGETS ${target} EXPORT ${package} LIBRARY DESTINATION lib COMPONENT ${component})
+  install(EXPORT ${package} NAMESPACE castiron:: FILE ${package}-targets.cmake DESTINATION lib/cmake/${package}
+          COMPONENT ${component})
+  get_target_property(library ${target} OUTPUT_NAME)
+  set(folder ${PROJECT_BINARY_DIR}/packages)
+  configure_file(cmake/package.pc.in ${folder}/${package}.pc @ONLY)
+  configure_file(cmake/config.cmake.in ${folder}/${package}-config.cmake @ONLY)
+  write_basic_package_version_file(${folder}/${package}-config-version.cmake COMPATIBILITY AnyNewerVersion)
+  install(FILES ${folder}/${package}.pc DESTINATION lib/pkgconfig COMPONENT ${component})
+  install(FILES ${folder}/${package}-config.cmake ${folder}/${package}-config-version.cmake
+          DESTINATION lib/cmake/${package} COMPONENT ${component})
+endfunction()
 
-# The component `bundle` is the libraries that a bare system lacks, with their licences.
-install(RUNTIME_DEPENDENCY_SET castiron_needs
-        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|z|gcc_s|stdc\\+\\+)\\.so"
-        LIBRARY DESTINATION lib COMPONENT bundle EXCLUDE_FROM_ALL)
-foreach(package libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev libleveldb-dev libprotobuf-dev libsnappy-dev
-                libminizip-dev libstb-dev libxxhash-dev nlohmann-json3-dev)
-  install(FILES /usr/share/doc/${package}/copyright DESTINATION share/castiron/licenses RENAME ${package}.txt
-          COMPONENT bundle EXCLUDE_FROM_ALL OPTIONAL)
-endforeach()
+include(CMakePackageConfigHelpers)
+castiron_install_library(runtime castiron-runtime runtime "Runs Castiron's plans")
+castiron_install_library(castiron castiron compiler "Compiles neural networks to plans, and runs them")
+install(DIRECTORY include/castiron DESTINATION include COMPONENT runtime
+        REGEX "(compiler|network)\\.h" EXCLUDE)
+install(FILES LICENSE DESTINATION share/castiron COMPONENT runtime)
+install(FILES include/castiron/compiler.h include/castiron/network.h DESTINATION include/castiron COMPONENT compiler)
+install(TARGETS castiron_program RUNTIME DESTINATION bin COMPONENT compiler)
+install(DIRECTORY docs examples DESTINATION share/castiron COMPONENT compiler PATTERN __pycache__ EXCLUDE)
+install(FILES README.md DESTINATION share/castiron COMPONENT compiler)
 
-set(castiron_archive castiron-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
-add_custom_target(
-  archive
-  COMMAND ${CMAKE_COMMAND} -E rm -rf ${castiron_archive}
-  COMMAND ${CMAKE_COMMAND} --install . --prefix ${castiron_archive} --strip
-  COMMAND ${CMAKE_COMMAND} --install . --prefix ${castiron_archive} --component bundle
-  COMMAND ${CMAKE_COMMAND} -E tar czf ${castiron_archive}.tar.gz ${castiron_archive}
-  COMMAND ${CMAKE_COMMAND} -E echo "wrote ${PROJECT_BINARY_DIR}/${castiron_archive}.tar.gz"
-  DEPENDS ${castiron_products}
-  VERBATIM)
+# castiron_bundle(COMPONENT PREFIX TARGET package...)
+# Makes a component of the libraries that the target needs and a bare system lacks, with their licences.
+function(castiron_bundle component prefix target)
+  # CMake gathers dependencies only while it installs a target, and nothing installs this component.
+  install(TARGETS ${target} RUNTIME_DEPENDENCY_SET ${component} DESTINATION unused COMPONENT unused EXCLUDE_FROM_ALL)
+  install(RUNTIME_DEPENDENCY_SET ${component}
+          PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|z|gcc_s|stdc\\+\\+)\\.so"
+          LIBRARY DESTINATION ${prefix}/lib COMPONENT ${component} EXCLUDE_FROM_ALL)
+  foreach(package IN LISTS ARGN)
+    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${prefix}/share/castiron/licenses
+            RENAME ${package}.txt COMPONENT ${component} EXCLUDE_FROM_ALL OPTIONAL)
+  endforeach()
+endfunction()
+
+set(castiron_runtime_credits libflatbuffers-dev libfmt-dev libhwy-dev libxxhash-dev)
+set(castiron_credits ${castiron_runtime_credits} libcli11-dev libleveldb-dev libprotobuf-dev libsnappy-dev
+                     libminizip-dev libstb-dev nlohmann-json3-dev)
+castiron_bundle(runtime_bundle . castiron_shared_runtime ${castiron_runtime_credits})
+castiron_bundle(compiler_bundle . castiron_program ${castiron_credits})
+
+add_custom_target(archive)
+
+# castiron_archive(NAME component...)
+function(castiron_archive name)
+  set(folder ${name}-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+  foreach(component IN LISTS ARGN)
+    list(APPEND installs COMMAND ${CMAKE_COMMAND} --install . --prefix ${folder} --strip --component ${component})
+  endforeach()
+  add_custom_target(
+    ${name}-archive
+    COMMAND ${CMAKE_COMMAND} -E rm -rf ${folder}
+    ${installs}
+    COMMAND ${CMAKE_COMMAND} -E tar czf ${folder}.tar.gz ${folder}
+    COMMAND ${CMAKE_COMMAND} -E echo "wrote ${PROJECT_BINARY_DIR}/${folder}.tar.gz"
+    DEPENDS ${castiron_products}
+    VERBATIM)
+  add_dependencies(archive ${name}-archive)
+endfunction()
+
+castiron_archive(castiron runtime compiler compiler_bundle)
+castiron_archive(castiron-runtime runtime runtime_bundle)

@@ -20,3 +20,9 @@ target_link_libraries(example_plugin PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(define_network define_network.cpp)
 target_link_libraries(define_network PRIVATE castiron::castiron)
+
+add_executable(c_compile c/compile.c)
+target_link_libraries(c_compile PRIVATE castiron::castiron)
+
+add_executable(c_classify c/classify.c)
+target_link_libraries(c_classify PRIVATE castiron::runtime)

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "castiron/dtypes.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -11,22 +13,6 @@ extern "C" {
 /* NOLINTBEGIN(modernize-use-using): this is C. */
 
 enum { CASTIRON_PLUGIN_VERSION = 1, CASTIRON_MAX_RANK = 8 };
-
-enum {
-  CASTIRON_BOOL,
-  CASTIRON_INT8,
-  CASTIRON_UINT8,
-  CASTIRON_INT16,
-  CASTIRON_UINT16,
-  CASTIRON_INT32,
-  CASTIRON_UINT32,
-  CASTIRON_INT64,
-  CASTIRON_UINT64,
-  CASTIRON_FLOAT16,
-  CASTIRON_BFLOAT16,
-  CASTIRON_FLOAT32,
-  CASTIRON_FLOAT64
-};
 
 /* A dense row-major array. */
 typedef struct {

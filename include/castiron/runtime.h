@@ -82,6 +82,9 @@ class CASTIRON_API Engine {
   /// The driver's name of the card, or "cpu".
   const std::string& device_name() const;
 
+  /// Which part of the plan runs, and why those before it do not.
+  const std::string& choice() const;
+
  private:
   friend class Context;
   std::shared_ptr<const detail::EngineState> state_;

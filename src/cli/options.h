@@ -21,12 +21,12 @@ inline std::pair<std::string, std::string> split_binding(const std::string& text
   return {text.substr(0, place), text.substr(place + 1)};
 }
 
-/// Lets CLI11 put the flag before the message of a UsageError.
+/// Lets CLI11 put the flag before the message of an error.
 inline std::function<void(std::string)> checked(const std::function<void(std::string)>& take) {
   return [take](std::string word) {
     try {
       take(std::move(word));
-    } catch (const UsageError& error) {
+    } catch (const std::runtime_error& error) {
       throw CLI::ValidationError(error.what());
     }
   };

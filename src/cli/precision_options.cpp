@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/console.h"
 #include "cli/options.h"
+#include "compiler/option_words.h"
 #include "tools/sample_files.h"
 
 namespace castiron::cli {
@@ -17,15 +18,6 @@ T choose(const std::map<std::string, T>& choices, const std::string& word) {
       "'{}' is not one of {}", word, join(choices, ", ", [](const auto& choice) { return choice.first; })));
 }
 
-Precision parse_precision(const std::string& word) {
-  return choose<Precision>({{"fp32", Precision::kFp32},
-                            {"tf32", Precision::kTf32},
-                            {"fp16", Precision::kFp16},
-                            {"bf16", Precision::kBf16},
-                            {"int8", Precision::kInt8}},
-                           word);
-}
-
 std::vector<double> parse_numbers(const std::string& text) {
   std::vector<double> values;
   for (const std::string_view word : split(text, ',')) values.push_back(parse_number(word));
@@ -33,14 +25,9 @@ std::vector<double> parse_numbers(const std::string& text) {
 }
 
 void parse_method(const std::string& word, Calibration& calibration) {
-  using Method = Calibration::Method;
   constexpr std::string_view kPercentile = "percentile:";
   const bool has_number = word.starts_with(kPercentile);
-  calibration.method = choose<Method>({{"mse", Method::kMse},
-                                       {"minmax", Method::kMinMax},
-                                       {"entropy", Method::kEntropy},
-                                       {"percentile", Method::kPercentile}},
-                                      has_number ? "percentile" : word);
+  calibration.method = parse_calibration_method(has_number ? "percentile" : word);
   if (has_number) calibration.percentile = parse_number(word.substr(kPercentile.size()));
 }
 
@@ -90,13 +77,16 @@ void add_precision_options(CLI::App& app, Request& request) {
   CompileOptions& options = request.compile;
   add_word(app, "--precision", "NAME",
            "fp32 (default), tf32, fp16, bf16 or int8; inputs and outputs keep their types",
-           [&options](const std::string& word) { options.precision = parse_precision(word); });
-  add_repeatable(app, "--layer-precision", "PATTERN=NAME",
-                 "Another precision for these nodes; * and ? are wildcards (repeatable)",
-                 [&options](const std::string& word) {
-                   const auto [pattern, name] = split_binding(word, "PATTERN=PRECISION");
-                   options.layer_precisions.push_back({pattern, parse_precision(name)});
-                 });
+           [&options](const std::string& word) {
+             options.precision = parse_precision(CLI::detail::to_lower(word));
+           });
+  add_repeatable(
+      app, "--layer-precision", "PATTERN=NAME",
+      "Another precision for these nodes; * and ? are wildcards (repeatable)",
+      [&options](const std::string& word) {
+        const auto [pattern, name] = split_binding(word, "PATTERN=PRECISION");
+        options.layer_precisions.push_back({pattern, parse_precision(CLI::detail::to_lower(name))});
+      });
   add_word(app, "--max-error", "E", "Raise layers until the relative error against FP32 is at most this",
            [&options](const std::string& word) { options.max_error = parse_number(word); });
   add_sample_options(app, request.samples, options);

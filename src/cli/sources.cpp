@@ -52,8 +52,12 @@ CompileOptions options_of(const Request& request, const Feeds& feeds) {
 
 Loaded load(const Request& request, const Feeds& feeds) {
   const CompileOptions& given = request.compile;
-  if (const std::optional<Plan> plan = load_if_plan(request))
-    return {*plan, {given.device, given.threads, given.plugins}};
+  if (const std::optional<Plan> plan = load_if_plan(request)) {
+    Loaded loaded{*plan, {given.device, given.threads, given.plugins}};
+    const std::vector<VariantSummary> variants = summarize(*plan).variants;
+    if (variants.front().architecture != variants.back().architecture) print_note(loaded.engine.choice());
+    return loaded;
+  }
   return {compile(request.source, options_of(request, feeds)), engine_options(given)};
 }
 

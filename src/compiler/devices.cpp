@@ -18,10 +18,11 @@ void note(const CompileOptions& options, const std::string& text) {
   if (options.on_note) options.on_note(text);
 }
 
-Backend make_gpu_backend(const cuda::DeviceInfo& device, bool is_here, const CompileOptions& options) {
-  return {cuda::make_target({device, options.dependent_launch}),
+Backend make_gpu_backend(const cuda::DeviceInfo& device, bool is_here, const CompileOptions& options,
+                         bool as_ptx = false) {
+  return {cuda::make_target({device, options.dependent_launch, as_ptx}),
           is_here ? std::optional(Testbed{device}) : std::nullopt,
-          {fb::Place::Device, "sm_" + std::to_string(device.capability),
+          {fb::Place::Device, (as_ptx ? "compute_" : "sm_") + std::to_string(device.capability),
            std::string(name_of(options.precision.value_or(Precision::kFp32)))}};
 }
 
@@ -46,10 +47,14 @@ bool add_gpus(int ordinal, const CompileOptions& options, std::vector<Backend>& 
   if ((!here && options.targets.empty()) || !cuda::has_compiler(why_not)) return false;
   if (options.targets.empty()) backends.push_back(make_gpu_backend(*here, true, options));
   for (const std::string& architecture : options.targets) {
+    if (architecture == cuda::kPortableTarget) continue;
     const cuda::DeviceInfo typical = cuda::typical_device(architecture);
     const bool is_here = here && here->capability == typical.capability;
     backends.push_back(make_gpu_backend(is_here ? *here : typical, is_here, options));
   }
+  // An engine takes the first variant that fits, and this one fits every card.
+  if (contains(options.targets, cuda::kPortableTarget))
+    backends.push_back(make_gpu_backend(cuda::typical_device(cuda::kPortableTarget), false, options, true));
   return true;
 }
 

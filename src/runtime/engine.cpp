@@ -103,6 +103,13 @@ void EngineState::choose_variants(const std::string& device) {
     cuda_device_ = gpu->ordinal;
     device_name_ = gpu->name;
   }
+  choice_ = fmt::format("the code for {} runs on {}", variants_[0]->architecture, device_name_);
+  offered.erase(std::ranges::find(offered, variants_[0]->architecture), offered.end());
+  if (!offered.empty()) {
+    choice_ += fmt::format(
+        "; that for {} does not, because {}", join(offered, " and "),
+        why_not.empty() ? fmt::format("'{}' on {} was asked for", device, host_architecture()) : why_not);
+  }
 }
 
 void EngineState::upload_weights() {
@@ -179,6 +186,8 @@ const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs();
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs(); }
 
 std::optional<int> Engine::cuda_device() const { return state_->cuda_device(); }
+
+const std::string& Engine::choice() const { return state_->choice(); }
 
 const std::string& Engine::device_name() const { return state_->device_name(); }
 

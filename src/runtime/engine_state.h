@@ -27,6 +27,8 @@ class EngineState {
   std::optional<int> cuda_device() const { return cuda_device_; }
   const std::string& device_name() const { return device_name_; }
 
+  const std::string& choice() const { return choice_; }
+
   /// The address of a weight allocation.
   std::byte* weight(const fb::Allocation& allocation) const;
   /// The driver's function, or a cuda::LibraryFunction.
@@ -50,6 +52,7 @@ class EngineState {
   std::vector<TensorInfo> inputs_, outputs_;
   std::optional<int> cuda_device_;
   std::string device_name_ = "cpu";
+  std::string choice_;
   std::optional<cuda::Buffer> device_weights_;
   std::map<int, size_t> device_offsets_;
   std::map<int, cuda::Module> modules_;

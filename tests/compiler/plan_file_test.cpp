@@ -76,9 +76,23 @@ TEST(Variants, TheRuntimeTakesTheDeviceThatIsThere) {
   const Plan both = compile_graph(graph, options);
   EXPECT_EQ(summarize(both).variants.size(), 2);
   EXPECT_TRUE(plan_matches_reference(both, graph, {random_feed(graph)}));
+  EXPECT_TRUE(Engine(both, {.device = "cpu"})
+                  .choice()
+                  .ends_with("that for sm_87 does not, because 'cpu' on " +
+                             summarize(both).variants[1].architecture + " was asked for"));
   options.device = "cuda";
   EXPECT_TRUE(is_refused([&] { const Engine engine(compile_graph(graph, options), {.device = "cpu"}); },
                          {"sm_87", "--device cuda,cpu"}));
+}
+
+TEST(Variants, PtxServesACardThatHasNoCodeOfItsOwn) {
+  const Graph graph = residual_block();
+  CompileOptions options = options_for("cuda", Precision::kFp16);
+  options.targets = {"compute_80", "sm_87"};
+  const Plan plan = compile_graph(graph, options);
+  EXPECT_EQ(summarize(plan).variants.at(1).architecture, "compute_80");
+  CASTIRON_REQUIRE_GPU();
+  EXPECT_TRUE(plan_matches_reference(plan, graph, {random_feed(graph)}, 4e-3));
 }
 
 }  // namespace

@@ -112,6 +112,29 @@ TEST_P(Runtime, TuningKeepsTheAnswerAndRepeatsItsChoice) {
                                  &StepSummary::tactic, &StepSummary::tactic));
 }
 
+TEST_P(Runtime, EightThreadsOnChangingShapesGiveTheResultsOfOne) {
+  constexpr int kThreads = 8;
+  const Graph graph = residual_block();
+  const Engine engine(compile_graph(graph, options()), {.threads = 2});
+  std::vector<std::map<std::string, Tensor>> feeds;
+  std::vector<Tensor> expected;
+  for (int batch = 1; batch <= kThreads; ++batch)
+    expected.push_back(Context(engine)
+                           .run(feeds.emplace_back(by_name(graph, random_feed(graph, {{"batch", batch}}))))
+                           .at("y"));
+  std::vector<std::future<int>> threads;
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads.push_back(std::async(std::launch::async, [&, thread] {
+      Context context(engine);
+      int wrong = 0;
+      for (int run = thread; run < thread + 40; ++run)
+        wrong += identical(context.run(feeds[run % kThreads]).at("y"), expected[run % kThreads]) ? 0 : 1;
+      return wrong;
+    }));
+  }
+  for (std::future<int>& thread : threads) EXPECT_EQ(thread.get(), 0);
+}
+
 TEST(GpuRuntime, RunsOnTheCallersBuffersAndStream) {
   CASTIRON_REQUIRE_GPU();
   const Graph graph = dense_layer(32, 64, 48);

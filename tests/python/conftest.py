@@ -1,7 +1,9 @@
 """The program under test. The environment variable CASTIRON names it; the default is build/castiron."""
 
+import importlib.util
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import cli_models
@@ -36,6 +38,7 @@ class Program:
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("CASTIRON_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
@@ -55,3 +58,18 @@ def dense_plan(castiron, dense_model, tmp_path):
     plan = tmp_path / "dense.plan"
     castiron("build", dense_model, "-o", plan, "--device", "cpu", "--shape", "x=1x4,2x4,8x4")
     return plan
+
+
+@pytest.fixture(scope="session")
+def ci(tmp_path_factory):
+    """The Python package: the installed one, or else that of the program's build."""
+    if not importlib.util.find_spec("castiron"):
+        folder = tmp_path_factory.mktemp("site")
+        subprocess.run(
+            ["cmake", "--install", PROGRAM.parent, "--component", "python", "--prefix", folder],
+            check=True,
+            capture_output=True,
+        )
+        sys.path.insert(0, str(folder))
+        os.environ["PYTHONPATH"] = str(folder)
+    return importlib.import_module("castiron")

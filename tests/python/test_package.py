@@ -1,25 +1,30 @@
 """The archive, unpacked somewhere else, and the examples built against it."""
 
+import os
+import shlex
 import subprocess
 
 import pytest
 from conftest import PROGRAM
 
 
-def output_of(*words):
-    done = subprocess.run([str(word) for word in words], capture_output=True, text=True, check=False)
+def output_of(*words, **options):
+    done = subprocess.run(
+        [str(word) for word in words], capture_output=True, text=True, check=False, **options
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
+def unpacked(name, folder):
+    built = output_of("cmake", "--build", PROGRAM.parent, "--target", f"{name}-archive")
+    output_of("tar", "-xf", built.rpartition("wrote ")[2].strip(), "-C", folder, "--strip-components=1")
+    return folder
+
+
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
-    archive = (
-        output_of("cmake", "--build", PROGRAM.parent, "--target", "archive").rpartition("wrote ")[2].strip()
-    )
-    folder = tmp_path_factory.mktemp("moved elsewhere")
-    output_of("tar", "-xf", archive, "-C", folder, "--strip-components=1")
-    return folder
+    return unpacked("castiron", tmp_path_factory.mktemp("moved elsewhere"))
 
 
 @pytest.mark.parametrize("file", ["bin/castiron", "lib/libcastiron.so", "lib/libcastiron_runtime.so"])
@@ -36,6 +41,7 @@ def test_only_the_public_interface_is_exported(package, library):
     lines = output_of(
         "nm", "--dynamic", "--defined-only", "--demangle", package / "lib" / library
     ).splitlines()
+    lines = [line for line in lines if " T castiron_" not in line]
     names = {line.partition(" castiron::")[2].partition("(")[0].partition("::")[0] for line in lines}
     runtime = {"Context", "Engine", "Error", "Plan", "Tensor", "name_of", "size_of"}
     assert names == runtime | ({"compile", "Network"} if library == "libcastiron.so" else set())
@@ -55,3 +61,27 @@ def test_the_examples_build_and_classify_digits(package, tmp_path):
     assert "image: float32[batch, 1, 8, 8]" in output_of(package / "bin/castiron", "inspect", plan)
     # Each image gives its own filter a mean of 2 and the other 0, and 1 / (1 + exp(-2)) is 0.88.
     assert output_of(tmp_path / "define_network") == "vertical 0.88\nhorizontal 0.88\n"
+    output_of(tmp_path / "c_compile", examples / "digits/digits.onnx", plan)
+    assert output_of(tmp_path / "c_classify", plan).startswith("it is a 7; the code for ")
+
+
+def test_a_c_client_needs_only_the_runtime_archive(package, tmp_path):
+    runtime = unpacked("castiron-runtime", tmp_path)
+    assert {path.name.partition(".")[0] for path in runtime.glob("lib/*.so*")} == {
+        "libcastiron_runtime",
+        "libfmt",
+        "libhwy",
+    }
+    environment = os.environ | {
+        "PKG_CONFIG_PATH": str(runtime / "lib/pkgconfig"),
+        "LD_LIBRARY_PATH": str(runtime / "lib"),
+    }
+    flags = shlex.split(output_of("pkg-config", "--cflags", "--libs", "castiron-runtime", env=environment))
+    examples, client = package / "share/castiron/examples", tmp_path / "client"
+    output_of("cc", "-std=c99", "-Wall", "-Werror", examples / "c/classify.c", *flags, "-o", client)
+    output_of(PROGRAM, "build", examples / "digits/digits.onnx", "-o", tmp_path / "digits.plan")
+    assert output_of(client, tmp_path / "digits.plan", env=environment).startswith("it is a 7")
+    failed = subprocess.run(
+        [client, "absent.plan"], env=environment, capture_output=True, text=True, check=False
+    )
+    assert (failed.returncode, "'absent.plan'" in failed.stderr) == (1, True)

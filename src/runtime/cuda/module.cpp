@@ -23,12 +23,10 @@ Module::Module(std::span<const std::byte> cubin, const std::string& entry, int s
 }
 
 bool runs_on(std::string_view architecture, const DeviceInfo& device) {
-  constexpr std::string_view kPrefix = "sm_";
+  const std::string_view number = architecture.substr(architecture.find('_') + 1);
   int capability = 0;
-  if (architecture.starts_with(kPrefix)) {
-    std::from_chars(architecture.data() + kPrefix.size(), architecture.data() + architecture.size(),
-                    capability);
-  }
+  std::from_chars(number.begin(), number.end(), capability);
+  if (architecture == kPortableTarget) return device.capability >= capability;
   // Later cards of the sm_80 family run its code, but have less shared memory than its kernels may count on.
   return capability == device.capability || (capability == 86 && device.capability == 89);
 }

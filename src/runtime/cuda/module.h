@@ -7,6 +7,9 @@
 
 namespace castiron::cuda {
 
+/// The architecture whose kernels are PTX, which the driver compiles for any card that Castiron supports.
+constexpr std::string_view kPortableTarget = "compute_80";
+
 /// A loaded cubin with one kernel.
 class Module {
  public:

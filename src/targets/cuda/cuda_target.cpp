@@ -8,6 +8,7 @@
 #include "base/numeric.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "runtime/cuda/module.h"
 #include "targets/cuda/families.h"
 #include "targets/cuda/launch.h"
 #include "targets/cuda/nvrtc.h"
@@ -58,7 +59,7 @@ class CudaTarget final : public Target {
     std::mutex mutex;
     size_t done = 0;
     run_in_parallel(missing.size(), [&](size_t i) {
-      missing[i]->second = compile_source(missing[i]->first, options_.device.capability);
+      missing[i]->second = compile_source(missing[i]->first, options_.device.capability, options_.as_ptx);
       const std::scoped_lock lock(mutex);
       advance(++done, missing.size());
     });
@@ -85,12 +86,15 @@ DeviceInfo typical_device(std::string_view architecture) {
                                                       {0, "H100", 90, 132, 227 * kKiB},
                                                       {0, "B200", 100, 148, 227 * kKiB},
                                                       {0, "RTX 5090", 120, 170, 99 * kKiB}}};
+  // No later card has less shared memory than this.
+  if (architecture == kPortableTarget) return {0, "any card", 80, 132, 99 * kKiB};
   const auto name = [](const DeviceInfo& device) { return fmt::format("sm_{}", device.capability); };
   for (const DeviceInfo& device : kDevices) {
     if (architecture == name(device) || (device.capability == 90 && architecture == "sm_90a")) return device;
   }
-  fail_unsupported("there is no target '{}'; use one of {}, or --device cpu for an older card", architecture,
-                   join(kDevices, ", ", name));
+  fail_unsupported(
+      "there is no target '{}'; use one of {}, {} for any of them, or --device cpu for an older card",
+      architecture, join(kDevices, ", ", name), kPortableTarget);
 }
 
 }  // namespace castiron::cuda

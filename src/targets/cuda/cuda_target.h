@@ -11,6 +11,8 @@ namespace castiron::cuda {
 struct TargetOptions {
   DeviceInfo device;
   bool dependent_launch = true;
+  /// Whether kernels are left as PTX, for the driver to finish.
+  bool as_ptx = false;
 };
 
 std::unique_ptr<Target> make_target(const TargetOptions& options);

@@ -26,11 +26,11 @@ constexpr std::array kHeaders = {
 #include <kernel_headers.inc>
 };
 
-#define CASTIRON_NVRTC_FUNCTIONS(X) \
-  X(nvrtcVersion)                   \
-  X(nvrtcCreateProgram)             \
-  X(nvrtcDestroyProgram)            \
-  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+// clang-format off
+#define CASTIRON_NVRTC_FUNCTIONS(X)                                                                         \
+  X(nvrtcVersion) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLog) \
+  X(nvrtcGetProgramLogSize) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+// clang-format on
 
 struct Nvrtc {
 #define CASTIRON_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
@@ -40,9 +40,11 @@ struct Nvrtc {
 
 std::optional<Nvrtc> open_nvrtc() {
   using Path = std::filesystem::path;
+  constexpr std::string_view kFromPythonPackage = "../../nvidia/cu13/lib";
   const Path chosen = environment("CASTIRON_NVRTC").value_or("");
   const std::vector<Path> folders =
-      chosen.empty() ? std::vector<Path>{code_directory() / "../lib", CASTIRON_NVRTC_DIR, ""}
+      chosen.empty() ? std::vector<Path>{code_directory() / "../lib", code_directory() / kFromPythonPackage,
+                                         CASTIRON_NVRTC_DIR, ""}
                      : std::vector{std::filesystem::is_directory(chosen) ? chosen : chosen.parent_path()};
   for (const Path& folder : folders) {
     std::string ignored;
@@ -71,7 +73,7 @@ struct Compiled {
   std::string cubin, log;
 };
 
-Compiled run_nvrtc(const std::string& source, int capability, bool verbose) {
+Compiled run_nvrtc(const std::string& source, int capability, bool as_ptx, bool verbose) {
   const Nvrtc& api = nvrtc().value();
   std::vector<const char*> names;
   std::vector<const char*> texts;
@@ -84,7 +86,8 @@ Compiled run_nvrtc(const std::string& source, int capability, bool verbose) {
                                 names.data()) == NVRTC_SUCCESS,
          "NVRTC does not start");
   // Only sm_90a has wgmma.
-  const std::string architecture = fmt::format("-arch=sm_{}{}", capability, capability == 90 ? "a" : "");
+  const std::string architecture =
+      fmt::format("-arch={}_{}{}", as_ptx ? "compute" : "sm", capability, capability == 90 ? "a" : "");
   // A hit in the driver's own cache would come without a log, and Castiron has a cache already.
   std::vector<const char*> flags{architecture.c_str(), "-std=c++17", "-default-device",
                                  "-minimal",           "--no-cache", "-w"};
@@ -97,9 +100,9 @@ Compiled run_nvrtc(const std::string& source, int capability, bool verbose) {
   api.nvrtcGetProgramLog(program, result.log.data());
   result.log.resize(std::strlen(result.log.c_str()));
   if (succeeded) {
-    api.nvrtcGetCUBINSize(program, &size);
+    (as_ptx ? api.nvrtcGetPTXSize : api.nvrtcGetCUBINSize)(program, &size);
     result.cubin.resize(size);
-    api.nvrtcGetCUBIN(program, result.cubin.data());
+    (as_ptx ? api.nvrtcGetPTX : api.nvrtcGetCUBIN)(program, result.cubin.data());
   }
   api.nvrtcDestroyProgram(&program);
   if (!succeeded) fail_internal("a generated kernel does not compile:\n" + result.log + "\n" + source);
@@ -112,8 +115,7 @@ bool has_compiler(std::string& why_not) {
   if (!nvrtc()) {
     why_not =
         "NVRTC (libnvrtc.so.13), which building a GPU plan needs, was not found; install a CUDA 13 toolkit "
-        "or the "
-        "nvidia-cuda-nvrtc wheel, and set CASTIRON_NVRTC to its folder";
+        "or the nvidia-cuda-nvrtc wheel, and set CASTIRON_NVRTC to its folder";
   }
   return nvrtc().has_value();
 }
@@ -130,13 +132,14 @@ std::string compiler_identity() {
   return kIdentity;
 }
 
-Tensor compile_source(const std::string& source, int capability) {
+Tensor compile_source(const std::string& source, int capability, bool as_ptx) {
   const DiskCache cache("cubins");
-  const std::string key = content_key(fmt::format("{} {}\n{}", compiler_identity(), capability, source));
+  const std::string key =
+      content_key(fmt::format("{} {}{}\n{}", compiler_identity(), capability, as_ptx ? " ptx" : "", source));
   const std::optional<std::string> dump_folder = environment("CASTIRON_DUMP_KERNELS");
   std::optional<std::string> cubin = dump_folder ? std::nullopt : cache.get(key);
   if (!cubin) {
-    Compiled compiled = run_nvrtc(source, capability, dump_folder.has_value());
+    Compiled compiled = run_nvrtc(source, capability, as_ptx, dump_folder.has_value());
     if (dump_folder) {
       AtomicFile file(std::filesystem::path(*dump_folder) / (key + ".cu"));
       file.write(source + "/*\n" + compiled.log + "*/\n");
@@ -152,7 +155,7 @@ Tensor compile_source(const std::string& source, int capability) {
 }
 
 std::string resource_report(const std::string& source, int capability) {
-  return run_nvrtc(source, capability, true).log;
+  return run_nvrtc(source, capability, false, true).log;
 }
 
 }  // namespace castiron::cuda

@@ -1,0 +1,17 @@
+# The component `python` is the whole package: its modules, the program, and the libraries that they need.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(castiron_python NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(castiron_python PRIVATE castiron_compiler)
+target_compile_definitions(castiron_python PRIVATE CASTIRON_VERSION="${PROJECT_VERSION}")
+target_link_options(castiron_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(castiron_python PROPERTIES OUTPUT_NAME _native ${castiron_relocatable})
+
+install(TARGETS castiron_python DESTINATION castiron/_module COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS castiron_program DESTINATION castiron/bin COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY castiron DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
+castiron_bundle(python castiron castiron_program ${castiron_credits})

@@ -1,0 +1,48 @@
+"""Compiles trained neural networks, and runs them on NVIDIA GPUs and CPUs."""
+
+from typing import Literal, Unpack, overload
+
+from ._engine import Engine, Network, compile_whole, load
+from ._errors import Error, InternalError, InvalidError, UnsupportedError
+from ._fallback import MixedEngine
+from ._module._native import Axis, TensorInfo, Value, Window
+from ._module._native import version as __version__
+from ._options import Options, Path
+from ._session import InferenceSession
+
+__all__ = [
+    "Axis",
+    "Engine",
+    "Error",
+    "InferenceSession",
+    "InternalError",
+    "InvalidError",
+    "MixedEngine",
+    "Network",
+    "Options",
+    "TensorInfo",
+    "UnsupportedError",
+    "Value",
+    "Window",
+    "__version__",
+    "compile",
+    "load",
+]
+
+
+@overload
+def compile(model: Path, *, fallback: None = None, **options: Unpack[Options]) -> Engine: ...
+@overload
+def compile(
+    model: Path, *, fallback: Literal["onnxruntime", "tensorflow"], **options: Unpack[Options]
+) -> Engine | MixedEngine: ...
+def compile(model: Path, *, fallback: str | None = None, **options: Unpack[Options]) -> Engine | MixedEngine:
+    """Compiles an ONNX, TensorFlow or TVM model. A `fallback` runs the nodes that Castiron lacks."""
+    if fallback not in (None, "onnxruntime", "tensorflow"):
+        raise InvalidError(f"there is no fallback '{fallback}'; use 'onnxruntime' or 'tensorflow'")
+    try:
+        return compile_whole(model, options)
+    except UnsupportedError:
+        if fallback is None:
+            raise
+    return MixedEngine(model, fallback, options)

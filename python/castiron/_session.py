@@ -1,0 +1,71 @@
+import dataclasses
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from ._engine import Engine, compile_whole
+from ._errors import InvalidError
+from ._module import _native
+from ._options import Options, Path
+
+ONNX_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclasses.dataclass
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+def describe(info: _native.TensorInfo) -> NodeArg:
+    shape = [axis.min if axis.min == axis.max else axis.name or None for axis in info.axes]
+    return NodeArg(info.name, f"tensor({ONNX_NAMES.get(info.dtype, info.dtype)})", shape)
+
+
+def compile_bytes(model: bytes, options: Options) -> Engine:
+    with tempfile.NamedTemporaryFile(prefix="model-") as file:
+        file.write(model)
+        file.flush()
+        return compile_whole(file.name, options)
+
+
+class InferenceSession:
+    """Stands in for the common calls of onnxruntime.InferenceSession.
+
+    Of `sess_options` it takes the thread count, and of `providers` whether a GPU may be used.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Path | bytes,
+        sess_options: Any = None,
+        providers: Sequence[str | tuple[str, Any]] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        names = [each if isinstance(each, str) else each[0] for each in providers or ()]
+        if names and not any(name.startswith(("CUDA", "Tensorrt")) for name in names):
+            options.setdefault("device", "cpu")
+        options.setdefault("threads", getattr(sess_options, "intra_op_num_threads", 0))
+        self.engine = (
+            compile_bytes(path_or_bytes, options)
+            if isinstance(path_or_bytes, bytes)
+            else compile_whole(path_or_bytes, options)
+        )
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [describe(each) for each in self.engine.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [describe(each) for each in self.engine.outputs]
+
+    def get_providers(self) -> list[str]:
+        return ["CPUExecutionProvider" if self.engine.device == "cpu" else "CUDAExecutionProvider"]
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Any]:
+        results = self.engine.run(input_feed)
+        if unknown := [name for name in output_names or () if name not in results]:
+            raise InvalidError(f"the model has no output '{unknown[0]}'; its outputs are {list(results)}")
+        return [results[name] for name in output_names or results]

@@ -1,0 +1,101 @@
+import asyncio
+import re
+from typing import Any
+
+from ray import serve
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from .. import __version__
+from .._engine import Engine
+from .._errors import Error, InternalError
+from . import protocol
+from .batching import run_all
+
+MODEL_PATH = re.compile(r"/v2/models/(?P<name>[^/]+)(/versions/1)?(?P<action>/ready|/infer|)")
+
+
+def refusal(status: int, message: str) -> Response:
+    return JSONResponse({"error": message}, status)
+
+
+class Model:
+    def __init__(
+        self, engine: Engine, name: str, max_batch_size: int, batch_wait_s: float, max_request_bytes: int
+    ) -> None:
+        self.engine, self.name = engine, name
+        self.inputs, self.outputs = engine.inputs, engine.outputs
+        self.max_batch_size, self.max_request_bytes = max_batch_size, max_request_bytes
+        self.run.set_max_batch_size(max_batch_size)
+        self.run.set_batch_wait_timeout_s(batch_wait_s)
+
+    @serve.batch
+    async def run(self, requests: list[protocol.Arrays]) -> list[protocol.Arrays | Error]:
+        return await asyncio.to_thread(run_all, self.engine, requests, self.max_batch_size)
+
+    async def infer(self, request: Request) -> Response:
+        if request.headers.get("Content-Encoding", "identity") != "identity":
+            return refusal(415, "compressed requests are not taken; send it as it is")
+        body = bytearray()
+        async for piece in request.stream():
+            body += piece
+            if len(body) > self.max_request_bytes:
+                return refusal(
+                    413, f"the request is over {self.max_request_bytes} bytes; send fewer rows at a time"
+                )
+        try:
+            parsed = protocol.read_request(
+                bytes(body), request.headers.get(protocol.LENGTH_HEADER), self.inputs, self.outputs
+            )
+        except Error as error:
+            return refusal(400, str(error))
+        results = await self.run(parsed.inputs)
+        if isinstance(results, Error):
+            return refusal(500 if isinstance(results, InternalError) else 400, str(results))
+        content, headers = protocol.write_response(self.name, parsed, results)
+        return Response(content, headers=headers)
+
+    async def __call__(self, request: Request) -> Response:
+        path = request.url.path.rstrip("/")
+        if path in ("/v2/health/live", "/v2/health/ready"):
+            return JSONResponse({path.rpartition("/")[2]: True})
+        if path == "/v2":
+            return JSONResponse(
+                {"name": "castiron", "version": __version__, "extensions": ["binary_tensor_data"]}
+            )
+        match = MODEL_PATH.fullmatch(path)
+        if not match or match["name"] != self.name:
+            return refusal(404, f"there is nothing at {path}; the model is at /v2/models/{self.name}")
+        if match["action"] == "/infer":
+            return await self.infer(request) if request.method == "POST" else refusal(405, "use POST")
+        if match["action"] == "/ready":
+            return JSONResponse({"name": self.name, "ready": True})
+        ports = {
+            "inputs": list(map(protocol.describe, self.inputs)),
+            "outputs": list(map(protocol.describe, self.outputs)),
+        }
+        return JSONResponse({"name": self.name, "versions": ["1"], "platform": "castiron_plan"} | ports)
+
+
+def application(
+    engine: Engine,
+    name: str = "model",
+    *,
+    max_batch_size: int = 32,
+    batch_wait_s: float = 0.002,
+    max_request_bytes: int = 64 << 20,
+    **deployment: Any,
+) -> Any:
+    """For ray.serve.run(). `deployment` has Ray's own options, such as num_replicas."""
+    deployment.setdefault("max_ongoing_requests", 2 * max_batch_size)
+    return serve.deployment(Model, name=name, **deployment).bind(
+        engine, name, max_batch_size, batch_wait_s, max_request_bytes
+    )
+
+
+def start(
+    engine: Engine, name: str = "model", *, host: str = "127.0.0.1", port: int = 8000, **options: Any
+) -> Any:
+    """Serves until this process ends, and gives Ray's handle. `options` are those of application()."""
+    serve.start(http_options={"host": host, "port": port})
+    return serve.run(application(engine, name, **options))

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "castiron/runtime.h"
+
+namespace castiron::python {
+
+namespace nb = nanobind;
+
+/// Dense and row-major. An array that is not is copied by its own framework.
+using Array = nb::ndarray<nb::ro, nb::c_contig>;
+
+/// `name` is for errors. A GPU array is ready for work on the legacy default stream.
+Array as_array(nb::handle object, std::string_view name);
+DType dtype_of(const Array& array, std::string_view name);
+DType dtype_named(std::string_view name);
+/// A copy, of a host array.
+Tensor as_tensor(nb::handle object, std::string_view name);
+
+/// A NumPy array; or, for bfloat16, which NumPy lacks, any framework's through DLPack.
+nb::object to_python(Tensor tensor);
+/// For any framework, through DLPack.
+nb::object to_python(DType dtype, const std::vector<int64_t>& shape, void* data, int gpu,
+                     std::shared_ptr<const void> owner);
+
+void bind_compiler(nb::module_& module);
+void bind_engine(nb::module_& module);
+void bind_network(nb::module_& module);
+
+}  // namespace castiron::python

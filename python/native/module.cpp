@@ -1,0 +1,25 @@
+#include <array>
+
+#include "bindings.h"
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): nanobind declares it.
+  namespace nb = nanobind;
+  using namespace castiron::python;
+  nb::set_leak_warnings(false);
+  module.attr("version") = CASTIRON_VERSION;
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    // In the order of Error::Kind.
+    constexpr std::array kClasses = {"InvalidError", "UnsupportedError", "InternalError"};
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const castiron::Error& error) {
+      const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
+      PyErr_SetObject(
+          nb::module_::import_("castiron._errors").attr(kClasses.at(static_cast<size_t>(error.kind()))).ptr(),
+          message.ptr());
+    }
+  });
+  bind_engine(module);
+  bind_compiler(module);
+  bind_network(module);
+}
