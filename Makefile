@@ -8,11 +8,12 @@ DEVICE ?= auto
 MODEL_CACHE ?= .cache/models
 
 castiron := $(abspath $(BUILD))/castiron
+sanitized := CC=clang-19 CXX=clang++-19 cmake -S . -G Ninja
 # These two may hold any character, so recipes read them from the environment.
 override MODEL := $(value MODEL)
 export MODEL MODEL_CACHE
 
-.PHONY: program everything configure test lint format demo package check-models bench clean
+.PHONY: program everything configure test lint format demo package check-models bench fuzz check-threads clean
 .NOTPARALLEL:
 
 program: configure
@@ -60,6 +61,20 @@ check-models: program
 bench: program
 	@$(SETUP) models
 	$(PYTHON) -m scripts.bench --program $(castiron) --device $(DEVICE) $(FLAGS)
+
+# The files that the tests write are the seeds.
+fuzz: everything
+	@$(SETUP) sanitize
+	CASTIRON=$(castiron) $(PYTHON) -m pytest --basetemp $(BUILD)/seeds
+	$(sanitized) -B $(BUILD)/fuzz -DCASTIRON_SANITIZE=address,undefined,fuzzer-no-link
+	cmake --build $(BUILD)/fuzz --target fuzz
+	$(PYTHON) -m scripts.fuzz --build $(BUILD)/fuzz $(FLAGS) $(BUILD)/seeds
+
+check-threads:
+	@$(SETUP) build sanitize
+	$(sanitized) -B $(BUILD)/threads -DCASTIRON_SANITIZE=thread
+	cmake --build $(BUILD)/threads --target compiler_tests
+	$(BUILD)/threads/tests/compiler_tests --gtest_filter='*Threads*'
 
 clean:
 	cmake --build $(BUILD) --target clean

@@ -50,8 +50,8 @@ using SampleIterator =
 
 /// How INT8 finds the range of each tensor.
 struct Calibration {
-  /// The range with the least squared error; the largest magnitude; the range that loses the least
-  /// information; or the one that holds `percentile` percent of the values.
+  /// The range with the least squared error from rounding and clipping; the largest magnitude; the range that
+  /// loses the least information; or the one that holds `percentile` percent of the values.
   enum class Method : uint8_t { kMse, kMinMax, kEntropy, kPercentile };
 
   Method method = Method::kMse;

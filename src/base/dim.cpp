@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "base/numeric.h"
 #include "base/text.h"
 
@@ -258,6 +259,14 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (b == 1 || a == 0) return a;
   const int64_t constant = wrapping_mul(a.constant_term(), b.constant_term());
   if (a.is_constant() && b.is_constant()) return constant;
+  const auto length = [](const Dim& dim) {
+    int64_t factors = 0;
+    for (const Term& term : dim.terms()) factors += std::ssize(term.factors);
+    return factors;
+  };
+  if (length(a) * std::ssize(b.terms()) + length(b) * std::ssize(a.terms()) > limits::kFormulaFactors)
+    fail_unsupported("the formula of a size has over {} factors; fix the shapes with --shape",
+                     limits::kFormulaFactors);
   std::vector<Term> terms;
   for (const Term& y : b.terms())
     terms.push_back({wrapping_mul(y.coefficient, a.constant_term()), y.factors});

@@ -95,6 +95,7 @@ struct Atom {
   Interval range;
   int64_t hint = 0;
   uint64_t hash = 0;
+  int depth = 0;                                     ///< Of the atoms under it.
   std::vector<std::shared_ptr<const Atom>> symbols;  ///< The symbols under the operands, once each.
 };
 

@@ -6,6 +6,7 @@
 #include "base/dim.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "base/numeric.h"
 
 namespace castiron {
@@ -26,12 +27,18 @@ Dim make_atom(Kind kind, std::vector<Dim> operands, Interval range) {
   for (const Dim& operand : operands) {
     atom.hint = &operand == operands.data() ? operand.hint() : apply_atom(kind, atom.hint, operand.hint());
     atom.hash = hash_combine(atom.hash, operand.hash());
+    for (const Term& term : operand.terms()) {
+      for (const AtomPtr& factor : term.factors) atom.depth = std::max(atom.depth, factor->depth + 1);
+    }
     for (const Dim& symbol : operand.symbols()) {
       const AtomPtr& found = symbol.terms()[0].factors[0];
       const auto same = [&](const AtomPtr& known) { return known->hash == found->hash; };
       if (std::ranges::none_of(atom.symbols, same)) atom.symbols.push_back(found);
     }
   }
+  if (atom.depth > limits::kFormulaDepth)
+    fail_unsupported("the formula of a size is over {} levels deep; fix the shapes with --shape",
+                     limits::kFormulaDepth);
   atom.operands = std::move(operands);
   return Dim(std::make_shared<const Atom>(std::move(atom)));
 }

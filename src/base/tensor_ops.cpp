@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/dtype.h"
+#include "base/limits.h"
 #include "base/numeric.h"
 #include "base/text.h"
 
@@ -51,15 +52,16 @@ std::vector<T> to_vector(const Tensor& tensor, DType to) {
 }  // namespace
 
 int64_t element_count(std::span<const int64_t> shape) {
-  constexpr int64_t kLimit = int64_t{1} << 56;
+  if (shape.size() > limits::kRank)
+    fail_unsupported("a tensor has {} axes, over the limit of {}", shape.size(), limits::kRank);
+  // An empty tensor has strides too, and they must not overflow.
   int64_t count = 1;
   for (const int64_t extent : shape) {
     if (extent < 0) fail_invalid("the shape {} has a negative extent", shape_text(shape));
-    if (__builtin_mul_overflow(count, extent, &count) || count > kLimit) {
+    if (__builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > limits::kElements)
       fail_invalid("a tensor of shape {} is larger than any memory", shape_text(shape));
-    }
   }
-  return count;
+  return contains(shape, 0) ? 0 : count;
 }
 
 std::vector<int64_t> dense_strides(std::span<const int64_t> shape) {

@@ -23,7 +23,7 @@ Val widened(Val x) {
   // Weights are converted under their views, so that they stay constants that can be packed.
   if (x.node().is_view()) return builder.add(Op(x.node().op), {widened(x.operand(0))});
   const Val wide = cast(x, DType::kF32);
-  return x.node().is<op::Constant>() ? builder.constant(builder.constant_of(wide).value()) : wide;
+  return x.node().is<op::Constant>() ? builder.constant(builder.compute(wide)) : wide;
 }
 
 // Gives products of 16-bit floats float32 operands, and one-dimensional convolutions a second axis.
@@ -69,10 +69,10 @@ bool has_integer_weights(const Graph& graph, const Node& node) {
 // Targets pack weights, so these must be plain constants rather than views or functions of some.
 Val with_stored_weights(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::Conv>() || has_stored_weights(rewriter.source(), node)) return {};
-  const std::optional<Tensor> weights = rewriter.builder().constant_of(rewriter[node.inputs[1]]);
-  return weights ? rewriter.builder().add(node.op,
-                                          {rewriter[node.inputs[0]], rewriter.builder().constant(*weights)})
-                 : Val();
+  Builder& builder = rewriter.builder();
+  const Val weights = rewriter[node.inputs[1]];
+  if (!builder.is_constant(weights)) return {};
+  return builder.add(node.op, {rewriter[node.inputs[0]], builder.constant(builder.compute(weights))});
 }
 
 bool is_claimed(const Graph& graph, const Node& node, const Site& site) {

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <deque>
-#include <sstream>
 
 #include "base/disk_cache.h"
 #include "base/error.h"
@@ -12,6 +11,7 @@
 #include "base/numeric.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "compiler/timings.h"
 
 namespace castiron {
 namespace {
@@ -27,23 +27,6 @@ struct Group {
   /// Infinite for a tactic that was rejected.
   std::map<std::string, double> milliseconds;
 };
-
-// A cache entry has a line "MILLISECONDS NAME" for each tactic, with -1 for a rejected one,
-// and then, for people, "# " and the region.
-std::map<std::string, double> parse_timings(const std::string& text) {
-  std::map<std::string, double> timings;
-  std::istringstream lines(text);
-  std::string name;
-  for (double time = 0; lines >> time >> std::ws && std::getline(lines, name);)
-    timings[name] = time < 0 ? HUGE_VAL : time;
-  return timings;
-}
-
-std::string print_timings(const std::map<std::string, double>& timings) {
-  return join(timings, "", [](const auto& entry) {
-    return fmt::format("{} {}\n", std::isinf(entry.second) ? -1 : entry.second, entry.first);
-  });
-}
 
 bool agree(const std::vector<float>& a, const std::vector<float>& b) {
   constexpr double kTolerance =

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
@@ -66,6 +67,8 @@ std::vector<Val> Builder::add_multi(Op op, std::span<const Val> operands) {
     if (std::optional<Op> folded = fold_dims(op, operands, types[0]))
       return add_multi(*std::move(folded), {});
   }
+  if (std::ssize(graph_.nodes) >= limits::kPrimitives)
+    fail_unsupported("the model lowers to over {} operations; split it with --output", limits::kPrimitives);
   Node node{std::move(op), {}, {}, sources_};
   for (const Val operand : operands) node.inputs.push_back(operand.id());
   std::vector<Val> results;
@@ -116,19 +119,39 @@ Val Builder::dim_values(std::vector<Dim> dims, DType dtype) {
   return add(op::DimValue{dtype, shape, std::move(dims)});
 }
 
-std::optional<Tensor> Builder::constant_of(Val value) {
-  if (!is_constant(value)) return std::nullopt;
-  if (const auto* literal = value.node().as<op::Constant>()) return literal->tensor;
+std::vector<NodeId> Builder::uncomputed(ValueId value) const {
   std::set<NodeId> needed;
-  std::map<ValueId, int> readers{{value.id(), 1}};
-  for (std::vector<ValueId> pending{value.id()}; !pending.empty();) {
+  for (std::vector<ValueId> pending{value}; !pending.empty();) {
     const ValueId next = pending.back();
     pending.pop_back();
     if (computed_.contains(next) || !needed.insert(graph_.values[next].producer).second) continue;
-    for (const ValueId input : graph_.producer(next).inputs) {
-      ++readers[input];
-      pending.push_back(input);
-    }
+    std::ranges::copy(graph_.producer(next).inputs, std::back_inserter(pending));
+  }
+  return {needed.begin(), needed.end()};
+}
+
+std::optional<Tensor> Builder::constant_of(Val value) {
+  if (!is_constant(value)) return std::nullopt;
+  double stored = 0;
+  double largest = 0;
+  for (const NodeId id : uncomputed(value.id())) {
+    const Node& node = graph_.nodes[id];
+    const auto size = static_cast<double>(product(graph_.type(node.outputs[0]).shape).value());
+    if (size * products_per_result(graph_, node) > limits::kFoldedProducts) return std::nullopt;
+    if (node.is<op::Constant>()) stored += size;
+    largest = std::max(largest, size);
+  }
+  if (largest > std::max(limits::kFoldedElements, limits::kFoldedGrowth * stored)) return std::nullopt;
+  return compute(value);
+}
+
+Tensor Builder::compute(Val value) {
+  ensure(is_constant(value), "a value that depends on the run is computed");
+  if (const auto* literal = value.node().as<op::Constant>()) return literal->tensor;
+  const std::vector<NodeId> needed = uncomputed(value.id());
+  std::map<ValueId, int> readers{{value.id(), 1}};
+  for (const NodeId id : needed) {
+    for (const ValueId input : graph_.nodes[id].inputs) ++readers[input];
   }
   // Small results are remembered; large ones go as soon as they have been read.
   const auto release = [&](ValueId id) {
@@ -152,14 +175,19 @@ std::optional<Tensor> Builder::constant_of(Val value) {
 std::optional<std::vector<Dim>> Builder::known_dims(Val value) {
   if (const auto* dims = value.node().as<op::DimValue>()) return dims->elements;
   if (is_float(value.dtype()) || !is_constant(value)) return std::nullopt;
-  return to_shape(to_ints(constant_of(value).value()));
+  if (const std::optional<Tensor> constant = constant_of(value)) return to_shape(to_ints(*constant));
+  fail_unsupported(
+      "a size or an index comes from constants too large to fold (over {} elements); store it in the model",
+      limits::kFoldedElements);
 }
 
 std::vector<Dim> Builder::read_dims(Val value, const Symbol& unknown) {
   if (!is_integer(value.dtype()))
     fail_invalid("{} must be integers, not {}", unknown.name, name_of(value.dtype()));
-  if (auto known = known_dims(value)) return *std::move(known);
   const Dim count = product(value.shape());
+  if (count.is_constant() && count.value() > limits::kParts)
+    fail_unsupported("there are {} {}, over the limit of {}", count.value(), unknown.name, limits::kParts);
+  if (auto known = known_dims(value)) return *std::move(known);
   if (!count.is_constant()) {
     fail_unsupported(
         "the number of {} is known only at run time, but ranks are fixed in a plan; fix it with --shape",

@@ -75,8 +75,10 @@ class Builder {
 
   /// Whether the value can be computed now, with no input and no symbol.
   bool is_constant(Val value) const { return constant_[value.id()]; }
-  /// Computes a value that is_constant().
+  /// Computes a value that is_constant(), unless that would pass the limits on folding.
   std::optional<Tensor> constant_of(Val value);
+  /// Computes a value that is_constant(), however large: for weights, which a plan must store anyway.
+  Tensor compute(Val value);
   /// The elements of a bool or integer tensor, if they are known as formulas.
   std::optional<std::vector<Dim>> known_dims(Val value);
   /// The elements of an integer tensor of static shape. Those that are not known are read at run time into
@@ -92,6 +94,8 @@ class Builder {
   Graph finish();
 
  private:
+  /// The producers, in order, of what `value` needs and is not yet computed.
+  std::vector<NodeId> uncomputed(ValueId value) const;
   std::optional<Op> fold_dims(const Op& op, std::span<const Val> operands, const TensorType& result);
 
   Graph graph_;

@@ -167,4 +167,10 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs)
   return run_graph(graph, inputs, symbols);
 }
 
+double products_per_result(const Graph& graph, const Node& node) {
+  if (node.is<op::MatMul>()) return static_cast<double>(graph.type(node.inputs[0]).shape.back().value());
+  if (!node.is<op::Conv>()) return 0;
+  return static_cast<double>(product(std::span(graph.type(node.inputs[1]).shape).subspan(1)).value());
+}
+
 }  // namespace castiron

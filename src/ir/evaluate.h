@@ -27,6 +27,9 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs)
 std::vector<Tensor> evaluate_node(const Graph& graph, const Node& node, std::span<const Tensor> operands,
                                   SymbolValues& symbols);
 
+/// The multiplications behind each result of a MatMul or Conv of static shape; 0 for other nodes.
+double products_per_result(const Graph& graph, const Node& node);
+
 /// The result, of `shape`, of a view, Pad, Concat, Gather or Scatter.
 Tensor move_elements(const Op& op, std::span<const Tensor> operands, const std::vector<int64_t>& shape,
                      const SymbolValues& symbols);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "ir/print.h"
 
 namespace castiron {
@@ -309,6 +310,10 @@ std::vector<TensorType> infer_types(const Op& op, std::span<const TensorType* co
     if (std::ranges::any_of(type.shape, [](const Dim& dim) { return dim.range().max < 0; })) {
       fail_invalid("the result would have the negative shape {}", to_string(type.shape));
     }
+    // Refuses too many axes or elements.
+    std::vector<int64_t> least;
+    for (const Dim& dim : type.shape) least.push_back(std::max<int64_t>(dim.range().min, 0));
+    element_count(least);
   }
   return types;
 }

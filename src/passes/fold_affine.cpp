@@ -170,7 +170,7 @@ Val scaled_product(Rewriter& rewriter, const Chain& chain) {
   const int axis = root.is<op::Conv>() ? 0 : root.rank() - 1;
   const Val scale = per_channel(builder, chain, &Affine::scale, axis, root.rank(), wide);
   const Tensor weights =
-      builder.constant_of(cast(cast(rewriter[chain.weights.id()], wide) * scale, root.dtype())).value();
+      builder.compute(cast(cast(rewriter[chain.weights.id()], wide) * scale, root.dtype()));
   if (has_overflowed(weights)) return {};
   const Val whole = broadcast_unchecked(builder.constant(weights), root[1].shape());
   return builder.add(root.node().op, {rewriter[root[0].id()], whole});

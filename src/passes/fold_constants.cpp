@@ -1,6 +1,8 @@
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "ir/evaluate.h"
 #include "ir/rewrite.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -9,13 +11,10 @@ namespace castiron {
 namespace {
 
 // A node is folded if no tensor that this needs has more elements than the larger of these: kAlwaysFolded,
-// and kMostGrowth times the constants that it reads.
+// and limits::kFoldedGrowth times the constants that it reads.
 constexpr double kAlwaysFolded = 1 << 16;
-constexpr double kMostGrowth = 2;
 // A view of a larger constant stays, since targets pack weights straight from views.
 constexpr double kLargestCopiedView = 1 << 12;
-// The reference evaluator takes about a second for this many products.
-constexpr double kMostProducts = 1 << 29;
 
 // What is known of a value that depends on no input. Sizes are counts of elements.
 struct Known {
@@ -32,12 +31,6 @@ std::optional<double> size_if_static(const Shape& shape) {
     size *= static_cast<double>(extent.value());
   }
   return size;
-}
-
-double products_per_result(const Graph& graph, const Node& node) {
-  if (node.is<op::MatMul>()) return static_cast<double>(graph.type(node.inputs[0]).shape.back().value());
-  if (!node.is<op::Conv>()) return 0;
-  return static_cast<double>(product(std::span(graph.type(node.inputs[1]).shape).subspan(1)).value());
 }
 
 // Even if its operands are constant and its shape is static.
@@ -63,8 +56,8 @@ std::optional<Known> examine(const Graph& graph, const Node& node,
   if (node.is<op::Iota, op::Broadcast, op::Window>()) return result;
   if (node.is_view()) {
     if (!known[node.inputs[0]]->stands || result.stored > kLargestCopiedView) return result;
-  } else if (result.largest > std::max(kAlwaysFolded, kMostGrowth * result.stored) ||
-             *size * products_per_result(graph, node) > kMostProducts) {
+  } else if (result.largest > std::max(kAlwaysFolded, limits::kFoldedGrowth * result.stored) ||
+             *size * products_per_result(graph, node) > limits::kFoldedProducts) {
     return std::nullopt;
   }
   return Known{*size, *size, true, true};

@@ -99,10 +99,9 @@ std::optional<Quantized> split_under_views(Val x, int depth = 0) {
 std::optional<std::vector<double>> by_column(Val matrix) {
   const Val first = slice(matrix, 0, 0, 1);
   Builder& builder = matrix.builder();
-  if (!identical(builder.constant_of(broadcast_to(first, matrix.shape())).value(),
-                 builder.constant_of(matrix).value()))
+  if (!identical(builder.compute(broadcast_to(first, matrix.shape())), builder.compute(matrix)))
     return std::nullopt;
-  return to_doubles(builder.constant_of(first).value());
+  return to_doubles(builder.compute(first));
 }
 
 std::optional<QuantizedWeights> as_weights(Val w, bool is_conv) {
@@ -128,7 +127,7 @@ std::optional<QuantizedWeights> as_weights(Val w, bool is_conv) {
       !std::ranges::all_of(*zeros, [&](double zero) { return is_step(zero, parts->steps.dtype()); }))
     return std::nullopt;
   const Val steps = is_conv ? parts->steps : reshape(parts->steps, {depth, columns});
-  return QuantizedWeights{builder.constant_of(steps).value(), *scales, {zeros->begin(), zeros->end()}};
+  return QuantizedWeights{builder.compute(steps), *scales, {zeros->begin(), zeros->end()}};
 }
 
 Val to_integer_product(Rewriter& rewriter, const Node& node) {

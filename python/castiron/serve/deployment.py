@@ -94,8 +94,9 @@ def application(
 
 
 def start(
-    engine: Engine, name: str = "model", *, host: str = "127.0.0.1", port: int = 8000, **options: Any
+    engine: Engine, name: str = "model", *, host: str = "127.0.0.1", port: int = 8000, timeout_s: float = 30, **options: Any
 ) -> Any:
     """Serves until this process ends, and gives Ray's handle. `options` are those of application()."""
-    serve.start(http_options={"host": host, "port": port})
+    # Without a timeout, a request whose replica dies may never be answered.
+    serve.start(http_options={"host": host, "port": port, "request_timeout_s": timeout_s})
     return serve.run(application(engine, name, **options))

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "frontends/onnx/import_onnx.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/size_limits.h"
 
 namespace castiron::onnx {
 namespace {
@@ -75,6 +76,8 @@ void Model::note(const std::string& remark) {
   if (options_.on_note && notes_.insert(remark).second) options_.on_note(remark);
 }
 
+void Model::count_node() { check_node_count(++node_count_); }
+
 struct Model::Survey {
   /// The nodes of each operator that has no importer.
   std::map<std::string, std::vector<const pb::Node*>> unsupported;
@@ -83,7 +86,6 @@ struct Model::Survey {
 };
 
 void Model::survey(std::span<const pb::Node* const> nodes, Survey& found) const {
-  constexpr size_t kDeepestCalls = 200;
   for (const pb::Node* node : nodes) {
     for (const pb::Attribute& attribute : node->attributes()) {
       if (attribute.has_graph())
@@ -94,10 +96,11 @@ void Model::survey(std::span<const pb::Node* const> nodes, Survey& found) const 
     if (function == nullptr) {
       const std::string prefix = is_default_domain(node->domain()) ? "" : node->domain() + "::";
       found.unsupported[prefix + node->op_type()].push_back(node);
-    } else if (contains(found.open, function) || found.open.size() > kDeepestCalls) {
-      fail_invalid("the function '{}' calls itself, or is nested too deeply", function->name());
+    } else if (contains(found.open, function)) {
+      fail_invalid("the function '{}' calls itself", function->name());
     } else if (found.visited.insert(function).second) {
       found.open.push_back(function);
+      check_nesting(std::ssize(found.open));
       survey(schedule(function->nodes(), Names(function->outputs().begin(), function->outputs().end())),
              found);
       found.open.pop_back();

@@ -35,6 +35,8 @@ class Model {
   /// Passes a remark to the user, once.
   void note(const std::string& remark);
   uint64_t next_serial() { return serial_++; }
+  /// Refuses a model that has imported too many.
+  void count_node();
 
  private:
   struct Survey;
@@ -46,6 +48,7 @@ class Model {
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const pb::Function*> functions_;
   std::set<std::string> notes_;
   uint64_t serial_ = 0;
+  int64_t node_count_ = 0;
 };
 
 }  // namespace castiron::onnx

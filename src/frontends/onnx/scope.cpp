@@ -4,6 +4,7 @@
 #include "base/numeric.h"
 #include "frontends/lowerings/control_flow.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/size_limits.h"
 
 namespace castiron::onnx {
 namespace {
@@ -30,7 +31,8 @@ Scope::Scope(Scope& parent, Nested* nested)
       builder_(nested != nullptr ? nested->builder() : parent.builder_),
       frame_(parent.frame_),
       parent_(&parent),
-      nested_(nested) {}
+      nested_(nested),
+      depth_(parent.depth_ + 1) {}
 
 Source Scope::source_of(const pb::Node& node) const {
   Source source = onnx::source_of(node);
@@ -111,6 +113,7 @@ void Scope::import_nodes(std::span<const pb::Node* const> nodes) {
 }
 
 Items Scope::import_node(const pb::Node& node) {
+  model_.count_node();
   Items inputs;
   for (const std::string& name : node.inputs()) inputs.push_back(find(name));
   const Call call(*this, node, std::move(inputs));
@@ -134,6 +137,7 @@ Items Scope::inline_function(const pb::Function& function, const pb::Node& node,
   }
   Scope body(model_, builder_, frame);
   body.caller_ = this;
+  body.depth_ = depth_ + 1;
   for (int i = 0; i < function.inputs_size(); ++i)
     body.define(function.inputs(i), i < count_of(arguments) ? arguments[i] : Item());
   return body.import_body(function.nodes(), Names(function.outputs().begin(), function.outputs().end()));
@@ -151,6 +155,7 @@ Items Scope::import_subgraph(const pb::Graph& graph, const Items& arguments) {
 }
 
 Items Scope::import_body(const Nodes& nodes, const Names& outputs) {
+  check_nesting(depth_);
   import_nodes(schedule(nodes, outputs));
   Items results;
   for (const std::string_view name : outputs) results.push_back(find(name));

@@ -57,6 +57,7 @@ class Scope {
   Scope* parent_ = nullptr;
   const Scope* caller_ = nullptr;
   Nested* nested_ = nullptr;
+  int depth_ = 0;
   std::unordered_map<std::string_view, Item> items_;
   std::unordered_map<std::string_view, const pb::Tensor*> dense_;
   std::unordered_map<std::string_view, const pb::SparseTensor*> sparse_;

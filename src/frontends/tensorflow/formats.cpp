@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/limits.h"
 #include "base/numeric.h"
 #include "base/text.h"
 #include "frontends/tensorflow/import_tensorflow.h"
@@ -74,12 +75,11 @@ Message parse(std::string_view content, bool is_text, const std::filesystem::pat
     fail_invalid("the model '{}' ({}) is truncated or damaged; download or export it again", path.string(),
                  bytes_text(std::ssize(content)));
   }
-  constexpr int kDeepest = 100;
   google::protobuf::TextFormat::Parser parser;
   FirstError error;
   parser.RecordErrorsTo(&error);
   parser.AllowUnknownField(true);
-  parser.SetRecursionLimit(kDeepest);
+  parser.SetRecursionLimit(limits::kNesting);
   io::ArrayInputStream stream(content.data(), count_of(content));
   if (parser.Parse(&stream, &message)) return message;
   fail_invalid("the model '{}' is not valid text: {}", path.string(), error.text());

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/text.h"
+#include "frontends/size_limits.h"
 #include "frontends/tensorflow/formats.h"
 #include "frontends/tensorflow/operators.h"
 
@@ -173,6 +174,8 @@ Tensor Model::variable(const pb::Node& node) {
   if (!variables_.contains(key)) variables_.emplace(key, checkpoint_->load(key));
   return variables_.at(key);
 }
+
+void Model::count_node() { check_node_count(++node_count_); }
 
 void Model::note(const std::string& remark) {
   if (options_.on_note && notes_.insert(remark).second) options_.on_note(remark);

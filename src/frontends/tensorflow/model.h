@@ -35,6 +35,8 @@ class Model {
 
   /// Tells the user, once.
   void note(const std::string& remark);
+  /// Refuses a model that has imported too many.
+  void count_node();
 
  private:
   void choose_signature();
@@ -51,6 +53,7 @@ class Model {
   std::unordered_map<std::string_view, const pb::Function*> functions_;
   std::map<const pb::Function*, Body> bodies_;
   std::set<std::string> notes_;
+  int64_t node_count_ = 0;
 };
 
 }  // namespace castiron::tensorflow

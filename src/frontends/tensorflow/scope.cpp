@@ -6,6 +6,7 @@
 #include "base/numeric.h"
 #include "base/text.h"
 #include "frontends/lowerings/control_flow.h"
+#include "frontends/size_limits.h"
 #include "frontends/tensorflow/control_flow.h"
 #include "frontends/tensorflow/operators.h"
 
@@ -22,8 +23,7 @@ class NodeError : public Error {
 
 Scope::Scope(Model& model, const Body& body, Builder& builder, Items given, int depth)
     : model_(model), body_(body), builder_(builder), given_(std::move(given)), depth_(depth) {
-  constexpr int kDeepest = 100;
-  if (depth > kDeepest) fail_invalid("its function calls itself, or is nested too deeply");
+  check_nesting(depth);
 }
 
 Scope::Scope(Scope& parent, Nested* nested, std::optional<Guard> guard, int frame)
@@ -100,6 +100,7 @@ void Scope::import_node(int node) {
 }
 
 Items Scope::import_operator(const Step& step) {
+  model_.count_node();
   if (step.is("Merge")) return import_merge(step);
   if (step.is("Exit")) return {import_exit(step)};
   if (step.is("Switch")) return {2, find(step.inputs[0])};

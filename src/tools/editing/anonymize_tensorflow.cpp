@@ -17,8 +17,7 @@ void replace_elements(pb::Tensor& tensor) {
   *result.mutable_tensor_shape() = tensor.tensor_shape();
   try {
     Builder builder;
-    const Tensor values =
-        scrambled(builder.constant_of(tensorflow::add_constant(builder, tensor, nullptr)).value());
+    const Tensor values = scrambled(builder.compute(tensorflow::add_constant(builder, tensor, nullptr)));
     result.set_tensor_content(values.data(), values.byte_size());
   } catch (const Error&) {
     // A tensor that is text, damaged or of an unknown type keeps only its size.

@@ -1,0 +1,26 @@
+#include "compiler/timings.h"
+
+#include <cmath>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace castiron {
+
+std::map<std::string, double> parse_timings(const std::string& text) {
+  std::map<std::string, double> timings;
+  std::istringstream lines(text);
+  std::string name;
+  for (double time = 0; lines >> time >> std::ws && std::getline(lines, name);)
+    timings[name] = time < 0 ? HUGE_VAL : time;
+  return timings;
+}
+
+std::string print_timings(const std::map<std::string, double>& timings) {
+  return join(timings, "", [](const auto& entry) {
+    return fmt::format("{} {}\n", std::isinf(entry.second) ? -1 : entry.second, entry.first);
+  });
+}
+
+}  // namespace castiron
