@@ -73,8 +73,9 @@ fuzz: everything
 check-threads:
 	@$(SETUP) build sanitize
 	$(sanitized) -B $(BUILD)/threads -DCASTIRON_SANITIZE=thread
-	cmake --build $(BUILD)/threads --target compiler_tests
+	cmake --build $(BUILD)/threads --target compiler_tests cpu_tests
 	$(BUILD)/threads/tests/compiler_tests --gtest_filter='*Threads*'
+	$(BUILD)/threads/tests/cpu_tests --gtest_filter='ThreadPool*'
 
 clean:
 	cmake --build $(BUILD) --target clean

@@ -31,7 +31,9 @@ def seeds(reader: str, folder: Path) -> Iterator[bytes]:
     for pattern in PATTERNS[reader]:
         for path in sorted(folder.rglob(pattern)):
             companions = {
-                "tensorflow": sorted(path.parent.glob("variables/variables.*"), key=lambda each: each.suffix != ".index"),
+                "tensorflow": sorted(
+                    path.parent.glob("variables/variables.*"), key=lambda each: each.suffix != ".index"
+                ),
                 "tvm": [path.with_suffix(".params")],
             }.get(reader, [])
             files = [each for each in (path, *companions) if each.is_file()]
@@ -52,7 +54,10 @@ def fuzz(reader: str, options: argparse.Namespace) -> bool:
     with log.open("w") as file:
         command = [options.build / "tests/fuzz/fuzz", f"--reader={reader}", *flags, corpus]
         status = subprocess.run(command, stderr=file, check=False).returncode
-    print(f"{reader}: {f'failed; see {log}' if status else log.read_text(errors='replace').splitlines()[-1]}", flush=True)
+    print(
+        f"{reader}: {f'failed; see {log}' if status else log.read_text(errors='replace').splitlines()[-1]}",
+        flush=True,
+    )
     return status == 0
 
 

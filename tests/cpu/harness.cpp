@@ -60,7 +60,8 @@ class Runner {
 
  private:
   void run_region(const Region& region, size_t choice) {
-    const std::vector<Tactic> tactics = target_->tactics(region);
+    std::vector<Tactic> tactics = target_->tactics(region);
+    std::erase_if(tactics, [](const Tactic& each) { return !each.library.empty(); });
     const Tactic& tactic = tactics[std::min(choice, tactics.size() - 1)];
     result_.tactics.insert(tactic.name.substr(0, tactic.name.rfind('_')));
     result_.most_tactics = std::max(result_.most_tactics, tactics.size());

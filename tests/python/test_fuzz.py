@@ -1,16 +1,14 @@
 """A short, repeatable run of each fuzzer. `make fuzz` is the long one, with sanitizers."""
 
 import re
-import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import tensorflow_graphs
 import tvm_graphs
-from conftest import PROGRAM
+from conftest import PROGRAM, Program
 from test_onnx_random_graphs import RandomGraph
 
 from scripts.fuzz import PATTERNS, seeds
@@ -36,7 +34,8 @@ def examples(tmp_path_factory):
     total = graph.kernel("add", [graph.input("x", x, [0]), graph.constant(x[:1])], x, [0])
     graph.save(folder, graph.kernel("nn.softmax", [total], x, [0], axis=1))
 
-    shutil.copytree(Path(__file__).parents[1] / "plans", folder / "plans")
+    for seed in range(6):
+        Program(folder)("build", f"{seed}.onnx", "-o", f"{seed}.plan", "--device=cpu", "--effort=0")
     np.save(folder / "rows.npy", np.asfortranarray(x))
     np.savez(folder / "plain.npz", x=x, mask=x > 0)
     np.savez_compressed(folder / "packed.npz", x=x)
@@ -53,7 +52,9 @@ def test_a_changed_file_is_read_or_refused(examples, tmp_path, reader):
         files.append(tmp_path / f"seed{len(files)}")
         files[-1].write_bytes(seed)
     command = [PROGRAM.parent / "tests/fuzz/fuzz_seeded", reader, str(RUNS), *files]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace", timeout=600, check=False)
+    done = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, errors="replace", timeout=600, check=False
+    )
     assert done.returncode == 0, f"on {tmp_path / 'last-input'}: {done.stderr}"
     accepted, refused = map(int, re.findall(r"\d+", done.stdout))
     assert min(accepted, refused) > RUNS // 100

@@ -66,7 +66,9 @@ def test_deep_json(castiron):
 )
 def test_rank(castiron, count, saying):
     nodes = f"shape = ConstantOfShape{ONES}(count) [grow] y = Reshape(x, shape)"
-    refused(castiron, parse(f"(float[1] x) => (y) <int64[1] count = {{{count}}}> {{ {nodes} }}"), "'grow'", saying)
+    refused(
+        castiron, parse(f"(float[1] x) => (y) <int64[1] count = {{{count}}}> {{ {nodes} }}"), "'grow'", saying
+    )
 
 
 def test_size(castiron):
@@ -96,5 +98,7 @@ def test_a_formula_that_squares_itself(castiron):
 
 def test_a_deep_formula(castiron):
     nodes = " ".join(f"s{i + 1} = Mod(n, p{i}) p{i + 1} = Add(s{i + 1}, n)" for i in range(2000))
-    model = parse(f"(float[n] x, float[m] z) => (y) {{ n = Shape(x) p0 = Shape(z) {nodes} y = Expand(x, p2000) }}")
+    model = parse(
+        f"(float[n] x, float[m] z) => (y) {{ n = Shape(x) p0 = Shape(z) {nodes} y = Expand(x, p2000) }}"
+    )
     refused(castiron, model, "formula of a size", "--shape")

@@ -12,6 +12,7 @@ import onnx
 import pytest
 from cli_models import WEIGHTS, X, Y, identity, lookup
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_compare import parse
 from precision_models import DEVICE, WIDTH, perceptron
 
 
@@ -74,6 +75,16 @@ def test_errors_leave_the_engine_usable(ci, tmp_path):
         with pytest.raises(ci.InvalidError, match=saying):
             engine(**feeds)
         assert_array_equal(engine(ids=np.int64([2]))["y"], WEIGHTS[2:3])
+
+
+def test_running_out_of_memory_leaves_the_engine_usable(ci, tmp_path):
+    text = "(int64[2] shape) => (y) { ones = ConstantOfShape<value = float[1] {1}>(shape) y = Neg(ones) }"
+    onnx.save(parse(text), tmp_path / "m.onnx")
+    engine = ci.compile(tmp_path / "m.onnx", device=DEVICE)
+    for rows in (2, 3):
+        with pytest.raises(ci.Error, match="memory"):
+            engine(shape=np.int64([1 << 25, 1 << 25]))
+        assert_array_equal(engine(shape=np.int64([rows, 2]))["y"], -np.ones((rows, 2)))
 
 
 def test_wrong_options_are_named(ci, dense_model):

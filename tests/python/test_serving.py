@@ -27,7 +27,13 @@ def address(ci, tmp_path_factory):
     engine = ci.compile(lookup(tmp_path_factory.mktemp("model") / "m.onnx"), device="cpu", threads=1)
     ray.init(address="local", num_cpus=4, include_dashboard=False, _node_ip_address="127.0.0.1")
     importlib.import_module("castiron.serve").start(
-        engine, "rows", port=port, num_replicas=2, max_request_bytes=4096, health_check_period_s=1
+        engine,
+        "rows",
+        port=port,
+        timeout_s=20,
+        num_replicas=2,
+        max_request_bytes=4096,
+        health_check_period_s=1,
     )
     yield f"127.0.0.1:{port}"
     ray.serve.shutdown()

@@ -94,7 +94,13 @@ def application(
 
 
 def start(
-    engine: Engine, name: str = "model", *, host: str = "127.0.0.1", port: int = 8000, timeout_s: float = 30, **options: Any
+    engine: Engine,
+    name: str = "model",
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    timeout_s: float = 30,
+    **options: Any,
 ) -> Any:
     """Serves until this process ends, and gives Ray's handle. `options` are those of application()."""
     # Without a timeout, a request whose replica dies may never be answered.

@@ -153,6 +153,7 @@ class MainGraph {
   // The type that the nodes before a cut give it. Where they cannot be imported, the attributes may tell.
   void infer(const std::string& name, DeclaredInput& input) {
     const Names sources = find_sources(model_);
+    if (contains(sources, name)) fail_invalid("the model does not state its type; export it again");
     Request before{{}, {name}, request_.shapes, {}, true, true};
     std::erase_if(before.shapes, [&](const ShapeRange& range) { return !contains(sources, range.input); });
     try {

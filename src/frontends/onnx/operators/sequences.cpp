@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/size_limits.h"
 
 namespace castiron::onnx {
 namespace {
@@ -33,7 +34,7 @@ Items sequence_map(const Call& call) {
   const Dim length = call.list(0).length();
   if (!length.is_constant()) fail_unsupported("the length of the sequence is dynamic; fix it with --shape");
   Items mapped(call.output_count(), List());
-  for (int64_t i = 0; i < length.value(); ++i) {
+  for (int64_t i = 0; i < checked_parts(length.value()); ++i) {
     Items arguments = call.items();
     for (Item& argument : arguments) {
       if (argument.list) argument = argument.list->at(call.builder().dim_value(i));

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "frontends/lowerings/arithmetic.h"
+#include "frontends/size_limits.h"
 #include "frontends/tensorflow/operators.h"
 
 namespace castiron::tensorflow {
@@ -63,7 +64,7 @@ Val join_along(std::vector<Val> parts, int axis) {
 
 Items unpack(const Call& call) {
   const int axis = normalize_axis(call.integer("axis", 0), call[0].rank());
-  const int64_t count = call.integer("num");
+  const int64_t count = checked_parts(call.integer("num"));
   call.builder().require(is_equal(call[0].dim(axis), count), "it unpacks {} tensors from an axis of {}",
                          {count, call[0].dim(axis)});
   Items parts;
@@ -73,8 +74,8 @@ Items unpack(const Call& call) {
 
 Items split_evenly(const Call& call) {
   const int axis = call.axis(0, call[1].rank());
-  const int64_t count = call.integer("num_split");
-  if (count < 1 || count > UINT16_MAX) fail_invalid("it cannot split into {} parts", count);
+  const int64_t count = checked_parts(call.integer("num_split"));
+  if (count == 0) fail_invalid("it cannot split into no parts");
   const std::vector<Val> parts = split(call[1], axis, Shape(count, floor_div(call[1].dim(axis), count)));
   return {parts.begin(), parts.end()};
 }
