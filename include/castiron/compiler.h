@@ -54,7 +54,7 @@ struct Calibration {
   /// loses the least information; or the one that holds `percentile` percent of the values.
   enum class Method : uint8_t { kMse, kMinMax, kEntropy, kPercentile };
 
-  Method method = Method::kMse;
+  Method method = Method::kPercentile;
   double percentile = 99.999;
   /// A calibration cache in TensorRT's format. The samples, if any, give only the ranges that it lacks.
   std::filesystem::path cache;

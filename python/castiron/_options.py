@@ -90,7 +90,7 @@ def native_options(options: Options) -> _native.Options:
         for name, value in rest.pop("constants", {}).items()
     ]
     cache, saved = (os.fspath(rest.pop(key, "")) for key in ("calibration_cache", "save_calibration"))
-    result.set_calibration(rest.pop("calibration_method", "mse"), cache, saved)
+    result.set_calibration(rest.pop("calibration_method", "percentile"), cache, saved)
     if (batches := rest.pop("calibrate", None)) is not None:
         # A budget passes over the samples again, which an iterator allows only once.
         result.set_samples(

@@ -91,7 +91,7 @@ void add_precision_options(CLI::App& app, Request& request) {
            [&options](const std::string& word) { options.max_error = parse_number(word); });
   add_sample_options(app, request.samples, options);
   add_word(app, "--calibration-method", "NAME",
-           "mse (default), minmax, entropy, percentile or percentile:99.99",
+           "percentile (default), percentile:99.99, minmax, mse or entropy",
            [&options](const std::string& word) { parse_method(word, options.calibration); });
   add_word(app, "--calibration-cache", "FILE", "Read INT8's ranges from a cache in TensorRT's format",
            [&options](const std::string& word) { options.calibration.cache = word; });

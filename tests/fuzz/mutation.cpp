@@ -92,6 +92,27 @@ void change(Message& message, const FieldDescriptor* field, int index, Random& r
   part->ParsePartialFromString(messages.trade(field, part->SerializePartialAsString(), random));
 }
 
+// Most fields are names, but most faults lie behind sizes, attributes and the data of constants.
+bool change_numbers(const std::vector<Message*>& parts, Random& random) {
+  std::vector<std::pair<Message*, const FieldDescriptor*>> numbers;
+  for (Message* part : parts) {
+    std::vector<const FieldDescriptor*> fields;
+    part->GetReflection()->ListFields(*part, &fields);
+    for (const FieldDescriptor* field : fields) {
+      const bool is_number = field->type() == FieldDescriptor::TYPE_INT64 ||
+                             field->type() == FieldDescriptor::TYPE_FLOAT ||
+                             field->type() == FieldDescriptor::TYPE_BYTES;
+      if (is_number || (field->is_repeated() && field->type() == FieldDescriptor::TYPE_INT32))
+        numbers.emplace_back(part, field);
+    }
+  }
+  if (numbers.empty()) return false;
+  const auto [part, field] = numbers[pick(random, numbers.size())];
+  const int size = field->is_repeated() ? part->GetReflection()->FieldSize(*part, field) : 0;
+  change(*part, field, size > 0 ? static_cast<int>(pick(random, size)) : -1, random);
+  return true;
+}
+
 void gather(Json& value, const std::string& key, std::vector<std::pair<std::string, Json*>>& found) {
   found.emplace_back(key, &value);
   if (!value.is_structured()) return;
@@ -104,8 +125,8 @@ void gather(Json& value, const std::string& key, std::vector<std::pair<std::stri
 int64_t some_integer(Random& random, int64_t old) {
   const auto small = static_cast<int64_t>(pick(random, 3)) - 1;
   switch (pick(random, 8)) {
-    case 0:
-    case 1: return static_cast<int64_t>(static_cast<uint64_t>(old) + small);
+    case 0: return static_cast<int64_t>(static_cast<uint64_t>(old) + small);
+    case 1:
     case 2: {
       constexpr std::array<unsigned, 7> kBits = {8, 16, 31, 32, 40, 62, 63};
       const uint64_t edge = (uint64_t{1} << kBits.at(pick(random, kBits.size()))) + small;
@@ -138,6 +159,7 @@ void mutate_bytes(std::string& bytes, Random& random) {
 void mutate_message(Message& message, Random& random) {
   std::vector<Message*> parts;
   gather(message, parts);
+  if (pick(random, 2) == 0 && change_numbers(parts, random)) return;
   Message& part = *parts[pick(random, parts.size())];
   const auto& access = *part.GetReflection();
   std::vector<const FieldDescriptor*> fields;
