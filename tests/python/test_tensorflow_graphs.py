@@ -81,6 +81,11 @@ def test_a_graph_that_trains_lists_its_candidates(castiron, graph):
     refuses(castiron, graph.save(castiron.folder), saying=["--output", "'scores'", "'loss'"])
 
 
+def test_an_input_without_a_type_is_named(castiron, graph):
+    graph.add("Add", "x", graph.add("Placeholder", name="untyped"), name="y")
+    refuses(castiron, graph.save(castiron.folder), saying=["'untyped'", "does not state its type"])
+
+
 def test_a_cut_takes_the_type_of_its_tensor(castiron, graph):
     graph.add("Neg", graph.add("Cast", "x", name="whole", DstT=dtype("int32")), name="y")
     (y,) = run(castiron, graph.save(castiron.folder), {"whole": np.int32([4])}, ["y"], "--input", "whole:0")
