@@ -57,7 +57,7 @@ inline void add_count(CLI::App& app, const std::string& flag, const std::string&
 }
 
 /// The options of this group mean nothing for a finished plan.
-inline const std::string kModelGroup = "Options for a model";
+inline constexpr const char* kModelGroup = "Options for a model";
 
 void add_import_options(CLI::App& app, CompileOptions& options);
 /// Those and all others that shape a plan.

@@ -102,12 +102,13 @@ double Trial::time(Context& context) const {
       times.push_back(events[round].milliseconds_since(events[round - 1]) / kLaunchesInRow);
   } else {
     context.enqueue();
-    for (double spent = 0; times.size() < 2 || (times.size() < kRounds && spent < kEnoughMilliseconds);
-         spent += times.back()) {
+    double spent = 0;
+    while (times.size() < 2 || (times.size() < kRounds && spent < kEnoughMilliseconds)) {
       const auto start = std::chrono::steady_clock::now();
       context.enqueue();
       times.push_back(
           std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+      spent += times.back();
     }
   }
   return std::ranges::min(times);

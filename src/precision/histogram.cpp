@@ -103,9 +103,9 @@ double Histogram::by_entropy(int steps) const {
   for (size_t bin = 1; bin < counts.size(); ++bin) {
     const double from = start_of(bin) / width;
     const double to = start_of(bin + 1) / width;
-    for (double edge = std::floor(from); counts[bin] > 0 && edge < to; ++edge) {
-      const double share = (std::min(edge + 1, to) - std::max(edge, from)) / (to - from);
-      even[std::min(static_cast<int>(edge), kEvenBins - 1)] += counts[bin] * share;
+    for (auto edge = static_cast<int>(from); counts[bin] > 0 && edge < to; ++edge) {
+      const double share = (std::min<double>(edge + 1, to) - std::max<double>(edge, from)) / (to - from);
+      even[std::min(edge, kEvenBins - 1)] += counts[bin] * share;
     }
   }
   // An activation that flattens out piles values up beside zero, and resolving that spike is no use.

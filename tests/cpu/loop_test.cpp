@@ -9,9 +9,10 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-const std::vector<double> kEdges = {0,     -0.0,  1,    -1,        0.5,        -2.5,        1e-42, 1e-20,
-                                    -1e-5, 30,    -30,  88.6,      89,         -87.5,       -100,  -200,
-                                    3e38,  -3e38, 1e10, kInfinity, -kInfinity, std::nan("")};
+std::vector<double> edges() {
+  return {0,    -0.0, 1,     -1,   0.5,  -2.5, 1e-42, 1e-20, -1e-5,     30,         -30,
+          88.6, 89,   -87.5, -100, -200, 3e38, -3e38, 1e10,  kInfinity, -kInfinity, std::nan("")};
+}
 
 std::vector<DType> all_dtypes() {
   std::vector<DType> dtypes;
@@ -39,7 +40,7 @@ void expect_each_close(const Graph& graph, const Feeds& feeds, double relative, 
 }
 
 TEST(CpuLoop, FloatFunctionsAreAccurateEverywhere) {
-  std::vector<double> values = kEdges;
+  std::vector<double> values = edges();
   for (int i = -6000; i < 6000; ++i) values.push_back(i / 499.0);
   for (int i = -400; i < 400; ++i) values.push_back(std::pow(1.23, i));
   const auto count = static_cast<int64_t>(values.size());
@@ -56,7 +57,7 @@ TEST(CpuLoop, FloatFunctionsAreAccurateEverywhere) {
 }
 
 TEST(CpuLoop, FunctionsOfTwoFloatsTreatEdgesExactly) {
-  const int64_t count = count_of(kEdges);
+  const int64_t count = count_of(edges());
   for (int number = static_cast<int>(Fn::kAdd); number <= static_cast<int>(Fn::kLessEqual); ++number) {
     const auto fn = static_cast<Fn>(number);
     SCOPED_TRACE(name_of(fn));
@@ -64,7 +65,7 @@ TEST(CpuLoop, FunctionsOfTwoFloatsTreatEdgesExactly) {
                         const Val rows = input(b, {count, 1});
                         return map(fn, rows, input(b, {count}));
                       }),
-                      {tensor_of_doubles(kEdges, {count, 1}), tensor_of_doubles(kEdges, {count})}, 0, 0);
+                      {tensor_of_doubles(edges(), {count, 1}), tensor_of_doubles(edges(), {count})}, 0, 0);
   }
 }
 
