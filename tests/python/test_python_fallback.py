@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 from cli_models import WEIGHTS, X, save_model
 from numpy.testing import assert_allclose
@@ -28,6 +29,15 @@ def test_onnxruntime_runs_only_what_is_lacking(ci, tmp_path):
     for each, x in ((engine, X), (engine, np.tile(X, (3, 1))), (pickle.loads(pickle.dumps(engine)), X)):
         assert_allclose(each(x=x)["y"], onnxruntime_outputs(model, {"x": x})[0], atol=1e-6)
     assert engine.fallback_nodes == ["lacking", "lacking too"]
+
+
+def test_the_file_may_be_newer_than_onnxruntime(ci, tmp_path):
+    node = helper.make_node("Binarizer", ["x"], ["y"], domain="ai.onnx.ml", threshold=3.0)
+    ends = {"x": (TensorProto.FLOAT, ["n", 4])}, {"y": (TensorProto.FLOAT, ["n", 4])}
+    model = onnx.load(save_model(tmp_path / "m.onnx", [node], *ends, {}, ["ai.onnx.ml"]))
+    model.ir_version = 99
+    onnx.save(model, tmp_path / "m.onnx")
+    assert_allclose(ci.compile(tmp_path / "m.onnx", fallback="onnxruntime")(x=X)["y"], X > 3)
 
 
 def test_a_model_that_needs_no_fallback_is_one_plan(ci, dense_model):

@@ -6,6 +6,8 @@ import onnxruntime
 from .._options import Options, Path
 from .source import Arrays, Node, mark_foreign, needed_in_order
 
+IR_WITH_OVERLOADED_FUNCTIONS = 10
+
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:
     """With those that its subgraphs take from outside."""
@@ -70,11 +72,13 @@ class OnnxSource:
             [onnx.ValueInfoProto(name=name) for name in gives],
             [self.weights[name] for name in read if name in self.weights],
         )
+        # onnx stamps files with its own newest IR version, which ONNX Runtime may not know yet.
+        needed = onnx.helper.find_min_ir_version_for(self.model.opset_import, ignore_unknown=True)
         model = onnx.helper.make_model(
             graph,
             opset_imports=self.model.opset_import,
             functions=self.model.functions,
-            ir_version=max(self.model.ir_version, 4),
+            ir_version=max(needed, IR_WITH_OVERLOADED_FUNCTIONS),
         )
         return model.SerializeToString(), list(feeds), gives
 
