@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from tensorflow_graphs import Graph, Raw, dtype, run, shape, write_checkpoint
+from tensorflow_graphs import Graph, Raw, dtype, run, shape, varint, write_checkpoint
 
 X = np.float32([1, -2, 3])
 
@@ -141,6 +141,37 @@ def test_a_case_takes_its_last_branch_by_default(castiron, graph, index, expecte
     )
 
 
+def test_a_case_has_more_branches_than_graphs_can_nest(castiron, graph):
+    branches = []
+    for factor in range(150):
+        body = Graph()
+        branches.append(graph.define(f"f{factor}", ["v"], body, [body.add("Mul", "v", float(factor))]))
+    graph.add("Case", graph.placeholder("index", kind="int32"), "x", name="y", branches=branches)
+    model = graph.save(castiron.folder)
+    assert_array_equal(run(castiron, model, {"x": X, "index": np.int32(101)}, ["y"])[0], 101 * X)
+    assert_array_equal(run(castiron, model, {"x": X}, ["y"], "--constant", "index=150")[0], 149 * X)
+
+
+def test_a_list_cannot_become_a_number(castiron, graph):
+    keeping, replacing = Graph(), Graph()
+    graph.add(
+        "If",
+        graph.placeholder("flag", kind="bool"),
+        graph.add("EmptyTensorList", -1, -1, element_dtype=dtype("float32")),
+        name="y",
+        then_branch=graph.define("keep", ["list"], keeping, ["list"]),
+        else_branch=graph.define("replace", ["list"], replacing, [replacing.constant(1.0)]),
+    )
+    refuses(castiron, graph.save(castiron.folder), saying=["'y'", "list of tensors", "number"])
+
+
+@pytest.mark.parametrize("name", ["z:1", "^z"])
+def test_a_node_named_like_an_output_is_refused(castiron, graph, name):
+    graph.placeholder(name, 3)
+    graph.add("Neg", "x")
+    refuses(castiron, graph.save(castiron.folder), saying=[f"'{name}'", "rename"])
+
+
 @pytest.mark.parametrize(
     ("inputs", "attributes", "saying"),
     [
@@ -222,6 +253,15 @@ def test_damaged_variables_are_refused(castiron, saved_model):
     refuses(castiron, saved_model, saying=["variables.index", "damaged"])
     shutil.rmtree(saved_model / "variables")
     refuses(castiron, saved_model, saying=["'scale'", "variables folder"])
+
+
+@pytest.mark.parametrize(("offset", "size"), [(0, 2**50), (0, 2**64 - 3), (2**64 - 8, 16)])
+def test_an_index_that_points_outside_itself_is_refused(castiron, saved_model, offset, size):
+    index = saved_model / "variables" / "variables.index"
+    content = index.read_bytes()
+    handles = bytes(2) + varint(offset) + varint(size)
+    index.write_bytes(content[:-48] + handles.ljust(40, b"\0") + content[-8:])
+    refuses(castiron, saved_model, saying=["variables.index", "damaged"])
 
 
 def test_a_constant_fixes_an_input_of_an_onnx_model(castiron, dense_model):

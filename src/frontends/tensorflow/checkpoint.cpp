@@ -1,5 +1,6 @@
 #include "frontends/tensorflow/checkpoint.h"
 
+#include <google/protobuf/io/coded_stream.h>
 #include <leveldb/env.h>
 #include <leveldb/options.h>
 #include <leveldb/table.h>
@@ -29,6 +30,42 @@ uint32_t masked_checksum(std::span<const std::byte> bytes) {
   return std::rotr(~sum, 15) + 0xa282ead8U;
 }
 
+// LevelDB trusts the sizes in a table, and its sums of them can wrap around.
+class TableFile : public leveldb::RandomAccessFile {
+ public:
+  explicit TableFile(std::string_view content) : content_(content) {}
+
+  leveldb::Status Read(uint64_t offset, size_t size, leveldb::Slice* result, char* /*spare*/) const override {
+    constexpr size_t kTrailer = 5;
+    if (size < kTrailer || !holds(offset, size)) return outside();
+    *result = {content_.data() + offset, size};
+    return {};
+  }
+
+  /// The footer has no checksum, and LevelDB allocates what it says before reading.
+  leveldb::Status check_footer() const {
+    constexpr int kFooter = 48;
+    if (content_.size() < kFooter) return outside();
+    google::protobuf::io::CodedInputStream footer(
+        reinterpret_cast<const uint8_t*>(content_.data() + content_.size() - kFooter), kFooter);
+    for (int block = 0; block < 2; ++block) {
+      uint64_t offset = 0;
+      uint64_t size = 0;
+      if (!footer.ReadVarint64(&offset) || !footer.ReadVarint64(&size) || !holds(offset, size))
+        return outside();
+    }
+    return {};
+  }
+
+ private:
+  static leveldb::Status outside() { return leveldb::Status::Corruption("a block lies outside the file"); }
+  bool holds(uint64_t offset, uint64_t size) const {
+    return offset <= content_.size() && size <= content_.size() - offset;
+  }
+
+  std::string_view content_;
+};
+
 std::map<std::string, std::string> read_table(const std::string& path) {
   const auto check = [&](const leveldb::Status& status) {
     if (status.ok()) return;
@@ -37,13 +74,12 @@ std::map<std::string, std::string> read_table(const std::string& path) {
   };
   const std::shared_ptr<const MappedFile> mapped = MappedFile::open(path, "checkpoint's index");
   reject_placeholder_file(*mapped, path, "checkpoint's index");
-  leveldb::RandomAccessFile* opened_file = nullptr;
-  check(leveldb::Env::Default()->NewRandomAccessFile(path, &opened_file));
-  const std::unique_ptr<leveldb::RandomAccessFile> file(opened_file);
+  TableFile file(mapped->text());
+  check(file.check_footer());
   leveldb::Options options;
   options.paranoid_checks = true;
   leveldb::Table* opened_table = nullptr;
-  check(leveldb::Table::Open(options, file.get(), mapped->bytes().size(), &opened_table));
+  check(leveldb::Table::Open(options, &file, mapped->bytes().size(), &opened_table));
   const std::unique_ptr<leveldb::Table> table(opened_table);
   leveldb::ReadOptions reading;
   reading.verify_checksums = true;

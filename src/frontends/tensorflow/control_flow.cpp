@@ -17,9 +17,10 @@ Val truth(Val predicate) {
 // Gives a list that was never written the zeros that `like`, which is inside `nested`, shows the shape of.
 // Extents that only the inside knows start as 0.
 void give_elements(Item& list, Builder& builder, Val like, const Nested& nested) {
+  if (like.rank() == 0) fail_invalid("a value is a list of tensors on one path, and a number on another");
   Shape shape = like.shape();
   for (Dim& extent : shape) extent = nested.is_outer(extent) ? extent : 0;
-  shape.at(0) = list.list->length;
+  shape[0] = list.list->length;
   list.tensor = full(builder, shape, 0, like.dtype());
 }
 

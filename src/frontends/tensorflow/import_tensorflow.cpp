@@ -62,6 +62,8 @@ Names names_of(const Model& model, const std::string& tensor, bool is_input) {
   const Entries& entries = entries_of(model, is_input);
   if (std::ranges::count(entries, tensor, &pb::Signature::Entry::key) == 0) names.push_back(tensor);
   if (TensorName(tensor).index == 0) names.push_back(tensor + ":0");
+  if (names.empty())
+    fail_invalid("the signature gives the name of '{}' to another tensor; choose another key", tensor);
   return names;
 }
 

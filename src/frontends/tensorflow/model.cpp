@@ -67,7 +67,11 @@ Model::Model(const std::filesystem::path& path, const ImportOptions& options) : 
   } else {
     message_->mutable_graph_def()->Swap(&std::get<pb::Graph>(content));
   }
-  for (const pb::Node& each : graph().node()) nodes_.emplace(each.name(), &each);
+  for (const pb::Node& each : graph().node()) {
+    if (each.name().starts_with('^') || each.name().find(':') != std::string::npos)
+      fail_invalid("a node cannot be named '{}', since ':' and '^' mark its outputs; rename it", each.name());
+    nodes_.emplace(each.name(), &each);
+  }
   for (const pb::Function& each : graph().library().function())
     functions_.emplace(each.signature().name(), &each);
   if (checkpoint_prefix_) trace_restores(graph().node(), {}, 0);

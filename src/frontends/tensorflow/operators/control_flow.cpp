@@ -1,5 +1,7 @@
 #include "frontends/tensorflow/control_flow.h"
 
+#include <span>
+
 #include "base/numeric.h"
 #include "frontends/lowerings/control_flow.h"
 #include "frontends/lowerings/shapes.h"
@@ -23,23 +25,24 @@ Items import_if(const Call& call) {
 }
 
 // `operands` are the index and the arguments, inside `nested`. An index out of range takes the last branch.
-Items import_cases(const Call& call, int first, Nested* nested, const Items& operands) {
-  const std::vector<std::string> branches = call.functions("branches");
-  const auto run = [&](Nested* inside, const Items& values) {
-    return call.invoke(branches[first], inside, {values.begin() + 1, values.end()});
-  };
-  if (first + 1 == count_of(branches)) return run(nested, operands);
-  return choose(equal(operands[0].value(), first), [&](bool value, Nested* inner) {
-    const Items values = all_captured(operands, inner);
-    Nested* const inside = inner != nullptr ? inner : nested;
-    return value ? run(inside, values) : import_cases(call, first + 1, inside, values);
+// Halving the branches keeps the nesting shallow.
+Items import_cases(const Call& call, std::span<const std::string> branches, int first, Nested* nested,
+                   const Items& operands) {
+  if (branches.size() == 1) return call.invoke(branches[0], nested, {operands.begin() + 1, operands.end()});
+  const int half = count_of(branches) / 2;
+  const Val index = operands[0].value();
+  return choose(less(-1, index) & less(index, first + half), [&](bool is_early, Nested* inner) {
+    return import_cases(call, is_early ? branches.first(half) : branches.subspan(half),
+                        is_early ? first : first + half, inner != nullptr ? inner : nested,
+                        all_captured(operands, inner));
   });
 }
 
 Items import_case(const Call& call) {
+  const Val index = call.scalar(0);
   Items operands = call.items();
-  operands.at(0) = call.scalar(0);
-  return import_cases(call, 0, nullptr, operands);
+  operands[0] = index;
+  return import_cases(call, call.functions("branches"), 0, nullptr, operands);
 }
 
 Items import_while(const Call& call) {
