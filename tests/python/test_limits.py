@@ -76,6 +76,12 @@ def test_size(castiron):
     refused(castiron, model, "larger than any memory")
 
 
+@pytest.mark.parametrize("scale", ["inf", "-inf", "nan", "-1e+30", "0"])
+def test_scale(castiron, scale):
+    model = parse(f'(float[n] x) => (y) <float[1] s = {{{scale}}}> {{ [grow] y = Resize(x, "", s) }}')
+    refused(castiron, model, "'grow'", f"above 0, not {scale}")
+
+
 def test_a_shape_from_a_huge_constant(castiron):
     nodes = f"ones = ConstantOfShape{ONES}(count) shape = ReduceMax(ones) y = Reshape(x, shape)"
     model = parse(f"(float[1] x) => (y) <int64[1] count = {{{2**35}}}> {{ {nodes} }}")

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/error.h"
 #include "base/tensor_ops.h"
 #include "ir/evaluate.h"
 
@@ -161,7 +162,10 @@ Dim scaled_extent(const Dim& extent, Val scale) {
   Builder& builder = scale.builder();
   scale = cast(reshape(scale, {}), DType::kF32);
   if (const std::optional<Tensor> known = builder.constant_of(scale)) {
-    if (const std::optional<Fraction> simple = intended_fraction(known->values<float>()[0]))
+    const float factor = known->values<float>()[0];
+    if (!std::isfinite(factor) || factor <= 0)
+      fail_invalid("a scale must be a number above 0, not {}", factor);
+    if (const std::optional<Fraction> simple = intended_fraction(factor))
       return floor_div(extent * simple->numerator, simple->denominator);
   }
   const Val size =
