@@ -1,4 +1,4 @@
-// Replaces the program's operator new with one that counts.
+// Replaces the program's operator new with one that counts. It is weak, since a sanitizer has its own.
 #include <atomic>
 #include <cstdlib>
 
@@ -10,13 +10,13 @@ namespace {
 std::atomic<int64_t> allocations = 0;
 }
 
-void* operator new(size_t bytes) {
+[[gnu::weak]] void* operator new(size_t bytes) {
   ++allocations;
   if (void* memory = std::malloc(std::max<size_t>(bytes, 1))) return memory;
   throw std::bad_alloc();
 }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+[[gnu::weak]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::weak]] void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace castiron::test {
 namespace {

@@ -12,14 +12,14 @@ namespace {
 thread_local size_t allocations = 0;
 }
 
-// Counts, so that each test also shows that a run allocates nothing.
-void* operator new(size_t bytes) {
+// Counts, so that each test also shows that a run allocates nothing. Weak, since a sanitizer has its own.
+[[gnu::weak]] void* operator new(size_t bytes) {
   ++allocations;
   if (void* memory = std::malloc(bytes)) return memory;
   throw std::bad_alloc();
 }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+[[gnu::weak]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::weak]] void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace castiron::test {
 namespace {
