@@ -31,6 +31,7 @@ TEST(CpuRuns, AllocateNothingOnceShapesAreBound) {
       context.set_input(name, {tensor.dtype(), tensor.shape(), tensor.data()});
     context.enqueue();
     const int64_t before = allocations;
+    ASSERT_GT(before, 0) << "another operator new is in use";
     context.enqueue();
     context.synchronize();
     EXPECT_EQ(allocations - before, 0);
