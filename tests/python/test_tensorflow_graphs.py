@@ -243,6 +243,15 @@ def test_a_wrong_choice_lists_the_right_ones(castiron, saved_model):
     refuses(castiron, saved_model, "--tag", "gpu", saying=["{gpu}", "{train}", "{serve}"])
 
 
+def test_a_signature_key_cannot_take_the_only_name_of_an_output(castiron, graph):
+    graph.add("Unpack", "x", name="parts", num=2)
+    signature = 'signature_def { key: "s" value { outputs { key: "parts:1" value { name: "x:0" } } } }'
+    (castiron.folder / "saved_model.pbtxt").write_text(
+        f"meta_graphs {{ graph_def {{ {graph.text()} }} {signature} }}"
+    )
+    refuses(castiron, "saved_model.pbtxt", "--output", "parts:01", saying=["'parts:1'", "another key"])
+
+
 def test_damaged_variables_are_refused(castiron, saved_model):
     shard = saved_model / "variables" / "variables.data-00000-of-00002"
     shard.write_bytes(bytes(12))

@@ -39,9 +39,8 @@ Items import_cases(const Call& call, std::span<const std::string> branches, int 
 }
 
 Items import_case(const Call& call) {
-  const Val index = call.scalar(0);
   Items operands = call.items();
-  operands[0] = index;
+  operands.at(0) = call.scalar(0);
   return import_cases(call, call.functions("branches"), 0, nullptr, operands);
 }
 
