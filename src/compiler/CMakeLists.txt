@@ -1,2 +1,2 @@
 castiron_layer(compiler USES castiron_frontends castiron_precision castiron_cpu_target castiron_cuda_target castiron_runtime)
-castiron_tests(compiler USES castiron_compiler castiron_test_graphs)
+castiron_tests(compiler USES castiron_compiler castiron_test_allocations castiron_test_graphs)

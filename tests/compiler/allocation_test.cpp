@@ -1,22 +1,7 @@
-// Replaces the program's operator new with one that counts. It is weak, since a sanitizer has its own.
-#include <atomic>
-#include <cstdlib>
-
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "compiler/networks.h"
-
-namespace {
-std::atomic<int64_t> allocations = 0;
-}
-
-[[gnu::weak]] void* operator new(size_t bytes) {
-  ++allocations;
-  if (void* memory = std::malloc(std::max<size_t>(bytes, 1))) return memory;
-  throw std::bad_alloc();
-}
-[[gnu::weak]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::weak]] void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+#include "support/allocations.h"
 
 namespace castiron::test {
 namespace {
@@ -30,11 +15,10 @@ TEST(CpuRuns, AllocateNothingOnceShapesAreBound) {
     for (const auto& [name, tensor] : feed)
       context.set_input(name, {tensor.dtype(), tensor.shape(), tensor.data()});
     context.enqueue();
-    const int64_t before = allocations;
-    ASSERT_GT(before, 0) << "another operator new is in use";
+    const int64_t before = allocations_of_process();
     context.enqueue();
     context.synchronize();
-    EXPECT_EQ(allocations - before, 0);
+    EXPECT_EQ(allocations_of_process() - before, 0);
   }
 }
 

@@ -1,25 +1,11 @@
 #include "cpu/harness.h"
 
-#include <cstdlib>
-
 #include "fusion/schedule.h"
 #include "ir/evaluate.h"
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/processor.h"
+#include "support/allocations.h"
 #include "targets/cpu/cpu_target.h"
-
-namespace {
-thread_local size_t allocations = 0;
-}
-
-// Counts, so that each test also shows that a run allocates nothing. Weak, since a sanitizer has its own.
-[[gnu::weak]] void* operator new(size_t bytes) {
-  ++allocations;
-  if (void* memory = std::malloc(bytes)) return memory;
-  throw std::bad_alloc();
-}
-[[gnu::weak]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::weak]] void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 
 namespace castiron::test {
 namespace {
@@ -81,9 +67,9 @@ class Runner {
     const std::vector<int64_t> parameters = symbols_(call.parameters);
     const auto kernel = cpu::load_kernel(call.description, constants, parameters.size());
     Tensor scratch = poisoned(static_cast<int64_t>(kernel->scratch_bytes(parameters, *pool_)));
-    const size_t before = allocations;
+    const int64_t before = allocations_of_thread();
     const std::optional<int> failed = kernel->run({pointers, parameters, scratch.data(), pool_.get()});
-    EXPECT_EQ(allocations, before) << tactic.name << " allocates";
+    EXPECT_EQ(allocations_of_thread(), before) << tactic.name << " allocates";
     if (failed) result_.failures.push_back(region.messages.at(*failed));
   }
 
