@@ -22,7 +22,7 @@ def save_model(path, nodes, inputs, outputs, constants=None, domains=()):
         [numpy_helper.from_array(array, name) for name, array in (constants or {}).items()],
     )
     opsets = [helper.make_opsetid("", 17), *(helper.make_opsetid(domain, 1) for domain in domains)]
-    onnx.save(helper.make_model(graph, opset_imports=opsets), path, format="protobuf")
+    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=opsets), path, format="protobuf")
     return path
 
 
