@@ -119,8 +119,8 @@ def checksum(data):
     return struct.pack("<I", ((total >> 15 | total << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def table(rows):
-    """A LevelDB table with one block of data."""
+def table(rows, false_handle=None):
+    """A LevelDB table with one block of data. Its index may give that block a false place and size."""
     content = bytearray()
 
     def add_block(entries):
@@ -133,7 +133,7 @@ def table(rows):
         return handle
 
     data = add_block(sorted(rows.items()))
-    handles = add_block([]) + add_block([(b"\xff", data)])
+    handles = add_block([]) + add_block([(b"\xff", false_handle or data)])
     return bytes(content) + handles.ljust(40, b"\0") + struct.pack("<Q", 0xDB4775248B80FB57)
 
 

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from tensorflow_graphs import Graph, Raw, dtype, run, shape, varint, write_checkpoint
+from tensorflow_graphs import Graph, Raw, dtype, run, shape, table, varint, write_checkpoint
 
 X = np.float32([1, -2, 3])
 
@@ -264,12 +264,14 @@ def test_damaged_variables_are_refused(castiron, saved_model):
     refuses(castiron, saved_model, saying=["'scale'", "variables folder"])
 
 
-@pytest.mark.parametrize(("offset", "size"), [(0, 2**50), (0, 2**64 - 3), (2**64 - 8, 16)])
+@pytest.mark.parametrize(("offset", "size"), [(0, 2**50), (0, 2**63), (0, 2**64 - 3), (2**64 - 8, 16)])
 def test_an_index_that_points_outside_itself_is_refused(castiron, saved_model, offset, size):
     index = saved_model / "variables" / "variables.index"
     content = index.read_bytes()
     handles = bytes(2) + varint(offset) + varint(size)
     index.write_bytes(content[:-48] + handles.ljust(40, b"\0") + content[-8:])
+    refuses(castiron, saved_model, saying=["variables.index", "damaged"])
+    index.write_bytes(table({}, false_handle=varint(offset) + varint(size)))
     refuses(castiron, saved_model, saying=["variables.index", "damaged"])
 
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <new>
 
 #include "base/error.h"
 
@@ -85,7 +86,12 @@ std::map<std::string, std::string> read_table(const std::string& path) {
   reading.verify_checksums = true;
   const std::unique_ptr<leveldb::Iterator> row(table->NewIterator(reading));
   std::map<std::string, std::string> rows;
-  for (row->SeekToFirst(); row->Valid(); row->Next()) rows[row->key().ToString()] = row->value().ToString();
+  try {
+    for (row->SeekToFirst(); row->Valid(); row->Next()) rows[row->key().ToString()] = row->value().ToString();
+  } catch (const std::bad_alloc&) {
+    // Only the footer's sizes can be checked before LevelDB allocates them.
+    check(leveldb::Status::Corruption("a block is larger than memory"));
+  }
   check(row->status());
   return rows;
 }
