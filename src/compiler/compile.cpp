@@ -10,7 +10,6 @@
 #include "compiler/within_budget.h"
 #include "frontends/tvm/import_tvm.h"
 #include "ir/infer.h"
-#include "ir/print.h"
 #include "passes/pipeline.h"
 #include "plan/summary.h"
 
@@ -62,9 +61,7 @@ class PlanMaker {
     verify(graph, "import");
     check_overrides(graph, options_.layer_precisions);
     const bool was_quantized = mentions_quantization(graph);
-    const auto show = [&](std::string_view pass, const Graph& now) {
-      if (options_.on_graph) options_.on_graph(std::string(pass), to_string(now));
-    };
+    const PassObserver show = graph_observer(options_);
     show("import", graph);
     graph = optimize(std::move(graph), options_.disabled_passes, show);
 

@@ -21,6 +21,7 @@ Engine load_untuned(Graph graph, const Backend& backend, const LayerPrecisions& 
   CompileOptions quick = options;
   quick.effort = 0;
   quick.on_note = nullptr;
+  quick.on_graph = nullptr;
   quick.on_progress = nullptr;
   std::vector<Tensor> contents;
   Sections sections(contents);

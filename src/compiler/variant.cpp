@@ -7,6 +7,7 @@
 #include "compiler/placement.h"
 #include "compiler/tuner.h"
 #include "ir/infer.h"
+#include "ir/print.h"
 
 namespace castiron {
 namespace {
@@ -50,9 +51,16 @@ VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
 
 }  // namespace
 
+PassObserver graph_observer(const CompileOptions& options) {
+  return [&options](std::string_view pass, const Graph& graph) {
+    if (options.on_graph) options.on_graph(std::string(pass), to_string(graph));
+  };
+}
+
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,
                                               const LayerPrecisions& precisions,
                                               const CompileOptions& options, Sections& sections) {
+  graph = trim(std::move(graph), options.disabled_passes, graph_observer(options));
   const bool on_gpu = backend.spec.place == fb::Place::Device;
   const VariantSpec spec = with_ports(backend.spec, graph);
   Placement placement = on_gpu ? Placement(graph, options) : Placement();

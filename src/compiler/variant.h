@@ -4,9 +4,13 @@
 
 #include "castiron/compiler.h"
 #include "compiler/devices.h"
+#include "passes/pipeline.h"
 #include "precision/layers.h"
 
 namespace castiron {
+
+/// Prints graphs for `options.on_graph`. The options must outlive it.
+PassObserver graph_observer(const CompileOptions& options);
 
 /// The pipeline from an optimized graph, quantized if at all, to the steps for one device.
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,

@@ -45,4 +45,7 @@ std::optional<Graph> merge_matmuls(const Graph& graph);
 /// Moves a Transpose of rows across a product with a constant matrix, to the side that already has views.
 std::optional<Graph> order_rows(const Graph& graph);
 
+/// Where only a few rows of a product's result are read further on, computes only those.
+std::optional<Graph> narrow_rows(const Graph& graph);
+
 }  // namespace castiron

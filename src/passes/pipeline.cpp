@@ -27,11 +27,12 @@ constexpr Pass kRecognizeAttention{"recognize_attention", recognize_attention};
 constexpr Pass kFoldAffine{"fold_affine", fold_affine};
 constexpr Pass kMergeMatmuls{"merge_matmuls", merge_matmuls};
 constexpr Pass kOrderRows{"order_rows", order_rows};
+constexpr Pass kNarrowRows{"narrow_rows", narrow_rows};
 
 constexpr std::array kPasses{kRecognizeQuantized, kSimplify,           kFoldConstants,
                              kMergeDuplicates,    kFoldPads,           kRecognizeActivations,
                              kRecognizeNorms,     kRecognizeAttention, kFoldAffine,
-                             kMergeMatmuls,       kOrderRows};
+                             kMergeMatmuls,       kOrderRows,          kNarrowRows};
 
 // Whether anything was replaced.
 bool run_nested(const Pass& pass, Graph& graph) {
@@ -50,6 +51,14 @@ bool run_nested(const Pass& pass, Graph& graph) {
   return true;
 }
 
+bool run_unless_disabled(const Pass& pass, Graph& graph, std::span<const std::string> disabled,
+                         const PassObserver& observe) {
+  if (contains(disabled, pass.name) || contains(disabled, "all") || !run_nested(pass, graph)) return false;
+  verify(graph, pass.name);
+  if (observe) observe(pass.name, graph);
+  return true;
+}
+
 }  // namespace
 
 std::vector<std::string_view> pass_names() {
@@ -58,8 +67,7 @@ std::vector<std::string_view> pass_names() {
   return names;
 }
 
-Graph optimize(Graph graph, std::span<const std::string> disabled,
-               const std::function<void(std::string_view pass, const Graph&)>& observe) {
+Graph optimize(Graph graph, std::span<const std::string> disabled, const PassObserver& observe) {
   for (const std::string& name : disabled) {
     if (name != "all" && !contains(pass_names(), name)) {
       fail_invalid("there is no pass '{}'; the passes are {}", name,
@@ -68,10 +76,7 @@ Graph optimize(Graph graph, std::span<const std::string> disabled,
   }
   int changes = 0;
   const auto run = [&](const Pass& pass) {
-    if (contains(disabled, pass.name) || contains(disabled, "all") || !run_nested(pass, graph)) return;
-    verify(graph, pass.name);
-    if (observe) observe(pass.name, graph);
-    ++changes;
+    if (run_unless_disabled(pass, graph, disabled, observe)) ++changes;
   };
 
   // Folding would turn the weights into floats.
@@ -102,6 +107,12 @@ Graph optimize(Graph graph, std::span<const std::string> disabled,
   run(kSimplify);
   run(kFoldConstants);
   run(kMergeDuplicates);
+  return graph;
+}
+
+Graph trim(Graph graph, std::span<const std::string> disabled, const PassObserver& observe) {
+  if (run_unless_disabled(kNarrowRows, graph, disabled, observe))
+    run_unless_disabled(kSimplify, graph, disabled, observe);
   return graph;
 }
 

@@ -65,6 +65,30 @@ TEST_P(Runtime, ChecksWhatOnlyTheShapesOfARunCanShow) {
                          {"'sum'", "3 and 8"}));
 }
 
+TEST_P(Runtime, ComputesTheLastTokenAloneIfThereIsOne) {
+  Builder b;
+  const Dim batch = new_symbol(b, "batch");
+  const Dim length = new_symbol(b, "length", 0, 512, 70);
+  const Val x = b.input("x", {DType::kF32, {batch, length, 128}});
+  const Val heads = swap_axes(reshape(x, {batch, length, 2, 64}), 1, 2);
+  const Val mixed = attention(heads, heads, heads, b.input("bias", {DType::kF32, {length, length}}), {0.02});
+  const Val y = x + matmul(reshape(swap_axes(mixed, 1, 2), x.shape()), random_weights(b, {128, 128}, 0.1));
+  b.require(is_less(0, length), "there is no token");
+  b.add_output("y", slice(normalize(y, {{2}, 1e-5}), 1, length - 1, 1));
+  const Graph graph = b.finish();
+  const std::vector<std::vector<Tensor>> feeds{random_feed(graph), random_feed(graph, {{"length", 1}}),
+                                               random_feed(graph, {{"batch", 1}, {"length", 131}})};
+  EXPECT_TRUE(matches_reference(graph, options_for(GetParam(), Precision::kFp16), feeds, 1e-2));
+  CompileOptions watched = options();
+  std::vector<std::string> passes;
+  watched.on_graph = [&](const std::string& pass, const std::string&) { passes.push_back(pass); };
+  const Plan plan = compile_graph(graph, watched);
+  EXPECT_EQ(std::ranges::count(passes, "narrow_rows"), 1);
+  EXPECT_TRUE(plan_matches_reference(plan, graph, feeds));
+  EXPECT_TRUE(is_refused(
+      [&] { Context(Engine(plan)).run(by_name(graph, random_feed(graph, {{"length", 0}}))); }, {"no token"}));
+}
+
 TEST_P(Runtime, RefusesAnOutputBufferThatIsTooSmall) {
   Context context((Engine(compile_graph(lookup(), options()))));
   Tensor small(DType::kF32, {8});

@@ -10,7 +10,7 @@ namespace {
 void expect_same_results(unsigned seed, const std::vector<std::string>& disabled) {
   SCOPED_TRACE("seed " + std::to_string(seed));
   const RandomGraph sample = random_graph(seed);
-  const Graph result = optimize(sample.graph, disabled);
+  const Graph result = trim(optimize(sample.graph, disabled), disabled);
   for (const std::vector<Tensor>& feed : sample.feeds) {
     const std::vector<Tensor> expected = evaluate(sample.graph, feed);
     const std::vector<Tensor> actual = evaluate(result, feed);

@@ -42,6 +42,26 @@ def test_the_demo_loses_under_a_point(castiron, tmp_path):
     assert rounded > exact - 0.01 > 0.97
 
 
+def test_a_cache_covers_the_rows_that_the_plan_skips(castiron, tmp_path):
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["hidden"]),
+        helper.make_node("MatMul", ["hidden", "w"], ["tokens"]),
+        helper.make_node("Gather", ["tokens", "first"], ["y"], axis=1),
+    ]
+    constants = {"w": np.eye(WIDTH, dtype=np.float32)[::-1].copy(), "first": np.array(0)}
+    ends = {"x": (TensorProto.FLOAT, ["batch", 4, WIDTH])}, {"y": (TensorProto.FLOAT, ["batch", WIDTH])}
+    model = save_model(tmp_path / "m.onnx", nodes, *ends, constants)
+    x = np.load(rows(tmp_path / "c.npy")).reshape(-1, 4, WIDTH) * np.float32([[1], [2], [1], [1]])
+    np.save(tmp_path / "c.npy", x)
+    flags = ("--calibration-method", "minmax", "--save-calibration", "c.cache", "--dump-graphs", "graphs")
+    build(castiron, model, *INT8, "--calibrate", "c.npy", *flags)
+    assert list(tmp_path.glob("graphs/*narrow_rows*"))
+    assert layer_precisions(castiron) == ["int8"] * 2
+    step = float(np.abs(x).max()) / 127
+    assert scales(tmp_path / "c.cache")["hidden"] == pytest.approx(step)
+    assert result(castiron, "m.plan", "c.npy") == pytest.approx(x[:, 0], abs=step)
+
+
 def test_a_folder_of_batches_is_one_stream(castiron, model, tmp_path):
     whole = np.load(rows(tmp_path / "c.npy"))
     (tmp_path / "parts").mkdir()
