@@ -53,6 +53,9 @@ const char* castiron_last_error(void);
  * of paths that ends with NULL. */
 castiron_status castiron_engine_load(const char* plan, const char* device, int32_t threads,
                                      const char* const* plugins, castiron_engine** engine);
+/* The same with named options. `options` is NULL, or a list of keys and values in turn that ends with NULL.
+ * The keys are device, threads, seed, map ("true" or "false") and, once for each, plugin. */
+castiron_status castiron_engine_open(const char* plan, const char* const* options, castiron_engine** engine);
 void castiron_engine_free(castiron_engine* engine);
 /* What these four give lasts as long as the engine. Past the last port there is NULL. */
 const char* castiron_engine_device(const castiron_engine* engine);
@@ -66,7 +69,7 @@ void castiron_context_free(castiron_context* context);
 castiron_status castiron_set_input(castiron_context* context, const char* name, const castiron_view* input);
 castiron_status castiron_set_output(castiron_context* context, const char* name, void* data, size_t capacity,
                                     castiron_memory memory);
-/* `stream` is a CUstream, or NULL for the context's own. */
+/* `stream` is a CUstream, or NULL for the context's own, which is ordered with CUDA's default stream. */
 castiron_status castiron_enqueue(castiron_context* context, void* stream);
 castiron_status castiron_synchronize(castiron_context* context);
 /* An output of the last run, valid until the next. On a GPU it is in device memory, unless it was set. */

@@ -24,8 +24,12 @@ class ContextState;
 /// A compiled network. It holds machine code: trust a plan as you would trust a program.
 class CASTIRON_API Plan {
  public:
-  /// Maps a plan file. A damaged file is refused.
+  /// Reads a plan file, which may then change or go. A damaged file is refused.
   static Plan load(const std::filesystem::path& path);
+
+  /// Like load(), but maps the file: the start is faster, and processes share its pages. The file must not be
+  /// overwritten in place while the plan or an engine of it lives. Renaming a new file over it is safe.
+  static Plan map(const std::filesystem::path& path);
 
   /// Writes the plan. `path` is replaced only once the new file is complete.
   void save(const std::filesystem::path& path) const;
@@ -66,6 +70,9 @@ struct EngineOptions {
   int threads = 0;
   /// Shared libraries with the custom operators that the plan uses.
   std::vector<std::filesystem::path> plugins;
+  /// Random operators draw new numbers for each run and context. With a seed, the n-th run of the engine's
+  /// k-th context always draws the same.
+  std::optional<uint64_t> seed;
 };
 
 /// A plan loaded on a device. It is immutable: copies share it, and any number of threads may use it.
@@ -84,6 +91,10 @@ class CASTIRON_API Engine {
 
   /// Which part of the plan runs, and why those before it do not.
   const std::string& choice() const;
+
+  /// Whether the compiler proved that row i of each output, along its first axis, depends only on row i of
+  /// the inputs. Requests can then be joined into one batch without affecting each other.
+  bool rows_are_independent() const;
 
  private:
   friend class Context;
@@ -116,12 +127,13 @@ class CASTIRON_API Context {
   /// Binds an input until it is bound again. The elements must stay valid until each run has finished.
   void set_input(std::string_view name, const TensorView& input);
 
-  /// Makes runs write an output to the caller's buffer, which must not overlap an input. A null `data`
-  /// goes back to the context's own buffer.
+  /// Makes runs write an output to the caller's buffer. One that overlaps an input costs a copy, and one that
+  /// overlaps another output is refused by the run. A null `data` goes back to the context's own buffer.
   void set_output(std::string_view name, void* data, size_t capacity_bytes, Memory memory);
 
-  /// Starts a run. On a GPU it is queued on `stream` (a CUstream or cudaStream_t; null is the context's own
-  /// stream) and may return early; on the CPU it returns when done.
+  /// Starts a run. On the CPU it returns when done. On a GPU it is queued on `stream` (a CUstream or
+  /// cudaStream_t) and may return early. Null is the context's own stream, which is ordered with the work on
+  /// CUDA's default stream. The stream may be capturing a CUDA graph, and may be destroyed after the call.
   void enqueue(void* stream = nullptr);
 
   /// Waits for the runs queued so far, and throws if one met an index that is out of range.

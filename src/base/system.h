@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -35,9 +34,5 @@ std::optional<std::string> environment(const char* name);
 
 /// How many cores the affinity mask and the control group's quota let this process use.
 int available_cores();
-
-/// Calls `job(0)` to `job(count - 1)` on all available cores, and rethrows the first exception. It starts
-/// threads, so it is for the compiler's long jobs, not for kernels.
-void run_in_parallel(size_t count, const std::function<void(size_t)>& job);
 
 }  // namespace castiron

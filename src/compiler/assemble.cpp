@@ -29,13 +29,21 @@ class Assembler {
     variant_->place = spec_.place;
     variant_->architecture = spec_.architecture;
     variant_->precision = spec_.precision;
-    for (int i = 0; i < count_of(schedule_.inputs); ++i) {
+    for (int i = 0; i < count_of(spec_.inputs); ++i) {
       memory_.add_input_symbols(schedule_.inputs[i].type.shape);
       ports_[schedule_.inputs[i].buffer] = {fb::Storage::Input, i};
     }
-    for (int i = 0; i < count_of(schedule_.main.outputs); ++i)
+    for (int i = 0; i < count_of(spec_.outputs); ++i)
       ports_[schedule_.main.outputs[i].buffer] = {fb::Storage::Output, i};
+    int random_state = -1;
+    if (spec_.has_random_state) {
+      ports_[schedule_.inputs.back().buffer] = {fb::Storage::RandomState, 0};
+      random_state = locate(schedule_.inputs.back().buffer, spec_.place).buffer;
+    }
     add_block(schedule_.main, [&] {
+      if (spec_.has_random_state)
+        add_copy(anywhere(schedule_.main.outputs.back().buffer, spec_.place), random_state,
+                 kRandomStateBytes);
       for (size_t i = 0; i < spec_.inputs.size(); ++i)
         variant_->inputs.push_back(port(spec_.inputs[i], schedule_.inputs[i]));
       for (size_t i = 0; i < spec_.outputs.size(); ++i)

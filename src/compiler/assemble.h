@@ -33,6 +33,8 @@ struct VariantSpec {
   std::vector<PortLabel> inputs, outputs;
   /// Fixes every symbol at its hint, for timing.
   bool at_hints = false;
+  /// Whether the schedule's last input and output are not ports, but those of thread_random_state().
+  bool has_random_state = false;
 };
 
 /// Turns a schedule and its kernels into the steps of a plan, with copies between devices and memory laid

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/tensor_ops.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
 #include "compiler/custom_operators.h"
@@ -12,6 +13,7 @@
 #include "ir/infer.h"
 #include "passes/pipeline.h"
 #include "plan/summary.h"
+#include "precision/sensitive.h"
 
 namespace castiron {
 namespace {
@@ -63,7 +65,7 @@ class PlanMaker {
     const bool was_quantized = mentions_quantization(graph);
     const PassObserver show = graph_observer(options_);
     show("import", graph);
-    graph = optimize(std::move(graph), options_.disabled_passes, show);
+    graph = mark_sensitive_nodes(optimize(std::move(graph), options_.disabled_passes, show));
 
     const auto [precisions, quantizes] = resolve_precisions(graph, was_quantized, options_);
     const std::vector<TensorInfo> inputs = describe_inputs(graph, aliases.inputs);
@@ -97,6 +99,9 @@ class PlanMaker {
   }
 
   Plan finish() {
+    // A weight may still lie in the model's mapped file, or in a caller's array, and either may change.
+    for (Tensor& section : plan_->sections)
+      section = strided_copy(section, section.shape(), dense_strides(section.shape()));
     try {
       validate(*plan_);
     } catch (const Error& error) {

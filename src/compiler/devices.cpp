@@ -45,6 +45,7 @@ bool add_gpus(int ordinal, const CompileOptions& options, std::vector<Backend>& 
               std::string& why_not) {
   const std::optional<cuda::DeviceInfo> here = cuda::find_device(ordinal, why_not);
   if ((!here && options.targets.empty()) || !cuda::has_compiler(why_not)) return false;
+  if (options.device == "auto" && options.targets.empty() && !cuda::can_open(ordinal, why_not)) return false;
   if (options.targets.empty()) backends.push_back(make_gpu_backend(*here, true, options));
   for (const std::string& architecture : options.targets) {
     if (architecture == cuda::kPortableTarget) continue;

@@ -1,6 +1,7 @@
 #include "compiler/kernel_steps.h"
 
 #include "base/numeric.h"
+#include "base/text.h"
 #include "compiler/workload.h"
 #include "targets/cuda/launch.h"
 
@@ -82,7 +83,13 @@ std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, c
   const auto* call = std::get_if<CpuCall>(&kernel.code);
   if (region.may_round && call != nullptr && !call->library.empty())
     work->precision = name_of(Precision::kBf16);
-  work->size = workload.size;
+  std::vector<std::string> tuned;
+  for (const Dim& value : workload.size_values) tuned.push_back(std::to_string(value.hint()));
+  work->size = fill_placeholders(workload.size_pattern, tuned);
+  if (!static_shape(workload.size_values)) {
+    work->size_pattern = workload.size_pattern;
+    work->size_values = program(workload.size_values);
+  }
   work->condition = program(condition);
   work->operations = program(workload.operations);
   work->bytes = program(workload.bytes);

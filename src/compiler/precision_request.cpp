@@ -48,12 +48,7 @@ void check_precision_options(const CompileOptions& options, std::span<const Back
 
 bool mentions_quantization(const Graph& graph) {
   bool found = false;
-  for_each_node(graph, [&](const Graph&, const Node& node) {
-    for (const auto& source : node.sources) {
-      for (const std::string_view word : {"Quant", "Dequant", "QLinear"})
-        found = found || source->op_type.find(word) != std::string::npos;
-    }
-  });
+  for_each_node(graph, [&](const Graph&, const Node& node) { found = found || is_quantization(node); });
   return found;
 }
 

@@ -12,8 +12,9 @@ Engine load_variant(const fb::VariantT& variant, std::vector<Tensor> sections, c
   plan->metadata.variants.push_back(std::make_unique<fb::VariantT>(variant));
   plan->sections = std::move(sections);
   const std::optional<cuda::DeviceInfo>& gpu = backend.testbed.value().gpu;
+  // With one seed, plans that are compared draw the same random numbers, and builds repeat.
   return Engine(Plan(plan),
-                {gpu ? fmt::format("cuda:{}", gpu->ordinal) : "cpu", options.threads, options.plugins});
+                {gpu ? fmt::format("cuda:{}", gpu->ordinal) : "cpu", options.threads, options.plugins, 0});
 }
 
 Engine load_untuned(Graph graph, const Backend& backend, const LayerPrecisions& precisions,

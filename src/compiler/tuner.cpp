@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "compiler/timings.h"
 

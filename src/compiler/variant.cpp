@@ -5,9 +5,11 @@
 #include "base/numeric.h"
 #include "compiler/legalize.h"
 #include "compiler/placement.h"
+#include "compiler/random_state.h"
 #include "compiler/tuner.h"
 #include "ir/infer.h"
 #include "ir/print.h"
+#include "precision/sensitive.h"
 
 namespace castiron {
 namespace {
@@ -34,7 +36,8 @@ std::map<ValueId, int64_t> find_index_limits(const Graph& graph) {
 void allow_bf16(Schedule& schedule, const LayerPrecisions& precisions) {
   for_each_step_to_edit(schedule.main, [&](Step& step) {
     if (auto* region = std::get_if<Region>(&step.work))
-      region->may_round = precisions.of({.sources = region->sources}) == Precision::kBf16;
+      region->may_round =
+          precisions.of({.sources = region->sources, .keeps_fp32 = region->keeps_fp32}) == Precision::kBf16;
   });
 }
 
@@ -60,9 +63,13 @@ PassObserver graph_observer(const CompileOptions& options) {
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,
                                               const LayerPrecisions& precisions,
                                               const CompileOptions& options, Sections& sections) {
-  graph = trim(std::move(graph), options.disabled_passes, graph_observer(options));
+  graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)));
   const bool on_gpu = backend.spec.place == fb::Place::Device;
-  const VariantSpec spec = with_ports(backend.spec, graph);
+  VariantSpec spec = with_ports(backend.spec, graph);
+  if (std::optional<Graph> threaded = thread_random_state(graph)) {
+    graph = *std::move(threaded);
+    spec.has_random_state = true;
+  }
   Placement placement = on_gpu ? Placement(graph, options) : Placement();
   const Backend fallback = placement.empty() ? Backend() : make_cpu_backend(options);
 

@@ -6,10 +6,6 @@
 namespace castiron {
 namespace {
 
-std::string hint_text(std::span<const Dim> shape) {
-  return join(shape, "x", [](const Dim& extent) { return std::to_string(extent.hint()); });
-}
-
 Shape extents_of(std::span<const loop::Axis> axes) {
   Shape extents;
   for (const loop::Axis& axis : axes) extents.push_back(axis.extent);
@@ -24,8 +20,8 @@ class Counter {
     std::visit([&](const auto& work) { count(work); }, region_.work);
     for (int i = 0; i < count_of(visits_); ++i) {
       const Operand& operand = region_.operands[i];
-      // Kernels narrow the weights that they are given.
-      const bool narrowed = i == weights_ && operand.constant && operand.dtype == DType::kF32;
+      // A kernel stores its packed weights, which have no buffer, in its own precision.
+      const bool narrowed = operand.buffer < 0 && operand.dtype == DType::kF32;
       const DType stored = narrowed ? matrix_dtype_of(region_.precision) : operand.dtype;
       result_.bytes = result_.bytes + min(visits_[i], operand.size) * static_cast<int64_t>(size_of(stored));
     }
@@ -33,6 +29,13 @@ class Counter {
   }
 
  private:
+  // Appends some text and "{}x{}x..." to the size.
+  void show(std::string_view before, const Shape& extents) {
+    result_.size_pattern +=
+        std::string(before) + join(extents, "x", [](const Dim&) { return std::string("{}"); });
+    result_.size_values.insert(result_.size_values.end(), extents.begin(), extents.end());
+  }
+
   void visit(int operand, const Dim& elements) { visits_[operand] = visits_[operand] + elements; }
 
   void visit(const View& view) {
@@ -60,20 +63,21 @@ class Counter {
 
   void count(const LoopProgram& program) {
     result_.operations = visit(program);
-    result_.size = program.outer.empty() ? "1" : hint_text(extents_of(program.outer));
-    if (!program.inner.empty()) result_.size += " over " + hint_text(extents_of(program.inner));
+    show("", program.outer.empty() ? Shape{1} : extents_of(program.outer));
+    if (!program.inner.empty()) show(" over ", extents_of(program.inner));
   }
 
   void count(const MatMulRegion& work) {
     visit(work.a);
     visit(work.b);
     visit(work.epilogue);
-    weights_ = work.b.operand;
     const Shape& a = work.a.shape;
     result_.operations = 2 * product(a) * work.b.shape[3];
-    const int64_t batch = (a[0] * a[1]).hint();
-    result_.size = fmt::format("{}m={} n={} k={}", batch == 1 ? "" : fmt::format("{} of ", batch),
-                               a[2].hint(), work.b.shape[3].hint(), a[3].hint());
+    const bool is_batched = !(a[0] * a[1] == 1);
+    if (is_batched) show("", {a[0] * a[1]});
+    show(is_batched ? " of m=" : "m=", {a[2]});
+    show(" n=", {work.b.shape[3]});
+    show(" k=", {a[3]});
   }
 
   void count(const ConvRegion& work) {
@@ -83,18 +87,21 @@ class Counter {
     visit(work.x.operand, min(product(work.x.shape), pixels * weights[1] * weights[2] * work.x.shape[3]));
     visit(work.weights);
     visit(work.epilogue);
-    weights_ = work.weights.operand;
     result_.operations = 2 * pixels * product(weights);
-    result_.size = fmt::format("{} to {}, {}x{}/{}", hint_text(work.x.shape), weights[0].hint(),
-                               weights[1].hint(), weights[2].hint(), work.attributes.strides[0]);
-    if (work.attributes.groups > 1) result_.size += fmt::format(", {} groups", work.attributes.groups);
+    show("", work.x.shape);
+    result_.size_pattern += fmt::format(" to {}, {}x{}/{}", weights[0].value(), weights[1].value(),
+                                        weights[2].value(), work.attributes.strides[0]);
+    if (work.attributes.groups > 1)
+      result_.size_pattern += fmt::format(", {} groups", work.attributes.groups);
   }
 
   void count(const AttentionRegion& work) {
     for (const View* view : {&work.q, &work.k, &work.v, &work.result}) visit(*view);
     if (work.bias) visit(*work.bias);
     result_.operations = 2 * (product(work.q.shape) + product(work.result.shape)) * work.k.shape[2];
-    result_.size = fmt::format("{}, {} keys", hint_text(work.q.shape), work.k.shape[2].hint());
+    show("", work.q.shape);
+    show(", ", {work.k.shape[2]});
+    result_.size_pattern += " keys";
   }
 
   void count(const ScatterRegion& work) {
@@ -102,19 +109,18 @@ class Counter {
     visit(0, product(updates));
     visit(1, product(updates));
     for (const int operand : work.indices) visit(operand, work.count);
-    result_.size = hint_text(updates);
+    show("", updates);
   }
 
   template <class Ordered>
   void count(const Ordered& /*work*/) {
     for (int i = 0; i < count_of(visits_); ++i) visit(i, region_.operands[i].size);
     result_.operations = region_.operands[0].size;
-    result_.size = std::to_string(region_.operands[0].size.hint());
+    show("", {region_.operands[0].size});
   }
 
   const Region& region_;
   std::vector<Dim> visits_;
-  int weights_ = -1;
   Workload result_;
 };
 

@@ -12,8 +12,9 @@ struct Workload {
   Dim operations;
   /// Each element that it reads or writes, once.
   Dim bytes;
-  /// The problem's size at the tuned shapes, for people.
-  std::string size;
+  /// The problem's size, for people: a text with a `{}` for each value.
+  std::string size_pattern;
+  Shape size_values;
 };
 
 Workload workload_of(const Region& region);

@@ -119,6 +119,7 @@ class RegionPrinter {
   std::string print(const AttentionRegion& work) {
     std::string text = print_all(work.q, work.k, work.v, work.result);
     if (work.bias) text += print(*work.bias);
+    if (work.attributes.fill_limit) text += fmt::format("fill_limit {}\n", *work.attributes.fill_limit);
     return text +
            fmt::format("scale {} zero_if_masked {}\n", work.attributes.scale, work.attributes.zero_if_masked);
   }

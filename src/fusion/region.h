@@ -102,6 +102,8 @@ struct Region {
   Precision precision = Precision::kFp32;
   /// Whether a CPU product may round its float32 operands to BF16.
   bool may_round = false;
+  /// Node::keeps_fp32 of its GEMM.
+  bool keeps_fp32 = false;
 };
 
 /// Everything but buffer numbers, names and the values of constants, so that equal layers print equally.

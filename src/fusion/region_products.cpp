@@ -34,7 +34,8 @@ bool is_packable(const Homes::Walk& walk) {
 
 Region RegionFormer::product_region(const Node& node) const {
   return {.precision =
-              is_byte(graph_.type(node.inputs[0]).dtype) ? Precision::kInt8 : options_.precision_of(node)};
+              is_byte(graph_.type(node.inputs[0]).dtype) ? Precision::kInt8 : options_.precision_of(node),
+          .keeps_fp32 = node.keeps_fp32};
 }
 
 View RegionFormer::matrix_view(Region& region, ValueId value, const Walking& walking, const Order& order) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/limits.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
@@ -32,6 +33,7 @@ bool is_closed(const Op& op) {
                         [&](const op::Pad& o) { return fixed(o.before) && fixed(o.after); },
                         [&](const op::Conv& o) { return fixed(o.before) && fixed(o.after); },
                         [](const op::Input&) { return false; },
+                        [](const op::RandomState&) { return false; },
                         [](const op::If&) { return false; },
                         [](const op::Loop&) { return false; },
                         [](const op::Custom&) { return false; },
@@ -54,6 +56,7 @@ void Builder::name(Val value, const std::string& name) {
 }
 
 std::vector<Val> Builder::add_multi(Op op, std::span<const Val> operands) {
+  check_interrupt();
   std::vector<const TensorType*> operand_types;
   for (const Val operand : operands) {
     ensure(operand && &operand.builder() == this, "an operand belongs to another graph");
@@ -69,7 +72,7 @@ std::vector<Val> Builder::add_multi(Op op, std::span<const Val> operands) {
   }
   if (std::ssize(graph_.nodes) >= limits::kPrimitives)
     fail_unsupported("the model lowers to over {} operations; split it with --output", limits::kPrimitives);
-  Node node{std::move(op), {}, {}, sources_};
+  Node node{std::move(op), {}, {}, sources_, keeps_fp32_};
   for (const Val operand : operands) node.inputs.push_back(operand.id());
   std::vector<Val> results;
   for (TensorType& type : types) {

@@ -58,6 +58,8 @@ class Builder {
   /// The nodes of the user's model that the nodes added from now on come from.
   void set_sources(Sources sources) { sources_ = std::move(sources); }
   const Sources& sources() const { return sources_; }
+  /// Node::keeps_fp32 for the nodes added from now on.
+  void set_keeps_fp32(bool keeps) { keeps_fp32_ = keeps; }
   /// Records the model's name for a value that has none yet.
   void name(Val value, const std::string& name);
 
@@ -100,6 +102,7 @@ class Builder {
 
   Graph graph_;
   Sources sources_;
+  bool keeps_fp32_ = false;
   std::vector<bool> constant_;
   std::unordered_map<ValueId, Tensor> computed_;
   std::unordered_map<ValueId, std::vector<Dim>> read_;

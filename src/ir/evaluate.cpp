@@ -90,6 +90,7 @@ Tensors compute(const Graph& graph, const Node& node, std::span<const Tensor> x,
       Overloaded{
           [&](const op::Constant& op) { return Tensors{op.tensor}; },
           [&](const op::Iota& op) { return Tensors{count_up(symbols(op.extent))}; },
+          [&](const op::RandomState&) { return Tensors{Tensor(DType::kU64, {2})}; },
           [&](const op::DimValue& op) {
             return Tensors{tensor_of_ints(symbols(op.elements), op.shape, op.dtype)};
           },

@@ -31,6 +31,9 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Sources sources;
+  /// Whether it computes in FP32 in a plan of lower precision; see precision/sensitive.h. Like the sources,
+  /// this passes to the nodes that a rewrite puts in its place.
+  bool keeps_fp32 = false;
 
   template <class T>
   const T* as() const {

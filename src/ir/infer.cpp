@@ -22,6 +22,7 @@ class Inference {
     return {{op.tensor.dtype(), to_shape(op.tensor.shape())}};
   }
   Types operator()(const op::Iota& op) const { return {{DType::kI64, {op.extent}}}; }
+  Types operator()(const op::RandomState& /*op*/) const { return {{DType::kU64, {2}}}; }
   Types operator()(const op::DimValue& op) const { return {{op.dtype, to_shape(op.shape)}}; }
 
   Types operator()(const op::Map& op) const {

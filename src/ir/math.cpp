@@ -341,6 +341,9 @@ Val attention(Val q, Val k, Val v, Val bias, op::Attention attributes) {
     for (Val& input : inputs) input = cast(input, register_type(q.dtype()));
     Val scores = matmul(inputs[0], swap_axes(inputs[1], 2, 3)) * attributes.scale;
     if (bias) scores = scores + inputs[3];
+    if (attributes.fill_limit)
+      scores =
+          select(less_equal(inputs[3], scalar_like(inputs[3], *attributes.fill_limit)), inputs[3], scores);
     Val weights = softmax(scores, {3});
     if (attributes.zero_if_masked)
       weights = select(map(Fn::kIsNan, weights), scalar_like(weights, 0), weights);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -38,6 +39,11 @@ struct Constant {
 struct Iota {
   Dim extent;
 };
+
+/// The uint64 [2] counters from which random numbers are hashed. Both differ between runs and between
+/// contexts; the first also depends on the engine's seed. They are 0 in the first run with seed 0, and that
+/// is the run which the reference evaluator computes.
+struct RandomState {};
 
 /// A small bool or integer tensor whose elements are known as formulas.
 struct DimValue {
@@ -182,6 +188,9 @@ struct Loop {
 struct Attention {
   double scale = 1;
   bool zero_if_masked = false;
+  /// Where the bias is at most this, it replaces the score instead of being added to it, as the fill of a
+  /// mask does. So it hides a score that is NaN or infinite.
+  std::optional<double> fill_limit;
 };
 
 /// (x): x, less its mean if `centered`, over the root of its mean square plus epsilon. No scale or shift.
@@ -212,7 +221,7 @@ struct Custom {
 using Op = std::variant<op::Input, op::Constant, op::Iota, op::DimValue, op::Map, op::Reshape, op::Transpose,
                         op::Broadcast, op::Slice, op::Pad, op::Concat, op::Window, op::Gather, op::Scatter,
                         op::Reduce, op::Scan, op::TopK, op::MatMul, op::Conv, op::Suppress, op::ReadSizes,
-                        op::Require, op::If, op::Loop, op::Composite, op::Custom>;
+                        op::Require, op::If, op::Loop, op::Composite, op::Custom, op::RandomState>;
 
 /// For std::visit with one lambda for each alternative.
 template <class... Cases>

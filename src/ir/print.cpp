@@ -25,7 +25,8 @@ std::string window_text(const op::Window::Axis& window) {
 
 std::string composite_text(const op::Composite& composite) {
   if (const auto* attention = std::get_if<op::Attention>(&composite.kind)) {
-    return fmt::format("attention scale={} zero_if_masked={}", attention->scale, attention->zero_if_masked);
+    return fmt::format("attention scale={} zero_if_masked={}{}", attention->scale, attention->zero_if_masked,
+                       attention->fill_limit ? fmt::format(" fill_limit={}", *attention->fill_limit) : "");
   }
   const auto& norm = std::get<op::Normalize>(composite.kind);
   return fmt::format("normalize axes={} epsilon={} centered={}", list(norm.axes), norm.epsilon,
@@ -63,6 +64,7 @@ std::string to_string(const Op& op) {
           [](const op::Input& o) { return format("input '{}'", o.name); },
           [](const op::Constant& o) { return constant_text(o.tensor); },
           [](const op::Iota& o) { return "iota " + o.extent.to_string(); },
+          [](const op::RandomState&) { return string("random_state"); },
           [](const op::DimValue& o) { return "dims " + to_string(o.elements); },
           [](const op::Map& o) { return string(name_of(o.fn)); },
           [](const op::Reshape&) { return string("reshape"); },

@@ -33,6 +33,7 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
   Rewriter rewriter(graph, builder);
   for (const Node& node : graph.nodes) {
     builder.set_sources(node.sources);
+    builder.set_keeps_fp32(node.keeps_fp32);
     if (const Val replacement = node.is<op::Input>() ? Val() : rule(rewriter, node)) {
       rewriter.set(node.outputs.at(0), replacement);
     } else if (node.outputs.empty() || !rewriter[node.outputs[0]]) {

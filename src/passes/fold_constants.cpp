@@ -38,7 +38,7 @@ bool depends_on_the_run(const Node& node) {
   if (const auto* slice = node.as<op::Slice>()) return !static_shape(slice->starts);
   if (const auto* pad = node.as<op::Pad>()) return !static_shape(pad->before);
   if (const auto* conv = node.as<op::Conv>()) return !static_shape(conv->before);
-  return node.is<op::Input, op::DimValue, op::If, op::Loop, op::Custom>();
+  return node.is<op::Input, op::DimValue, op::If, op::Loop, op::Custom, op::RandomState>();
 }
 
 std::optional<Known> examine(const Graph& graph, const Node& node,

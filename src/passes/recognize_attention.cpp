@@ -193,6 +193,7 @@ class Emitter {
       bias_ = bias_ ? cast(bias_, x.dtype()) + addend : addend;
     } else if (const auto scaled = as_scaled(x)) {
       attributes_.scale *= scaled->constant;
+      if (attributes_.fill_limit) *attributes_.fill_limit *= scaled->constant;
       if (bias_) bias_ = cast(bias_, register_type(x.dtype())) * scaled->constant;
       if (bias_) bias_ = cast(bias_, x.dtype());
     } else if (bias_ && size_of(x.dtype()) <= size_of(bias_.dtype())) {
@@ -211,21 +212,14 @@ class Emitter {
     }
   }
 
-  // A row that is filled throughout has equal weights, so its scores must not show through the bias.
+  // The limit lies halfway to the fill, so that rounding and later masks leave each bias on its own side.
   void apply_fill(const Step& step) {
     const Val condition = rewriter_[step.node[0].id()];
-    const Val kept = step.scores == 1 ? condition : ~condition;
     const DType dtype = step.node.dtype();
-    double fill = step.fill();
-    if (dtype != DType::kF16) {
-      fill = std::min(fill, kAbsorbingFill);
-    } else if (std::isfinite(fill)) {
-      const Val small(kept.builder(), skip_broadcasts(condition).id());
-      const Val any_kept = reduce(Fn::kMax, step.scores == 1 ? small : ~small, {kept.rank() - 1});
-      q_ = select(broadcast_unchecked(any_kept, q_.shape()), q_, scalar_like(q_, 0));
-    }
     Builder& builder = rewriter_.builder();
-    bias_ = select(kept, bias_ ? cast(bias_, dtype) : builder.scalar(0, dtype), builder.scalar(fill, dtype));
+    bias_ = select(step.scores == 1 ? condition : ~condition,
+                   bias_ ? cast(bias_, dtype) : builder.scalar(0, dtype), builder.scalar(step.fill(), dtype));
+    attributes_.fill_limit = std::max(attributes_.fill_limit.value_or(step.fill()), step.fill() / 2);
   }
 
   DType common_type(DType dtype) const {

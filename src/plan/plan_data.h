@@ -8,7 +8,10 @@
 
 namespace castiron {
 
-constexpr uint32_t kPlanFormatVersion = 1;
+constexpr uint32_t kPlanFormatVersion = 2;
+
+/// The size of an allocation of fb::Storage::RandomState.
+constexpr int64_t kRandomStateBytes = 16;
 
 /// A plan in memory, built or loaded. Every number in its metadata is in range.
 struct detail::PlanData {

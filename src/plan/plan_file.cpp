@@ -2,6 +2,8 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <fstream>
+#include <functional>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -59,32 +61,43 @@ class Layout {
   flatbuffers::FlatBufferBuilder metadata_;
 };
 
-std::vector<Bytes> checked_sections(Bytes file, const Header& header) {
-  const uint64_t table_bytes = uint64_t{header.section_count} * sizeof(SectionEntry);
-  if (header.section_count == 0 || table_bytes > file.size() - sizeof(Header) ||
-      hash_bytes(file.subspan(sizeof(Header), table_bytes)) != header.table_checksum) {
-    fail_invalid("its table of sections fails its checksum");
+// A plan file that is open.
+struct Source {
+  std::filesystem::path path;
+  uint64_t size = 0;
+  /// Gives the bytes of a range that lies inside the file.
+  std::function<Tensor(uint64_t offset, uint64_t bytes)> read;
+
+  [[noreturn]] void fail_damaged(std::string_view how) const {
+    fail_invalid("the plan '{}' is damaged: {}; copy or build it again", path.string(), how);
   }
+};
+
+std::vector<Tensor> checked_sections(const Source& file, const Header& header) {
+  const uint64_t table_bytes = uint64_t{header.section_count} * sizeof(SectionEntry);
+  const bool fits = header.section_count > 0 && table_bytes <= file.size - sizeof(Header);
+  const Tensor stored_table = fits ? file.read(sizeof(Header), table_bytes) : Tensor();
+  if (!fits || hash_bytes(bytes_of(stored_table)) != header.table_checksum)
+    file.fail_damaged("its table of sections fails its checksum");
   std::vector<SectionEntry> table(header.section_count);
-  std::memcpy(table.data(), file.data() + sizeof(Header), table_bytes);
-  std::vector<Bytes> sections;
+  std::memcpy(table.data(), stored_table.data(), table_bytes);
+  std::vector<Tensor> sections;
+  uint64_t end = 0;
   for (const SectionEntry& entry : table) {
-    if (entry.offset % kAlignment != 0 || entry.offset > file.size() ||
-        entry.bytes > file.size() - entry.offset) {
-      fail_invalid("section {} lies outside the file", sections.size());
+    const size_t number = sections.size();
+    if (entry.offset % kAlignment != 0 || entry.offset < end || entry.offset > file.size ||
+        entry.bytes > file.size - entry.offset) {
+      file.fail_damaged(fmt::format("section {} lies outside the file", number));
     }
-    const Bytes content = file.subspan(entry.offset, entry.bytes);
-    if (hash_bytes(content) != entry.checksum) fail_invalid("section {} fails its checksum", sections.size());
-    sections.push_back(content);
+    end = entry.offset + entry.bytes;
+    if (hash_bytes(bytes_of(sections.emplace_back(file.read(entry.offset, entry.bytes)))) != entry.checksum)
+      file.fail_damaged(fmt::format("section {} fails its checksum", number));
   }
   return sections;
 }
 
-std::shared_ptr<detail::PlanData> read_plan(const std::shared_ptr<const MappedFile>& file,
-                                            const Header& header) {
-  std::vector<Bytes> sections = checked_sections(file->bytes(), header);
-  const Bytes metadata = sections.back();
-  sections.pop_back();
+std::shared_ptr<detail::PlanData> unpack(std::vector<Tensor> sections, const Header& header) {
+  const Bytes metadata = bytes_of(sections.back());
   constexpr int kDeepest = 16;
   const auto* start = reinterpret_cast<const uint8_t*>(metadata.data());
   if (metadata.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) fail_invalid("its metadata is too large");
@@ -93,12 +106,43 @@ std::shared_ptr<detail::PlanData> read_plan(const std::shared_ptr<const MappedFi
   auto plan = std::make_shared<detail::PlanData>();
   plan->format_version = header.version;
   fb::GetPlan(start)->UnPackTo(&plan->metadata);
-  for (const Bytes section : sections) {
-    plan->sections.emplace_back(DType::kU8, std::vector<int64_t>{std::ssize(section)},
-                                const_cast<std::byte*>(section.data()), file);
-  }
+  sections.pop_back();
+  plan->sections = std::move(sections);
   validate(*plan);
   return plan;
+}
+
+std::shared_ptr<const MappedFile> open_plan(const std::filesystem::path& path) {
+  std::shared_ptr<const MappedFile> file = MappedFile::open(path, "plan");
+  reject_placeholder_file(*file, path, "plan");
+  if (!looks_like_plan(file->bytes())) {
+    fail_invalid("'{}' is not a Castiron plan; make one with 'castiron build MODEL -o PLAN'", path.string());
+  }
+  return file;
+}
+
+Plan read_plan(const Source& file) {
+  const std::filesystem::path& path = file.path;
+  Header header{.file_bytes = sizeof(Header)};
+  if (file.size >= sizeof(header)) std::memcpy(&header, file.read(0, sizeof(header)).data(), sizeof(header));
+  if (header.version > kPlanFormatVersion) {
+    fail_unsupported(
+        "the plan '{}' has format {}, and this Castiron reads up to {}; update Castiron or build the plan "
+        "again",
+        path.string(), header.version, kPlanFormatVersion);
+  }
+  if (file.size < header.file_bytes) {
+    fail_invalid("the plan '{}' is truncated: it has {} of {} bytes; copy or build it again", path.string(),
+                 file.size, header.file_bytes);
+  }
+  if (header.version == 0 || file.size != header.file_bytes)
+    file.fail_damaged("its header does not fit the file");
+  std::vector<Tensor> sections = checked_sections(file, header);
+  try {
+    return Plan(unpack(std::move(sections), header));
+  } catch (const Error& error) {
+    file.fail_damaged(error.what());
+  }
 }
 
 }  // namespace
@@ -128,32 +172,26 @@ void Plan::save(const std::filesystem::path& path) const {
   file.commit();
 }
 
+// Each section gets memory of its own, so that an engine keeps only those that it uses.
 Plan Plan::load(const std::filesystem::path& path) {
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path, "plan");
-  reject_placeholder_file(*file, path, "plan");
-  const Bytes bytes = file->bytes();
-  if (!looks_like_plan(bytes)) {
-    fail_invalid("'{}' is not a Castiron plan; make one with 'castiron build MODEL -o PLAN'", path.string());
-  }
-  Header header{.file_bytes = sizeof(Header)};
-  if (bytes.size() >= sizeof(header)) std::memcpy(&header, bytes.data(), sizeof(header));
-  if (header.version > kPlanFormatVersion) {
-    fail_unsupported(
-        "the plan '{}' has format {}, and this Castiron reads up to {}; update Castiron or build the plan "
-        "again",
-        path.string(), header.version, kPlanFormatVersion);
-  }
-  if (bytes.size() < header.file_bytes) {
-    fail_invalid("the plan '{}' is truncated: it has {} of {} bytes; copy or build it again", path.string(),
-                 bytes.size(), header.file_bytes);
-  }
-  try {
-    if (header.version == 0 || bytes.size() != header.file_bytes)
-      fail_invalid("its header does not fit the file");
-    return Plan(read_plan(file, header));
-  } catch (const Error& error) {
-    fail_invalid("the plan '{}' is damaged: {}; copy or build it again", path.string(), error.what());
-  }
+  open_plan(path);
+  std::ifstream stream(path, std::ios::binary | std::ios::ate);
+  const auto read = [&](uint64_t offset, uint64_t bytes) {
+    Tensor part(DType::kU8, {static_cast<int64_t>(bytes)});
+    // If the file shrinks meanwhile, the zeros that are left fail their checksum.
+    stream.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(part.data()), part.size());
+    return part;
+  };
+  return read_plan({path, static_cast<uint64_t>(std::max<std::streamoff>(stream.tellg(), 0)), read});
+}
+
+Plan Plan::map(const std::filesystem::path& path) {
+  const std::shared_ptr<const MappedFile> file = open_plan(path);
+  const auto view = [&](uint64_t offset, uint64_t bytes) {
+    return Tensor(DType::kU8, {static_cast<int64_t>(bytes)},
+                  const_cast<std::byte*>(file->bytes().data() + offset), file);
+  };
+  return read_plan({path, file->bytes().size(), view});
 }
 
 }  // namespace castiron

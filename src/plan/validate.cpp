@@ -68,6 +68,7 @@ class Validator {
       case fb::Storage::Input: return expect_index(allocation.index(), variant_.inputs.size(), "input");
       case fb::Storage::Output: return expect_index(allocation.index(), variant_.outputs.size(), "output");
       case fb::Storage::Weight: return expect_index(allocation.index(), plan_.sections.size(), "section");
+      case fb::Storage::RandomState: return expect(allocation.place() == variant_.place, "place");
     }
     expect(false, "storage");
   }
@@ -131,6 +132,7 @@ class Validator {
 
   void check(const fb::WorkT& work) const {
     check_registers({work.operations, work.bytes, work.condition});
+    check_registers(work.size_values);
     for (const fb::Access& access : work.accesses) {
       check_buffer(access.buffer());
       check_register(access.bytes());
@@ -193,8 +195,11 @@ void validate(const detail::PlanData& plan) {
       return x->name == y->name && x->dtype == y->dtype && x->axes.size() == y->axes.size();
     });
   };
+  std::map<std::string, fb::Place> places;
   for (const auto& variant : variants) {
     Validator(plan, *variant).run();
+    expect(places.try_emplace(variant->architecture, variant->place).first->second == variant->place,
+           "variant");
     expect(same_ports(variant->inputs, variants[0]->inputs) &&
                same_ports(variant->outputs, variants[0]->outputs),
            "variant");

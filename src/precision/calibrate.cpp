@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "base/parallel.h"
 #include "base/tensor_ops.h"
 #include "ir/math.h"
 #include "ir/rewrite.h"

@@ -1,6 +1,7 @@
 #include "precision/layers.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -35,7 +36,8 @@ const LayerPrecision* LayerPrecisions::override_of(const Node& node) const {
 
 Precision LayerPrecisions::of(const Node& node) const {
   const LayerPrecision* own = override_of(node);
-  return own != nullptr ? own->precision : base;
+  if (own != nullptr) return own->precision;
+  return node.keeps_fp32 ? Precision::kFp32 : base;
 }
 
 Precision LayerPrecisions::of_floats(const Node& node) const {
@@ -45,6 +47,14 @@ Precision LayerPrecisions::of_floats(const Node& node) const {
 
 bool LayerPrecisions::uses(Precision precision) const {
   return base == precision || std::ranges::count(overrides, precision, &LayerPrecision::precision) > 0;
+}
+
+bool is_quantization(const Node& node) {
+  return std::ranges::any_of(node.sources, [](const auto& source) {
+    return std::ranges::any_of(std::array{"Quant", "Dequant", "QLinear"}, [&](const char* word) {
+      return source->op_type.find(word) != std::string::npos;
+    });
+  });
 }
 
 void for_each_node(const Graph& graph, const std::function<void(const Graph&, const Node&)>& visit) {

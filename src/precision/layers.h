@@ -16,11 +16,15 @@ struct LayerPrecisions {
 
   /// The last override that matches one of the node's sources, or null.
   const LayerPrecision* override_of(const Node& node) const;
+  /// The override's precision; or else kFp32 for a node that keeps it, and `base` for the rest.
   Precision of(const Node& node) const;
   /// The precision of the node's floats on a GPU, which is never kInt8.
   Precision of_floats(const Node& node) const;
   bool uses(Precision precision) const;
 };
+
+/// Whether the node stands for one of the model's own operators that quantize or dequantize.
+bool is_quantization(const Node& node);
 
 /// Refuses an override that matches no node of the graph.
 void check_overrides(const Graph& graph, std::span<const LayerPrecision> overrides);

@@ -1,3 +1,4 @@
+#include <charconv>
 #include <deque>
 
 #include "base/dtype.h"
@@ -10,6 +11,39 @@ using castiron::as_status;
 namespace {
 
 thread_local std::string last_error;
+
+template <class Integer>
+Integer number_of(std::string_view key, std::string_view text) {
+  Integer number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end())
+    castiron::fail_invalid("the option '{}' is '{}'; give a whole number from 0 on", key, text);
+  return number;
+}
+
+struct OpenRequest {
+  castiron::EngineOptions options;
+  bool maps = false;
+
+  void set(std::string_view key, std::string_view value) {
+    if (key == "device") {
+      options.device = value;
+    } else if (key == "threads") {
+      options.threads = number_of<int>(key, value);
+    } else if (key == "seed") {
+      options.seed = number_of<uint64_t>(key, value);
+    } else if (key == "plugin") {
+      options.plugins.emplace_back(value);
+    } else if (key == "map" && (value == "true" || value == "false")) {
+      maps = value == "true";
+    } else {
+      castiron::fail_invalid(
+          "there is no option '{}' with the value '{}'; give device, threads, seed, plugin, or map as true "
+          "or false",
+          key, value);
+    }
+  }
+};
 
 }  // namespace
 
@@ -55,6 +89,19 @@ castiron_status castiron_engine_load(const char* plan, const char* device, int32
     castiron::EngineOptions options{device, threads};
     for (; plugins != nullptr && *plugins != nullptr; ++plugins) options.plugins.emplace_back(*plugins);
     *engine = new castiron_engine{castiron::Engine(castiron::Plan::load(plan), options)};
+  });
+}
+
+castiron_status castiron_engine_open(const char* plan, const char* const* options, castiron_engine** engine) {
+  return as_status({plan, static_cast<void*>(engine)}, [&] {
+    OpenRequest request;
+    for (; options != nullptr && options[0] != nullptr; options += 2) {
+      if (options[1] == nullptr)
+        castiron::fail_invalid("the option '{}' has no value; give one after it", options[0]);
+      request.set(options[0], options[1]);
+    }
+    *engine = new castiron_engine{castiron::Engine(
+        request.maps ? castiron::Plan::map(plan) : castiron::Plan::load(plan), request.options)};
   });
 }
 

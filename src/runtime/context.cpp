@@ -8,6 +8,7 @@
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "runtime/executor.h"
+#include "runtime/random_state.h"
 
 namespace castiron {
 namespace {
@@ -34,15 +35,17 @@ class detail::ContextState {
         is_set_(inputs_.size()) {
     const cuda::DeviceScope scope(engine_->cuda_device());
     if (engine_->cuda_device()) queue_.emplace();
+    random_state_.emplace(*engine_);
     for (const fb::VariantT* variant : engine_->variants())
-      executors_.emplace_back(*engine_, *variant, queue_ ? &*queue_ : nullptr);
+      executors_.emplace_back(*engine_, *variant, queue_ ? &*queue_ : nullptr, random_state_->data());
   }
   ContextState(const ContextState&) = delete;
   ContextState& operator=(const ContextState&) = delete;
 
   ~ContextState() {
-    const cuda::DeviceScope scope(engine_->cuda_device());
+    const cuda::ReleaseScope scope(engine_->cuda_device());
     executors_.clear();
+    random_state_.reset();
     queue_.reset();
   }
 
@@ -66,21 +69,20 @@ class detail::ContextState {
   void enqueue(void* stream) {
     const cuda::DeviceScope scope(engine_->cuda_device());
     Executor& executor = choose_executor();
-    if (queue_) {
-      void* next = stream != nullptr ? stream : queue_->own_stream.handle();
-      // Runs share the arena and the error slot, and nothing orders two streams.
-      if (pending_ != nullptr && (next != queue_->stream || pending_ != &executor)) synchronize();
-      queue_->stream = next;
-    }
+    std::optional<cuda::Queue::Run> run;
+    if (queue_) run.emplace(*queue_, stream);
+    // The error slot holds the number of one variant's message.
+    if (latest_ != nullptr && latest_ != &executor) latest_->synchronize();
+    random_state_->renew_after_fork();
     finished_ = nullptr;
-    pending_ = &executor;
+    latest_ = &executor;
     executor.run(inputs_, outputs_);
     finished_ = &executor;
   }
 
   void synchronize() {
     const cuda::DeviceScope scope(engine_->cuda_device());
-    if (Executor* executor = std::exchange(pending_, nullptr)) executor->synchronize();
+    if (latest_ != nullptr) latest_->synchronize();
   }
 
   TensorView output(std::string_view name) const {
@@ -104,7 +106,7 @@ class detail::ContextState {
       Tensor& result = results[engine_->outputs()[i].name] =
           Tensor(view.dtype, {view.shape.begin(), view.shape.end()});
       if (view.memory == Memory::kDevice) {
-        cuda::copy_async(result.data(), view.data, result.byte_size(), queue_->stream);
+        cuda::copy_async(result.data(), view.data, result.byte_size(), queue_->stream());
       } else {
         std::memcpy(result.data(), view.data, result.byte_size());
       }
@@ -137,9 +139,10 @@ class detail::ContextState {
   }
 
   std::shared_ptr<const EngineState> engine_;
-  std::optional<Queue> queue_;
+  std::optional<cuda::Queue> queue_;
+  std::optional<RandomState> random_state_;
   std::list<Executor> executors_;
-  Executor* pending_ = nullptr;   // May have work on the stream.
+  Executor* latest_ = nullptr;    // May have work on the GPU.
   Executor* finished_ = nullptr;  // Holds the outputs.
   std::vector<External> inputs_, outputs_;
   std::vector<std::vector<int64_t>> shapes_;

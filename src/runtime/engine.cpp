@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/system.h"
@@ -27,6 +29,23 @@ std::vector<TensorInfo> merge_ports(const std::vector<const fb::VariantT*>& vari
   return merged;
 }
 
+struct Fit {
+  std::optional<cuda::DeviceInfo> gpu;
+  std::string why_not;  // Empty if the variant's code suits the machine and the request.
+};
+
+Fit fit_of(const fb::VariantT& variant, const std::string& device, std::optional<int> ordinal) {
+  Fit fit;
+  if (variant.place == fb::Place::Device && ordinal) {
+    fit.gpu = cuda::find_device(*ordinal, fit.why_not);
+    if (fit.gpu && !cuda::runs_on(variant.architecture, *fit.gpu))
+      fit.why_not = fmt::format("the {} is sm_{}", fit.gpu->name, fit.gpu->capability);
+  } else if (variant.architecture != detail::host_architecture() || (device != "auto" && device != "cpu")) {
+    fit.why_not = fmt::format("'{}' on {} was asked for", device, detail::host_architecture());
+  }
+  return fit;
+}
+
 }  // namespace
 
 namespace detail {
@@ -39,88 +58,93 @@ std::string_view host_architecture() {
 #endif
 }
 
-EngineState::EngineState(Plan plan, const EngineOptions& options)
-    : plan_(std::move(plan)), operators_(load_plugins(options.plugins)) {
+EngineState::EngineState(const Plan& plan, const EngineOptions& options)
+    : seed_(options.seed), operators_(load_plugins(options.plugins)) {
   if (options.threads < 0)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
-  choose_variants(options.device);
+  choose_part(plan.data(), options.device);
   inputs_ = merge_ports(variants_, true);
   outputs_ = merge_ports(variants_, false);
-  const cuda::DeviceScope scope(cuda_device_);
-  try {
-    upload_weights();
-    for (const fb::VariantT* variant : variants_) {
-      for (const auto& block : variant->blocks) {
-        for (const auto& step : block->steps) load_step(*variant, *step);
-      }
-    }
-  } catch (...) {
-    release_device();
-    throw;
-  }
   if (!kernels_.empty())
     pool_ = cpu::make_thread_pool(options.threads > 0 ? options.threads : available_cores());
 }
 
-EngineState::~EngineState() {
-  const cuda::DeviceScope scope(cuda_device_);
-  release_device();
-}
+EngineState::~EngineState() { unload(); }
 
-void EngineState::release_device() {
+void EngineState::unload() {
+  const cuda::ReleaseScope scope(std::exchange(cuda_device_, std::nullopt));
   modules_.clear();
   device_weights_.reset();
+  device_offsets_.clear();
+  kernels_.clear();
+  host_weights_.clear();
+  variants_.clear();
+  own_variants_.clear();
 }
 
-void EngineState::choose_variants(const std::string& device) {
+// A part of a plan is its variants for one architecture. The first that fits the machine and loads is taken.
+void EngineState::choose_part(const PlanData& plan, const std::string& device) {
   const std::optional<int> ordinal = device == "auto" ? 0 : cuda::parse_device(device);
   if (!ordinal && device != "cpu")
     fail_invalid("there is no device '{}'; use auto, cpu, cuda or cuda:N", device);
-  std::vector<std::string> offered;
-  std::string why_not;
-  std::optional<cuda::DeviceInfo> gpu;
-  const auto fits = [&](const fb::VariantT& variant) {
-    if (variant.place == fb::Place::Host)
-      return (device == "auto" || device == "cpu") && variant.architecture == host_architecture();
-    if (!ordinal) return false;
-    gpu = cuda::find_device(*ordinal, why_not);
-    if (gpu) why_not = fmt::format("the {} is sm_{}", gpu->name, gpu->capability);
-    return gpu && cuda::runs_on(variant.architecture, *gpu);
-  };
-  for (const auto& variant : plan_.data().metadata.variants) {
-    if (!contains(offered, variant->architecture)) offered.push_back(variant->architecture);
-    if (variants_.empty() ? fits(*variant) : variant->architecture == variants_[0]->architecture)
-      variants_.push_back(variant.get());
+  std::vector<std::string> passed_over;
+  std::vector<std::string> reasons;
+  std::optional<Error> failure;
+  for (const auto& variant : plan.metadata.variants) {
+    const std::string& architecture = variant->architecture;
+    if (contains(passed_over, architecture)) continue;
+    const Fit fit = fit_of(*variant, device, ordinal);
+    std::string why_not = fit.why_not;
+    try {
+      if (why_not.empty()) {
+        cuda_device_ = fit.gpu ? std::optional(fit.gpu->ordinal) : std::nullopt;
+        load_part(plan, architecture);
+        device_name_ = fit.gpu ? fit.gpu->name : "cpu";
+        choice_ = fmt::format("the code for {} runs on {}", architecture, device_name_);
+        if (!passed_over.empty())
+          choice_ += fmt::format("; that for {} does not, because {}", join(passed_over, " and "),
+                                 join(reasons, ", and "));
+        return;
+      }
+    } catch (const Error& error) {
+      unload();
+      why_not = error.what();
+      if (!failure) failure = error;
+    }
+    passed_over.push_back(architecture);
+    if (!contains(reasons, why_not)) reasons.push_back(why_not);
   }
-  if (variants_.empty()) {
-    fail_invalid(
-        "the plan was built for {}, but {}; build it again on this machine, or with --device cuda,cpu to run "
-        "anywhere",
-        join(offered, " and "),
-        why_not.empty() ? fmt::format("'{}' on {} was asked for", device, host_architecture()) : why_not);
+  if (failure) throw Error(*failure);
+  fail_invalid(
+      "the plan was built for {}, but {}; build it again on this machine, or with --device cuda,cpu to run "
+      "anywhere",
+      join(passed_over, " and "), join(reasons, ", and "));
+}
+
+void EngineState::load_part(const PlanData& plan, const std::string& architecture) {
+  for (const auto& variant : plan.metadata.variants) {
+    if (variant->architecture == architecture) variants_.push_back(&own_variants_.emplace_back(*variant));
   }
-  if (variants_[0]->place == fb::Place::Device) {
-    cuda_device_ = gpu->ordinal;
-    device_name_ = gpu->name;
-  }
-  choice_ = fmt::format("the code for {} runs on {}", variants_[0]->architecture, device_name_);
-  offered.erase(std::ranges::find(offered, variants_[0]->architecture), offered.end());
-  if (!offered.empty()) {
-    choice_ += fmt::format(
-        "; that for {} does not, because {}", join(offered, " and "),
-        why_not.empty() ? fmt::format("'{}' on {} was asked for", device, host_architecture()) : why_not);
+  const cuda::DeviceScope scope(cuda_device_);
+  load_weights(plan.sections);
+  for (const fb::VariantT* variant : variants_) {
+    for (const auto& block : variant->blocks) {
+      for (const auto& step : block->steps) load_step(*variant, *step, plan.sections);
+    }
   }
 }
 
-void EngineState::upload_weights() {
+void EngineState::load_weights(const std::vector<Tensor>& sections) {
   constexpr int64_t kAlignment = 256;
-  const std::vector<Tensor>& sections = plan_.data().sections;
   int64_t total = 0;
   for (const fb::VariantT* variant : variants_) {
     for (const fb::Allocation& allocation : variant->allocations) {
-      if (allocation.storage() != fb::Storage::Weight || allocation.place() != fb::Place::Device) continue;
-      if (device_offsets_.emplace(allocation.index(), total).second) {
-        total += round_up(static_cast<int64_t>(sections[allocation.index()].byte_size()), kAlignment);
+      if (allocation.storage() != fb::Storage::Weight) continue;
+      const Tensor& section = sections[allocation.index()];
+      if (allocation.place() == fb::Place::Host) {
+        host_weights_.emplace(allocation.index(), section);
+      } else if (device_offsets_.emplace(allocation.index(), total).second) {
+        total += round_up(static_cast<int64_t>(section.byte_size()), kAlignment);
       }
     }
   }
@@ -133,8 +157,8 @@ void EngineState::upload_weights() {
   cuda::synchronize(nullptr);
 }
 
-void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step) {
-  const std::vector<Tensor>& sections = plan_.data().sections;
+void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step,
+                            const std::vector<Tensor>& sections) {
   const auto* launch = step.action.AsLaunch();
   if (launch != nullptr && !launch->library.empty()) {
     std::string why_not;
@@ -148,8 +172,8 @@ void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step) 
       fail_invalid("the plan's call of {} is damaged; build it again", launch->library);
     libraries_[launch->library] = reinterpret_cast<void*>(function);
   } else if (launch != nullptr) {
-    modules_.try_emplace(launch->cubin, bytes_of(sections[launch->cubin]), launch->entry,
-                         launch->shared_bytes);
+    modules_.try_emplace(launch->cubin, bytes_of(sections[launch->cubin]), launch->entry)
+        .first->second.allow_shared_bytes(launch->shared_bytes);
   } else if (const auto* call = step.action.AsCpuKernel()) {
     std::vector<std::span<const std::byte>> constants;
     for (const int buffer : call->buffers) {
@@ -173,7 +197,7 @@ void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step) 
 std::byte* EngineState::weight(const fb::Allocation& allocation) const {
   if (allocation.place() == fb::Place::Device)
     return device_weights_->data() + device_offsets_.at(allocation.index());
-  return const_cast<std::byte*>(plan_.data().sections[allocation.index()].data());
+  return const_cast<std::byte*>(host_weights_.at(allocation.index()).data());
 }
 
 }  // namespace detail
@@ -188,6 +212,10 @@ const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs(
 std::optional<int> Engine::cuda_device() const { return state_->cuda_device(); }
 
 const std::string& Engine::choice() const { return state_->choice(); }
+
+bool Engine::rows_are_independent() const {
+  return std::ranges::all_of(state_->variants(), &fb::VariantT::independent_rows);
+}
 
 const std::string& Engine::device_name() const { return state_->device_name(); }
 

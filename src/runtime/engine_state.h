@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <list>
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -15,7 +17,7 @@ namespace castiron::detail {
 /// The variants of a plan that fit one device, with their weights and kernels loaded.
 class EngineState {
  public:
-  EngineState(Plan plan, const EngineOptions& options);
+  EngineState(const Plan& plan, const EngineOptions& options);
   EngineState(const EngineState&) = delete;
   EngineState& operator=(const EngineState&) = delete;
   ~EngineState();
@@ -28,6 +30,9 @@ class EngineState {
   const std::string& device_name() const { return device_name_; }
 
   const std::string& choice() const { return choice_; }
+  std::optional<uint64_t> seed() const { return seed_; }
+  /// 0, 1, 2, ...
+  uint64_t next_context_number() const { return contexts_++; }
 
   /// The address of a weight allocation.
   std::byte* weight(const fb::Allocation& allocation) const;
@@ -42,17 +47,22 @@ class EngineState {
   cpu::ThreadPool* thread_pool() const { return pool_.get(); }
 
  private:
-  void choose_variants(const std::string& device);
-  void upload_weights();
-  void load_step(const fb::VariantT& variant, const fb::StepT& step);
-  void release_device();
+  void choose_part(const PlanData& plan, const std::string& device);
+  void load_part(const PlanData& plan, const std::string& architecture);
+  void load_weights(const std::vector<Tensor>& sections);
+  void load_step(const fb::VariantT& variant, const fb::StepT& step, const std::vector<Tensor>& sections);
+  void unload();
 
-  Plan plan_;
+  // Only what runs is kept of the plan, so the host's copy of a GPU's weights goes with the caller's Plan.
+  std::list<fb::VariantT> own_variants_;
+  std::map<int, Tensor> host_weights_;
   std::vector<const fb::VariantT*> variants_;
   std::vector<TensorInfo> inputs_, outputs_;
   std::optional<int> cuda_device_;
   std::string device_name_ = "cpu";
   std::string choice_;
+  std::optional<uint64_t> seed_;
+  mutable std::atomic<uint64_t> contexts_ = 0;
   std::optional<cuda::Buffer> device_weights_;
   std::map<int, size_t> device_offsets_;
   std::map<int, cuda::Module> modules_;

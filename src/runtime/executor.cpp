@@ -6,13 +6,43 @@
 
 #include "base/dim.h"
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 
 namespace castiron {
 
-Executor::Executor(const detail::EngineState& engine, const fb::VariantT& variant, Queue* queue)
+namespace {
+
+std::vector<int> buffers_in(const fb::ActionUnion& action) {
+  std::vector<int> buffers;
+  if (const auto* kernel = action.AsCpuKernel()) return kernel->buffers;
+  if (const auto* copy = action.AsCopy()) return {copy->source, copy->target};
+  if (const auto* read = action.AsRead()) return {read->buffer};
+  if (const auto* launch = action.AsLaunch()) {
+    for (const fb::Argument& argument : launch->arguments) {
+      if (argument.kind() == fb::ArgumentKind::Pointer) buffers.push_back(argument.value());
+    }
+    for (const auto& map : launch->tensor_maps) buffers.push_back(map->buffer);
+  } else if (const auto* custom = action.AsCustom(); custom != nullptr && !custom->shapes_only) {
+    for (const auto* tensors : {&custom->inputs, &custom->outputs}) {
+      for (const auto& tensor : *tensors) buffers.push_back(tensor->buffer);
+    }
+  }
+  return buffers;
+}
+
+bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
+  constexpr std::less<> kBefore;
+  return !a.empty() && !b.empty() && kBefore(a.data(), b.data() + b.size()) &&
+         kBefore(b.data(), a.data() + a.size());
+}
+
+}  // namespace
+
+Executor::Executor(const detail::EngineState& engine, const fb::VariantT& variant, cuda::Queue* queue,
+                   std::byte* random_state)
     : engine_(engine),
       variant_(variant),
       queue_(queue),
@@ -21,33 +51,58 @@ Executor::Executor(const detail::EngineState& engine, const fb::VariantT& varian
       starts_(variant.allocations.size()),
       buffers_of_(variant.allocations.size()),
       addresses_(variant.buffers.size()),
+      is_used_(variant.allocations.size()),
+      read_(variant.inputs.size()),
+      written_(variant.outputs.size()),
       output_shapes_(variant.outputs.size()),
       output_views_(variant.outputs.size()) {
   registers_.refresh();
   for (int buffer = 0; buffer < count_of(variant.buffers); ++buffer)
     buffers_of_[variant.buffers[buffer].allocation()].push_back(buffer);
   for (int index = 0; index < count_of(variant.allocations); ++index) {
-    if (variant.allocations[index].storage() == fb::Storage::Weight)
-      locate(index, engine.weight(variant.allocations[index]));
+    const fb::Allocation& allocation = variant.allocations[index];
+    if (allocation.storage() == fb::Storage::Weight) locate(index, engine.weight(allocation));
+    if (allocation.storage() == fb::Storage::RandomState) locate(index, random_state);
   }
   for (const auto& block : variant.blocks) {
-    std::vector<cuda::Segment::Item> items;
-    const auto close_segment = [&] {
-      if (!items.empty()) segments_.try_emplace(items[0].step, variant, items);
-      items.clear();
-    };
+    find_segments(*block);
     for (const auto& step : block->steps) {
-      const auto* copy = step->action.AsCopy();
-      if (const auto* launch = step->action.AsLaunch()) {
-        items.push_back({step.get(), engine.function(*launch)});
-      } else if (copy != nullptr && is_device_buffer(copy->source) && is_device_buffer(copy->target)) {
-        items.push_back({step.get(), nullptr});
-      } else {
-        close_segment();
+      for (const int buffer : buffers_in(step->action)) {
+        is_used_[variant.buffers[buffer].allocation()] = true;
+        const bool needs_host = step->action.AsRead() != nullptr || !is_device_buffer(buffer);
+        if (needs_host && (host_step_ == nullptr || host_step_->sources.empty())) host_step_ = step.get();
       }
     }
-    close_segment();
   }
+}
+
+void Executor::find_segments(const fb::BlockT& block) {
+  std::vector<cuda::Segment::Item> items;
+  const auto close_segment = [&] {
+    if (!items.empty()) segments_.try_emplace(items[0].step, variant_, items);
+    items.clear();
+  };
+  for (const auto& step : block.steps) {
+    const auto* copy = step->action.AsCopy();
+    if (const auto* launch = step->action.AsLaunch()) {
+      items.push_back({step.get(), engine_.function(*launch)});
+    } else if (copy != nullptr && is_device_buffer(copy->source) && is_device_buffer(copy->target)) {
+      items.push_back({step.get(), nullptr});
+    } else {
+      close_segment();
+    }
+  }
+  close_segment();
+}
+
+// It is refused before anything is queued, so the caller's capture stays valid.
+void Executor::check_can_be_captured() const {
+  if (host_step_ == nullptr) return;
+  fail_invalid(
+      "the stream is capturing a CUDA graph, but {} needs the CPU in the middle of a run; run this plan "
+      "outside "
+      "the capture",
+      host_step_->sources.empty() ? "the plan" : "node '" + variant_.sources[host_step_->sources[0]] + "'");
 }
 
 bool Executor::is_device_buffer(int buffer) const {
@@ -62,16 +117,22 @@ bool Executor::is_usable(const External& external, int allocation) const {
 }
 
 void Executor::run(std::span<const External> inputs, std::span<const External> outputs) {
+  if (queue_ != nullptr && queue_->is_captured()) check_can_be_captured();
   outputs_ = outputs;
+  std::ranges::fill(read_, std::span<const std::byte>());
+  std::ranges::fill(written_, std::span<const std::byte>());
   for (size_t i = 0; i < inputs.size(); ++i) {
     const int index = variant_.inputs[i]->allocation;
+    if (!is_used_[index]) continue;
     const fb::Allocation& allocation = variant_.allocations[index];
+    const int64_t bytes = registers_[allocation.bytes()];
     if (is_usable(inputs[i], index)) {
       locate(index, inputs[i].data);
-    } else if (!buffers_of_[index].empty()) {
+      read_[i] = {inputs[i].data, static_cast<size_t>(bytes)};
+    } else {
       reserve(index);
       copy(starts_[index], allocation.place() == fb::Place::Device, inputs[i].data,
-           inputs[i].memory == Memory::kDevice, registers_[allocation.bytes()]);
+           inputs[i].memory == Memory::kDevice, bytes);
     }
   }
   run_block(0);
@@ -97,8 +158,8 @@ void Executor::finish_output(int index) {
 
 void Executor::synchronize() {
   if (queue_ == nullptr) return;
-  cuda::synchronize(queue_->stream);
-  if (const int code = std::exchange(*static_cast<int*>(queue_->error_slot.get()), 0)) fail_with(code - 1);
+  queue_->synchronize();
+  if (const int code = std::exchange(*queue_->error_slot(), 0)) fail_with(code - 1);
 }
 
 void Executor::fail_with(int message) const {
@@ -109,14 +170,14 @@ void Executor::fail_with(int message) const {
 void Executor::run_block(int block) {
   const auto& steps = variant_.blocks[block]->steps;
   for (size_t i = 0; i < steps.size();) {
+    check_interrupt();
     const auto segment = queue_ != nullptr ? segments_.find(steps[i].get()) : segments_.end();
     if (segment == segments_.end()) {
       timer_&& is_timed(*steps[i]) ? run_timed(*steps[i]) : run_step(*steps[i]);
       ++i;
       continue;
     }
-    segment->second.run({registers_.values(), addresses_, static_cast<int*>(queue_->error_slot.get())},
-                        queue_->stream, queue_->capture_stream.handle());
+    segment->second.run({registers_.values(), addresses_, queue_->error_slot()}, *queue_);
     if (timer_) {
       synchronize();
       for (size_t item = 0; item < segment->second.size(); ++item) {
@@ -215,17 +276,32 @@ void Executor::check(const fb::CheckT& step, int message) const {
 void Executor::reserve(int allocation) {
   const fb::Allocation& spec = variant_.allocations[allocation];
   const int64_t bytes = registers_[spec.bytes()];
-  if (spec.storage() == fb::Storage::Output && outputs_[spec.index()].data != nullptr) {
-    const External& wanted = outputs_[spec.index()];
-    if (std::cmp_greater(bytes, wanted.capacity)) {
-      fail_invalid(
-          "output '{}' needs {} bytes, but its buffer holds {}; give a larger one, or none to use the "
-          "context's",
-          variant_.outputs[spec.index()]->name, bytes, wanted.capacity);
-    }
-    if (is_usable(wanted, allocation)) return locate(allocation, wanted.data);
+  if (spec.storage() == fb::Storage::Output && claim_output(spec.index(), bytes) &&
+      is_usable(outputs_[spec.index()], allocation)) {
+    return locate(allocation, outputs_[spec.index()].data);
   }
-  locate(allocation, workspaces_[allocation].reserve(bytes, spec.place()));
+  const bool keeps_old = queue_ != nullptr && queue_->was_captured();
+  locate(allocation, workspaces_[allocation].reserve(bytes, spec.place(), keeps_old));
+}
+
+// Checks the caller's buffer for an output, and gives whether kernels may write it before the run has ended.
+bool Executor::claim_output(int index, int64_t bytes) {
+  const External& wanted = outputs_[index];
+  if (wanted.data == nullptr) return false;
+  const std::string& name = variant_.outputs[index]->name;
+  if (std::cmp_greater(bytes, wanted.capacity)) {
+    fail_invalid(
+        "output '{}' needs {} bytes, but its buffer holds {}; give a larger one, or none to use the "
+        "context's",
+        name, bytes, wanted.capacity);
+  }
+  written_[index] = {wanted.data, static_cast<size_t>(bytes)};
+  for (int other = 0; other < count_of(written_); ++other) {
+    if (other == index || !overlap(written_[other], written_[index])) continue;
+    fail_invalid("the buffers for outputs '{}' and '{}' overlap; give each its own",
+                 variant_.outputs[other]->name, name);
+  }
+  return std::ranges::none_of(read_, [&](auto input) { return overlap(input, written_[index]); });
 }
 
 void Executor::locate(int allocation, std::byte* start) {
@@ -242,7 +318,7 @@ void Executor::copy(std::byte* target, bool target_on_device, const std::byte* s
     std::memcpy(target, source, bytes);
     return;
   }
-  cuda::copy_async(target, source, bytes, queue_->stream);
+  cuda::copy_async(target, source, bytes, queue_->stream());
   if (!target_on_device) synchronize();
 }
 
@@ -269,7 +345,7 @@ void Executor::run_custom(const fb::CustomT& custom, const fb::StepT& step) {
   const castiron_operator& code = engine_.custom_operator(custom);
   const std::string& node = step.first_message < 0 ? custom.name : variant_.messages[step.first_message];
   const char* error = custom.shapes_only                  ? code.infer(&call)
-                      : custom.place == fb::Place::Device ? code.run_cuda(&call, queue_->stream)
+                      : custom.place == fb::Place::Device ? code.run_cuda(&call, queue_->stream())
                                                           : code.run_cpu(&call);
   if (error != nullptr) fail_invalid("{}: {}", node, error);
   if (!custom.shapes_only) return;

@@ -19,16 +19,6 @@ struct External {
   Memory memory = Memory::kHost;
 };
 
-/// The GPU side of a context.
-struct Queue {
-  Queue() { *static_cast<int*>(error_slot.get()) = 0; }
-
-  cuda::Stream own_stream;
-  cuda::Stream capture_stream;
-  cuda::Handle error_slot = cuda::allocate_pinned(sizeof(int));
-  void* stream = own_stream.handle();  ///< That of the latest run.
-};
-
 /// Whether a step does work of its own, rather than bookkeeping or the control of other steps.
 inline bool is_timed(const fb::StepT& step) {
   return !step.kind.empty() && step.action.AsIf() == nullptr && step.action.AsWhile() == nullptr;
@@ -39,8 +29,9 @@ using StepTimer = std::function<void(const fb::StepT&, double milliseconds, cons
 /// Runs one variant for one context.
 class Executor {
  public:
-  /// `queue` is null on the CPU.
-  Executor(const detail::EngineState& engine, const fb::VariantT& variant, Queue* queue);
+  /// `queue` is null on the CPU. `random_state` is RandomState::data().
+  Executor(const detail::EngineState& engine, const fb::VariantT& variant, cuda::Queue* queue,
+           std::byte* random_state);
 
   /// Says why the variant does not take these input shapes, or prepares for them.
   std::optional<std::string> bind(std::span<const std::vector<int64_t>> shapes) {
@@ -59,6 +50,8 @@ class Executor {
   void time_steps(StepTimer timer);
 
  private:
+  void find_segments(const fb::BlockT& block);
+  void check_can_be_captured() const;
   void run_block(int block);
   void run_timed(const fb::StepT& step);
   void run_step(const fb::StepT& step);
@@ -67,6 +60,7 @@ class Executor {
   void read(const fb::ReadT& step, int message);
   void check(const fb::CheckT& step, int message) const;
   void reserve(int allocation);
+  bool claim_output(int index, int64_t bytes);
   void locate(int allocation, std::byte* start);
   void copy(std::byte* target, bool target_on_device, const std::byte* source, bool source_on_device,
             int64_t bytes);
@@ -78,7 +72,7 @@ class Executor {
 
   const detail::EngineState& engine_;
   const fb::VariantT& variant_;
-  Queue* queue_;
+  cuda::Queue* queue_;
   Registers registers_;
   std::vector<Workspace> workspaces_;
   std::vector<std::byte*> starts_;
@@ -86,7 +80,13 @@ class Executor {
   std::vector<std::byte*> addresses_;
   /// By their first step.
   std::unordered_map<const fb::StepT*, cuda::Segment> segments_;
+  /// For each allocation, whether any step uses it. An input may serve for its shape alone.
+  std::vector<bool> is_used_;
+  /// A step that needs the host in the middle of a run, if there is one.
+  const fb::StepT* host_step_ = nullptr;
   std::span<const External> outputs_;
+  /// The caller's memory that this run's kernels read, and that which each of its outputs goes to.
+  std::vector<std::span<const std::byte>> read_, written_;
   std::vector<std::vector<int64_t>> output_shapes_;
   std::vector<TensorView> output_views_;
   StepTimer timer_;

@@ -5,8 +5,10 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/text.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/executor.h"
+#include "runtime/random_state.h"
 
 namespace castiron {
 namespace {
@@ -40,6 +42,11 @@ class KernelList {
     if (const auto* copy = step.action.AsCopy())
       kernel.bytes += 2 * static_cast<double>(registers[copy->bytes]);
     if (!step.work) return;
+    if (!step.work->size_pattern.empty()) {
+      std::vector<std::string> values;
+      for (const int index : step.work->size_values) values.push_back(std::to_string(registers[index]));
+      kernel.step.size = fill_placeholders(step.work->size_pattern, values);
+    }
     kernel.operations += static_cast<double>(registers[step.work->operations]);
     kernel.bytes += static_cast<double>(registers[step.work->bytes]);
   }
@@ -76,8 +83,11 @@ class KernelList {
   }
 
   void add_kernel(const fb::StepT& step, int depth) {
-    count_call(step, registers_,
-               profile_.kernels.emplace_back(KernelProfile{summarize(variant_, step, depth)}));
+    KernelProfile& kernel = profile_.kernels.emplace_back(KernelProfile{summarize(variant_, step, depth)});
+    // Sizes that depend on data are known only in a run.
+    const std::string tuned_size = kernel.step.size;
+    count_call(step, registers_, kernel);
+    kernel.step.size = tuned_size;
     if (step.work) {
       for (const fb::Access& each : step.work->accesses)
         access(each.buffer(), registers_[each.bytes()], each.written());
@@ -189,8 +199,10 @@ Profile profile(const Plan& plan, const EngineOptions& options, const NamedTenso
                 double whole_ms) {
   const detail::EngineState engine(plan, options);
   const cuda::DeviceScope scope(engine.cuda_device());
-  std::optional<Queue> queue;
-  if (engine.cuda_device()) queue.emplace();
+  std::optional<cuda::Queue> queue;
+  std::optional<cuda::Queue::Run> runs;
+  if (engine.cuda_device()) runs.emplace(queue.emplace(), nullptr);
+  const RandomState random_state(engine);
   Shapes shapes;
   std::vector<External> data;
   for (const TensorInfo& input : engine.inputs()) {
@@ -200,7 +212,7 @@ Profile profile(const Plan& plan, const EngineOptions& options, const NamedTenso
   const auto variant = std::ranges::find_if(
       engine.variants(), [&](const fb::VariantT* each) { return !Registers(*each).bind_inputs(shapes); });
   ensure(variant != engine.variants().end(), "inputs that have run fit no variant");
-  Executor executor(engine, **variant, queue ? &*queue : nullptr);
+  Executor executor(engine, **variant, queue ? &*queue : nullptr, random_state.data());
   executor.bind(shapes);
   KernelList list(plan, **variant, shapes);
   Profile& result = list.profile();

@@ -1,7 +1,7 @@
 // Needs no GPU: every family compiles for each architecture, and within its registers and shared memory.
 #include <gmock/gmock.h>
 
-#include "base/system.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "compiler/harness.h"
 #include "compiler/networks.h"

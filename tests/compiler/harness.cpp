@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
 #include "compiler/legalize.h"

@@ -24,20 +24,36 @@ Val split_mix(Val state, Val steps) {
 
 }  // namespace
 
-Val random_uniform(Val stream, const Shape& shape, uint64_t seed) {
-  constexpr uint64_t kSpareBits = 64 - 24;
-  Builder& builder = stream.builder();
-  const Val state = split_mix(word(builder, hash_combine(0, seed)), stream);
-  const Val bits = split_mix(state, reshape(iota(builder, product(shape)), shape));
-  return cast(cast(map(Fn::kShiftRight, bits, word(builder, kSpareBits)), DType::kI32), DType::kF32) *
-         0x1p-24;
+RandomSite RandomSite::part(uint64_t number) const {
+  return {iteration, hash_combine(key, number), is_seeded};
 }
 
-Val random_normal(Val stream, const Shape& shape, uint64_t seed) {
+Val random_bits(const RandomSite& site, const Shape& shape) {
+  Builder& builder = site.iteration.builder();
+  const Val counter =
+      builder.add(op::Slice{{site.is_seeded ? 1 : 0}, {1}, {1}}, {builder.add(op::RandomState{})});
+  const Val of_run =
+      split_mix(word(builder, hash_combine(site.is_seeded ? 1 : 0, site.key)), reshape(counter, {}));
+  return split_mix(split_mix(of_run, site.iteration), reshape(iota(builder, product(shape)), shape));
+}
+
+Val random_uniform(const RandomSite& site, const Shape& shape) {
+  constexpr uint64_t kSpareBits = 64 - 24;
+  const Val bits = map(Fn::kShiftRight, random_bits(site, shape), word(site.iteration.builder(), kSpareBits));
+  return cast(cast(bits, DType::kI32), DType::kF32) * 0x1p-24;
+}
+
+Val random_normal(const RandomSite& site, const Shape& shape) {
   // Box and Muller's transform.
-  const Val radius =
-      map(Fn::kSqrt, -2 * map(Fn::kLog, 1 - random_uniform(stream, shape, hash_combine(seed, 1))));
-  return radius * map(Fn::kCos, 2 * std::numbers::pi * random_uniform(stream, shape, hash_combine(seed, 2)));
+  const Val radius = map(Fn::kSqrt, -2 * map(Fn::kLog, 1 - random_uniform(site.part(1), shape)));
+  return radius * map(Fn::kCos, 2 * std::numbers::pi * random_uniform(site.part(2), shape));
+}
+
+Val random_classes(const RandomSite& site, Val logits, const Dim& count) {
+  logits = cast(logits, DType::kF32);
+  const Val bounds = unsqueeze(scan(Fn::kAdd, map(Fn::kExp, logits - reduce(Fn::kMax, logits, {1})), 1), 1);
+  const Val points = random_uniform(site, {logits.dim(0), count, 1}) * reduce(Fn::kMax, bounds, {2});
+  return squeeze(reduce(Fn::kAdd, cast(less_equal(bounds, points), DType::kI32), {2}), 2);
 }
 
 }  // namespace castiron

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <tuple>
 
+#include "base/fork.h"
 #include "runtime/cpu/kernel.h"
 
 namespace castiron::cpu {
@@ -43,26 +45,53 @@ std::optional<int64_t> Tasks::next() {
   return std::nullopt;
 }
 
-ThreadPool::ThreadPool(int threads) : runs_(std::max(threads, 1)) {
+ThreadPool::ThreadPool(int threads)
+    : runs_(std::max(threads, 1)), generation_(fork_generation()), claimed_generation_(fork_generation()) {
+  start();
+}
+
+ThreadPool::~ThreadPool() {
+  if (generation_ == fork_generation()) {
+    stop();
+  } else {
+    std::ignore = crew_.release();
+  }
+}
+
+void ThreadPool::start() {
+  crew_ = std::make_unique<Crew>();
   try {
-    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+    for (int thread = 1; thread < threads(); ++thread)
+      crew_->threads.emplace_back([this, thread] { serve(thread); });
   } catch (...) {
     stop();
     throw;
   }
 }
 
-ThreadPool::~ThreadPool() { stop(); }
-
 void ThreadPool::stop() {
   stopping_ = true;
   announce();
-  for (std::thread& worker : workers_) worker.join();
+  for (std::thread& worker : crew_->threads) worker.join();
+}
+
+// After a fork, the first thread to come here starts a new crew, and the others work alone meanwhile.
+bool ThreadPool::has_workers() {
+  if (threads() == 1) return false;
+  const uint32_t generation = fork_generation();
+  if (generation_.load(std::memory_order_acquire) == generation) return true;
+  if (claimed_generation_.exchange(generation) == generation) return false;
+  std::ignore = crew_.release();
+  sleepers_ = joined_ = 0;
+  taken_ = open_ = stopping_ = false;
+  start();
+  generation_.store(generation, std::memory_order_release);
+  return true;
 }
 
 void ThreadPool::run_job(int64_t count, Job job) {
   if (count <= 0) return;
-  if (count == 1 || workers_.empty() || taken_.exchange(true, std::memory_order_acquire)) {
+  if (count == 1 || !has_workers() || taken_.exchange(true, std::memory_order_acquire)) {
     Tasks::Run all{count * kEndUnit};
     Tasks tasks({&all, 1}, 0);
     job.call(job.body, tasks);
@@ -87,8 +116,8 @@ void ThreadPool::run_job(int64_t count, Job job) {
 void ThreadPool::announce() {
   ++announcements_;
   if (sleepers_ == 0) return;
-  const std::lock_guard lock(mutex_);
-  wake_.notify_all();
+  const std::lock_guard lock(crew_->mutex);
+  crew_->wake.notify_all();
 }
 
 void ThreadPool::await_announcement(uint32_t seen) {
@@ -97,9 +126,9 @@ void ThreadPool::await_announcement(uint32_t seen) {
   while (std::chrono::steady_clock::now() < deadline) {
     if (spin_for(announced)) return;
   }
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(crew_->mutex);
   ++sleepers_;
-  wake_.wait(lock, announced);
+  crew_->wake.wait(lock, announced);
   --sleepers_;
 }
 

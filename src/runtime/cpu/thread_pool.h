@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -33,7 +34,8 @@ class Tasks {
 
 /// Workers spin for a moment after a job, and then sleep. A job never waits for a worker that has not joined
 /// it, so a busy machine slows it only by the cores that it lacks. The workers serve one job at a time; a job
-/// that finds them taken runs on its caller's thread.
+/// that finds them taken runs on its caller's thread. The child of a fork() gets new workers at its first
+/// job.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
@@ -57,6 +59,15 @@ class ThreadPool {
     void (*call)(const void*, Tasks&) = nullptr;
   };
 
+  // What a fork() leaves unusable: the threads are gone, and one of them may have held the mutex.
+  struct Crew {
+    std::vector<std::thread> threads;
+    std::mutex mutex;
+    std::condition_variable wake;
+  };
+
+  void start();
+  bool has_workers();
   void run_job(int64_t count, Job job);
   void announce();
   void await_announcement(uint32_t seen);
@@ -64,9 +75,9 @@ class ThreadPool {
   void stop();
 
   std::vector<Tasks::Run> runs_;
-  std::vector<std::thread> workers_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
+  std::unique_ptr<Crew> crew_;
+  // The fork_generation() in which the crew runs, and the latest in which a thread has set out to start one.
+  std::atomic<uint32_t> generation_, claimed_generation_;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> taken_ = false;
 

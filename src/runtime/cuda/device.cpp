@@ -16,13 +16,15 @@ constexpr int kOldestCapability = 80;
 
 // Retained for the life of the process, because making a context takes longer than loading a plan.
 CUcontext primary_context(int ordinal) {
+  // Asked first, so that a forked child fails before it meets a lock that the parent may have held.
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, ordinal), "looking for the device");
   static std::mutex mutex;
-  static std::map<int, CUcontext> contexts;
+  // Never destroyed, since a global engine may die after it.
+  static auto* const contexts = new std::map<int, CUcontext>;
   const std::scoped_lock lock(mutex);
-  CUcontext& context = contexts[ordinal];
+  CUcontext& context = (*contexts)[ordinal];
   if (context == nullptr) {
-    CUdevice device = 0;
-    check(driver().cuDeviceGet(&device, ordinal), "looking for the device");
     check(driver().cuDevicePrimaryCtxRetain(&context, device), "creating a context");
   }
   return context;
@@ -61,6 +63,16 @@ std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not) {
   return std::nullopt;
 }
 
+bool can_open(int ordinal, std::string& why_not) {
+  try {
+    primary_context(ordinal);
+    return true;
+  } catch (const Error& error) {
+    why_not = error.what();
+    return false;
+  }
+}
+
 DeviceRates rates_of(int ordinal) {
   CUdevice device = 0;
   check(driver().cuDeviceGet(&device, ordinal), "looking for the device");
@@ -87,6 +99,26 @@ DeviceScope::DeviceScope(std::optional<int> ordinal) : pushed_(ordinal.has_value
 DeviceScope::~DeviceScope() {
   CUcontext popped = nullptr;
   if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+ReleaseScope::ReleaseScope(std::optional<int> ordinal) noexcept {
+  try {
+    scope_.emplace(ordinal);
+  } catch (const std::exception&) {
+    // Freeing then fails too, which does no harm: the objects went with the driver.
+    scope_.reset();
+  }
+}
+
+RelaxedCaptureScope::RelaxedCaptureScope() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  check(driver().cuThreadExchangeStreamCaptureMode(&mode), "joining a capture");
+  outer_mode_ = mode;
+}
+
+RelaxedCaptureScope::~RelaxedCaptureScope() {
+  auto mode = static_cast<CUstreamCaptureMode>(outer_mode_);
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
 }
 
 Buffer::Buffer(size_t bytes)
@@ -124,16 +156,32 @@ void synchronize(void* stream) {
   check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "running");
 }
 
-Stream::Stream()
+bool is_capturing(void* stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status), "looking at the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+uint64_t id_of(void* stream) {
+  unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
+  check(driver().cuStreamGetId(static_cast<CUstream>(stream), &id), "looking at the stream");
+  return id;
+}
+
+Stream::Stream(Kind kind)
     : stream_(nullptr, [](void* stream) { driver().cuStreamDestroy(static_cast<CUstream>(stream)); }) {
   CUstream stream = nullptr;
-  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+  check(
+      driver().cuStreamCreate(&stream, kind == Kind::kBlocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING),
+      "creating a stream");
   stream_.reset(stream);
 }
 
-Event::Event() : event_(nullptr, [](void* event) { driver().cuEventDestroy(static_cast<CUevent>(event)); }) {
+Event::Event(Kind kind)
+    : event_(nullptr, [](void* event) { driver().cuEventDestroy(static_cast<CUevent>(event)); }) {
   CUevent event = nullptr;
-  check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "creating an event");
+  check(driver().cuEventCreate(&event, kind == Kind::kTimed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
+        "creating an event");
   event_.reset(event);
 }
 
@@ -153,10 +201,14 @@ void Event::hold_up(void* stream) const {
         "ordering two streams");
 }
 
+void Event::synchronize() const {
+  check(driver().cuEventSynchronize(static_cast<CUevent>(event_.get())), "running");
+}
+
 double Event::milliseconds_since(const Event& earlier) const {
   auto* const self = static_cast<CUevent>(event_.get());
   float milliseconds = 0;
-  check(driver().cuEventSynchronize(self), "running");
+  synchronize();
   check(driver().cuEventElapsedTime(&milliseconds, static_cast<CUevent>(earlier.event_.get()), self),
         "timing");
   return milliseconds;

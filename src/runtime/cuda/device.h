@@ -1,7 +1,8 @@
-// Owning wrappers of the driver's objects. All but DeviceScope need a current context, to die as well.
+// Owning wrappers of the driver's objects. All but the scopes need a current context, to die as well.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -20,6 +21,9 @@ struct DeviceInfo {
 
 /// The GPU with this ordinal if Castiron can use it; otherwise none, with the reason in `why_not`.
 std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not);
+
+/// Whether this process can get a context on a GPU that find_device() gave. Another may hold it exclusively.
+bool can_open(int ordinal, std::string& why_not);
 
 struct DeviceRates {
   double clock_hertz = 0;
@@ -44,6 +48,27 @@ class DeviceScope {
   bool pushed_;
 };
 
+/// A DeviceScope for destructors, which does nothing if the driver has gone, as at exit or in a forked child.
+class ReleaseScope {
+ public:
+  explicit ReleaseScope(std::optional<int> ordinal) noexcept;
+
+ private:
+  std::optional<DeviceScope> scope_;
+};
+
+/// While a caller captures a CUDA graph, lets this thread allocate, and wait for work outside the capture.
+class RelaxedCaptureScope {
+ public:
+  RelaxedCaptureScope();
+  RelaxedCaptureScope(const RelaxedCaptureScope&) = delete;
+  RelaxedCaptureScope& operator=(const RelaxedCaptureScope&) = delete;
+  ~RelaxedCaptureScope();
+
+ private:
+  int outer_mode_;
+};
+
 using Handle = std::unique_ptr<void, void (*)(void*)>;
 
 /// Device memory, aligned to 256 bytes.
@@ -66,10 +91,17 @@ Handle allocate_pinned(size_t bytes);
 /// Queues a copy between any two addresses, of the host or the device.
 void copy_async(void* destination, const void* source, size_t bytes, void* stream);
 void synchronize(void* stream);
+/// Whether work on the stream is being recorded in a CUDA graph, and not run.
+bool is_capturing(void* stream);
+/// Unlike its handle, a stream's id is never reused.
+uint64_t id_of(void* stream);
 
 class Stream {
  public:
-  Stream();
+  /// A blocking stream is ordered with CUDA's legacy default stream, in both directions.
+  enum class Kind : uint8_t { kNonBlocking, kBlocking };
+
+  explicit Stream(Kind kind = Kind::kNonBlocking);
 
   void* handle() const { return stream_.get(); }
   void synchronize() const { cuda::synchronize(handle()); }
@@ -80,13 +112,17 @@ class Stream {
 
 class Event {
  public:
-  Event();
+  enum class Kind : uint8_t { kTimed, kUntimed };
+
+  Event() : Event(Kind::kTimed) {}
+  explicit Event(Kind kind);
 
   void record(void* stream) const;
   /// On a stream that is being captured: makes a node that records the event each time the graph runs.
   void record_in_graph(void* stream) const;
   /// Makes later work of `stream` wait for what was last recorded.
   void hold_up(void* stream) const;
+  void synchronize() const;
   /// Waits for this event.
   double milliseconds_since(const Event& earlier) const;
 

@@ -19,7 +19,8 @@ namespace castiron::cuda {
   X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
   X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
-  X(cuEventRecordWithFlags) X(cuStreamWaitEvent) X(cuCtxGetDevice)
+  X(cuEventRecordWithFlags) X(cuStreamWaitEvent) X(cuCtxGetDevice) X(cuStreamIsCapturing) X(cuStreamGetId) \
+  X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 struct Driver {
@@ -31,7 +32,9 @@ struct Driver {
   std::string problem;
 };
 
-/// Opens and initialises the driver on the first call.
+/// Opens and initialises the driver on the first call. The table outlives every static object. CUDA does not
+/// survive a fork(), so in the child of a process that has used it, every function fails without doing
+/// anything.
 const Driver& driver();
 
 /// Throws unless `result` is success. `doing` completes "the GPU failed while ...".

@@ -6,20 +6,26 @@
 
 namespace castiron::cuda {
 
-Module::Module(std::span<const std::byte> cubin, const std::string& entry, int shared_bytes)
+Module::Module(std::span<const std::byte> cubin, const std::string& entry)
     : module_(nullptr, [](void* module) { driver().cuModuleUnload(static_cast<CUmodule>(module)); }) {
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   check(driver().cuModuleLoadData(&module, cubin.data()), "loading a kernel");
   module_.reset(module);
   check(driver().cuModuleGetFunction(&function, module, entry.c_str()), "loading a kernel");
-  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes),
-        "reserving shared memory");
   // Neighbouring kernels can overlap on a multiprocessor only if they agree on how its memory is split.
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                     CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
         "reserving shared memory");
   function_ = function;
+}
+
+void Module::allow_shared_bytes(int bytes) {
+  if (bytes <= shared_bytes_) return;
+  check(driver().cuFuncSetAttribute(static_cast<CUfunction>(function_),
+                                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
+        "reserving shared memory");
+  shared_bytes_ = bytes;
 }
 
 bool runs_on(std::string_view architecture, const DeviceInfo& device) {

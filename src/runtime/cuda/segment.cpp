@@ -138,7 +138,10 @@ Segment::Segment(const fb::VariantT& variant, std::vector<Item> items) : items_(
   });
 }
 
-void Segment::run(const Frame& frame, void* stream, void* capture_stream) {
+void Segment::run(const Frame& frame, const Queue& queue) {
+  void* const stream = queue.stream();
+  // A graph cannot be launched into another.
+  if (queue.is_captured()) return enqueue(frame, stream, true);
   key_.clear();
   for (const int index : registers_) key_.push_back(frame.registers[index]);
   for (const int index : buffers_) key_.push_back(reinterpret_cast<int64_t>(frame.buffers[index]));
@@ -150,7 +153,7 @@ void Segment::run(const Frame& frame, void* stream, void* capture_stream) {
     return;
   }
   recent_.splice(recent_.begin(), recent_, found);
-  if (!found->graph) found->graph = capture(frame, capture_stream);
+  if (!found->graph) found->graph = capture(frame, queue.capture_stream());
   check(driver().cuGraphLaunch(static_cast<CUgraphExec>(found->graph.get()), static_cast<CUstream>(stream)),
         "launching a graph");
 }

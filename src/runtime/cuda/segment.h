@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "plan/plan_data.h"
-#include "runtime/cuda/device.h"
+#include "runtime/cuda/queue.h"
 
 namespace castiron::cuda {
 
@@ -29,8 +29,7 @@ class Segment {
 
   size_t size() const { return items_.size(); }
 
-  /// `capture_stream` is an idle stream of the context's own.
-  void run(const Frame& frame, void* stream, void* capture_stream);
+  void run(const Frame& frame, const Queue& queue);
 
   /// Makes later runs record an event between their items, which then do not overlap.
   void start_timing();

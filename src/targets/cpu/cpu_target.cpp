@@ -27,8 +27,11 @@ format::AttentionT describe(const AttentionRegion& work, CallBuilder& call) {
                                      work.bias ? strided(*work.bias) : Strided<Dim>{}});
   for (const View* view : {&work.q, &work.k, &work.v, &work.result}) call.add_buffer(view->operand);
   if (work.bias) call.add_buffer(work.bias->operand);
-  return {
-      {}, static_cast<float>(work.attributes.scale), work.attributes.zero_if_masked, work.bias.has_value()};
+  return {{},
+          static_cast<float>(work.attributes.scale),
+          work.attributes.zero_if_masked,
+          work.bias.has_value(),
+          static_cast<float>(work.attributes.fill_limit.value_or(0))};
 }
 
 format::ScanT describe(const ScanRegion& work, CallBuilder& call) {

@@ -38,16 +38,18 @@ std::string softmax_config(const Region& region, int keys, int value_size) {
       "using Element = {};\nstatic constexpr int kKeys = {}, kKeyColumns = {}, kKeySize = {}, kValueColumns "
       "= {}, kValueSize = {};\n"
       "static constexpr bool kHasBias = {}, kBiasInPairs = {}, kWholeKeys = {}, kZeroIfMasked = {}, "
-      "kPositiveScale = {};\n",
+      "kPositiveScale = {}, kHasFills = {};\n",
       type_name(matrix_dtype_of(region.precision)), keys, work.k.shape[3].value(), padded_size(work.k),
       work.v.shape[3].value(), value_size, work.bias.has_value(), work.bias && has_even_pairs(*work.bias),
-      surely_multiple(work.k.shape[2], keys), work.attributes.zero_if_masked, work.attributes.scale > 0);
+      surely_multiple(work.k.shape[2], keys), work.attributes.zero_if_masked, work.attributes.scale > 0,
+      work.attributes.fill_limit.has_value());
 }
 
 std::string sizes_text(KernelSource& source, const AttentionRegion& work) {
-  return fmt::format("AttentionSizes{{{}, {}}}",
+  return fmt::format("AttentionSizes{{{}, {}, {}}}",
                      source.sizes({work.q.shape[1], work.q.shape[2], work.k.shape[2]}),
-                     literal_text(scalar_tensor(work.attributes.scale, DType::kF32)));
+                     literal_text(scalar_tensor(work.attributes.scale, DType::kF32)),
+                     literal_text(scalar_tensor(work.attributes.fill_limit.value_or(0), DType::kF32)));
 }
 
 std::string bias_text(KernelSource& source, const AttentionRegion& work) {

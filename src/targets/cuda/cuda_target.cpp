@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "runtime/cuda/module.h"
 #include "targets/cuda/families.h"

@@ -35,39 +35,31 @@ Val eye_like(const Call& call) {
   return cast(equal(diagonal, builder.dim_value(call.integer("k", 0))), call.dtype("dtype", x.dtype()));
 }
 
-using Distribution = Val (*)(Val stream, const Shape& shape, uint64_t seed);
-
-Val draw(const Call& call, Distribution distribution, const Shape& shape) {
-  if (call.has("seed")) {
-    const double seed = call.real("seed");
-    return distribution(call.iteration(), shape, std::bit_cast<uint64_t>(seed));
-  }
-  return distribution(call.iteration(), shape, call.next_serial() + 1);
+RandomSite site_of(const Call& call) {
+  if (call.has("seed")) return {call.iteration(), std::bit_cast<uint64_t>(call.real("seed")), true};
+  return {call.iteration(), call.next_serial()};
 }
 
 Val uniform(const Call& call, const Shape& shape, DType fallback) {
   const double low = call.real("low", 0);
-  return cast(draw(call, random_uniform, shape) * (call.real("high", 1) - low) + low,
+  return cast(random_uniform(site_of(call), shape) * (call.real("high", 1) - low) + low,
               call.dtype("dtype", fallback));
 }
 
 Val normal(const Call& call, const Shape& shape, DType fallback) {
-  const Val values = draw(call, random_normal, shape) * call.real("scale", 1) + call.real("mean", 0);
+  const Val values = random_normal(site_of(call), shape) * call.real("scale", 1) + call.real("mean", 0);
   return cast(values, call.dtype("dtype", fallback));
 }
 
 Val bernoulli(const Call& call) {
   const Val odds = call[0];
-  return cast(less(draw(call, random_uniform, odds.shape()), cast(odds, DType::kF32)),
+  return cast(less(random_uniform(site_of(call), odds.shape()), cast(odds, DType::kF32)),
               call.dtype("dtype", odds.dtype()));
 }
 
 Val multinomial(const Call& call) {
-  const Val logits = cast(call.tensor(0, 2), DType::kF32);
-  const Val bounds = unsqueeze(scan(Fn::kAdd, map(Fn::kExp, logits - reduce(Fn::kMax, logits, {1})), 1), 1);
-  const Val points = draw(call, random_uniform, {logits.dim(0), call.integer("sample_size", 1), 1});
-  const Val passed = less_equal(bounds, points * reduce(Fn::kMax, bounds, {2}));
-  return cast(squeeze(reduce(Fn::kAdd, cast(passed, DType::kI32), {2}), 2), call.dtype("dtype", DType::kI32));
+  return cast(random_classes(site_of(call), call.tensor(0, 2), call.integer("sample_size", 1)),
+              call.dtype("dtype", DType::kI32));
 }
 
 Items dropout(const Call& call) {
@@ -78,28 +70,24 @@ Items dropout(const Call& call) {
     return {x, full(builder, x.shape(), 1, mask_type)};
   const Val given = call.has(1) ? cast(call.scalar(1), DType::kF32) : builder.scalar(0.5, DType::kF32);
   const Val ratio = select(call.scalar(2), given, 0);
-  const Val kept = less_equal(ratio, draw(call, random_uniform, x.shape()));
+  const Val kept = less_equal(ratio, random_uniform(site_of(call), x.shape()));
   return {select(kept, x * cast(1 / (1 - ratio), x.dtype()), 0), kept};
 }
-
-constexpr std::string_view kRepeats = "Every run of a plan draws the same numbers, on every device.";
 
 }  // namespace
 
 Operators generator_operators() {
   return {
-      {"Bernoulli", bernoulli, kRepeats},
+      {"Bernoulli", bernoulli},
       {"Constant", constant},
       {"ConstantOfShape", constant_of_shape},
       {"Dropout", dropout, "Drops elements only where the `training_mode` input says so."},
       {"EyeLike", eye_like},
-      {"Multinomial", multinomial, kRepeats},
-      {"RandomNormal", [](const Call& c) { return normal(c, to_shape(c.integers("shape")), DType::kF32); },
-       kRepeats},
-      {"RandomNormalLike", [](const Call& c) { return normal(c, c[0].shape(), c[0].dtype()); }, kRepeats},
-      {"RandomUniform", [](const Call& c) { return uniform(c, to_shape(c.integers("shape")), DType::kF32); },
-       kRepeats},
-      {"RandomUniformLike", [](const Call& c) { return uniform(c, c[0].shape(), c[0].dtype()); }, kRepeats},
+      {"Multinomial", multinomial},
+      {"RandomNormal", [](const Call& c) { return normal(c, to_shape(c.integers("shape")), DType::kF32); }},
+      {"RandomNormalLike", [](const Call& c) { return normal(c, c[0].shape(), c[0].dtype()); }},
+      {"RandomUniform", [](const Call& c) { return uniform(c, to_shape(c.integers("shape")), DType::kF32); }},
+      {"RandomUniformLike", [](const Call& c) { return uniform(c, c[0].shape(), c[0].dtype()); }},
       {"Range", [](const Call& c) { return arange(c.scalar(0), c.scalar(1), c.scalar(2)); }},
   };
 }

@@ -17,7 +17,7 @@ using Sizes = AttentionSizes<int64_t>;
 constexpr int64_t kQueriesAtOnce = 4 * kBandRows;
 
 struct Settings {
-  float scale;
+  float scale, fill_limit;
   bool zero_if_masked, biased;
   MicroKernel multiply;
 };
@@ -132,7 +132,8 @@ class Worker {
   // Turns one query's scores into weights, and gives the factor that makes them sum to 1.
   float weigh(float* scores, int64_t keys, int64_t query) const {
     if (keys == 0) return 0;
-    const float sum = exponentiate_scores(scores, keys, settings_.scale, bias_of(query));
+    const float sum =
+        exponentiate_scores(scores, keys, {settings_.scale, bias_of(query), settings_.fill_limit});
     if (!std::isnan(sum) || !settings_.zero_if_masked) return 1 / sum;
     std::fill_n(scores, keys, 0.0F);
     return 0;
@@ -152,7 +153,8 @@ class Worker {
 class AttentionKernel final : public Kernel {
  public:
   explicit AttentionKernel(const format::Attention& attention)
-      : settings_{attention.scale(), attention.zero_if_masked(), attention.biased(), find_micro_kernel()} {}
+      : settings_{attention.scale(), attention.fill_limit(), attention.zero_if_masked(), attention.biased(),
+                  find_micro_kernel()} {}
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
     return pool.threads() * measure<Memory>(read_sizes<AttentionSizes>(parameters));

@@ -1,5 +1,7 @@
 #include "runtime/cpu/products/scores.h"
 
+#include <limits>
+
 #include "runtime/cpu/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,19 +15,26 @@ namespace castiron::cpu::HWY_NAMESPACE {
 namespace {
 
 // Gives the largest of the new scores in each lane.
-HWY_INLINE Floats scale_scores(float* scores, int64_t count, Floats scale, const float* bias) {
+HWY_INLINE Floats scale_scores(float* scores, int64_t count, const ScoreTerms& terms) {
+  const float* const bias = terms.bias;
+  const Floats scale = splat(terms.scale);
+  const Floats limit =
+      splat(terms.fill_limit < 0 ? terms.fill_limit : std::numeric_limits<float>::quiet_NaN());
+  const auto biased = [&](Floats score, Floats added) {
+    return hn::IfThenElse(added <= limit, added, hn::MulAdd(score, scale, added));
+  };
   Floats largest = splat(-kInfinity);
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    const Floats score = hn::MulAdd(load(scores + i), scale, bias != nullptr ? load(bias + i) : splat(0));
+    const Floats score =
+        bias != nullptr ? biased(load(scores + i), load(bias + i)) : load(scores + i) * scale;
     largest = hn::Max(largest, score);
     store(score, scores + i);
   }
   if (i == count) return largest;
   const Floats last = hn::IfThenElse(
       hn::FirstN(kFloats, count - i),
-      hn::MulAdd(load(scores + i), scale, bias != nullptr ? load(bias + i, count - i) : splat(0)),
-      splat(-kInfinity));
+      biased(load(scores + i), bias != nullptr ? load(bias + i, count - i) : splat(0)), splat(-kInfinity));
   store(last, scores + i);
   return hn::Max(largest, last);
 }
@@ -39,8 +48,8 @@ HWY_INLINE Floats exponentiate_vectors(float* scores, Floats largest) {
   return weights[0];
 }
 
-CASTIRON_INTERLEAVED float exponentiate(float* scores, int64_t count, float scale, const float* bias) {
-  const Floats largest = hn::MaxOfLanes(kFloats, scale_scores(scores, count, splat(scale), bias));
+CASTIRON_INTERLEAVED float exponentiate(float* scores, int64_t count, const ScoreTerms& terms) {
+  const Floats largest = hn::MaxOfLanes(kFloats, scale_scores(scores, count, terms));
   Floats sum = splat(0);
   int64_t i = 0;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) sum = sum + exponentiate_vectors<4>(scores + i, largest);
@@ -80,8 +89,8 @@ int64_t count_without_tail(const float* x, int64_t count, float limit) {
 
 float largest_magnitude(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(magnitude)(x, count); }
 
-float exponentiate_scores(float* scores, int64_t count, float scale, const float* bias) {
-  return HWY_DYNAMIC_DISPATCH(exponentiate)(scores, count, scale, bias);
+float exponentiate_scores(float* scores, int64_t count, const ScoreTerms& terms) {
+  return HWY_DYNAMIC_DISPATCH(exponentiate)(scores, count, terms);
 }
 
 }  // namespace castiron::cpu

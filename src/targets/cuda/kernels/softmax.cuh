@@ -20,6 +20,7 @@ struct Heads {
 struct AttentionSizes {
   Index heads, queries, keys;
   float scale;
+  float fill_limit;  ///< With kHasFills, a bias that is at most this replaces its score.
 };
 
 /// The part of the output that this block computes.
@@ -35,7 +36,7 @@ struct QueryTile {
   }
 };
 
-/// Config has kKeys (a tile's), kValueSize (padded to 16), kHasBias, kBiasInPairs, kWholeKeys and
+/// Config has kKeys (a tile's), kValueSize (padded to 16), kHasBias, kBiasInPairs, kHasFills, kWholeKeys and
 /// kZeroIfMasked.
 template <class C>
 class RunningSoftmax {
@@ -77,8 +78,10 @@ class RunningSoftmax {
     constexpr bool kScalesFirst = C::kHasBias || !C::kPositiveScale;
     const float factor = kScalesFirst ? kLog2E : sizes_.scale * kLog2E;
     if constexpr (kScalesFirst) {
-      UNROLL for (int i = 0; i < C::kKeys / 2; ++i) scores[i] =
-          fmaf(scores[i], sizes_.scale, C::kHasBias ? bias[i] : 0.0F);
+      UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
+        const bool is_filled = C::kHasFills && bias[i] <= sizes_.fill_limit;
+        scores[i] = is_filled ? bias[i] : fmaf(scores[i], sizes_.scale, C::kHasBias ? bias[i] : 0.0F);
+      }
     }
     if (!C::kWholeKeys && first_key + C::kKeys > sizes_.keys) {
       UNROLL for (int i = 0; i < C::kKeys / 2; ++i) scores[i] =
