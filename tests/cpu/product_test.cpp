@@ -152,6 +152,19 @@ TEST(CpuConv, Winograd) {
   expect_conv({32, 40, 3, 1, 3}, 26, "winograd4");
 }
 
+TEST(CpuConv, WinogradKeepsANanOrAnInfinityToItsWindows) {
+  for (const auto& [size, method] : {std::pair{21, "winograd4"}, {4, "winograd2"}}) {
+    const Graph graph = conv_graph({64, 66, 3}, size, [](Val y) { return y; });
+    Feeds feeds = random_feeds(graph, 2);
+    const std::span<float> x = feeds[0].values<float>();
+    x[(size + 5) * 64 + 9] = std::nanf("");
+    x[x.size() - 3 * 64 - 1] = -HUGE_VALF;
+    std::ranges::fill(x.subspan(x.size() / 2, x.size() / 6), std::nanf(""));
+    EXPECT_TRUE(run_on_cpu(graph, feeds).tactics.contains(method));
+    expect_right(graph, feeds);
+  }
+}
+
 TEST(CpuAttention, AnyCountOfQueriesAndKeys) {
   const Graph graph = graph_of([](Builder& b) {
     const Dim keys = new_symbol(b, "keys");

@@ -1,7 +1,10 @@
 // A task takes some patches through both transforms and the products between them, all in its thread's cache.
+#include <cmath>
+
 #include "runtime/cpu/products/bands.h"
 #include "runtime/cpu/products/conv_kernels.h"
 #include "runtime/cpu/products/winograd.h"
+#include "runtime/cpu/products/winograd_direct.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/cpu/thread_pool.h"
 
@@ -98,24 +101,34 @@ class WinogradKernel final : public Kernel {
 
   size_t bytes_each() const { return measure<Memory>(*this) + epilogue_.scratch_bytes(); }
 
-  void read_patches(const Image& image, int64_t first, int64_t count, const Memory& memory) const {
+  std::array<const float*, 36> pixels_of(const Image& image, const Corner& corner) const {
     const ConvSizes<int64_t>& sizes = image.sizes;
     std::array<const float*, 36> pixels{};
-    for (int64_t i = 0; i < count; ++i) {
-      const Corner corner = image.corner_of(first + i);
-      const float** next = pixels.data();
-      for (int64_t down = 0; down < size_ + 2; ++down) {
-        const int64_t y = corner.y - sizes.top + down * dilation_.rows;
-        const float* line = matrix_at<const float>(image.data, sizes.x, corner.image, y);
-        for (int64_t across = 0; across < size_ + 2; ++across) {
-          const int64_t x = corner.x - sizes.left + across * dilation_.columns;
-          const bool inside = y >= 0 && y < sizes.height && x >= 0 && x < sizes.width;
-          *next++ = inside ? line + x * sizes.x.strides[2] : zeros_.data();
-        }
+    const float** next = pixels.data();
+    for (int64_t down = 0; down < size_ + 2; ++down) {
+      const int64_t y = corner.y - sizes.top + down * dilation_.rows;
+      const float* line = matrix_at<const float>(image.data, sizes.x, corner.image, y);
+      for (int64_t across = 0; across < size_ + 2; ++across) {
+        const int64_t x = corner.x - sizes.left + across * dilation_.columns;
+        const bool inside = y >= 0 && y < sizes.height && x >= 0 && x < sizes.width;
+        *next++ = inside ? line + x * sizes.x.strides[2] : zeros_.data();
       }
-      transforms_.to_points(pixels.data(), channels_, memory.inputs + i * memory.patch_stride,
-                            memory.input_stride);
     }
+    return pixels;
+  }
+
+  void read_patches(const Image& image, int64_t first, int64_t count, const Memory& memory) const {
+    for (int64_t i = 0; i < count; ++i) {
+      transforms_.to_points(pixels_of(image, image.corner_of(first + i)).data(), channels_,
+                            memory.inputs + i * memory.patch_stride, memory.input_stride);
+    }
+  }
+
+  // An input that is not finite reaches a corner of the patch in every filter, so the first one shows it.
+  bool is_spoilt(const float* outputs, int64_t stride) const {
+    const int64_t last_line = (size_ - 1) * size_;
+    return !std::isfinite(outputs[0] + outputs[(size_ - 1) * stride] + outputs[last_line * stride] +
+                          outputs[(last_line + size_ - 1) * stride]);
   }
 
   void multiply(int64_t column, Extent extent, int64_t next_column, const Memory& memory) const {
@@ -139,6 +152,11 @@ class WinogradKernel final : public Kernel {
       transforms_.to_pixels(memory.sums + i * stride, memory.sum_stride, extent.columns, memory.pixels,
                             stride);
       const Corner corner = image.corner_of(place.row + i);
+      if (is_spoilt(memory.pixels, stride)) {
+        convolve_directly(
+            {size_, pixels_of(image, corner), channels_, weights_.matrix(0).from(0, place.column)},
+            memory.pixels, stride);
+      }
       const float* pixels = memory.pixels;
       const int64_t bottom = std::min(sizes.output_height, corner.y + size_ * dilation_.rows);
       for (int64_t y = corner.y; y < bottom; y += dilation_.rows, pixels += size_ * stride) {
