@@ -1,6 +1,7 @@
 #include "fusion/homes.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/numeric.h"
 
@@ -28,9 +29,14 @@ Home Homes::allocate(const Shape& shape, DType dtype, const Order& order) {
 std::optional<Homes::Walk> Homes::walk(ValueId value, Index index,
                                        const std::vector<loop::Axis>& axes) const {
   const Graph& graph = analysis_.graph;
+  Index broadcast;
   while (!has(value) && !analysis_.epilogues.contains(value) && graph.producer(value).is_view()) {
-    index = operand_index(graph, graph.producer(value), index);
-    value = graph.producer(value).inputs[0];
+    const Node& view = graph.producer(value);
+    const Index outer = std::exchange(index, operand_index(graph, view, index));
+    for (size_t axis = 0; view.is<op::Broadcast>() && axis < index.size(); ++axis) {
+      if (!(index[axis] == outer[axis])) broadcast.push_back(outer[axis]);
+    }
+    value = view.inputs[0];
   }
   Walk result{value, analysis_.storage[value], graph.producer(value).is<op::Constant>()};
   if (const std::optional<Home>& home = homes_[value]) {
@@ -44,6 +50,13 @@ std::optional<Homes::Walk> Homes::walk(ValueId value, Index index,
     const std::optional<Affine> affine = as_affine(result.offset, axis.variable);
     if (!affine || affine->stride.has_index()) return std::nullopt;
     result.offset = affine->base;
+    const auto walks_it = [&](const Dim& position) {
+      return position.depends_on(axis.variable.symbol()->id);
+    };
+    const bool is_moving = axis.variable.symbol() != nullptr;
+    if (is_moving &&
+        (affine->stride == 0 || (!affine->stride.is_constant() && std::ranges::any_of(broadcast, walks_it))))
+      result.broadcast_axes.push_back(count_of(result.shape));
     result.shape.push_back(axis.extent);
     result.strides.push_back(affine->stride);
   }

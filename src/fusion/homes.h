@@ -41,6 +41,7 @@ class Homes {
     bool is_constant = false;
     Dim offset;
     Shape shape, strides;
+    std::vector<int> broadcast_axes;  ///< As in View.
   };
   std::optional<Walk> walk(ValueId value, Index index, const std::vector<loop::Axis>& axes) const;
 

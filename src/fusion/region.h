@@ -27,6 +27,8 @@ struct View {
   int operand = 0;
   Dim offset;
   Shape shape, strides;
+  /// The axes whose stride is 0, or is 0 at those shapes at which the operand's extent turns out to be 1.
+  std::vector<int> broadcast_axes;
 };
 
 /// a [g, h, m, k] times b [g, h, k, n], through the epilogue, whose outer axes are {g * h, m, n}.

@@ -118,7 +118,8 @@ View RegionFormer::view(Region& region, ValueId value, const Walking& walking, c
       const Buffer& original = homes_.buffer(buffer);
       buffer = homes_.add_buffer({*dtype, original.size, converted(original.constant.value(), *dtype)});
     }
-    return {operand_for(region, homes_, buffer), found->offset, found->shape, found->strides};
+    return {operand_for(region, homes_, buffer), found->offset, found->shape, found->strides,
+            found->broadcast_axes};
   }
   const Home home =
       homes_.allocate(graph_.type(value).shape, dtype.value_or(analysis_.storage[value]), order);

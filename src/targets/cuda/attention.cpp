@@ -107,6 +107,22 @@ int shared_bytes(const AttentionRegion& work, const HopperTiling& tiling) {
          16 * tiling.stages;
 }
 
+// The MappedHeads of kernels/attention_wgmma.cuh, for tiles of `rows` rows.
+std::string mapped_heads(KernelSource& source, const View& view, int rows) {
+  const auto step = [&](int axis) {
+    return contains(view.broadcast_axes, axis) ? min(view.strides[axis], 1) : Dim(1);
+  };
+  const auto stored = [&](int axis) { return select(step(axis), view.shape[axis], 1); };
+  // With no keys nothing is loaded, but a map cannot be empty.
+  const Shape extents{view.shape[3], max(view.shape[2], 1), stored(1), stored(0)};
+  Shape strides(view.strides.rbegin(), view.strides.rend());
+  for (Dim& stride : strides) stride = max(stride, 8);
+  const std::string map =
+      source.tensor_map(view.operand, swizzled_map(matrix_dtype_of(source.region().precision), view.offset,
+                                                   extents, strides, {64, rows, 1, 1}));
+  return fmt::format("MappedHeads{{{}, {}}}", map, source.sizes({step(0), step(1)}));
+}
+
 Kernel build(const Region& region, const TargetOptions& target, const HopperTiling& tiling) {
   const auto& work = std::get<AttentionRegion>(region.work);
   KernelSource source(region, target);
@@ -118,16 +134,8 @@ Kernel build(const Region& region, const TargetOptions& target, const HopperTili
                   wgmma_function("score", tiling.keys, matrix_dtype_of(region.precision)),
                   wgmma_function("mix", value_size, matrix_dtype_of(region.precision), true));
   text.body = "attention_wgmma<Config>(" + sizes_text(source, work);
-  for (const View* view : {&work.q, &work.k, &work.v}) {
-    // With no keys nothing is loaded, but a map cannot be empty.
-    const Shape extents{view->shape[3], max(view->shape[2], 1), view->shape[1], view->shape[0]};
-    Shape strides(view->strides.rbegin(), view->strides.rend());
-    for (Dim& stride : strides) stride = max(stride, 8);
-    text.body += ", " + source.tensor_map(
-                            view->operand,
-                            swizzled_map(matrix_dtype_of(region.precision), view->offset, extents, strides,
-                                         {64, view == &work.q ? 64 * tiling.groups : tiling.keys, 1, 1}));
-  }
+  for (const View* view : {&work.q, &work.k, &work.v})
+    text.body += ", " + mapped_heads(source, *view, view == &work.q ? 64 * tiling.groups : tiling.keys);
   text.body += ", " + bias_text(source, work);
   text.body += ", " + heads(source, work.result) + ");\n";
   text.blocks = count_blocks(work, 64 * tiling.groups);
@@ -141,8 +149,8 @@ Kernel build(const Region& region, const TargetOptions& target, const HopperTili
 void add_hopper_tactics(const Region& region, const TargetOptions& target, Tactics& tactics) {
   const auto& work = std::get<AttentionRegion>(region.work);
   const DType dtype = matrix_dtype_of(region.precision);
-  if (!has_wgmma(target) || !can_map(work.q, dtype) || !can_map(work.k, dtype) || !can_map(work.v, dtype))
-    return;
+  const auto is_mappable = [&](const View& view) { return can_map(view, dtype, 2); };
+  if (!has_wgmma(target) || !is_mappable(work.q) || !is_mappable(work.k) || !is_mappable(work.v)) return;
   const int bias_rows = !work.bias ? 0 : work.bias->strides[2] == 0 ? 1 : 2;
   std::vector<HopperTiling> tilings{{2, 64, 4, 2},  {2, 64, 4, 1},  {1, 64, 3, 3},  {3, 64, 4, 1},
                                     {2, 128, 3, 1}, {1, 128, 2, 1}, {1, 128, 4, 1}, {1, 64, 4, 1}};

@@ -8,11 +8,14 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "targets/cuda/index_bounds.h"
 
 namespace castiron::cuda {
 namespace {
 
-constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
+// The spare threads of a last block, and the last step of an unrolled loop, count a little beyond the end.
+constexpr int64_t kOvershoot = 1 << 16;
+constexpr int64_t kLargestIndex = std::numeric_limits<int32_t>::max() - kOvershoot;
 
 bool is_bounded(const Dim& size) {
   return std::ranges::all_of(size.symbols(),
@@ -38,14 +41,15 @@ std::string literal_text(const Tensor& value) {
 // Indices have 32 bits unless a size is known to need more. An unbounded size is checked for each run.
 KernelSource::KernelSource(const Region& region, const TargetOptions& target, bool shares_sizes)
     : region_(region), target_(target), shares_sizes_(shares_sizes) {
-  wide_ = std::ranges::any_of(region.operands, [](const Operand& operand) {
-    return (is_bounded(operand.size) ? operand.size.range().max : operand.size.hint()) > kLargestInt;
+  const std::vector<Dim> bounds = index_bounds(region);
+  wide_ = std::ranges::any_of(bounds, [](const Dim& bound) {
+    return (is_bounded(bound) ? bound.range().max : bound.hint()) > kLargestIndex;
   });
   Dim largest = 0;
-  for (const Operand& operand : region.operands) {
-    if (operand.size.range().max > kLargestInt) largest = max(largest, operand.size);
+  for (const Dim& bound : bounds) {
+    if (bound.range().max > kLargestIndex) largest = max(largest, bound);
   }
-  if (!wide_ && !(largest == 0)) add_parameter("i32", Int32{largest});
+  if (!wide_ && !(largest == 0)) add_parameter("i32", Int32{largest + kOvershoot});
 }
 
 std::string KernelSource::add_parameter(std::string type, Argument argument) {

@@ -5,16 +5,19 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/numeric.h"
 #include "targets/cuda/product.h"
 
 namespace castiron::cuda {
 
-bool can_map(const View& view, DType dtype) {
+bool can_map(const View& view, DType dtype, int free_axes) {
   for (int axis = 0; axis < 3; ++axis) {
     const Dim& stride = view.strides[axis];
-    const bool runs_forward = stride.hint() > 0 && std::ranges::all_of(stride.terms(), [](const Term& term) {
-                                return term.coefficient > 0;
-                              });
+    const bool is_broadcast = contains(view.broadcast_axes, axis);
+    if (is_broadcast && axis >= free_axes) return false;
+    const bool runs_forward =
+        stride.hint() >= (is_broadcast ? 0 : 1) &&
+        std::ranges::all_of(stride.terms(), [](const Term& term) { return term.coefficient > 0; });
     if (view.shape[axis].range().max > 1 && !runs_forward) return false;
   }
   return is_aligned(view, 3, dtype);

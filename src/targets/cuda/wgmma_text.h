@@ -9,8 +9,9 @@ namespace castiron::cuda {
 
 inline bool has_wgmma(const TargetOptions& target) { return target.device.capability == 90; }
 
-/// Whether the copy engine can read a view of rank 4 along its last axis.
-bool can_map(const View& view, DType dtype);
+/// Whether TMA can read a view of rank 4 along its last axis. A tensor map has no stride of 0, so only the
+/// first `free_axes` axes may be broadcast, for which the kernel itself then keeps the coordinate at 0.
+bool can_map(const View& view, DType dtype, int free_axes = 0);
 
 /// A static member `name(sums[columns / 2], a, u64 b, bool add)` that issues one product of 64 rows,
 /// `columns` and 32 bytes of depth; `dtype` is a's, and float32 means TF32. It is generated because the

@@ -3,10 +3,11 @@
 
 #include "common.cuh"
 
-/// Copies 16 bytes to shared memory, or zeros if `from` is null. `any` is some valid global address.
-DEVICE void copy_async(void* to, const void* from, const void* any) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-               "l"(from != nullptr ? from : any), "r"(from != nullptr ? 16 : 0)
+/// Copies 16 bytes to shared memory. With a source size of 0, cp.async reads nothing and writes zeros.
+template <class T>
+DEVICE void copy_async(void* to, Guarded<T> from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from.address),
+               "r"(from.exists ? 16 : 0)
                : "memory");
 }
 
@@ -20,18 +21,15 @@ DEVICE void wait_for_copies() {
 template <class T>
 constexpr int kPiece = 16 / sizeof(T);
 
-/// Fills a piece of shared memory with the elements at `source(0)`, `source(1)`, ..., which may be null for
-/// zero. If kAligned, those are all null or are an aligned piece.
+/// Fills a piece of shared memory with the Guarded elements `source(0)`, `source(1)`, ... If kAligned, either
+/// none of them exists, or they are an aligned piece.
 template <bool kAligned, class T, class Source>
-DEVICE void fill_piece(T* to, const void* any, Source source) {
+DEVICE void fill_piece(T* to, Source source) {
   if constexpr (kAligned) {
-    copy_async(to, source(0), any);
+    copy_async(to, source(0));
   } else {
     Pack<T, kPiece<T>, 1> values;
-    UNROLL for (int i = 0; i < kPiece<T>; ++i) {
-      const T* from = reinterpret_cast<const T*>(source(i));
-      values.items[i] = from != nullptr ? *from : T();
-    }
+    UNROLL for (int i = 0; i < kPiece<T>; ++i) values.items[i] = T(source(i).load());
     *reinterpret_cast<Pack<T, kPiece<T>, 1>*>(to) = values;
   }
 }

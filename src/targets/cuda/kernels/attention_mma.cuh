@@ -13,10 +13,9 @@ DEVICE void load_rows(T* to, const Heads<const T>& from, const QueryTile& tile, 
     const int row = (done + threadIdx.x) / kAcross;
     const int column = (done + threadIdx.x) % kAcross * 8;
     if (kRows * kAcross % (32 * C::kWarps) != 0 && row >= kRows) break;
-    fill_piece<C::kAligned>(to + row * (kPadded + 8) + column, from.data, [&](int e) {
-      return first + row < count && column < kColumns
-                 ? from.row(tile.batch, tile.head, first + row) + column + e
-                 : nullptr;
+    fill_piece<C::kAligned>(to + row * (kPadded + 8) + column, [&](int e) {
+      return Guarded<T>{from.row(tile.batch, tile.head, first + row) + column + e,
+                        first + row < count && column < kColumns};
     });
   }
 }

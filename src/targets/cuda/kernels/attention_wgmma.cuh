@@ -7,9 +7,19 @@
 #include "hopper.cuh"
 #include "softmax.cuh"
 
+/// A [batch, head, row, column] array that TMA reads. The step of an axis that is broadcast is 0, and else 1.
+struct MappedHeads {
+  const TensorMap& map;
+  Index batch_step, head_step;
+
+  DEVICE void load(u32 to, Barrier barrier, int column, Index row, const QueryTile& tile) const {
+    load_box(to, map, barrier, column, row, tile.head * head_step, tile.batch * batch_step);
+  }
+};
+
 template <class C, class R>
-DEVICE void attention_wgmma(const AttentionSizes& sizes, const TensorMap& q, const TensorMap& k,
-                            const TensorMap& v, const Heads<const float>& bias, const Heads<R>& result) {
+DEVICE void attention_wgmma(const AttentionSizes& sizes, const MappedHeads& q, const MappedHeads& k,
+                            const MappedHeads& v, const Heads<const float>& bias, const Heads<R>& result) {
   using Softmax = RunningSoftmax<C>;
   constexpr int kKeySlabs = (C::kKeySize + 63) / 64;
   constexpr int kValueSlabs = C::kValueSize / 64;
@@ -23,9 +33,9 @@ DEVICE void attention_wgmma(const AttentionSizes& sizes, const TensorMap& q, con
   const Barrier empty = full[C::kStages];
 
   if (threadIdx.x == 0) {
-    prefetch_map(q);
-    prefetch_map(k);
-    prefetch_map(v);
+    prefetch_map(q.map);
+    prefetch_map(k.map);
+    prefetch_map(v.map);
     for (int stage = 0; stage < C::kStages; ++stage) {
       full[stage].init(1);
       empty[stage].init(4 * C::kGroups);
@@ -43,13 +53,11 @@ DEVICE void attention_wgmma(const AttentionSizes& sizes, const TensorMap& q, con
     const Barrier barrier = full[number % C::kStages];
     barrier.expect(kStageBytes + (number == 0 ? kKeySlabs * kQuerySlabBytes : 0));
     UNROLL for (int slab = 0; slab < kKeySlabs; ++slab) {
-      if (number == 0)
-        load_box(queries + slab * kQuerySlabBytes, q, barrier, 64 * slab, tile.first, tile.head, tile.batch);
-      load_box(to + slab * kSlabBytes, k, barrier, 64 * slab, number * C::kKeys, tile.head, tile.batch);
+      if (number == 0) q.load(queries + slab * kQuerySlabBytes, barrier, 64 * slab, tile.first, tile);
+      k.load(to + slab * kSlabBytes, barrier, 64 * slab, number * C::kKeys, tile);
     }
     UNROLL for (int slab = 0; slab < kValueSlabs; ++slab) {
-      load_box(to + (kKeySlabs + slab) * kSlabBytes, v, barrier, 64 * slab, number * C::kKeys, tile.head,
-               tile.batch);
+      v.load(to + (kKeySlabs + slab) * kSlabBytes, barrier, 64 * slab, number * C::kKeys, tile);
     }
   };
   wait_for_inputs();

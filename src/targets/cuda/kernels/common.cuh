@@ -127,6 +127,15 @@ struct alignas(V < 16 ? V : 16) Pack<T, V, 4> {
   }
 };
 
+/// An element's address, which may be followed only if the element exists. One that does not counts as zero.
+template <class T>
+struct Guarded {
+  const T* address;
+  bool exists;
+
+  DEVICE T load() const { return exists ? *address : T(); }
+};
+
 template <int V, class T>
 DEVICE Pack<T, V> load_pack(const T* address) {
   return *reinterpret_cast<const Pack<T, V>*>(address);

@@ -23,7 +23,7 @@ struct LineLoader {
   DEVICE void load(const Operand& operand, T* tile, Index first_k) const {
     const int k = threadIdx.x % kAcross * kPiece<T>;
     UNROLL for (int i = 0; i < kLines / kDown; ++i) {
-      fill_piece<kAligned>(tile + (i * kDown + threadIdx.x / kAcross) * (kDepth + kPiece<T>)+k, operand.data,
+      fill_piece<kAligned>(tile + (i * kDown + threadIdx.x / kAcross) * (kDepth + kPiece<T>)+k,
                            [&](int e) { return operand.at(lines[i], operand.locate(first_k + k + e)); });
     }
   }
@@ -60,11 +60,10 @@ DEVICE void gemm_mma(const A& a, const B& b, Index columns, const E& epilogue) {
       } else {
         UNROLL for (int i = threadIdx.x * kPiece<T>, end = i + C::kDepth * C::kColumns; i < end;
                     i += kThreads * kPiece<T>) {
-          fill_piece<C::kBAligned>(to + kASize + i / C::kColumns * kBPitch + i % C::kColumns, b.data,
-                                   [&](int e) {
-                                     return b.at(b.line(tile.batch, tile.column + i % C::kColumns + e),
-                                                 step * C::kDepth + i / C::kColumns);
-                                   });
+          fill_piece<C::kBAligned>(to + kASize + i / C::kColumns * kBPitch + i % C::kColumns, [&](int e) {
+            return b.at(b.line(tile.batch, tile.column + i % C::kColumns + e),
+                        step * C::kDepth + i / C::kColumns);
+          });
         }
       }
     }

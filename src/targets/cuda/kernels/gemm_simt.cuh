@@ -15,8 +15,7 @@ class StagedLoader {
 
   DEVICE void read(const Operand& operand, Index first_k) {
     UNROLL for (int i = 0; i < kCount; ++i) {
-      const float* from = operand.at(lines_[i], operand.locate(first_k + depth_of(i)));
-      values_[i] = from != nullptr ? *from : 0.0F;
+      values_[i] = operand.at(lines_[i], operand.locate(first_k + depth_of(i))).load();
     }
   }
 

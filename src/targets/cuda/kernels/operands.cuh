@@ -1,6 +1,5 @@
 // The operands of a product, as kernels without the copy engine address them. A line is a row of a or a
-// column of b, and a depth is a position along it. at() gives null outside the operand, where it counts as
-// zero.
+// column of b, and a depth is a position along it. Outside the operand, elements count as zero.
 #pragma once
 
 #include "common.cuh"
@@ -25,18 +24,18 @@ struct Matrices {
   Index heads, group_stride, head_stride;
   Index lines, line_stride, depth, depth_stride;
 
-  using Line = const T*;
+  using Line = Guarded<T>;
   using Depth = Index;
 
   DEVICE Index batch_of(const BlockTile& tile) const { return tile.batch; }
   DEVICE Line line(Index batch, Index index) const {
-    return index < lines ? data + plain_div(batch, heads) * group_stride +
-                               plain_mod(batch, heads) * head_stride + index * line_stride
-                         : nullptr;
+    return {data + plain_div(batch, heads) * group_stride + plain_mod(batch, heads) * head_stride +
+                index * line_stride,
+            index < lines};
   }
   DEVICE Depth locate(Index k) const { return k; }
-  DEVICE const T* at(Line start, Depth k) const {
-    return start != nullptr && k < depth ? start + k * depth_stride : nullptr;
+  DEVICE Guarded<T> at(Line start, Depth k) const {
+    return {start.address + k * depth_stride, start.exists && k < depth};
   }
 };
 
@@ -73,10 +72,9 @@ struct Windows {
     const Index x = plain_mod(tap, kernel_width) * dilation_x;
     return {y * y_stride + x * x_stride + plain_mod(k, channels), k < depth ? y : kOutside, x};
   }
-  DEVICE const T* at(const Line& pixel, const Depth& tap) const {
-    return in_range(pixel.y + tap.y, height) && in_range(pixel.x + tap.x, width)
-               ? data + (pixel.offset + tap.offset)
-               : nullptr;
+  DEVICE Guarded<T> at(const Line& pixel, const Depth& tap) const {
+    return {data + (pixel.offset + tap.offset),
+            in_range(pixel.y + tap.y, height) && in_range(pixel.x + tap.x, width)};
   }
 
   static constexpr Index kOutside = -(Index(1) << (8 * sizeof(Index) - 3));
