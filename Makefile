@@ -6,6 +6,7 @@ SETUP ?= scripts/setup
 PYTHON ?= .venv/bin/python
 DEVICE ?= auto
 MODEL_CACHE ?= .cache/models
+PACKAGE ?=
 
 castiron := $(abspath $(BUILD))/castiron
 sanitized := CC=clang-19 CXX=clang++-19 cmake -S . -G Ninja
@@ -13,7 +14,7 @@ sanitized := CC=clang-19 CXX=clang++-19 cmake -S . -G Ninja
 override MODEL := $(value MODEL)
 export MODEL MODEL_CACHE
 
-.PHONY: program everything configure test lint format demo package check-models bench fuzz check-threads clean
+.PHONY: program everything configure test test-gpu lint format demo package check-models bench fuzz check-threads clean
 .NOTPARALLEL:
 
 program: configure
@@ -31,6 +32,10 @@ configure:
 test: everything
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error --progress
 	CASTIRON=$(castiron) $(PYTHON) -m pytest
+
+# Given an unpacked archive, it builds nothing.
+test-gpu: $(if $(PACKAGE),,package)
+	$(or $(PACKAGE),$(BUILD)/castiron-[0-9]*)/libexec/test-gpu
 
 lint: everything
 	@$(SETUP) lint

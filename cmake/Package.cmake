@@ -60,6 +60,12 @@ install(FILES include/castiron/compiler.h include/castiron/network.h DESTINATION
 install(TARGETS castiron_program RUNTIME DESTINATION bin COMPONENT compiler)
 install(DIRECTORY docs examples DESTINATION share/castiron COMPONENT compiler PATTERN __pycache__ EXCLUDE)
 install(FILES README.md DESTINATION share/castiron COMPONENT compiler)
+if(CASTIRON_TESTS)
+  # So that users can test a card of their own. The tests find NVRTC and the libraries as the program does.
+  set_target_properties(compiler_tests PROPERTIES ${castiron_relocatable})
+  install(TARGETS compiler_tests RUNTIME DESTINATION libexec COMPONENT gpu_tests EXCLUDE_FROM_ALL)
+  install(PROGRAMS scripts/test-gpu DESTINATION libexec COMPONENT gpu_tests EXCLUDE_FROM_ALL)
+endif()
 
 # castiron_bundle(COMPONENT PREFIX TARGET package...)
 # Makes a component of the libraries that the target needs and a bare system lacks, with their licences.
@@ -100,5 +106,8 @@ function(castiron_archive name)
   add_dependencies(archive ${name}-archive)
 endfunction()
 
-castiron_archive(castiron runtime compiler compiler_bundle)
+castiron_archive(castiron runtime compiler compiler_bundle gpu_tests)
+if(CASTIRON_TESTS)
+  add_dependencies(castiron-archive compiler_tests)
+endif()
 castiron_archive(castiron-runtime runtime runtime_bundle)

@@ -47,6 +47,18 @@ TEST(CompilesForHopper, WgmmaOfBytesAndTf32) {
   expect_clean_compiles(conv_layer({64, 64}), "sm_90", Precision::kTf32, "wgmma_64x64*split2");
 }
 
+TEST(CompilesForHopper, WideIndicesOnlyForALoopThatNeedsThem) {
+  for (const auto& [count, type] :
+       {std::pair{40000, "using Index = int"}, {50000, "using Index = long long"}}) {
+    Builder b;
+    const Val x = b.input("x", {DType::kF32, {count, 1}});
+    b.add_output("y", reduce(Fn::kMax, x - swap_axes(x, 0, 1), {0, 1}));
+    const GpuTactics all(b.finish(), cuda::typical_device("sm_90"), Precision::kFp32);
+    const Kernel kernel = all.tactics.at(0).build();
+    EXPECT_THAT(std::get<std::shared_ptr<cuda::Launches>>(kernel.code)->list.at(0).source, HasSubstr(type));
+  }
+}
+
 class Compiles : public testing::TestWithParam<std::string> {};
 
 INSTANTIATE_TEST_SUITE_P(, Compiles, testing::Values("sm_80", "sm_86", "sm_90"),

@@ -34,16 +34,16 @@ class Products : public testing::TestWithParam<Family> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(
-    Gpu, Products,
-    testing::Values(Family{"wgmma", "wgmma_*", Precision::kFp16, kHalfTolerance},
-                    Family{"wgmma_bf16", "wgmma_128x128_*", Precision::kBf16, 8 * kHalfTolerance},
-                    Family{"mma", "mma_*", Precision::kFp16, kHalfTolerance},
-                    Family{"mma_bf16", "mma_64x64*", Precision::kBf16, 8 * kHalfTolerance},
-                    Family{"wgmma_tf32", "wgmma_*x64_*", Precision::kTf32, kHalfTolerance},
-                    Family{"mma_tf32", "mma_*", Precision::kTf32, kHalfTolerance},
-                    Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
-    [](const auto& each) { return each.param.name; });
+INSTANTIATE_TEST_SUITE_P(Gpu, Products,
+                         testing::Values(Family{"wgmma", "wgmma_*", Precision::kFp16, kHalfTolerance},
+                                         Family{"wgmma_bf16", "wgmma_*", Precision::kBf16,
+                                                8 * kHalfTolerance},
+                                         Family{"mma", "mma_*", Precision::kFp16, kHalfTolerance},
+                                         Family{"mma_bf16", "mma_*", Precision::kBf16, 8 * kHalfTolerance},
+                                         Family{"wgmma_tf32", "wgmma_*", Precision::kTf32, kHalfTolerance},
+                                         Family{"mma_tf32", "mma_*", Precision::kTf32, kHalfTolerance},
+                                         Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
+                         [](const auto& each) { return each.param.name; });
 
 TEST_P(Products, DenseLayer) { check(dense_layer(300, 1096, 200), {{}, {{"rows", 1}}, {{"rows", 0}}}); }
 
@@ -129,6 +129,48 @@ TEST(GpuTactics, Attention) {
                                    {random_feed(graph), random_feed(graph, {{"length", 1}, {"batch", 5}})},
                                    2 * kHalfTolerance);
   }
+}
+
+// The batch and the heads of the keys and values turn out to be 1 only when the plan runs.
+TEST(GpuTactics, AttentionOnKeysThatAreBroadcast) {
+  CASTIRON_REQUIRE_GPU();
+  Builder b;
+  const auto heads = [&](const std::string& name, const Shape& shape) {
+    return cast(b.input(name, {DType::kF16, shape}), DType::kF32);
+  };
+  const Shape shared{new_symbol(b, "key_batch", 1, 8, 4), new_symbol(b, "key_heads", 1, 8, 2), 70, 64};
+  const Val scores = matmul(heads("q", {4, 2, 70, 64}), swap_axes(heads("k", shared), 2, 3)) * 0.125;
+  b.add_output("y", matmul(softmax(scores, {3}), heads("v", shared)));
+  const Graph graph = b.finish();
+  expect_tactics_match_reference(
+      graph, Precision::kFp16, "*attention*",
+      {random_feed(graph), random_feed(graph, {{"key_batch", 1}}), random_feed(graph, {{"key_heads", 1}})},
+      2 * kHalfTolerance);
+}
+
+// Stable Diffusion's weights times its values: 77 keys, and heads of 160 among packed keys and values.
+TEST(GpuTactics, GemmWhoseLastStepIsMostlyPadding) {
+  CASTIRON_REQUIRE_GPU();
+  Builder b;
+  const Val weights = b.input("weights", {DType::kF16, {2, 8, 256, 77}});
+  const Val packed = b.input("packed", {DType::kF16, {2, 77, 16, 160}});
+  b.add_output("y", matmul(weights, swap_axes(slice(packed, 2, 8, 8), 1, 2)));
+  const Graph graph = b.finish();
+  expect_tactics_match_reference(graph, Precision::kFp16, "mma_*", {random_feed(graph)}, kHalfTolerance);
+}
+
+TEST(GpuTactics, ALoopMayHaveMorePointsThanAnIntCounts) {
+  CASTIRON_REQUIRE_GPU();
+  constexpr int64_t kCount = 46400;
+  Builder b;
+  const Val down = b.input("down", {DType::kF32, {kCount, 1}});
+  b.add_output("y", reduce(Fn::kMax, down - b.input("across", {DType::kF32, {1, kCount}}), {0, 1}));
+  Tensor column(DType::kF32, {kCount, 1});
+  Tensor row(DType::kF32, {1, kCount});
+  column.values<float>().back() = 5;
+  row.values<float>().back() = -2;
+  Context context((Engine(compile_graph(b.finish(), options_for("cuda")))));
+  EXPECT_EQ(context.run({{"down", column}, {"across", row}}).at("y").values<float>()[0], 7);
 }
 
 TEST(GpuTactics, Loops) {

@@ -1,9 +1,11 @@
 #include "compiler/harness.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/numeric.h"
 #include "base/parallel.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
 #include "compiler/legalize.h"
@@ -44,44 +46,6 @@ class PoisonedOutput {
   std::optional<cuda::Buffer> device_;
 };
 
-testing::AssertionResult plan_gives(const Plan& plan, const Graph& graph,
-                                    const std::vector<std::vector<Tensor>>& feeds,
-                                    const std::vector<std::vector<Tensor>>& results, double tolerance,
-                                    const EngineOptions& options) {
-  const Engine engine(plan, options);
-  const cuda::DeviceScope scope(engine.cuda_device());
-  Context context(engine);
-  for (size_t run = 0; run < feeds.size(); ++run) {
-    const std::vector<Tensor>& expected = results[run];
-    std::vector<PoisonedOutput> outputs;
-    for (const Tensor& each : expected) outputs.emplace_back(each, engine.cuda_device().has_value());
-    std::map<std::string, Tensor> first;
-    // On a GPU the second run replays a graph.
-    for (int repeat = 0; repeat < 2; ++repeat) {
-      for (size_t i = 0; i < outputs.size(); ++i) outputs[i].bind(context, graph.outputs[i].name);
-      const std::map<std::string, Tensor> actual = context.run(by_name(graph, feeds[run]));
-      if (repeat == 0) first = actual;
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        const std::string& name = graph.outputs[i].name;
-        testing::AssertionResult close = is_close(actual.at(name), expected[i], tolerance);
-        if (!close) return close << " in output '" << name << "' of feed " << run;
-        if (!outputs[i].fence_stands())
-          return testing::AssertionFailure() << "output '" << name << "' was overrun";
-        if (!identical(actual.at(name), first.at(name)))
-          return testing::AssertionFailure() << "output '" << name << "' changes between runs";
-      }
-    }
-  }
-  return testing::AssertionSuccess();
-}
-
-std::vector<std::vector<Tensor>> evaluate_all(const Graph& graph,
-                                              const std::vector<std::vector<Tensor>>& feeds) {
-  std::vector<std::vector<Tensor>> results;
-  for (const std::vector<Tensor>& feed : feeds) results.push_back(evaluate(graph, feed));
-  return results;
-}
-
 // Threads must not share the table from which the compiler takes loop variables.
 Graph with_own_symbols(Graph graph) {
   graph.symbols = std::make_shared<SymbolTable>(*graph.symbols);
@@ -92,7 +56,9 @@ Graph with_own_symbols(Graph graph) {
 
 std::string gpu_problem() {
   std::string why_not;
-  return cuda::find_device(0, why_not) ? "" : why_not;
+  if (cuda::find_device(0, why_not)) return "";
+  if (environment("CASTIRON_NEEDS_GPU")) ADD_FAILURE() << why_not;
+  return why_not;
 }
 
 CompileOptions options_for(const std::string& device, Precision precision) {
@@ -121,10 +87,54 @@ std::map<std::string, Tensor> by_name(const Graph& graph, const std::vector<Tens
   return named;
 }
 
+std::vector<unsigned> seeds(unsigned first, unsigned count) {
+  if (const auto chosen = environment("CASTIRON_SEEDS")) {
+    first = std::stoul(*chosen);
+    count = std::stoul(chosen->substr(chosen->find(',') + 1));
+  }
+  std::vector<unsigned> list(count);
+  std::iota(list.begin(), list.end(), first);
+  return list;
+}
+
+Reference::Reference(const Graph& graph, std::vector<std::vector<Tensor>> feeds)
+    : graph_(graph), feeds_(std::move(feeds)) {
+  for (const std::vector<Tensor>& feed : feeds_) results_.push_back(evaluate(graph, feed));
+}
+
+testing::AssertionResult Reference::matches(const Plan& plan, double tolerance,
+                                            const EngineOptions& options) const {
+  const Engine engine(plan, options);
+  const cuda::DeviceScope scope(engine.cuda_device());
+  Context context(engine);
+  for (size_t run = 0; run < feeds_.size(); ++run) {
+    const std::vector<Tensor>& expected = results_[run];
+    std::vector<PoisonedOutput> outputs;
+    for (const Tensor& each : expected) outputs.emplace_back(each, engine.cuda_device().has_value());
+    std::map<std::string, Tensor> first;
+    // On a GPU the second run replays a graph.
+    for (int repeat = 0; repeat < 2; ++repeat) {
+      for (size_t i = 0; i < outputs.size(); ++i) outputs[i].bind(context, graph_.outputs[i].name);
+      const std::map<std::string, Tensor> actual = context.run(by_name(graph_, feeds_[run]));
+      if (repeat == 0) first = actual;
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        const std::string& name = graph_.outputs[i].name;
+        testing::AssertionResult close = is_close(actual.at(name), expected[i], tolerance);
+        if (!close) return close << " in output '" << name << "' of feed " << run;
+        if (!outputs[i].fence_stands())
+          return testing::AssertionFailure() << "output '" << name << "' was overrun";
+        if (!identical(actual.at(name), first.at(name)))
+          return testing::AssertionFailure() << "output '" << name << "' changes between runs";
+      }
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
 testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& graph,
                                                 const std::vector<std::vector<Tensor>>& feeds,
                                                 double tolerance, const EngineOptions& options) {
-  return plan_gives(plan, graph, feeds, evaluate_all(graph, feeds), tolerance, options);
+  return Reference(graph, feeds).matches(plan, tolerance, options);
 }
 
 GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision)
@@ -154,12 +164,12 @@ void expect_tactics_match_reference(const Graph& graph, Precision precision, con
     }
     plans[i] = compile_graph(with_own_symbols(graph), options);
   });
-  const std::vector<std::vector<Tensor>> results = evaluate_all(graph, feeds);
+  const Reference reference(graph, feeds);
   for (size_t i = 0; i < names.size(); ++i) {
     SCOPED_TRACE(names[i]);
     EXPECT_GT(std::ranges::count(summarize(*plans[i]).variants.at(0).steps, names[i], &StepSummary::tactic),
               0);
-    ASSERT_NO_THROW(EXPECT_TRUE(plan_gives(*plans[i], graph, feeds, results, tolerance, {})));
+    ASSERT_NO_THROW(EXPECT_TRUE(reference.matches(*plans[i], tolerance)));
   }
 }
 

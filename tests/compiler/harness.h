@@ -19,7 +19,7 @@ namespace castiron::test {
 #define CASTIRON_REQUIRE_GPU() \
   if (const std::string why_not = castiron::test::gpu_problem(); !why_not.empty()) GTEST_SKIP() << why_not
 
-/// Why there is no GPU to test on; empty if there is one.
+/// Why there is no GPU to test on; empty if there is one. With CASTIRON_NEEDS_GPU set, that fails the test.
 std::string gpu_problem();
 
 /// Untuned, for "cpu" or "cuda".
@@ -30,7 +30,23 @@ std::vector<Tensor> random_feed(const Graph& graph, const std::map<std::string, 
 
 std::map<std::string, Tensor> by_name(const Graph& graph, const std::vector<Tensor>& feed);
 
-/// Runs the plan on each feed. Every output buffer is poisoned first, and a repeat must give the same bits.
+/// `count` seeds from `first` on, or those that CASTIRON_SEEDS=FIRST,COUNT asks for.
+std::vector<unsigned> seeds(unsigned first, unsigned count);
+
+/// What the reference evaluator gives for some feeds, to check any number of plans against.
+class Reference {
+ public:
+  Reference(const Graph& graph, std::vector<std::vector<Tensor>> feeds);
+
+  /// Runs the plan on each feed. Every output buffer is poisoned first, and a repeat must give the same bits.
+  testing::AssertionResult matches(const Plan& plan, double tolerance,
+                                   const EngineOptions& options = {}) const;
+
+ private:
+  const Graph& graph_;
+  std::vector<std::vector<Tensor>> feeds_, results_;
+};
+
 testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& graph,
                                                 const std::vector<std::vector<Tensor>>& feeds,
                                                 double tolerance = 1e-4, const EngineOptions& options = {});

@@ -36,6 +36,29 @@ TEST_F(PlanFile, RunsAfterLoading) {
   EXPECT_EQ(summarize(plan).file_bytes, std::ssize(bytes_));
 }
 
+TEST_F(PlanFile, RunsFromItsMapping) {
+  EXPECT_TRUE(plan_matches_reference(Plan::map(path_), graph_, {random_feed(graph_)}));
+}
+
+TEST_F(PlanFile, MayBeOverwrittenOnceItIsLoaded) {
+  const Plan plan = Plan::load(path_);
+  for (const std::string& content : {std::string(bytes_.size(), 'x'), std::string()}) {
+    std::ofstream(path_, std::ios::binary) << content;
+    EXPECT_TRUE(plan_matches_reference(plan, graph_, {random_feed(graph_)}));
+  }
+}
+
+TEST(PlanWeights, DoNotFollowTheMemoryThatTheyCameFrom) {
+  Tensor table = random_tensor(DType::kF32, {4, 5000}, 1);
+  const Tensor original = strided_copy(table, table.shape(), dense_strides(table.shape()));
+  Builder b;
+  b.add_output("rows", gather(b.constant(table), {b.input("ids", {DType::kI64, {4}})}, 0));
+  Context context((Engine(compile_graph(b.finish(), options_for("cpu")))));
+  std::ranges::fill(table.values<float>(), 0);
+  EXPECT_TRUE(identical(
+      context.run({{"ids", tensor_of_ints(std::vector<int64_t>{0, 1, 2, 3}, {4})}}).at("rows"), original));
+}
+
 TEST_F(PlanFile, HasTheSameBytesEachTime) {
   compile_graph(dense_layer(4, 16, 8), options_for("cpu")).save(path_);
   EXPECT_EQ(MappedFile::open(path_, "plan")->text(), bytes_);
@@ -58,8 +81,9 @@ TEST_F(PlanFile, IsRefusedWhenAnyByteThatCountsHasChanged) {
 }
 
 TEST_F(PlanFile, SaysWhenItIsFromALaterRelease) {
-  bytes_[8] = 2;
-  EXPECT_TRUE(is_refused([&] { load(bytes_); }, {"format 2", "update Castiron"}));
+  bytes_[8] = kPlanFormatVersion + 1;
+  EXPECT_TRUE(is_refused([&] { load(bytes_); },
+                         {"format " + std::to_string(kPlanFormatVersion + 1), "update Castiron"}));
 }
 
 TEST_F(PlanFile, IsRefusedWhenItRefersToWhatDoesNotExist) {

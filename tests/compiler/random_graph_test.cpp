@@ -1,6 +1,5 @@
 #include "support/random_graph.h"
 
-#include "base/system.h"
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "ir/print.h"
@@ -8,13 +7,9 @@
 namespace castiron::test {
 namespace {
 
-// CASTIRON_SEEDS=FIRST,COUNT widens the search.
 void for_each_seed(unsigned first, unsigned count, const std::function<void(const RandomGraph&)>& check) {
-  if (const auto chosen = environment("CASTIRON_SEEDS")) {
-    first = std::stoul(*chosen);
-    count = std::stoul(chosen->substr(chosen->find(',') + 1));
-  }
-  for (unsigned seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
+  for (const unsigned seed : seeds(first, count)) {
+    if (testing::Test::HasFailure()) return;
     const RandomGraph random = random_graph(seed);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + to_string(random.graph));
     EXPECT_NO_THROW(check(random));

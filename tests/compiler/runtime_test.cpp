@@ -2,6 +2,7 @@
 #include <future>
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
@@ -95,6 +96,56 @@ TEST_P(Runtime, RefusesAnOutputBufferThatIsTooSmall) {
   context.set_output("rows", small.data(), small.byte_size(), Memory::kHost);
   EXPECT_TRUE(is_refused([&] { context.run({{"ids", ints({1, 2})}}); }, {"'rows'", "64 bytes", "32"}));
   EXPECT_TRUE(identical(context.run({{"ids", ints({1})}}).at("rows").reshaped({8}), small));
+}
+
+TEST_P(Runtime, AnOutputMayOverlapAnInputButNoOtherOutput) {
+  Builder b;
+  const Val x = b.input("x", {DType::kF32, {64, 64}});
+  b.add_output("turned", swap_axes(x, 0, 1));
+  b.add_output("twice", x * 2);
+  const Graph graph = b.finish();
+  Tensor data = random_feed(graph)[0];
+  const std::vector<Tensor> expected = evaluate(graph, {&data, 1});
+  const Engine engine(compile_graph(graph, options()));
+  const cuda::DeviceScope scope(engine.cuda_device());
+  std::optional<cuda::Buffer> on_gpu;
+  if (engine.cuda_device()) on_gpu.emplace(data.byte_size()).upload(bytes_of(data));
+  std::byte* const address = on_gpu ? on_gpu->data() : data.data();
+  const Memory memory = on_gpu ? Memory::kDevice : Memory::kHost;
+  Context context(engine);
+  Tensor twice(DType::kF32, {64, 64});
+  context.set_input("x", {DType::kF32, data.shape(), address, memory});
+  context.set_output("turned", address, data.byte_size(), memory);
+  context.set_output("twice", twice.data(), twice.byte_size(), Memory::kHost);
+  context.enqueue();
+  context.synchronize();
+  if (on_gpu) on_gpu->download({data.data(), data.byte_size()});
+  EXPECT_TRUE(identical(data, expected[0]));
+  EXPECT_TRUE(identical(twice, expected[1]));
+  context.set_output("twice", address, data.byte_size(), memory);
+  EXPECT_TRUE(is_refused([&] { context.enqueue(); }, {"'turned'", "'twice'", "overlap"}));
+}
+
+// The hidden keys are the unused rows of a cache. With a finite fill, the last query gives all keys equal
+// weights.
+TEST_P(Runtime, AFilledMaskHidesKeysThatAreNotNumbers) {
+  for (const double fill : {-HUGE_VAL, -1e4}) {
+    Builder b;
+    const Val k = b.input("k", {DType::kF32, {1, 2, 70, 64}});
+    const Val scores = matmul(b.input("q", {DType::kF32, {1, 2, 30, 64}}), swap_axes(k, 2, 3)) * 0.125;
+    const Val kept = less(iota(b, 70), 29 - iota(b, 30, 0, 2) + (std::isinf(fill) ? 1 : 0));
+    b.add_output("y", matmul(softmax(select(kept, scores, scalar_like(scores, fill)), {3}),
+                             b.input("v", {DType::kF32, {1, 2, 70, 64}})));
+    const Graph graph = b.finish();
+    std::vector<Tensor> feed = random_feed(graph);
+    feed[0].values<float>()[40 * 64] = std::nanf("");
+    feed[0].values<float>().back() = HUGE_VALF;
+    ASSERT_TRUE(
+        std::ranges::all_of(to_doubles(evaluate(graph, feed)[0]), [](double y) { return std::isfinite(y); }));
+    const Plan plan = compile_graph(graph, options_for(GetParam(), Precision::kFp16));
+    EXPECT_NE(step_kinds(plan).find("attention"), std::string::npos);
+    EXPECT_TRUE(plan_matches_reference(plan, graph, {feed}, 8e-3));
+  }
 }
 
 TEST_P(Runtime, ContextsShareAnEngineAcrossThreads) {

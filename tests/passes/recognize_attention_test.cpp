@@ -60,6 +60,14 @@ TEST_P(RecognizeAttention, GivesFilledRowsEqualWeights) {
   EXPECT_EQ(stored_bias_shape(graph), (Shape{batch_, 1, 1, length_}));
 }
 
+TEST_P(RecognizeAttention, LetsAFillHideAKeyThatIsNotANumber) {
+  Tensor keys = random_tensor(DType::kF32, {2, 3, 5, 4}, 9);
+  keys.values<float>()[2 * 4] = std::nanf("");
+  const Val x = matmul(heads(), swap_axes(input({batch_, 3, length_, 4}, keys), 2, 3));
+  const Val y = attend(select(padding_mask(), x, scalar_like(x, -1e9)) * 0.5);
+  EXPECT_EQ(attention_of(check(optimized, {y})).fill_limit, -1e9 / 4);
+}
+
 TEST_P(RecognizeAttention, GivesThemEqualWeightsInFloat16) {
   const Val x = scores(DType::kF16);
   const Graph graph = check(optimized, {attend(select(~padding_mask(), scalar_like(x, -65504), x))}, 5e-3);

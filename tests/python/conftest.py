@@ -35,6 +35,17 @@ class Program:
             assert part in done.stderr
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--needs-packages", action="store_true", help="fail a test that lacks a package, as CI does"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--needs-packages"):
+        pytest.importorskip = importlib.import_module
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
