@@ -4,12 +4,12 @@
 #include <sched.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 
+#include "base/cpu_quota.h"
 #include "base/error.h"
-#include "base/numeric.h"
 #include "base/text.h"
 
 namespace castiron {
@@ -55,13 +55,8 @@ std::optional<std::string> environment(const char* name) {
 
 int available_cores() {
   cpu_set_t mask;
-  int64_t cores = sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask) : 1;
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
-    cores = std::min(cores, ceil_div(quota, period));
-  }
-  return static_cast<int>(cores);
+  const int64_t cores = sched_getaffinity(0, sizeof(mask), &mask) == 0 ? CPU_COUNT(&mask) : 1;
+  return static_cast<int>(std::min(cores, cpu_quota().value_or(cores)));
 }
 
 }  // namespace castiron

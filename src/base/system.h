@@ -32,7 +32,7 @@ std::filesystem::path code_directory();
 /// The variable's value; none if it is unset or empty.
 std::optional<std::string> environment(const char* name);
 
-/// How many cores the affinity mask and the control group's quota let this process use.
+/// How many cores the affinity mask and the cgroups' CPU quotas let this process use.
 int available_cores();
 
 }  // namespace castiron
