@@ -23,4 +23,10 @@ std::string print_timings(const std::map<std::string, double>& timings) {
   });
 }
 
+std::map<std::string, double> cached_timings(const DiskCache& cache, const std::string& key,
+                                             const std::string& region) {
+  const auto names_region = [&](std::string_view entry) { return entry.ends_with("\n# " + region); };
+  return parse_timings(cache.get(key, names_region).value_or(""));
+}
+
 }  // namespace castiron

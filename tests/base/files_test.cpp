@@ -40,5 +40,16 @@ TEST_F(Folder, ADamagedCacheEntryIsMissing) {
   EXPECT_EQ(cache.get("other"), std::nullopt);
 }
 
+TEST_F(Folder, ACacheEntryUnderAnothersNameIsMissing) {
+  setenv("CASTIRON_CACHE", path_.c_str(), 1);
+  const DiskCache cache("things");
+  cache.put("key", "value");
+  std::filesystem::copy(path_ / "things", path_ / "others");
+  std::filesystem::copy(path_ / "things" / "key", path_ / "things" / "other");
+  EXPECT_EQ(cache.get("key"), "value");
+  EXPECT_EQ(cache.get("other", [](std::string_view) { return true; }), std::nullopt);
+  EXPECT_EQ(DiskCache("others").get("key"), std::nullopt);
+}
+
 }  // namespace
 }  // namespace castiron
