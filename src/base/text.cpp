@@ -9,6 +9,11 @@ std::string join(std::span<const std::string> items, std::string_view separator)
   return join(items, separator, [](const std::string& item) { return item; });
 }
 
+std::string lowercase(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
+}
+
 std::string shape_text(std::span<const int64_t> shape) {
   return shape.empty() ? "scalar" : join(shape, "x", [](int64_t extent) { return std::to_string(extent); });
 }

@@ -22,6 +22,9 @@ std::string join(const Range& items, std::string_view separator, ToText text) {
 
 std::string join(std::span<const std::string> items, std::string_view separator);
 
+/// `text` with its ASCII capitals made small.
+std::string lowercase(std::string text);
+
 /// "1x3x224x224", as --shape takes it, or "scalar".
 std::string shape_text(std::span<const int64_t> shape);
 

@@ -1,18 +1,14 @@
 #include "tools/images.h"
 
-#include <stb/stb_image.h>
-
 #include <array>
-#include <cctype>
-#include <climits>
 #include <cmath>
 
 #include "base/dtype.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "tools/picture_files.h"
 
 namespace castiron {
 namespace {
@@ -94,31 +90,19 @@ void check_channel_values(const std::vector<double>& values, std::string_view wh
 }  // namespace
 
 bool is_image_name(const std::filesystem::path& path) {
-  std::string extension = path.extension().string();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return contains(std::array{".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm"}, extension);
+  return contains(std::array{".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".pnm"},
+                  lowercase(path.extension().string()));
 }
 
 Tensor read_image(const std::filesystem::path& path, const TensorInfo& input, const ImageOptions& options) {
+  constexpr double kWhite = 255;
   const Layout layout = layout_of(input, path);
   const int64_t channels = layout.channels;
   check_channel_values(options.mean, "mean", input, channels);
   check_channel_values(options.scale, "scale", input, channels);
-  const auto file = MappedFile::open(path, "picture");
-  reject_placeholder_file(*file, path, "picture");
-  int width = 0;
-  int height = 0;
-  int stored_channels = 0;
-  const std::unique_ptr<stbi_uc, decltype(&stbi_image_free)> pixels(
-      stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(file->bytes().data()),
-                            static_cast<int>(std::min<size_t>(file->bytes().size(), INT_MAX)), &width,
-                            &height, &stored_channels, static_cast<int>(channels)),
-      stbi_image_free);
-  if (!pixels || width == 0 || height == 0) {
-    fail_invalid(
-        "the picture '{}' is damaged, or not a JPEG, PNG, BMP, GIF or PNM file; convert or remove it",
-        path.string());
-  }
+  const Picture picture = decode_picture(path, channels);
+  const int64_t height = picture.height;
+  const int64_t width = picture.width;
 
   const auto [new_height, new_width] = resized_sides(height, width, layout, options);
   const std::vector<Taps> rows = taps_for(height, new_height, layout.height);
@@ -127,7 +111,7 @@ Tensor read_image(const std::filesystem::path& path, const TensorInfo& input, co
   std::vector<float> line(width * channels);
   for (int64_t y = 0; y < layout.height; ++y) {
     std::ranges::fill(line, 0);
-    const stbi_uc* source = pixels.get() + rows[y].first * line.size();
+    const uint16_t* source = picture.samples.data() + rows[y].first * line.size();
     for (const float weight : rows[y].weights) {
       for (float& sum : line) sum += weight * static_cast<float>(*source++);
     }
@@ -139,6 +123,7 @@ Tensor read_image(const std::filesystem::path& path, const TensorInfo& input, co
       double pixel = 0;
       for (size_t k = 0; k < columns[x].weights.size(); ++k)
         pixel += columns[x].weights[k] * tap[k * channels];
+      pixel = pixel * kWhite / static_cast<double>(picture.white);
       const double value = (pixel - options.mean[channel % options.mean.size()]) *
                            options.scale[channel % options.scale.size()];
       const int64_t place = layout.channels_first ? (channel * layout.height + y) * layout.width + x

@@ -27,7 +27,7 @@ struct ImageOptions {
 bool is_image_name(const std::filesystem::path& path);
 
 /// The picture as a batch of one for `input`, whose last three axes are CHW or HWC with 1 or 3 channels. A
-/// dynamic side takes the extent that the plan is tuned for. Transparency and EXIF rotation are ignored.
+/// dynamic side takes the extent that the plan is tuned for.
 Tensor read_image(const std::filesystem::path& path, const TensorInfo& input, const ImageOptions& options);
 
 }  // namespace castiron
