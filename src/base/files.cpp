@@ -8,10 +8,21 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <tuple>
 
 #include "base/error.h"
 
 namespace castiron {
+namespace {
+
+// Only root may give a file away, and some file systems have no modes, so none of this is an error.
+void copy_access(const struct stat& old, int descriptor) {
+  std::ignore = fchown(descriptor, static_cast<uid_t>(-1), old.st_gid);
+  fchmod(descriptor, old.st_mode & ACCESSPERMS);
+  std::ignore = fchown(descriptor, old.st_uid, static_cast<gid_t>(-1));
+}
+
+}  // namespace
 
 std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& path, std::string_view role) {
   const auto refuse = [&](std::string_view why) {
@@ -54,18 +65,27 @@ void reject_placeholder_file(const MappedFile& file, const std::filesystem::path
   }
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+std::filesystem::path link_target(std::filesystem::path path) {
+  constexpr int kMostLinks = 40;  // Linux's own limit, which ends a circle of links.
+  std::error_code unreadable;
+  for (int links = 0; links < kMostLinks && std::filesystem::is_symlink(path, unreadable); ++links)
+    path = path.parent_path() / std::filesystem::read_symlink(path, unreadable);
+  return path;
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)), target_(link_target(path_)) {
   static std::atomic<int> serial = 0;
   constexpr mode_t kMode = 0666;
+  struct stat old = {};
+  const bool exists = stat(path_.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) fail();
+  // Renaming would replace a device or a pipe, where the user means to write to it.
   std::error_code ignored;
-  // Renaming would replace a link, device or pipe, where the user means to write through it.
-  in_place_ = std::filesystem::exists(path_, ignored) && !std::filesystem::is_regular_file(path_, ignored);
+  in_place_ = exists && !std::filesystem::is_regular_file(target_, ignored);
   if (in_place_) {
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
-    if (std::filesystem::is_symlink(path_, ignored))
-      path_ = std::filesystem::weakly_canonical(path_, ignored);
-    const std::filesystem::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+    const std::filesystem::path folder = target_.has_parent_path() ? target_.parent_path() : ".";
     staging_ = folder / fmt::format(".castiron-{}-{}.tmp", getpid(), serial++);
     descriptor_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode);
     if (descriptor_ < 0) {  // Network and overlay file systems may have no nameless files.
@@ -74,6 +94,7 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
     }
   }
   if (descriptor_ < 0) fail();
+  if (exists && !in_place_) copy_access(old, descriptor_);
 }
 
 AtomicFile::~AtomicFile() {
@@ -96,7 +117,7 @@ void AtomicFile::commit() {
     if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, staging_.c_str(), AT_SYMLINK_FOLLOW) != 0) fail();
     staged_ = true;
   }
-  if (rename(staging_.c_str(), path_.c_str()) != 0) fail();
+  if (rename(staging_.c_str(), target_.c_str()) != 0) fail();
   staged_ = false;
 }
 

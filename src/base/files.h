@@ -33,8 +33,12 @@ class MappedFile {
 void reject_placeholder_file(const MappedFile& file, const std::filesystem::path& path,
                              std::string_view role);
 
+/// Where a chain of symbolic links ends, whether or not a file is there. Any other path stays as it is.
+std::filesystem::path link_target(std::filesystem::path path);
+
 /// A file that appears under its name only when commit() succeeds. Until then it has no name, so even a
-/// killed process leaves nothing behind, and an existing file is unharmed.
+/// killed process leaves nothing behind, and an existing file is unharmed. It keeps the mode of the file that
+/// it replaces, and its owner and group if the process may give them. A link is written through.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
@@ -50,6 +54,7 @@ class AtomicFile {
   [[noreturn]] void fail() const;
 
   std::filesystem::path path_;
+  std::filesystem::path target_;
   std::filesystem::path staging_;
   int descriptor_ = -1;
   bool staged_ = false;

@@ -7,6 +7,7 @@
 #include "fusion/region.h"
 #include "plan/summary.h"
 #include "tools/check_reports.h"
+#include "tools/labels.h"
 
 namespace castiron::cli {
 namespace {

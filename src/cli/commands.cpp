@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <set>
 
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "cli/console.h"
+#include "cli/request_files.h"
 #include "cli/sources.h"
 #include "compiler/compile_graph.h"
 #include "frontends/import.h"
@@ -21,16 +21,6 @@ namespace castiron::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-void check_fetch_files(const Request& request) {
-  std::set<fs::path> files;
-  for (const auto& [name, path] : request.fetches) {
-    check_destination(path, request.source);
-    if (!fs::is_other(path) && !files.insert(fs::weakly_canonical(fs::absolute(path))).second) {
-      fail_invalid("two outputs would be written to '{}'; give each --fetch its own file", path.string());
-    }
-  }
-}
 
 /// The file for each output, under the output's own name.
 std::multimap<std::string, fs::path> find_fetches(const Request& request, const Engine& engine) {
@@ -70,7 +60,6 @@ void build(const Request& request) {
   if (is_plan(request.source)) {
     fail_invalid("'{}' is already a plan; give the model that it was built from", request.source.string());
   }
-  check_destination(request.destination, request.source);
   const auto start = std::chrono::steady_clock::now();
   const Plan plan = compile(request.source, options_of(request));
   plan.save(request.destination);
@@ -82,7 +71,6 @@ void build(const Request& request) {
 }
 
 void run(const Request& request) {
-  check_fetch_files(request);
   const Feeds feeds(request.feeds);
   const Engine engine = load(request, feeds).engine;
   const auto fetches = find_fetches(request, engine);
@@ -157,7 +145,7 @@ void inspect(const Request& request) {
 }  // namespace
 
 ExitStatus execute(const Request& request) {
-  if (!request.report.empty()) check_destination(request.report, request.source);
+  check_files(request);
   switch (request.command) {
     case Command::kBuild: build(request); break;
     case Command::kRun: run(request); break;

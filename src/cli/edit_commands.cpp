@@ -67,7 +67,6 @@ void rewrite(const Request& request) {
   const bool folds = request.command == Command::kSimplify;
   if (!folds && request.compile.inputs.empty() && request.compile.outputs.empty())
     throw UsageError("extract needs --input or --output, to say where to cut");
-  check_destination(request.destination, request.source);
   rewrite_onnx(request.source, import_options(options_of(request)), folds, request.destination);
   const ModelSummary result =
       inspect_model(request.destination, import_options({.plugins = request.compile.plugins}));
@@ -79,7 +78,6 @@ void rewrite(const Request& request) {
 void reduce(const Request& request) {
   if (request.reduces_mismatch && !request.user_command.empty())
     throw UsageError("give --verify or a command of your own, not both");
-  check_destination(request.destination, request.source);
   ReduceOptions options{import_options(request.compile),
                         [&](const fs::path& part) { return failure_of(request, part); }, request.anonymizes,
                         show_progress};

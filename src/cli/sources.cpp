@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/text_file.h"
 #include "cli/console.h"
+#include "cli/request_files.h"
 #include "plan/summary.h"
 #include "tools/contest.h"
 
@@ -26,16 +27,6 @@ std::optional<Plan> load_if_plan(const Request& request) {
   return Plan::load(request.source);
 }
 
-void check_destination(const fs::path& destination, const fs::path& source) {
-  if (destination.empty()) fail_invalid("the name of the file to write is empty; give one");
-  std::error_code absent;
-  if (fs::equivalent(destination, source, absent)) {
-    fail_invalid("writing '{}' would replace the file being read; choose another name", destination.string());
-  }
-  // Opening and closing a pipe would end its reader.
-  if (!fs::is_fifo(destination, absent)) const AtomicFile trial(destination);
-}
-
 CompileOptions options_of(const Request& request, const Feeds& feeds) {
   CompileOptions options = request.compile;
   feeds.add_shapes(options.shapes);
@@ -45,7 +36,7 @@ CompileOptions options_of(const Request& request, const Feeds& feeds) {
   fs::create_directories(request.graph_folder);
   options.on_graph = [folder = request.graph_folder, count = std::make_shared<int>()](
                          const std::string& pass, const std::string& graph) {
-    write_text(folder / fmt::format("{:02}-{}.txt", (*count)++, pass), graph);
+    write_text(folder / graph_file_name((*count)++, pass), graph);
   };
   return options;
 }

@@ -11,9 +11,6 @@ bool is_plan(const std::filesystem::path& path);
 /// The plan that the request names, or none if it names a model.
 std::optional<Plan> load_if_plan(const Request& request);
 
-/// Refuses now, rather than after a long build, a file that cannot be written or must not be.
-void check_destination(const std::filesystem::path& destination, const std::filesystem::path& source);
-
 /// The request's options, with notes, progress and dumps of graphs. Inputs that --shape does not name have
 /// the shapes of their feeds.
 CompileOptions options_of(const Request& request, const Feeds& feeds = Feeds({}));

@@ -1,5 +1,6 @@
 #include <charconv>
 
+#include "compiler/build_files.h"
 #include "compiler/option_words.h"
 #include "runtime/c_status.h"
 
@@ -62,6 +63,11 @@ castiron_status castiron_options_add_shape(castiron_options* options, const char
 
 castiron_status castiron_compile(const char* model, const castiron_options* options, const char* plan) {
   return as_status({model, plan}, [&] {
-    castiron::compile(model, options != nullptr ? options->options : castiron::CompileOptions()).save(plan);
+    const castiron::CompileOptions chosen =
+        options != nullptr ? options->options : castiron::CompileOptions();
+    castiron::Destinations destinations;
+    destinations.add(plan, "the plan");
+    castiron::check_build_files(model, chosen, destinations);
+    castiron::compile(model, chosen).save(plan);
   });
 }

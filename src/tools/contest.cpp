@@ -2,16 +2,16 @@
 
 #include <chrono>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
-#include "base/text_file.h"
 #include "fusion/region.h"
 #include "plan/summary.h"
 #include "precision/accuracy.h"
+#include "tools/labels.h"
 
 namespace castiron {
 
@@ -63,10 +63,11 @@ Tensor tiled(const Tensor& picture, const TensorInfo& input) {
   return strided_copy(picture, shape, strides);
 }
 
-std::vector<Prediction> top_predictions(const Tensor& scores, std::span<const std::string> labels,
+std::vector<Prediction> top_predictions(const Tensor& scores, std::span<const std::string> listed,
                                         size_t count) {
   std::vector<double> values = to_doubles(scores);
   if (scores.shape().size() > 1 && !values.empty()) values.resize(values.size() / scores.shape()[0]);
+  const std::vector<std::string> labels = labels_for(listed, values.size());
   const bool has_background = values.size() == labels.size() + 1;
   if (!labels.empty() && labels.size() != values.size() && !has_background)
     fail_invalid(
@@ -82,25 +83,6 @@ std::vector<Prediction> top_predictions(const Tensor& scores, std::span<const st
     predictions.push_back({i, values[i], labels.empty() ? "" : label < 0 ? "background" : labels[label]});
   }
   return predictions;
-}
-
-std::vector<std::string> read_labels(const std::filesystem::path& path) {
-  std::vector<std::string> lines = read_lines(path, "labels file");
-  std::erase_if(lines,
-                [](const std::string& line) { return line.find_first_not_of(" \t") == std::string::npos; });
-  if (path.extension() != ".json") return lines;
-  try {
-    const nlohmann::json json = nlohmann::json::parse(join(lines, "\n"));
-    std::vector<std::string> labels;
-    for (size_t i = 0; i < json.size(); ++i) {
-      const nlohmann::json& entry = json.is_object() ? json.at(std::to_string(i)) : json.at(i);
-      labels.push_back(entry.is_array() ? entry.at(entry.size() - 1) : entry);
-    }
-    return labels;
-  } catch (const nlohmann::json::exception& error) {
-    fail_invalid("the labels file '{}' is neither a list of names nor an object from \"0\" on: {}",
-                 path.string(), error.what());
-  }
 }
 
 std::vector<Entrant> run_contest(const std::filesystem::path& model, const ContestOptions& options) {

@@ -37,9 +37,6 @@ struct Prediction {
 std::vector<Prediction> top_predictions(const Tensor& scores, std::span<const std::string> labels,
                                         size_t count);
 
-/// One label a line; or JSON, as a list or as an object whose keys are the numbers.
-std::vector<std::string> read_labels(const std::filesystem::path& path);
-
 struct Entrant {
   Mode mode;
   std::string device, precision;  ///< What it really computes on and in.

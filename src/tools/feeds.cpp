@@ -4,8 +4,20 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "frontends/model_files.h"
+#include "tools/raw_files.h"
 
 namespace castiron {
+
+void protect_tensor_files(const Destinations& destinations, std::span<const NamedFile> files,
+                          std::string_view role) {
+  if (!destinations.replaces_any()) return;
+  for (const NamedFile& file : files) {
+    destinations.protect(file.path, role);
+    for (const std::filesystem::path& part : parts_of_tensor_file(file.path))
+      destinations.protect(part, fmt::format("the data of '{}'", file.path.string()));
+  }
+}
 
 const TensorInfo* find_port(std::span<const TensorInfo> ports, std::string_view name) {
   const auto found =

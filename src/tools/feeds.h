@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "base/destinations.h"
 #include "castiron/compiler.h"
 #include "tools/sample_inputs.h"
 #include "tools/tensor_files.h"
@@ -13,6 +14,10 @@ struct NamedFile {
   std::string name;
   std::filesystem::path path;
 };
+
+/// Protects the files, and the external data of those that are ONNX TensorProtos.
+void protect_tensor_files(const Destinations& destinations, std::span<const NamedFile> files,
+                          std::string_view role);
 
 /// The port that answers to `name`, or null.
 const TensorInfo* find_port(std::span<const TensorInfo> ports, std::string_view name);

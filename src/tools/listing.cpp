@@ -61,10 +61,7 @@ Listing list_onnx(const std::filesystem::path& path) {
   for (const onnx::pb::Opset& opset : model.opsets())
     listing.opsets[opset.domain().empty() ? "ai.onnx" : opset.domain()] = opset.version();
   std::set<std::string_view> weights;
-  for (const onnx::pb::Tensor& tensor : model.graph().initializers()) {
-    weights.insert(tensor.name());
-    if (tensor.element_type() == onnx::element_type(DType::kF16).code) listing.has_half_weights = true;
-  }
+  for (const onnx::pb::Tensor& tensor : model.graph().initializers()) weights.insert(tensor.name());
   for (const onnx::pb::ValueInfo& input : model.graph().inputs()) {
     if (!weights.contains(input.name())) listing.inputs.push_back(end_of(input));
   }

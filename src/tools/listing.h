@@ -25,7 +25,6 @@ struct Listing {
   std::vector<ListedEnd> inputs, outputs;
   /// Those of subgraphs and functions too.
   std::vector<ListedNode> nodes;
-  bool has_half_weights = false;
 
   std::map<std::string, int64_t> operator_counts() const;
   /// The node names that occur more than once, with how often.

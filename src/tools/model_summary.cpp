@@ -1,8 +1,10 @@
 #include "tools/model_summary.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/print.h"
+#include "precision/layers.h"
 
 namespace castiron {
 namespace {
@@ -42,6 +44,15 @@ GraphSummary summarize(const Graph& graph) {
   }
   count_primitives(graph, summary);
   return summary;
+}
+
+std::optional<Precision> stated_precision(const Graph& graph) {
+  std::set<DType> types;
+  for_each_node(graph, [&](const Graph& owner, const Node& node) {
+    if (node.is<op::MatMul, op::Conv>()) types.insert(owner.type(node.inputs[1]).dtype);
+  });
+  if (types.contains(DType::kF16) == types.contains(DType::kBF16)) return std::nullopt;
+  return types.contains(DType::kF16) ? Precision::kFp16 : Precision::kBf16;
 }
 
 ModelSummary inspect_model(const std::filesystem::path& path, ImportOptions options) {

@@ -18,6 +18,10 @@ struct GraphSummary {
 
 GraphSummary summarize(const Graph& graph);
 
+/// FP16 or BF16, if any of the graph's GEMMs and convolutions computes in that type. None if none does, or if
+/// both occur, since only FP32 holds the values of both.
+std::optional<Precision> stated_precision(const Graph& graph);
+
 struct Fault {
   Source node;
   std::string reason;

@@ -34,7 +34,8 @@ std::vector<fs::path> list_folder(const fs::path& folder, const SampleFiles& opt
     if (path.filename().string().starts_with('.')) {
       entry.disable_recursion_pending();
     } else if (std::error_code ignored; !entry->is_directory(ignored)) {
-      const bool is_sample = is_image_name(path) || path.extension() == ".npy" || path.extension() == ".npz";
+      const std::string extension = lowercase(path.extension().string());
+      const bool is_sample = is_image_name(path) || extension == ".npy" || extension == ".npz";
       if (is_sample) files.push_back(path);
       if (!is_sample) others.push_back(path.filename().string());
     }
@@ -207,6 +208,13 @@ class FileIterator {
 };
 
 }  // namespace
+
+std::vector<fs::path> list_sample_files(const SampleFiles& files) {
+  std::vector<fs::path> paths;
+  for (const FileList& list : list_sources({.sources = files.sources}))
+    paths.insert(paths.end(), list.files.begin(), list.files.end());
+  return paths;
+}
 
 SampleIterator iterate_samples(SampleFiles files) {
   return [iterator = std::make_shared<FileIterator>(std::move(files))](

@@ -16,6 +16,9 @@ struct SampleFiles {
   std::function<void(const std::string&)> on_note;
 };
 
+/// Every file that iterate_samples() would read.
+std::vector<std::filesystem::path> list_sample_files(const SampleFiles& files);
+
 /// Reads the files in order of their names, a few megabytes at a time.
 SampleIterator iterate_samples(SampleFiles files);
 

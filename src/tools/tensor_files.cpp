@@ -32,26 +32,6 @@ StoredTensor read_single(const MappedFile& file, const fs::path& path) {
       path.string());
 }
 
-std::vector<int64_t> raw_shape(const fs::path& path, int64_t bytes, const TensorInfo& port) {
-  std::vector<int64_t> shape;
-  std::vector<size_t> dynamic;
-  for (const Axis& axis : port.axes) {
-    if (axis.max != axis.min) dynamic.push_back(shape.size());
-    shape.push_back(axis.opt);
-  }
-  const auto size = [&] { return element_count(shape) * static_cast<int64_t>(size_of(port.dtype)); };
-  const std::string tuned = fmt::format("{} {} takes {}", name_of(port.dtype), shape_text(shape), size());
-  if (size() != bytes && dynamic.size() == 1) {
-    shape[dynamic[0]] = 1;
-    shape[dynamic[0]] = floor_div(bytes, size());
-  }
-  if (size() == bytes) return shape;
-  fail_invalid(
-      "the raw file '{}' holds {} bytes, but '{}' as {}; check its type and shape, or write it with "
-      "numpy.save, which records them",
-      path.string(), bytes, port.name, tuned);
-}
-
 /// The index of the first element that `result` does not hold as `source` has it, up to a float's rounding.
 std::optional<int64_t> first_loss(const Tensor& source, const Tensor& result) {
   const std::vector<double> before = to_doubles(source);
@@ -69,12 +49,14 @@ std::optional<int64_t> first_loss(const Tensor& source, const Tensor& result) {
 
 }  // namespace
 
-bool is_raw_file(const fs::path& path) {
-  constexpr std::array<std::string_view, 7> kExtensions = {".bin", ".raw", ".dat", ".BIN",
-                                                           ".RAW", ".DAT", ""};
-  if (!contains(kExtensions, path.extension().string())) return false;
+bool is_numpy_file(const fs::path& path) {
   const auto file = open_array_file(path);
-  return !starts_like_npy(file->text()) && !NpzFile::starts_like_one(file->text());
+  return starts_like_npy(file->text()) || NpzFile::starts_like_one(file->text());
+}
+
+bool is_raw_file(const fs::path& path) {
+  return contains(std::array{".bin", ".raw", ".dat", ""}, lowercase(path.extension().string())) &&
+         !is_numpy_file(path);
 }
 
 std::vector<StoredTensor> read_tensors(const fs::path& path) {
@@ -91,14 +73,6 @@ Tensor read_tensor(const fs::path& path, const std::string& name) {
   if (!NpzFile::starts_like_one(file->text())) return read_single(*file, path).tensor;
   NpzFile archive(path);
   return archive.read(archive.names().size() == 1 ? archive.names()[0] : name);
-}
-
-Tensor read_raw_tensor(const fs::path& path, const TensorInfo& port) {
-  const auto file = open_array_file(path);
-  Tensor tensor(port.dtype == DType::kBool ? DType::kU8 : port.dtype,
-                raw_shape(path, std::ssize(file->bytes()), port));
-  std::ranges::copy(file->bytes(), tensor.data());
-  return converted(tensor, port.dtype);
 }
 
 Tensor converted_for(const TensorInfo& input, const Tensor& tensor, const NoteSink& on_note) {

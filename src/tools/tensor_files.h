@@ -18,6 +18,9 @@ struct StoredTensor {
   Tensor tensor;
 };
 
+/// Whether the content is a .npy or a .npz file's.
+bool is_numpy_file(const std::filesystem::path& path);
+
 /// Nothing in raw bytes tells them from damage, so they go by the name: .bin, .raw, .dat, or no extension.
 /// A NumPy file is never raw.
 bool is_raw_file(const std::filesystem::path& path);
@@ -27,10 +30,6 @@ std::vector<StoredTensor> read_tensors(const std::filesystem::path& path);
 
 /// The only tensor of a file that is not raw, or else the one called `name`.
 Tensor read_tensor(const std::filesystem::path& path, const std::string& name);
-
-/// Little-endian elements in row-major order, for `port`. If they do not fill the shape that it was tuned
-/// for, their count gives the extent of its one dynamic axis.
-Tensor read_raw_tensor(const std::filesystem::path& path, const TensorInfo& port);
 
 /// `tensor` in the type of `input`, with a note if that is another. Floats may round; any other change of a
 /// value is refused.

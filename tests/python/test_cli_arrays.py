@@ -111,6 +111,70 @@ def test_files_that_do_not_say_enough(castiron, dense_plan, tmp_path):
     castiron.refuses("run", dense_plan, "--feed", "x=a.bin", saying=["28 bytes", "float32 2x4 takes 32"])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: np.savetxt(path, X),
+        lambda path: np.savetxt(path, np.ones((2, 4)), fmt="%.1f"),
+        lambda path: np.savetxt(path, X, "%d", ";", "\r\n", header="durée;b;c;d", encoding="utf-8-sig"),
+        lambda path: np.savetxt(path, np.random.default_rng(0).normal(size=(3, 9999))),
+        lambda path: X.tofile(path, sep=","),
+        lambda path: path.write_text(str(X.tolist())),
+        lambda path: path.write_text("1 nan -inf 4\r\n", encoding="utf-16"),
+        lambda path: path.write_text("1.5\n"),
+    ],
+)
+def test_text_is_not_raw_data(castiron, tmp_path, dtype, write):
+    write(tmp_path / "x.dat")
+    model = identity(tmp_path / "m.onnx", dtype, ["n"])
+    castiron.refuses("run", model, "--feed", "x=x.dat", saying=["'x.dat' holds text", "numpy.loadtxt"])
+
+
+NORMAL = np.random.default_rng(0).normal(size=256)
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype"),
+    [
+        (np.int32([101, 2023, 2003, 102]), "int64"),
+        (np.ones(8, np.int32), "int64"),
+        (np.int64([101, -1, 2003]), "int32"),
+        (NORMAL, "float32"),
+        (NORMAL.astype(np.float32).astype(np.float64), "float32"),
+        (X.astype(np.float64), "float32"),
+        (NORMAL.astype(np.float32), "float16"),
+    ],
+)
+def test_raw_data_of_another_width_does_not_set_a_dynamic_axis(castiron, tmp_path, array, dtype):
+    array.tofile(tmp_path / "x.bin")
+    model = identity(tmp_path / "m.onnx", dtype, ["n"])
+    castiron.refuses("run", model, "--feed", "x=x.bin", saying=[f"hold {array.dtype}", f"'x' is {dtype}"])
+
+
+@pytest.mark.parametrize(
+    ("array", "axis"),
+    [
+        (np.int64([101, -1, 0, 2**31 - 1]), "n"),
+        (np.int64([1_700_000_000_000, 2**62 + 12345]), "n"),
+        (np.int32([101, 0, 0, 0]), "n"),
+        (np.int32([1, 0, 2, 0]), 4),
+        (NORMAL.astype(np.float32), "n"),
+        (NORMAL.astype(np.float16), "n"),
+        (np.float32([-3e38, 0, -np.inf, 1, -3e38, 0]), "n"),
+        (np.float32([0, 1, 0, 1, 0, 1, 0, 1]), 8),
+        (np.frombuffer(b"A" * 64, np.float32), "n"),
+        (np.full(64, ord("5"), np.uint8), "n"),
+        (np.arange(32, 127, dtype=np.uint8), "n"),
+    ],
+)
+def test_raw_data_that_is_right_is_taken(castiron, tmp_path, array, axis):
+    array.tofile(tmp_path / "x.bin")
+    model = identity(tmp_path / "m.onnx", array.dtype, [axis])
+    castiron("run", model, "--device", "cpu", "--feed", "x=x.bin", "--fetch", "y=y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), array, strict=True)
+
+
 @pytest.mark.parametrize(
     ("array", "dtype"),
     [

@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from cli_models import DIGITS, X, Y, dense, lookup
+from cli_models import DIGITS, WEIGHTS, X, Y, dense, lookup
+from precision_models import layer_precisions, perceptron
 from tensorflow_graphs import Graph
 
 QUICK = ("--duration=0", "--warmUp=0")
@@ -50,6 +51,71 @@ def test_profiles_are_ranges(castiron, dense_model):
     assert "dimensions 9x4" in castiron("exec", f"--onnx={dense_model}", *flags, *QUICK).stdout
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--minShapes=x:2x4", 2),
+        ("--optShapes=x:4x4", 4),
+        ("--maxShapes=x:8x4", 8),
+        ("--minShapes=x:2x4 --optShapes=x:4x4", (2, 4, 4)),
+        ("--minShapes=x:2x4 --maxShapes=x:8x4", (2, 8, 8)),
+        ("--optShapes=x:4x4 --maxShapes=x:8x4", (4, 4, 8)),
+        ("--minShapes=*:2x4 --optShapes=x:4x4,*:5x4 --maxShapes=x*:8x4", (2, 4, 8)),
+    ],
+)
+def test_missing_shapes_are_filled_in(castiron, dense_model, flags, expected):
+    castiron("exec", f"--onnx={dense_model}", *flags.split(), "--saveEngine=e", "--skipInference")
+    axis = json.loads(castiron("inspect", "e", "--json").stdout)["variants"][0]["inputs"][0]["shape"][0]
+    assert (axis if isinstance(axis, int) else (axis["min"], axis["opt"], axis["max"])) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--layerPrecisions=fc1:fp32,*:int8", "int8 fp32 int8 int8"),
+        ("--layerPrecisions=*:int8,fc1:fp32", "int8 fp32 int8 int8"),
+        ("--layerPrecisions=fc1:int8 --layerPrecisions=fc*:fp32,*:int8", "fp32 int8 fp32 fp32"),
+        ("--layerOutputTypes=fc2:fp32,fc0:fp16 --layerPrecisions=*:int8", "int8 int8 fp32 int8"),
+    ],
+)
+def test_the_most_exact_name_sets_a_layers_precision(castiron, tmp_path, flags, expected):
+    words = ("--int8", "--precisionConstraints=obey", "--shapes=x:32x64", "--builderOptimizationLevel=0")
+    model = perceptron(tmp_path / "m.onnx")
+    castiron("exec", f"--onnx={model}", *words, *flags.split(), "--saveEngine=m.plan", "--skipInference")
+    assert layer_precisions(castiron) == expected.split()
+
+
+def test_a_strongly_typed_model_keeps_its_types(castiron, tmp_path):
+    words = ("--stronglyTyped", "--int8", "--fp16", "--noTF32", "--builderOptimizationLevel=0")
+    model = perceptron(tmp_path / "m.onnx")
+    done = castiron("exec", f"--onnx={model}", *words, "--saveEngine=m.plan", "--skipInference")
+    assert re.findall(r"\[W\] (\S+) is ignored", done.stderr) == ["--fp16", "--int8"]
+    assert layer_precisions(castiron) == ["fp32"] * 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "ids", "saying"),
+    [
+        ("", np.int32([1, 2, 3, 1]), "seems to hold int32"),
+        ("--shapes=ids:4", np.int32([1, 2, 3, 1]), "16 bytes, but 'ids' as int64 4 takes 32"),
+        ("--minShapes=ids:1 --maxShapes=ids:4", np.zeros(4, np.int32), "half as wide"),
+        ("--minShapes=ids:1 --maxShapes=ids:4", np.int64([1, 2, 3]), "24 bytes"),
+    ],
+)
+def test_inputs_of_the_wrong_size_are_refused(castiron, tmp_path, flags, ids, saying):
+    ids.tofile(tmp_path / "ids.bin")
+    words = (f"--onnx={lookup(tmp_path / 'm.onnx')}", "--loadInputs=ids:ids.bin", *flags.split())
+    assert saying in castiron("exec", *words, *QUICK, status=1).stderr
+
+
+def test_a_numpy_input_is_told_by_its_content(castiron, tmp_path):
+    with open(tmp_path / "ids.bin", "wb") as file:
+        np.save(file, np.int32([3, 1]))
+    words = (f"--onnx={lookup(tmp_path / 'm.onnx')}", "--loadInputs=ids:ids.bin", "--exportOutput=o.json")
+    castiron("exec", *words, *QUICK)
+    assert json.loads((tmp_path / "o.json").read_text())[0]["values"] == WEIGHTS[[3, 1]].ravel().tolist()
+
+
 def test_generated_indices_are_valid(castiron, tmp_path):
     done = castiron("exec", f"--onnx={lookup(tmp_path / 'm.onnx')}", "--shapes=ids:999", *QUICK)
     assert "&&&& PASSED" in done.stdout
@@ -70,10 +136,39 @@ def test_flags_that_cannot_be_honoured_are_named(castiron, dense_model):
 
 
 @pytest.mark.parametrize(
+    ("accepted", "ignored"),
+    [
+        pytest.param(
+            "--explicitBatch --explicitPrecision --nvtxMode=verbose --nativeInstanceNorm --batch=1",
+            "--maxBatch=8 --minTiming=1 --heuristic --tempdir=t --leanDLLPath=l --persistentCacheRatio=0.5",
+            id="8.6",
+        ),
+        pytest.param(
+            "--runtimePlatform=SameAsBuild --asyncFileReader --excludeLeanRuntime --decomposableAttentions=*",
+            "--tilingOptimizationLevel=3 --l2LimitForTiling=1 --runtimePlatform=WindowsAMD64 --monitorMemory",
+            id="10",
+        ),
+        pytest.param(
+            "--includeDataTransfers",
+            "--setBuildRoute=-a=on --tuningSearch=full --saveAllEngines --noCudaGraph --adjustForDLA",
+            id="11",
+        ),
+    ],
+)
+def test_the_flags_of_each_version_are_known(castiron, dense_model, accepted, ignored):
+    done = castiron("exec", f"--onnx={dense_model}", *accepted.split(), *ignored.split(), "--skipInference")
+    assert re.findall(r"\[W\] (\S+) is ignored", done.stderr) == ignored.split()
+
+
+@pytest.mark.parametrize(
     ("flag", "status", "saying"),
     [
         ("--fp61", 2, "Unknown option: --fp61"),
-        ("--minShapes=x:1x4", 2, "--optShapes"),
+        ("--batch=8", 1, "--shapes=NAME:"),
+        ("--uff=m.uff", 1, "convert the model to ONNX"),
+        ("--refitFromOnnx=new.onnx", 1, "build a plan from that model"),
+        ("--loadRefOutputs=y:y.bin", 1, "castiron verify"),
+        ("--dryRun", 1, "--dryRun cannot be honoured"),
         ("--iterations=many", 2, "--iterations"),
         ("--shapes=z:1x4", 1, "'z'"),
         ("--inputIOFormats=fp16:chw", 1, "'x' is float32"),

@@ -15,7 +15,8 @@ ExitStatus exec(const std::vector<std::string>& words) {
         "[--saveEngine=PLAN] ...\n"
         "  castiron exec --frozen_graph=FILE|--savedmodel_dir=FOLDER --native --fp32 --fp16 --int8 "
         "--output_dir=FOLDER ...\n\n"
-        "A flag that cannot be honoured is named in a warning. docs/exec.md lists them all.\n");
+        "A flag that cannot be honoured is named in a warning, or in an error if the result would be wrong.\n"
+        "docs/exec.md has the details.\n");
     return words.empty() ? kWrongUsage : kDone;
   }
   const bool is_tf_trt = std::ranges::any_of(words, [](const std::string& word) {

@@ -10,9 +10,11 @@
 #include "cli/console.h"
 #include "cli/exec/exec.h"
 #include "cli/words.h"
+#include "compiler/build_files.h"
 #include "tools/contest.h"
 #include "tools/feeds.h"
 #include "tools/images.h"
+#include "tools/labels.h"
 #include "tools/model_summary.h"
 
 namespace castiron::cli {
@@ -133,9 +135,11 @@ std::vector<double> time_runs(Context& context, const NamedTensors& inputs, int 
   return seconds;
 }
 
-std::string predictions_text(const Script& script, const Tensor& scores, std::vector<std::string> labels) {
-  if (!script.ids_start_at_one && !labels.empty() && scores.size() == script.batch * (std::ssize(labels) + 1))
-    labels.emplace_back();
+std::string predictions_text(const Script& script, const Tensor& scores,
+                             std::span<const std::string> listed) {
+  const auto classes = static_cast<size_t>(scores.size() / script.batch);
+  std::vector<std::string> labels = labels_for(listed, classes);
+  if (!script.ids_start_at_one && !labels.empty() && classes == labels.size() + 1) labels.emplace_back();
   return join(top_predictions(scores, labels, script.predictions), ", ", [&](const Prediction& each) {
     return each.label.empty() ? std::to_string(each.index - (script.ids_start_at_one ? 1 : 0))
                               : "'" + each.label + "'";
@@ -146,13 +150,19 @@ std::string predictions_text(const Script& script, const Tensor& scores, std::ve
 
 ExitStatus run_tf_trt(const std::vector<std::string>& words) {
   Script script = parse(words);
+  const fs::path log_path = script.folder / "log.txt";
+  Destinations destinations;
+  destinations.reserve(log_path, "the log");
+  protect_model(destinations, script.model);
+  destinations.protect(script.image, "the picture");
+  destinations.protect(script.labels, "the labels file");
   const std::vector<std::string> labels =
       script.labels.empty() ? std::vector<std::string>() : read_labels(script.labels);
   fix_shapes(script);
   script.compile.on_note = print_note;
   script.compile.on_progress = show_progress;
   if (!script.folder.empty()) fs::create_directories(script.folder);
-  std::ofstream log(script.folder / "log.txt", std::ios::app);
+  std::ofstream log(log_path, std::ios::app);
   const std::string file = fs::weakly_canonical(script.model).filename().string();
   std::string predictions = "Predictions:\n";
   for (const Mode& mode : script.modes) {
@@ -166,7 +176,7 @@ ExitStatus run_tf_trt(const std::vector<std::string>& words) {
     const std::string name = mode ? fmt::format("tftrt_{}_{}", name_of(mode), file) : "native_" + file;
     const std::string record = record_of(name, script.batch, time_runs(context, inputs, script.loops));
     if (!(log << record << std::flush))
-      fail_invalid("cannot write '{}'; choose another --output_dir", (script.folder / "log.txt").string());
+      fail_invalid("cannot write '{}'; choose another --output_dir", log_path.string());
     print_result(record);
     predictions +=
         fmt::format("Precision: {} [{}]\n", mode ? name_of(mode) : "native",

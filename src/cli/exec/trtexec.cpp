@@ -8,10 +8,12 @@
 #include "cli/console.h"
 #include "cli/exec/exec.h"
 #include "cli/exec/trtexec_reports.h"
-#include "cli/sources.h"
+#include "compiler/build_files.h"
+#include "compiler/compile_graph.h"
 #include "runtime/cuda/device.h"
 #include "tools/contest.h"
-#include "tools/listing.h"
+#include "tools/model_summary.h"
+#include "tools/raw_files.h"
 
 namespace castiron::cli {
 namespace {
@@ -23,22 +25,40 @@ double seconds_since(Clock::time_point start) {
 }
 
 // An exact name wins over a pattern. One that matches nothing is left for the compiler to name.
-std::vector<ShapeRange> without_patterns(const std::vector<ShapeRange>& ranges, const Listing& listing) {
-  std::vector<ShapeRange> result;
-  for (const ShapeRange& range : ranges) {
+NamedShapes without_patterns(const NamedShapes& shapes, const Listing& listing) {
+  NamedShapes result;
+  for (const auto& [name, shape] : shapes) {
     bool matches = false;
     for (const ListedEnd& input : listing.inputs) {
-      if (range.input == input.name || !matches_wildcard(range.input, input.name)) continue;
+      if (name == input.name || !matches_wildcard(name, input.name)) continue;
       matches = true;
-      if (std::ranges::count(ranges, input.name, &ShapeRange::input) == 0)
-        result.push_back({input.name, range.min, range.opt, range.max});
+      if (!shapes.contains(input.name)) result[input.name] = shape;
     }
-    if (!matches) result.push_back(range);
+    if (!matches) result[name] = shape;
   }
   return result;
 }
 
-// Files are raw bytes whatever their names, unless they are NumPy's.
+// As in trtexec, a missing opt shape is the max shape or else the min shape, and a missing min or max shape
+// is the opt shape. merge() takes only the names that are missing.
+void add_ranges(const ShapeProfile& profile, const Listing& listing, std::vector<ShapeRange>& ranges) {
+  NamedShapes min = without_patterns(profile.min, listing);
+  NamedShapes opt = without_patterns(profile.opt, listing);
+  NamedShapes max = without_patterns(profile.max, listing);
+  opt.merge(NamedShapes(max));
+  opt.merge(NamedShapes(min));
+  min.merge(NamedShapes(opt));
+  max.merge(NamedShapes(opt));
+  for (const auto& [name, shape] : opt) ranges.push_back({name, min.at(name), shape, max.at(name)});
+}
+
+// Files are raw bytes whatever their names, unless they are NumPy's or ONNX's.
+Tensor read_input(const NamedFile& file, const TensorInfo& port) {
+  if (is_numpy_file(file.path) || contains(std::array{".npy", ".npz", ".pb"}, file.path.extension()))
+    return converted_for(port, read_tensor(file.path, file.name), log);
+  return read_raw_tensor(file.path, port, RawShape::kUnboundedExtent);
+}
+
 NamedTensors inputs_for(const TrtexecRequest& request, std::vector<TensorInfo> ports) {
   for (const bool exact : {false, true}) {
     for (const auto& [name, shape] : request.shapes) {
@@ -58,9 +78,7 @@ NamedTensors inputs_for(const TrtexecRequest& request, std::vector<TensorInfo> p
   for (const NamedFile& file : request.feeds) {
     const TensorInfo* port = find_port(ports, file.name);
     if (port == nullptr) fail_invalid("--loadInputs names '{}', which is no input of the model", file.name);
-    fed[port->name] = file.path.extension() == ".npy"
-                          ? converted_for(*port, read_tensor(file.path, file.name), log)
-                          : read_raw_tensor(file.path, *port);
+    fed[port->name] = read_input(file, *port);
   }
   return with_sample_inputs(ports, std::move(fed));
 }
@@ -76,17 +94,29 @@ Plan load_plan(const std::filesystem::path& path) {
   return Plan::load(path);
 }
 
+// The compiler keeps the FP32 layers of a model that also has 16-bit ones in FP32.
+Precision own_precision(const TrtexecRequest& request, const CompileOptions& options) {
+  ImportOptions import = import_options(options);
+  import.on_note = nullptr;
+  // An import takes one range for each input.
+  import.shapes.clear();
+  for (const ShapeRange& range : options.shapes) {
+    if (std::ranges::count(import.shapes, range.input, &ShapeRange::input) == 0)
+      import.shapes.push_back(range);
+  }
+  return stated_precision(import_model(request.model, import))
+      .value_or(request.allows_tf32 ? Precision::kTf32 : Precision::kFp32);
+}
+
 Plan build(const TrtexecRequest& request, CompileOptions options) {
   const Listing listing = list_model(request.model);
-  options.shapes = without_patterns(options.shapes, listing);
+  for (const auto& [number, profile] : request.profiles) add_ranges(profile, listing, options.shapes);
   options.on_note = [](const std::string& note) {
     note.starts_with("warning: ") ? warn(note.substr(note.find(' ') + 1)) : log(note);
   };
   options.on_progress = show_progress;
   if (std::string why_not; !options.precision && cuda::find_device(request.device.value_or(0), why_not))
-    options.precision = listing.has_half_weights ? Precision::kFp16
-                        : request.allows_tf32    ? Precision::kTf32
-                                                 : Precision::kFp32;
+    options.precision = own_precision(request, options);
   if (options.precision == Precision::kInt8 ||
       std::ranges::count(options.layer_precisions, Precision::kInt8, &LayerPrecision::precision) > 0)
     calibrate_for_timing(options,
@@ -125,13 +155,24 @@ VariantSummary chosen_variant(const Plan& plan, size_t number) {
   return variants[number];
 }
 
+void check_files(const TrtexecRequest& request) {
+  Destinations destinations;
+  for (const auto& [path, role] : {std::pair{request.save_engine, "the plan"},
+                                   {request.export_times, "the times"},
+                                   {request.export_output, "the outputs"},
+                                   {request.export_profile, "the profile"},
+                                   {request.export_layers, "the layers"}}) {
+    if (!path.empty()) destinations.add(path, role);
+  }
+  check_build_files(request.load_engine.empty() ? request.model : request.load_engine, request.compile,
+                    destinations);
+  protect_tensor_files(destinations, request.feeds, "an input");
+}
+
 ExitStatus run(const TrtexecRequest& request) {
   for (const std::string& warning : request.warnings) warn(warning);
   const bool builds = request.load_engine.empty();
-  for (const auto& path : {request.save_engine, request.export_times, request.export_output,
-                           request.export_profile, request.export_layers}) {
-    if (!path.empty()) check_destination(path, builds ? request.model : request.load_engine);
-  }
+  check_files(request);
   CompileOptions options = request.compile;
   // Scripts pass --device=0 by habit, also where there is no GPU.
   if (request.device.value_or(0) > 0) options.device = fmt::format("cuda:{}", *request.device);

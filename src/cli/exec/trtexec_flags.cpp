@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "cli/exec/trtexec_other_flags.h"
 #include "cli/words.h"
 #include "fusion/region.h"
 
@@ -12,49 +13,6 @@ namespace castiron::cli {
 namespace {
 
 using Flag = Flags::Flag;
-
-// What Castiron does anyway. An entry with a value matches only that.
-constexpr std::string_view kAlreadySo =
-    "--useCudaGraph --separateProfileRun --explicitBatch --verbose --versionCompatible --vc "
-    "--profilingVerbosity --useRuntime "
-    "--allocationStrategy --sparsity=disable --hardwareCompatibilityLevel=none "
-    "--hardwareCompatibilityLevel=sameComputeCapability "
-    "--maxAuxStreams=0 --sleepTime=0 --idleTime=0 --useDLACore=-1";
-
-struct Unhonoured {
-  std::string_view flags, reason;
-};
-
-constexpr std::array kUnhonoured = {
-    Unhonoured{"--useDLACore --allowGPUFallback --buildDLAStandalone --safe --restricted --consistency",
-               "there is no DLA or safety runtime"},
-    Unhonoured{"--sparsity", "there are no sparse kernels"},
-    Unhonoured{"--refit --stripWeights --stripAllWeights --refitFromOnnx --dumpRefit --timeRefit "
-               "--weightless --allowWeightStreaming --weightStreamingBudget",
-               "a plan's weights are fixed in it"},
-    Unhonoured{"--fp8 --int4", "there are no kernels for that type"},
-    Unhonoured{"--layerOutputTypes --layerDeviceTypes", "use --layerPrecisions"},
-    Unhonoured{"--timingCacheFile --noBuilderCache --noCompilationCache --errorOnTimingCacheMiss",
-               "timings and kernels are cached in the folder that CASTIRON_CACHE names"},
-    Unhonoured{"--avgTiming --minTiming --maxTactics --heuristic --preview --tuneBuildRoutes --directIO",
-               "only --builderOptimizationLevel steers the tuner"},
-    Unhonoured{"--hardwareCompatibilityLevel", "name each card with castiron build --target"},
-    Unhonoured{"--minShapesCalib --optShapesCalib --maxShapesCalib --calibProfile",
-               "calibration takes the shapes of its data"},
-    Unhonoured{"--staticPlugins --dynamicPlugins --plugins --setPluginsToSerialize",
-               "TensorRT's plugins cannot be loaded; --plugin takes Castiron's"},
-    Unhonoured{"--useSpinWait --noSpinWait --noCudaGraph --threads --exposeDMA --useManagedMemory "
-               "--sleepTime --idleTime --maxAuxStreams",
-               "inferences are queued in one way: back to back, as CUDA graphs, from pinned memory"},
-    Unhonoured{"--markDebug --saveDebugTensors --dumpRawBindingsToFile",
-               "use castiron run with --output and --fetch"},
-    Unhonoured{"--loadRefOutputs --refPair --accuracyAlgorithm --accuracyThreshold --atol --rtol",
-               "use castiron verify with --expect"},
-};
-
-std::string ignored(std::string_view what, std::string_view reason) {
-  return fmt::format("{} is ignored: {}", what, reason);
-}
 
 // "a:1,'b:0':2". A name ends at the last colon.
 std::vector<std::pair<std::string, std::string>> pairs_of(const Flag& flag) {
@@ -80,59 +38,68 @@ NamedShapes shapes_of(const Flag& flag) {
 void take_shapes(Flags& flags, TrtexecRequest& request) {
   if (const auto flag = flags.take({"--shapes"})) request.shapes = shapes_of(*flag);
   if (const auto flag = flags.take({"--useProfile"})) request.profile = flag->count();
-  std::map<int, std::map<std::string, NamedShapes>> profiles;
   int current = 0;
   for (const Flag& flag : flags.take_all({"--profile", "--minShapes", "--optShapes", "--maxShapes"})) {
     if (flag.name == "--profile") current = flag.count();
-    if (flag.name != "--profile") profiles[current][flag.name].merge(shapes_of(flag));
+    if (flag.name == "--minShapes") request.profiles[current].min.merge(shapes_of(flag));
+    if (flag.name == "--optShapes") request.profiles[current].opt.merge(shapes_of(flag));
+    if (flag.name == "--maxShapes") request.profiles[current].max.merge(shapes_of(flag));
   }
-  if (profiles.empty()) profiles[0]["--optShapes"] = request.shapes;
-  for (auto& [number, profile] : profiles) {
-    const NamedShapes& low = profile["--minShapes"];
-    const NamedShapes& best = profile["--optShapes"];
-    const NamedShapes& high = profile["--maxShapes"];
-    for (const NamedShapes* given : {&low, &high}) {
-      for (const auto& [name, shape] : *given) {
-        if (low.contains(name) && best.contains(name) && high.contains(name)) continue;
-        throw UsageError(fmt::format(
-            "'{}' needs all of --minShapes, --optShapes and --maxShapes, or --optShapes alone", name));
-      }
-    }
-    for (const auto& [name, shape] : best)
-      request.compile.shapes.push_back({name, low.contains(name) ? low.at(name) : shape, shape,
-                                        high.contains(name) ? high.at(name) : shape});
-  }
+  if (request.profiles.empty()) request.profiles[0].opt = request.shapes;
 }
 
-void take_precision(Flags& flags, TrtexecRequest& request) {
-  CompileOptions& options = request.compile;
-  for (const auto& [name, precision] : {std::pair{"--bf16", Precision::kBf16},
-                                        {"--fp16", Precision::kFp16},
-                                        {"--int8", Precision::kInt8},
-                                        {"--best", Precision::kInt8}}) {
-    if (flags.take_switch(name)) options.precision = precision;
+Precision layer_precision(const std::string& type) {
+  for (const Precision each : {Precision::kFp32, Precision::kFp16, Precision::kBf16, Precision::kInt8}) {
+    if (type == name_of(each)) return each;
   }
-  // Without a flag for a precision, the model's types decide anyway.
-  flags.take_switch("--stronglyTyped");
-  request.allows_tf32 = !flags.take_switch("--noTF32");
-  if (const auto cache = flags.take({"--calib"}); cache && options.precision == Precision::kInt8) {
-    options.calibration.cache = cache->text();
-  } else if (cache) {
-    request.warnings.push_back(ignored("--calib", "it needs --int8"));
-  }
+  if (type == "int32") return Precision::kFp32;
+  throw UsageError(fmt::format("--layerPrecisions: '{}' is not fp32, fp16, bf16, int32 or int8", type));
+}
+
+// The last override that matches a layer wins, so they are sorted: a bare *, other patterns, exact names.
+void take_layer_precisions(Flags& flags, TrtexecRequest& request) {
   const bool obeys = contains(std::array{"prefer", "obey"}, flags.take_text({"--precisionConstraints"}));
-  for (const Flag& flag : flags.take_all({"--layerPrecisions"})) {
+  std::vector<LayerPrecision>& layers = request.compile.layer_precisions;
+  std::vector<LayerPrecision> with_fp32_outputs;
+  for (const Flag& flag : flags.take_all({"--layerPrecisions", "--layerOutputTypes"})) {
     if (!obeys) {
       request.warnings.push_back(ignored(flag.name, "it needs --precisionConstraints=prefer or obey"));
       continue;
     }
     for (const auto& [layer, type] : pairs_of(flag)) {
-      constexpr std::array kTypes{Precision::kFp32, Precision::kFp16, Precision::kBf16, Precision::kInt8};
-      const auto* found = std::ranges::find(kTypes, type, [](Precision each) { return name_of(each); });
-      if (found == kTypes.end() && type != "int32")
-        throw UsageError(fmt::format("--layerPrecisions: '{}' is not fp32, fp16, bf16, int32 or int8", type));
-      options.layer_precisions.push_back({layer, found != kTypes.end() ? *found : Precision::kFp32});
+      if (flag.name == "--layerPrecisions") {
+        layers.push_back({layer, layer_precision(type)});
+      } else if (contains(split(type, '+'), "fp32")) {
+        with_fp32_outputs.push_back({layer, Precision::kFp32});
+      }
     }
+  }
+  std::ranges::stable_sort(layers, {}, [](const LayerPrecision& layer) {
+    return std::pair(layer.pattern != "*", layer.pattern.find('*') == std::string::npos);
+  });
+  // Only an FP32 layer is sure to store its result in FP32. A narrower output type merely allows rounding.
+  layers.insert(layers.end(), with_fp32_outputs.begin(), with_fp32_outputs.end());
+}
+
+void take_precision(Flags& flags, TrtexecRequest& request) {
+  CompileOptions& options = request.compile;
+  const bool is_strongly_typed = flags.take_switch("--stronglyTyped");
+  for (const auto& [name, precision] : {std::pair{"--bf16", Precision::kBf16},
+                                        {"--fp16", Precision::kFp16},
+                                        {"--int8", Precision::kInt8},
+                                        {"--best", Precision::kInt8}}) {
+    if (!flags.take_switch(name)) continue;
+    if (is_strongly_typed) {
+      request.warnings.push_back(ignored(name, "with --stronglyTyped the model's own types decide"));
+    } else {
+      options.precision = precision;
+    }
+  }
+  request.allows_tf32 = !flags.take_switch("--noTF32");
+  if (const auto cache = flags.take({"--calib"}); cache && options.precision == Precision::kInt8) {
+    options.calibration.cache = cache->text();
+  } else if (cache) {
+    request.warnings.push_back(ignored("--calib", "it needs --int8"));
   }
 }
 
@@ -223,28 +190,19 @@ void take_reporting(Flags& flags, TrtexecRequest& request) {
   request.export_layers = flags.take_text({"--exportLayerInfo"});
 }
 
-void judge_rest(const Flags& flags, TrtexecRequest& request) {
-  for (const Flag& flag : flags.rest()) {
-    const auto is_among = [&](std::string_view list) {
-      return contains(split(list, ' '), flag.name) || contains(split(list, ' '), flag.word());
-    };
-    if (is_among(kAlreadySo)) continue;
-    const auto* group = std::ranges::find_if(kUnhonoured, is_among, &Unhonoured::flags);
-    if (group == kUnhonoured.end())
-      throw UsageError(fmt::format("Unknown option: {}; see 'castiron exec --help'", flag.name));
-    request.warnings.push_back(ignored(flag.word(), group->reason));
-  }
-}
-
 }  // namespace
 
 TrtexecRequest parse_trtexec(const std::vector<std::string>& words) {
   Flags flags(words, false);
   TrtexecRequest request{flags.take_text({"--onnx"}), flags.take_text({"--loadEngine"}),
                          flags.take_text({"--saveEngine"})};
-  for (const auto take : {take_shapes, take_precision, take_building, take_inference, take_reporting})
+  for (const auto take :
+       {take_shapes, take_precision, take_layer_precisions, take_building, take_inference, take_reporting})
     take(flags, request);
-  judge_rest(flags, request);
+  for (const Flag& flag : flags.rest()) {
+    if (const std::optional<std::string> warning = judge_other_flag(flag))
+      request.warnings.push_back(*warning);
+  }
   if (request.model.empty() == request.load_engine.empty())
     throw UsageError("give one of --onnx=MODEL and --loadEngine=PLAN");
   return request;

@@ -12,11 +12,17 @@ namespace castiron::cli {
 /// A name may hold a `*`.
 using NamedShapes = std::map<std::string, std::vector<int64_t>>;
 
+/// --minShapes, --optShapes and --maxShapes, any of which may lack an input.
+struct ShapeProfile {
+  NamedShapes min, opt, max;
+};
+
 /// trtexec's flags, in Castiron's terms.
 struct TrtexecRequest {
   std::filesystem::path model, load_engine, save_engine;
-  /// Its shapes may have a `*` in their names.
+  /// Without shapes, which are in `profiles`.
   CompileOptions compile;
+  std::map<int, ShapeProfile> profiles;
   bool allows_tf32 = true;
   bool skips_inference = false;
   std::optional<int> device;

@@ -97,7 +97,8 @@ void rewrite_onnx(const std::filesystem::path& source, const ImportOptions& opti
   if (format_of_model(source) != ModelFormat::kOnnx)
     fail_unsupported("'{}' is not an ONNX model; to cut another, give --input and --output to build",
                      source.string());
-  onnx::write_whole(onnx::Editor(source, options, folds).whole(), destination);
+  onnx::check_room_for_weights(destination, source);
+  onnx::write_whole(onnx::Editor(source, options, folds).whole(), destination, source);
 }
 
 Reduction reduce_model(const std::filesystem::path& source, const ReduceOptions& options,
@@ -106,6 +107,7 @@ Reduction reduce_model(const std::filesystem::path& source, const ReduceOptions&
   if (format == ModelFormat::kTvm)
     fail_unsupported("'{}' is a TVM graph; reduce takes ONNX models and GraphDefs", source.string());
   const bool is_onnx = format == ModelFormat::kOnnx;
+  if (is_onnx) onnx::check_room_for_weights(destination, source);
   const std::unique_ptr<Reducible> model =
       (is_onnx ? reducible_onnx : reducible_graph_def)(source, options.import);
   const TemporaryFolder folder;

@@ -3,6 +3,8 @@
 #include <climits>
 
 #include "base/text_file.h"
+#include "compiler/build_files.h"
+#include "frontends/model_files.h"
 #include "frontends/onnx/model.h"
 
 namespace castiron::onnx {
@@ -16,6 +18,16 @@ void for_each_subgraph(Nodes& nodes, const std::function<void(pb::Graph&)>& visi
       for_each_subgraph(*attribute.mutable_graph()->mutable_nodes(), visit);
     }
   }
+}
+
+std::filesystem::path checked_weights_path(const std::filesystem::path& path,
+                                           const std::filesystem::path& source) {
+  std::filesystem::path weights = path.string() + ".data";
+  Destinations destinations;
+  destinations.reserve(path, "the new model");
+  destinations.reserve(weights, fmt::format("the weights of '{}'", path.string()));
+  protect_model(destinations, source);
+  return weights;
 }
 
 }  // namespace
@@ -61,15 +73,26 @@ pb::Model read_whole(const std::filesystem::path& path) {
   return model;
 }
 
-void write_whole(pb::Model model, const std::filesystem::path& path) {
+void check_room_for_weights(const std::filesystem::path& path, const std::filesystem::path& source) {
+  if (std::error_code absent; !std::filesystem::exists(path.string() + ".data", absent)) return;
+  uintmax_t bytes = std::filesystem::file_size(source);
+  for (const std::filesystem::path& part : parts_of_model(source)) {
+    if (std::error_code absent; std::filesystem::is_regular_file(part, absent))
+      bytes += std::filesystem::file_size(part);
+  }
+  if (bytes > INT_MAX) checked_weights_path(path, source);
+}
+
+void write_whole(pb::Model model, const std::filesystem::path& path, const std::filesystem::path& source) {
   constexpr size_t kPage = 4096;
   if (model.ByteSizeLong() > INT_MAX) {
-    AtomicFile data(path.string() + ".data");
+    const std::filesystem::path weights = checked_weights_path(path, source);
+    AtomicFile data(weights);
     size_t offset = 0;
     for_each_tensor(model, [&](pb::Tensor& tensor) {
       if (tensor.raw().size() < kPage) return;
       const std::unique_ptr<std::string> bytes(tensor.release_raw());
-      for (const auto& [key, value] : {std::pair{"location", path.filename().string() + ".data"},
+      for (const auto& [key, value] : {std::pair{"location", weights.filename().string()},
                                        {"offset", std::to_string(offset)},
                                        {"length", std::to_string(bytes->size())}}) {
         pb::Tensor::Entry& entry = *tensor.add_external();

@@ -10,7 +10,7 @@ namespace {
 class ReducibleOnnx final : public Reducible {
  public:
   ReducibleOnnx(const std::filesystem::path& path, const ImportOptions& options)
-      : editor_(path, options, false) {
+      : source_(path), editor_(path, options, false) {
     for (const onnx::pb::Node* node : editor_.nodes())
       (node->op_type() == "Constant" ? constants_ : nodes_).push_back(node);
   }
@@ -29,11 +29,12 @@ class ReducibleOnnx final : public Reducible {
     std::optional<onnx::pb::Model> model = editor_.part(nodes);
     if (!model) return false;
     if (anonymous) anonymize(*model);
-    onnx::write_whole(*std::move(model), path);
+    onnx::write_whole(*std::move(model), path, source_);
     return true;
   }
 
  private:
+  std::filesystem::path source_;
   onnx::Editor editor_;
   std::vector<const onnx::pb::Node*> nodes_, constants_;
 };

@@ -1,0 +1,64 @@
+#include "base/destinations.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace castiron {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Files that do not exist yet are the same if they would get the same name in the same folder.
+bool is_same_file(const fs::path& first, const fs::path& second) {
+  std::error_code unknown;
+  if (fs::is_other(first, unknown)) return false;
+  if (fs::exists(first, unknown) || fs::exists(second, unknown))
+    return fs::equivalent(first, second, unknown);
+  const fs::path one = link_target(fs::absolute(first));
+  const fs::path other = link_target(fs::absolute(second));
+  return one.filename() == other.filename() &&
+         fs::equivalent(one.parent_path(), other.parent_path(), unknown);
+}
+
+}  // namespace
+
+void Destinations::add(const fs::path& path, std::string role) {
+  reserve(path, std::move(role));
+  // Opening and closing a pipe would end its reader.
+  if (std::error_code absent; !fs::is_fifo(path, absent)) const AtomicFile trial(path);
+}
+
+void Destinations::reserve(const fs::path& path, std::string role) {
+  if (path.empty()) fail_invalid("the name of the file for {} is empty; give one", role);
+  for (const Entry& earlier : entries_) {
+    if (!is_same_file(earlier.path, path)) continue;
+    fail_invalid("'{}' for {} and '{}' for {} are the same file; give each its own file",
+                 earlier.path.string(), earlier.role, path.string(), role);
+  }
+  entries_.push_back({path, std::move(role)});
+}
+
+void Destinations::protect(const fs::path& path, std::string_view role) const {
+  if (path.empty()) return;
+  for (const Entry& entry : entries_) {
+    if (!is_same_file(entry.path, path)) continue;
+    fail_invalid("writing {} to '{}' would replace '{}', which is {}; choose another name", entry.role,
+                 entry.path.string(), path.string(), role);
+  }
+}
+
+bool Destinations::replaces_any() const {
+  std::error_code absent;
+  return std::ranges::any_of(entries_,
+                             [&](const Entry& entry) { return fs::is_regular_file(entry.path, absent); });
+}
+
+std::vector<fs::path> Destinations::paths() const {
+  std::vector<fs::path> result;
+  for (const Entry& entry : entries_) result.push_back(entry.path);
+  return result;
+}
+
+}  // namespace castiron
