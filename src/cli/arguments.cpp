@@ -51,6 +51,16 @@ CLI::App& add_command(CLI::App& app, Request& request, Command command, const st
         ->type_name("")
         ->required();
   }
+  if (contains(
+          std::array{Command::kRun, Command::kBench, Command::kVerify, Command::kCompare, Command::kReduce},
+          command)) {
+    add_word(sub, "--seed", "N", "Make the numbers that random operators draw repeatable",
+             [&request](const std::string& word) { request.seed = parse_seed(word); });
+  }
+  if (takes_plans && command != Command::kInspect) {
+    sub.add_flag("--map", request.maps_plan,
+                 "Map the plan's file instead of reading it; it must not be overwritten in place meanwhile");
+  }
   sub.add_flag("--json", request.json, "Print one JSON object");
   sub.callback([&request, &sub, command] {
     request.command = command;

@@ -37,6 +37,8 @@ struct Request {
   std::vector<std::string> model_flags;  ///< The flags given that mean nothing for a finished plan.
   std::vector<NamedFile> feeds;
   std::map<std::string, std::filesystem::path> fetches;
+  std::optional<uint64_t> seed;
+  bool maps_plan = false;
   BenchmarkOptions benchmark;
   LoadOptions load;
   bool profile = false;

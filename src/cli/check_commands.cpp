@@ -39,7 +39,7 @@ ExitStatus verify(const Request& request) {
   const std::vector<TensorInfo>& ports = loaded.engine.inputs();
   const NamedTensors inputs = with_sample_inputs(ports, feeds.for_inputs(ports, print_note));
   VerifyOptions options{has_plan ? request.model : request.source, request.compile, request.expected,
-                        request.tolerance};
+                        request.tolerance, loaded.options.seed.value()};
   has_plan ? follow_plan(loaded, inputs, options.compile) : feeds.add_shapes(options.compile.shapes);
   const Verdict verdict = verify_engine(loaded.engine, inputs, options);
   print_result(report(verdict, request.json));
@@ -49,6 +49,7 @@ ExitStatus verify(const Request& request) {
 void compare(const Request& request) {
   const Feeds feeds(request.feeds);
   ContestOptions options{options_of(request, feeds), request.benchmark};
+  options.seed = request.seed.value_or(0);
   if (!request.labels.empty()) options.labels = read_labels(request.labels);
   if (!request.labels.empty() || !request.image.empty()) options.predictions = request.top;
   options.inputs = [&](const Engine& engine) {

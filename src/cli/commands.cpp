@@ -119,7 +119,7 @@ void bench(const Request& request) {
   } else if (request.load.transfers) {
     print_note("note: the CPU reads and writes the caller's memory, so there are no transfers to time");
   }
-  if (request.times_start) report.start_ms = time_start(request.source, options, inputs);
+  if (request.times_start) report.start_ms = time_start([&] { return open_plan(request); }, options, inputs);
   if (request.profile || !request.report.empty()) {
     report.profile =
         profile(plan, options, inputs, std::min(request.benchmark.duration_seconds, kLongestProfile),

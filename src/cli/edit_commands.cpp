@@ -29,9 +29,10 @@ ExitStatus try_part(const Request& request, const fs::path& part) {
   options = for_part(options, import_model(part, import_options(options)));
   const Plan plan = compile(part, options);
   if (!request.reduces_mismatch) return kDone;
-  const Engine engine(plan, engine_options(options));
-  const Verdict verdict =
-      verify_engine(engine, with_sample_inputs(engine.inputs(), {}), {part, options, {}, request.tolerance});
+  const uint64_t seed = request.seed.value_or(0);
+  const Engine engine(plan, engine_options(options, seed));
+  const Verdict verdict = verify_engine(engine, with_sample_inputs(engine.inputs(), {}),
+                                        {part, options, {}, request.tolerance, seed});
   if (verdict.passes()) return kDone;
   print_result("a wrong result\n" + report(verdict, false));
   return kRefused;

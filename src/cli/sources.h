@@ -11,6 +11,9 @@ bool is_plan(const std::filesystem::path& path);
 /// The plan that the request names, or none if it names a model.
 std::optional<Plan> load_if_plan(const Request& request);
 
+/// Reads or maps the plan that the request names.
+Plan open_plan(const Request& request);
+
 /// The request's options, with notes, progress and dumps of graphs. Inputs that --shape does not name have
 /// the shapes of their feeds.
 CompileOptions options_of(const Request& request, const Feeds& feeds = Feeds({}));

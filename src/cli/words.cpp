@@ -28,6 +28,14 @@ std::vector<int64_t> parse_shape(std::string_view text) {
   return shape;
 }
 
+uint64_t parse_seed(std::string_view word) {
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), seed);
+  if (error != std::errc() || end != word.end())
+    throw UsageError(fmt::format("'{}' is not a seed; give a whole number from 0 to 2^64 - 1", word));
+  return seed;
+}
+
 double parse_number(std::string_view word) {
   if (const size_t slash = word.find('/'); slash != std::string_view::npos) {
     const double divisor = parse_number(word.substr(slash + 1));

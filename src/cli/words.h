@@ -19,6 +19,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 /// "1x3x224x224", or "scalar".
 std::vector<int64_t> parse_shape(std::string_view text);
 
+/// A whole number from 0 to 2^64 - 1.
+uint64_t parse_seed(std::string_view word);
+
 /// A finite number, or a quotient such as 1/255.
 double parse_number(std::string_view word);
 

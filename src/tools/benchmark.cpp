@@ -93,10 +93,10 @@ Statistics statistics_of(std::vector<double> samples) {
           .max = samples.back()};
 }
 
-double time_start(const std::filesystem::path& plan, const EngineOptions& options,
+double time_start(const std::function<Plan()>& open_plan, const EngineOptions& options,
                   const NamedTensors& inputs) {
   const Clock::time_point start = Clock::now();
-  Context context(Engine(Plan::load(plan), options));
+  Context context(Engine(open_plan(), options));
   context.run(inputs);
   return milliseconds_since(start);
 }

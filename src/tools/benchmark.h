@@ -28,7 +28,7 @@ struct BenchmarkResult {
 };
 
 /// Milliseconds from opening a plan file to the first results on the host, with a new engine and context.
-double time_start(const std::filesystem::path& plan, const EngineOptions& options,
+double time_start(const std::function<Plan()>& open_plan, const EngineOptions& options,
                   const NamedTensors& inputs);
 
 /// Times inferences, one after another: by CUDA events on a GPU, and by a steady clock on the CPU.

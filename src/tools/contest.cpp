@@ -51,8 +51,8 @@ CompileOptions options_for(const Mode& mode, CompileOptions options, const Named
   return options;
 }
 
-EngineOptions engine_options(const CompileOptions& options) {
-  return {options.device.substr(0, options.device.find(',')), options.threads, options.plugins};
+EngineOptions engine_options(const CompileOptions& options, std::optional<uint64_t> seed) {
+  return {options.device.substr(0, options.device.find(',')), options.threads, options.plugins, seed};
 }
 
 Tensor tiled(const Tensor& picture, const TensorInfo& input) {
@@ -93,7 +93,7 @@ std::vector<Entrant> run_contest(const std::filesystem::path& model, const Conte
     const auto start = std::chrono::steady_clock::now();
     const Plan plan = compile(model, options_for(mode, options.compile, inputs));
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    const Engine engine(plan, engine_options(options.compile));
+    const Engine engine(plan, engine_options(options.compile, options.seed));
     if (!mode) inputs = options.inputs(engine);
     const NamedTensors outputs = Context(engine).run(inputs);
     if (!mode) exact = outputs;

@@ -21,7 +21,7 @@ void calibrate_for_timing(CompileOptions& options,
 CompileOptions options_for(const Mode& mode, CompileOptions options, const NamedTensors& inputs);
 
 /// For a plan that was built with these options, on the first of their devices.
-EngineOptions engine_options(const CompileOptions& options);
+EngineOptions engine_options(const CompileOptions& options, std::optional<uint64_t> seed = std::nullopt);
 
 /// One picture as the whole batch of the first input.
 Tensor tiled(const Tensor& picture, const TensorInfo& input);
@@ -52,6 +52,8 @@ struct ContestOptions {
   std::function<NamedTensors(const Engine&)> inputs;
   std::vector<std::string> labels;
   size_t predictions = 0;
+  /// All engines get it, so that their random operators draw the same numbers.
+  uint64_t seed = 0;
 };
 
 /// Unoptimized, FP32, FP16 and INT8.

@@ -36,12 +36,13 @@ TensorCheck compare(const std::string& name, const Tensor& got, const Tensor& ex
   return check;
 }
 
-// The evaluator shares no code with kernels, but is slow, and knows no plugins.
-bool suits_evaluator(const Graph& graph) {
+// The evaluator shares no code with kernels, but is slow, knows no plugins, and draws the random numbers of
+// seed 0 only.
+bool suits_evaluator(const Graph& graph, uint64_t seed) {
   constexpr double kMostMultiplications = 6e9;
   double work = 0;
   for_each_node(graph, [&](const Graph& owner, const Node& node) {
-    if (node.is<op::Custom>()) work = HUGE_VAL;
+    if (node.is<op::Custom>() || (seed != 0 && node.is<op::RandomState>())) work = HUGE_VAL;
     if (!node.is<op::MatMul, op::Conv>()) return;
     const Shape& right = owner.type(node.inputs[1]).shape;
     const Dim depth = node.is<op::Conv>() ? product(std::span(right).subspan(1)) : right.end()[-2];
@@ -55,7 +56,7 @@ bool suits_evaluator(const Graph& graph) {
 class Prober {
  public:
   Prober(const NamedTensors& inputs, const VerifyOptions& options)
-      : inputs_(inputs), options_(options.compile) {
+      : inputs_(inputs), options_(options.compile), seed_(options.seed) {
     options_.on_note = nullptr;
     // Of several ranges, the one in use is at least as wide as the inputs' own shapes.
     std::set<std::string> ranged;
@@ -66,7 +67,7 @@ class Prober {
         options_.shapes.push_back({name, tensor.shape(), tensor.shape(), tensor.shape()});
     }
     graph_ = import_model(options.model, import_options(options_));
-    evaluates_ = suits_evaluator(graph_);
+    evaluates_ = suits_evaluator(graph_, seed_);
     for (const ValueId input : graph_.inputs) {
       const std::string& name = graph_.producer(input).as<op::Input>()->name;
       if (!inputs.contains(name))
@@ -118,11 +119,13 @@ class Prober {
   }
 
   NamedTensors run(Graph part, const CompileOptions& options) const {
-    return Context(Engine(compile_graph(std::move(part), options), engine_options(options))).run(inputs_);
+    return Context(Engine(compile_graph(std::move(part), options), engine_options(options, seed_)))
+        .run(inputs_);
   }
 
   const NamedTensors& inputs_;
   CompileOptions options_;
+  uint64_t seed_;
   Graph graph_;
   std::vector<Tensor> ordered_;
   bool evaluates_ = true;

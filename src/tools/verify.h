@@ -38,8 +38,11 @@ struct VerifyOptions {
   std::vector<NamedFile> expected;
   /// By default it follows from the precision.
   std::optional<double> tolerance;
+  /// The engine's seed, with which the reference draws its random numbers too.
+  uint64_t seed = 0;
 };
 
+/// The engine must have had no context yet, since each context draws other random numbers.
 Verdict verify_engine(const Engine& engine, const NamedTensors& inputs, const VerifyOptions& options);
 
 /// `options` without the patterns that match no node of this part of a model.

@@ -41,6 +41,17 @@ def identity(path, dtype, shape):
     return save_model(path, [helper.make_node("Identity", ["x"], ["y"])], {"x": kind}, {"y": kind})
 
 
+def noisy(path):
+    """dense()'s product, with uniform noise that dwarfs it."""
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["product"]),
+        helper.make_node("RandomUniformLike", ["product"], ["noise"], high=1000.0),
+        helper.make_node("Add", ["product", "noise"], ["y"]),
+    ]
+    inputs, outputs = {"x": (TensorProto.FLOAT, [2, 4])}, {"y": (TensorProto.FLOAT, [2, 3])}
+    return save_model(path, nodes, inputs, outputs, {"w": WEIGHTS})
+
+
 def lookup(path):
     """The rows `ids` of WEIGHTS."""
     inputs, outputs = {"ids": (TensorProto.INT64, ["count"])}, {"y": (TensorProto.FLOAT, ["count", 3])}

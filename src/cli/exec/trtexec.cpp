@@ -83,7 +83,8 @@ NamedTensors inputs_for(const TrtexecRequest& request, std::vector<TensorInfo> p
   return with_sample_inputs(ports, std::move(fed));
 }
 
-Plan load_plan(const std::filesystem::path& path) {
+Plan load_plan(const TrtexecRequest& request) {
+  const std::filesystem::path& path = request.load_engine;
   const auto file = MappedFile::open(path, "plan");
   if (file->text().starts_with("ftrt") || file->text().starts_with("ptrt")) {
     fail_unsupported(
@@ -91,7 +92,7 @@ Plan load_plan(const std::filesystem::path& path) {
         "--onnx=MODEL --saveEngine=PLAN",
         path.string());
   }
-  return Plan::load(path);
+  return request.maps_plan ? Plan::map(path) : Plan::load(path);
 }
 
 // The compiler keeps the FP32 layers of a model that also has 16-bit ones in FP32.
@@ -176,7 +177,7 @@ ExitStatus run(const TrtexecRequest& request) {
   CompileOptions options = request.compile;
   // Scripts pass --device=0 by habit, also where there is no GPU.
   if (request.device.value_or(0) > 0) options.device = fmt::format("cuda:{}", *request.device);
-  const Plan plan = builds ? build(request, options) : load_plan(request.load_engine);
+  const Plan plan = builds ? build(request, options) : load_plan(request);
   const VariantSummary variant = chosen_variant(plan, request.profile);
   check_types("--inputIOFormats", request.input_types, variant.inputs);
   check_types("--outputIOFormats", request.output_types, variant.outputs);
@@ -185,7 +186,8 @@ ExitStatus run(const TrtexecRequest& request) {
   if (request.skips_inference && !request.times_loading) return kDone;
 
   const Clock::time_point start = Clock::now();
-  const Engine engine(plan, engine_options(options));
+  const EngineOptions placement = engine_options(options, request.seed);
+  const Engine engine(plan, placement);
   log(fmt::format("Selected Device: {}\nEngine deserialized in {:g} sec.", engine.device_name(),
                   seconds_since(start)));
   if (request.times_loading) return kDone;
@@ -197,8 +199,7 @@ ExitStatus run(const TrtexecRequest& request) {
   if (request.dumps_output || !request.export_output.empty())
     report_outputs(request, engine.outputs(), Context(engine).run(inputs));
   if (request.dumps_profile || !request.export_profile.empty()) {
-    report_profile(request, profile(plan, engine_options(options), inputs,
-                                    std::min(request.timing.duration_seconds, 1.0),
+    report_profile(request, profile(plan, placement, inputs, std::min(request.timing.duration_seconds, 1.0),
                                     statistics_of(load.lengths(&Query::compute)).median));
   }
   return kDone;

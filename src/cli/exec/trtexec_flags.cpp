@@ -157,6 +157,8 @@ void take_inference(Flags& flags, TrtexecRequest& request) {
   constexpr int kMostStreams = 256;
   request.skips_inference = flags.take({"--skipInference", "--buildOnly"}).has_value();
   if (const auto flag = flags.take({"--device"})) request.device = flag->count();
+  if (const auto flag = flags.take({"--seed"})) request.seed = parse_seed(flag->text());
+  request.maps_plan = flags.take_switch("--map");
   for (const Flag& flag : flags.take_all({"--loadInputs"})) {
     for (const auto& [name, file] : pairs_of(flag)) request.feeds.push_back({name, file});
   }
@@ -205,6 +207,7 @@ TrtexecRequest parse_trtexec(const std::vector<std::string>& words) {
   }
   if (request.model.empty() == request.load_engine.empty())
     throw UsageError("give one of --onnx=MODEL and --loadEngine=PLAN");
+  if (request.maps_plan && request.load_engine.empty()) throw UsageError("--map goes with --loadEngine=PLAN");
   return request;
 }
 

@@ -25,7 +25,9 @@ struct TrtexecRequest {
   std::map<int, ShapeProfile> profiles;
   bool allows_tf32 = true;
   bool skips_inference = false;
+  bool maps_plan = false;
   std::optional<int> device;
+  std::optional<uint64_t> seed;
   NamedShapes shapes;
   size_t profile = 0;
   std::vector<NamedFile> feeds;
