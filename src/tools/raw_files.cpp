@@ -82,10 +82,13 @@ bool holds_int32(std::string_view content) {
   return is_beyond_32_bits;
 }
 
-// The high half of a small int64 only repeats its sign.
+// The high half of a small int64 only repeats its sign. A few scattered values, as in one-hot rows, may fall
+// on even places by chance.
 bool holds_int64(std::string_view content) {
+  constexpr int64_t kBeyondChance = 8;
   const auto [low, high] = halves_of(content, DType::kI32);
-  return count_nonzero(low) >= 2 &&
+  const int64_t count = count_nonzero(low);
+  return (count >= kBeyondChance || (count >= 2 && count * 2 > std::ssize(low))) &&
          std::ranges::equal(low, high, {}, [](double value) { return value < 0 ? -1.0 : 0.0; });
 }
 
@@ -99,7 +102,10 @@ bool holds_wider_floats(std::string_view content, DType dtype) {
   };
   const auto [low, high] = halves_of(content, dtype);
   if (std::ranges::any_of(high, is_huge)) return false;
-  if (count_nonzero(low) == 0) return count_nonzero(high) >= kFewestRound;
+  // Whole numbers between zeros are more likely one-hot rows: the high half of 1.0 reads as 1.875.
+  const auto is_whole = [](double value) { return value == std::floor(value); };
+  if (count_nonzero(low) == 0)
+    return count_nonzero(high) >= kFewestRound && !std::ranges::all_of(high, is_whole);
   // Masks hold one huge value many times, and random bits do not.
   std::set<double> huge;
   int64_t count = 0;
