@@ -83,7 +83,7 @@ endfunction()
 
 set(castiron_runtime_credits libflatbuffers-dev libfmt-dev libhwy-dev libxxhash-dev)
 set(castiron_credits ${castiron_runtime_credits} libcli11-dev libleveldb-dev libprotobuf-dev libsnappy-dev
-                     libminizip-dev libstb-dev nlohmann-json3-dev)
+                     libexif-dev libminizip-dev libstb-dev nlohmann-json3-dev)
 castiron_bundle(runtime_bundle . castiron_shared_runtime ${castiron_runtime_credits})
 castiron_bundle(compiler_bundle . castiron_program ${castiron_credits})
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "compiler/build_files.h"
 #include "compiler/compile_graph.h"
 #include "compiler/custom_operators.h"
 #include "compiler/precision_request.h"
@@ -163,6 +164,7 @@ Plan compile_ranges(const ImportFunction& importer, const CompileOptions& option
 }
 
 Plan compile(const std::filesystem::path& model, const CompileOptions& options) {
+  check_build_files(model, options);
   const auto importer = [&](const ImportOptions& import, Aliases& aliases) {
     return import_model(model, import, &aliases);
   };

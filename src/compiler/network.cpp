@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "compiler/build_files.h"
 #include "compiler/compile_graph.h"
 #include "frontends/in_node.h"
 #include "frontends/lowerings/arithmetic.h"
@@ -232,6 +233,7 @@ Plan Network::build(const CompileOptions& options) const {
   const auto importer = [&](const ImportOptions& import, Aliases&) {
     return state_->recording.import(import);
   };
+  check_build_files({}, options);
   return compile_ranges(importer, options);
 }
 

@@ -107,7 +107,8 @@ class Tuner {
         if (added) {
           Group& made = groups_.emplace_back(Group{key, std::move(region)});
           made.candidates = candidates_for(made.region);
-          if (made.candidates.size() > 1) made.milliseconds = parse_timings(cache_.get(key).value_or(""));
+          if (made.candidates.size() > 1)
+            made.milliseconds = cached_timings(cache_, key, to_string(made.region));
         }
         groups_[entry->second].can_time = groups_[entry->second].can_time && job.can_time;
       }

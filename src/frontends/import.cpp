@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "frontends/onnx/import_onnx.h"
+#include "frontends/onnx/text_formats.h"
 #include "frontends/tensorflow/import_tensorflow.h"
 #include "frontends/tvm/import_tvm.h"
 
@@ -67,6 +68,7 @@ ModelFormat format_of_model(const std::filesystem::path& path) {
     return ModelFormat::kTensorFlow;
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
   reject_placeholder_file(*file, path, "model");
+  onnx::reject_text_format(file->text(), path);
   if (tensorflow::starts_like_model(file->text())) return ModelFormat::kTensorFlow;
   if (tvm::starts_like_json(file->text())) return ModelFormat::kTvm;
   reject_lookalike(file->text(), path);

@@ -5,6 +5,7 @@ import resource
 import signal
 
 import numpy as np
+import onnx
 import pytest
 from cli_models import X, feed, identity, lookup, save_model
 from onnx import TensorProto, helper
@@ -29,6 +30,13 @@ def test_bad_model_file(castiron, dense_model, tmp_path, command, damage, saying
         (tmp_path / "bad.onnx").write_bytes(damage(dense_model.read_bytes()))
     castiron.refuses(*command, "bad.onnx", saying=["'bad.onnx'", *saying])
     assert not (tmp_path / "m.plan").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+@pytest.mark.parametrize("kind", ["onnxtxt", "textproto", "json"])
+def test_a_text_format_of_onnx_is_named(castiron, dense_model, tmp_path, kind):
+    onnx.save(onnx.load(dense_model), tmp_path / "text", format=kind)
+    castiron.refuses("build", "text", "-o", "m.plan", saying=["'text' is an ONNX model", f'format="{kind}"'])
 
 
 @pytest.mark.parametrize("kept", [12, 100, -1])

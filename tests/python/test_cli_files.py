@@ -196,6 +196,15 @@ def test_the_c_interface_does_not_replace_its_model(tmp_path, plan):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.usefixtures("files")
+@pytest.mark.parametrize("cache", ["m.onnx", "link"])
+def test_python_does_not_save_a_calibration_over_its_model(ci, tmp_path, cache):
+    before = contents(tmp_path)
+    with pytest.raises(ci.InvalidError, match="would replace"):
+        ci.compile(tmp_path / "m.onnx", precision="int8", calibrate=[X], save_calibration=tmp_path / cache)
+    assert contents(tmp_path) == before
+
+
 def test_python_may_save_a_plan_to_the_file_that_it_came_from(ci, dense_plan):
     engine = ci.load(dense_plan, device="cpu")
     engine.save(dense_plan)

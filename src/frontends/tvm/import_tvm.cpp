@@ -275,9 +275,8 @@ Graph import_tvm(std::string_view content, const std::filesystem::path& path, co
 CompileOptions with_graph_defaults(const std::filesystem::path& model, CompileOptions options) {
   std::error_code unreadable;
   if (!std::filesystem::is_regular_file(model, unreadable)) return options;
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(model, "model");
-  if (!starts_like_json(file->text())) return options;
-  const JsonGraph graph = parse_graph(file->text(), model);
+  if (format_of_model(model) != ModelFormat::kTvm) return options;
+  const JsonGraph graph = parse_graph(MappedFile::open(model, "model")->text(), model);
   if (!options.precision && setting(graph, "use_fp16") != 0) {
     options.precision = Precision::kFp16;
     if (options.on_note) options.on_note("the graph asks for FP16 with use_fp16");
