@@ -3,10 +3,13 @@
 
 #include "base/parallel.h"
 #include "base/text.h"
+#include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "compiler/networks.h"
+#include "plan/plan_data.h"
 #include "targets/cuda/launch.h"
 #include "targets/cuda/nvrtc.h"
+#include "targets/cuda/stall_counts.h"
 
 namespace castiron::test {
 namespace {
@@ -57,6 +60,35 @@ TEST(CompilesForHopper, WideIndicesOnlyForALoopThatNeedsThem) {
     const Kernel kernel = all.tactics.at(0).build();
     EXPECT_THAT(std::get<std::shared_ptr<cuda::Launches>>(kernel.code)->list.at(0).source, HasSubstr(type));
   }
+}
+
+TEST(StallCounts, GrowOnlyWhereAPredicatedWriteFollowsACs2rClosely) {
+  const auto instruction = [](uint64_t opcode, uint64_t predicate, uint64_t destination, uint64_t stall) {
+    return cuda::MachineInstruction{opcode | predicate << 12U | destination << 16U, stall << 41U};
+  };
+  const auto zero = [&](uint64_t stall) { return instruction(0x805, 7, 42, stall); };
+  const auto write = [&](uint64_t predicate, uint64_t destination) {
+    return instruction(0x825, predicate, destination, 1);
+  };
+  std::vector code{zero(2), write(9, 42), zero(1),      write(7, 10), write(0, 43),
+                   zero(1), write(7, 42), write(9, 44), zero(5),      write(9, 42)};
+  std::vector expected = code;
+  expected[0] = zero(4);
+  expected[2] = zero(3);
+  cuda::lengthen_stalls(code);
+  EXPECT_EQ(code, expected);
+}
+
+TEST(Profiles, CountWeightsInTheTypeThatThePlanStores) {
+  Builder b;
+  b.add_output(
+      "y", matmul(b.input("x", {DType::kF16, {8, 256}}), cast(random_weights(b, {256, 64}), DType::kF16)));
+  CompileOptions options = options_for("cuda", Precision::kFp16);
+  options.targets = {"sm_90"};
+  const Plan plan = compile_graph(b.finish(), options);
+  const fb::VariantT& variant = *plan.data().metadata.variants.at(0);
+  EXPECT_EQ(variant.program.at(variant.blocks[0]->steps.back()->work->bytes).a(),
+            2 * (8 * 256 + 256 * 64 + 8 * 64));
 }
 
 class Compiles : public testing::TestWithParam<std::string> {};

@@ -13,6 +13,7 @@
 #include "targets/cuda/launch.h"
 #include "targets/cuda/nvrtc.h"
 #include "targets/cuda/product.h"
+#include "targets/cuda/stall_counts.h"
 
 namespace castiron::cuda {
 namespace {
@@ -60,6 +61,7 @@ class CudaTarget final : public Target {
     size_t done = 0;
     run_in_parallel(missing.size(), [&](size_t i) {
       missing[i]->second = compile_source(missing[i]->first, options_.device.capability, options_.as_ptx);
+      if (!options_.as_ptx) lengthen_stalls(missing[i]->second, options_.device.capability);
       const std::scoped_lock lock(mutex);
       advance(++done, missing.size());
     });
