@@ -45,17 +45,20 @@ class LayerMaker {
       case 0: std::swap(shape[last], shape[last - 1]); return swap_axes(activation(shape), -1, -2);
       case 1: std::swap(shape[0], shape[last - 1]); return swap_axes(activation(shape), 0, -2);
       case 2: {
+        if (!columns.is_constant()) break;
         const int64_t start = one_of({3, 8, 64});
         shape[last] = columns + 2 * start;
         return slice(stored(shape), -1, start, columns);
       }
       case 3: {
         const Dim rows = shape[last - 1];
+        if (!rows.is_constant()) break;
         shape[last - 1] = 2 * rows;
-        return rows.is_constant() ? slice(stored(shape), -2, 1, rows, 2) : activation(with_rows(shape, rows));
+        return slice(stored(shape), -2, 1, rows, 2);
       }
-      default: return activation(shape);
+      default: break;
     }
+    return activation(shape);
   }
 
   Val dense(Val x, int64_t columns) {
@@ -118,11 +121,6 @@ class LayerMaker {
   Builder b;
 
  private:
-  static Shape with_rows(Shape shape, const Dim& rows) {
-    shape.end()[-2] = rows;
-    return shape;
-  }
-
   // A slice of an elementwise result would be computed alone, but a scan's result is stored whole.
   Val stored(const Shape& shape) { return squeeze(scan(Fn::kMax, unsqueeze(activation(shape), 0), 0), 0); }
 

@@ -73,6 +73,7 @@ def test_a_profile_counts_the_work_of_the_shapes_that_ran(castiron, dense_plan, 
     (kernel,) = report["kernels"]
     assert set(kernel["sources"]) == {"layer/matmul", "layer/relu"}
     assert (kernel["operations"], kernel["bytes"]) == (2 * 5 * 4 * 3, 4 * (5 * 4 + 4 * 3 + 5 * 3))
+    assert kernel["size"] == "m=5 n=3 k=4"
     peaks = report["peaks"]["cpu"]
     seconds = max(120 / peaks["operations_per_second"]["fp32"], 188 / peaks["bytes_per_second"])
     assert report["roofline_ms"] == kernel["roofline_ms"] == pytest.approx(1000 * seconds)

@@ -10,12 +10,31 @@ from cli_models import DIGITS
 PLANS = Path(__file__).parents[1] / "plans"
 
 
+pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="the plans are for another processor")
+
+
 @pytest.mark.parametrize("name", ["digits-format1-fp32.plan", "digits-format1-int8.plan"])
 @pytest.mark.parametrize("device", ["cpu", "auto"])
 def test_it_still_classifies(castiron, tmp_path, name, device):
-    if os.uname().machine != "x86_64":
-        pytest.skip("the plan is for another processor")
     table = np.loadtxt(DIGITS.with_name("held_out.txt"), np.float32)
     np.save(tmp_path / "x.npy", table[:, 1:].reshape(-1, 1, 8, 8))
     castiron("run", PLANS / name, "--device", device, "--feed", "image=x.npy", "--fetch", "logits=y.npy")
     assert np.sum(np.load(tmp_path / "y.npy").argmax(1) == table[:, 0]) == 357
+
+
+@pytest.mark.parametrize("device", ["cpu", "auto"])
+def test_format_2_still_draws_and_hides(castiron, tmp_path, device):
+    """`y` is attention of x [1, 4, 8] on its first three rows, by a filled mask on the keys `k`; `noise` is uniform."""
+    x = np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 4, 8)
+    keys = x.copy()
+    keys[0, 3] = np.nan
+    np.savez(tmp_path / "in.npz", x=x, k=keys)
+    words = ("run", PLANS / "sampling-format2.plan", "--device", device, "--feed", "in.npz")
+    draws = []
+    for seed in (1, 1, 2):
+        castiron(*words, "--seed", seed, "--fetch", "y=y.npy", "--fetch", "noise=noise.npy")
+        draws.append(np.load(tmp_path / "noise.npy").tolist())
+    assert draws[0] == draws[1] != draws[2]
+    weights = np.exp(x @ x[:, :3].swapaxes(1, 2))
+    expected = weights / weights.sum(-1, keepdims=True) @ x[:, :3]
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-5)
