@@ -1,5 +1,7 @@
 #include "compiler/variant.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/numeric.h"
@@ -39,6 +41,22 @@ void allow_bf16(Schedule& schedule, const LayerPrecisions& precisions) {
       region->may_round =
           precisions.of({.sources = region->sources, .keeps_fp32 = region->keeps_fp32}) == Precision::kBf16;
   });
+}
+
+// FP32 GEMMs use no tensor cores, so the user should know why a plan of lower precision has some.
+void note_layers_in_fp32(const Schedule& schedule, const CompileOptions& options) {
+  if (!options.on_note || options.precision.value_or(Precision::kFp32) == Precision::kFp32) return;
+  std::vector<std::string> names;
+  for_each_step(schedule.main, [&](const Step& step) {
+    const auto* region = std::get_if<Region>(&step.work);
+    if (region != nullptr && region->keeps_fp32 && region->precision == Precision::kFp32 &&
+        !step.sources.empty())
+      names.push_back(step.sources[0]->name);
+  });
+  if (names.empty()) return;
+  options.on_note(fmt::format(
+      "layers that the model has in FP32, or that handle positions, angles or coordinates, keep FP32: {}",
+      some_names(names)));
 }
 
 VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
@@ -89,6 +107,8 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backen
   // An accuracy budget is searched on untuned plans, which call no library.
   if (!on_gpu && !options.max_error && contains(options.tactic_libraries, "onednn"))
     allow_bf16(schedule, precisions);
+
+  if (on_gpu) note_layers_in_fp32(schedule, options);
 
   ChosenKernels kernels;
   choose_kernels(list_jobs(schedule, false, on_gpu && options.effort > 0), *backend.target, backend.testbed,

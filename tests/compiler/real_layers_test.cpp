@@ -85,7 +85,7 @@ class RealLayers : public OfRealSize {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, RealLayers, testing::ValuesIn(cases(6, 32)), name_of_case);
+INSTANTIATE_TEST_SUITE_P(, RealLayers, testing::ValuesIn(cases(6, 64)), name_of_case);
 
 TEST_P(RealLayers, Dense) { check(real_dense(seed())); }
 TEST_P(RealLayers, BatchedGemm) { check(real_batched_gemm(seed())); }
@@ -95,7 +95,7 @@ TEST_P(RealLayers, Reduction) { check(real_reduction(seed())); }
 TEST_P(RealLayers, Int8) { check(real_int8_layer(seed()), true); }
 
 using RealNetworks = OfRealSize;
-INSTANTIATE_TEST_SUITE_P(, RealNetworks, testing::ValuesIn(cases(2, 16)), name_of_case);
+INSTANTIATE_TEST_SUITE_P(, RealNetworks, testing::ValuesIn(cases(2, 32)), name_of_case);
 
 // The ranges share kernels, but launch them with other grids and other amounts of shared memory.
 TEST_P(RealNetworks, InSeveralRanges) {

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "base/text.h"
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "frontends/lowerings/control_flow.h"
@@ -15,6 +16,7 @@ namespace castiron::test {
 namespace {
 
 using testing::ElementsAre;
+using testing::HasSubstr;
 using testing::IsEmpty;
 
 class Sensitive : public testing::Test {
@@ -91,6 +93,24 @@ TEST_F(Sensitive, TheFp32LayersOfAMixedModel) {
 
 TEST_F(Sensitive, NotAnFp32ModelWithAnFp16Input) {
   EXPECT_THAT(layers_in_fp32(layer("only", cast(features(DType::kF16), DType::kF32))), IsEmpty());
+}
+
+TEST_F(Sensitive, TheBuildNamesThemUnlessAnOverrideLowersThem) {
+  const Graph graph = finish(map(Fn::kSin, layer("angles", features())));
+  std::string notes;
+  CompileOptions options = options_for("cuda", Precision::kFp16);
+  options.targets = {"sm_90"};
+  options.on_note = [&](const std::string& note) { notes += note; };
+  const auto precisions = [&] {
+    notes.clear();
+    return join(summarize(compile_graph(graph, options)).variants.at(0).steps, " ",
+                [](const StepSummary& step) { return step.kind + ":" + step.precision; });
+  };
+  EXPECT_THAT(precisions(), HasSubstr("matmul:fp32"));
+  EXPECT_THAT(notes, HasSubstr("keep FP32: 'angles'"));
+  options.layer_precisions = {{"angles", Precision::kFp16}};
+  EXPECT_THAT(precisions(), HasSubstr("matmul:fp16"));
+  EXPECT_THAT(notes, testing::Not(HasSubstr("keep FP32")));
 }
 
 using GpuSensitive = Sensitive;

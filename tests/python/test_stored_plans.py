@@ -24,7 +24,7 @@ def test_it_still_classifies(castiron, tmp_path, name, device):
 
 @pytest.mark.parametrize("device", ["cpu", "auto"])
 def test_format_2_still_draws_and_hides(castiron, tmp_path, device):
-    """`y` is attention of x [1, 4, 8] on its first three rows, by a filled mask on the keys `k`; `noise` is uniform."""
+    """`y` is attention with keys `k`, whose last a filled mask hides; `noise` is uniform."""
     x = np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 4, 8)
     keys = x.copy()
     keys[0, 3] = np.nan
