@@ -29,7 +29,12 @@ std::optional<Linear> as_linear(const Graph& graph, const Node& node,
 }
 
 Val add_linear(Val rows, Val weights, Val bias) {
-  const Val product = matmul(rows, reshape(weights, {weights.dim(-2), weights.dim(-1)}));
+  // matmul() would narrow the int32 sums of an 8-bit product to the type of its operands.
+  Shape own(rows.rank() - 2, 1);
+  Shape whole = rows.shape();
+  own.insert(own.end(), {weights.dim(-2), weights.dim(-1)});
+  std::copy(own.end() - 2, own.end(), whole.end() - 2);
+  const Val product = rows.builder().add(op::MatMul{}, {rows, broadcast_to(reshape(weights, own), whole)});
   return bias ? product + reshape(bias, {bias.dim(-1)}) : product;
 }
 

@@ -73,7 +73,10 @@ std::optional<Graph> merge_matmuls(const Graph& graph) {
   const std::vector<const Node*> sole_users = find_sole_users(graph);
   std::unordered_map<ValueId, Group> groups;
   for (const Node& node : graph.nodes) {
-    if (const auto linear = as_linear(graph, node, sole_users)) groups[node.inputs[0]].push_back(*linear);
+    const std::optional<Linear> linear = as_linear(graph, node, sole_users);
+    // Each 8-bit product has scales of its own. Apart, its epilogue applies them; merged, all the int32 sums
+    // would be stored and read again.
+    if (linear && !is_byte(linear->weights.dtype())) groups[node.inputs[0]].push_back(*linear);
   }
   std::erase_if(groups, [](const auto& entry) { return entry.second.size() < 2; });
   if (groups.empty()) return std::nullopt;

@@ -39,5 +39,12 @@ TEST_P(MergeMatmuls, KeepsProductsWithOtherOperands) {
   EXPECT_EQ(count_nodes<op::MatMul>(graph), 3);
 }
 
+TEST_P(MergeMatmuls, KeepsInt8ProductsApart) {
+  const Val x = input({extent("b", 2), 6}, DType::kU8);
+  const auto sums = [&](DType dtype) { return builder_.add(op::MatMul{}, {x, weights({6, 4}, dtype)}); };
+  const Graph graph = check(optimized, {sums(DType::kI8), sums(DType::kI8), sums(DType::kU8)});
+  EXPECT_EQ(count_nodes<op::MatMul>(graph), 3);
+}
+
 }  // namespace
 }  // namespace castiron::test

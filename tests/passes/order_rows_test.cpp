@@ -20,6 +20,14 @@ TEST_P(OrderRows, TransposesBeforeAProductThatAResidualFollows) {
   EXPECT_LT(outline(graph).rfind("transpose"), outline(graph).find("matmul"));
 }
 
+TEST_P(OrderRows, KeepsTheInt32SumsOfAnInt8Product) {
+  const Dim b = extent("b", 2);
+  const Val rows = swap_axes(input({b, 5, 4}, DType::kU8), 0, 1);
+  const Val sums = builder_.add(op::MatMul{}, {rows, broadcast_to(weights({4, 6}, DType::kI8), {5, 4, 6})});
+  const Graph graph = check(order_rows, {slice(sums, 2, 0, 3)});
+  EXPECT_TRUE(graph.producer(find_node(graph, "matmul").inputs[0]).is<op::Input>());
+}
+
 TEST_P(OrderRows, KeepsAnEpilogueClosed) {
   const Val product = matmul(swap_axes(input({extent("b", 2), 5, 4}), 0, 1), weights({4, 6}));
   EXPECT_TRUE(outline(check(order_rows, {map(Fn::kTanh, product)})).ends_with("matmul tanh"));
