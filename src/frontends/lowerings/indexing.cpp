@@ -72,6 +72,13 @@ Val scatter_nd(Val data, Val indices, Val updates, std::optional<Fn> combine) {
   return scatter(data, updates, coordinates(indices), 0, combine);
 }
 
+Val place_rows(Val rows, Val places, const Dim& count) {
+  Builder& builder = rows.builder();
+  const Val winners =
+      scatter(full(builder, {count}, 0, DType::kI64), iota(builder, places.dim(0)) + 1, {places}, 0, Fn::kMax);
+  return gather(pad_axis(rows, 0, 1, 0), {winners}, 0);
+}
+
 Val reverse_prefixes(Val x, Val lengths) {
   const Val time = iota(x.builder(), x.dim(0), 0, 2);
   const Val length = expect_shape(cast(lengths, DType::kI64), {x.dim(1)}, "the lengths");

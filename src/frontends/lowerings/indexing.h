@@ -13,6 +13,8 @@ Val scatter_elements(Val data, Val indices, Val updates, int axis, std::optional
 /// The last axis of `indices` holds coordinates into the axes of `data` after its first `batch_axes`.
 Val gather_nd(Val data, Val indices, int batch_axes);
 Val scatter_nd(Val data, Val indices, Val updates, std::optional<Fn> combine);
+/// `count` rows of zeros, of which row `places[i]` becomes `rows[i]`. Of equal places, the last wins.
+Val place_rows(Val rows, Val places, const Dim& count);
 
 /// Reverses the first `lengths[b]` steps of each sequence b of `x`, which is [time, batch, ...].
 Val reverse_prefixes(Val x, Val lengths);

@@ -67,7 +67,9 @@ Val roi_align(Val x, Val boxes, Val images, const RegionPooling& pooling) {
     const Val place = start + counting(bin, bins, 2 + side) * bin + (step + 0.5) * bin / count;
     const Val counted = wanted.emplace_back(less(step, count)) & less_equal(-1, place) &
                         less_equal(place, dim_like(place, extent));
-    taps.push_back(clamped(linear_taps(maximum(place, 0)), extent, true));
+    // Beyond the last pixel, that one has all the weight. Shared between two taps, it would lower a maximum.
+    const Val inside = minimum(maximum(place, 0), dim_like(place, extent - 1));
+    taps.push_back(clamped(linear_taps(inside), extent, true));
     for (Tap& tap : taps.back()) tap.weight = select(counted, tap.weight, 0);
   }
   const Val samples = sample(widened(x), image_and_channel(x, images), taps, pooling.combine);

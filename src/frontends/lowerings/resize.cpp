@@ -15,14 +15,14 @@ using enum ResizeOptions::Rounding;
 class AxisResizer {
  public:
   AxisResizer(Val x, const ResizedAxis& axis, const ResizeOptions& options)
-      : x_(x), axis_(axis), options_(options), builder_(x.builder()), extent_(x.dim(axis.axis)) {}
+      : x_(x), axis_(axis), options_(options), builder_(x.builder()), extent_(x.dim(axis.axis)),
+ ratio_(axis.ratio.value_or(Ratio{axis.size, extent_})) {}
 
   Val resized() const {
     const std::optional<int64_t> factor = whole_factor();
     if (factor == 1 && options_.mapping < kHalfPixelForNearest) return x_;
     if (factor && nearest_repeats()) return repeat_each(x_, axis_.axis, *factor);
-    if (options_.filter == kNearest)
-      return elements_at(fold_positions(cast(nearest(), DType::kI64), extent_, Border::kEdge));
+    if (options_.filter == kNearest) return elements_at(fold_positions(nearest(), extent_, Border::kEdge));
     return options_.antialias ? widely_filtered() : filtered();
   }
 
@@ -34,7 +34,7 @@ class AxisResizer {
 
  private:
   Val number(const Dim& dim) const { return builder_.dim_value(dim, DType::kF32); }
-  Val scale() const { return axis_.scale ? axis_.scale : number(axis_.size) / number(extent_); }
+  Val scale() const { return axis_.scale ? axis_.scale : number(ratio_.output) / number(ratio_.input); }
   Val on_axis(Val vector) const { return along(vector, axis_.axis, x_.rank()); }
   Val elements_at(Val positions) const { return gather(x_, {positions}, axis_.axis, false); }
 
@@ -44,6 +44,7 @@ class AxisResizer {
     const std::optional<Tensor> given = axis_.scale ? builder_.constant_of(axis_.scale) : std::nullopt;
     if (axis_.scale && (!given || to_doubles(*given)[0] != static_cast<double>(factor.value())))
       return std::nullopt;
+    if (axis_.ratio && ratio_.output != factor * ratio_.input) return std::nullopt;
     return factor.value();
   }
 
@@ -58,7 +59,7 @@ class AxisResizer {
   Val coordinates() const {
     const Val i = cast(iota(builder_, axis_.size), DType::kF32);
     const Val last = number(extent_ - 1);
-    const Val length = axis_.scale ? axis_.scale * number(extent_) : number(axis_.size);
+    const Val length = number(axis_.size);
     const Val is_single = less_equal(length, 1);
     const Val centered = (i + 0.5) / scale() - 0.5;
     switch (options_.mapping) {
@@ -74,8 +75,44 @@ class AxisResizer {
     }
   }
 
+  /// Output i lies at (slope * i + offset) / denominator.
+  struct ExactCoordinates {
+    Dim slope, offset, denominator;
+  };
+
+  // The formulas of coordinates(), where they hold only whole numbers.
+  std::optional<ExactCoordinates> exact_coordinates() const {
+    if (options_.mapping == kAlignCorners) return {{extent_ - 1, 0, axis_.size - 1}};
+    if (axis_.scale) return std::nullopt;
+    const auto& [output, input] = ratio_;
+    switch (options_.mapping) {
+      case kHalfPixel: return {{2 * input, input - output, 2 * output}};
+      case kHalfPixelSymmetric:
+        return {{2 * input, (extent_ - 1) * output - (axis_.size - 1) * input, 2 * output}};
+      case kPytorchHalfPixel: return {{2 * input, (input - output) * is_less(1, axis_.size), 2 * output}};
+      case kAsymmetric: return {{input, 0, output}};
+      case kHalfPixelForNearest: return {{2 * input, input, 2 * output}};
+      default: return std::nullopt;
+    }
+  }
+
+  // In floating point, a coordinate that lies exactly on a pixel, or between two, may come out on the wrong
+  // side. A scale that the model gives in float32 is inexact already, and is applied in float32.
   Val nearest() const {
-    const Val place = coordinates();
+    const std::optional<ExactCoordinates> exact = exact_coordinates();
+    if (!exact || options_.rounding == kByScale) return cast(rounded(coordinates()), DType::kI64);
+    // With both sides doubled, every rounding is a floor after a shift by a whole number.
+    const Dim half = max(exact->denominator, 1);
+    const Dim shift = options_.rounding == kHalfDown ? half - 1
+                      : options_.rounding == kHalfUp ? half
+                      : options_.rounding == kCeil   ? 2 * half - 1
+                                                     : 0;
+    const Val numerators = iota(builder_, axis_.size) * builder_.dim_value(2 * exact->slope) +
+                           builder_.dim_value(2 * exact->offset + shift);
+    return maximum(numerators, 0) / builder_.dim_value(2 * half);
+  }
+
+  Val rounded(Val place) const {
     switch (options_.rounding) {
       case kHalfDown: return map(Fn::kCeil, place - 0.5);
       case kHalfUp: return map(Fn::kFloor, place + 0.5);
@@ -123,6 +160,7 @@ class AxisResizer {
   const ResizeOptions& options_;
   Builder& builder_;
   Dim extent_;
+  Ratio ratio_;  ///< Means nothing if the axis has a scale.
 };
 
 }  // namespace

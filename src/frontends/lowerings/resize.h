@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "ir/math.h"
 
 namespace castiron {
@@ -31,11 +33,17 @@ struct ResizeOptions {
   double fill = 0;
 };
 
-/// The values are rank-0 float32.
+/// A scale as a quotient of whole numbers.
+struct Ratio {
+  Dim output, input;
+};
+
+/// The values are rank-0 float32. With neither `scale` nor `ratio`, the scale is `size` over the extent.
 struct ResizedAxis {
   int axis = 0;
   Dim size;
-  Val scale;       ///< Empty for `size` over the extent.
+  Val scale;
+  std::optional<Ratio> ratio;
   Val start, end;  ///< The part that kCropAndResize takes, as fractions of the axis.
 };
 

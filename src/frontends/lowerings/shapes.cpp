@@ -11,8 +11,35 @@
 namespace castiron {
 namespace {
 
-// Only a value that is fed at run time can be a marker. A formula of extents means what it says.
+// Only a value that is fed at run time can be -1.
 bool may_be_marker(const Dim& dim) { return dim.symbol() != nullptr && dim.range().min < 0; }
+
+// Whether a formula is computed from the extents of `x` alone.
+bool follows_from(const Dim& dim, Val x) {
+  const Dim count = product(x.shape());
+  return !dim.is_constant() &&
+         std::ranges::all_of(dim.symbols(), [&](const Dim& each) { return count.depends_on(each.symbol()->id); });
+}
+
+// An extent that follows from those of `x` is 0 when `x` is empty. Were its formula to copy an extent then, no
+// later pass could tell which axes are equal. So it stays 0, as the exporting framework meant it, and the run
+// fails in the rare case that the copy would give another shape that is valid too.
+void require_no_copied_zero(Val x, const Shape& target) {
+  Dim differs = 0;
+  Dim copied = 1;
+  for (int axis = 0; axis < count_of(target); ++axis) {
+    const Dim& dim = target[axis];
+    const bool stays = axis < x.rank() && dim != x.dim(axis) && !may_be_marker(dim) && follows_from(dim, x);
+    const Dim copy = stays ? is_equal(dim, 0) * x.dim(axis) : 0;
+    differs = max(differs, copy);
+    if (dim != -1) copied = copied * max(dim, copy);
+  }
+  const Dim is_valid = contains(target, Dim(-1)) ? is_less(0, copied) : is_equal(copied, product(x.shape()));
+  x.builder().require(is_equal(min(differs, is_valid), 0),
+                      "the input is empty, so a 0 in the new shape would copy an extent of {}; export the "
+                      "model with allowzero=1",
+                      {differs});
+}
 
 // Exporters write "to the end" as the limit of int32 or of int64.
 bool is_far(const Dim& bound, const Dim& extent) {
@@ -100,10 +127,11 @@ Val reshape_with_markers(Val x, Shape target, bool zero_copies) {
   Dim known = 1;
   for (int axis = 0; axis < count_of(target); ++axis) {
     Dim& dim = target[axis];
-    if (zero_copies && (dim == 0 || (may_be_marker(dim) && axis < x.rank())))
+    if (zero_copies && (dim == 0 || (axis < x.rank() && (may_be_marker(dim) || !follows_from(dim, x)))))
       dim = dim + is_equal(dim, 0) * x.dim(axis);
     if (dim != -1) known = known * (may_be_marker(given[axis]) ? max(dim, -dim) : dim);
   }
+  if (zero_copies) require_no_copied_zero(x, target);
   const Dim rest = floor_div(product(x.shape()), known);
   for (int axis = 0; axis < count_of(target); ++axis) {
     if (given[axis] == -1) target[axis] = rest;
@@ -192,16 +220,16 @@ Val arange(Val start, Val limit, Val step) {
   const std::optional<Dim> end = whole_formula(limit);
   const std::optional<Dim> stride = whole_formula(step);
   if (stride == 0) fail_invalid("the step of a range cannot be 0");
+  const DType wide = register_type(start.dtype());
   Dim count;
   if (first && end && stride && stride->is_constant()) {
     const Dim sign = stride->value() < 0 ? -1 : 1;
     count = max(ceil_div((*end - *first) * sign, *stride * sign), 0);
   } else {
-    const Val steps = map(Fn::kCeil, cast(limit - start, DType::kF64) / cast(step, DType::kF64));
+    const Val steps = map(Fn::kCeil, cast(cast(limit, wide) - cast(start, wide), DType::kF64) / cast(step, DType::kF64));
     count = builder.read_dims(cast(maximum(steps, 0), DType::kI64),
                               {.name = "the length of the range", .hint = kHint})[0];
   }
-  const DType wide = register_type(start.dtype());
   Val values = cast(iota(builder, count), wide);
   if (stride != 1) values = values * cast(step, wide);
   return cast(first == 0 ? values : values + cast(start, wide), start.dtype());

@@ -6,6 +6,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "frontends/onnx/operators.h"
 #include "frontends/onnx/scope.h"
 
 namespace castiron::onnx {
@@ -38,7 +39,13 @@ int Call::output_count() const { return node_.outputs_size(); }
 
 bool Call::wants(int output) const { return output < output_count() && !node_.outputs(output).empty(); }
 
+bool Call::has(int input) const {
+  read_.add_input(input);
+  return input < input_count() && inputs_[input];
+}
+
 Items Call::items(int first) const {
+  read_.add_input(input_count() - 1);
   return {inputs_.begin() + std::min(first, input_count()), inputs_.end()};
 }
 
@@ -110,6 +117,7 @@ const pb::Attribute* Call::find(std::string_view name) const {
 const pb::Attribute& Call::require(std::string_view name) const {
   const pb::Attribute* attribute = find(name);
   if (attribute == nullptr) fail_invalid("the attribute '{}' is missing", name);
+  read_.add_attribute(name);
   return *attribute;
 }
 
@@ -205,6 +213,15 @@ CustomNode Call::as_custom() const {
     }
   }
   return custom;
+}
+
+void Call::check_all_read() const {
+  for (const pb::Attribute& attribute : node_.attributes()) {
+    if (has(attribute.name())) read_.check_attribute(node_.op_type(), attribute.name(), harmless_attributes());
+  }
+  for (int input = 0; input < input_count(); ++input) {
+    if (inputs_[input]) read_.check_input(input, node_.inputs(input));
+  }
 }
 
 }  // namespace castiron::onnx

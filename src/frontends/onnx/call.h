@@ -8,6 +8,7 @@
 
 #include "frontends/lowerings/list.h"
 #include "frontends/onnx/element_type.h"
+#include "frontends/unread.h"
 #include "ir/math.h"
 
 namespace castiron {
@@ -56,7 +57,7 @@ class Call {
   int input_count() const { return static_cast<int>(inputs_.size()); }
   int output_count() const;
   bool wants(int output) const;
-  bool has(int input) const { return input < input_count() && inputs_[input]; }
+  bool has(int input) const;
   /// Nothing, if the input is omitted.
   Item item(int input) const { return has(input) ? inputs_[input] : Item(); }
   Items items(int first = 0) const;
@@ -106,6 +107,9 @@ class Call {
   Val iteration() const;
   CustomNode as_custom() const;
 
+  /// Refuses the node if it has an attribute or an input that its importer passed over.
+  void check_all_read() const;
+
  private:
   const pb::Attribute* find(std::string_view name) const;
   const pb::Attribute& require(std::string_view name) const;
@@ -113,6 +117,7 @@ class Call {
   Scope& scope_;
   const pb::Node& node_;
   Items inputs_;
+  mutable ReadLog read_;
 };
 
 }  // namespace castiron::onnx

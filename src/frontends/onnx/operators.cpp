@@ -43,7 +43,22 @@ struct Refusal {
   std::string_view domain, op_type, reason;
 };
 
+constexpr std::string_view kTooNew = "new since opset 25; export the model for that opset";
+
 constexpr std::array kRefusals = {
+    Refusal{"", "BitCast", kTooNew},
+    Refusal{"", "CausalConvWithState", kTooNew},
+    Refusal{"", "CumProd", kTooNew},
+    Refusal{"", "DequantizePacked", kTooNew},
+    Refusal{"", "Expm1", kTooNew},
+    Refusal{"", "GeGLU", kTooNew},
+    Refusal{"", "GroupedMatMul", kTooNew},
+    Refusal{"", "LinearAttention", kTooNew},
+    Refusal{"", "Log1p", kTooNew},
+    Refusal{"", "LogCumSumExp", kTooNew},
+    Refusal{"", "Pack", kTooNew},
+    Refusal{"", "SwiGLU", kTooNew},
+    Refusal{"", "Unpack", kTooNew},
     Refusal{"", "ImageDecoder", "decodes image files"},
     Refusal{"", "RegexFullMatch", "works on strings"},
     Refusal{"", "StringConcat", "works on strings"},
@@ -53,6 +68,38 @@ constexpr std::array kRefusals = {
     Refusal{"ai.onnx.preview.training", "", "for training"},
     Refusal{"ai.onnx.training", "", "for training"},
 };
+
+constexpr auto kHarmless = std::to_array<HarmlessAttributes>({
+    // Hints, and the private notes of tools.
+    {"*", "consumed_inputs __*"},
+    {"GRU LSTM RNN", "output_sequence"},
+    // The operands' types and shapes say the same.
+    {"Attention RotaryEmbedding", "*num_heads"},
+    {"BatchNormalization", "spatial"},
+    {"DeformConv", "kernel_shape"},
+    {"Gemm", "broadcast"},
+    {"Optional", "type"},
+    {"SequenceEmpty", "dtype"},
+    // The result suits every value: it is sorted, or computed in at least float32.
+    {"TopK", "sorted"},
+    {"*Normalization Range", "stash_type"},
+    // Only for training, which later opsets ask for in other ways.
+    {"BatchNormalization", "is_test momentum"},
+    {"Dropout", "is_test ratio seed"},
+    // Read wherever they have an effect.
+    {"Cast CastLike QuantizeLinear", "saturate round_mode"},
+    {"*Conv* *Pool", "pads"},
+    {"*Pool", "ceil_mode"},
+    {"If", "then_branch else_branch"},
+    {"MaxPool", "storage_order"},
+    {"Pad", "value"},
+    {"Reduce*", "noop_with_empty_axes"},
+    {"Resize", "keep_aspect_ratio_policy"},
+    {"Scan", "scan_output_axes scan_output_directions"},
+    {"SequenceMap", "body"},
+    {"SplitToSequence", "keepdims"},
+    {"TfIdfVectorizer", "min_gram_length max_gram_length max_skip_count"},
+});
 
 constexpr std::string_view kIntroduction = R"(# ONNX operators
 
@@ -69,6 +116,8 @@ Model-local functions are inlined. Any other operator needs a plugin (`--plugin`
   that the model names alike must be equal, unless `--shape` gives them different ranges.
 - A plan's inputs and outputs are tensors of bool, 8- to 64-bit integers, float16, bfloat16, float32 or
   float64. Inside a model, 2- and 4-bit integers and 4- and 8-bit floats are held exactly in a wider type.
+- A node with an attribute, an input or an output that Castiron does not know is refused, since it may change
+  the result.
 - Strings, complex numbers and maps are refused.
 )";
 
@@ -96,6 +145,8 @@ std::string_view refusal_reason(std::string_view domain, std::string_view op_typ
   }
   return {};
 }
+
+std::span<const HarmlessAttributes> harmless_attributes() { return kHarmless; }
 
 std::string operators_page() {
   std::string table = "\n## Supported\n\n| Family | Operators |\n|---|---|\n";

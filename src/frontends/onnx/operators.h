@@ -10,7 +10,7 @@
 namespace castiron::onnx {
 
 constexpr int kOldestOpset = 6;
-constexpr int kNewestOpset = 25;
+constexpr int kNewestOpset = 29;
 
 struct Operator {
   Operator(std::string_view op_type, Val (*import)(const Call&), std::string_view remark = {})
@@ -55,6 +55,9 @@ const Operator* find_operator(std::string_view domain, std::string_view op_type)
 
 /// Why an operator without an importer is refused on purpose, or nothing.
 std::string_view refusal_reason(std::string_view domain, std::string_view op_type);
+
+/// The attributes that an importer may leave unread.
+std::span<const HarmlessAttributes> harmless_attributes();
 
 /// The text of docs/operators.md.
 std::string operators_page();

@@ -119,6 +119,7 @@ Items Scope::import_node(const pb::Node& node) {
   const Call call(*this, node, std::move(inputs));
   if (const Operator* known = find_operator(node.domain(), node.op_type())) {
     Items results = known->import(call);
+    call.check_all_read();
     inherit_narrow_type(call.item(0), results);
     return results;
   }

@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -19,55 +20,89 @@ Val like_first_input(const Call& call, Val y) {
   return call[0].rank() == 3 ? merge_axes(swap_axes(y, 1, 2), 2, 4) : y;
 }
 
-// All masks as one term of the scores, or an empty Val.
-Val score_bias(const Call& call, Val q, const Dim& keys) {
-  Builder& builder = call.builder();
+enum AttentionInput : uint8_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kKeyCounts };
+
+/// What changes the scores, which are [batch, heads, queries, keys]. Either part may be empty.
+struct Masks {
   Val bias;
-  const auto allow = [&](Val allowed) { bias = select(allowed, bias ? bias : scalar_like(q, 0), -INFINITY); };
-  if (call.has(3)) {
-    bias = call[3].dtype() == DType::kBool ? select(call[3], scalar_like(q, 0), -INFINITY)
-                                           : cast(call[3], q.dtype());
-    if (call.opset() >= 24)
-      bias = pad_axis(bias, normalize_axis(-1, bias.rank()), 0, max(keys - bias.dim(-1), 0),
-                      scalar_like(q, -INFINITY));
+  Val visible;
+  /// Whether a query might see no key at all.
+  bool may_hide_all = false;
+};
+
+Masks read_masks(const Call& call, const Shape& scores, DType dtype) {
+  Builder& builder = call.builder();
+  Masks masks;
+  const auto restrict_to = [&](Val visible) {
+    masks.visible = masks.visible ? masks.visible & visible : visible;
+  };
+  if (call.has(kMask)) {
+    const bool is_bool = call[kMask].dtype() == DType::kBool;
+    Val mask = is_bool ? call[kMask] : cast(call[kMask], dtype);
+    // From opset 24 on, the keys beyond a short mask are hidden.
+    if (call.opset() >= 24 && mask.rank() > 0) {
+      mask = pad_axis(mask, mask.rank() - 1, 0, max(scores[3] - mask.dim(-1), 0),
+                      scalar_like(mask, is_bool ? 0 : -INFINITY));
+    }
+    (is_bool ? masks.visible : masks.bias) = mask;
   }
-  const Val key = iota(builder, keys, 3, 4);
-  if (call.flag("is_causal"))
-    allow(
-        less_equal(key, iota(builder, q.dim(2), 2, 4) + builder.dim_value(call.has(4) ? call[4].dim(2) : 0)));
-  if (call.has(6)) allow(less(key, along(call[6], 0, 4)));
-  return bias;
+  // The queries' positions follow the past, or else end where the filled part of a fixed cache does.
+  const Val key = iota(builder, scores[3], 3, 4);
+  Val start = builder.dim_value(call.has(kPastKeys) ? call[kPastKeys].dim(2) : 0);
+  if (call.has(kKeyCounts)) {
+    const Val counts = along(cast(call[kKeyCounts], DType::kI64), 0, 4);
+    restrict_to(less(key, counts));
+    if (!call.has(kPastKeys)) start = counts - builder.dim_value(scores[2]);
+  }
+  const Val query = iota(builder, scores[2], 2, 4) + start;
+  const int64_t left = call.integer("left_window_size", -1);
+  const int64_t right = call.integer("right_window_size", -1);
+  if (std::min(left, right) < -1) fail_invalid("a window size must be -1 or more, not {}", std::min(left, right));
+  if (call.flag("is_causal")) restrict_to(less_equal(key, query));
+  if (left >= 0) restrict_to(less_equal(query - builder.dim_value(std::min(left, kUnbounded)), key));
+  if (right >= 0) restrict_to(less_equal(key, query + builder.dim_value(std::min(right, kUnbounded))));
+  masks.may_hide_all = call.has(kMask) || call.has(kKeyCounts) || left >= 0;
+  return masks;
 }
 
+// The primitives are in the form that the recognize_attention pass fuses.
 Items import_attention(const Call& call) {
-  const Val q = by_head(call, 0, "q_num_heads");
-  const auto with_past = [&](int input) {
+  if (call.has(kPastKeys) != call.has(kPastValues)) fail_invalid("past_key and past_value must be given together");
+  const Val queries = by_head(call, kQueries, "q_num_heads");
+  const auto with_past = [&](int input, int past) {
     const Val fresh = by_head(call, input, "kv_num_heads");
-    return call.has(input + 3) ? concat({call[input + 3], fresh}, 2) : fresh;
+    return call.has(past) ? concat({call[past], fresh}, 2) : fresh;
   };
-  const Val all_keys = with_past(1);
-  const Val all_values = with_past(2);
-  const auto for_each_head = [&](Val x) {
-    return cast(repeat_each(x, 1, floor_div(q.dim(1), x.dim(1))), q.dtype());
-  };
-  const Val k = for_each_head(all_keys);
-  const Val v = for_each_head(all_values);
-  const Val bias = score_bias(call, q, k.dim(2));
+  const Val all_keys = with_past(kKeys, kPastKeys);
+  const Val all_values = with_past(kValues, kPastValues);
   const double cap = call.real("softcap", 0);
-  const bool fixed_scale = call.has("scale") || q.dim(3).is_constant();
-  const double scale = call.real("scale", 1 / std::sqrt(static_cast<double>(q.dim(3).hint())));
-  if (fixed_scale && cap <= 0 && !call.wants(3))
-    return {like_first_input(call, attention(q, k, v, bias, {scale})), all_keys, all_values};
-  const Val products = matmul(widened(q), swap_axes(widened(k), 2, 3));
-  std::vector<Val> stages{fixed_scale ? products * scale
-                                      : products * map(Fn::kRsqrt, dim_like(products, q.dim(3)))};
-  stages.push_back(bias ? stages[0] + widened(bias) : stages[0]);
-  stages.push_back(cap > 0 ? map(Fn::kTanh, stages[1] / cap) * cap : stages[1]);
-  stages.push_back(softmax(stages[2], {3}));
-  const Val y = cast(matmul(stages[3], widened(v)), q.dtype());
+  // The fused kernels keep the scores in float32. Scores that are stored must be as wide.
+  DType dtype = cap > 0 || call.wants(3) ? register_type(queries.dtype()) : queries.dtype();
+  if (call.dtype("softmax_precision", dtype) == DType::kF64) dtype = DType::kF64;
+  const Val q = cast(queries, dtype);
+  const Shape shape{q.dim(0), q.dim(1), q.dim(2), all_keys.dim(2)};
+  const auto for_each_head = [&](Val x, const Dim& width, std::string_view what) {
+    const Val repeated = repeat_each(x, 1, floor_div(q.dim(1), x.dim(1)));
+    return cast(expect_shape(repeated, {shape[0], shape[1], shape[3], width}, what), dtype);
+  };
+  const Val k = for_each_head(all_keys, q.dim(3), "the keys");
+  const Val v = for_each_head(all_values, all_values.dim(3), "the values");
+  const Val scale = call.has("scale") ? scalar_like(q, call.real("scale"))
+                                      : cast(map(Fn::kRsqrt, dim_like(widened(q), q.dim(3))), dtype);
+  const Masks masks = read_masks(call, shape, dtype);
+
+  const Val scores = matmul(q * scale, swap_axes(k, 2, 3));
+  const Val capped = cap > 0 ? map(Fn::kTanh, scores / cap) * cap : scores;
+  Val masked = masks.bias ? capped + broadcast_to(masks.bias, shape) : capped;
+  if (masks.visible) masked = select(broadcast_to(masks.visible, shape), masked, -INFINITY);
+  Val weights = softmax(masked, {3});
+  if (masks.may_hide_all) weights = select(map(Fn::kIsNan, weights), 0, weights);
+  const Val y = cast(matmul(weights, v), queries.dtype());
+
+  const std::array stages{scores, capped, masked, weights};
   const int64_t shown = call.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) fail_invalid("qk_matmul_output_mode is {}, not 0 to 3", shown);
-  return {like_first_input(call, y), all_keys, all_values, cast(stages[shown], q.dtype())};
+  return {like_first_input(call, y), all_keys, all_values, cast(stages[shown], queries.dtype())};
 }
 
 Val rotary_embedding(const Call& call) {

@@ -1,5 +1,7 @@
 #include "frontends/onnx/operators/convolution.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/numeric.h"
 #include "frontends/lowerings/arithmetic.h"
@@ -72,14 +74,14 @@ Val max_unpool(const Call& call) {
   Shape shape = x.shape();
   for (size_t i = 0; i < axes.size(); ++i)
     shape[i + 2] = (shape[i + 2] - 1) * axes[i].stride + axes[i].size - axes[i].before - axes[i].after;
-  const Val zeros = full(call.builder(), {product(shape)}, 0, x.dtype());
-  Val y = reshape(scatter(zeros, flatten(x), {flatten(call[1])}, 0), shape);
-  if (!call.has(2)) return y;
-  const Shape wanted = call.dims(2, "the output shape");
-  if (wanted.size() != shape.size())
-    fail_invalid("the output shape has {} axes, not {}", wanted.size(), shape.size());
-  for (int axis = 0; axis < y.rank(); ++axis) y = pad_axis(y, axis, 0, wanted[axis] - shape[axis]);
-  return y;
+  if (call.has(2)) shape = call.dims(2, "the output shape");
+  if (count_of(shape) != x.rank()) fail_invalid("the output shape has {} axes, not {}", shape.size(), x.rank());
+  const Val values = flatten(x);
+  const Val places = flatten(expect_shape(call[1], x.shape(), "the indices"));
+  // Windows that overlap may name one place several times.
+  if (std::ranges::any_of(axes, [](const Sliding& axis) { return axis.span() > axis.stride; }))
+    return reshape(place_rows(values, places, product(shape)), shape);
+  return reshape(scatter(full(call.builder(), {product(shape)}, 0, x.dtype()), values, {places}, 0), shape);
 }
 
 // The block shape may be fed at run time, so the windows' sizes come from the patches.
@@ -139,8 +141,7 @@ Operators convolution_operators() {
       {"GlobalMaxPool", [](const Call& c) { return reduce(Fn::kMax, c[0], spatial_axes(c)); }},
       {"LpPool", [](const Call& c) { return lp_pool(c[0], pool_windows(c), c.integer("p", 2)); }},
       {"MaxPool", import_max_pool},
-      {"MaxUnpool", max_unpool,
-       "Indices refer to the default shape, which `output_shape` then pads, as in the ONNX reference."},
+      {"MaxUnpool", max_unpool},
   };
 }
 

@@ -10,8 +10,10 @@ namespace {
 
 // Before opset 7, an attribute could align the second operand with any axis of the first.
 Val second(const Call& call) {
-  if (call.opset() >= 7 || !call.flag("broadcast") || !call.has("axis")) return call[1];
-  const int trailing = call[0].rank() - normalize_axis(call.integer("axis"), call[0].rank()) - call[1].rank();
+  if (call.opset() >= 7) return call[1];
+  const int64_t axis = call.integer("axis", 0);
+  if (!call.flag("broadcast") || !call.has("axis")) return call[1];
+  const int trailing = call[0].rank() - normalize_axis(axis, call[0].rank()) - call[1].rank();
   return reshape(call[1], joined({call[1].shape(), Shape(std::max(trailing, 0), 1)}));
 }
 

@@ -47,24 +47,23 @@ void apply_scales(Val x, Val scales, ResizedAxes& axes) {
 }
 
 void apply_sizes(const Call& call, ResizedAxes& axes) {
-  Builder& builder = call.builder();
   const Shape sizes = call.dims(3, "the sizes");
   if (sizes.size() != axes.size()) fail_invalid("it has {} sizes for {} axes", sizes.size(), axes.size());
   for (size_t i = 0; i < axes.size(); ++i) axes[i].size = sizes[i];
   const int policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  if (policy == 0) return;
-  const auto extent = [&](const ResizedAxis& axis) {
-    return builder.dim_value(call[0].dim(axis.axis), DType::kF32);
-  };
-  Val scale;
-  for (const ResizedAxis& axis : axes) {
-    const Val own = builder.dim_value(axis.size, DType::kF32) / extent(axis);
-    scale = scale ? map(policy == 1 ? Fn::kMin : Fn::kMax, scale, own) : own;
+  if (policy == 0 || axes.empty()) return;
+  // All axes take the least or the greatest of their ratios.
+  Ratio common{axes[0].size, call[0].dim(axes[0].axis)};
+  for (const ResizedAxis& axis : std::span(axes).subspan(1)) {
+    const Ratio own{axis.size, call[0].dim(axis.axis)};
+    const Dim is_smaller = is_less(own.output * common.input, common.output * own.input);
+    const Dim wins = policy == 1 ? is_smaller : 1 - is_smaller;
+    common = {max(wins * own.output, (1 - wins) * common.output),
+              max(wins * own.input, (1 - wins) * common.input)};
   }
   for (ResizedAxis& axis : axes) {
-    axis.scale = scale;
-    axis.size = builder.read_dims(cast(scale * extent(axis) + 0.5, DType::kI64),
-                                  {.name = "the size", .hint = axis.size.hint()})[0];
+    axis.ratio = common;
+    axis.size = floor_div(2 * common.output * call[0].dim(axis.axis) + common.input, max(2 * common.input, 1));
   }
 }
 
@@ -100,18 +99,6 @@ ResizeOptions resize_options(const Call& call) {
           call.real("extrapolation_value", 0)};
 }
 
-// The ONNX reference and ONNX Runtime disagree where a scaled length is no whole number.
-void note_fractional_lengths(const Call& call, const ResizedAxes& axes) {
-  for (const ResizedAxis& axis : axes) {
-    const std::optional<Dim> length =
-        whole_formula(axis.scale * dim_like(axis.scale, call[0].dim(axis.axis)));
-    if (length) continue;
-    return call.note(
-        "with align_corners, a scaled length that is no whole number places the samples as the ONNX "
-        "reference does, unlike ONNX Runtime and PyTorch; give sizes to get theirs");
-  }
-}
-
 Val import_resize(const Call& call) {
   if (call.opset() < 11) return upsample(call);
   const ResizeOptions options = resize_options(call);
@@ -120,7 +107,6 @@ Val import_resize(const Call& call) {
     apply_sizes(call, axes);
   } else {
     apply_scales(call[0], call[2], axes);
-    if (options.mapping == Mapping::kAlignCorners) note_fractional_lengths(call, axes);
   }
   if (options.mapping == Mapping::kCropAndResize) {
     const Val region = expect_shape(cast(call[1], DType::kF32), {2 * std::ssize(axes)}, "the region");
@@ -254,8 +240,7 @@ Operators image_operators() {
       {"GridSample", grid_sample},
       {"MaxRoiPool", max_roi_pool},
       {"NonMaxSuppression", import_non_max_suppression},
-      {"Resize", import_resize,
-       "With `align_corners` and scales, the scaled length is not rounded, as in the ONNX reference."},
+      {"Resize", import_resize},
       {"RoiAlign", import_roi_align},
       {"Upsample", upsample},
   };

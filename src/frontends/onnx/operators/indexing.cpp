@@ -15,16 +15,35 @@ int axis_of(const Call& call, int64_t fallback = 0) {
   return normalize_axis(call.integer("axis", fallback), call[0].rank());
 }
 
-std::optional<Fn> reduction(const Call& call) {
-  const int chosen = call.choice("reduction", {"none", "add", "mul", "min", "max"});
+// `write` scatters updates into data, and combines them if it is given a function.
+template <class Write>
+Val scatter_with_reduction(const Call& call, Write write) {
   constexpr std::array kNumeric = {Fn::kAdd, Fn::kMul, Fn::kMin, Fn::kMax};
   constexpr std::array kLogical = {Fn::kMax, Fn::kMin, Fn::kMin, Fn::kMax};
-  if (chosen == 0) return std::nullopt;
-  return (call[0].dtype() == DType::kBool ? kLogical : kNumeric)[chosen - 1];
+  constexpr int kMean = 5;
+  const Val data = call[0];
+  const Val updates = call[2];
+  const int chosen = call.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (chosen == 0) return write(data, updates, std::nullopt);
+  if (chosen != kMean)
+    return write(data, updates, (data.dtype() == DType::kBool ? kLogical : kNumeric)[chosen - 1]);
+  const DType wide = is_float(data.dtype()) ? DType::kF64 : DType::kI64;
+  const auto ones = [&](Val like) { return full(call.builder(), like.shape(), 1, wide); };
+  const Val sums = write(cast(data, wide), cast(updates, wide), Fn::kAdd);
+  const Val counts = write(ones(data), ones(updates), Fn::kAdd);
+  return cast((is_float(wide) ? sums : sums - floor_mod(sums, counts)) / counts, data.dtype());
 }
 
 Val import_scatter_elements(const Call& call) {
-  return scatter_elements(call[0], call[1], call[2], axis_of(call), reduction(call));
+  return scatter_with_reduction(call, [&](Val data, Val updates, std::optional<Fn> combine) {
+    return scatter_elements(data, call[1], updates, axis_of(call), combine);
+  });
+}
+
+Val import_scatter_nd(const Call& call) {
+  return scatter_with_reduction(call, [&](Val data, Val updates, std::optional<Fn> combine) {
+    return scatter_nd(data, call[1], updates, combine);
+  });
 }
 
 Val import_gather_nd(const Call& call) {
@@ -101,7 +120,7 @@ Operators indexing_operators() {
       {"ReverseSequence", reverse_sequence},
       {"Scatter", import_scatter_elements},
       {"ScatterElements", import_scatter_elements},
-      {"ScatterND", [](const Call& c) { return scatter_nd(c[0], c[1], c[2], reduction(c)); }},
+      {"ScatterND", import_scatter_nd},
       {"TensorScatter", tensor_scatter},
       {"Trilu", trilu},
       {"Unique", import_unique, "With an axis, the other extents must be fixed."},

@@ -10,7 +10,9 @@ Val scaled(Val x, double factor) {
 }
 
 Val gemm(const Call& call) {
-  const Val a = swap_axes(call.tensor(0, 2), 0, call.flag("transA") ? 1 : 0);
+  // From opset 29 on, A may be a vector or have batch axes.
+  const Val given = call.opset() < 29 ? call.tensor(0, 2) : call[0];
+  const Val a = call.flag("transA") && given.rank() > 1 ? swap_axes(given, -1, -2) : given;
   const Val b = swap_axes(call.tensor(1, 2), 0, call.flag("transB") ? 1 : 0);
   const Val y = scaled(matmul(a, b), call.real("alpha", 1));
   const double beta = call.real("beta", 1);

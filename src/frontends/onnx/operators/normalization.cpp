@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/error.h"
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/lowerings/shapes.h"
@@ -78,15 +80,22 @@ Val rms_normalization(const Call& call) {
 
 Val mean_variance_normalization(const Call& call) {
   const Val x = widened(call[0]);
-  const std::vector<int> axes =
+  std::vector<int> axes =
       normalize_axes(call.has("axes") ? call.integers("axes") : std::vector<int64_t>{0, 2, 3}, x.rank());
-  return cast((x - mean(x, axes)) / (map(Fn::kSqrt, variance(x, axes)) + 1e-9), call[0].dtype());
+  if (axes.empty()) axes = axis_range(0, x.rank());
+  const Val deviation = map(Fn::kSqrt, variance(x, axes)) + call.real("epsilon", 1e-9);
+  return cast((x - mean(x, axes)) / deviation, call[0].dtype());
 }
 
+// Dividing by the largest magnitude first keeps the squares from overflowing or vanishing. A vector of zeros
+// stays so.
 Val lp_normalization(const Call& call) {
   const Val x = widened(call[0]);
-  const Val norm = lp_norm(x, {normalize_axis(call.integer("axis", -1), x.rank())}, call.integer("p", 2));
-  return cast(x / norm, call[0].dtype());
+  const std::vector<int> axes{normalize_axis(call.integer("axis", -1), x.rank())};
+  const Val largest = reduce(Fn::kMax, map(Fn::kAbs, x), axes);
+  const Val scaled = x / select(less(0, largest) & less(largest, INFINITY), largest, 1);
+  const Val norm = lp_norm(scaled, axes, call.integer("p", 2));
+  return cast(scaled / select(equal(norm, 0), 1, norm), call[0].dtype());
 }
 
 Val local_response_normalization(const Call& call) {
@@ -108,7 +117,7 @@ Operators normalization_operators() {
       {"InstanceNormalization", instance_normalization},
       {"LRN", local_response_normalization},
       {"LayerNormalization", layer_normalization},
-      {"LpNormalization", lp_normalization, "A vector of zeros gives NaN, as in the ONNX reference."},
+      {"LpNormalization", lp_normalization},
       {"MeanVarianceNormalization", mean_variance_normalization},
       {"RMSNormalization", rms_normalization},
   };

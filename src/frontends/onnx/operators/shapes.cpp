@@ -103,6 +103,8 @@ Items import_split(const Call& call) {
   const Val x = call[0];
   const int axis = normalize_axis(call.integer("axis", 0), x.rank());
   const int count = call.output_count();
+  if (call.integer("num_outputs", count) != count)
+    fail_invalid("its num_outputs is {}, but it has {} outputs", call.integer("num_outputs"), count);
   Shape sizes;
   if (call.has("split") || call.has(1)) sizes = attribute_or_input(call, "split", 1, 0);
   if (sizes.empty()) {
@@ -185,7 +187,9 @@ Val space_to_depth(const Call& call) {
   const int64_t block = block_size(call);
   const Val blocks =
       replace_axes(x, 2, 4, {floor_div(x.dim(2), block), block, floor_div(x.dim(3), block), block});
-  return merge_axes(transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
+  const Val moved = call.choice("mode", {"DCR", "CRD"}) == 0 ? transpose(blocks, {0, 3, 5, 1, 2, 4})
+                                                             : transpose(blocks, {0, 1, 3, 5, 2, 4});
+  return merge_axes(moved, 1, 4);
 }
 
 }  // namespace
@@ -199,7 +203,9 @@ Operators shape_operators() {
       {"Flatten", import_flatten},
       {"Identity", [](const Call& c) { return Items{c.item(0)}; }},
       {"Pad", import_pad},
-      {"Reshape", import_reshape, "An extent computed from other shapes means itself, even where it is 0."},
+      {"Reshape", import_reshape, 
+       "Without `allowzero`, a run fails if an empty input makes an extent 0, and copying the input's extent "
+       "in its place would give another valid shape."},
       {"Shape", shape_of},
       {"Size", [](const Call& c) { return c.builder().dim_value(product(c[0].shape())); }},
       {"Slice", import_slice},

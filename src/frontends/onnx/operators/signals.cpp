@@ -61,9 +61,10 @@ Val stft(const Call& call) {
   Builder& builder = call.builder();
   const Val x = call[0].rank() == 2 ? unsqueeze(call[0], 2) : call.tensor(0, 3);
   const Dim step = call.dim(1, "the frame step", 1);
-  const Dim length = call.has(2)   ? call.tensor(2, 1).dim(0)
-                     : call.has(3) ? call.dim(3, "the frame length", 1)
-                                   : x.dim(1);
+  const Dim stated = call.has(3) ? call.dim(3, "the frame length", 1) : x.dim(1);
+  const Dim length = call.has(2) ? call.tensor(2, 1).dim(0) : stated;
+  if (call.has(3))
+    builder.require(is_equal(length, stated), "the window has {} points, but a frame {}", {length, stated});
   const Val starts =
       iota(builder, max(floor_div(x.dim(1) - length, step) + 1, 0), 0, 2) * builder.dim_value(step);
   const Val frames = gather(x, {starts + iota(builder, length)}, 1, false);
@@ -78,6 +79,11 @@ Val cosine_window(const Call& call, double a0, double a1, double a2) {
   const Val angles = steps * kTurn / dim_like(steps, call.flag("periodic", true) ? size : size - 1);
   return cast(a0 - a1 * map(Fn::kCos, angles) + a2 * map(Fn::kCos, 2 * angles),
               call.dtype("output_datatype", DType::kF32));
+}
+
+Val hamming_window(const Call& call) {
+  if (call.opset() < 29) return cosine_window(call, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(call, call.real("alpha", 0.54), call.real("beta", 0.46), 0);
 }
 
 Val mel_weight_matrix(const Call& call) {
@@ -143,7 +149,7 @@ Operators signal_operators() {
   return {
       {"BlackmanWindow", [](const Call& c) { return cosine_window(c, 0.42, 0.5, 0.08); }},
       {"DFT", dft, kQuadratic},
-      {"HammingWindow", [](const Call& c) { return cosine_window(c, 25.0 / 46, 21.0 / 46, 0); }},
+      {"HammingWindow", hamming_window},
       {"HannWindow", [](const Call& c) { return cosine_window(c, 0.5, 0.5, 0); }},
       {"MelWeightMatrix", mel_weight_matrix},
       {"STFT", stft, kQuadratic},
