@@ -1,5 +1,6 @@
 #include "precision/byte_layout.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "base/numeric.h"
@@ -26,6 +27,12 @@ bool pads(const Node& node) {
   const auto is_zero = [](const Dim& amount) { return amount == 0; };
   return conv != nullptr &&
          !(std::ranges::all_of(conv->before, is_zero) && std::ranges::all_of(conv->after, is_zero));
+}
+
+// Max-pooling pads with -inf, which no range covers.
+bool holds_infinite_padding(Expr x) {
+  const Expr source = skip_views(x);
+  return source.is<op::Pad>() && std::isinf(uniform_value(source[1]).value_or(0));
 }
 
 class Planner {
@@ -75,8 +82,10 @@ class Planner {
         leaders_[leader_of(input)] = leader_of(result);
       }
       uses_[input].has_float_reader = uses_[input].has_float_reader || makes_floats;
-      // A layer that was left in floats is meant to be more exact.
-      if (node.is<op::MatMul, op::Conv>() || (commutes && needs_floats_[result])) needs_floats_[input] = true;
+      // A layer that was left in floats is meant to be more exact. A test for equality, such as finds the
+      // position of a maximum, would fail if rounding changed one side.
+      if (node.is<op::MatMul, op::Conv>() || node.is_map(Fn::kEqual) || (commutes && needs_floats_[result]))
+        needs_floats_[input] = true;
     }
   }
 
@@ -84,7 +93,8 @@ class Planner {
   void settle(ValueId value) {
     ByteUse& use = uses_[value];
     if (!feeds_conv_[value] || !use.has_float_reader || needs_floats_[value]) return;
-    use.is_narrow = !graph_.producer(value).inputs.empty() && has_range_(value);
+    use.is_narrow = !graph_.producer(value).inputs.empty() && !holds_infinite_padding({graph_, value}) &&
+                    has_range_(value);
     use.needs_range = use.needs_range || use.is_narrow;
     needs_floats_[value] = !use.is_narrow;
   }
