@@ -112,6 +112,20 @@ TEST_P(Simplify, CheapensPowersAndDivisions) {
   EXPECT_EQ(work_outline(graph), "abs mul mul mul sqrt rsqrt mul");
 }
 
+TEST_P(Simplify, KeepsTheHalfPowersOfMinusInfinityAndMinusZero) {
+  const std::vector<double> values{-HUGE_VAL, -0.0, 4, -4};
+  const Val x = input({extent("n", 4)}, tensor_of_doubles(values, {4}));
+  const auto power = [&](double exponent) { return map(Fn::kPow, x, scalar_like(x, exponent)); };
+  EXPECT_EQ(outline(check(simplify, {power(0.5), power(-0.5)}, 0)).find("pow"), std::string::npos);
+}
+
+TEST_P(Simplify, TakesAPlainRootOfAVariance) {
+  const Val x = input({2, extent("n", 4)});
+  const Val variance = mean(map(Fn::kPow, x, scalar_like(x, 2)), {1}) + 1e-5;
+  const Graph graph = check(optimized, {x * map(Fn::kPow, variance, scalar_like(x, -0.5))});
+  EXPECT_EQ(work_outline(graph), "normalize");
+}
+
 TEST_P(Simplify, KeepsWhatWouldChangeAResult) {
   const std::vector<double> values{41, HUGE_VAL, 1.0001, -3};
   const Val x = input({extent("n", 4)}, tensor_of_doubles(values, {4}));

@@ -31,14 +31,36 @@ Val with_constant(Fn fn, Val x, Val constant) {
   }
 }
 
+// Whether `x` is surely not negative, as a variance plus an epsilon is.
+bool is_nonnegative(Expr x, int depth = 2 * kMostSteps) {
+  x = skip_views(x);
+  if (const std::optional<double> value = uniform_value(x)) return *value >= 0;
+  if (const auto* dims = x.as<op::DimValue>())
+    return std::ranges::all_of(dims->elements, [](const Dim& dim) { return dim.range().min >= 0; });
+  if (x.is(Fn::kAbs) || x.is(Fn::kExp) || (x.is(Fn::kMul) && x[0] == x[1])) return is_float(x.dtype());
+  if (depth == 0 || !is_float(x.dtype())) return false;
+  if (x.is(Fn::kCast) || reduced_by(x, Fn::kAdd)) return is_nonnegative(x[0], depth - 1);
+  // A fork costs more of the depth, which keeps the search short.
+  const auto holds_for = [&](int operand) { return is_nonnegative(x[operand], depth - 2); };
+  if (x.is(Fn::kMax)) return holds_for(1) || holds_for(0);
+  return (x.is(Fn::kAdd) || x.is(Fn::kMul) || x.is(Fn::kDiv)) && holds_for(1) && holds_for(0);
+}
+
+// The power 0.5 or -0.5 as kSqrt or kRsqrt. Unlike a root, a power treats -inf as +inf, and -0 as +0.
+Val as_root(Fn root, Val x) {
+  if (is_nonnegative(x)) return apply(root, {x});
+  const Val is_lowest = add_simplified(op::Map{Fn::kEqual, DType::kBool}, {x, filled(x, -HUGE_VAL, x.dtype())});
+  return apply(Fn::kAbs, {apply(root, {apply(Fn::kSelect, {is_lowest, filled(x, HUGE_VAL, x.dtype()), x})})});
+}
+
 Val simplify_power(Val x, Val exponent) {
   const std::optional<double> power = uniform_value(exponent);
   if (power == 1) return x;
   if (power == 2) return apply(Fn::kMul, {x, x});
   if (power == 3) return apply(Fn::kMul, {apply(Fn::kMul, {x, x}), x});
   if (!is_float(x.dtype())) return {};
-  if (power == 0.5) return apply(Fn::kSqrt, {x});
-  if (power == -0.5) return apply(Fn::kRsqrt, {x});
+  if (power == 0.5) return as_root(Fn::kSqrt, x);
+  if (power == -0.5) return as_root(Fn::kRsqrt, x);
   return power == -1 ? apply(Fn::kDiv, {filled(x, 1, x.dtype()), x}) : Val();
 }
 
