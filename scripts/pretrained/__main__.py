@@ -15,6 +15,7 @@ CATALOG = {
     "vit": ("vision", BOTH),
     "detr": ("vision", BOTH),
     "minilm": ("text", ("published",)),
+    "minilm_int8": ("text", ("published",)),
     "distilbert": ("text", BOTH),
     "distilgpt2": ("text", BOTH),
     "t5": ("text", BOTH),

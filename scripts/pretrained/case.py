@@ -33,6 +33,9 @@ class Criteria:
 
     tolerance: float = 1e-4
     """The largest relative L2 error of a float output."""
+    rounding_tolerance: float = 0
+    """For a model that quantizes its activations: the error allowed in under half of the runs, in which one
+    of them may round the other way."""
     top: int = 0
     """How many of the highest `logits` must agree, in order."""
     carried: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -78,8 +81,9 @@ def error_of(name: str, actual: Array, expected: Array, criteria: Criteria) -> f
     if expected.dtype.kind != "f":
         raise MismatchError(f"{name} differs in {np.sum(actual != expected)} of {expected.size} elements")
     error = float(np.linalg.norm(actual.astype(float) - expected) / np.linalg.norm(expected))
-    if not error <= criteria.tolerance:
-        raise MismatchError(f"{name} has a relative error of {error:.1e}, over {criteria.tolerance:.0e}")
+    limit = max(criteria.tolerance, criteria.rounding_tolerance)
+    if not error <= limit:
+        raise MismatchError(f"{name} has a relative error of {error:.1e}, over {limit:.0e}")
     if name == "logits" and criteria.top:
         ours, theirs = (np.argsort(-logits)[..., : criteria.top] for logits in (actual, expected))
         if not np.array_equal(ours, theirs):
@@ -113,4 +117,7 @@ def check(program: Path, folder: Path, precision: str, flags: Sequence[str]) -> 
                 except MismatchError as mismatch:
                     raise MismatchError(f"run {number}: {mismatch}") from None
             carried = {name: fetches[output] for name, output in criteria.carried.items()}
+    inexact = sum(error > criteria.tolerance for error in errors)
+    if 2 * inexact >= len(errors):
+        raise MismatchError(f"{inexact} of {len(errors)} outputs are off by over {criteria.tolerance:.0e}")
     return max(errors)

@@ -37,6 +37,24 @@ def minilm(folder: Path, _exporter: str) -> None:
     save(folder, onnxruntime_answers(folder, samples), Criteria())
 
 
+def minilm_int8(folder: Path, _exporter: str) -> None:
+    """The same model after ONNX Runtime's dynamic quantizer.
+
+    If the last bit of one activation makes it round to another step, the output moves by about 0.12. ONNX
+    Runtime's own results differ as much between its optimization levels. Short inputs seldom meet that.
+    """
+    name, keys = "Xenova/all-MiniLM-L6-v2", ["input_ids", "attention_mask", "token_type_ids"]
+    shutil.copyfile(huggingface_hub.hf_hub_download(name, "onnx/model_quantized.onnx"), folder / MODEL)
+    samples = tokenized(name, keys)
+    three = samples[0]
+    samples += [
+        {key: three[key][rows, :length] for key in keys}
+        for rows in ([0], [1], [2], [1, 2])
+        for length in (3, 6, 10)
+    ]
+    save(folder, onnxruntime_answers(folder, samples), Criteria(rounding_tolerance=0.2))
+
+
 def distilbert(folder: Path, exporter: str) -> None:
     name, keys = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", ["input_ids", "attention_mask"]
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
