@@ -20,6 +20,7 @@ T parse_number(const std::string& name, std::string_view text, std::string_view 
 std::string Attributes::text(const std::string& name, std::optional<std::string> fallback) const {
   if (!has(name) && fallback) return *std::move(fallback);
   if (!has(name)) fail_invalid("it lacks the attribute '{}'", name);
+  read_.add_attribute(name);
   const std::vector<std::string>& items = items_.at(name);
   if (items.size() > 1) fail_invalid("the attribute '{}' has {} values, not one", name, items.size());
   return items[0];
@@ -36,6 +37,7 @@ double Attributes::real(const std::string& name, std::optional<double> fallback)
 std::vector<int64_t> Attributes::integers(const std::string& name) const {
   std::vector<int64_t> values;
   if (!has(name)) return values;
+  read_.add_attribute(name);
   for (const std::string& item : items_.at(name))
     values.push_back(parse_number<int64_t>(name, item, "a whole number"));
   return values;
@@ -48,6 +50,12 @@ std::vector<int64_t> Attributes::integers(const std::string& name, size_t count,
   if (values.size() != count)
     fail_invalid("the attribute '{}' has {} values where {} are needed", name, values.size(), count);
   return values;
+}
+
+void Attributes::check_all_read(std::string_view op, std::span<const HarmlessAttributes> harmless) const {
+  for (const auto& [name, items] : items_) {
+    if (!items.empty()) read_.check_attribute(op, name, harmless);
+  }
 }
 
 }  // namespace castiron::tvm

@@ -190,8 +190,10 @@ class Importer {
     const Operator& known = *find_operator(node.name);
     if (operands.empty() || operands.size() > known.most_operands)
       fail_invalid("it cannot take {} inputs", operands.size());
-    return known.import({node.attributes, operands, stated(node.inputs[0]).shape, node.results, batch})
-        .values;
+    const Results results =
+        known.import({node.attributes, operands, stated(node.inputs[0]).shape, node.results, batch});
+    node.attributes.check_all_read(node.name, harmless_attributes());
+    return results.values;
   }
 
   std::vector<Val> constant(const JsonNode& node) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "frontends/unread.h"
 #include "ir/graph.h"
 
 namespace castiron::tvm {
@@ -47,8 +48,12 @@ class Attributes {
   std::vector<int64_t> integers(const std::string& name, size_t count,
                                 std::optional<int64_t> fallback = {}) const;
 
+  /// Refuses an attribute that has a value but was not read, unless `harmless` lists it.
+  void check_all_read(std::string_view op, std::span<const HarmlessAttributes> harmless) const;
+
  private:
   std::map<std::string, std::vector<std::string>> items_;
+  mutable ReadLog read_;
 };
 
 struct JsonNode {

@@ -1,6 +1,7 @@
 #include "frontends/tvm/operators.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 
@@ -23,6 +24,27 @@ const Operator* find_operator(std::string_view name) {
     if (found != family.end()) return &*found;
   }
   return nullptr;
+}
+
+std::span<const HarmlessAttributes> harmless_attributes() {
+  static constexpr auto kHarmless = std::to_array<HarmlessAttributes>({
+      // The graph's settings, and hints.
+      {"*", "tensorrt_version use_implicit_batch max_workspace_size use_fp16 use_uint8"},
+      {"strided_slice", "assume_inbound"},
+      // The stated types and shapes of the results, which are checked, and of the operands say the same.
+      {"*", "shape dtype num_inputs num_outputs out_dtype"},
+      {"nn.conv*", "channels kernel_size"},
+      {"nn.dense", "units"},
+      {"split", "mode"},
+      // Only for training, which is refused.
+      {"nn.batch_norm", "momentum"},
+      // Read wherever they have an effect.
+      {"image.resize2d", "rounding_method cubic_exclude roi extrapolation_value"},
+      {"max mean min prod sum", "exclude"},
+      {"nn.max_pool*", "count_include_pad"},
+      {"reshape", "allowzero"},
+  });
+  return kHarmless;
 }
 
 Val change_layout(Val x, std::string_view from, std::string_view to) {

@@ -49,6 +49,9 @@ Operators shape_operators();
 /// Null if there is none of that name.
 const Operator* find_operator(std::string_view name);
 
+/// The attributes that an importer may leave unread.
+std::span<const HarmlessAttributes> harmless_attributes();
+
 /// Reorders axes that are named by letters, such as from "NHWC" to "NCHW".
 Val change_layout(Val x, std::string_view from, std::string_view to);
 

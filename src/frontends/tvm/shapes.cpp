@@ -10,12 +10,14 @@
 namespace castiron::tvm {
 namespace {
 
-// Relay's codes below -1 are not read, and Relax leaves out a dynamic target. The stated shape serves both.
+// Relay's codes below -1 and its `reverse` are not followed, and Relax leaves out a dynamic target. The stated
+// shape serves them all.
 Val import_reshape(const Call& call) {
   const Attributes& given = call.attributes;
   const bool is_relay = given.has("newshape");
   std::vector<int64_t> listed = given.integers(is_relay ? "newshape" : "arg_shape");
-  const bool is_usable = !listed.empty() && std::ranges::min(listed) >= -1;
+  const bool counts_backwards = given.flag("reverse");
+  const bool is_usable = !counts_backwards && !listed.empty() && std::ranges::min(listed) >= -1;
   Shape target = to_shape(is_usable ? listed : call.results[0].shape);
   if (call.batch && !target.empty()) target[0] = *call.batch;
   if (!is_usable && std::ranges::count(target, Dim(-1)) > 1) {
@@ -143,9 +145,11 @@ Val strided_slice(const Call& call) {
 Val import_pad(const Call& call) {
   const Val x = call[0];
   const std::vector<int64_t> pads = call.attributes.integers("padding", 4);
+  if (const std::string mode = call.attributes.text("pad_mode", "constant"); mode != "constant")
+    fail_unsupported("the pad_mode '{}' is not supported; pad with a constant", mode);
   const Shape none(normalize_axis(-2, x.rank()), 0);
   return pad(x, joined({none, {pads[0], pads[1]}}), joined({none, {pads[2], pads[3]}}),
-             call.operands.size() > 1 ? cast(call[1], x.dtype()) : scalar_like(x, 0));
+             call.operands.size() > 1 ? cast(call[1], x.dtype()) : scalar_like(x, call.attributes.real("pad_value", 0)));
 }
 
 }  // namespace
