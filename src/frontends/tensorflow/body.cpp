@@ -30,7 +30,7 @@ std::string TensorName::to_string() const {
 }
 
 Body::Body(const Model& model, const Nodes& nodes, const std::vector<std::string>& given,
-           const std::vector<std::string>& results)
+           const std::vector<std::string>& results, bool is_function)
     : model_(model), given_count_(count_of(given)), states_(nodes.size(), State::kUnseen) {
   for (const pb::Node& node : nodes) {
     if (!by_name_.emplace(node.name(), count_of(steps_)).second)
@@ -39,6 +39,9 @@ Body::Body(const Model& model, const Nodes& nodes, const std::vector<std::string
   }
   for (int i = 0; i < given_count_; ++i) given_.emplace(given[i], i);
   std::vector<int> pending;
+  for (int node = 0; is_function && node < count_of(steps_); ++node) {
+    if (model.effects_of(*steps_[node].node)) pending.push_back(node);
+  }
   for (const std::string& name : results)
     pending.push_back(results_.emplace_back(resolve(name, nullptr)).node);
   while (!pending.empty()) {
@@ -72,7 +75,7 @@ void Body::link(Step& step) const {
     }
   }
   size_t least = step.is("Switch") ? 2 : 0;
-  for (const std::string_view op : {"Merge", "Enter", "Exit", "NextIteration", "LoopCond", "Identity"}) {
+  for (const std::string_view op : {"Merge", "Enter", "Exit", "NextIteration", "LoopCond", "Identity", "Assert", "If"}) {
     if (step.is(op)) least = 1;
   }
   if (step.inputs.size() < least) fail_invalid("{} lacks an input", source_of(*step.node).to_string());
@@ -99,6 +102,7 @@ void Body::visit(int first, std::vector<int>& postponed) {
     auto& [node, awaited] = path.back();
     if (awaited.empty()) {
       place(node);
+      if (model_.effects_of(*steps_[node].node)) effects_.push_back(node);
       states_[node] = State::kDone;
       path.pop_back();
       continue;
@@ -157,6 +161,11 @@ std::vector<Guard> Body::guards(Port port) const {
 
 Port Body::origin(Port port) const {
   while (is(port, "Identity")) port = step(port.node).inputs[0];
+  return port;
+}
+
+Port Body::outer_origin(Port port) const {
+  while (is(port, "Identity") || is(port, "Switch") || is(port, "Enter")) port = step(port.node).inputs[0];
   return port;
 }
 

@@ -62,14 +62,17 @@ struct Frame {
 
 class Body {
  public:
-  /// Only what the `results` need is examined. The `given` tensors are known, and hide the nodes before them.
+  /// Only what the `results` need is examined, and in a function every node with an effect. The `given`
+  /// tensors are known, and hide the nodes before them.
   Body(const Model& model, const Nodes& nodes, const std::vector<std::string>& given,
-       const std::vector<std::string>& results);
+       const std::vector<std::string>& results, bool is_function);
 
   const Step& step(int node) const { return steps_[node]; }
   const Frame& frame(int number) const { return frames_[number]; }
   const std::vector<Port>& results() const { return results_; }
   int given_count() const { return given_count_; }
+  /// The nodes that run for their effect, each after those that it awaits.
+  const std::vector<int>& effects() const { return effects_; }
 
   /// Whether the port is a node's, of this operator.
   bool is(Port port, std::string_view op) const {
@@ -80,6 +83,8 @@ class Body {
   std::vector<Guard> guards(Port port) const;
   /// The tensor that this one is a copy of.
   Port origin(Port port) const;
+  /// The same, also from outside the branches and loops around it.
+  Port outer_origin(Port port) const;
   /// The nodes whose values the results read, in any branch.
   std::vector<const pb::Node*> data_nodes() const;
 
@@ -97,6 +102,7 @@ class Body {
   std::vector<State> states_;
   std::vector<Frame> frames_{1};
   std::vector<Port> results_;
+  std::vector<int> effects_;
   std::unordered_map<std::string_view, int> by_name_;
   std::map<std::string, int> given_, frame_numbers_;
 };

@@ -6,6 +6,7 @@
 #include "base/numeric.h"
 #include "base/text.h"
 #include "frontends/lowerings/control_flow.h"
+#include "frontends/tensorflow/operators.h"
 #include "frontends/tensorflow/scope.h"
 
 namespace castiron::tensorflow {
@@ -22,19 +23,35 @@ Item Item::captured_by(Nested* nested) const {
   return inside;
 }
 
+Items all_captured(Items items, Nested* nested) {
+  for (Item& item : items) item = item.captured_by(nested);
+  return items;
+}
+
 Builder& Call::builder() const { return scope_.builder(); }
 
 const std::string& Call::op() const { return step_.node->op(); }
 
 std::optional<Call> Call::producer(int input) const { return scope_.call_of(step_.inputs.at(input)); }
 
+void Call::check(Val condition, const std::string& message) const { scope_.check(step_, condition, message); }
+
+void Call::check_all_read() const {
+  for (const pb::Node::Attribute& attribute : step_.node->attr())
+    read_.check_attribute(op(), attribute.key(), harmless_attributes());
+  for (int input = 0; input < input_count(); ++input) read_.check_input(input, step_.node->input(input));
+}
+
 const Item& Call::item(int input) const {
   if (input < -input_count() || input >= input_count())
     fail_invalid("it has too few inputs: {}", input_count());
-  return inputs_[input < 0 ? input + input_count() : input];
+  const int position = input < 0 ? input + input_count() : input;
+  read_.add_input(position);
+  return inputs_[position];
 }
 
 Items Call::items(int first) const {
+  read_.add_input(input_count() - 1);
   return {inputs_.begin() + std::min(first, input_count()), inputs_.end()};
 }
 
@@ -90,6 +107,7 @@ const pb::Value* Call::find(std::string_view name) const {
 const pb::Value& Call::require(std::string_view name) const {
   const pb::Value* value = find(name);
   if (value == nullptr) fail_invalid("the attribute '{}' is missing", name);
+  read_.add_attribute(name);
   return *value;
 }
 
@@ -138,11 +156,14 @@ Item Call::constant(std::string_view name) const {
 }
 
 Item Call::variable() const {
+  const std::string& name = step_.node->name();
   // Functions take every variable of the model, also those that they never read.
   try {
-    return builder().constant(scope_.model().variable(*step_.node));
+    Item saved = builder().constant(scope_.model().variable(*step_.node));
+    saved.variable = name;
+    return saved;
   } catch (const Error& error) {
-    return Item(Error(error.kind(), fmt::format("variable '{}': {}", step_.node->name(), error.what())));
+    return Item(Error(error.kind(), fmt::format("variable '{}': {}", name, error.what())));
   }
 }
 

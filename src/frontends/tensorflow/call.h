@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "frontends/unread.h"
 #include "ir/math.h"
 
 namespace castiron {
@@ -44,9 +45,15 @@ struct Item {
   Val tensor;
   std::optional<ListInfo> list;
   std::shared_ptr<const Error> fault;
+  /// The variable that it is or was read from, if any. If the model updates that variable, the item and all
+  /// that is computed from it have a `fault` beside their `tensor`.
+  std::string variable;
 };
 
 using Items = std::vector<Item>;
+
+/// As Item::captured_by().
+Items all_captured(Items items, Nested* nested);
 
 class Call {
  public:
@@ -57,12 +64,18 @@ class Call {
   const std::string& op() const;
   /// The node that gives an input, unless it is outside the branch, the loop or the function.
   std::optional<Call> producer(int input) const;
+  /// Fails any run that reaches the node while a bool tensor of one element is false.
+  void check(Val condition, const std::string& message) const;
+  /// Refuses the node if it has an attribute or an input that its importer passed over.
+  void check_all_read() const;
 
   // Inputs. A negative position counts from the end.
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
   const Item& item(int input) const;
   Items items(int first = 0) const;
+  /// Accepts inputs up to this one that have no effect on the results.
+  void ignore_inputs(int last) const { read_.add_input(last); }
   Val operator[](int input) const { return item(input).value(); }
   /// A tensor that must have `rank` axes.
   Val tensor(int input, int rank) const;
@@ -109,6 +122,7 @@ class Call {
   Scope& scope_;
   const Step& step_;
   Items inputs_;
+  mutable ReadLog read_;
 };
 
 }  // namespace castiron::tensorflow

@@ -29,6 +29,9 @@ class LoopImporter {
   LoopImporter(Items initial, std::vector<bool> invariant)
       : initial_(std::move(initial)), invariant_(std::move(invariant)), varying_(initial_.size()) {
     invariant_.resize(initial_.size());
+    for (size_t i = 0; i < initial_.size(); ++i) {
+      if (initial_[i].fault != nullptr && !invariant_[i]) initial_[i].tensor = {};
+    }
   }
 
   /// None if the body showed that a variable needs another shape, which the next attempt gives it.
@@ -112,6 +115,7 @@ Items choose(Val predicate, const std::function<Items(bool value, Nested* nested
     Item& a = results[i];
     Item& b = others[i];
     if (b.fault != nullptr) a = b;
+    if (a.fault != nullptr) a.tensor = {};
     if (a.fault != nullptr || (!a.tensor && !b.tensor)) continue;
     if (!a.tensor) give_elements(a, then_side.builder(), b.tensor, else_side);
     if (!b.tensor) give_elements(b, else_side.builder(), a.tensor, then_side);

@@ -105,7 +105,10 @@ class MainGraph {
   }
 
   Graph import() {
+    const size_t updates = model_.updates().size();
     Graph graph = attempt({});
+    // A variable may have been read before its update came to light.
+    if (model_.updates().size() > updates) return import();
     const Names never_empty = find_never_empty(graph);
     return drop_unused() || !never_empty.empty() ? attempt(never_empty) : graph;
   }
@@ -193,14 +196,17 @@ class MainGraph {
       } else {
         items.emplace_back(*next++);
       }
+      // A cut may have made an input of a variable.
+      items.back().variable = given_[i];
     }
     return items;
   }
 
   Graph attempt(const Names& never_empty) {
     Builder builder;
-    const Body body(model_, model_.graph().node(), given_, request_.outputs);
+    const Body body(model_, model_.graph().node(), given_, request_.outputs, false);
     Scope scope(model_, body, builder, add_given(builder, never_empty));
+    scope.note_updates();
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       const std::string name = names_of(model_, request_.outputs[i], false)[0];
       const Item item = scope.find(body.results()[i]);
@@ -208,6 +214,8 @@ class MainGraph {
       builder.add_output(name, item.value());
     }
     for (int i = 0; i < count_of(given_); ++i) inputs_[i].is_used = scope.has_read(i);
+    // A check alone makes no tensor an input of the plan.
+    scope.add_effects();
     return builder.finish();
   }
 
@@ -222,7 +230,8 @@ class MainGraph {
       const bool is_named =
           contains(request_.cuts, name) || has_range(name) || request_.constants.contains(name);
       if (inputs_[i].is_used || inputs_[i].fault || is_named || (is_declared && !request_.is_cut)) continue;
-      inputs_[i].fault.emplace(Error::Kind::kInternal, "an unused input was read");
+      inputs_[i].fault.emplace(Error::Kind::kUnsupported,
+                               fmt::format("'{}' is no input of the plan; name it with --input", name));
       changed = true;
     }
     return changed;

@@ -146,13 +146,35 @@ const Body& Model::body_of(const pb::Function& function) {
                    each.name());
     results.push_back(found->value());
   }
-  if (std::ranges::any_of(function.node_def(),
-                          [](const pb::Node& each) { return updates_variable(each.op()); })) {
-    note(
-        "warning: the model updates variables. A plan keeps no state, so every run starts from their saved "
-        "values");
+  return bodies_.try_emplace(&function, *this, function.node_def(), arguments, results, true).first->second;
+}
+
+std::vector<const pb::Function*> Model::callees(const pb::Node& node) const {
+  std::vector<const pb::Function*> found{function(node.op())};
+  for (const pb::Node::Attribute& attribute : node.attr()) {
+    // The runtime's own notes name the functions for gradients.
+    if (attribute.key().starts_with('_')) continue;
+    if (attribute.value().has_func()) found.push_back(function(attribute.value().func().name()));
+    for (const pb::Value::Callee& each : attribute.value().list().func()) found.push_back(function(each.name()));
   }
-  return bodies_.try_emplace(&function, *this, function.node_def(), arguments, results).first->second;
+  std::erase(found, nullptr);
+  return found;
+}
+
+Effects Model::effects_of(const pb::Node& node) const { return effects_of(node, 0); }
+
+Effects Model::effects_of(const pb::Node& node, int depth) const {
+  check_nesting(depth);
+  const auto add = [](Effects& all, Effects more) { all = {all.checks || more.checks, all.updates || more.updates}; };
+  Effects all{node.op() == "Assert" || node.op().starts_with("CheckNumerics"), updates_variable(node.op())};
+  for (const pb::Function* callee : callees(node)) {
+    // The entry is there while the function is searched, which ends a recursion.
+    const auto [entry, is_new] = effects_.try_emplace(callee);
+    for (int i = 0; is_new && i < callee->node_def_size(); ++i)
+      add(entry->second, effects_of(callee->node_def(i), depth + 1));
+    add(all, entry->second);
+  }
+  return all;
 }
 
 int Model::output_position(const pb::Node& node, std::string_view output) const {

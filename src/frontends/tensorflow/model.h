@@ -10,6 +10,14 @@
 
 namespace castiron::tensorflow {
 
+/// What a node does beside giving results, itself or in the functions that it calls.
+struct Effects {
+  bool checks = false;
+  bool updates = false;
+
+  explicit operator bool() const { return checks || updates; }
+};
+
 /// A GraphDef, or the chosen graph of a SavedModel, with its functions and variables.
 class Model {
  public:
@@ -32,6 +40,11 @@ class Model {
 
   /// The saved value of a variable of the main graph.
   Tensor variable(const pb::Node& node);
+  /// The functions that a node calls.
+  std::vector<const pb::Function*> callees(const pb::Node& node) const;
+  Effects effects_of(const pb::Node& node) const;
+  /// The variables that the nodes imported so far update, each with one such node.
+  std::map<std::string, Source>& updates() { return updates_; }
 
   /// Tells the user, once.
   void note(const std::string& remark);
@@ -40,6 +53,7 @@ class Model {
 
  private:
   void choose_signature();
+  Effects effects_of(const pb::Node& node, int depth) const;
   void trace_restores(const Nodes& nodes, const std::map<std::string, std::string>& arguments, int depth);
 
   const ImportOptions& options_;
@@ -52,6 +66,8 @@ class Model {
   std::unordered_map<std::string_view, const pb::Node*> nodes_;
   std::unordered_map<std::string_view, const pb::Function*> functions_;
   std::map<const pb::Function*, Body> bodies_;
+  mutable std::map<const pb::Function*, Effects> effects_;
+  std::map<std::string, Source> updates_;
   std::set<std::string> notes_;
   int64_t node_count_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "frontends/tensorflow/operators.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -36,8 +37,8 @@ constexpr std::string_view kUpdate = "it changes a variable, but a plan keeps no
 const std::vector<std::pair<std::string_view, Operator::Names>>& refusals() {
   static const std::vector<std::pair<std::string_view, Operator::Names>> kRefusals = {
       {kUpdate,
-       {"Assign*", "*Apply*", "ResourceScatter*", "ScatterUpdate", "ScatterAdd", "ScatterSub",
-        "ScatterNdUpdate"}},
+       {"Assign*", "*Apply*", "*CountUpTo", "ResourceScatter*", "RngSkip", "Scatter*Add", "ScatterDiv", "Scatter*Max",
+        "Scatter*Min", "ScatterMul", "Scatter*Sub", "Scatter*Update", "*StridedSliceAssign"}},
       {"it draws random numbers, as dropout does in training",
        {"Random*", "Stateless*Random*", "TruncatedNormal", "Multinomial"}},
       {"a matrix decomposition",
@@ -53,12 +54,49 @@ const std::vector<std::pair<std::string_view, Operator::Names>>& refusals() {
   return kRefusals;
 }
 
+constexpr auto kHarmless = std::to_array<HarmlessAttributes>({
+    // The runtime's own notes, and hints about speed, placement, gradients and printing.
+    {"*", "_* use_cudnn_on_gpu parallel_iterations"},
+    {"*MatMul*", "grad_*"},
+    {"SparseSegment*", "sparse_gradient"},
+    {"*PartitionedCall", "config config_proto executor_type"},
+    {"Var*", "container shared_name debug_name allowed_devices"},
+    {"TensorArrayV3", "tensor_array_name clear_after_read identical_element_shapes"},
+    {"PreventGradient Print", "message first_n summarize"},
+    // The types, counts and shapes of the operands and the functions say the same.
+    {"*", "T* N"},
+    {"Cast", "SrcT"},
+    {"Fill", "index_type"},
+    {"*Slice", "Index"},
+    {"FusedBatchNorm* Print", "U"},
+    {"SplitV", "num_split"},
+    {"*Const ReadVariableOp ResourceGather* TensorArray*", "dtype"},
+    {"FakeParam PlaceholderWithDefault Var*", "dtype shape"},
+    {"AccumulateNV2 ParallelConcat", "shape"},
+    {"*TensorList*", "element_dtype shape_type num_elements"},
+    {"TensorArrayConcatV3", "element_shape_except0"},
+    {"*Case *If *While", "output_shapes"},
+    // Body reads these.
+    {"*Enter", "frame_name is_constant"},
+    // The result suits every value, or else the run fails.
+    {"TopK*", "sorted"},
+    {"*Gather SparseToDense", "validate_indices"},
+    {"Equal NotEqual", "incompatible_shape_error"},
+    // Read wherever they have an effect.
+    {"*Conv* MaxPool", "explicit_paddings"},
+    {"*If", "then_branch else_branch"},
+    {"FusedBatchNorm*", "exponential_avg_factor"},
+    {"Matrix*Diag*V3", "align"},
+    {"Resize*", "half_pixel_centers"},
+});
+
 constexpr std::string_view kIntroduction = R"(# TensorFlow operators
 
 <!-- Generated from the importer's tables: CASTIRON_UPDATE_DOCS=1 build/tests/frontends_tests -->
 
 Castiron imports these {} operators. [TensorFlow models](tensorflow.md) describes the formats, and how to leave
-other operators out.
+other operators out. A node with an attribute, an input or an output that Castiron does not know is refused, since
+it may change the result.
 
 | Family | Operators |
 |---|---|
@@ -88,7 +126,11 @@ std::string_view refusal_reason(std::string_view op) {
   return {};
 }
 
-bool updates_variable(std::string_view op) { return refusal_reason(op) == kUpdate; }
+bool updates_variable(std::string_view op) {
+  return find_operator(op) == nullptr && refusal_reason(op) == kUpdate;
+}
+
+std::span<const HarmlessAttributes> harmless_attributes() { return kHarmless; }
 
 std::string operators_page() {
   std::string rows;

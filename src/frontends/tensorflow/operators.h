@@ -51,6 +51,9 @@ std::string_view refusal_reason(std::string_view op);
 
 bool updates_variable(std::string_view op);
 
+/// The attributes that an importer may leave unread.
+std::span<const HarmlessAttributes> harmless_attributes();
+
 /// The text of docs/tensorflow-operators.md.
 std::string operators_page();
 

@@ -11,26 +11,21 @@
 #include "frontends/tensorflow/operators.h"
 
 namespace castiron::tensorflow {
-namespace {
 
-/// An error that already names its node, which the calls around that node leave alone.
-class NodeError : public Error {
- public:
-  using Error::Error;
-};
+Scope::Scope(Model& model, const Body& body, Builder& builder, Items given)
+    : model_(model), body_(body), builder_(builder), given_(std::move(given)) {}
 
-}  // namespace
-
-Scope::Scope(Model& model, const Body& body, Builder& builder, Items given, int depth)
-    : model_(model), body_(body), builder_(builder), given_(std::move(given)), depth_(depth) {
-  check_nesting(depth);
+Scope::Scope(Scope& caller, Nested* nested, const Body& body, Items given)
+    : Scope(caller.model_, body, nested != nullptr ? nested->builder() : caller.builder_, std::move(given)) {
+  depth_ = caller.depth_ + 1;
+  check_nesting(depth_);
+  caller_ = &caller;
+  nested_ = nested;
 }
 
 Scope::Scope(Scope& parent, Nested* nested, std::optional<Guard> guard, int frame)
-    : Scope(parent.model_, parent.body_, nested != nullptr ? nested->builder() : parent.builder_, {},
-            parent.depth_ + 1) {
+    : Scope(parent, nested, parent.body_, {}) {
   parent_ = &parent;
-  nested_ = nested;
   guard_ = guard;
   frame_ = frame;
 }
@@ -41,13 +36,22 @@ bool Scope::owns(Port port) const {
   return guard_ ? contains(step.guards, *guard_) : step.frame == frame_;
 }
 
-Item Scope::find(Port port) {
+Item Scope::find(Port port) { return with_update_fault(find_as_imported(port)); }
+
+Item Scope::find_as_imported(Port port) {
   if (!owns(port)) return parent_->find(port).captured_by(nested_);
   if (port.node == Port::kGiven) {
     read_.insert(port.index);
     return given_[port.index];
   }
-  for (std::vector<int> pending{port.node}; !results_.contains(port.node);) {
+  import_with_inputs(port.node);
+  const Items& results = results_.at(port.node);
+  if (port.index < count_of(results)) return results[port.index];
+  fail_invalid("{} has no output {}", source_of(*body_.step(port.node).node).to_string(), port.index);
+}
+
+void Scope::import_with_inputs(int node) {
+  for (std::vector<int> pending{node}; !results_.contains(node);) {
     if (const std::optional<Port> missing = first_missing(body_.step(pending.back()))) {
       pending.push_back(missing->node);
       continue;
@@ -55,9 +59,6 @@ Item Scope::find(Port port) {
     import_node(pending.back());
     pending.pop_back();
   }
-  const Items& results = results_.at(port.node);
-  if (port.index < count_of(results)) return results[port.index];
-  fail_invalid("{} has no output {}", source_of(*body_.step(port.node).node).to_string(), port.index);
 }
 
 // An input to import first. Going through find() alone would make the stack as deep as the network.
@@ -101,24 +102,17 @@ void Scope::import_node(int node) {
 
 Items Scope::import_operator(const Step& step) {
   model_.count_node();
+  if (step.is("Merge") || step.is("Exit") || step.is("Switch")) Call(*this, step, {}).check_all_read();
   if (step.is("Merge")) return import_merge(step);
   if (step.is("Exit")) return {import_exit(step)};
   if (step.is("Switch")) return {2, find(step.inputs[0])};
   if (step.is("NextIteration")) fail_invalid("it is not read by the Merge of a loop");
-  for (const int control : step.controls) {
-    const Step& earlier = body_.step(control);
-    if (!updates_variable(earlier.node->op()) || earlier.inputs.empty() ||
-        !contains(step.inputs, earlier.inputs[0]))
-      continue;
-    fail_unsupported(
-        "it reads a variable after {} changes it, but a plan keeps no state; pass the state as an input",
-        source_of(*earlier.node).to_string());
-  }
+  if (step.is("Assert")) return {};
   Items inputs;
   for (const Port input : step.inputs) inputs.push_back(find(input));
   const Operator* known = find_operator(step.node->op());
   if (known == nullptr) return invoke(step.node->op(), nullptr, inputs);
-  return known->import(Call(*this, step, std::move(inputs)));
+  return import_on_updated(*known, step, std::move(inputs));
 }
 
 void Scope::refuse(const Step& step) const {
@@ -164,10 +158,11 @@ Items Scope::invoke(const std::string& function, Nested* nested, Items arguments
   if (count_of(arguments) != body.given_count())
     fail_invalid("the function '{}' takes {} arguments, not {}", function, body.given_count(),
                  arguments.size());
-  Scope inside(model_, body, nested != nullptr ? nested->builder() : builder_, std::move(arguments),
-               depth_ + 1);
+  Scope inside(*this, nested, body, std::move(arguments));
+  inside.note_updates();
   Items results;
   for (const Port result : body.results()) results.push_back(inside.find(result));
+  inside.add_effects();
   return results;
 }
 
@@ -210,11 +205,12 @@ Items Scope::import_loop(int frame) {
   const Frame& loop = body_.frame(frame);
   if (!loop.condition || frame == 0) fail_invalid("its loop has no Enter or no LoopCond node");
   // The values of `ports` in one iteration.
-  const auto evaluate = [&](Nested* nested, const Items& variables, const std::vector<Port>& ports) {
+  const auto evaluate = [&](Nested* nested, const Items& variables, const std::vector<Port>& ports, bool is_body = false) {
     Scope iteration(*this, nested, std::nullopt, frame);
     for (size_t i = 0; i < variables.size(); ++i) iteration.results_[loop.merges[i]] = {variables[i]};
     Items values;
     for (const Port port : ports) values.push_back(iteration.find(port));
+    if (is_body) iteration.add_effects();
     return values;
   };
   std::vector<Port> first;
@@ -226,7 +222,7 @@ Items Scope::import_loop(int frame) {
   return repeat_while(
       evaluate(nullptr, {}, first), {},
       [&](Nested* nested, const Items& variables) { return evaluate(nested, variables, {*loop.condition}); },
-      [&](Nested* nested, const Items& variables) { return evaluate(nested, variables, next); });
+      [&](Nested* nested, const Items& variables) { return evaluate(nested, variables, next, true); });
 }
 
 }  // namespace castiron::tensorflow

@@ -1,5 +1,6 @@
 #include "frontends/tensorflow/control_flow.h"
 
+#include <cmath>
 #include <span>
 
 #include "base/numeric.h"
@@ -12,9 +13,28 @@ namespace {
 
 Items first_input(const Call& call) { return {call.item(0)}; }
 
-Items all_captured(Items items, Nested* nested) {
-  for (Item& item : items) item = item.captured_by(nested);
-  return items;
+Items check_numerics(const Call& call) {
+  const Val finite = reduce(Fn::kMin, less(map(Fn::kAbs, flatten(call[0])), INFINITY), {0});
+  call.check(finite, fmt::format("its input holds NaN or infinity ({})", call.text("message")));
+  return first_input(call);
+}
+
+Items ensure_shape(const Call& call) {
+  const std::optional<std::vector<int64_t>> stated = call.shape("shape");
+  if (!stated || call.item(0).fault != nullptr || call.item(0).list) return first_input(call);
+  const Shape shape = call[0].shape();
+  Dim fits = stated->size() == shape.size() ? 1 : 0;
+  for (size_t axis = 0; axis < shape.size() && fits != 0; ++axis) {
+    if ((*stated)[axis] >= 0) fits = min(fits, is_equal(shape[axis], (*stated)[axis]));
+  }
+  call.check(call.builder().dim_value(fits, DType::kBool),
+             fmt::format("its input must have the shape {}", to_string(to_shape(*stated))));
+  return first_input(call);
+}
+
+Items print(const Call& call) {
+  call.ignore_inputs(call.input_count() - 1);
+  return first_input(call);
 }
 
 Items import_if(const Call& call) {
@@ -32,6 +52,7 @@ Items import_cases(const Call& call, std::span<const std::string> branches, int 
   const int half = count_of(branches) / 2;
   const Val index = operands[0].value();
   return choose(less(-1, index) & less(index, first + half), [&](bool is_early, Nested* inner) {
+    if (inner != nullptr && nested != nullptr) inner->enclose_in(*nested);
     return import_cases(call, is_early ? branches.first(half) : branches.subspan(half),
                         is_early ? first : first + half, inner != nullptr ? inner : nested,
                         all_captured(operands, inner));
@@ -54,7 +75,8 @@ Items import_while(const Call& call) {
                       part("body"));
 }
 
-Items for_gradients(const Call& /*call*/) {
+Items for_gradients(const Call& call) {
+  call.ignore_inputs(call.input_count() - 1);
   return {Item::unusable("it reads a value that is only for gradients")};
 }
 
@@ -63,13 +85,11 @@ Items for_gradients(const Call& /*call*/) {
 Operators control_flow_operators() {
   return {
       {{"Case", "StatelessCase"}, import_case},
-      {{"CheckNumerics", "CheckNumericsV2", "EnsureShape", "Print"},
-       first_input,
-       {},
-       "Passes its input on, and checks or prints nothing."},
+      {{"CheckNumerics", "CheckNumericsV2"}, check_numerics},
       {{"DeepCopy", "Identity", "PlaceholderWithDefault", "PreventGradient", "ReadVariableOp", "RefIdentity",
         "Snapshot", "StopGradient"},
        first_input},
+      {{"EnsureShape"}, ensure_shape},
       {{"FakeParam", "OptionalFromValue", "OptionalNone"},
        for_gradients,
        {},
@@ -78,12 +98,14 @@ Operators control_flow_operators() {
       {{"If", "StatelessIf"}, import_if},
       {{"PartitionedCall", "StatefulPartitionedCall"},
        [](const Call& c) { return c.invoke(c.functions("f")[0], nullptr, c.items()); }},
+      {{"Print"}, print, {}, "Passes its input on, and prints nothing."},
       {{"VarHandleOp", "Variable", "VariableV2"},
        [](const Call& c) { return Items{c.variable()}; },
        {},
        "A constant with the value in the SavedModel's checkpoint."},
       {{"While", "StatelessWhile"}, import_while},
       // Scope gives these their meaning, since it lies in the shape of the graph.
+      {{"Assert"}, first_input, {}, "See [Checks](tensorflow.md#checks)."},
       {{"Enter", "RefEnter", "Exit", "RefExit", "LoopCond", "NextIteration", "RefNextIteration"},
        first_input},
       {{"Merge", "RefMerge"},

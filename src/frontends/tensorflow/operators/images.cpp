@@ -34,6 +34,7 @@ Val step_of(const Call& call, const Dim& extent, const Dim& size) {
 
 Val counting(Builder& builder, const Dim& extent) { return cast(iota(builder, extent), DType::kF32); }
 
+// TensorFlow's own float32 product decides which pixel a tie takes, so it is repeated here to the bit.
 Val resize_nearest(const Call& call) {
   Val x = call.tensor(0, 4);
   const Shape size = new_size(call, 1);
@@ -45,9 +46,10 @@ Val resize_nearest(const Call& call) {
     }
     const Val centers =
         counting(call.builder(), size[axis - 1]) + (call.flag("half_pixel_centers") ? 0.5 : 0);
-    const Val places =
-        centers * step_of(call, x.dim(axis), size[axis - 1]) + (call.flag("align_corners") ? 0.5 : 0);
-    x = gather(x, {fold_positions(cast(places, DType::kI64), x.dim(axis), Border::kEdge)}, axis, false);
+    // Rounding is done on whole half pixels, since a kernel might fuse the product with an added 0.5.
+    const Val halves = cast(centers * (2 * step_of(call, x.dim(axis), size[axis - 1])), DType::kI64);
+    const Val places = (halves + (call.flag("align_corners") ? 1 : 0)) / 2;
+    x = gather(x, {fold_positions(places, x.dim(axis), Border::kEdge)}, axis, false);
   }
   return x;
 }

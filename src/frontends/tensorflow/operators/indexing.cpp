@@ -24,10 +24,38 @@ Val import_gather(const Call& call) {
   return gather(data, all, 0, false);
 }
 
+bool ignores_bad_indices(const Call& call) {
+  return call.choice("bad_indices_policy", {"", "DEFAULT", "ERROR", "IGNORE"}) == 3;
+}
+
+// Gives each of the axes that `indices` address one more element, a zero, and sends bad indices there.
+std::pair<Val, Val> with_spare_elements(Val data, Val indices) {
+  if (!indices.dim(-1).is_constant()) fail_unsupported("the length of its indices is dynamic; fix it with --shape");
+  const Shape sizes = extents(data, 0, static_cast<int>(std::min<int64_t>(indices.dim(-1).value(), INT32_MAX)));
+  for (int axis = 0; axis < count_of(sizes); ++axis) data = pad_axis(data, axis, 0, 1);
+  const Val spare = data.builder().dim_values(sizes);
+  indices = cast(indices, DType::kI64);
+  return {data, select(less(indices, 0), spare, minimum(indices, spare))};
+}
+
+Val import_gather_nd(const Call& call) {
+  if (!ignores_bad_indices(call)) return gather_nd(call[0], call[1], 0);
+  const auto [data, indices] = with_spare_elements(call[0], call[1]);
+  return gather_nd(data, indices, 0);
+}
+
+Val scatter_by_policy(const Call& call, Val data, Val indices, Val updates, std::optional<Fn> combine) {
+  if (!ignores_bad_indices(call)) return scatter_nd(data, indices, updates, combine);
+  const auto [larger, moved] = with_spare_elements(data, indices);
+  Val result = scatter_nd(larger, moved, updates, combine);
+  for (int axis = 0; axis < data.rank(); ++axis) result = slice(result, axis, 0, data.dim(axis));
+  return result;
+}
+
 Val import_scatter_nd(const Call& call) {
   const Val zeros = full(call.builder(), call.dims(2, "an extent"), 0, call[1].dtype());
   const Val indices = call[0].rank() == 1 ? unsqueeze(call[0], 1) : call[0];
-  return scatter_nd(zeros, indices, call[1], Fn::kAdd);
+  return scatter_by_policy(call, zeros, indices, call[1], Fn::kAdd);
 }
 
 Val import_one_hot(const Call& call) {
@@ -86,9 +114,7 @@ Val dynamic_stitch(const Call& call) {
   Builder& builder = call.builder();
   const Dim size =
       builder.read_dims(maximum(reduce(Fn::kMax, indices, {0}), -1) + 1, {.name = "the stitched length"})[0];
-  const Val winners = scatter(full(builder, {size}, 0, DType::kI64), iota(builder, indices.dim(0)) + 1,
-                              {indices}, 0, Fn::kMax);
-  return gather(pad_axis(concat(rows, 0), 0, 1, 0), {winners}, 0);
+  return place_rows(concat(rows, 0), indices, size);
 }
 
 Items list_difference(const Call& call) {
@@ -118,7 +144,7 @@ Operators indexing_operators() {
       {{"Gather", "GatherV2", "ResourceGather"},
        import_gather,
        "An index out of range is an error, as on TensorFlow's CPU."},
-      {{"GatherNd", "ResourceGatherNd"}, [](const Call& c) { return gather_nd(c[0], c[1], 0); }},
+      {{"GatherNd", "ResourceGatherNd"}, import_gather_nd},
       {{"InvertPermutation"}, invert_permutation},
       {{"ListDiff"}, list_difference, {"out", "idx"}},
       {{"OneHot"}, import_one_hot},
@@ -127,11 +153,11 @@ Operators indexing_operators() {
       {{"ScatterNd"}, import_scatter_nd},
       {{"SparseTensorDenseAdd"}, [](const Call& c) { return scatter_nd(c[3], c[0], c[1], Fn::kAdd); }},
       {{"SparseToDense"}, sparse_to_dense},
-      {{"TensorScatterAdd"}, [](const Call& c) { return scatter_nd(c[0], c[1], c[2], Fn::kAdd); }},
-      {{"TensorScatterMax"}, [](const Call& c) { return scatter_nd(c[0], c[1], c[2], Fn::kMax); }},
-      {{"TensorScatterMin"}, [](const Call& c) { return scatter_nd(c[0], c[1], c[2], Fn::kMin); }},
-      {{"TensorScatterSub"}, [](const Call& c) { return scatter_nd(c[0], c[1], -c[2], Fn::kAdd); }},
-      {{"TensorScatterUpdate"}, [](const Call& c) { return scatter_nd(c[0], c[1], c[2], std::nullopt); }},
+      {{"TensorScatterAdd"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], c[2], Fn::kAdd); }},
+      {{"TensorScatterMax"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], c[2], Fn::kMax); }},
+      {{"TensorScatterMin"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], c[2], Fn::kMin); }},
+      {{"TensorScatterSub"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], -c[2], Fn::kAdd); }},
+      {{"TensorScatterUpdate"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], c[2], std::nullopt); }},
       {{"Unique"}, import_unique, {"y", "idx"}},
       {{"UniqueWithCounts"}, import_unique, {"y", "idx", "count"}},
       {{"Where"}, [](const Call& c) { return swap_axes(nonzero(c[0]), 0, 1); }},

@@ -30,6 +30,7 @@ Items batch_norm(const Call& call) {
   const Item reserved = Item::unusable("the reserved outputs of a batch norm are only for training");
   if (!call.flag("is_training", true))
     return {apply(call[3], call[4]), call[3], call[4], reserved, reserved, reserved};
+  call.ignore_inputs(4);
   std::vector<int> others = axis_range(0, x.rank());
   std::erase(others, axis);
   const Val wide = cast(x, call[1].dtype());
@@ -47,7 +48,8 @@ Items batch_norm(const Call& call) {
 
 Val global_batch_norm(const Call& call) {
   const Val factor = map(Fn::kRsqrt, call[2] + call.real("variance_epsilon", 0));
-  return (call[0] - call[1]) * (call.flag("scale_after_normalization") ? factor * call[4] : factor) + call[3];
+  const Val gamma = call[4];
+  return (call[0] - call[1]) * (call.flag("scale_after_normalization") ? factor * gamma : factor) + call[3];
 }
 
 Val local_response(const Call& call) {

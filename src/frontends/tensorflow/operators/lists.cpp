@@ -97,12 +97,25 @@ Items concatenated(const Call& call, Val stack) {
   return {merge_axes(stack, 0, 2), broadcast_to(call.builder().dim_value(stack.dim(1)), {stack.dim(0)})};
 }
 
+// The elements of a list have one shape, so the stated lengths of the parts add nothing.
+Items concatenate_list(const Call& call) {
+  call.ignore_inputs(2);
+  return concatenated(call, list_stack(call, 1));
+}
+
+Items list_from_tensor(const Call& call) {
+  call.ignore_inputs(1);
+  return {{call[0], {call[0].dtype(), call[0].dim(0)}}};
+}
+
 Items new_list(const Call& call) {
+  call.ignore_inputs(1);
   const Dim length = call.op() == "EmptyTensorList" ? 0 : call.dim(1, "the length of a list");
   return {shaped(call, {{}, {call.dtype("element_dtype"), length}}, stated_shape(call, 0))};
 }
 
 Items scatter_list(const Call& call) {
+  call.ignore_inputs(2);
   const Dim length = call.input_count() > 3 ? max(call.dim(3, "the length of a list", -1), 0) : 0;
   return written(call, {{}, {call[0].dtype(), length}}, call[1], call[0], true);
 }
@@ -136,9 +149,9 @@ Operators list_operators() {
       {{"TensorArraySplitV3"}, split_array},
       {{"TensorArrayV3"}, new_array, {"handle", "flow"}, kOneShape},
       {{"TensorListConcatV2"},
-       [](const Call& c) { return concatenated(c, list_stack(c, 1)); },
+       concatenate_list,
        {"tensor", "lengths"}},
-      {{"TensorListFromTensor"}, [](const Call& c) { return Items{{c[0], {c[0].dtype(), c[0].dim(0)}}}; }},
+      {{"TensorListFromTensor"}, list_from_tensor},
       {{"TensorListGather", "TensorListGetItem"},
        [](const Call& c) { return gather(list_stack(c, 2), {c[1]}, 0, false); }},
       {{"TensorListLength"},

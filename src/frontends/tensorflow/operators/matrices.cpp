@@ -56,6 +56,8 @@ Val diagonal_of(Val x) {
 
 Val matrix_diagonal_part(const Call& call) {
   require_main_diagonal(call, 1);
+  // The main diagonal needs no padding.
+  if (call.op() != "MatrixDiagPart") call.ignore_inputs(2);
   return diagonal_of(call[0]);
 }
 

@@ -1,0 +1,191 @@
+// The part of Scope for nodes that run for their effect: checks, and updates of variables.
+//
+// A plan keeps no state, so it makes no update. That is right as long as no output depends on an updated
+// variable, so each value that does carries a fault, which refuses the model if it reaches an output.
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "frontends/lowerings/control_flow.h"
+#include "frontends/tensorflow/control_flow.h"
+#include "frontends/tensorflow/operators.h"
+#include "frontends/tensorflow/scope.h"
+
+namespace castiron::tensorflow {
+namespace {
+
+/// A check that every run would fail.
+class FailedCheck : public NodeError {
+ public:
+  using NodeError::NodeError;
+};
+
+// The texts among the data that an Assert would print.
+std::string message_of(const Body& body, const Step& assertion) {
+  std::string message = "the model's assertion failed";
+  const char* separator = ": ";
+  for (const Port input : std::span(assertion.inputs).subspan(1)) {
+    const Port origin = body.outer_origin(input);
+    if (!body.is(origin, "Const")) continue;
+    for (const std::string& text : attribute_or_empty(*body.step(origin.node).node, "value").tensor().string_val()) {
+      if (!text.empty()) message += std::exchange(separator, " ") + text;
+    }
+  }
+  return message;
+}
+
+}  // namespace
+
+void Scope::note_updates() {
+  for (const int node : body_.effects()) {
+    const Step& step = body_.step(node);
+    if (!updates_variable(step.node->op()) || step.inputs.empty() || !may_run(step)) continue;
+    // In TensorFlow 1, an update gives its variable again.
+    Port handle = body_.outer_origin(step.inputs[0]);
+    while (handle.node != Port::kGiven && updates_variable(body_.step(handle.node).node->op()) &&
+           !body_.step(handle.node).inputs.empty())
+      handle = body_.outer_origin(body_.step(handle.node).inputs[0]);
+    const std::string variable = handle.node == Port::kGiven ? given_[handle.index].variable : find(handle).variable;
+    if (!variable.empty()) model_.updates().emplace(variable, source_of(*step.node));
+  }
+}
+
+// False if the node lies in a branch that is known not to be taken.
+bool Scope::may_run(const Step& step) {
+  return std::ranges::all_of(step.guards, [&](const Guard& guard) {
+    const Port predicate = body_.outer_origin(guard.predicate);
+    if (predicate.node != Port::kGiven && body_.step(predicate.node).frame != 0) return true;
+    return known_truth(find(predicate).value()).value_or(guard.value) == guard.value;
+  });
+}
+
+Item Scope::with_update_fault(Item item) const {
+  const auto update = model_.updates().find(item.variable);
+  if (update == model_.updates().end() || item.fault != nullptr) return item;
+  item.fault = std::make_shared<const Error>(
+      Error::Kind::kUnsupported,
+      fmt::format("a result depends on the variable '{}', which {} changes, but a plan keeps no state; export "
+                  "the model with that value as an input and its new value as an output, or switch off the "
+                  "update's branch with --constant",
+                  item.variable, update->second.to_string()));
+  return item;
+}
+
+Items Scope::import_on_updated(const Operator& known, const Step& step, Items inputs) {
+  // Calls and IdentityN keep their inputs apart, so each result has only its own fault.
+  const bool keeps_apart = step.is("IdentityN") || !model_.callees(*step.node).empty();
+  std::optional<Item> updated;
+  for (Item& input : inputs) {
+    if (keeps_apart || !input.tensor || !model_.updates().contains(input.variable)) continue;
+    updated = input;
+    input.fault = nullptr;
+  }
+  const Call call(*this, step, std::move(inputs));
+  Items results = known.import(call);
+  call.check_all_read();
+  for (Item& result : results) {
+    if (!updated) break;
+    result.fault = updated->fault;
+    result.variable = updated->variable;
+  }
+  return results;
+}
+
+void Scope::add_effects() {
+  const Sources outer_sources = builder_.sources();
+  for (const int node : body_.effects()) {
+    const Step& step = body_.step(node);
+    if (step.frame != frame_ || updates_variable(step.node->op()) || results_.contains(node)) continue;
+    const auto source = std::make_shared<const Source>(source_of(*step.node));
+    builder_.set_sources({source});
+    try {
+      add_effect(node, 0);
+    } catch (const FailedCheck&) {
+      throw;
+    } catch (const Error& error) {
+      // A check changes no result, so one that needs strings, say, or a tensor before a cut, is no refusal.
+      if (error.kind() == Error::Kind::kInternal || model_.effects_of(*step.node).updates) throw;
+      model_.note(fmt::format("warning: the plan leaves out the check of {}, because {}", source->to_string(),
+                              error.what()));
+    }
+  }
+  builder_.set_sources(outer_sources);
+}
+
+bool Scope::is_conditional() const {
+  return nested_ != nullptr || (caller_ != nullptr && caller_->is_conditional());
+}
+
+bool Scope::is_inside(const Guard& guard) const {
+  return guard_ == guard || (parent_ != nullptr && parent_->is_inside(guard));
+}
+
+void Scope::add_effect(int node, size_t first_guard) {
+  const Step& step = body_.step(node);
+  const bool asserts = step.is("Assert");
+  for (size_t i = first_guard; i < step.guards.size(); ++i) {
+    const Guard& guard = step.guards[i];
+    if (is_inside(guard)) continue;
+    // TensorFlow runs an Assert in a branch on its own condition, so as not to copy its data. Without the
+    // branch, a check of shapes needs no step in the plan.
+    if (asserts && i + 1 == step.guards.size() && !guard.value &&
+        body_.outer_origin(guard.predicate) == body_.outer_origin(step.inputs[0]))
+      return check(step, find(guard.predicate).value(), message_of(body_, step));
+    const Val predicate = find(guard.predicate).value();
+    const std::optional<bool> known = known_truth(predicate);
+    if (known == guard.value) continue;
+    if (known) return;
+    return in_branches(step, predicate, [&](bool value, Nested* nested) {
+      if (value == guard.value) Scope(*this, nested, guard, frame_).add_effect(node, i + 1);
+    });
+  }
+  if (asserts) return check(step, find(step.inputs[0]).value(), message_of(body_, step));
+  if (step.is("If")) return add_effect_of_if(step);
+  import_with_inputs(node);
+}
+
+void Scope::add_effect_of_if(const Step& step) {
+  const auto branch = [&](bool value) {
+    return attribute_or_empty(*step.node, value ? "then_branch" : "else_branch").func().name();
+  };
+  const Val predicate = find(step.inputs[0]).value();
+  // TensorFlow 2's form of the branch around an Assert.
+  const Body& failure = function_body(branch(false));
+  if (function_body(branch(true)).effects().empty() && failure.effects().size() == 1) {
+    const Step& only = failure.step(failure.effects()[0]);
+    const Port condition = only.is("Assert") && only.guards.empty() ? failure.origin(only.inputs[0]) : Port{0};
+    if (condition.node == Port::kGiven && condition.index + 1 < count_of(step.inputs) &&
+        body_.origin(step.inputs[condition.index + 1]) == body_.origin(step.inputs[0]))
+      return check(step, predicate, message_of(failure, only));
+  }
+  Items arguments;
+  for (const Port input : std::span(step.inputs).subspan(1)) arguments.push_back(find(input));
+  in_branches(step, predicate, [&](bool value, Nested* nested) {
+    invoke(branch(value), nested, all_captured(arguments, nested));
+  });
+}
+
+// A branch without a result that something reads would be removed, so each gives `true` to a check.
+void Scope::in_branches(const Step& step, Val predicate, const std::function<void(bool, Nested*)>& add) {
+  const Items passed = choose(predicate, [&](bool value, Nested* nested) -> Items {
+    add(value, nested);
+    return {(nested != nullptr ? nested->builder() : builder_).scalar(1, DType::kBool)};
+  });
+  if (model_.effects_of(*step.node).checks) check(step, passed[0].value(), "a check in its branch failed");
+}
+
+void Scope::check(const Step& step, Val condition, const std::string& message) {
+  const Symbol outcome{.name = "the outcome of a check", .max = 1};
+  const Val number = cast(reshape(cast(condition, DType::kBool), {1}), DType::kI64);
+  Dim holds = builder_.read_dims(number, outcome)[0];
+  if (holds == 0) {
+    if (!is_conditional())
+      throw FailedCheck(Error::Kind::kInvalid, source_of(*step.node).to_string() + ": " + message);
+    // Only a run that comes here may fail, so the builder must not see the outcome.
+    holds = builder_.symbols().add(outcome);
+    builder_.add_multi(op::ReadSizes{{holds}}, std::vector{number});
+  }
+  builder_.require(holds, message);
+}
+
+}  // namespace castiron::tensorflow
