@@ -39,7 +39,12 @@ Val hard_sigmoid(Val x, double alpha, double beta) { return clamp(x * alpha + be
 Val log_softmax(Val x, const std::vector<int>& axes) {
   const Val wide = widened(x);
   const Val shifted = wide - reduce(Fn::kMax, wide, axes);
-  return cast(shifted - map(Fn::kLog, reduce(Fn::kAdd, map(Fn::kExp, shifted), axes)), x.dtype());
+  // The maximum's term of the sum is 1. Kept apart, it cannot round away the others, which are all that the
+  // log of a near-certain class consists of.
+  const Val is_largest = equal(shifted, 0);
+  const Val smaller = reduce(Fn::kAdd, select(is_largest, 0, map(Fn::kExp, shifted)), axes);
+  const Val ties = reduce(Fn::kAdd, cast(is_largest, wide.dtype()), axes) - 1;
+  return cast(shifted - map(Fn::kLog1p, smaller + ties), x.dtype());
 }
 
 Val log_sum_exp(Val x, const std::vector<int>& axes) {

@@ -42,6 +42,11 @@ Val Nested::capture(Val value) {
   return inside = inner_.input("", value.type());
 }
 
+Val Nested::iteration_within(Val around) {
+  constexpr double kLargePrime = 2147483659;
+  return iteration_ ? capture(around) * kLargePrime + iteration_ : capture(around);
+}
+
 Dim Nested::add_symbol(Symbol symbol) {
   return own_symbols_.emplace_back(inner_.symbols().add(std::move(symbol)));
 }

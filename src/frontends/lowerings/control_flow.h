@@ -17,6 +17,9 @@ class Nested {
   Builder& builder() { return inner_; }
   /// In the body of a loop, the rank-0 int64 count of finished iterations. Otherwise empty.
   Val iteration() const { return iteration_; }
+  /// A rank-0 int64 that differs between the iterations of this loop, if it is one, and of those around it.
+  /// `around` is the same for the outer graph.
+  Val iteration_within(Val around);
   /// Lets capture() take the values that `enclosing`, the subgraph that outer() builds, can take.
   void enclose_in(Nested& enclosing) { enclosing_ = &enclosing; }
   /// A value of the outer graph, inside. Constants and formulas are copied; others become operands.

@@ -74,8 +74,8 @@ Val scatter_nd(Val data, Val indices, Val updates, std::optional<Fn> combine) {
 
 Val place_rows(Val rows, Val places, const Dim& count) {
   Builder& builder = rows.builder();
-  const Val winners =
-      scatter(full(builder, {count}, 0, DType::kI64), iota(builder, places.dim(0)) + 1, {places}, 0, Fn::kMax);
+  const Val winners = scatter(full(builder, {count}, 0, DType::kI64), iota(builder, places.dim(0)) + 1,
+                              {places}, 0, Fn::kMax);
   return gather(pad_axis(rows, 0, 1, 0), {winners}, 0);
 }
 

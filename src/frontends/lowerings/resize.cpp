@@ -15,8 +15,12 @@ using enum ResizeOptions::Rounding;
 class AxisResizer {
  public:
   AxisResizer(Val x, const ResizedAxis& axis, const ResizeOptions& options)
-      : x_(x), axis_(axis), options_(options), builder_(x.builder()), extent_(x.dim(axis.axis)),
- ratio_(axis.ratio.value_or(Ratio{axis.size, extent_})) {}
+      : x_(x),
+        axis_(axis),
+        options_(options),
+        builder_(x.builder()),
+        extent_(x.dim(axis.axis)),
+        ratio_(axis.ratio.value_or(Ratio{axis.size, extent_})) {}
 
   Val resized() const {
     const std::optional<int64_t> factor = whole_factor();

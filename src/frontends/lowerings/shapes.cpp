@@ -17,13 +17,14 @@ bool may_be_marker(const Dim& dim) { return dim.symbol() != nullptr && dim.range
 // Whether a formula is computed from the extents of `x` alone.
 bool follows_from(const Dim& dim, Val x) {
   const Dim count = product(x.shape());
-  return !dim.is_constant() &&
-         std::ranges::all_of(dim.symbols(), [&](const Dim& each) { return count.depends_on(each.symbol()->id); });
+  return !dim.is_constant() && std::ranges::all_of(dim.symbols(), [&](const Dim& each) {
+    return count.depends_on(each.symbol()->id);
+  });
 }
 
-// An extent that follows from those of `x` is 0 when `x` is empty. Were its formula to copy an extent then, no
-// later pass could tell which axes are equal. So it stays 0, as the exporting framework meant it, and the run
-// fails in the rare case that the copy would give another shape that is valid too.
+// An extent that follows from those of `x` is 0 when `x` is empty. Were its formula to copy an extent then,
+// no later pass could tell which axes are equal. So it stays 0, as the exporting framework meant it, and the
+// run fails in the rare case that the copy would give another shape that is valid too.
 void require_no_copied_zero(Val x, const Shape& target) {
   Dim differs = 0;
   Dim copied = 1;
@@ -226,7 +227,8 @@ Val arange(Val start, Val limit, Val step) {
     const Dim sign = stride->value() < 0 ? -1 : 1;
     count = max(ceil_div((*end - *first) * sign, *stride * sign), 0);
   } else {
-    const Val steps = map(Fn::kCeil, cast(cast(limit, wide) - cast(start, wide), DType::kF64) / cast(step, DType::kF64));
+    const Val steps =
+        map(Fn::kCeil, cast(cast(limit, wide) - cast(start, wide), DType::kF64) / cast(step, DType::kF64));
     count = builder.read_dims(cast(maximum(steps, 0), DType::kI64),
                               {.name = "the length of the range", .hint = kHint})[0];
   }

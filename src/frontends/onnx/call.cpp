@@ -217,7 +217,8 @@ CustomNode Call::as_custom() const {
 
 void Call::check_all_read() const {
   for (const pb::Attribute& attribute : node_.attributes()) {
-    if (has(attribute.name())) read_.check_attribute(node_.op_type(), attribute.name(), harmless_attributes());
+    if (has(attribute.name()))
+      read_.check_attribute(node_.op_type(), attribute.name(), harmless_attributes());
   }
   for (int input = 0; input < input_count(); ++input) {
     if (inputs_[input]) read_.check_input(input, node_.inputs(input));

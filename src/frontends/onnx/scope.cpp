@@ -43,10 +43,7 @@ Source Scope::source_of(const pb::Node& node) const {
 Val Scope::iteration() const {
   const Scope* outer = parent_ != nullptr ? parent_ : caller_;
   if (outer == nullptr) return builder_.scalar(0, DType::kI64);
-  if (nested_ == nullptr) return outer->iteration();
-  constexpr double kLargePrime = 2147483659;
-  const Val around = nested_->capture(outer->iteration());
-  return nested_->iteration() ? around * kLargePrime + nested_->iteration() : around;
+  return nested_ != nullptr ? nested_->iteration_within(outer->iteration()) : outer->iteration();
 }
 
 void Scope::declare_initializers(const pb::Graph& graph) {

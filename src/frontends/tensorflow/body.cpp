@@ -75,7 +75,8 @@ void Body::link(Step& step) const {
     }
   }
   size_t least = step.is("Switch") ? 2 : 0;
-  for (const std::string_view op : {"Merge", "Enter", "Exit", "NextIteration", "LoopCond", "Identity", "Assert", "If"}) {
+  for (const std::string_view op :
+       {"Merge", "Enter", "Exit", "NextIteration", "LoopCond", "Identity", "Assert", "If"}) {
     if (step.is(op)) least = 1;
   }
   if (step.inputs.size() < least) fail_invalid("{} lacks an input", source_of(*step.node).to_string());

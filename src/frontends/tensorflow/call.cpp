@@ -36,6 +36,8 @@ std::optional<Call> Call::producer(int input) const { return scope_.call_of(step
 
 void Call::check(Val condition, const std::string& message) const { scope_.check(step_, condition, message); }
 
+RandomSite Call::random_site() const { return scope_.random_site(); }
+
 void Call::check_all_read() const {
   for (const pb::Node::Attribute& attribute : step_.node->attr())
     read_.check_attribute(op(), attribute.key(), harmless_attributes());

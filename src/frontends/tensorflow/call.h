@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "frontends/lowerings/random.h"
 #include "frontends/unread.h"
 #include "ir/math.h"
 
@@ -48,6 +49,8 @@ struct Item {
   /// The variable that it is or was read from, if any. If the model updates that variable, the item and all
   /// that is computed from it have a `fault` beside their `tensor`.
   std::string variable;
+  /// Whether random numbers stand in for the value of that variable, as the state of a generator.
+  bool is_random = false;
 };
 
 using Items = std::vector<Item>;
@@ -66,6 +69,8 @@ class Call {
   std::optional<Call> producer(int input) const;
   /// Fails any run that reaches the node while a bool tensor of one element is false.
   void check(Val condition, const std::string& message) const;
+  /// A site without a seed, which differs for each call.
+  RandomSite random_site() const;
   /// Refuses the node if it has an attribute or an input that its importer passed over.
   void check_all_read() const;
 
@@ -83,6 +88,10 @@ class Call {
   std::vector<Val> tensors(int first, int end) const;
   /// A tensor of one element, as rank 0.
   Val scalar(int input) const { return reshape((*this)[input], {}); }
+  /// A tensor that seeds random numbers, and so may come from the state of a generator.
+  Val seed(int input) const {
+    return item(input).is_random && item(input).tensor ? item(input).tensor : (*this)[input];
+  }
   /// The integers of an input, which are at least `least`. `what` names them in errors.
   Shape dims(int input, std::string what, int64_t least = 0) const;
   Dim dim(int input, std::string what, int64_t least = 0) const;

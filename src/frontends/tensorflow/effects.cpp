@@ -2,6 +2,9 @@
 //
 // A plan keeps no state, so it makes no update. That is right as long as no output depends on an updated
 // variable, so each value that does carries a fault, which refuses the model if it reaches an output.
+//
+// The state of a random generator is the exception. Each read of it gives new random numbers, which is as
+// good as advancing it, and what is drawn from such a seed has no fault.
 #include <algorithm>
 
 #include "base/error.h"
@@ -20,6 +23,12 @@ class FailedCheck : public NodeError {
   using NodeError::NodeError;
 };
 
+// Keras keeps two integers, tf.random.Generator three, and a count of steps is one.
+bool may_be_generator_state(Val saved) {
+  const Dim size = product(saved.shape());
+  return is_integer(saved.dtype()) && saved.builder().is_constant(saved) && size.value() <= 3;
+}
+
 // The texts among the data that an Assert would print.
 std::string message_of(const Body& body, const Step& assertion) {
   std::string message = "the model's assertion failed";
@@ -27,7 +36,8 @@ std::string message_of(const Body& body, const Step& assertion) {
   for (const Port input : std::span(assertion.inputs).subspan(1)) {
     const Port origin = body.outer_origin(input);
     if (!body.is(origin, "Const")) continue;
-    for (const std::string& text : attribute_or_empty(*body.step(origin.node).node, "value").tensor().string_val()) {
+    for (const std::string& text :
+         attribute_or_empty(*body.step(origin.node).node, "value").tensor().string_val()) {
       if (!text.empty()) message += std::exchange(separator, " ") + text;
     }
   }
@@ -45,7 +55,8 @@ void Scope::note_updates() {
     while (handle.node != Port::kGiven && updates_variable(body_.step(handle.node).node->op()) &&
            !body_.step(handle.node).inputs.empty())
       handle = body_.outer_origin(body_.step(handle.node).inputs[0]);
-    const std::string variable = handle.node == Port::kGiven ? given_[handle.index].variable : find(handle).variable;
+    const std::string variable =
+        handle.node == Port::kGiven ? given_[handle.index].variable : find(handle).variable;
     if (!variable.empty()) model_.updates().emplace(variable, source_of(*step.node));
   }
 }
@@ -64,29 +75,36 @@ Item Scope::with_update_fault(Item item) const {
   if (update == model_.updates().end() || item.fault != nullptr) return item;
   item.fault = std::make_shared<const Error>(
       Error::Kind::kUnsupported,
-      fmt::format("a result depends on the variable '{}', which {} changes, but a plan keeps no state; export "
-                  "the model with that value as an input and its new value as an output, or switch off the "
-                  "update's branch with --constant",
-                  item.variable, update->second.to_string()));
+      fmt::format(
+          "a result depends on the variable '{}', which {} changes, but a plan keeps no state; export "
+          "the model with that value as an input and its new value as an output, or switch off the "
+          "update's branch with --constant",
+          item.variable, update->second.to_string()));
   return item;
 }
 
 Items Scope::import_on_updated(const Operator& known, const Step& step, Items inputs) {
   // Calls and IdentityN keep their inputs apart, so each result has only its own fault.
-  const bool keeps_apart = step.is("IdentityN") || !model_.callees(*step.node).empty();
+  const bool keeps_faults =
+      step.is("IdentityN") || !model_.callees(*step.node).empty() || draws_from_seed(step.node->op());
   std::optional<Item> updated;
   for (Item& input : inputs) {
-    if (keeps_apart || !input.tensor || !model_.updates().contains(input.variable)) continue;
-    updated = input;
+    if (keeps_faults || !input.tensor || !model_.updates().contains(input.variable)) continue;
+    if (may_be_generator_state(input.tensor)) {
+      input.tensor = cast(random_bits(random_site(), input.tensor.shape()), input.tensor.dtype());
+      input.is_random = true;
+    }
+    if (!updated || !input.is_random) updated = input;
     input.fault = nullptr;
   }
   const Call call(*this, step, std::move(inputs));
   Items results = known.import(call);
   call.check_all_read();
+  if (!updated) return results;
   for (Item& result : results) {
-    if (!updated) break;
     result.fault = updated->fault;
     result.variable = updated->variable;
+    result.is_random = updated->is_random;
   }
   return results;
 }
@@ -153,7 +171,8 @@ void Scope::add_effect_of_if(const Step& step) {
   const Body& failure = function_body(branch(false));
   if (function_body(branch(true)).effects().empty() && failure.effects().size() == 1) {
     const Step& only = failure.step(failure.effects()[0]);
-    const Port condition = only.is("Assert") && only.guards.empty() ? failure.origin(only.inputs[0]) : Port{0};
+    const Port condition =
+        only.is("Assert") && only.guards.empty() ? failure.origin(only.inputs[0]) : Port{0};
     if (condition.node == Port::kGiven && condition.index + 1 < count_of(step.inputs) &&
         body_.origin(step.inputs[condition.index + 1]) == body_.origin(step.inputs[0]))
       return check(step, predicate, message_of(failure, only));

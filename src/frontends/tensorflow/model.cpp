@@ -155,7 +155,8 @@ std::vector<const pb::Function*> Model::callees(const pb::Node& node) const {
     // The runtime's own notes name the functions for gradients.
     if (attribute.key().starts_with('_')) continue;
     if (attribute.value().has_func()) found.push_back(function(attribute.value().func().name()));
-    for (const pb::Value::Callee& each : attribute.value().list().func()) found.push_back(function(each.name()));
+    for (const pb::Value::Callee& each : attribute.value().list().func())
+      found.push_back(function(each.name()));
   }
   std::erase(found, nullptr);
   return found;
@@ -165,7 +166,9 @@ Effects Model::effects_of(const pb::Node& node) const { return effects_of(node, 
 
 Effects Model::effects_of(const pb::Node& node, int depth) const {
   check_nesting(depth);
-  const auto add = [](Effects& all, Effects more) { all = {all.checks || more.checks, all.updates || more.updates}; };
+  const auto add = [](Effects& all, Effects more) {
+    all = {all.checks || more.checks, all.updates || more.updates};
+  };
   Effects all{node.op() == "Assert" || node.op().starts_with("CheckNumerics"), updates_variable(node.op())};
   for (const pb::Function* callee : callees(node)) {
     // The entry is there while the function is searched, which ends a recursion.

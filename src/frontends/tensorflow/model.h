@@ -48,6 +48,7 @@ class Model {
 
   /// Tells the user, once.
   void note(const std::string& remark);
+  uint64_t next_serial() { return serial_++; }
   /// Refuses a model that has imported too many.
   void count_node();
 
@@ -69,6 +70,7 @@ class Model {
   mutable std::map<const pb::Function*, Effects> effects_;
   std::map<std::string, Source> updates_;
   std::set<std::string> notes_;
+  uint64_t serial_ = 0;
   int64_t node_count_ = 0;
 };
 

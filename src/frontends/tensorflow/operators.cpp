@@ -25,6 +25,7 @@ const Families& families() {
       {"Recurrent cells", recurrent_operators()},
       {"Images", image_operators()},
       {"Detection", detection_operators()},
+      {"Random numbers", random_operators()},
       {"Control flow, calls and variables", control_flow_operators()},
       {"Lists", list_operators()},
   };
@@ -37,10 +38,11 @@ constexpr std::string_view kUpdate = "it changes a variable, but a plan keeps no
 const std::vector<std::pair<std::string_view, Operator::Names>>& refusals() {
   static const std::vector<std::pair<std::string_view, Operator::Names>> kRefusals = {
       {kUpdate,
-       {"Assign*", "*Apply*", "*CountUpTo", "ResourceScatter*", "RngSkip", "Scatter*Add", "ScatterDiv", "Scatter*Max",
-        "Scatter*Min", "ScatterMul", "Scatter*Sub", "Scatter*Update", "*StridedSliceAssign"}},
-      {"it draws random numbers, as dropout does in training",
-       {"Random*", "Stateless*Random*", "TruncatedNormal", "Multinomial"}},
+       {"Assign*", "*Apply*", "*CountUpTo", "ResourceScatter*", "RngSkip", "Scatter*Add", "ScatterDiv",
+        "Scatter*Max", "Scatter*Min", "ScatterMul", "Scatter*Sub", "Scatter*Update", "*StridedSliceAssign"}},
+      {"it draws random numbers in a way that is not supported",
+       {"*Binomial", "*RandomGamma*", "*ParameterizedTruncatedNormal", "*Poisson*", "RandomCrop",
+        "StatelessShuffle"}},
       {"a matrix decomposition",
        {"Cholesky", "Eig", "LogMatrixDeterminant", "Lu", "MatrixInverse", "Matrix*Solve*", "Qr",
         "SelfAdjointEig*", "Svd"}},
@@ -70,7 +72,7 @@ constexpr auto kHarmless = std::to_array<HarmlessAttributes>({
     {"*Slice", "Index"},
     {"FusedBatchNorm* Print", "U"},
     {"SplitV", "num_split"},
-    {"*Const ReadVariableOp ResourceGather* TensorArray*", "dtype"},
+    {"*Const ReadVariableOp ResourceGather* StatelessRandomUniformInt* TensorArray*", "dtype"},
     {"FakeParam PlaceholderWithDefault Var*", "dtype shape"},
     {"AccumulateNV2 ParallelConcat", "shape"},
     {"*TensorList*", "element_dtype shape_type num_elements"},
@@ -127,7 +129,11 @@ std::string_view refusal_reason(std::string_view op) {
 }
 
 bool updates_variable(std::string_view op) {
-  return find_operator(op) == nullptr && refusal_reason(op) == kUpdate;
+  return op == "RngReadAndSkip" || (find_operator(op) == nullptr && refusal_reason(op) == kUpdate);
+}
+
+bool draws_from_seed(std::string_view op) {
+  return op.starts_with("Stateless") && !op.starts_with("StatelessRandomGet");
 }
 
 std::span<const HarmlessAttributes> harmless_attributes() { return kHarmless; }

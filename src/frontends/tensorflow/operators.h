@@ -39,6 +39,7 @@ Operators indexing_operators();
 Operators layer_operators();
 Operators list_operators();
 Operators matrix_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators shape_operators();
@@ -50,6 +51,8 @@ const Operator* find_operator(std::string_view op);
 std::string_view refusal_reason(std::string_view op);
 
 bool updates_variable(std::string_view op);
+/// Whether the operator draws numbers from a seed that it is given.
+bool draws_from_seed(std::string_view op);
 
 /// The attributes that an importer may leave unread.
 std::span<const HarmlessAttributes> harmless_attributes();

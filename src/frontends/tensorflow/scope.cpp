@@ -30,6 +30,11 @@ Scope::Scope(Scope& parent, Nested* nested, std::optional<Guard> guard, int fram
   frame_ = frame;
 }
 
+Val Scope::iteration() const {
+  if (caller_ == nullptr) return builder_.scalar(0, DType::kI64);
+  return nested_ != nullptr ? nested_->iteration_within(caller_->iteration()) : caller_->iteration();
+}
+
 bool Scope::owns(Port port) const {
   if (parent_ == nullptr || port.node == Port::kGiven) return parent_ == nullptr;
   const Step& step = body_.step(port.node);
@@ -205,7 +210,8 @@ Items Scope::import_loop(int frame) {
   const Frame& loop = body_.frame(frame);
   if (!loop.condition || frame == 0) fail_invalid("its loop has no Enter or no LoopCond node");
   // The values of `ports` in one iteration.
-  const auto evaluate = [&](Nested* nested, const Items& variables, const std::vector<Port>& ports, bool is_body = false) {
+  const auto evaluate = [&](Nested* nested, const Items& variables, const std::vector<Port>& ports,
+                            bool is_body = false) {
     Scope iteration(*this, nested, std::nullopt, frame);
     for (size_t i = 0; i < variables.size(); ++i) iteration.results_[loop.merges[i]] = {variables[i]};
     Items values;

@@ -33,6 +33,8 @@ class Scope {
   void add_effects();
   /// As Call::check().
   void check(const Step& step, Val condition, const std::string& message);
+  /// As Call::random_site().
+  RandomSite random_site() const { return {iteration(), model_.next_serial()}; }
   /// Whether find() has needed this given value.
   bool has_read(int given) const { return read_.contains(given); }
   /// As Call::producer().
@@ -49,6 +51,7 @@ class Scope {
   /// For a function that `caller` calls. `nested` may be null.
   Scope(Scope& caller, Nested* nested, const Body& body, Items given);
 
+  Val iteration() const;
   bool owns(Port port) const;
   Item find_as_imported(Port port);
   void import_with_inputs(int node);

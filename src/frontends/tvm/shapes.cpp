@@ -10,8 +10,8 @@
 namespace castiron::tvm {
 namespace {
 
-// Relay's codes below -1 and its `reverse` are not followed, and Relax leaves out a dynamic target. The stated
-// shape serves them all.
+// Relay's codes below -1 and its `reverse` are not followed, and Relax leaves out a dynamic target. The
+// stated shape serves them all.
 Val import_reshape(const Call& call) {
   const Attributes& given = call.attributes;
   const bool is_relay = given.has("newshape");
@@ -149,7 +149,8 @@ Val import_pad(const Call& call) {
     fail_unsupported("the pad_mode '{}' is not supported; pad with a constant", mode);
   const Shape none(normalize_axis(-2, x.rank()), 0);
   return pad(x, joined({none, {pads[0], pads[1]}}), joined({none, {pads[2], pads[3]}}),
-             call.operands.size() > 1 ? cast(call[1], x.dtype()) : scalar_like(x, call.attributes.real("pad_value", 0)));
+             call.operands.size() > 1 ? cast(call[1], x.dtype())
+                                      : scalar_like(x, call.attributes.real("pad_value", 0)));
 }
 
 }  // namespace

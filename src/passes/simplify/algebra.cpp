@@ -49,7 +49,8 @@ bool is_nonnegative(Expr x, int depth = 2 * kMostSteps) {
 // The power 0.5 or -0.5 as kSqrt or kRsqrt. Unlike a root, a power treats -inf as +inf, and -0 as +0.
 Val as_root(Fn root, Val x) {
   if (is_nonnegative(x)) return apply(root, {x});
-  const Val is_lowest = add_simplified(op::Map{Fn::kEqual, DType::kBool}, {x, filled(x, -HUGE_VAL, x.dtype())});
+  const Val is_lowest =
+      add_simplified(op::Map{Fn::kEqual, DType::kBool}, {x, filled(x, -HUGE_VAL, x.dtype())});
   return apply(Fn::kAbs, {apply(root, {apply(Fn::kSelect, {is_lowest, filled(x, HUGE_VAL, x.dtype()), x})})});
 }
 

@@ -57,7 +57,8 @@ Masks read_masks(const Call& call, const Shape& scores, DType dtype) {
   const Val query = iota(builder, scores[2], 2, 4) + start;
   const int64_t left = call.integer("left_window_size", -1);
   const int64_t right = call.integer("right_window_size", -1);
-  if (std::min(left, right) < -1) fail_invalid("a window size must be -1 or more, not {}", std::min(left, right));
+  if (std::min(left, right) < -1)
+    fail_invalid("a window size must be -1 or more, not {}", std::min(left, right));
   if (call.flag("is_causal")) restrict_to(less_equal(key, query));
   if (left >= 0) restrict_to(less_equal(query - builder.dim_value(std::min(left, kUnbounded)), key));
   if (right >= 0) restrict_to(less_equal(key, query + builder.dim_value(std::min(right, kUnbounded))));
@@ -67,7 +68,8 @@ Masks read_masks(const Call& call, const Shape& scores, DType dtype) {
 
 // The primitives are in the form that the recognize_attention pass fuses.
 Items import_attention(const Call& call) {
-  if (call.has(kPastKeys) != call.has(kPastValues)) fail_invalid("past_key and past_value must be given together");
+  if (call.has(kPastKeys) != call.has(kPastValues))
+    fail_invalid("past_key and past_value must be given together");
   const Val queries = by_head(call, kQueries, "q_num_heads");
   const auto with_past = [&](int input, int past) {
     const Val fresh = by_head(call, input, "kv_num_heads");

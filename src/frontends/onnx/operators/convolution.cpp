@@ -75,7 +75,8 @@ Val max_unpool(const Call& call) {
   for (size_t i = 0; i < axes.size(); ++i)
     shape[i + 2] = (shape[i + 2] - 1) * axes[i].stride + axes[i].size - axes[i].before - axes[i].after;
   if (call.has(2)) shape = call.dims(2, "the output shape");
-  if (count_of(shape) != x.rank()) fail_invalid("the output shape has {} axes, not {}", shape.size(), x.rank());
+  if (count_of(shape) != x.rank())
+    fail_invalid("the output shape has {} axes, not {}", shape.size(), x.rank());
   const Val values = flatten(x);
   const Val places = flatten(expect_shape(call[1], x.shape(), "the indices"));
   // Windows that overlap may name one place several times.

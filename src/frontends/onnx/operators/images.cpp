@@ -63,7 +63,8 @@ void apply_sizes(const Call& call, ResizedAxes& axes) {
   }
   for (ResizedAxis& axis : axes) {
     axis.ratio = common;
-    axis.size = floor_div(2 * common.output * call[0].dim(axis.axis) + common.input, max(2 * common.input, 1));
+    axis.size =
+        floor_div(2 * common.output * call[0].dim(axis.axis) + common.input, max(2 * common.input, 1));
   }
 }
 

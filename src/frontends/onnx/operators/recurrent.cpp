@@ -130,7 +130,8 @@ Recurrence run_direction(const Call& call, const CellKind& kind, int direction, 
     if (kind.step == gru_cell && call.flag("linear_before_reset")) inner_bias = biases[1];
     inputs = inputs + (inner_bias ? biases[0] : biases[0] + biases[1]);
   }
-  const Val peepholes = kind.step == lstm_cell && call.has(kPeepholes) ? own(call[kPeepholes], {3 * hidden}, "P") : Val();
+  const Val peepholes =
+      kind.step == lstm_cell && call.has(kPeepholes) ? own(call[kPeepholes], {3 * hidden}, "P") : Val();
   std::vector<Val> states;
   for (int input = kStates; input < kStates + kind.states; ++input) {
     states.push_back(call.has(input)

@@ -203,7 +203,7 @@ Operators shape_operators() {
       {"Flatten", import_flatten},
       {"Identity", [](const Call& c) { return Items{c.item(0)}; }},
       {"Pad", import_pad},
-      {"Reshape", import_reshape, 
+      {"Reshape", import_reshape,
        "Without `allowzero`, a run fails if an empty input makes an extent 0, and copying the input's extent "
        "in its place would give another valid shape."},
       {"Shape", shape_of},

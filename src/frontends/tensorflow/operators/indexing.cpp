@@ -30,8 +30,10 @@ bool ignores_bad_indices(const Call& call) {
 
 // Gives each of the axes that `indices` address one more element, a zero, and sends bad indices there.
 std::pair<Val, Val> with_spare_elements(Val data, Val indices) {
-  if (!indices.dim(-1).is_constant()) fail_unsupported("the length of its indices is dynamic; fix it with --shape");
-  const Shape sizes = extents(data, 0, static_cast<int>(std::min<int64_t>(indices.dim(-1).value(), INT32_MAX)));
+  if (!indices.dim(-1).is_constant())
+    fail_unsupported("the length of its indices is dynamic; fix it with --shape");
+  const Shape sizes =
+      extents(data, 0, static_cast<int>(std::min<int64_t>(indices.dim(-1).value(), INT32_MAX)));
   for (int axis = 0; axis < count_of(sizes); ++axis) data = pad_axis(data, axis, 0, 1);
   const Val spare = data.builder().dim_values(sizes);
   indices = cast(indices, DType::kI64);
@@ -157,7 +159,8 @@ Operators indexing_operators() {
       {{"TensorScatterMax"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], c[2], Fn::kMax); }},
       {{"TensorScatterMin"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], c[2], Fn::kMin); }},
       {{"TensorScatterSub"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], -c[2], Fn::kAdd); }},
-      {{"TensorScatterUpdate"}, [](const Call& c) { return scatter_by_policy(c, c[0], c[1], c[2], std::nullopt); }},
+      {{"TensorScatterUpdate"},
+       [](const Call& c) { return scatter_by_policy(c, c[0], c[1], c[2], std::nullopt); }},
       {{"Unique"}, import_unique, {"y", "idx"}},
       {{"UniqueWithCounts"}, import_unique, {"y", "idx", "count"}},
       {{"Where"}, [](const Call& c) { return swap_axes(nonzero(c[0]), 0, 1); }},

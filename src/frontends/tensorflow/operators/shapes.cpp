@@ -112,6 +112,9 @@ Val strided_slice(const Call& call) {
   const auto mask = [&](std::string_view name) { return Mask(call.integer(name, 0)); };
   const Mask ellipsis = mask("ellipsis_mask");
   const Mask fresh = mask("new_axis_mask") & ~ellipsis;
+  const Mask shrinks = mask("shrink_axis_mask");
+  const Mask open_start = mask("begin_mask");
+  const Mask open_end = mask("end_mask");
   const Shape starts = call.dims(1, "the start", -kUnbounded);
   const Shape ends = call.dims(2, "the end", -kUnbounded);
   const Shape steps = call.dims(3, "the step", -kUnbounded);
@@ -126,13 +129,12 @@ Val strided_slice(const Call& call) {
       axis = std::max(axis, x.rank() - later);
     } else if (fresh[i]) {
       x = unsqueeze(x, axis++);
-    } else if (mask("shrink_axis_mask")[i]) {
+    } else if (shrinks[i]) {
       x = take(x, axis, starts[i]);
     } else {
       const Dim far = select(is_less(steps[i], 0), -kUnbounded, kUnbounded);
       const Dim first = select(is_less(steps[i], 0), kUnbounded, 0);
-      x = python_slice(x, axis++, mask("begin_mask")[i] ? first : starts[i],
-                       mask("end_mask")[i] ? far : ends[i], steps[i]);
+      x = python_slice(x, axis++, open_start[i] ? first : starts[i], open_end[i] ? far : ends[i], steps[i]);
     }
   }
   return x;
