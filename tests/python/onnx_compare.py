@@ -13,6 +13,18 @@ def parse(graph, opset=21, functions=""):
     )
 
 
+def model_of(inputs, expressions, constants="", opset=21):
+    """A model with an output for each name that the expressions define. One without a name gets one."""
+    lines = [
+        line if " = " in line.split("(")[0].split("<")[0] else f"y{i} = {line}"
+        for i, line in enumerate(expressions)
+    ]
+    model = parse(f"({inputs}) => () <{constants}> {{ {' '.join(lines)} }}", opset)
+    names = [name for node in model.graph.node for name in node.output if name]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if not name.startswith("_"))
+    return model
+
+
 def make_feeds(model, sizes, seed=0):
     """Seeded inputs. `sizes` has the extent of each named axis, and may have the values of inputs."""
     rng = np.random.default_rng(seed)

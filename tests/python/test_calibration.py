@@ -42,6 +42,32 @@ def test_the_demo_loses_under_a_point(castiron, tmp_path):
     assert rounded > exact - 0.01 > 0.97
 
 
+@pytest.mark.parametrize("second_pool", [False, True])
+def test_padded_max_pooling_keeps_its_other_readers_exact(castiron, tmp_path, second_pool):
+    """The other reader finds the maxima's positions, or pools the same padded tensor."""
+    window = {"kernel_shape": [3, 3], "pads": [1] * 4}
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["features"]),
+        helper.make_node("MaxPool", ["features"], ["pooled"] if second_pool else ["pooled", "z"], **window),
+        helper.make_node("Conv", ["pooled", "w"], ["y"]),
+    ]
+    if second_pool:
+        nodes.append(helper.make_node("MaxPool", ["features"], ["coarse"], strides=[2, 2], **window))
+        nodes.append(helper.make_node("Neg", ["coarse"], ["z"]))
+    outputs = {"y": (TensorProto.FLOAT, None), "z": (TensorProto.UNDEFINED, None)}
+    weights = {"w": np.eye(16, dtype=np.float32)[::-1].reshape(16, 16, 1, 1)}
+    model = save_model(
+        tmp_path / "m.onnx", nodes, {"x": (TensorProto.FLOAT, [1, 16, 3, 3])}, outputs, weights
+    )
+    # The pixels lie far enough apart for 8 bits to keep their order.
+    x = np.random.default_rng(0).permuted(np.tile(np.arange(-4, 5, dtype=np.float32), (16, 1)), axis=1)
+    np.save(tmp_path / "x.npy", x.reshape(1, 16, 3, 3))
+    build(castiron, model, *INT8, "--calibrate", "x.npy")
+    assert layer_precisions(castiron) == ["int8"] * 2
+    exact, rounded = (result(castiron, source, "x.npy", names=("x", "z")) for source in (model, "m.plan"))
+    np.testing.assert_allclose(rounded, exact, atol=0.1)
+
+
 def test_a_cache_covers_the_rows_that_the_plan_skips(castiron, tmp_path):
     nodes = [
         helper.make_node("MatMul", ["x", "w"], ["hidden"]),

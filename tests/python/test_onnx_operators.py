@@ -5,22 +5,10 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from onnx_compare import build, check, make_feeds, parse, results
+from onnx_compare import build, check, make_feeds, model_of, results
 
 IMAGES = [{"n": 1, "h": 7, "w": 10}, {"n": 2, "h": 8, "w": 5}]
 LENGTHS = [{"n": 5}, {"n": 1}, {"n": 0}]
-
-
-def model_of(inputs, expressions, constants="", opset=21):
-    """A model with an output for each name that the expressions define. One without a name gets one."""
-    lines = [
-        line if " = " in line.split("(")[0].split("<")[0] else f"y{i} = {line}"
-        for i, line in enumerate(expressions)
-    ]
-    model = parse(f"({inputs}) => () <{constants}> {{ {' '.join(lines)} }}", opset)
-    names = [name for node in model.graph.node for name in node.output if name]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if not name.startswith("_"))
-    return model
 
 
 @pytest.mark.parametrize(
@@ -64,7 +52,7 @@ def test_resize(castiron, mapping):
     modes += [
         f'nearest_mode="{mode}"' for mode in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     ]
-    operands = ["twice", ", sizes"] + (["odd"] if mapping != "align_corners" else [])
+    operands = ["twice", ", sizes", "odd"]
     lines = ["_nc = Shape<end=2>(x)", "sizes = Concat<axis=0>(_nc, hw)"] + [
         f'Resize<{mode}, coordinate_transformation_mode="{mapping}">(x, , {operand})'
         for mode, operand in itertools.product(modes, operands)

@@ -27,7 +27,7 @@ def add_branch(graph, predicate, op_if_true):
 
 
 def test_tensors_answer_to_both_spellings(castiron, graph):
-    graph.add("Relu", "x:0", "^" + graph.add("Assert", False), name="y")
+    graph.add("Relu", "x:0", "^" + graph.add("Assert", True), name="y")
     for y in run(castiron, graph.save(castiron.folder), {"x:0": X}, ["y", "y:0"]):
         assert_array_equal(y, [1, 0, 3])
 
@@ -46,11 +46,11 @@ def test_a_default_leaves_the_training_branch_unread(castiron, graph):
     add_branch(
         graph,
         graph.add("PlaceholderWithDefault", False, name="phase", dtype=dtype("bool"), shape=shape()),
-        "RandomShuffle",
+        "RandomGamma",
     )
     model = graph.save(castiron.folder)
     assert_array_equal(run(castiron, model, {"x": X}, ["y"])[0], -X)
-    refuses(castiron, model, "--constant", "phase=true", saying=["RandomShuffle", "random numbers"])
+    refuses(castiron, model, "--constant", "phase=true", saying=["RandomGamma", "random numbers"])
     refuses(castiron, model, "--constant", "phase=maybe", saying=["'phase'", "'maybe'", "bool"])
 
 
@@ -188,6 +188,45 @@ def test_damage_names_the_node(castiron, graph, inputs, attributes, saying):
     graph.add("Const" if attributes else "Neg", *inputs, name="y", **attributes)
     graph.add("Neg", "y", name="z")
     refuses(castiron, graph.save(castiron.folder), "--output", "z", saying=saying)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "attributes", "saying"),
+    [(["x"], {"ceiling": 6.0}, ["attribute 'ceiling'"]), (["x", "x:0"], {}, ["input 1 ('x:0')"])],
+)
+def test_what_is_not_read_is_refused(castiron, graph, inputs, attributes, saying):
+    graph.add("Relu", *inputs, name="y", T=dtype("float32"), _class=["loc:@x"], **attributes)
+    refuses(castiron, graph.save(castiron.folder), saying=["Relu node 'y'", *saying])
+
+
+def test_an_assertion_that_every_run_would_fail_refuses_the_build(castiron, graph):
+    graph.add("Neg", "x", "^" + graph.add("Assert", graph.add("Less", graph.add("Size", "x"), 3), name="few"))
+    model = graph.save(castiron.folder)
+    castiron("build", model, "-o", "plan", "--device", "cpu", "--shape", "x=2")
+    refuses(castiron, model, "--shape", "x=3", saying=["Assert node 'few'", "assertion failed"])
+
+
+def test_an_assertion_before_a_cut_adds_no_input(castiron, graph):
+    check = graph.add("Assert", graph.add("Less", graph.add("Size", "x"), 3), name="few")
+    graph.add("Neg", graph.add("Abs", "x", name="cut"), f"^{check}", name="y")
+    model = graph.save(castiron.folder)
+    assert_array_equal(run(castiron, model, {"cut": X}, ["y"], "--input", "cut")[0], -X)
+    assert "'few'" in castiron("build", model, "-o", "plan", "--device", "cpu", "--input", "cut").stderr
+
+
+def test_an_update_counts_only_in_a_branch_that_may_run(castiron, graph):
+    mean = graph.add("VariableV2", name="mean", dtype=dtype("float32"), shape=shape(3))
+    training = graph.placeholder("training", kind="bool")
+    switch = graph.add("Switch", "x", training)
+    update = graph.add("AssignSub", graph.add("RefSwitch", mean, training) + ":1", f"{switch}:1")
+    graph.add(
+        "Merge", graph.add("Sub", switch, mean), graph.add("Neg", f"{switch}:1", f"^{update}"), name="y"
+    )
+    write_checkpoint(castiron.folder / "variables", {"mean": [1, 1, 1]})
+    (castiron.folder / "saved_model.pbtxt").write_text(f"meta_graphs {{ graph_def {{ {graph.text()} }} }}")
+    flags = ("--output", "y", "--constant", "training=false")
+    assert_array_equal(run(castiron, "saved_model.pbtxt", {"x": X}, ["y"], *flags)[0], X - 1)
+    refuses(castiron, "saved_model.pbtxt", "--output", "y", saying=["'mean'", "AssignSub", "--constant"])
 
 
 def test_all_unknown_operators_are_listed(castiron, graph):

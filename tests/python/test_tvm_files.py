@@ -51,6 +51,7 @@ def test_text_as_it_is_saved(castiron, document, save):
         ("nodes/0/op", "null", ["graph executor"]),
         ("nodes/3/name", "tensorrt.nn.gelu", ["not supported: nn.gelu node '3'"]),
         ("nodes/3/name", "tensorrt.clip", ["clip node '3'", "lacks the attribute 'arg_m"]),
+        ("nodes/3/attrs/scale", 2.0, ["negative node '3'", "attribute 'scale' is not supported"]),
         ("nodes/2/name", "tensorrt.exp", ["exp node '2'", "cannot take 2 inputs"]),
         ("nodes/3/name", "tensorrt.nn.bias_add", ["nn.bias_add node '3'", "needs more"]),
         ("nodes/2/attrs/use_fp16", "yes", ["nn.dense node '2'", "'use_fp16' holds 'yes'"]),

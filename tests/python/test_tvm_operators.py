@@ -237,6 +237,15 @@ CASES = [
     resized("nearest_neighbor", "asymmetric", "floor", nearest_mode="floor"),
     resized("linear", "align_corners", mode="linear"),
     resized("cubic", "half_pixel", mode="cubic", cubic_coeff_a=-0.5, exclude_outside=1),
+    case(
+        "image.resize2d",
+        [np.arange(14, dtype=np.float32).reshape(1, 1, 1, 14)],
+        np.float32([[[[(14 * (2 * i + 1) - 1) // 38 for i in range(19)]]]]),
+        arg_size=[1, 19],
+        method="nearest_neighbor",
+        coordinate_transformation_mode="half_pixel",
+        rounding_method="round_prefer_floor",
+    ),
     case("nn.batch_flatten", [X], X.reshape(2, 12)),
     case("nn.pad", [IMAGE], np.pad(IMAGE, [(0, 0), (0, 0), (1, 3), (2, 0)]), padding=[1, 2, 3, 0]),
     case(
@@ -246,6 +255,7 @@ CASES = [
         padding=[0, 1, 2, 3],
     ),
     case("reshape", [X], X.reshape(2, 6, 2), newshape=[0, -1, 2], allowzero=0),
+    case("reshape", [X], X.reshape(6, 4), newshape=[-1, 0], reverse=1),
     case("reshape", [X], X.reshape(6, 4), newshape=[-3, -2]),
     case("reshape", [X], X.reshape(4, 6), arg_shape=[4, 6]),
     case("expand_dims", [X], X[:, :, None, None], axis=-2, num_newaxis=2),
