@@ -41,8 +41,10 @@ TEST_P(MergeMatmuls, KeepsProductsWithOtherOperands) {
 
 TEST_P(MergeMatmuls, KeepsInt8ProductsApart) {
   const Val x = input({extent("b", 2), 6}, DType::kU8);
-  const auto sums = [&](DType dtype) { return builder_.add(op::MatMul{}, {x, weights({6, 4}, dtype)}); };
-  const Graph graph = check(optimized, {sums(DType::kI8), sums(DType::kI8), sums(DType::kU8)});
+  const auto sums = [&](int64_t columns, DType dtype) {
+    return builder_.add(op::MatMul{}, {x, weights({6, columns}, dtype)});
+  };
+  const Graph graph = check(optimized, {sums(4, DType::kI8), sums(5, DType::kI8), sums(4, DType::kU8)});
   EXPECT_EQ(count_nodes<op::MatMul>(graph), 3);
 }
 

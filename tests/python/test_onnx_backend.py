@@ -41,9 +41,7 @@ NOT_COMPARED = {
     "optional_has_element_empty_optional_input": "An optional input of a plan must be fed.",
 }
 
-PLAIN_TYPES = {
-    helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()
-}
+PLAIN_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bhiqBHIQefd"}
 
 
 def as_array(value):

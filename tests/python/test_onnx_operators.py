@@ -188,18 +188,19 @@ def test_narrow_types(castiron):
     check(castiron, model_of("float[10] x", lines, "float scale = {0.25}"), {"x": values})
 
 
-def test_random_numbers_have_their_distribution_and_repeat(castiron):
+def test_random_numbers_have_their_distribution_and_differ_between_runs(castiron):
     lines = ["RandomNormalLike<mean=3.0, scale=2.0>(x)", "RandomUniformLike<low=-1.0, high=3.0>(x)"]
-    lines += ["RandomNormalLike(x)", "Multinomial<sample_size=20000>(logits)"]
+    lines += ["RandomNormalLike(x)", "Multinomial<sample_size=80000>(logits)"]
     model = model_of("float[n] x", lines, "float[1,3] logits = {0, -100, 1.0986}")
     build(castiron, model)
-    feeds = make_feeds(model, {"n": 20000})
+    # The numbers differ in each run, so every bound is over five standard errors.
+    feeds = make_feeds(model, {"n": 80000})
     normal, uniform, other, classes = results(castiron, model, feeds)
     np.testing.assert_allclose([normal.mean(), normal.std(), uniform.mean()], [3, 2, 1], atol=0.05)
     np.testing.assert_allclose([uniform.min(), uniform.max()], [-1, 3], atol=0.01)
-    np.testing.assert_allclose(np.bincount(classes[0]) / 20000, [0.25, 0, 0.75], atol=0.01)
+    np.testing.assert_allclose(np.bincount(classes[0]) / 80000, [0.25, 0, 0.75], atol=0.01)
     assert abs(np.corrcoef(normal, other)[0, 1]) < 0.03
-    np.testing.assert_array_equal(results(castiron, model, feeds)[0], normal)
+    assert abs(np.corrcoef(results(castiron, model, feeds)[0], normal)[0, 1]) < 0.03
 
 
 def test_fourier_transforms_invert_each_other(castiron):

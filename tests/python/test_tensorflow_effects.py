@@ -58,7 +58,7 @@ def after(check, x):
 def test_an_assertion_on_values_fails_the_run(ci, either):
     engine = either(lambda x: after(tf.debugging.assert_positive(x, "a price {} is negative"), x))
     assert_array_equal(engine(x=X)["output_0"], -X)
-    with pytest.raises(ci.InvalidError, match="a price {} is negative"):
+    with pytest.raises(ci.InvalidError, match=r"a price \{} is negative"):
         engine(x=X - 2)
 
 
