@@ -40,7 +40,7 @@ def minilm(folder: Path, _exporter: str) -> None:
 def minilm_int8(folder: Path, _exporter: str) -> None:
     """The same model after ONNX Runtime's dynamic quantizer.
 
-    If the last bit of one activation makes it round to another step, the output moves by about 0.12. ONNX
+    If the last bit of one activation makes it round to another step, the output moves by 10% to 15%. ONNX
     Runtime's own results differ as much between its optimization levels. Short inputs seldom meet that.
     """
     name, keys = "Xenova/all-MiniLM-L6-v2", ["input_ids", "attention_mask", "token_type_ids"]
