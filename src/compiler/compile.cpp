@@ -1,11 +1,13 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "compiler/build_files.h"
 #include "compiler/compile_graph.h"
 #include "compiler/custom_operators.h"
+#include "compiler/independent_rows.h"
 #include "compiler/precision_request.h"
 #include "compiler/ranging.h"
 #include "compiler/variant.h"
@@ -72,13 +74,18 @@ class PlanMaker {
     const std::vector<TensorInfo> inputs = describe_inputs(graph, aliases.inputs);
     std::optional<Quantizer> quantizer;
     if (quantizes) quantizer.emplace(graph, ranges_.ranges_for(graph, inputs, precisions));
-    auto& variants = plan_->metadata.variants;
+    // Calibrated scales are constants, so no precision changes this.
+    const bool independent_rows = has_independent_rows(graph);
+    const auto keep = [&](std::unique_ptr<fb::VariantT> variant) {
+      variant->independent_rows = independent_rows;
+      plan_->metadata.variants.push_back(std::move(variant));
+    };
     if (options_.max_error) {
       constexpr int64_t kBatch = 8;
       const FloatModel model{graph, quantizer ? &*quantizer : nullptr, options_.disabled_passes};
       const FeedOptions feeding{inputs, kBatch, "running FP32", !is_only};
       for (const Backend& backend : backends_)
-        variants.push_back(compile_within_budget(model, backend, precisions, options_, feeding, sections_));
+        keep(compile_within_budget(model, backend, precisions, options_, feeding, sections_));
       return;
     }
     if (quantizer) {
@@ -88,8 +95,8 @@ class PlanMaker {
       graph = optimize(std::move(graph), options_.disabled_passes, show);
     }
     for (size_t i = 0; i + 1 < backends_.size(); ++i)
-      variants.push_back(compile_variant(graph, backends_[i], precisions, options_, sections_));
-    variants.push_back(compile_variant(std::move(graph), backends_.back(), precisions, options_, sections_));
+      keep(compile_variant(graph, backends_[i], precisions, options_, sections_));
+    keep(compile_variant(std::move(graph), backends_.back(), precisions, options_, sections_));
   }
 
   void add_aliases(Aliases& aliases) {
@@ -101,8 +108,10 @@ class PlanMaker {
 
   Plan finish() {
     // A weight may still lie in the model's mapped file, or in a caller's array, and either may change.
-    for (Tensor& section : plan_->sections)
+    for (Tensor& section : plan_->sections) {
+      check_interrupt();
       section = strided_copy(section, section.shape(), dense_strides(section.shape()));
+    }
     try {
       validate(*plan_);
     } catch (const Error& error) {
