@@ -95,8 +95,12 @@ std::vector<Backend> choose_backends(const CompileOptions& options) {
     }
     if (device == "auto") note(options, "building for the CPU, because " + why_not);
     const Precision precision = options.precision.value_or(Precision::kFp32);
-    if (precision != Precision::kFp32 && cpu_precision(options) != precision)
-      note(options, "the CPU computes in FP32 or INT8, so its plan is FP32");
+    if (precision != Precision::kFp32 && cpu_precision(options) != precision) {
+      // Beside a GPU, that is what the user expects.
+      const bool is_only = device == options.device;
+      note(options, fmt::format("{}the CPU computes in FP32 or INT8, so its plan is FP32",
+                                is_only ? "warning: " : ""));
+    }
     backends.push_back(make_cpu_backend(options));
   }
   if (!options.targets.empty() && options.device == "cpu")

@@ -67,7 +67,7 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
   const std::vector<RangedTensor> tensors = find_ranged_tensors(graph);
   if (std::ranges::all_of(tensors, is_covered)) {
     if (!tensors.empty() && !options_.max_error && options_.on_note)
-      options_.on_note("the calibration cache has every range, so the samples are not used");
+      options_.on_note("warning: the calibration cache has every range, so the samples are not used");
     return;
   }
   const Backend cpu = make_cpu_backend(options_);
@@ -112,11 +112,12 @@ void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisi
   if (!options_.on_note) return;
   if (total == 0) {
     options_.on_note(
-        "no layer is INT8: that takes a matrix product or a convolution with constant weights, outside any "
+        "warning: no layer is INT8: that takes a matrix product or a convolution with constant weights, "
+        "outside any "
         "loop or branch");
   } else if (!skipped.empty()) {
-    options_.on_note(fmt::format("{} of {} layers stay in floats, because {}: {}", skipped.size(), total, why,
-                                 some_names(skipped)));
+    options_.on_note(fmt::format("warning: {} of {} layers stay in floats, because {}: {}", skipped.size(),
+                                 total, why, some_names(skipped)));
   }
 }
 

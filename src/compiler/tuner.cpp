@@ -8,6 +8,7 @@
 #include "base/disk_cache.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/parallel.h"
 #include "base/text.h"
@@ -100,6 +101,7 @@ class Tuner {
     for (const TuningJob& job : jobs) {
       groups_of.emplace_back();
       for (const Hints& hints : job.shapes) {
+        check_interrupt();
         Region region = with_hints(*job.region, hints);
         const std::string key = content_key(identity + "\n" + to_string(region));
         const auto [entry, added] = numbers.try_emplace(key, groups_.size());

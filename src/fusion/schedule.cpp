@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "fusion/region_former.h"
@@ -35,6 +36,7 @@ class BlockFormer {
       regions_.flush_copies();
     }
     for (NodeId id = count_of(graph_.nodes) - 1; id >= 0; --id) {
+      check_interrupt();
       regions_.begin(id);
       add_steps(graph_.nodes[id]);
     }

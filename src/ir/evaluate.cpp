@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "ir/evaluate_math.h"
@@ -54,6 +55,7 @@ Tensors run_loop(const op::Loop& op, std::span<const Tensor> operands, SymbolVal
   const auto carried = std::ssize(body.outputs) - 1;
   Tensors state(operands.begin(), operands.end());
   while (true) {
+    check_interrupt();
     for (int i = 0; i < carried; ++i)
       bind_extents(body.type(body.inputs[i]), state[i + 1], op.symbols, symbols);
     if (!state[0].values<bool>()[0]) return {state.begin() + 1, state.begin() + 1 + carried};
@@ -142,6 +144,7 @@ std::vector<int64_t> SymbolValues::operator()(const Shape& shape) const {
 
 std::vector<Tensor> evaluate_node(const Graph& graph, const Node& node, std::span<const Tensor> operands,
                                   SymbolValues& symbols) {
+  check_interrupt();
   try {
     return compute(graph, node, operands, symbols);
   } catch (const Error& error) {

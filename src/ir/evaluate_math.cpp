@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 
@@ -36,6 +37,7 @@ struct AxisSplit {
 template <class T>
 void multiply(const T* a, const T* b, T* c, int64_t rows, int64_t depth, int64_t columns) {
   for (int64_t i = 0; i < rows; ++i) {
+    check_interrupt();
     for (int64_t k = 0; k < depth; ++k) {
       const T factor = a[i * depth + k];
       for (int64_t j = 0; j < columns; ++j) c[i * columns + j] += factor * b[k * columns + j];
@@ -125,6 +127,7 @@ std::vector<Tensor> evaluate_top_k(const op::TopK& op, const Tensor& x, const Ex
       return a < b || (std::isnan(static_cast<double>(b)) && !std::isnan(static_cast<double>(a)));
     };
     for (int64_t line = 0; line < split.outer * split.inner; ++line) {
+      check_interrupt();
       const int64_t outer = line / split.inner;
       const int64_t inner = line % split.inner;
       const auto key = [&](int64_t i) {
@@ -202,6 +205,7 @@ Tensor evaluate_suppress(std::span<const Tensor> operands) {
     const float* boxes = operands[0].values<float>().data() + line / shape[1] * count * 4;
     std::vector<const float*> kept;
     for (int64_t place = line * count; place < (line + 1) * count; ++place) {
+      check_interrupt();
       const float* box = boxes + operands[1].values<int64_t>()[place] * 4;
       const auto overlaps = [&](const float* other) {
         return intersection_over_union(box, other) > threshold;

@@ -3,6 +3,7 @@
 #include <nvrtc.h>
 
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/system.h"
 #include "targets/cuda/cuda_target.h"
@@ -29,7 +31,8 @@ constexpr std::array kHeaders = {
 // clang-format off
 #define CASTIRON_NVRTC_FUNCTIONS(X)                                                                         \
   X(nvrtcVersion) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) X(nvrtcGetProgramLog) \
-  X(nvrtcGetProgramLogSize) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+  X(nvrtcGetProgramLogSize) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)        \
+  X(nvrtcSetFlowCallback)
 // clang-format on
 
 struct Nvrtc {
@@ -73,6 +76,24 @@ struct Compiled {
   std::string cubin, log;
 };
 
+// Carries an interrupt across NVRTC, through which no exception may pass.
+struct Cancellation {
+  std::exception_ptr interrupt;
+  std::atomic<bool> is_cancelled = false;
+
+  // NVRTC asks from time to time, and stops at a 1. Only the thread that compiles can be interrupted.
+  static int ask(void* payload, void* /*reserved*/) {
+    auto& self = *static_cast<Cancellation*>(payload);
+    try {
+      if (!self.is_cancelled) check_interrupt();
+    } catch (...) {
+      self.interrupt = std::current_exception();
+      self.is_cancelled = true;
+    }
+    return self.is_cancelled ? 1 : 0;
+  }
+};
+
 Compiled run_nvrtc(const std::string& source, int capability, bool as_ptx, bool verbose) {
   const Nvrtc& api = nvrtc().value();
   std::vector<const char*> names;
@@ -85,6 +106,8 @@ Compiled run_nvrtc(const std::string& source, int capability, bool as_ptx, bool 
   ensure(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", count_of(names), texts.data(),
                                 names.data()) == NVRTC_SUCCESS,
          "NVRTC does not start");
+  Cancellation cancellation;
+  api.nvrtcSetFlowCallback(program, Cancellation::ask, &cancellation);
   // Only sm_90a has wgmma.
   const std::string architecture =
       fmt::format("-arch={}_{}{}", as_ptx ? "compute" : "sm", capability, capability == 90 ? "a" : "");
@@ -105,6 +128,7 @@ Compiled run_nvrtc(const std::string& source, int capability, bool as_ptx, bool 
     (as_ptx ? api.nvrtcGetPTX : api.nvrtcGetCUBIN)(program, result.cubin.data());
   }
   api.nvrtcDestroyProgram(&program);
+  if (cancellation.is_cancelled) std::rethrow_exception(cancellation.interrupt);
   if (!succeeded) fail_internal("a generated kernel does not compile:\n" + result.log + "\n" + source);
   return result;
 }
