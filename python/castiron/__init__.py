@@ -4,14 +4,16 @@ from typing import Literal, Unpack, overload
 
 from ._engine import Engine, Network, compile_whole, load
 from ._errors import Error, InternalError, InvalidError, UnsupportedError
-from ._fallback import MixedEngine
+from ._fallback import MixedEngine, compile_in_parts
 from ._module._native import Axis, TensorInfo, Value, Window
 from ._module._native import version as __version__
 from ._options import Options, Path
 from ._session import InferenceSession
+from ._warnings import CastironWarning, NoGpuWarning
 
 __all__ = [
     "Axis",
+    "CastironWarning",
     "Engine",
     "Error",
     "InferenceSession",
@@ -19,6 +21,7 @@ __all__ = [
     "InvalidError",
     "MixedEngine",
     "Network",
+    "NoGpuWarning",
     "Options",
     "TensorInfo",
     "UnsupportedError",
@@ -45,4 +48,4 @@ def compile(model: Path, *, fallback: str | None = None, **options: Unpack[Optio
     except UnsupportedError:
         if fallback is None:
             raise
-    return MixedEngine(model, fallback, options)
+    return compile_in_parts(model, fallback, options)

@@ -1,4 +1,3 @@
-import logging
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,6 +7,7 @@ import numpy as np
 
 from ._errors import InvalidError
 from ._module import _native
+from ._warnings import pass_on_note
 
 Path: TypeAlias = str | os.PathLike[str]
 Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
@@ -15,7 +15,7 @@ Shape: TypeAlias = Sequence[int]
 
 
 class Options(TypedDict, total=False):
-    """The flags of `castiron build`."""
+    """The flags of `castiron build`, and the seed of the engine's random operators."""
 
     device: str
     targets: Sequence[str]
@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     calibration_method: Literal["mse", "minmax", "entropy", "percentile"]
     calibration_cache: Path
     save_calibration: Path
+    seed: int | None
 
 
 class Samples:
@@ -51,9 +52,26 @@ class Samples:
     def __call__(self, index: int, names: list[str]) -> dict[str, Any] | None:
         if index == 0:
             self.iterator = iter(self.batches)
-        batch = next(self.iterator, None)
-        if batch is None:
-            return None
+        return next_batch(self.iterator, names)
+
+
+class KeptSamples:
+    """Passes over an iterator more than once. It keeps copies, since the iterator may refill one buffer."""
+
+    def __init__(self, batches: Iterable[Any]) -> None:
+        self.iterator = iter(batches)
+        self.kept: list[dict[str, Any]] = []
+
+    def __call__(self, index: int, names: list[str]) -> dict[str, Any] | None:
+        if index == len(self.kept):
+            if (batch := next_batch(self.iterator, names)) is None:
+                return None
+            self.kept.append({name: _native.copy_of(array, name) for name, array in batch.items()})
+        return self.kept[index]
+
+
+def next_batch(batches: Iterator[Any], names: list[str]) -> dict[str, Any] | None:
+    for batch in batches:
         if isinstance(batch, Mapping):
             return dict(batch)
         if len(names) != 1:
@@ -61,6 +79,15 @@ class Samples:
                 f"the model's inputs are {names}; calibrate with dicts that have an array for each"
             )
         return {names[0]: batch}
+    return None
+
+
+def checked_seed(seed: Any) -> int | None:
+    if seed is None:
+        return None
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 1 << 64:
+        raise InvalidError(f"the seed is {seed!r}; give an integer from 0 to 2**64 - 1, or None")
+    return int(seed)
 
 
 def add_shape(result: _native.Options, name: str, given: Any) -> None:
@@ -78,7 +105,8 @@ def native_options(options: Options) -> _native.Options:
             f"there is no option '{unknown[0]}'; the options are {', '.join(Options.__annotations__)}"
         )
     result = _native.Options()
-    result.on_note = logging.getLogger("castiron").info
+    result.set_notes(pass_on_note)
+    checked_seed(rest.pop("seed", None))
     if "precision" in rest:
         result.set_precision(rest.pop("precision"))
     for pattern, precision in rest.pop("layer_precisions", {}).items():
@@ -93,9 +121,8 @@ def native_options(options: Options) -> _native.Options:
     result.set_calibration(rest.pop("calibration_method", "percentile"), cache, saved)
     if (batches := rest.pop("calibrate", None)) is not None:
         # A budget passes over the samples again, which an iterator allows only once.
-        result.set_samples(
-            Samples(list(batches) if "max_error" in rest and isinstance(batches, Iterator) else batches)
-        )
+        must_keep = "max_error" in rest and isinstance(batches, Iterator)
+        result.set_samples(KeptSamples(batches) if must_keep else Samples(batches))
     for key, value in rest.items():
         try:
             setattr(result, key, value)

@@ -1,13 +1,15 @@
 import dataclasses
 import tempfile
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 from ._engine import Engine, compile_whole
 from ._errors import InvalidError
 from ._module import _native
 from ._options import Options, Path
+from ._warnings import warn_of_no_gpu
 
+Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 ONNX_NAMES = {"float32": "float", "float64": "double"}
 
 
@@ -30,22 +32,42 @@ def compile_bytes(model: bytes, options: Options) -> Engine:
         return compile_whole(file.name, options)
 
 
+def device_for(providers: Sequence[Provider], provider_options: Sequence[Mapping[str, Any]] | None) -> str:
+    """That of the first GPU provider. As in ONNX Runtime, the CPU stands in for a GPU that is not usable."""
+    if provider_options and len(provider_options) != len(providers):
+        raise InvalidError("provider_options must have one dict for each of the providers")
+    for number, provider in enumerate(providers):
+        name, settings = (provider, {}) if isinstance(provider, str) else provider
+        if not name.startswith(("CUDA", "Tensorrt")):
+            continue
+        given = (provider_options[number] if provider_options else settings).get("device_id", 0)
+        if not str(given).isdecimal():
+            raise InvalidError(f"the device_id of {name} is {given!r}; give the number of a GPU")
+        if int(given) == 0:
+            return "auto"
+        if why_not := _native.why_no_gpu(int(given)):
+            warn_of_no_gpu(f"building for the CPU, because {why_not}")
+            return "cpu"
+        return f"cuda:{int(given)}"
+    return "cpu" if providers else "auto"
+
+
 class InferenceSession:
     """Stands in for the common calls of onnxruntime.InferenceSession.
 
-    Of `sess_options` it takes the thread count, and of `providers` whether a GPU may be used.
+    Of `sess_options` it takes the thread count, and of `providers` whether a GPU may be used, and which.
     """
 
     def __init__(
         self,
         path_or_bytes: Path | bytes,
         sess_options: Any = None,
-        providers: Sequence[str | tuple[str, Any]] | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
         **options: Unpack[Options],
     ) -> None:
-        names = [each if isinstance(each, str) else each[0] for each in providers or ()]
-        if names and not any(name.startswith(("CUDA", "Tensorrt")) for name in names):
-            options.setdefault("device", "cpu")
+        if "device" not in options:
+            options["device"] = device_for(providers or (), provider_options)
         options.setdefault("threads", getattr(sess_options, "intra_op_num_threads", 0))
         self.engine = (
             compile_bytes(path_or_bytes, options)

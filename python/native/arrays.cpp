@@ -1,3 +1,4 @@
+#include <array>
 #include <cstring>
 
 #include "base/dtype.h"
@@ -29,24 +30,83 @@ nb::object wrap(DType dtype, const std::vector<int64_t>& shape, void* data, int 
       .cast();
 }
 
+std::string device_text(int device_type) {
+  // By their numbers in DLPack's DLDeviceType.
+  constexpr auto kNames = std::to_array<std::pair<int, std::string_view>>({{4, "OpenCL"},
+                                                                           {7, "Vulkan"},
+                                                                           {8, "Metal"},
+                                                                           {9, "VPI"},
+                                                                           {10, "ROCm"},
+                                                                           {11, "ROCm host"},
+                                                                           {12, "extension device"},
+                                                                           {14, "oneAPI"},
+                                                                           {15, "WebGPU"},
+                                                                           {16, "Hexagon"},
+                                                                           {17, "MAIA"},
+                                                                           {18, "Trainium"}});
+  const auto found = std::ranges::find(kNames, device_type, [](const auto& entry) { return entry.first; });
+  return fmt::format("{} memory (DLPack device type {})", found == kNames.end() ? "unknown" : found->second,
+                     device_type);
+}
+
+// Whether kernels can use the elements where they are: in row-major order, and aligned to their type.
+bool is_dense(const Array& array) {
+  int64_t stride = 1;
+  for (size_t axis = array.ndim(); axis-- > 0;) {
+    if (array.size() > 0 && array.shape(axis) > 1 && array.stride(axis) != stride) return false;
+    stride *= static_cast<int64_t>(array.shape(axis));
+  }
+  return reinterpret_cast<uintptr_t>(array.data()) % std::max<size_t>(array.itemsize(), 1) == 0;
+}
+
+nb::object call_helper(const char* function, nb::handle value) {
+  return call_python(nb::module_::import_("castiron._arrays").attr(function), nb::make_tuple(value));
+}
+
+// The object's own elements, if it has DLPack or the buffer protocol, and they are dense.
+template <class Wanted>
+std::optional<Array> view_of(nb::handle object, std::string_view name) {
+  const bool is_numpy = std::string_view(Py_TYPE(object.ptr())->tp_name) == "numpy.ndarray";
+  const nb::object source = is_numpy ? nb::borrow(object) : call_helper("exported", object);
+  Wanted taken;
+  if (!nb::try_cast(source, taken, false) || !taken.is_valid()) return std::nullopt;
+  const Array array(taken);
+  const bool was_ordered = !source.is(object);
+  if (memory_of(array, name) == Memory::kDevice && !was_ordered) {
+    fail_invalid(
+        "'{}' is on a GPU, but does not tell when the work on it is done; give a tensor that has __dlpack__ "
+        "and __dlpack_device__",
+        name);
+  }
+  return is_dense(array) ? std::optional(array) : std::nullopt;
+}
+
 }  // namespace
 
 Array as_array(nb::handle object, std::string_view name) {
-  constexpr int kLegacyStream = 1;
-  Array array;
-  nb::object source = nb::borrow(object);
-  if (nb::hasattr(source, "detach")) source = source.attr("detach")();
-  if (!nb::try_cast(source, array, false)) {
-    source = nb::module_::import_("castiron._arrays").attr("dense")(source);
-    if (!nb::try_cast(source, array, false))
-      fail_invalid(
-          "'{}' is a {}, which is no array of numbers; give a NumPy array, or a tensor that has DLPack", name,
-          nb::inst_name(object).c_str());
+  std::optional<Array> array = view_of<Array>(object, name);
+  if (!array) array = view_of<Array>(call_helper("dense", object), name);
+  if (array) return *std::move(array);
+  fail_invalid(
+      "'{}' is a {}, which is no array of numbers; give a NumPy array, or a dense tensor that has DLPack",
+      name, nb::inst_name(object).c_str());
+}
+
+Array as_writable_array(nb::handle object, std::string_view name) {
+  if (std::optional<Array> array = view_of<nb::ndarray<>>(object, name)) return *std::move(array);
+  fail_invalid("the buffer for output '{}' is not a dense array that can be written", name);
+}
+
+Memory memory_of(const Array& array, std::string_view name) {
+  switch (array.device_type()) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value: return Memory::kHost;
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value: return Memory::kDevice;
+    default:
+      fail_invalid("'{}' is in {}, which Castiron cannot use; move it to the CPU or to an NVIDIA GPU", name,
+                   device_text(array.device_type()));
   }
-  // Asking with a stream makes that wait for the work that the framework has queued.
-  if (array.device_type() == nb::device::cuda::value)
-    source.attr("__dlpack__")(nb::arg("stream") = kLegacyStream);
-  return array;
 }
 
 DType dtype_of(const Array& array, std::string_view name) {
@@ -66,7 +126,7 @@ DType dtype_named(std::string_view name) {
 
 Tensor as_tensor(nb::handle object, std::string_view name) {
   const Array array = as_array(object, name);
-  if (array.device_type() == nb::device::cuda::value)
+  if (memory_of(array, name) == Memory::kDevice)
     fail_invalid("'{}' is on a GPU; give it in host memory", name);
   Tensor tensor(dtype_of(array, name), {array.shape_ptr(), array.shape_ptr() + array.ndim()});
   if (tensor.size() > 0) std::memcpy(tensor.data(), array.data(), tensor.byte_size());

@@ -4,16 +4,19 @@
 #include <nanobind/ndarray.h>
 
 #include "castiron/runtime.h"
+#include "gil.h"
 
 namespace castiron::python {
 
-namespace nb = nanobind;
+/// Dense and row-major. On a GPU, it is ready for work on the legacy default stream.
+using Array = nb::ndarray<nb::ro>;
 
-/// Dense and row-major. An array that is not is copied by its own framework.
-using Array = nb::ndarray<nb::ro, nb::c_contig>;
-
-/// `name` is for errors. A GPU array is ready for work on the legacy default stream.
+/// An array that is not dense is copied by its own framework. `name` is for errors.
 Array as_array(nb::handle object, std::string_view name);
+/// Never a copy.
+Array as_writable_array(nb::handle object, std::string_view name);
+/// Pinned memory is the host's, and managed memory a GPU's. Devices that are not CUDA's are refused.
+Memory memory_of(const Array& array, std::string_view name);
 DType dtype_of(const Array& array, std::string_view name);
 DType dtype_named(std::string_view name);
 /// A copy, of a host array.

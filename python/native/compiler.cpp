@@ -1,5 +1,4 @@
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -11,20 +10,35 @@
 #include "bindings.h"
 #include "compiler/compile_graph.h"
 #include "compiler/option_words.h"
+#include "runtime/cuda/device.h"
+#include "targets/cuda/cuda_target.h"
 
 namespace castiron::python {
 namespace {
 
 using Extents = std::vector<int64_t>;
 
+// A build copies its options without the GIL, so the copies must not touch a Python object's reference count.
+// The last copy to go is the one that Python owns.
+std::shared_ptr<nb::callable> share(nb::callable function) {
+  return std::make_shared<nb::callable>(std::move(function));
+}
+
+void set_notes(CompileOptions& options, nb::callable receive) {
+  options.on_note = [receive = share(std::move(receive))](const std::string& note) {
+    const WithGil locked;
+    call_python(*receive, nb::make_tuple(nb::bytes(note.data(), note.size())));
+  };
+}
+
 // `next(index, names)` gives a dict of arrays, or None after the last.
-void set_samples(CompileOptions& options, std::function<nb::object(size_t, std::vector<std::string>)> next) {
-  options.samples = [next = std::move(next)](
+void set_samples(CompileOptions& options, nb::callable next) {
+  options.samples = [next = share(std::move(next))](
                         size_t index, const std::vector<TensorInfo>& inputs) -> std::optional<SampleBatch> {
-    const nb::gil_scoped_acquire locked;
+    const WithGil locked;
     std::vector<std::string> names;
     for (const TensorInfo& input : inputs) names.push_back(input.name);
-    const nb::object arrays = next(index, names);
+    const nb::object arrays = call_python(*next, nb::make_tuple(index, names));
     if (arrays.is_none()) return std::nullopt;
     SampleBatch batch{.origin = "batch " + std::to_string(index) + " of calibrate"};
     for (const auto& [key, array] : nb::cast<nb::dict>(arrays)) {
@@ -47,11 +61,19 @@ std::set<std::string> unsupported_nodes(const std::filesystem::path& model, cons
   return names;
 }
 
+// Empty if a plan can be built for this GPU, and run on it.
+std::string why_no_gpu(int ordinal) {
+  std::string why_not;
+  const bool is_usable =
+      cuda::find_device(ordinal, why_not) && cuda::has_compiler(why_not) && cuda::can_open(ordinal, why_not);
+  return is_usable ? "" : why_not;
+}
+
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
   using Options = CompileOptions;
-  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  const auto unlocked = nb::call_guard<WithoutGil>();
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
       .def_rw("device", &Options::device)
@@ -69,7 +91,7 @@ void bind_compiler(nb::module_& module) {
       .def_rw("tags", &Options::tags)
       .def_rw("max_error", &Options::max_error)
       .def_rw("tactics", &Options::tactic_libraries)
-      .def_rw("on_note", &Options::on_note)
+      .def("set_notes", set_notes)
       .def("set_precision",
            [](Options& self, std::string_view name) { self.precision = parse_precision(name); })
       .def("add_layer_precision",
@@ -85,6 +107,9 @@ void bind_compiler(nb::module_& module) {
            })
       .def("set_samples", set_samples);
   module.def("compile", &compile, unlocked);
+  module.def("why_no_gpu", why_no_gpu, unlocked);
+  module.def("copy_of",
+             [](nb::handle array, std::string_view name) { return to_python(as_tensor(array, name)); });
   module.def(
       "unsupported_nodes",
       [](const std::filesystem::path& model, const Options& options) {

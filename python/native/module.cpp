@@ -19,6 +19,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
           message.ptr());
     }
   });
+  watch_interpreter();
   bind_engine(module);
   bind_compiler(module);
   bind_network(module);

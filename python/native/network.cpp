@@ -142,7 +142,7 @@ void bind_network(nb::module_& module) {
       .def("mark_output", &Network::mark_output)
       .def("dtype", [](const Network& self, Value x) { return name_of(self.dtype(x)); })
       .def("shape", &Network::shape)
-      .def("_build", &Network::build, nb::call_guard<nb::gil_scoped_release>());
+      .def("_build", &Network::build, nb::call_guard<WithoutGil>());
   bind_pointwise(network);
   bind_windows(network);
   bind_axes(network);

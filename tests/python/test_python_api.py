@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -41,6 +42,8 @@ def test_the_program_is_in_the_package(ci):
         X[::-1, ::-1].copy()[::-1, ::-1],
         X.astype(">f4"),
         np.frombuffer(X.tobytes(), "f4").reshape(2, 4),
+        np.frombuffer(b"odd" + X.tobytes(), "f4", offset=3).reshape(2, 4),
+        memoryview(X),
     ],
 )
 def test_any_strides_and_byte_order(engine, x):
@@ -60,8 +63,75 @@ def test_results_are_the_callers_own(ci, engine):
     assert engine.run({"x": 2 * X}, {"y": out})["y"] is out
     engine(x=3 * X)
     assert_array_equal([first, out], [Y, 2 * Y])
-    with pytest.raises(ci.InvalidError, match="'y' is float32 2x3"):
-        engine.run({"x": X}, {"y": np.zeros((3, 2), np.float32)})
+
+
+def compile_text(ci, folder, text, **options):
+    onnx.save(parse(text), folder / "m.onnx")
+    return ci.compile(folder / "m.onnx", device=DEVICE, effort=0, **options)
+
+
+THREE_OUTPUTS = """(float[n, n] x) => (flipped, twice, places) {
+  flipped = Transpose(x)
+  twice = Concat<axis = 0>(x, x)
+  places = NonZero(x)
+}"""
+
+
+@pytest.mark.parametrize("with_places", [False, True])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_out_may_overlap_an_input(ci, tmp_path, order, with_places):
+    engine, memory = compile_text(ci, tmp_path, THREE_OUTPUTS), np.arange(1, 3 * 4096 + 1, dtype=np.float32)
+    x = memory[2048:6144].reshape(64, 64, order=order)
+    expected = {"flipped": x.T.copy(), "twice": np.vstack([x, x]), "places": np.array(x.nonzero())}
+    out = {"flipped": memory[:4096].reshape(64, 64), "twice": memory[4096:].reshape(128, 64)}
+    out |= {"places": np.zeros((2, 4096), np.int64)} if with_places else {}
+    for name, result in engine.run({"x": x}, out).items():
+        assert result is out.get(name, result)
+        assert_array_equal(result, expected[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "saying"),
+    [
+        ("twice", lambda _: np.zeros((2, 4), "f4"), "'twice' is float32 4x2, but its buffer is float32 2x4"),
+        ("twice", lambda _: np.zeros((5, 2), "f4"), "its buffer is float32 5x2"),
+        ("twice", lambda _: np.zeros((4, 2), "i4"), "its buffer is int32 4x2"),
+        ("places", lambda _: np.zeros((2, 4), "i8"), "'places' is int64 2x3, but its buffer is int64 2x4"),
+        ("twice", lambda memory: memory[1:], "'flipped' and 'twice' overlap"),
+        ("twice", lambda _: np.zeros((4, 2), "f4", order="F"), "not a dense array"),
+        ("twice", lambda _: np.zeros((4, 2), ">f4"), "not a dense array"),
+        ("twice", lambda _: np.frombuffer(bytes(32), "f4").reshape(4, 2), "that can be written"),
+        ("thrice", lambda _: np.zeros((4, 2), "f4"), "no output 'thrice'"),
+    ],
+)
+def test_a_wrong_out_is_refused_before_any_is_written(ci, tmp_path, name, make, saying):
+    memory = np.zeros((5, 2), np.float32)
+    out = {"flipped": memory[:2], name: make(memory)}
+    with pytest.raises(ci.InvalidError, match=saying):
+        compile_text(ci, tmp_path, THREE_OUTPUTS).run({"x": np.float32([[1, 2], [0, 4]])}, out)
+    assert not any(each.any() for each in out.values())
+
+
+def test_a_seed_repeats_the_sequence_of_random_numbers(ci, tmp_path):
+    def draws(engine):
+        return [engine(x=X)["y"].tobytes() for _ in range(3)]
+
+    engine = compile_text(ci, tmp_path, "(float[2, 4] x) => (y) { y = RandomNormalLike(x) }", seed=5)
+    engine.save(plan := tmp_path / "m.plan")
+    first = draws(engine)
+    assert draws(pickle.loads(pickle.dumps(engine))) == draws(ci.load(plan, seed=5)) == first
+    assert len({*first, *draws(ci.load(plan, seed=6)), *draws(ci.load(plan)), *draws(ci.load(plan))}) == 12
+    for seed in (-1, 1 << 64, 0.5):
+        with pytest.raises(ci.InvalidError, match="the seed is"):
+            ci.load(plan, seed=seed)
+
+
+def test_a_plan_is_mapped_only_on_request(ci, engine, tmp_path):
+    engine.save(plan := tmp_path / "m.plan")
+    for is_mapped in (False, True):
+        loaded = ci.load(plan, map=is_mapped)
+        assert (str(plan) in Path("/proc/self/maps").read_text()) == is_mapped
+        assert_array_equal(loaded(x=X)["y"], Y)
 
 
 def test_errors_leave_the_engine_usable(ci, tmp_path):
@@ -79,8 +149,7 @@ def test_errors_leave_the_engine_usable(ci, tmp_path):
 
 def test_running_out_of_memory_leaves_the_engine_usable(ci, tmp_path):
     text = "(int64[2] shape) => (y) { ones = ConstantOfShape<value = float[1] {1}>(shape) y = Neg(ones) }"
-    onnx.save(parse(text), tmp_path / "m.onnx")
-    engine = ci.compile(tmp_path / "m.onnx", device=DEVICE)
+    engine = compile_text(ci, tmp_path, text)
     for rows in (2, 3):
         with pytest.raises(ci.Error, match="memory"):
             engine(shape=np.int64([1 << 25, 1 << 25]))
@@ -136,6 +205,26 @@ def test_calibration_from_an_iterator(ci, tmp_path, budget):
     assert (np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)) == bool(budget)
 
 
+@pytest.mark.parametrize("budget", [{}, {"max_error": 0.05}])
+def test_an_iterator_may_refill_one_buffer(ci, tmp_path, budget):
+    model = perceptron(tmp_path / "m.onnx")
+    batches = np.random.default_rng(0).normal(size=(8, 16, WIDTH)).astype(np.float32)
+    batches[-1] /= 100
+
+    def refilled():
+        buffer = np.empty_like(batches[0])
+        for buffer[:] in batches:
+            yield {"x": buffer}
+
+    plain, reused = (
+        ci.compile(model, device=DEVICE, precision="int8", calibrate=samples, effort=0, **budget)(
+            x=batches[0]
+        )
+        for samples in (batches, refilled())
+    )
+    assert_array_equal(reused["y"], plain["y"])
+
+
 def test_an_iterators_own_error_comes_through(ci, tmp_path):
     with pytest.raises(ZeroDivisionError):
         ci.compile(perceptron(tmp_path / "m.onnx"), precision="int8", calibrate=(1 / 0 for _ in "a"))
@@ -148,7 +237,9 @@ def test_a_network_by_hand(ci):
         "sum", x, net.constant(np.ones((1, 1, 2, 2), np.float32)), ci.Window(strides=[2, 2])
     )
     net.mark_output("y", net.reshape("flat", net.unary("root", "sqrt", sums), [(x, 0), -1]))
-    assert_allclose(net.build(device=DEVICE)(x=np.full((3, 1, 4, 4), 9, np.float32))["y"], np.full((3, 4), 6))
+    assert_allclose(
+        net.build(device=DEVICE, seed=1)(x=np.full((3, 1, 4, 4), 9, np.float32))["y"], np.full((3, 4), 6)
+    )
     with pytest.raises(ci.InvalidError, match="relu"):
         net.unary("typo", "rleu", x)
 

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "bindings.h"
+#include "output_shapes.h"
+
+namespace castiron::python {
+
+/// An engine with a context for each call that is under way.
+class Runner {
+ public:
+  Runner(const Plan& plan, const EngineOptions& options) : engine_(plan, options), output_shapes_(plan) {}
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
+  const Engine& engine() const { return engine_; }
+
+  /// Gives every output by name. Those in `out` are written to the caller's arrays, all of which are checked
+  /// before any is written.
+  nb::dict run(const nb::dict& inputs, const nb::dict& out);
+
+  /// Throws if the GPU can no longer run anything for this process, as after an illegal access.
+  void check_device() const;
+
+ private:
+  Engine engine_;
+  OutputShapes output_shapes_;
+  /// Guarded by the GIL. A lock of its own could be held by another thread at a fork, and stay so in the
+  /// child.
+  std::vector<Context> idle_;
+};
+
+}  // namespace castiron::python
