@@ -2,42 +2,101 @@
 
 import importlib
 import json
+import os
 import socket
 import subprocess
 import sys
 import threading
+import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 from cli_models import DIGITS, WEIGHTS, lookup
 from numpy.testing import assert_array_equal
+from onnx_compare import parse
+from serving_models import dynamically_quantized, time_major_lstm
 
 ray = pytest.importorskip("ray")
 triton = pytest.importorskip("tritonclient.http")
 
 
 @pytest.fixture(scope="module")
-def address(ci, tmp_path_factory):
+def serve(ci):
+    return importlib.import_module("castiron.serve")
+
+
+@pytest.fixture(scope="module")
+def cluster(ci, tmp_path_factory):
+    """A cluster that claims one GPU, and talks to nothing but loopback. Gives its address."""
+    home = tmp_path_factory.mktemp("home")
+    # Without this file Ray asks the clouds' metadata services where it runs, even with usage stats off.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        # Otherwise Ray replaces 127.0.0.1 by the machine's own address. This process has read the variable.
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        context = ray.init(
+            address="local", num_cpus=6, num_gpus=1, include_dashboard=False, _node_ip_address="127.0.0.1"
+        )
+        try:
+            assert context.address_info["gcs_address"].startswith("127.0.0.1:")
+            yield context.address_info["gcs_address"]
+        finally:
+            ray.shutdown()
+
+
+@pytest.fixture(scope="module")
+def address(ci, serve, cluster, tmp_path_factory):
+    """Two replicas of a GPU plan, which run on the CPU if the cluster's GPU is not there."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    engine = ci.compile(lookup(tmp_path_factory.mktemp("model") / "m.onnx"), device="cpu", threads=1)
-    ray.init(address="local", num_cpus=4, include_dashboard=False, _node_ip_address="127.0.0.1")
-    importlib.import_module("castiron.serve").start(
-        engine,
-        "rows",
-        port=port,
-        timeout_s=20,
-        num_replicas=2,
-        max_request_bytes=4096,
-        health_check_period_s=1,
-    )
+    model = lookup(tmp_path_factory.mktemp("model") / "m.onnx")
+    engine = ci.compile(model, device="cuda,cpu", targets=["sm_90"], threads=1, effort=0)
+    serve.start(engine, "rows", port=port, timeout_s=20, num_replicas=2, max_request_bytes=4096)
     yield f"127.0.0.1:{port}"
     ray.serve.shutdown()
-    ray.shutdown()
+
+
+@pytest.fixture
+def deploy(serve, address):
+    """Serves a second engine in the same cluster, and gives the URL of its model."""
+
+    def run(engine, **options):
+        application = serve.application(engine, "m", graceful_shutdown_timeout_s=1, **options)
+        ray.serve.run(application, name="second", route_prefix="/second")
+        return f"http://{address}/second/v2/models/m"
+
+    yield run
+    ray.serve.delete("second")
+
+
+def ask(url, **arrays):
+    """Gives the status, and the answer's first output if it has one. Without arrays it is a GET."""
+    inputs = [
+        {"name": name, "datatype": "FP32", "shape": array.shape, "data": array.tolist()}
+        for name, array in arrays.items()
+    ]
+    body = json.dumps({"inputs": inputs}).encode() if arrays else None
+    try:
+        with urllib.request.urlopen(url, body, timeout=60) as response:
+            return response.status, json.load(response).get("outputs", [{}])[0].get("data")
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, None
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def infer(address, ids, binary=True):
@@ -73,9 +132,10 @@ def test_health_metadata_and_both_encodings(address):
             400,
             "cannot hold",
         ),
+        (b'{"inputs": [{"name": "ids", "datatype": "INT64", "shape": [1], "data": [null]}]}', 400, "null"),
         (b" " * 5000, 413, "4096"),
     ],
-    ids=["syntax", "missing", "shape", "fraction", "size"],
+    ids=["syntax", "missing", "shape", "fraction", "null", "size"],
 )
 def test_bad_requests(address, body, status, saying):
     with pytest.raises(urllib.error.HTTPError) as refused:
@@ -84,19 +144,69 @@ def test_bad_requests(address, body, status, saying):
     assert saying in json.load(refused.value)["error"]
 
 
-def test_requests_are_batched_and_a_bad_one_fails_alone(ci, tmp_path):
-    engine, sizes = ci.compile(lookup(tmp_path / "m.onnx"), device="cpu"), []
-    run = engine.run
-    engine.run = lambda inputs: sizes.append(len(inputs["ids"])) or run(inputs)
-    requests = [{"ids": np.int64(ids)} for ids in ([0], [1, 2], [3], [9], [2])]
-    answers = importlib.import_module("castiron.serve.batching").run_all(engine, requests, 4)
-    assert sizes == [4, 2, 1, 1]
-    assert isinstance(answers.pop(3), ci.InvalidError)
-    assert_array_equal(np.concatenate([each["y"] for each in answers]), WEIGHTS[[0, 1, 2, 3, 2]])
+def test_replicas_share_the_clusters_gpu(address):
+    wait_until(lambda: ray.available_resources().get("GPU") == pytest.approx(0.98))
+
+
+@pytest.mark.parametrize("make", [dynamically_quantized, time_major_lstm])
+def test_clients_cannot_affect_each_others_answers(ci, deploy, tmp_path, make):
+    model, shape = make(tmp_path / "m.onnx")
+    engine = ci.compile(model, device="cpu", threads=1, effort=0)
+    # The wait is so long that a server which batched this model would join these requests.
+    url = deploy(engine, batch_wait_s=1) + "/infer"
+    random = np.random.default_rng(0)
+    requests = [(random.normal(size=shape) * scale).astype(np.float32) for scale in (1, 1000, 1, 1000)]
+    with ThreadPoolExecutor(len(requests)) as pool:
+        answers = list(pool.map(lambda x: ask(url, x=x), requests))
+    assert answers == [(200, engine(x=x)["y"].ravel().tolist()) for x in requests]
+
+
+def test_a_replica_whose_gpu_is_broken_is_not_ready_and_is_replaced(ci, deploy, dense_model, tmp_path):
+    class Breakable:
+        """An engine whose device fails in each process that has "broken" in its file."""
+
+        def __init__(self, engine):
+            self.engine = engine
+
+        def __reduce__(self):
+            return type(self), (self.engine,)
+
+        def __getattr__(self, name):
+            return getattr(self.engine, name)
+
+        def check_device(self):
+            (file := tmp_path / f"{os.getpid()}.replica").touch()
+            if file.read_text() == "broken":
+                raise ci.InternalError("the GPU failed")
+
+    url = deploy(Breakable(ci.compile(dense_model, device="cpu", threads=1, effort=0)))
+    assert ask(url + "/ready")[0] == 200
+    next(tmp_path.glob("*.replica")).write_text("broken")
+    assert [ask(each + "/ready")[0] for each in (url, url.replace("models/m", "health"))] == [400, 400]
+    wait_until(lambda: len(list(tmp_path.glob("*.replica"))) == 2)
+    wait_until(lambda: ask(url + "/ready")[0] == 200)
+
+
+def test_a_replica_that_one_request_holds_up_is_replaced(ci, deploy, tmp_path):
+    text = """(float[1] x) => (float[1] y) <float[1] zero = {0}> {
+      start = Less(x, zero)
+      y = Loop("", start, x) <body = body (int64 i, bool go, float[1] a) => (bool still, float[1] b) {
+        still = Identity(go)
+        b = Sin(a)
+      }>
+    }"""
+    onnx.save(parse(text), tmp_path / "m.onnx")
+    url = deploy(
+        ci.compile(tmp_path / "m.onnx", device="cpu", threads=1), timeout_s=1, health_check_period_s=0.5
+    )
+    assert ask(url + "/infer", x=np.float32([-1]))[0] != 200
+    wait_until(lambda: ask(url + "/infer", x=np.float32([2])) == (200, [2]))
 
 
 def test_a_replica_is_killed_under_load(address):
-    replicas = [each for each in ray.util.list_named_actors(all_namespaces=True) if "REPLICA" in each["name"]]
+    replicas = [
+        each for each in ray.util.list_named_actors(all_namespaces=True) if "REPLICA::default" in each["name"]
+    ]
     assert len(replicas) == 2
     under_way = threading.Event()
 
@@ -119,9 +229,10 @@ def test_a_replica_is_killed_under_load(address):
     assert answered.count(False) <= 16
 
 
-def test_the_ray_data_example(ci):
+def test_the_ray_data_example(cluster):
     done = subprocess.run(
         [sys.executable, DIGITS.parents[1] / "ray_data.py"],
+        env=os.environ | {"RAY_ADDRESS": cluster},
         capture_output=True,
         text=True,
         timeout=300,

@@ -1,5 +1,6 @@
 import asyncio
 import re
+import time
 from typing import Any
 
 from ray import serve
@@ -8,9 +9,10 @@ from starlette.responses import JSONResponse, Response
 
 from .. import __version__
 from .._engine import Engine
-from .._errors import Error, InternalError
+from .._errors import Error, InternalError, InvalidError
 from . import protocol
-from .batching import run_all
+from .batching import DEFAULT_BATCH_SIZE, most_rows, run_all
+from .gpus import with_gpus
 
 MODEL_PATH = re.compile(r"/v2/models/(?P<name>[^/]+)(/versions/1)?(?P<action>/ready|/infer|)")
 
@@ -21,17 +23,43 @@ def refusal(status: int, message: str) -> Response:
 
 class Model:
     def __init__(
-        self, engine: Engine, name: str, max_batch_size: int, batch_wait_s: float, max_request_bytes: int
+        self,
+        engine: Engine,
+        name: str,
+        max_batch_size: int | None,
+        batch_wait_s: float,
+        max_request_bytes: int,
+        timeout_s: float | None,
     ) -> None:
         self.engine, self.name = engine, name
         self.inputs, self.outputs = engine.inputs, engine.outputs
-        self.max_batch_size, self.max_request_bytes = max_batch_size, max_request_bytes
-        self.run.set_max_batch_size(max_batch_size)
+        self.most_rows = most_rows(engine, max_batch_size)
+        self.max_request_bytes, self.timeout_s = max_request_bytes, timeout_s
+        self.running_since: float | None = None
+        self.run.set_max_batch_size(self.most_rows)
         self.run.set_batch_wait_timeout_s(batch_wait_s)
 
     @serve.batch
     async def run(self, requests: list[protocol.Arrays]) -> list[protocol.Arrays | Error]:
-        return await asyncio.to_thread(run_all, self.engine, requests, self.max_batch_size)
+        self.running_since = time.monotonic()
+        try:
+            return await asyncio.to_thread(run_all, self.engine, requests, self.most_rows)
+        finally:
+            self.running_since = None
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica for which this keeps raising. Only a new process mends either fault."""
+        if self.timeout_s and self.running_since and time.monotonic() - self.running_since > self.timeout_s:
+            raise InternalError(f"a run has held up all other requests for over {self.timeout_s} s")
+        await asyncio.to_thread(self.engine.check_device)
+
+    async def readiness(self, answer: dict[str, Any]) -> Response:
+        try:
+            await self.check_health()
+        except Error as error:
+            # The protocol says "not ready" with a status of 4xx.
+            return JSONResponse(answer | {"ready": False, "error": str(error)}, 400)
+        return JSONResponse(answer | {"ready": True})
 
     async def infer(self, request: Request) -> Response:
         if request.headers.get("Content-Encoding", "identity") != "identity":
@@ -56,9 +84,12 @@ class Model:
         return Response(content, headers=headers)
 
     async def __call__(self, request: Request) -> Response:
-        path = request.url.path.rstrip("/")
-        if path in ("/v2/health/live", "/v2/health/ready"):
-            return JSONResponse({path.rpartition("/")[2]: True})
+        # The root is the route prefix that Ray was given.
+        path = request.url.path.removeprefix(request.scope.get("root_path", "")).rstrip("/")
+        if path == "/v2/health/live":
+            return JSONResponse({"live": True})
+        if path == "/v2/health/ready":
+            return await self.readiness({})
         if path == "/v2":
             return JSONResponse(
                 {"name": "castiron", "version": __version__, "extensions": ["binary_tensor_data"]}
@@ -69,7 +100,7 @@ class Model:
         if match["action"] == "/infer":
             return await self.infer(request) if request.method == "POST" else refusal(405, "use POST")
         if match["action"] == "/ready":
-            return JSONResponse({"name": self.name, "ready": True})
+            return await self.readiness({"name": self.name})
         ports = {
             "inputs": list(map(protocol.describe, self.inputs)),
             "outputs": list(map(protocol.describe, self.outputs)),
@@ -81,15 +112,23 @@ def application(
     engine: Engine,
     name: str = "model",
     *,
-    max_batch_size: int = 32,
+    max_batch_size: int | None = None,
     batch_wait_s: float = 0.002,
     max_request_bytes: int = 64 << 20,
+    timeout_s: float | None = None,
     **deployment: Any,
 ) -> Any:
-    """For ray.serve.run(). `deployment` has Ray's own options, such as num_replicas."""
-    deployment.setdefault("max_ongoing_requests", 2 * max_batch_size)
+    """For ray.serve.run(). `deployment` has Ray's own options, such as num_replicas.
+
+    A replica in which one run takes longer than `timeout_s` counts as broken.
+    """
+    if max_batch_size is not None and max_batch_size < 1:
+        raise InvalidError(f"max_batch_size is {max_batch_size}; give 1 to run each request alone, or more")
+    engine, deployment = with_gpus(engine, deployment)
+    deployment.setdefault("max_ongoing_requests", 2 * (max_batch_size or DEFAULT_BATCH_SIZE))
+    deployment.setdefault("health_check_period_s", 2)
     return serve.deployment(Model, name=name, **deployment).bind(
-        engine, name, max_batch_size, batch_wait_s, max_request_bytes
+        engine, name, max_batch_size, batch_wait_s, max_request_bytes, timeout_s
     )
 
 
@@ -105,4 +144,4 @@ def start(
     """Serves until this process ends, and gives Ray's handle. `options` are those of application()."""
     # Without a timeout, a request whose replica dies may never be answered.
     serve.start(http_options={"host": host, "port": port, "request_timeout_s": timeout_s})
-    return serve.run(application(engine, name, **options))
+    return serve.run(application(engine, name, timeout_s=timeout_s, **options))
