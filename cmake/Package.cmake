@@ -59,7 +59,7 @@ install(FILES LICENSE DESTINATION share/castiron COMPONENT runtime)
 install(FILES include/castiron/compiler.h include/castiron/network.h DESTINATION include/castiron COMPONENT compiler)
 install(TARGETS castiron_program RUNTIME DESTINATION bin COMPONENT compiler)
 install(DIRECTORY docs examples DESTINATION share/castiron COMPONENT compiler PATTERN __pycache__ EXCLUDE)
-install(FILES README.md DESTINATION share/castiron COMPONENT compiler)
+install(FILES README.md CHANGELOG.md DESTINATION share/castiron COMPONENT compiler)
 if(CASTIRON_TESTS)
   # So that users can test a card of their own. The tests find NVRTC and the libraries as the program does.
   set_target_properties(compiler_tests PROPERTIES ${castiron_relocatable})

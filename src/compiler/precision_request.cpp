@@ -63,7 +63,7 @@ PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, cons
       fail_invalid(
           "the model has its own scales, so there is no calibration to save; drop --save-calibration");
     if (!precisions.uses(Precision::kInt8) && has_ranges && options.on_note)
-      options.on_note("the model has its own scales, so it is not calibrated");
+      options.on_note("warning: the model has its own scales, so it is not calibrated");
   }
   const bool quantizes = precisions.uses(Precision::kInt8);
   if (quantizes && !has_ranges) {

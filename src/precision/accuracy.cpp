@@ -79,7 +79,7 @@ AccuracyMeter::AccuracyMeter(const Engine& reference, const CompileOptions& opti
   });
   if (bytes >= kMostBytes && options.on_note) {
     options.on_note(
-        fmt::format("the error is measured on the first {} of samples and results, which end in {}",
+        fmt::format("warning: the error is measured on the first {} of samples and results, which end in {}",
                     bytes_text(bytes), cases_.back().feed.origin));
   }
 }

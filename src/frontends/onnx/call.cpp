@@ -28,7 +28,7 @@ Builder& Call::builder() const { return scope_.builder(); }
 int Call::opset() const { return scope_.frame().opset; }
 
 void Call::note(const std::string& remark) const {
-  scope_.model().note(scope_.source_of(node_).to_string() + ": " + remark);
+  scope_.model().note("warning: " + scope_.source_of(node_).to_string() + ": " + remark);
 }
 
 uint64_t Call::next_serial() const { return scope_.model().next_serial(); }

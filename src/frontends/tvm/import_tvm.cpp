@@ -248,18 +248,18 @@ Params read_constants(const JsonGraph& graph, std::filesystem::path path) {
 
 void warn_of_doubts(const JsonGraph& graph, const ImportOptions& options) {
   if (!options.on_note) return;
-  if (setting(graph, "use_uint8") != 0) options.on_note("the graph's use_uint8 is ignored");
+  if (setting(graph, "use_uint8") != 0) options.on_note("warning: the graph's use_uint8 is ignored");
   const auto is_doubtful = [&](const JsonNode& node) {
     return (node.name == "subtract" || node.name == "divide" || node.name == "power") &&
            node.inputs.size() == 2 && graph.nodes[node.inputs[1].node].kind == kConstant;
   };
   const auto node = std::ranges::find_if(graph.nodes, is_doubtful);
   if (!graph.has_string_encoding || node == graph.nodes.end()) return;
-  options.on_note(
-      fmt::format("{} takes its constant second, as listed; older TVM may list a constant last even where it "
-                  "is the first "
-                  "operand, so check such nodes",
-                  node->source.to_string()));
+  options.on_note(fmt::format(
+      "warning: {} takes its constant second, as listed; older TVM may list a constant last even where it "
+      "is the first "
+      "operand, so check such nodes",
+      node->source.to_string()));
 }
 
 }  // namespace
