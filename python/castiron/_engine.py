@@ -1,7 +1,5 @@
 import os
-import pathlib
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
@@ -10,6 +8,7 @@ from ._errors import Error
 from ._locks import ProcessLock
 from ._module import _native
 from ._options import Options, Path, checked_seed, native_options
+from ._scratch import scratch_file
 from ._warnings import warn_of_no_gpu
 
 DEVICE_LIST = re.compile(r"cuda(:\d+)?,cpu|cpu,cuda(:\d+)?")
@@ -98,17 +97,14 @@ class Engine:
         self._plan.save(os.fspath(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with tempfile.TemporaryDirectory() as folder:
-            path = pathlib.Path(folder, "plan")
+        with scratch_file() as path:
             self.save(path)
             return _unpickle, (path.read_bytes(), *self._placement)
 
 
 def _unpickle(content: bytes, *placement: Any) -> Engine:
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(content)
-        file.flush()
-        return Engine(_native.Plan.load(file.name), Placement(*placement))
+    with scratch_file(content) as path:
+        return Engine(_native.Plan.load(str(path)), Placement(*placement))
 
 
 def placement_of(device: str, threads: int, plugins: Sequence[Path], seed: int | None) -> Placement:

@@ -1,5 +1,4 @@
 import dataclasses
-import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, Unpack
 
@@ -7,6 +6,7 @@ from ._engine import Engine, compile_whole
 from ._errors import InvalidError
 from ._module import _native
 from ._options import Options, Path
+from ._scratch import scratch_file
 from ._warnings import warn_of_no_gpu
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
@@ -26,10 +26,8 @@ def describe(info: _native.TensorInfo) -> NodeArg:
 
 
 def compile_bytes(model: bytes, options: Options) -> Engine:
-    with tempfile.NamedTemporaryFile(prefix="model-") as file:
-        file.write(model)
-        file.flush()
-        return compile_whole(file.name, options)
+    with scratch_file(model, "model-") as path:
+        return compile_whole(path, options)
 
 
 def device_for(providers: Sequence[Provider], provider_options: Sequence[Mapping[str, Any]] | None) -> str:

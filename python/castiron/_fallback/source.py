@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import graphlib
-import tempfile
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._module import _native
 from .._options import Options, native_options
+from .._scratch import scratch_file
 
 Arrays = dict[str, NDArray[Any]]
 Extents = tuple[int | None, ...]
@@ -99,9 +99,7 @@ def needed_in_order(nodes: list[Node], wanted: Iterable[str], given: Iterable[st
 
 
 def mark_foreign(nodes: list[Node], model: bytes, options: Options) -> None:
-    with tempfile.NamedTemporaryFile(prefix="model-") as file:
-        file.write(model)
-        file.flush()
-        names = set(_native.unsupported_nodes(file.name, native_options(options)))
+    with scratch_file(model, "model-") as path:
+        names = set(_native.unsupported_nodes(str(path), native_options(options)))
     for node in nodes:
         node.is_foreign = node.name in names
