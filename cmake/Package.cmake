@@ -28,7 +28,7 @@ endfunction()
 castiron_shared_library(runtime castiron_runtime base plan runtime)
 castiron_shared_library(castiron castiron base plan runtime compiler)
 
-set(castiron_products castiron_program castiron_shared_castiron castiron_shared_runtime)
+set(castiron_products castiron_program castiron_messages castiron_shared_castiron castiron_shared_runtime)
 # Unlike RUNPATH, RPATH also finds what the bundled libraries themselves need.
 set(castiron_relocatable INSTALL_RPATH $ORIGIN/../lib LINK_FLAGS -Wl,--disable-new-dtags)
 set_target_properties(${castiron_products} PROPERTIES ${castiron_relocatable})
@@ -58,6 +58,7 @@ install(DIRECTORY include/castiron DESTINATION include COMPONENT runtime
 install(FILES LICENSE DESTINATION share/castiron COMPONENT runtime)
 install(FILES include/castiron/compiler.h include/castiron/network.h DESTINATION include/castiron COMPONENT compiler)
 install(TARGETS castiron_program RUNTIME DESTINATION bin COMPONENT compiler)
+install(TARGETS castiron_messages LIBRARY DESTINATION lib COMPONENT compiler NAMELINK_SKIP)
 install(DIRECTORY docs examples DESTINATION share/castiron COMPONENT compiler PATTERN __pycache__ EXCLUDE)
 install(FILES README.md CHANGELOG.md DESTINATION share/castiron COMPONENT compiler)
 if(CASTIRON_TESTS)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import sys
 
 import pytest
 from conftest import PROGRAM
@@ -49,6 +50,14 @@ def test_only_the_public_interface_is_exported(package, library):
 
 def test_the_runtime_needs_no_protobuf(package):
     assert "protobuf" not in output_of("ldd", package / "lib/libcastiron_runtime.so")
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["library first", "module first"])
+def test_one_process_may_load_the_library_and_the_python_module(package, ci, dense_model, order):
+    loads = ["ctypes.CDLL(sys.argv[1])", "import castiron"][::order]
+    build = "print(castiron.compile(sys.argv[2], device='cpu').device)"
+    script = "; ".join(["import ctypes, sys", *loads, build])
+    assert output_of(sys.executable, "-c", script, package / "lib/libcastiron.so", dense_model) == "cpu\n"
 
 
 def test_the_examples_build_and_classify_digits(package, tmp_path):
