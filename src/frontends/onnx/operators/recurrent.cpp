@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/text.h"
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/lowerings/recurrence.h"
 #include "frontends/lowerings/shapes.h"
@@ -42,10 +42,7 @@ std::vector<Activation> read_activations(const Call& call, const std::vector<std
   auto beta = betas.begin();
   std::vector<Activation> activations;
   for (const std::string& name : call.has("activations") ? call.texts("activations") : defaults) {
-    const auto* known = std::ranges::find_if(kActivations, [&](const Activation& each) {
-      return std::ranges::equal(each.name, name,
-                                [](char a, unsigned char b) { return a == std::tolower(b); });
-    });
+    const auto* known = std::ranges::find(kActivations, lowercase(name), &Activation::name);
     if (known == kActivations.end()) fail_invalid("the activation '{}' is unknown", name);
     Activation& activation = activations.emplace_back(*known);
     if (activation.alpha && alpha != alphas.end()) activation.alpha = *alpha++;
