@@ -113,8 +113,7 @@ void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisi
   if (total == 0) {
     options_.on_note(
         "warning: no layer is INT8: that takes a matrix product or a convolution with constant weights, "
-        "outside any "
-        "loop or branch");
+        "outside any loop or branch");
   } else if (!skipped.empty()) {
     options_.on_note(fmt::format("warning: {} of {} layers stay in floats, because {}: {}", skipped.size(),
                                  total, why, some_names(skipped)));

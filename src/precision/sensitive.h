@@ -11,8 +11,7 @@ namespace castiron {
 
 /// Sets Node::keeps_fp32, in subgraphs too, on:
 /// - what leads from a GEMM, that included, to Sin, Cos, Tan, a remainder, or a rounding or cast to an
-/// integer,
-///   which is how indices and sampling coordinates are made;
+///   integer, which is how indices and sampling coordinates are made;
 /// - what leads from integers such as positions to a GEMM, that included;
 /// - the FP32 nodes of a model that has GEMMs in 16 bits, since its author chose each type.
 /// Convolutions and attention count as GEMMs. Quantization rounds too, but means to, and is no reason.

@@ -100,8 +100,7 @@ void Executor::check_can_be_captured() const {
   if (host_step_ == nullptr) return;
   fail_invalid(
       "the stream is capturing a CUDA graph, but {} needs the CPU in the middle of a run; run this plan "
-      "outside "
-      "the capture",
+      "outside the capture",
       host_step_->sources.empty() ? "the plan" : "node '" + variant_.sources[host_step_->sources[0]] + "'");
 }
 

@@ -257,8 +257,7 @@ void warn_of_doubts(const JsonGraph& graph, const ImportOptions& options) {
   if (!graph.has_string_encoding || node == graph.nodes.end()) return;
   options.on_note(fmt::format(
       "warning: {} takes its constant second, as listed; older TVM may list a constant last even where it "
-      "is the first "
-      "operand, so check such nodes",
+      "is the first operand, so check such nodes",
       node->source.to_string()));
 }
 
