@@ -316,8 +316,12 @@ Val conv(Val x, Val w, op::Conv attributes) {
   for (int i = 0; i < spatial; ++i) {
     require_window_fits(x.builder(), attributes.before[i] + shape[i + 2] + attributes.after[i],
                         {i + 2, w.dim(i + 2), attributes.strides[i], attributes.dilations[i]});
-    if (attributes.before[i].range().min < 0) std::swap(attributes.before[i], crop_before[i + 2]);
-    if (attributes.after[i].range().min < 0) std::swap(attributes.after[i], crop_after[i + 2]);
+    const int64_t least_before = attributes.before[i].range().min;
+    const int64_t least_after = attributes.after[i].range().min;
+    // A crop that may take more than the input has must come together with the padding of the other side.
+    const bool together = std::min(least_before, least_after) < -shape[i + 2].range().min;
+    if (least_before < 0 || together) std::swap(attributes.before[i], crop_before[i + 2]);
+    if (least_after < 0 || together) std::swap(attributes.after[i], crop_after[i + 2]);
   }
   const Val cropped = pad(x, crop_before, crop_after, scalar_like(x, 0));
   return cast(x.builder().add(std::move(attributes), {cropped, w}), x.dtype());

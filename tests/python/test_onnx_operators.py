@@ -44,6 +44,24 @@ def test_overhanging_and_dilated_windows(castiron):
     check(castiron, model_of("float[n,4,h,w] x, float[4,2,3,2] k", lines), *IMAGES)
 
 
+@pytest.mark.parametrize("weights_are_fed", [False, True])
+def test_transposed_convolution_keeps_a_nan_to_the_outputs_that_it_reaches(castiron, weights_are_fed):
+    lines = [
+        f"ConvTranspose<strides=[{stride},2], dilations=[{dilation},1], pads=[{before},1,{after},0]>(x, k)"
+        for stride, dilation in itertools.product([1, 2, 3, 4, 6], [1, 2, 5])
+        for before, after in [(0, 0), (1, 2), (4 * dilation, 0), (0, 4 * dilation)]
+    ]
+    model = model_of("float[1,2,h,6] x, float[2,3,5,3] k", lines)
+    weights = make_feeds(model, {"h": 1})["k"]
+    if not weights_are_fed:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "k"))
+        del model.graph.input[1]
+    x = np.random.default_rng(1).standard_normal((1, 2, 7, 6), dtype=np.float32)
+    x[0, 1, 3, 2] = np.nan
+    x[0, 0, 0, 5] = np.inf
+    check(castiron, model, {"x": x, "k": weights}, {"x": x[:, :, :1], "k": weights})
+
+
 @pytest.mark.parametrize(
     "mapping", ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners"]
 )

@@ -68,6 +68,13 @@ CASES = [
         [[[[1], [0.25], [-1.25], [-2]]]],
     ),
     (
+        "ResizeArea",
+        [np.float32([1, 2, 4, 8, np.nan]).reshape(1, 1, 5, 1), [1, 3]],
+        {},
+        [[[[1.4], [4.4], [np.nan]]]],
+    ),
+    ("ResizeArea", [M.reshape(1, 2, 3, 1), [1, 2]], {"align_corners": True}, [[[[2], [-1.5]]]]),
+    (
         "CropAndResize",
         [M.reshape(1, 2, 3, 1), [[0.0, 0.25, 1.0, 2.0]], [0], [1, 2]],
         {"extrapolation_value": 9.0},

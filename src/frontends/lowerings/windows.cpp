@@ -9,18 +9,6 @@
 namespace castiron {
 namespace {
 
-void check(Val x, const std::vector<Sliding>& axes) {
-  if (axes.empty() || x.rank() != count_of(axes) + 2)
-    fail_invalid("a window of {} axes does not fit the shape {}", axes.size(), to_string(x.shape()));
-  for (const Sliding& axis : axes) {
-    const auto [least, most] = std::minmax({axis.size, axis.stride, axis.dilation});
-    if (least < 1 || most > INT32_MAX) {
-      fail_invalid("the kernel size, stride and dilation must be positive, not {}, {} and {}", axis.size,
-                   axis.stride, axis.dilation);
-    }
-  }
-}
-
 // The padding that the model asks for, in formulas whose bounds show that it is not negative.
 Sliding with_padding(Sliding axis, const Dim& extent, Padding padding) {
   if (padding != Padding::kSameUpper && padding != Padding::kSameLower) return axis;
@@ -57,36 +45,22 @@ Val window_population(Val x, int axis, const Windows& windows, bool count_paddin
                axis, x.rank());
 }
 
-// Inserts `gap` zeros after each element of an axis.
-Val spread(Val x, int axis, int64_t gap) {
-  return gap == 0 ? x : merge_axes(pad_axis(unsqueeze(x, axis + 1), axis + 1, 0, gap), axis, axis + 2);
-}
-
-// The weights [outputs * phases, channels / groups, taps...] of the convolution that computes, for each
-// position of the input, the stride's worth of outputs that start there.
-Val phase_weights(Val w, const std::vector<Sliding>& axes, int64_t groups) {
-  const int spatial = count_of(axes);
-  for (int i = spatial - 1; i >= 0; --i) {
-    const Sliding& sliding = axes[i];
-    const int axis = i + 2;
-    if (sliding.stride > 1) {
-      w = spread(w, axis, sliding.dilation - 1);
-      w = pad_axis(w, axis, 0, round_up(sliding.span(), sliding.stride) - w.dim(axis));
-    }
-    w = reverse(split_axis(w, axis, {floor_div(w.dim(axis), sliding.stride), sliding.stride}), axis);
-  }
-  w = split_axis(w, 0, {groups, floor_div(w.dim(0), groups)});
-  std::vector<int> order{0, 2};
-  for (int i = 0; i < spatial; ++i) order.push_back(4 + 2 * i);
-  order.push_back(1);
-  for (int i = 0; i < spatial; ++i) order.push_back(3 + 2 * i);
-  return merge_axes(transpose(w, order), 0, 2 + spatial);
-}
-
 }  // namespace
 
+void check_windows(Val x, const std::vector<Sliding>& axes) {
+  if (axes.empty() || x.rank() != count_of(axes) + 2)
+    fail_invalid("a window of {} axes does not fit the shape {}", axes.size(), to_string(x.shape()));
+  for (const Sliding& axis : axes) {
+    const auto [least, most] = std::minmax({axis.size, axis.stride, axis.dilation});
+    if (least < 1 || most > INT32_MAX) {
+      fail_invalid("the kernel size, stride and dilation must be positive, not {}, {} and {}", axis.size,
+                   axis.stride, axis.dilation);
+    }
+  }
+}
+
 Val convolve(Val x, Val w, const Windows& windows, int64_t groups) {
-  check(x, windows.axes);
+  check_windows(x, windows.axes);
   op::Conv attributes{.groups = groups};
   Shape simple_after;
   for (int i = 0; i < count_of(windows.axes); ++i) {
@@ -104,44 +78,6 @@ Val convolve(Val x, Val w, const Windows& windows, int64_t groups) {
   return x.builder().add(attributes, {checked.operand(0), w});
 }
 
-Val convolve_transposed(Val x, Val w, const std::vector<Sliding>& axes, const Shape& sizes, int64_t groups) {
-  check(x, axes);
-  if (groups < 1 || floor_mod(w.dim(0), groups) != 0 || is_equal(w.dim(0), x.dim(1)) == 0) {
-    fail_invalid("weights of shape {} in {} group(s) do not fit an input of shape {}", to_string(w.shape()),
-                 groups, to_string(x.shape()));
-  }
-  const int spatial = count_of(axes);
-  op::Conv attributes{.strides = std::vector<int64_t>(spatial, 1), .groups = groups};
-  Shape channels{w.dim(1) * groups};
-  std::vector<int> interleaved{0, 1};
-  for (int i = 0; i < spatial; ++i) {
-    const Sliding& axis = axes[i];
-    const int64_t reach = ceil_div(axis.span(), axis.stride) - 1;
-    const Dim skipped = floor_div(axis.before, axis.stride);
-    attributes.dilations.push_back(axis.stride == 1 ? axis.dilation : 1);
-    attributes.before.push_back(reach - skipped);
-    attributes.after.push_back(ceil_div(axis.before + sizes[i], axis.stride) - x.dim(i + 2));
-    channels.emplace_back(axis.stride);
-    interleaved.insert(interleaved.end(), {2 + spatial + i, 2 + i});
-  }
-  Val y =
-      transpose(split_axis(conv(x, phase_weights(w, axes, groups), attributes), 1, channels), interleaved);
-  for (int i = 0; i < spatial; ++i)
-    y = slice(merge_axes(y, i + 2, i + 4), i + 2, floor_mod(axes[i].before, axes[i].stride), sizes[i]);
-  return y;
-}
-
-Shape transposed_extents(Val x, const std::vector<Sliding>& axes, const std::vector<int64_t>& extra) {
-  check(x, axes);
-  Shape sizes;
-  for (int i = 0; i < count_of(axes); ++i) {
-    const Sliding& axis = axes[i];
-    sizes.push_back((x.dim(i + 2) - 1) * axis.stride + axis.span() + extra.at(i) - axis.before - axis.after);
-    x.builder().require(is_less(-1, sizes.back()), "the padding leaves {} elements", {sizes.back()});
-  }
-  return sizes;
-}
-
 std::vector<int64_t> kernel_extents(Val w) {
   const auto sizes = static_shape(extents(w, 2, w.rank()));
   if (!sizes) fail_unsupported("the weights have the dynamic shape {}; fix it", to_string(w.shape()));
@@ -149,7 +85,7 @@ std::vector<int64_t> kernel_extents(Val w) {
 }
 
 Val unfold(Val x, const Windows& windows, Val fill) {
-  check(x, windows.axes);
+  check_windows(x, windows.axes);
   Shape before{0, 0};
   Shape after{0, 0};
   std::vector<op::Window::Axis> axes;

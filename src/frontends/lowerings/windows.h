@@ -24,15 +24,11 @@ struct Windows {
   Padding padding = Padding::kGiven;
 };
 
+/// Fails unless `x` has these spatial axes, and their sizes, strides and dilations are positive.
+void check_windows(Val x, const std::vector<Sliding>& axes);
+
 Val convolve(Val x, Val w, const Windows& windows, int64_t groups);
 
-/// The gradient of a convolution, for `w` of shape [channels, outputs / groups, kernel...]. The result has
-/// the extents `sizes`, and starts `before` elements into the full one; `after` is not used.
-Val convolve_transposed(Val x, Val w, const std::vector<Sliding>& axes, const Shape& sizes, int64_t groups);
-
-/// The `sizes` of a transposed convolution whose padding is given, with `extra` elements at the end of each
-/// axis.
-Shape transposed_extents(Val x, const std::vector<Sliding>& axes, const std::vector<int64_t>& extra);
 /// The spatial extents of weights, which must be fixed.
 std::vector<int64_t> kernel_extents(Val w);
 

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "frontends/lowerings/resize.h"
 #include "frontends/lowerings/shapes.h"
+#include "frontends/lowerings/transposed_convolution.h"
 #include "frontends/lowerings/windows.h"
 #include "frontends/tvm/operators.h"
 

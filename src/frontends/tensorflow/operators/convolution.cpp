@@ -7,6 +7,7 @@
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/lowerings/indexing.h"
 #include "frontends/lowerings/shapes.h"
+#include "frontends/lowerings/transposed_convolution.h"
 #include "frontends/lowerings/windows.h"
 #include "frontends/tensorflow/operators.h"
 

@@ -83,18 +83,21 @@ Val resize_bicubic(const Call& call) {
   return x;
 }
 
-// Each axis is a product with the matrix of overlaps. The last pixel reaches on without end.
+// Each output is the mean of the stretch of input that it covers. The last pixel reaches on without end.
 Val resize_area(const Call& call) {
   Val x = cast(call.tensor(0, 4), DType::kF32);
   const Shape size = new_size(call, 1);
   for (const int axis : {1, 2}) {
     const Val step = step_of(call, x.dim(axis), size[axis - 1]);
-    const Val outputs = counting(call.builder(), size[axis - 1]);
-    const Val pixels = unsqueeze(counting(call.builder(), x.dim(axis)), 1);
-    const Val ends = (outputs + 1) * step;
-    const Val right = select(less(pixels + 1, dim_like(x, x.dim(axis))), minimum(ends, pixels + 1), ends);
-    const Val shares = maximum(right - maximum(outputs * step, pixels), 0) / step;
-    x = move_axis(matmul(move_axis(x, axis, -1), shares), -1, axis);
+    const Dim intervals = max(size[axis - 1] - (call.flag("align_corners") ? 1 : 0), 1);
+    const Dim most_pixels = ceil_div(x.dim(axis), intervals) + 1;
+    const Val outputs = unsqueeze(counting(call.builder(), size[axis - 1]), 1);
+    const Val pixels = map(Fn::kFloor, outputs * step) + counting(call.builder(), most_pixels);
+    const Val overlaps = minimum((outputs + 1) * step, pixels + 1) - maximum(outputs * step, pixels);
+    const Val shares = reshape(overlaps, joined({overlaps.shape(), Shape(3 - axis, 1)}));
+    const Val positions = fold_positions(cast(pixels, DType::kI64), x.dim(axis), Border::kEdge);
+    const Val parts = select(less(0, shares), gather(x, {positions}, axis, false) * shares, 0);
+    x = squeeze(reduce(Fn::kAdd, parts, {axis + 1}), axis + 1) / step;
   }
   return x;
 }
