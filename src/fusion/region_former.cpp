@@ -108,6 +108,31 @@ std::optional<Homes::Walk> RegionFormer::walk(ValueId value, const Walking& walk
   return homes_.walk(value, walking.index(variables_of(axes)), axes);
 }
 
+// An input arrives in the model's layout and type, so all of its readers may need the same conversion. They
+// are formed from the last to the first, and each takes the copy over from the one before.
+Home RegionFormer::converted_copy(ValueId value, DType dtype, const Order& order) {
+  const auto key = std::tuple(value, dtype, order, bool{analysis_.falls_back[node_]});
+  const auto found = input_copies_.find(key);
+  const bool exists = found != input_copies_.end();
+  Home home = exists ? found->second : homes_.allocate(graph_.type(value).shape, dtype, order);
+  if (exists) {
+    const auto is_target = [&](const Operand& operand) {
+      return operand.written && operand.buffer == home.buffer;
+    };
+    const auto later = std::find_if(steps_.rbegin(), steps_.rend(), [&](const Step& step) {
+      const auto* region = std::get_if<Region>(&step.work);
+      return region != nullptr && std::ranges::any_of(region->operands, is_target);
+    });
+    // Otherwise this very reader has asked for it already.
+    if (later == steps_.rend()) return home;
+    steps_.erase(std::next(later).base());
+  } else if (graph_.producer(value).is<op::Input>()) {
+    input_copies_.emplace(key, home);
+  }
+  copy(value, home);
+  return home;
+}
+
 View RegionFormer::view(Region& region, ValueId value, const Walking& walking, const Acceptable& acceptable,
                         std::optional<DType> dtype, const Order& order) {
   const std::optional<Homes::Walk> found = walk(value, walking);
@@ -121,9 +146,7 @@ View RegionFormer::view(Region& region, ValueId value, const Walking& walking, c
     return {operand_for(region, homes_, buffer), found->offset, found->shape, found->strides,
             found->broadcast_axes};
   }
-  const Home home =
-      homes_.allocate(graph_.type(value).shape, dtype.value_or(analysis_.storage[value]), order);
-  copy(value, home);
+  const Home home = converted_copy(value, dtype.value_or(analysis_.storage[value]), order);
   const std::vector<loop::Axis> axes = make_axes(graph_, walking.extents);
   const Dim offset = offset_of(walking.index(variables_of(axes)), home.strides);
   View result{operand_for(region, homes_, home.buffer), 0, walking.extents, {}};

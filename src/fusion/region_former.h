@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <tuple>
 #include <vector>
 
 #include "fusion/homes.h"
@@ -46,6 +48,8 @@ class RegionFormer {
   Walking as_it_is(ValueId value) const;
   Walking in_order(ValueId value, const Order& order) const;
   std::optional<Homes::Walk> walk(ValueId value, const Walking& walking) const;
+  /// Asks for a dense copy of the value, and gives its place.
+  Home converted_copy(ValueId value, DType dtype, const Order& order);
   /// A view of the value's home if that is `acceptable` and of `dtype`; otherwise of a copy in `order`.
   View view(Region& region, ValueId value, const Walking& walking, const Acceptable& acceptable,
             std::optional<DType> dtype, const Order& order);
@@ -72,6 +76,8 @@ class RegionFormer {
   std::vector<Step>& steps_;
   NodeId node_ = 0;
   std::vector<std::pair<ValueId, Home>> copies_;
+  /// By the input, the copy's type and order, and whether its readers fall back to the CPU.
+  std::map<std::tuple<ValueId, DType, Order, bool>, Home> input_copies_;
 };
 
 }  // namespace castiron

@@ -41,6 +41,13 @@ TEST(Fusion, ChannelsFirstInputIsTransposedOnce) {
   expect_kernels(b, "loop conv conv");
 }
 
+TEST(Fusion, ReadersOfAChannelsFirstInputShareItsTranspose) {
+  Builder b;
+  const Val x = b.input("x", {DType::kF32, {new_symbol(b, "batch"), 16, 12, 10}});
+  b.add_output("y", conv3x3(concat({conv3x3(x, 8), conv3x3(x, 16), conv3x3(x, 8)}, 1), 8));
+  expect_kernels(b, "loop conv conv conv conv");
+}
+
 TEST(Fusion, ConvolutionsWriteIntoTheirConcat) {
   Builder b;
   const Val x = channels_last_image(b);
