@@ -1,6 +1,7 @@
 #include "compiler/conv_lowerings.h"
 
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "ir/infer.h"
 #include "ir/math.h"
 
@@ -110,17 +111,27 @@ Val widen_few_channels(Val x, Val w, const op::Conv& attributes, int64_t run) {
   const Val zero = scalar_like(x, 0);
   Val image = space_to_depth(pad(x, chain<Dim>({{0, 0}, attributes.before}), image_after, zero), fold[0],
                              fold[1], width);
-  Val weights =
-      space_to_depth(pad(w, {0, 0, 0, 0}, weights_after, scalar_like(w, 0)), fold[0], fold[1], width);
   // The taps of a row lie one after another in memory, so overlapping windows make them channels for free.
-  const Dim taps = weights.dim(2);
-  if (width < row && attributes.dilations[1] == 1 && !(taps == 1) && image.node().is<op::Pad>()) {
+  const int64_t taps = ceil_div(w.dim(3).value(), fold[1]);
+  const bool taps_as_channels =
+      width < row && attributes.dilations[1] == 1 && taps != 1 && image.node().is<op::Pad>();
+  if (taps_as_channels) {
     const Val windows = swap_axes(window(image, {{2, taps, folded.strides[1], 1}}), 3, 4);
     image = reshape(windows, {windows.dim(0), windows.dim(1), windows.dim(2), taps * width});
-    weights = reshape(weights, {weights.dim(0), weights.dim(1), 1, taps * width});
     folded.strides[1] = 1;
   }
-  return x.builder().add(folded, {move_axis(image, 3, 1), computed_if_constant(move_axis(weights, 3, 1))});
+  const auto widened = [&](Val filters) {
+    const Val enlarged = pad(filters, {0, 0, 0, 0}, weights_after, scalar_like(filters, 0));
+    const Val deep = space_to_depth(enlarged, fold[0], fold[1], width);
+    return move_axis(taps_as_channels ? reshape(deep, {deep.dim(0), deep.dim(1), 1, taps * width}) : deep, 3,
+                     1);
+  };
+  if (is_float(x.dtype()) && weights_after != Shape(4, 0)) {
+    const Val ones = broadcast_to(scalar_like(w, 1), {1, w.dim(1), w.dim(2), w.dim(3)});
+    for (const double kept : to_doubles(x.builder().compute(widened(ones))))
+      folded.ignored.push_back(kept == 0);
+  }
+  return x.builder().add(folded, {move_axis(image, 3, 1), computed_if_constant(widened(w))});
 }
 
 }  // namespace castiron

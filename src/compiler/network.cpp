@@ -14,6 +14,7 @@
 #include "frontends/lowerings/indexing.h"
 #include "frontends/lowerings/resize.h"
 #include "frontends/lowerings/shapes.h"
+#include "frontends/lowerings/transposed_convolution.h"
 #include "frontends/lowerings/windows.h"
 #include "frontends/network/recording.h"
 

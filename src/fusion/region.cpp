@@ -113,7 +113,8 @@ class RegionPrinter {
   std::string print(const ConvRegion& work) {
     const op::Conv& conv = work.attributes;
     return print_all(work.x, work.weights, to_shape(conv.strides), to_shape(conv.dilations), conv.before,
-                     conv.after, Shape{conv.groups, work.output_height, work.output_width}, work.epilogue);
+                     conv.after, Shape{conv.groups, work.output_height, work.output_width}, work.epilogue) +
+           (conv.ignored.empty() ? "" : fmt::format("ignored {}\n", std::ranges::count(conv.ignored, true)));
   }
 
   std::string print(const AttentionRegion& work) {

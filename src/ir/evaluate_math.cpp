@@ -184,11 +184,15 @@ Tensor evaluate_conv(const op::Conv& op, const Tensor& x, const Tensor& w, const
   }
   for (int i = 0; i < spatial; ++i) taps_first.push_back(2 + i);
   const Tensor padded = move_elements(pad, std::vector{x, Tensor(x.dtype(), {})}, padded_shape, symbols);
-  const Tensor columns = permuted(move_elements(window, {&padded, 1}, windows_shape, symbols), taps_first);
+  Tensor columns = permuted(move_elements(window, {&padded, 1}, windows_shape, symbols), taps_first);
   const int64_t batch = shape[0];
   const int64_t filters = shape[1] / op.groups;
   const int64_t depth = element_count(std::span(w.shape()).subspan(1));
   const int64_t pixels = element_count(std::span(shape).subspan(2));
+  const size_t line_bytes = pixels * size_of(x.dtype());
+  for (int64_t line = 0; !op.ignored.empty() && line < batch * op.groups * depth; ++line) {
+    if (op.ignored[line % depth]) std::fill_n(columns.data() + line * line_bytes, line_bytes, std::byte{0});
+  }
   const Tensor weights =
       strided_copy(w, {batch, op.groups, filters, depth}, Extents{0, filters * depth, depth, 1});
   return evaluate_matmul(weights, columns.reshaped({batch, op.groups, depth, pixels}),

@@ -145,6 +145,9 @@ struct Conv {
   std::vector<int64_t> strides, dilations;
   Shape before, after;
   int64_t groups = 1;
+  /// Marks the elements of a filter [c / groups, kernel...] that were added to enlarge it; empty if none
+  /// were. Their weights are zero, and the inputs that they meet have no effect even if they are NaN.
+  std::vector<bool> ignored;
 };
 
 /// Greedy non-maximum suppression. (boxes [g, n, 4] float32 as two opposite corners in either order,

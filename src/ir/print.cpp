@@ -1,5 +1,7 @@
 #include "ir/print.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
@@ -89,8 +91,10 @@ std::string to_string(const Op& op) {
           },
           [](const op::MatMul&) { return string("matmul"); },
           [](const op::Conv& o) {
-            return format("conv strides={} dilations={} before={} after={} groups={}", list(o.strides),
-                          list(o.dilations), to_string(o.before), to_string(o.after), o.groups);
+            return format(
+                "conv strides={} dilations={} before={} after={} groups={}{}", list(o.strides),
+                list(o.dilations), to_string(o.before), to_string(o.after), o.groups,
+                o.ignored.empty() ? "" : format(" ignored={}", std::ranges::count(o.ignored, true)));
           },
           [](const op::Suppress&) { return string("suppress"); },
           [](const op::ReadSizes& o) { return "read_sizes " + to_string(o.symbols); },

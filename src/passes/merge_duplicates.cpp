@@ -62,7 +62,7 @@ class Key {
   void add_attributes(const op::Reduce& op) { add(op.fn, op.axes); }
   void add_attributes(const op::Scan& op) { add(op.fn, op.axis); }
   void add_attributes(const op::TopK& op) { add(op.axis, op.largest); }
-  void add_attributes(const op::Conv& op) { add(op.strides, op.dilations, op.before, op.groups); }
+  void add_attributes(const op::Conv& op) { add(op.strides, op.dilations, op.before, op.groups, op.ignored); }
   void add_attributes(const op::Attention& op) {
     add(op.scale, op.zero_if_masked, op.fill_limit.value_or(0));
   }

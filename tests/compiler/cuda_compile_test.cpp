@@ -43,6 +43,11 @@ TEST(CompilesForHopper, WgmmaWithWindows) {
   expect_clean_compiles(conv_layer({64, 64}), "sm_90", Precision::kBf16, "wgmma_128x64*");
 }
 
+TEST(CompilesForHopper, ConvolutionsWithAddedZeros) {
+  expect_clean_compiles(conv_layer({3, 64, 7, 2}), "sm_90", Precision::kFp16, "*mma_*x64*");
+  expect_clean_compiles(conv_layer({256, 512, 3, 1, 1, 2}), "sm_90", Precision::kFp16, "wgmma_*_p*");
+}
+
 TEST(CompilesForHopper, WgmmaOfBytesAndTf32) {
   expect_clean_compiles(integer_dense_layer(300, 2064, 256, DType::kU8), "sm_90", Precision::kFp16,
                         "wgmma_128x128*");

@@ -1,4 +1,6 @@
 // Every GPU tactic, forced, against the reference evaluator.
+#include <cmath>
+
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "compiler/networks.h"
@@ -118,6 +120,25 @@ TEST(GpuTactics, DepthwiseAndGroupedConvolutions) {
   check({128, 128, 3, 1, 1, 32}, Precision::kFp16, "*mma_*");
   check({144, 96, 3, 2, 1, 3}, Precision::kFp16, "*mma_*32*");
   check({12, 18, 3, 1, 1, 3}, Precision::kFp16, "mma_64*");
+}
+
+// Enlarged filters and dense blocks of groups multiply by zeros that the model does not have.
+TEST(GpuTactics, ANanOrAnInfinityStaysInItsWindowsAndItsGroup) {
+  CASTIRON_REQUIRE_GPU();
+  for (const ConvShape& shape : {ConvShape{3, 64, 7, 2},
+                                 {3, 20, 3, 2},
+                                 {128, 128, 3, 1, 1, 32},
+                                 {144, 96, 3, 2, 1, 3},
+                                 {12, 18, 3, 1, 1, 3}}) {
+    SCOPED_TRACE(testing::Message() << shape.channels << " to " << shape.filters);
+    const Graph graph = conv_layer(shape);
+    std::vector<Tensor> feed = random_feed(graph, {{"height", 40}, {"width", 33}});
+    const std::span<float> x = feed[0].values<float>();
+    for (size_t i = 0; i < 12; ++i) x[(2 * i + 1) * x.size() / 25 + i] = i % 2 == 0 ? NAN : -HUGE_VALF;
+    expect_tactics_match_reference(graph, Precision::kFp16, "*mma_*", {feed}, kHalfTolerance);
+    EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kTf32), {feed}, kHalfTolerance));
+    EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kBf16), {feed}, 8 * kHalfTolerance));
+  }
 }
 
 TEST(GpuTactics, Attention) {

@@ -60,6 +60,12 @@ EpilogueText print_epilogue(KernelSource& source, const Product& product, const 
   const int left = share.spare_registers - (early_elements ? pieces * element_registers : 0);
   const bool early_columns = early_elements && pieces * column_registers <= left;
   const int late_registers = std::max((early_elements ? 0 : element_registers) + column_registers, 1);
+  const std::string exact_sum =
+      product.has_added_zeros()
+          ? fmt::format(
+                "DEVICE float exact_sum(Index row, Index column) const {{ return {}.sum(row, column); }}\n",
+                print_exact_conv(source, product))
+          : "";
   return {
       fmt::format(
           "struct Epilogue : Parameters {{\nstatic constexpr int kVector = {};\nstruct Columns {{{} "
@@ -67,12 +73,14 @@ EpilogueText print_epilogue(KernelSource& source, const Product& product, const 
           "DEVICE Columns fetch_columns(Index batch, Index column) const {{ return {{{}}}; }}\n"
           "DEVICE Elements fetch_elements(Index batch, Index row, Index column) const {{ return {{{}}}; }}\n"
           "DEVICE void finish(Index batch, Index row, Index column, const {}* sums, const Columns& "
-          "by_column, const Elements& by_element) const {{\n{}}}\n}};\n",
-          width, by_column.fields, by_element.fields, by_column.values, by_element.values, sum, body),
+          "by_column, const Elements& by_element) const {{\n{}}}\n{}}};\n",
+          width, by_column.fields, by_element.fields, by_column.values, by_element.values, sum, body,
+          exact_sum),
       fmt::format(
           "using Sum = {};\nstatic constexpr bool kEarlyColumns = {}, kEarlyElements = {}, kWholeColumns = "
-          "{};\nstatic constexpr int kPiecesAhead = {};\n",
+          "{}, kAddedZeros = {};\nstatic constexpr int kPiecesAhead = {};\n",
           sum, early_columns, early_elements, surely_multiple(product.columns, share.tile_columns),
+          product.has_added_zeros(),
           early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(pieces, 4)))};
 }
 

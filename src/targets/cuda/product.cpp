@@ -160,6 +160,32 @@ Tensor Product::weights(WeightLayout layout) const {
   return entry->second;
 }
 
+std::string print_exact_conv(KernelSource& source, const Product& product) {
+  const op::Conv& conv = product.conv->attributes;
+  const int64_t channels = product.b.shape[3].value();
+  const int64_t filters = product.columns.value();
+  std::vector<int64_t> depths;
+  std::vector<int64_t> term_at(product.taps() * channels, -1);
+  for (int64_t depth = 0; depth < count_of(term_at); ++depth) {
+    if (!conv.ignored.empty() && conv.ignored[depth % channels * product.taps() + depth / channels]) continue;
+    term_at[depth] = count_of(depths);
+    depths.push_back(depth);
+  }
+  Tensor weights(DType::kF32, {count_of(depths), filters});
+  for_each_weight<float>(product, [&](int64_t filter, int64_t tap, int64_t first, int64_t end,
+                                      const float* line, int64_t stride) {
+    for (int64_t channel = first; channel < end; ++channel) {
+      const int64_t term = term_at[tap * channels + channel];
+      if (term >= 0) weights.values<float>()[term * filters + filter] = line[channel * stride];
+    }
+  });
+  const std::string windows = print_windows(source, product, channels);
+  const std::string weights_name = source.constant(converted(weights, product.dtype));
+  const std::string depths_name = source.constant(tensor_of_ints(depths, {count_of(depths)}, DType::kI32));
+  return fmt::format("ExactConv<{}>{{{}, {}, {}, {}}}", type_name(product.dtype), windows, weights_name,
+                     depths_name, source.sizes({count_of(depths), filters, filters / conv.groups}));
+}
+
 bool is_aligned(const View& view, int axis, DType dtype) {
   const auto piece = static_cast<int64_t>(16 / size_of(dtype));
   for (int other = 0; other < count_of(view.shape); ++other) {
@@ -179,7 +205,7 @@ bool can_convolve(const Graph& graph, const Node& node, Precision precision) {
     const auto span = [&](int axis) { return (w[axis + 2] - 1) * conv.dilations[axis] + conv.strides[axis]; };
     return w[2] * w[3] <= kMostDepthwiseTaps && span(0) * span(1) <= 4 * kMostDepthwiseTaps;
   }
-  // The zeros between groups would carry a NaN from one to another, which exact arithmetic must not.
+  // Multiplying the zeros between groups pays only on tensor cores.
   return precision != Precision::kFp32 && block_of_groups(conv.groups, w[0], w[1]).has_value();
 }
 

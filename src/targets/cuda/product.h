@@ -76,6 +76,10 @@ class Product {
   bool fits_block(int tile_columns) const {
     return !block || block->filters == columns.value() || block->filters % tile_columns == 0;
   }
+  /// Whether floats meet zero weights that the model does not have. See kernels/exact_conv.cuh.
+  bool has_added_zeros() const {
+    return conv != nullptr && !is_byte(dtype) && (block || !conv->attributes.ignored.empty());
+  }
   /// The columns of packed weights.
   int64_t stored_columns() const;
   /// Packed once for each layout, from any thread.
@@ -106,6 +110,9 @@ std::vector<Tactic> library_tactics(const SharedProduct& product);
 
 /// The Windows of kernels/operands.cuh for a convolution's input, with `channels` to a tap.
 std::string print_windows(KernelSource& source, const Product& product, const Dim& channels);
+
+/// The ExactConv of kernels/exact_conv.cuh, for a product that has_added_zeros().
+std::string print_exact_conv(KernelSource& source, const Product& product);
 
 /// The accumulators of one thread, and the registers that are free beside them.
 struct ThreadShare {

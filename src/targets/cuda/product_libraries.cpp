@@ -98,7 +98,7 @@ std::vector<Tactic> library_tactics(const SharedProduct& product) {
   const ConvRegion* conv = product->conv;
   if (product->element_bytes() != 2 || !product->has_weights() || !is_dense(product->a) ||
       !is_aligned(product->a, 3, product->dtype) || !surely_multiple(product->columns, 8) ||
-      product->columns * product->depth == 0 ||
+      product->columns * product->depth == 0 || product->has_added_zeros() ||
       (conv != nullptr &&
        (conv->attributes.groups != 1 || conv->attributes.before != conv->attributes.after))) {
     return {};

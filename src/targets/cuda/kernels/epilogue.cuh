@@ -5,7 +5,7 @@
 // finish() computes and stores. Loads are split off so that they can be in flight during the main loop.
 #pragma once
 
-#include "common.cuh"
+#include "exact_conv.cuh"
 
 /// Where a thread's accumulators lie, relative to its first one. Rows come in bunches of kBunch, and columns
 /// in runs of kRun.
@@ -18,7 +18,7 @@ struct Fragment {
 };
 
 /// Config has Sum, the type of the accumulators. It says with kEarlyColumns and kEarlyElements which loads
-/// there are registers for during the main loop.
+/// there are registers for during the main loop. With kAddedZeros, E has exact_sum(): see exact_conv.cuh.
 template <class Config, class F, class E>
 class TileEpilogue {
  public:
@@ -49,6 +49,8 @@ class TileEpilogue {
   /// `accumulator(i, j)` is the value of the thread's row i and column j.
   template <class Accumulator>
   DEVICE void finish(Accumulator accumulator) {
+    const u32 spoilt = spoilt_rows(accumulator);
+    owned_ &= ~spoilt;
     // A load cannot pass a store, so late loads are issued a few pieces ahead by hand.
     constexpr int kAhead = Config::kPiecesAhead;
     UNROLL for (int piece = -kAhead; piece < kPieces; ++piece) {
@@ -67,10 +69,40 @@ class TileEpilogue {
         }
       }
     }
+    if constexpr (Config::kAddedZeros) {
+      for (u32 rows = spoilt; rows != 0; rows &= rows - 1) finish_exactly(row_ + F::row(__ffs(rows) - 1));
+    }
   }
 
  private:
   static constexpr int kPieces = F::kColumns / E::kVector;
+
+  // One bit for each row that must be computed again. An input that is not finite leaves no accumulator of
+  // its row finite, so looking at the first is enough.
+  template <class Accumulator>
+  DEVICE u32 spoilt_rows(Accumulator accumulator) const {
+    u32 rows = 0;
+    if constexpr (Config::kAddedZeros) {
+      UNROLL for (int i = 0; i < F::kRows; ++i) rows |= u32(has_row(i) && !isfinite(accumulator(i, 0))) << i;
+    }
+    return rows;
+  }
+
+  // Rarely runs, so it is kept small: the loops stay rolled, and `values` is filled by shifting, as indexing
+  // it by a variable would move it from registers to local memory.
+  DEVICE void finish_exactly(Index row) const {
+#pragma unroll 1
+    for (int piece = 0; piece < kPieces && has_piece(piece); ++piece) {
+      float values[E::kVector] = {};
+#pragma unroll 1
+      for (int lane = 0; lane < E::kVector; ++lane) {
+        UNROLL for (int i = 0; i + 1 < E::kVector; ++i) values[i] = values[i + 1];
+        values[E::kVector - 1] = epilogue_.exact_sum(row, column(piece) + lane);
+      }
+      epilogue_.finish(batch_, row, column(piece), values, epilogue_.fetch_columns(batch_, column(piece)),
+                       epilogue_.fetch_elements(batch_, row, column(piece)));
+    }
+  }
 
   DEVICE Index column(int piece) const { return column_ + F::column(piece * E::kVector); }
   DEVICE bool has_piece(int piece) const { return Config::kWholeColumns || column(piece) < columns_; }
