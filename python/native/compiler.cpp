@@ -8,8 +8,8 @@
 #include <set>
 
 #include "bindings.h"
+#include "compiler/api/option_words.h"
 #include "compiler/compile_graph.h"
-#include "compiler/option_words.h"
 #include "runtime/cuda/device.h"
 #include "targets/cuda/cuda_target.h"
 

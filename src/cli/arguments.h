@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "castiron/compiler.h"
-#include "tools/feeds.h"
-#include "tools/load.h"
-#include "tools/sample_files.h"
+#include "tools/bench/load.h"
+#include "tools/files/feeds.h"
+#include "tools/files/sample_files.h"
 
 namespace castiron::cli {
 

@@ -6,8 +6,8 @@
 #include "cli/sources.h"
 #include "fusion/region.h"
 #include "plan/summary.h"
-#include "tools/check_reports.h"
-#include "tools/labels.h"
+#include "tools/files/labels.h"
+#include "tools/reports/check_reports.h"
 
 namespace castiron::cli {
 namespace {

@@ -13,9 +13,9 @@
 #include "compiler/compile_graph.h"
 #include "frontends/import.h"
 #include "ir/print.h"
-#include "tools/check_reports.h"
-#include "tools/npy.h"
-#include "tools/reports.h"
+#include "tools/files/npy.h"
+#include "tools/reports/check_reports.h"
+#include "tools/reports/reports.h"
 
 namespace castiron::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include "cli/sources.h"
 #include "cli/words.h"
 #include "compiler/compile_graph.h"
-#include "tools/check_reports.h"
-#include "tools/reports.h"
+#include "tools/reports/check_reports.h"
+#include "tools/reports/reports.h"
 
 namespace castiron::cli {
 namespace {

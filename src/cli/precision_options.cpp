@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "cli/console.h"
 #include "cli/options.h"
-#include "compiler/option_words.h"
-#include "tools/sample_files.h"
+#include "compiler/api/option_words.h"
+#include "tools/files/sample_files.h"
 
 namespace castiron::cli {
 namespace {

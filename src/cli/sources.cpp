@@ -7,7 +7,7 @@
 #include "cli/console.h"
 #include "cli/request_files.h"
 #include "plan/summary.h"
-#include "tools/contest.h"
+#include "tools/checks/comparison.h"
 
 namespace castiron::cli {
 

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/system.h"
-#include "runtime/cpu/products/onednn.h"
+#include "runtime/cpu/gemm/onednn.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/engine_state.h"
 #include "targets/cpu/cpu_target.h"

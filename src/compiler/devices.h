@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "castiron/compiler.h"
-#include "compiler/assemble.h"
-#include "compiler/trial.h"
+#include "compiler/assembly/assemble.h"
+#include "compiler/tuning/kernel_timer.h"
 
 namespace castiron {
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "base/numeric.h"
-#include "compiler/legalize.h"
+#include "compiler/legalize/legalize.h"
 #include "compiler/placement.h"
 #include "compiler/random_state.h"
-#include "compiler/tuner.h"
+#include "compiler/tuning/tuner.h"
 #include "ir/infer.h"
 #include "ir/print.h"
 #include "precision/sensitive.h"

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "fusion/homes.h"
+#include "fusion/buffer_assignment.h"
 
 namespace castiron {
 

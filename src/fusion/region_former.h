@@ -5,7 +5,7 @@
 #include <tuple>
 #include <vector>
 
-#include "fusion/homes.h"
+#include "fusion/buffer_assignment.h"
 
 namespace castiron {
 

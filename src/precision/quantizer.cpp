@@ -3,7 +3,7 @@
 #include "base/numeric.h"
 #include "ir/rewrite.h"
 #include "passes/match.h"
-#include "precision/byte_layout.h"
+#include "precision/int8_layout.h"
 #include "precision/weights.h"
 
 namespace castiron {

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/numeric.h"
-#include "precision/byte_layout.h"
+#include "precision/int8_layout.h"
 
 namespace castiron {
 namespace {

@@ -7,9 +7,9 @@
 #include "compiler/harness.h"
 #include "compiler/networks.h"
 #include "plan/plan_data.h"
+#include "targets/cuda/codegen/nvrtc.h"
+#include "targets/cuda/codegen/stall_counts.h"
 #include "targets/cuda/launch.h"
-#include "targets/cuda/nvrtc.h"
-#include "targets/cuda/stall_counts.h"
 
 namespace castiron::test {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
-#include "compiler/legalize.h"
+#include "compiler/legalize/legalize.h"
 #include "ir/evaluate.h"
 #include "passes/pipeline.h"
 #include "runtime/cuda/device.h"

@@ -1,4 +1,4 @@
-#include "runtime/cpu/products/onednn.h"
+#include "runtime/cpu/gemm/onednn.h"
 
 #include <algorithm>
 

@@ -12,12 +12,12 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
-#include "compiler/timings.h"
+#include "compiler/tuning/timings.h"
 #include "frontends/import.h"
 #include "ir/infer.h"
 #include "plan/summary.h"
 #include "precision/cache.h"
-#include "tools/tensor_files.h"
+#include "tools/files/tensor_files.h"
 
 namespace castiron::fuzz {
 

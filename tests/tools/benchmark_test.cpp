@@ -1,4 +1,4 @@
-#include "tools/benchmark.h"
+#include "tools/bench/benchmark.h"
 
 #include <gtest/gtest.h>
 

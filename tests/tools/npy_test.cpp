@@ -1,4 +1,4 @@
-#include "tools/npy.h"
+#include "tools/files/npy.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>

@@ -1,4 +1,4 @@
-#include "tools/sample_inputs.h"
+#include "tools/files/sample_inputs.h"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "ir/math.h"
-#include "tools/model_summary.h"
+#include "tools/inspection/model_summary.h"
 
 namespace castiron {
 namespace {

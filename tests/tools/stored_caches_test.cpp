@@ -5,7 +5,7 @@
 
 #include "base/disk_cache.h"
 #include "base/files.h"
-#include "compiler/timings.h"
+#include "compiler/tuning/timings.h"
 
 namespace castiron {
 namespace {

@@ -11,11 +11,11 @@
 #include "cli/exec/exec.h"
 #include "cli/words.h"
 #include "compiler/build_files.h"
-#include "tools/contest.h"
-#include "tools/feeds.h"
-#include "tools/images.h"
-#include "tools/labels.h"
-#include "tools/model_summary.h"
+#include "tools/checks/comparison.h"
+#include "tools/files/feeds.h"
+#include "tools/files/images.h"
+#include "tools/files/labels.h"
+#include "tools/inspection/model_summary.h"
 
 namespace castiron::cli {
 namespace {

@@ -11,9 +11,9 @@
 #include "compiler/build_files.h"
 #include "compiler/compile_graph.h"
 #include "runtime/cuda/device.h"
-#include "tools/contest.h"
-#include "tools/model_summary.h"
-#include "tools/raw_files.h"
+#include "tools/checks/comparison.h"
+#include "tools/files/raw_files.h"
+#include "tools/inspection/model_summary.h"
 
 namespace castiron::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "castiron/compiler.h"
 #include "cli/exec/flags.h"
-#include "tools/feeds.h"
-#include "tools/load.h"
+#include "tools/bench/load.h"
+#include "tools/files/feeds.h"
 
 namespace castiron::cli {
 

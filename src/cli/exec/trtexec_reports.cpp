@@ -10,7 +10,7 @@
 #include "base/text_file.h"
 #include "cli/console.h"
 #include "cli/words.h"
-#include "tools/json.h"
+#include "tools/reports/json.h"
 
 namespace castiron::cli {
 namespace {

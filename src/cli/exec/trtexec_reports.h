@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/exec/trtexec_flags.h"
-#include "tools/profile.h"
+#include "tools/bench/profile.h"
 
 namespace castiron::cli {
 

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/text.h"
-#include "frontends/tensorflow/ends.h"
+#include "frontends/tensorflow/inputs_and_outputs.h"
 #include "frontends/tensorflow/scope.h"
 
 namespace castiron::tensorflow {

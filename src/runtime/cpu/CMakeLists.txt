@@ -1,3 +1,3 @@
 find_package(hwy REQUIRED)
-castiron_layer(cpu_kernels HOT FOLDERS loops products USES castiron_base hwy::hwy)
+castiron_layer(cpu_kernels HOT FOLDERS gemm loops USES castiron_base hwy::hwy)
 castiron_schema(castiron_cpu_kernels cpu_kernels)

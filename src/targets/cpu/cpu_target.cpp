@@ -4,8 +4,8 @@
 
 #include "base/numeric.h"
 #include "runtime/cpu/processor.h"
+#include "targets/cpu/gemm_tactics.h"
 #include "targets/cpu/lower_loop.h"
-#include "targets/cpu/product_tactics.h"
 
 namespace castiron::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "targets/cpu/lower_epilogue.h"
 
-#include "targets/cpu/peeler.h"
+#include "targets/cpu/epilogue_matcher.h"
 
 namespace castiron::cpu {
 

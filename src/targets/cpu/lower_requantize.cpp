@@ -5,8 +5,8 @@
 
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
-#include "runtime/cpu/products/requantize.h"
-#include "targets/cpu/peeler.h"
+#include "runtime/cpu/gemm/requantize.h"
+#include "targets/cpu/epilogue_matcher.h"
 
 namespace castiron::cpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "base/numeric.h"
-#include "runtime/cpu/products/byte_kernels.h"
-#include "runtime/cpu/products/winograd.h"
+#include "runtime/cpu/gemm/int8_kernels.h"
+#include "runtime/cpu/gemm/winograd.h"
 
 namespace castiron::cpu {
 namespace {

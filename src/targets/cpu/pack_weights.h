@@ -1,4 +1,4 @@
-// Constants in the layout of runtime/cpu/products/panels.h, made straight from the model's own memory.
+// Constants in the layout of runtime/cpu/gemm/panels.h, made straight from the model's own memory.
 #pragma once
 
 #include "fusion/region.h"

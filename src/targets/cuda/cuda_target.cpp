@@ -9,11 +9,11 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "runtime/cuda/module.h"
+#include "targets/cuda/codegen/nvrtc.h"
+#include "targets/cuda/codegen/stall_counts.h"
 #include "targets/cuda/families.h"
+#include "targets/cuda/gemm/gemm.h"
 #include "targets/cuda/launch.h"
-#include "targets/cuda/nvrtc.h"
-#include "targets/cuda/product.h"
-#include "targets/cuda/stall_counts.h"
 
 namespace castiron::cuda {
 namespace {

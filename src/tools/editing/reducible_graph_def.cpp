@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/text_file.h"
-#include "frontends/tensorflow/ends.h"
+#include "frontends/tensorflow/inputs_and_outputs.h"
 #include "tools/editing/anonymize.h"
 #include "tools/editing/reducible.h"
 

@@ -1,0 +1,415 @@
+#include "compiler/assembly/assemble.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "compiler/assembly/kernel_steps.h"
+#include "compiler/assembly/memory_plan.h"
+
+namespace castiron {
+namespace {
+
+using Steps = std::vector<std::unique_ptr<fb::StepT>>;
+
+class Assembler {
+ public:
+  Assembler(const Schedule& schedule, const ChosenKernels& kernels, const VariantSpec& spec,
+            Sections& sections)
+      : schedule_(schedule),
+        kernels_(kernels),
+        spec_(spec),
+        sections_(sections),
+        program_(*variant_, spec.at_hints),
+        memory_(*variant_, program_, sections),
+        located_(schedule.buffers.size()) {}
+
+  std::unique_ptr<fb::VariantT> run() {
+    variant_->place = spec_.place;
+    variant_->architecture = spec_.architecture;
+    variant_->precision = spec_.precision;
+    for (int i = 0; i < count_of(spec_.inputs); ++i) {
+      memory_.add_input_symbols(schedule_.inputs[i].type.shape);
+      ports_[schedule_.inputs[i].buffer] = {fb::Storage::Input, i};
+    }
+    for (int i = 0; i < count_of(spec_.outputs); ++i)
+      ports_[schedule_.main.outputs[i].buffer] = {fb::Storage::Output, i};
+    int random_state = -1;
+    if (spec_.has_random_state) {
+      ports_[schedule_.inputs.back().buffer] = {fb::Storage::RandomState, 0};
+      random_state = locate(schedule_.inputs.back().buffer, spec_.place).buffer;
+    }
+    add_block(schedule_.main, [&] {
+      if (spec_.has_random_state)
+        add_copy(anywhere(schedule_.main.outputs.back().buffer, spec_.place), random_state,
+                 kRandomStateBytes);
+      for (size_t i = 0; i < spec_.inputs.size(); ++i)
+        variant_->inputs.push_back(port(spec_.inputs[i], schedule_.inputs[i]));
+      for (size_t i = 0; i < spec_.outputs.size(); ++i)
+        variant_->outputs.push_back(port(spec_.outputs[i], schedule_.main.outputs[i]));
+    });
+    for (const auto& [stage, allocation] : memory_.finish())
+      stages_[stage].reservations.push_back(allocation);
+    for (Stage& stage : stages_) {
+      Steps& steps = variant_->blocks[stage.block]->steps;
+      std::ranges::move(stage.checks, std::back_inserter(steps));
+      for (const int allocation : stage.reservations) steps.push_back(make_step(reservation(allocation)));
+      std::ranges::move(stage.steps, std::back_inserter(steps));
+    }
+    return std::move(variant_);
+  }
+
+ private:
+  // Checks and reservations go first, so that bad shapes are refused before any work and launches stay
+  // together.
+  struct Stage {
+    int block = 0;
+    Steps checks;
+    std::vector<int> reservations;
+    Steps steps;
+  };
+
+  struct Located {
+    int buffer;
+    fb::Place place;
+  };
+
+  template <class T>
+  static std::unique_ptr<fb::StepT> make_step(T action) {
+    auto step = std::make_unique<fb::StepT>();
+    step->action.Set(std::move(action));
+    return step;
+  }
+
+  template <class T>
+  fb::StepT& add(T action) {
+    memory_.next_step();
+    return *stages_[stage_].steps.emplace_back(make_step(std::move(action)));
+  }
+
+  static fb::ReserveT reservation(int allocation) {
+    fb::ReserveT reserve;
+    reserve.allocation = allocation;
+    return reserve;
+  }
+
+  void label(fb::StepT& step, std::string_view kind, const Sources& sources) {
+    step.kind = kind;
+    for (const auto& source : sources) {
+      const auto [entry, added] = source_numbers_.try_emplace(source.get(), count_of(variant_->sources));
+      if (added) variant_->sources.push_back(source->name);
+      step.sources.push_back(entry->second);
+    }
+  }
+
+  int add_messages(const std::vector<std::string>& messages) {
+    variant_->messages.insert(variant_->messages.end(), messages.begin(), messages.end());
+    return messages.empty() ? -1 : count_of(variant_->messages) - count_of(messages);
+  }
+
+  static std::string describe(const Step& step) {
+    return step.sources.empty() ? "an unnamed node" : step.sources[0]->to_string();
+  }
+
+  void begin_stage(int block) {
+    stage_ = count_of(stages_);
+    stages_.push_back({block});
+  }
+  void next_stage() { begin_stage(stages_[stage_].block); }
+
+  // Copies that a block makes of outer values do not exist outside it. The stage is left at the block's last.
+  int add_block(const Block& block, const std::function<void()>& finish) {
+    const int number = count_of(variant_->blocks);
+    variant_->blocks.push_back(std::make_unique<fb::BlockT>());
+    const std::map<int, int> outer_mirrors = mirrors_;
+    begin_stage(number);
+    for (const Step& step : block.steps)
+      std::visit([&](const auto& work) { add_work(work, step); }, step.work);
+    finish();
+    mirrors_ = outer_mirrors;
+    return number;
+  }
+
+  // Where a buffer of the schedule lives. Its first use decides.
+  const Located& locate(int number, fb::Place place) {
+    if (!located_[number]) {
+      const Dim bytes = schedule_.buffers[number].bytes();
+      const auto port = ports_.find(number);
+      if (port == ports_.end())
+        return located_[number].emplace(Located{memory_.add_working(bytes, place, stage_), place});
+      const auto [storage, index] = port->second;
+      located_[number] = Located{memory_.add_separate(bytes, place, storage, index), place};
+      if (storage == fb::Storage::Output)
+        stages_[memory_.is_late(bytes) ? stage_ : 0].reservations.push_back(
+            memory_.allocation_of(located_[number]->buffer));
+    }
+    memory_.touch(located_[number]->buffer);
+    return *located_[number];
+  }
+
+  // The buffer wherever it is; a constant is put in `place`.
+  int anywhere(int number, fb::Place place) {
+    const std::optional<Tensor>& constant = schedule_.buffers[number].constant;
+    return constant ? memory_.add_weight(*constant, place) : locate(number, place).buffer;
+  }
+
+  void add_copy(int source, int target, const Dim& bytes) {
+    memory_.touch(source);
+    memory_.touch(target);
+    fb::CopyT copy;
+    copy.source = source;
+    copy.target = target;
+    copy.bytes = program_(bytes);
+    add(copy).kind = "copy";
+  }
+
+  // Makes a buffer readable in `place`, with at most one copy for all its readers there.
+  void bring(int number, fb::Place place) {
+    if (schedule_.buffers[number].constant || locate(number, place).place == place ||
+        mirrors_.contains(number))
+      return;
+    const Dim bytes = schedule_.buffers[number].bytes();
+    mirrors_[number] = memory_.add_working(bytes, place, stage_);
+    add_copy(located_[number]->buffer, mirrors_[number], bytes);
+  }
+
+  int use(int number, fb::Place place) {
+    const int own = anywhere(number, place);
+    if (schedule_.buffers[number].constant || located_[number]->place == place) return own;
+    memory_.touch(mirrors_.at(number));
+    return mirrors_.at(number);
+  }
+
+  fb::Place place_of(const Step& step) const { return step.falls_back ? fb::Place::Host : spec_.place; }
+
+  void add_work(const Region& region, const Step& step) {
+    for (const ChosenKernel& chosen : kernels_.at(&region)) add_kernel(region, chosen, step);
+  }
+
+  void add_kernel(const Region& region, const ChosenKernel& chosen, const Step& step) {
+    const fb::Place place = place_of(step);
+    for (const Kernel::Buffer& buffer : chosen.kernel.buffers) {
+      const int* operand = std::get_if<int>(&buffer);
+      if (operand != nullptr && !region.operands[*operand].written && !region.operands[*operand].constant)
+        bring(region.operands[*operand].buffer, place);
+    }
+    std::vector<int> buffers;
+    for (const Kernel::Buffer& buffer : chosen.kernel.buffers) {
+      buffers.push_back(
+          std::visit(Overloaded{
+                         [&](int index) {
+                           const Operand& operand = region.operands[index];
+                           return operand.constant ? memory_.add_weight(*operand.constant, place)
+                                                   : use(operand.buffer, place);
+                         },
+                         [&](const Tensor& constant) { return memory_.add_weight(constant, place); },
+                         [&](const Kernel::Scratch& scratch) {
+                           return memory_.add_working(scratch.bytes * chosen.condition, place, stage_);
+                         },
+                     },
+                     buffer));
+    }
+    const int first_message = add_messages(region.messages);
+    std::unique_ptr<fb::WorkT> work = to_work(region, chosen.kernel, chosen.condition, buffers, program_);
+    for (fb::ActionUnion& action :
+         to_actions(chosen.kernel, chosen.condition, buffers, program_, sections_)) {
+      fb::StepT& added = *stages_[stage_].steps.emplace_back(std::make_unique<fb::StepT>());
+      added.action = std::move(action);
+      added.first_message = first_message;
+      added.tactic = chosen.tactic;
+      added.work = std::exchange(work, nullptr);
+      label(added, kind_of(region), step.sources);
+    }
+    memory_.next_step();
+  }
+
+  void add_work(const op::Require& require, const Step& step) {
+    fb::CheckT check;
+    check.condition = program_(require.condition);
+    check.shown = program_(require.shown);
+    const bool early =
+        stages_[stage_].block == 0 && !memory_.is_late(require.condition) &&
+        std::ranges::none_of(require.shown, [&](const Dim& dim) { return memory_.is_late(dim); });
+    std::string node = describe(step);
+    // A name is text, not a place for a number.
+    for (size_t at = node.find("{}"); at != std::string::npos; at = node.find("{}", at))
+      node.insert(at + 1, " ");
+    stages_[early ? 0 : stage_].checks.emplace_back(make_step(std::move(check)))->first_message =
+        add_messages({node + ": " + require.message + "; check the inputs that were fed"});
+  }
+
+  fb::StepT& add_read(int buffer, DType dtype, std::vector<int> symbols) {
+    fb::ReadT read;
+    read.buffer = anywhere(buffer, fb::Place::Host);
+    read.dtype = static_cast<uint8_t>(dtype);
+    read.symbols = std::move(symbols);
+    return add(std::move(read));
+  }
+
+  void add_work(const ReadStep& read, const Step& step) {
+    std::vector<int> symbols;
+    for (const Dim& dim : read.symbols) {
+      symbols.push_back(dim.is_constant() ? program_.add_symbol("the size", dim.value(), dim.value())
+                                          : program_.symbol(*dim.symbol()));
+    }
+    fb::StepT& added = add_read(read.buffer, DType::kI64, std::move(symbols));
+    added.first_message = add_messages({describe(step)});
+    label(added, "read", step.sources);
+    next_stage();
+  }
+
+  void set_condition(int symbol, const Condition& condition) {
+    if (const int* buffer = std::get_if<int>(&condition)) {
+      add_read(*buffer, DType::kBool, {symbol});
+      return;
+    }
+    fb::AssignT assign;
+    assign.symbols = {symbol};
+    assign.values = {program_(std::get<Dim>(condition))};
+    add(std::move(assign));
+  }
+
+  // Copies `sources` to `targets`, after giving the fresh symbols in the targets' shapes the sources'
+  // extents.
+  void hand_over(const std::vector<Dense>& sources, const std::vector<Dense>& targets,
+                 const std::vector<Dim>& symbols) {
+    fb::AssignT assign;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      for (int axis = 0; axis < targets[i].type.rank(); ++axis) {
+        const Dim& extent = targets[i].type.shape[axis];
+        if (extent.is_constant() || !contains(symbols, extent)) continue;
+        assign.symbols.push_back(program_.symbol(*extent.symbol()));
+        assign.values.push_back(program_(sources[i].type.shape[axis]));
+      }
+    }
+    // Sources are found first: one that no step has written yet must be sized by the old symbols.
+    std::vector<int> from;
+    for (const Dense& source : sources) from.push_back(anywhere(source.buffer, spec_.place));
+    if (!assign.symbols.empty()) add(std::move(assign));
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const int number = targets[i].buffer;
+      const Dim bytes = schedule_.buffers[number].bytes();
+      if (memory_.is_late(bytes)) {
+        if (!located_[number])
+          located_[number] =
+              Located{memory_.add_separate(bytes, spec_.place, fb::Storage::Working), spec_.place};
+        add(reservation(memory_.allocation_of(located_[number]->buffer)));
+      }
+      add_copy(from[i], locate(number, spec_.place).buffer, bytes);
+    }
+  }
+
+  void add_work(const IfStep& branch, const Step& step) {
+    const int symbol = program_.add_symbol("the condition", 0, 1);
+    set_condition(symbol, branch.condition);
+    const int outer = stage_;
+    fb::IfT action;
+    action.condition = program_.register_of_symbol(symbol);
+    action.then_block = add_block(
+        branch.then_block, [&] { hand_over(branch.then_block.outputs, branch.results, branch.symbols); });
+    action.else_block = add_block(
+        branch.else_block, [&] { hand_over(branch.else_block.outputs, branch.results, branch.symbols); });
+    stage_ = outer;
+    label(add(action), "if", step.sources);
+    next_stage();
+  }
+
+  void add_work(const LoopStep& loop, const Step& step) {
+    const int symbol = program_.add_symbol("the condition", 0, 1);
+    set_condition(symbol, loop.condition);
+    hand_over(loop.initial, loop.carried, loop.symbols);
+    const int outer = stage_;
+    const int start = memory_.position();
+    fb::WhileT action;
+    action.condition = program_.register_of_symbol(symbol);
+    action.body = add_block(loop.body, [&] {
+      set_condition(symbol, loop.body.proceed);
+      hand_over(loop.body.outputs, loop.carried, loop.symbols);
+    });
+    memory_.close_loop(start);
+    stage_ = outer;
+    label(add(action), "while", step.sources);
+    next_stage();
+  }
+
+  fb::CustomT custom_call(const CustomStep& work, fb::Place place, bool shapes_only) {
+    fb::CustomT call;
+    call.name = work.op.name;
+    call.place = place;
+    call.shapes_only = shapes_only;
+    for (const auto& [name, value] : work.op.attributes) {
+      fb::AttributeT& attribute = *call.attributes.emplace_back(std::make_unique<fb::AttributeT>());
+      attribute.name = name;
+      attribute.dtype = static_cast<uint8_t>(value.dtype());
+      attribute.shape = value.shape();
+      const auto* start = reinterpret_cast<const uint8_t*>(value.data());
+      attribute.data.assign(start, start + value.byte_size());
+    }
+    const auto refer = [&](const Dense& tensor) {
+      auto reference = std::make_unique<fb::TensorRefT>();
+      reference->dtype = static_cast<uint8_t>(tensor.type.dtype);
+      reference->shape = program_(tensor.type.shape);
+      reference->buffer = shapes_only ? -1 : use(tensor.buffer, place);
+      return reference;
+    };
+    for (const Dense& input : work.inputs) call.inputs.push_back(refer(input));
+    for (const Dense& output : work.outputs) call.outputs.push_back(refer(output));
+    for (const Dim& symbol : work.op.symbols) call.symbols.push_back(program_.symbol(*symbol.symbol()));
+    return call;
+  }
+
+  void add_work(const CustomStep& work, const Step& step) {
+    const fb::Place place = place_of(step);
+    const int message = add_messages({describe(step)});
+    add(custom_call(work, place, true)).first_message = message;
+    if (!work.op.symbols.empty()) next_stage();
+    for (const Dense& input : work.inputs) bring(input.buffer, place);
+    fb::StepT& added = add(custom_call(work, place, false));
+    added.first_message = message;
+    label(added, "custom", step.sources);
+  }
+
+  std::unique_ptr<fb::PortT> port(const PortLabel& label, const Dense& tensor) {
+    auto result = std::make_unique<fb::PortT>();
+    result->name = label.name;
+    result->dtype = static_cast<uint8_t>(tensor.type.dtype);
+    result->index_limit = label.index_limit.value_or(-1);
+    result->allocation = memory_.allocation_of(locate(tensor.buffer, fb::Place::Host).buffer);
+    for (const Dim& extent : tensor.type.shape) {
+      fb::AxisT& axis = *result->axes.emplace_back(std::make_unique<fb::AxisT>());
+      const Interval range = spec_.at_hints ? Interval{extent.hint(), extent.hint()} : extent.range();
+      axis.extent = program_(extent);
+      axis.name = extent.is_constant() ? "" : extent.to_string();
+      axis.min = std::max<int64_t>(range.min, 0);
+      axis.opt = std::max<int64_t>(extent.hint(), 0);
+      // A fraction of an unbounded extent is unbounded too.
+      axis.max = !extent.is_constant() && range.max >= kUnbounded >> 10 ? -1 : range.max;
+    }
+    return result;
+  }
+
+  const Schedule& schedule_;
+  const ChosenKernels& kernels_;
+  const VariantSpec& spec_;
+  Sections& sections_;
+  std::unique_ptr<fb::VariantT> variant_ = std::make_unique<fb::VariantT>();
+  IntProgram program_;
+  MemoryPlan memory_;
+  std::vector<Stage> stages_;
+  int stage_ = 0;
+  std::vector<std::optional<Located>> located_;
+  /// For a buffer of the schedule, its copy on the other device.
+  std::map<int, int> mirrors_;
+  std::map<int, std::pair<fb::Storage, int>> ports_;
+  std::unordered_map<const Source*, int> source_numbers_;
+};
+
+}  // namespace
+
+std::unique_ptr<fb::VariantT> assemble(const Schedule& schedule, const ChosenKernels& kernels,
+                                       const VariantSpec& spec, Sections& sections) {
+  return Assembler(schedule, kernels, spec, sections).run();
+}
+
+}  // namespace castiron

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/assembly/sections.h"
+#include "fusion/schedule.h"
+#include "plan/plan_data.h"
+#include "targets/target.h"
+
+namespace castiron {
+
+struct ChosenKernel {
+  std::string tactic;
+  Kernel kernel;
+  /// 1 for the shapes at which it runs, and else 0. Only a GPU's kernels may be skipped.
+  Dim condition = 1;
+};
+/// At any shape, one of a region's kernels runs.
+using ChosenKernels = std::unordered_map<const Region*, std::vector<ChosenKernel>>;
+
+struct PortLabel {
+  std::string name;
+  std::optional<int64_t> index_limit;
+};
+
+struct VariantSpec {
+  fb::Place place = fb::Place::Host;
+  std::string architecture;
+  std::string precision;
+  std::vector<PortLabel> inputs, outputs;
+  /// Fixes every symbol at its hint, for timing.
+  bool at_hints = false;
+  /// Whether the schedule's last input and output are not ports, but those of thread_random_state().
+  bool has_random_state = false;
+};
+
+/// Turns a schedule and its kernels into the steps of a plan, with copies between devices and memory laid
+/// out.
+std::unique_ptr<fb::VariantT> assemble(const Schedule& schedule, const ChosenKernels& kernels,
+                                       const VariantSpec& spec, Sections& sections);
+
+}  // namespace castiron

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compiler/assembly/int_program.h"
+#include "compiler/assembly/sections.h"
+#include "targets/target.h"
+
+namespace castiron {
+
+/// The stored form of a kernel that runs where `condition` is 1. `buffers` has the variant's number for each
+/// of the kernel's buffers.
+std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, const Dim& condition,
+                                        std::span<const int> buffers, IntProgram& program,
+                                        Sections& sections);
+
+std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, const Dim& condition,
+                                   std::span<const int> buffers, IntProgram& program);
+
+template <class T>
+fb::ActionUnion to_action(T action) {
+  fb::ActionUnion result;
+  result.Set(std::move(action));
+  return result;
+}
+
+}  // namespace castiron

@@ -1,0 +1,131 @@
+#include "compiler/assembly/workload.h"
+
+#include "base/numeric.h"
+#include "base/text.h"
+
+namespace castiron {
+namespace {
+
+Shape extents_of(std::span<const loop::Axis> axes) {
+  Shape extents;
+  for (const loop::Axis& axis : axes) extents.push_back(axis.extent);
+  return extents;
+}
+
+class Counter {
+ public:
+  explicit Counter(const Region& region) : region_(region), visits_(region.operands.size()) {}
+
+  Workload run() {
+    std::visit([&](const auto& work) { count(work); }, region_.work);
+    for (int i = 0; i < count_of(visits_); ++i) {
+      const Operand& operand = region_.operands[i];
+      // A kernel stores its packed weights, which have no buffer, in its own precision.
+      const bool narrowed = operand.buffer < 0 && operand.dtype == DType::kF32;
+      const DType stored = narrowed ? matrix_dtype_of(region_.precision) : operand.dtype;
+      result_.bytes = result_.bytes + min(visits_[i], operand.size) * static_cast<int64_t>(size_of(stored));
+    }
+    return result_;
+  }
+
+ private:
+  // Appends some text and "{}x{}x..." to the size.
+  void show(std::string_view before, const Shape& extents) {
+    result_.size_pattern +=
+        std::string(before) + join(extents, "x", [](const Dim&) { return std::string("{}"); });
+    result_.size_values.insert(result_.size_values.end(), extents.begin(), extents.end());
+  }
+
+  void visit(int operand, const Dim& elements) { visits_[operand] = visits_[operand] + elements; }
+
+  void visit(const View& view) {
+    Dim elements = 1;
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      if (view.strides[axis] != 0) elements = elements * view.shape[axis];
+    }
+    visit(view.operand, elements);
+  }
+
+  // Gives the count of scalar functions.
+  Dim visit(const LoopProgram& program) {
+    const Dim outer = product(extents_of(program.outer));
+    const Dim all = outer * product(extents_of(program.inner));
+    Dim functions;
+    for (const loop::Instruction& instruction : program.code) {
+      const Dim& points = instruction.inner ? all : outer;
+      if (const auto* load = instruction.as<loop::Load>()) visit(load->operand, points);
+      if (const auto* store = instruction.as<loop::Store>()) visit(store->operand, points);
+      if (instruction.as<loop::Apply>() != nullptr) functions = functions + points;
+      if (instruction.as<loop::Reduce>() != nullptr) functions = functions + all;
+    }
+    return functions;
+  }
+
+  void count(const LoopProgram& program) {
+    result_.operations = visit(program);
+    show("", program.outer.empty() ? Shape{1} : extents_of(program.outer));
+    if (!program.inner.empty()) show(" over ", extents_of(program.inner));
+  }
+
+  void count(const MatMulRegion& work) {
+    visit(work.a);
+    visit(work.b);
+    visit(work.epilogue);
+    const Shape& a = work.a.shape;
+    result_.operations = 2 * product(a) * work.b.shape[3];
+    const bool is_batched = !(a[0] * a[1] == 1);
+    if (is_batched) show("", {a[0] * a[1]});
+    show(is_batched ? " of m=" : "m=", {a[2]});
+    show(" n=", {work.b.shape[3]});
+    show(" k=", {a[3]});
+  }
+
+  void count(const ConvRegion& work) {
+    const Dim pixels = work.x.shape[0] * work.output_height * work.output_width;
+    const Shape& weights = work.weights.shape;
+    // A strided convolution may skip pixels.
+    visit(work.x.operand, min(product(work.x.shape), pixels * weights[1] * weights[2] * work.x.shape[3]));
+    visit(work.weights);
+    visit(work.epilogue);
+    result_.operations = 2 * pixels * product(weights);
+    show("", work.x.shape);
+    result_.size_pattern += fmt::format(" to {}, {}x{}/{}", weights[0].value(), weights[1].value(),
+                                        weights[2].value(), work.attributes.strides[0]);
+    if (work.attributes.groups > 1)
+      result_.size_pattern += fmt::format(", {} groups", work.attributes.groups);
+  }
+
+  void count(const AttentionRegion& work) {
+    for (const View* view : {&work.q, &work.k, &work.v, &work.result}) visit(*view);
+    if (work.bias) visit(*work.bias);
+    result_.operations = 2 * (product(work.q.shape) + product(work.result.shape)) * work.k.shape[2];
+    show("", work.q.shape);
+    show(", ", {work.k.shape[2]});
+    result_.size_pattern += " keys";
+  }
+
+  void count(const ScatterRegion& work) {
+    const Shape updates = {work.outer, work.count, work.inner};
+    visit(0, product(updates));
+    visit(1, product(updates));
+    for (const int operand : work.indices) visit(operand, work.count);
+    show("", updates);
+  }
+
+  template <class Ordered>
+  void count(const Ordered& /*work*/) {
+    for (int i = 0; i < count_of(visits_); ++i) visit(i, region_.operands[i].size);
+    result_.operations = region_.operands[0].size;
+    show("", {region_.operands[0].size});
+  }
+
+  const Region& region_;
+  std::vector<Dim> visits_;
+  Workload result_;
+};
+
+}  // namespace
+
+Workload workload_of(const Region& region) { return Counter(region).run(); }
+
+}  // namespace castiron

@@ -1,0 +1,148 @@
+#include "compiler/legalize/legalize.h"
+
+#include <algorithm>
+
+#include "compiler/legalize/conv_lowerings.h"
+#include "ir/math.h"
+#include "ir/rewrite.h"
+
+namespace castiron {
+namespace {
+
+using SiteOf = std::function<Site(const Node&)>;
+
+bool is_narrow_float(DType dtype) { return is_float(dtype) && register_type(dtype) != dtype; }
+
+Val product_by_loop(Val a, Val b) {
+  return squeeze(reduce(Fn::kAdd, unsqueeze(a, -1) * unsqueeze(b, -3), {a.rank() - 1}), -2);
+}
+
+Val widened(Val x) {
+  Builder& builder = x.builder();
+  if (!is_narrow_float(x.dtype())) return x;
+  // Weights are converted under their views, so that they stay constants that can be packed.
+  if (x.node().is_view()) return builder.add(Op(x.node().op), {widened(x.operand(0))});
+  const Val wide = cast(x, DType::kF32);
+  return x.node().is<op::Constant>() ? builder.constant(builder.compute(wide)) : wide;
+}
+
+// Gives products of 16-bit floats float32 operands, and one-dimensional convolutions a second axis.
+Val to_standard_form(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::MatMul, op::Conv, op::Composite>()) return {};
+  const auto* composite = node.as<op::Composite>();
+  const auto* fused = composite != nullptr ? std::get_if<op::Attention>(&composite->kind) : nullptr;
+  std::vector<Val> x = rewriter.operands(node);
+  if (composite != nullptr && fused == nullptr)
+    return inline_graph(rewriter.builder(), *composite->body, x)[0];
+  const DType dtype = rewriter.source().type(node.outputs[0]).dtype;
+  for (Val& operand : x) operand = widened(operand);
+  if (fused != nullptr) {
+    return is_narrow_float(dtype) || x != rewriter.operands(node)
+               ? cast(attention(x[0], x[1], x[2], x.size() > 3 ? x[3] : Val(), *fused), dtype)
+               : Val();
+  }
+  if (node.is<op::MatMul>()) return cast(rewriter.builder().add(op::MatMul{}, x), dtype);
+  op::Conv attributes = *node.as<op::Conv>();
+  if (attributes.strides.size() != 1) return cast(rewriter.builder().add(attributes, x), dtype);
+  for (std::vector<int64_t>* steps : {&attributes.strides, &attributes.dilations})
+    steps->insert(steps->begin(), 1);
+  for (Shape* pads : {&attributes.before, &attributes.after}) pads->insert(pads->begin(), 0);
+  return cast(squeeze(rewriter.builder().add(attributes, {unsqueeze(x[0], 2), unsqueeze(x[1], 2)}), 2),
+              dtype);
+}
+
+bool has_stored_weights(const Graph& graph, const Node& conv) {
+  return graph.producer(conv.inputs[1]).is<op::Constant>();
+}
+
+// Whether the second operand is one constant int8 matrix or set of filters.
+bool has_integer_weights(const Graph& graph, const Node& node) {
+  ValueId weights = node.inputs[1];
+  if (graph.producer(weights).is<op::Broadcast>()) weights = graph.producer(weights).inputs[0];
+  const Shape& own = graph.type(weights).shape;
+  const Shape& whole = graph.type(node.inputs[1]).shape;
+  const Dim size = node.is<op::Conv>() ? product(whole) : whole.back() * whole.end()[-2];
+  return graph.producer(weights).is<op::Constant>() && graph.type(weights).dtype == DType::kI8 &&
+         product(own) == size && own.back() == whole.back() && !(size == 0);
+}
+
+// Targets pack weights, so these must be plain constants rather than views or functions of some.
+Val with_stored_weights(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::Conv>() || has_stored_weights(rewriter.source(), node)) return {};
+  Builder& builder = rewriter.builder();
+  const Val weights = rewriter[node.inputs[1]];
+  if (!builder.is_constant(weights)) return {};
+  return builder.add(node.op, {rewriter[node.inputs[0]], builder.constant(builder.compute(weights))});
+}
+
+bool is_claimed(const Graph& graph, const Node& node, const Site& site) {
+  const bool is_integer_product = is_byte(graph.type(node.inputs[0]).dtype);
+  if (is_integer_product ? !has_integer_weights(graph, node)
+                         : graph.type(node.inputs[0]).dtype != DType::kF32)
+    return false;
+  if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() != 2 || !has_stored_weights(graph, node)))
+    return false;
+  return (node.is<op::MatMul>() && !is_integer_product) ||
+         site.target.claims(graph, node, is_integer_product ? Precision::kInt8 : site.precision);
+}
+
+// Short sums of bytes are exact in floats of any precision, and longer ones need int32.
+Val widen_unclaimed_bytes(Rewriter& rewriter, const Node& node, const SiteOf& site_of) {
+  constexpr int64_t kLongestExactSum = (1 << 24) / (255 * 255);
+  const Graph& graph = rewriter.source();
+  if (!node.is<op::MatMul, op::Conv>() || !is_byte(graph.type(node.inputs[0]).dtype) ||
+      is_claimed(graph, node, site_of(node))) {
+    return {};
+  }
+  const Shape& weights = graph.type(node.inputs[1]).shape;
+  const bool in_floats = node.is<op::Conv>() && node.as<op::Conv>()->groups > 1 &&
+                         product(std::span(weights).subspan(1)).range().max <= kLongestExactSum;
+  const DType wide = in_floats ? DType::kF32 : DType::kI32;
+  return cast(rewriter.builder().add(
+                  node.op, {cast(rewriter[node.inputs[0]], wide), cast(rewriter[node.inputs[1]], wide)}),
+              DType::kI32);
+}
+
+Val lower_unclaimed(Rewriter& rewriter, const Node& node, const SiteOf& site_of) {
+  if (!node.is<op::Conv, op::Composite>()) return {};
+  const std::vector<Val> x = rewriter.operands(node);
+  const Site site = site_of(node);
+  const bool claimed = is_claimed(rewriter.source(), node, site);
+  if (const auto* composite = node.as<op::Composite>())
+    return claimed ? Val() : inline_graph(rewriter.builder(), *composite->body, x)[0];
+  const op::Conv& attributes = *node.as<op::Conv>();
+  if (claimed) {
+    const int64_t run = site.target.channel_run(is_byte(x[0].dtype()) ? Precision::kInt8 : site.precision);
+    return widen_few_channels(x[0], x[1], attributes, run);
+  }
+  constexpr int64_t kFewestFiltersForProduct = 8;
+  const bool by_product =
+      x[0].dtype() == DType::kF32 && x[1].dim(0).value() / attributes.groups >= kFewestFiltersForProduct;
+  return by_product ? conv_by_product(x[0], x[1], attributes) : conv_by_loop(x[0], x[1], attributes);
+}
+
+Val lower_other_products(Rewriter& rewriter, const Node& node) {
+  if (!node.is<op::MatMul>()) return {};
+  const Val a = rewriter[node.inputs[0]];
+  return a.dtype() == DType::kF32 || is_byte(a.dtype()) ? Val()
+                                                        : product_by_loop(a, rewriter[node.inputs[1]]);
+}
+
+}  // namespace
+
+Graph legalize(Graph graph, const SiteOf& site_of) {
+  return transform_nested(std::move(graph), [&](const Graph& source) {
+    const auto is_product = [](const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); };
+    if (std::ranges::none_of(source.nodes, is_product)) return source;
+    Graph result = rewrite(rewrite(source, to_standard_form), with_stored_weights);
+    result = rewrite(result, [&](Rewriter& rewriter, const Node& node) {
+      return widen_unclaimed_bytes(rewriter, node, site_of);
+    });
+    result = rewrite(rewrite(result, with_stored_weights), [&](Rewriter& rewriter, const Node& node) {
+      return lower_unclaimed(rewriter, node, site_of);
+    });
+    return rewrite(result, lower_other_products);
+  });
+}
+
+}  // namespace castiron

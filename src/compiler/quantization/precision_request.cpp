@@ -1,0 +1,77 @@
+#include "compiler/quantization/precision_request.h"
+
+#include <cmath>
+
+#include "base/error.h"
+
+namespace castiron {
+namespace {
+
+LayerPrecisions as_given(const CompileOptions& options) {
+  return {options.precision.value_or(Precision::kFp32), options.layer_precisions};
+}
+
+bool has_integer_products(const Graph& graph) {
+  bool found = false;
+  for_each_node(graph, [&](const Graph& owner, const Node& node) {
+    found = found || (node.is<op::MatMul, op::Conv>() && is_byte(owner.type(node.inputs[0]).dtype));
+  });
+  return found;
+}
+
+}  // namespace
+
+void check_precision_options(const CompileOptions& options, std::span<const Backend> backends) {
+  const Calibration& calibration = options.calibration;
+  if (!(calibration.percentile > 0) || calibration.percentile > 100)
+    fail_invalid("the percentile is {}; give one above 0 and at most 100, such as 99.99",
+                 calibration.percentile);
+  if (!as_given(options).uses(Precision::kInt8)) {
+    if (!calibration.cache.empty() || !calibration.save_cache.empty())
+      fail_invalid("a calibration cache is only for INT8; add --precision int8");
+    if (options.samples && !options.max_error)
+      fail_invalid("--calibrate has nothing to do; add --precision int8 or --max-error");
+  }
+  if (!options.max_error) return;
+  if (!(*options.max_error > 0) || std::isinf(*options.max_error))
+    fail_invalid("--max-error is {}; give a positive relative error, such as 0.01", *options.max_error);
+  if (!options.samples) fail_invalid("--max-error needs inputs to measure on; give them with --calibrate");
+  for (const Backend& backend : backends) {
+    if (backend.testbed) continue;
+    fail_invalid(
+        "--max-error runs the plan, but this machine has no {} GPU; find the layers on one that has, and "
+        "give "
+        "them here with --layer-precision",
+        backend.spec.architecture);
+  }
+}
+
+bool mentions_quantization(const Graph& graph) {
+  bool found = false;
+  for_each_node(graph, [&](const Graph&, const Node& node) { found = found || is_quantization(node); });
+  return found;
+}
+
+PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, const CompileOptions& options) {
+  LayerPrecisions precisions = as_given(options);
+  const bool has_ranges = options.samples || !options.calibration.cache.empty();
+  // What a model's own quantization leaves in floats is meant to stay so.
+  if (precisions.base == Precision::kInt8 &&
+      (has_integer_products(graph) || (was_quantized && !has_ranges))) {
+    precisions.base = Precision::kFp16;
+    if (!precisions.uses(Precision::kInt8) && !options.calibration.save_cache.empty())
+      fail_invalid(
+          "the model has its own scales, so there is no calibration to save; drop --save-calibration");
+    if (!precisions.uses(Precision::kInt8) && has_ranges && options.on_note)
+      options.on_note("warning: the model has its own scales, so it is not calibrated");
+  }
+  const bool quantizes = precisions.uses(Precision::kInt8);
+  if (quantizes && !has_ranges) {
+    fail_invalid(
+        "INT8 needs the ranges of the model's tensors; give typical inputs with --calibrate, a cache with "
+        "--calibration-cache, or a model with Q/DQ nodes");
+  }
+  return {std::move(precisions), quantizes};
+}
+
+}  // namespace castiron

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "fusion/opt_shape.h"
+#include "fusion/schedule.h"
+
+namespace castiron {
+
+struct TuningJob {
+  /// It loses the constants that its kernel has packed.
+  Region* region = nullptr;
+  /// False if its shapes are not known well enough to run it, such as those that depend on data.
+  bool can_time = true;
+  /// The shapes to choose a kernel for, from small to large. An empty one is those that the region has.
+  std::vector<Hints> shapes{{}};
+};
+
+/// The regions that run on the plan's own device, or those that fall back. With `spans_range`, each is tuned
+/// at several sizes across the range of the inputs' shapes, if that is wide and bounded.
+std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back, bool spans_range);
+
+}  // namespace castiron

@@ -1,0 +1,67 @@
+#include "fusion/opt_shape.h"
+
+namespace castiron {
+namespace {
+
+class Rehinter {
+ public:
+  explicit Rehinter(const Hints& hints) : hints_(hints) {}
+
+  template <class... Parts>
+  void all(Parts&... parts) const {
+    ((*this)(parts), ...);
+  }
+
+  template <class T>
+  void operator()(std::vector<T>& items) const {
+    for (T& item : items) (*this)(item);
+  }
+  void operator()(Dim& dim) const { dim = with_hints(dim, hints_); }
+  void operator()(Operand& operand) const { all(operand.size); }
+  void operator()(View& view) const { all(view.offset, view.shape, view.strides); }
+  void operator()(loop::Axis& axis) const { all(axis.variable, axis.extent); }
+  void operator()(loop::Instruction& instruction) const {
+    std::visit(Overloaded{[&](loop::Index& op) { all(op.value); },
+                          [&](loop::InRange& op) { all(op.index, op.extent); },
+                          [&](loop::Load& op) { all(op.offset); }, [&](loop::Store& op) { all(op.offset); },
+                          [](auto&) {}},
+               instruction.op);
+  }
+  void operator()(LoopProgram& work) const { all(work.outer, work.inner, work.code); }
+  void operator()(MatMulRegion& work) const { all(work.a, work.b, work.epilogue); }
+  void operator()(ConvRegion& work) const {
+    all(work.x, work.attributes.before, work.attributes.after, work.output_height, work.output_width,
+        work.epilogue);
+  }
+  void operator()(AttentionRegion& work) const {
+    all(work.q, work.k, work.v, work.result);
+    if (work.bias) all(*work.bias);
+  }
+  void operator()(ScanRegion& work) const { all(work.outer, work.extent, work.inner); }
+  void operator()(TopKRegion& work) const { all(work.rows, work.extent, work.k); }
+  void operator()(ScatterRegion& work) const { all(work.outer, work.count, work.inner, work.extents); }
+  void operator()(SuppressRegion& work) const { all(work.groups, work.classes, work.count); }
+
+ private:
+  const Hints& hints_;
+};
+
+}  // namespace
+
+Dim with_hints(const Dim& dim, const Hints& hints) {
+  return dim.substitute([&](Symbol symbol) {
+    if (const auto found = hints.find(symbol.id); found != hints.end()) symbol.hint = found->second;
+    if (symbol.extent) symbol.extent = with_hints(*symbol.extent, hints);
+    return Dim(std::move(symbol));
+  });
+}
+
+Region with_hints(Region region, const Hints& hints) {
+  if (hints.empty()) return region;
+  const Rehinter rehint(hints);
+  rehint(region.operands);
+  std::visit(rehint, region.work);
+  return region;
+}
+
+}  // namespace castiron

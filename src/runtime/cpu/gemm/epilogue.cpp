@@ -1,0 +1,127 @@
+#include "runtime/cpu/gemm/epilogue.h"
+
+namespace castiron::cpu {
+namespace {
+
+format::Rows checked(const format::Rows& rows, const Signature& signature) {
+  return {signature.buffer(rows.buffer()), signature.parameter(rows.offset()),
+          signature.parameter(rows.batch_stride()), signature.parameter(rows.row_stride())};
+}
+
+TileMap find_activation(const format::Epilogue& epilogue) {
+  if (epilogue.activation() == format::Activation::None) return nullptr;
+  if (epilogue.activation() == format::Activation::Silu) return find_gate();
+  const TileMap function = find_tile_function(static_cast<Fn>(epilogue.fn()), DType::kF32).on_tiles;
+  expect(epilogue.activation() == format::Activation::Function && function != nullptr,
+         "an activation is unknown");
+  return function;
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature,
+                   std::optional<IntegerSums> integers)
+    : low_(epilogue.low()), high_(epilogue.high()) {
+  if (epilogue.addends() != nullptr) {
+    for (const format::Rows* addend : *epilogue.addends()) addends_.push_back(checked(*addend, signature));
+  }
+  expect(addends_.size() <= Finish().addends.size(), "an epilogue has too many addends");
+  if (epilogue.result() != nullptr) {
+    result_ = checked(*epilogue.result(), signature);
+    activation_ = find_activation(epilogue);
+  } else {
+    rest_.emplace(present(epilogue.rest()), signature, true);
+  }
+  if (integers) load_requantizer(present(epilogue.requantize()), signature, *integers);
+}
+
+void Epilogue::load_requantizer(const format::Requantize& stored, const Signature& signature,
+                                IntegerSums integers) {
+  addend_scale_ = stored.addend_scale();
+  addend_dtype_ = checked_dtype(stored.addend_dtype());
+  dtype_ = checked_dtype(stored.dtype());
+  requantizer_ = find_requantizer(addend_dtype_, dtype_);
+  expect(requantizer_ != nullptr && addends_.size() <= 1 && (dtype_ == DType::kF32 || activation_ == nullptr),
+         "an epilogue does not suit its types");
+  const std::span<const std::byte> bytes = signature.constants[signature.buffer(stored.columns())];
+  const int64_t length = integers.columns + kPanelWidth;
+  expect(bytes.size() == ColumnTable::kArrays * length * sizeof(float), "the scales have the wrong size");
+  const auto* floats = reinterpret_cast<const float*>(bytes.data());
+  table_ = {reinterpret_cast<const int32_t*>(bytes.data()) + (integers.shifted ? length : 0),
+            floats + 2 * length, floats + 3 * length};
+}
+
+size_t Epilogue::scratch_bytes() const {
+  return rest_ ? measure<Interpreter::Memory>(*rest_) + kTileCapacity * sizeof(float) : 0;
+}
+
+Epilogue::Writer::Located::Located(const format::Rows& rows, DType dtype, const Call& call)
+    : data(call.buffers[rows.buffer()] +
+           call.parameters[rows.offset()] * static_cast<int64_t>(size_of(dtype))),
+      width(static_cast<int64_t>(size_of(dtype))),
+      batch_stride(call.parameters[rows.batch_stride()]),
+      row_stride(call.parameters[rows.row_stride()]) {}
+
+Epilogue::Writer::Writer(const Epilogue& epilogue, const Call& call, Scratch& scratch, Failure& failure)
+    : epilogue_(epilogue), finish_{.low = epilogue.low_, .high = epilogue.high_} {
+  for (size_t i = 0; i < epilogue.addends_.size(); ++i) {
+    addends_[i] = {epilogue.addends_[i], epilogue.addend_dtype_, call};
+    finish_.addends[i].stride = addends_[i].row_stride;
+  }
+  if (epilogue.rest_) {
+    interpreter_.emplace(*epilogue.rest_, call, scratch, failure);
+    gathered_ = scratch.take<float>(kTileCapacity);
+  } else {
+    result_ = {epilogue.result_, epilogue.dtype_, call};
+    finish_.result_stride = result_.row_stride;
+  }
+}
+
+const Finish& Epilogue::Writer::next(const Place& place, Extent extent) {
+  for (size_t i = 0; i < epilogue_.addends_.size(); ++i) finish_.addends[i].data = addends_[i].at(place);
+  if (interpreter_) {
+    gather(place, extent);
+    return finish_;
+  }
+  if (epilogue_.activation_ != nullptr) {
+    flush();
+    extent_ = extent;
+  }
+  finish_.result = result_.at(place);
+  return finish_;
+}
+
+void Epilogue::Writer::requantize(const Matrix& sums, const Place& place, Extent extent) {
+  epilogue_.requantizer_(sums, epilogue_.table_.from(place.column), epilogue_.addend_scale_,
+                         next(place, extent), extent);
+}
+
+void Epilogue::Writer::gather(const Place& place, Extent extent) {
+  const bool continues = place.batch == place_.batch && place.row == place_.row + extent_.rows &&
+                         place.column == place_.column && extent.columns == extent_.columns;
+  if (!continues || extent_.size() + extent.size() > kTileSize) {
+    flush();
+    place_ = place;
+    extent_ = {0, extent.columns};
+  }
+  finish_.result = gathered_ + extent_.size();
+  finish_.result_stride = extent.columns;
+  extent_.rows += extent.rows;
+}
+
+void Epilogue::Writer::flush() {
+  if (extent_.size() == 0) return;
+  if (!interpreter_) {
+    const Tile piece{reinterpret_cast<std::byte*>(finish_.result), finish_.result_stride, true};
+    return epilogue_.activation_(piece, piece, piece,
+                                 piece.is_dense(extent_) ? Extent{1, extent_.size()} : extent_);
+  }
+  interpreter_->start[0] = place_.batch;
+  interpreter_->start[1] = place_.row;
+  interpreter_->start[2] = place_.column;
+  interpreter_->tile = extent_;
+  interpreter_->accumulator = Tile::dense(reinterpret_cast<std::byte*>(gathered_), extent_);
+  for (const int instruction : epilogue_.rest_->passes[0].once) interpreter_->execute(instruction);
+}
+
+}  // namespace castiron::cpu

@@ -1,0 +1,30 @@
+// The innermost loops of 8-bit products. These go through the same blocked loops as floats do, with a quad of
+// four int8 weights in place of each float32 weight, and with the bits of int32 sums in place of float32
+// ones.
+#pragma once
+
+#include "runtime/cpu/gemm/micro_kernels.h"
+#include "runtime/cpu/processor.h"
+
+namespace castiron::cpu {
+
+constexpr int64_t kQuad = 4;
+
+/// How one instruction set multiplies bytes. VNNI takes four uint8 activations at once. Without it, the
+/// instruction for that saturates, so activations are widened to int16, and take twice the room.
+struct ByteKernels {
+  /// Heeds only the result of its Finish, to which it writes whole panels.
+  MicroKernel multiply;
+  /// Brings activations into the form that `multiply` reads.
+  void (*prepare)(const std::byte* from, int64_t quads, float* to);
+  /// How many floats' room a prepared quad takes.
+  int64_t spread;
+  /// Whether `prepare` only copies.
+  bool is_native;
+  /// Whether `prepare` adds 128.
+  bool shifts;
+};
+
+ByteKernels find_byte_kernels(InstructionSet set, bool is_signed);
+
+}  // namespace castiron::cpu

@@ -1,0 +1,67 @@
+#include "runtime/cpu/gemm/gemm.h"
+#include "runtime/cpu/sizes.h"
+#include "runtime/cpu/thread_pool.h"
+
+namespace castiron::cpu {
+namespace {
+
+class MatMulFactors final : public Factors {
+ public:
+  MatMulFactors(const Call& call, const std::optional<PackedWeights>& packed)
+      : call_(call), sizes_(read_sizes<MatMulSizes>(call.parameters)), packed_(packed) {
+    batches = sizes_.groups * sizes_.heads;
+    extent = {sizes_.rows, packed ? packed->columns : sizes_.columns};
+    depth = packed ? packed->depth : sizes_.depth;
+  }
+
+  std::optional<Matrix> plain_rows(int64_t batch) const override {
+    return Matrix{matrix(0, sizes_.a, batch), sizes_.a.strides[2]};
+  }
+
+  Panels weights(const Place& place, int64_t row, Extent part, float* memory) const override {
+    const std::array<int64_t, 4>& strides = sizes_.b.strides;
+    if (packed_) return packed_->matrix(0).from(row, place.column);
+    return pack_panels(memory,
+                       matrix(1, sizes_.b, place.batch) + row * strides[2] + place.column * strides[3],
+                       {strides[2], strides[3]}, part);
+  }
+
+ private:
+  const float* matrix(int buffer, const Strided<int64_t>& array, int64_t batch) const {
+    return matrix_at<const float>(call_.buffers[buffer], array, batch / sizes_.heads, batch % sizes_.heads);
+  }
+
+  const Call& call_;
+  MatMulSizes<int64_t> sizes_;
+  const std::optional<PackedWeights>& packed_;
+};
+
+class MatMulKernel final : public Kernel {
+ public:
+  MatMulKernel(const format::MatMul& matmul, const Signature& signature)
+      : product_(matmul.blocking(), {present(matmul.epilogue()), signature}, find_micro_kernel(),
+                 matmul.weights() == nullptr) {
+    if (matmul.weights() != nullptr) packed_.emplace(*matmul.weights(), signature);
+  }
+
+  size_t scratch_bytes(std::span<const int64_t> /*parameters*/, const ThreadPool& pool) const override {
+    return pool.threads() * product_.scratch_bytes();
+  }
+
+  std::optional<int> run(const Call& call) const override {
+    return product_.run(MatMulFactors(call, packed_), call, Scratch(call.scratch));
+  }
+
+ private:
+  Product product_;
+  std::optional<PackedWeights> packed_;
+};
+
+}  // namespace
+
+LoadedKernel load(const format::MatMul& matmul, const Signature& signature) {
+  signature.expect_at_least(2, kParameterCount<MatMulSizes>);
+  return std::make_unique<MatMulKernel>(matmul, signature);
+}
+
+}  // namespace castiron::cpu

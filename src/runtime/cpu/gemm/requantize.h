@@ -1,0 +1,30 @@
+// From the int32 sums of an 8-bit product to what is stored, while they are in the first-level cache.
+#pragma once
+
+#include "base/dtype.h"
+#include "runtime/cpu/gemm/micro_kernels.h"
+
+namespace castiron::cpu {
+
+/// The constants of each column of a result. In a plan they are four arrays of `columns` + kPanelWidth
+/// elements: the offsets, the offsets for activations to which 128 was added, the scales and the biases.
+struct ColumnTable {
+  static constexpr int64_t kArrays = 4;
+
+  const int32_t* offsets = nullptr;
+  const float* scales = nullptr;
+  const float* biases = nullptr;
+
+  ColumnTable from(int64_t column) const { return {offsets + column, scales + column, biases + column}; }
+};
+
+/// Writes (sum + offset) * scale + bias + addend * `addend_scale`, within the bounds of `finish`. For a
+/// result of bytes those must be within its range. `sums` has whole panels. The pointers and strides of
+/// `finish` are to the types that the function was found for.
+using Requantizer = void (*)(const Matrix& sums, const ColumnTable& table, float addend_scale,
+                             const Finish& finish, Extent extent);
+
+/// See format::Requantize. Null if there is none for these types.
+Requantizer find_requantizer(DType addend, DType result);
+
+}  // namespace castiron::cpu

@@ -1,0 +1,213 @@
+#include "targets/cuda/codegen/instruction_printer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "base/text.h"
+
+namespace castiron::cuda {
+namespace {
+
+// The graph's symbols count up from 0.
+Dim local_variable(int id, const Dim& extent) {
+  return Dim(Symbol{.id = id,
+                    .name = "local",
+                    .min = 0,
+                    .max = std::max<int64_t>(extent.range().max, 1) - 1,
+                    .hint = 0,
+                    .extent = extent});
+}
+
+// Whether one last place of an argument can change the result by a whole step.
+bool is_step(const loop::Apply& apply) {
+  const bool truncates = apply.fn == Fn::kCast && !is_float(apply.to);
+  return is_float(apply.from) && (truncates || gives_bool(apply.fn) || apply.fn == Fn::kFloor ||
+                                  apply.fn == Fn::kCeil || apply.fn == Fn::kRound);
+}
+
+}  // namespace
+
+int widest_vector(const Dim& extent, int most) {
+  int width = most;
+  while (width > 1 && !surely_multiple(extent, width)) width /= 2;
+  return width;
+}
+
+InstructionPrinter::InstructionPrinter(KernelSource& source, const LoopProgram& program,
+                                       const loop::Axis& axis, int width)
+    : source_(source),
+      program_(program),
+      variable_(axis.variable),
+      unit_(local_variable(-1, floor_div(axis.extent, width))),
+      lane_(local_variable(-2, width)),
+      width_(width) {
+  source.bind(lane_, "lane");
+  const bool along_inner =
+      !variable_.is_constant() &&
+      std::ranges::find(program.inner, variable_, &loop::Axis::variable) != program.inner.end();
+  for (const loop::Instruction& instruction : program.code) {
+    bool varies = instruction.as<loop::Accumulator>() != nullptr ||
+                  std::ranges::any_of(instruction.arguments(), [&](loop::Ref ref) { return varies_[ref]; }) ||
+                  std::ranges::any_of(instruction.formulas(),
+                                      [&](const Dim& formula) { return depends_on_lane(formula); });
+    if (const auto* test = instruction.as<loop::InRange>(); test != nullptr && varies) {
+      // Aligned lanes are all inside an aligned range, or all outside.
+      const Dim first = in_lanes(test->index) - lane_;
+      varies = first.depends_on(lane_.symbol()->id) || !surely_multiple(first, width) ||
+               !surely_multiple(test->extent, width);
+    }
+    varies_.push_back(varies && width > 1 && (instruction.inner || !along_inner));
+    if (const auto* apply = instruction.as<loop::Apply>()) has_steps_ = has_steps_ || is_step(*apply);
+    if (const auto* store = instruction.as<loop::Store>()) {
+      const DType stored = source.region().operands[store->operand].dtype;
+      rounds_to_half_ = rounds_to_half_ && size_of(stored) <= 2;
+    }
+  }
+}
+
+Dim InstructionPrinter::in_lanes(const Dim& formula) const {
+  return formula.substitute(variable_, unit_ * width_ + lane_);
+}
+
+bool InstructionPrinter::depends_on_lane(const Dim& formula) const {
+  return width_ > 1 && in_lanes(formula).depends_on(lane_.symbol()->id);
+}
+
+bool InstructionPrinter::is_multiple_of_width(loop::Ref ref) const {
+  const loop::Instruction& instruction = program_.code[ref];
+  if (const auto* literal = instruction.as<loop::Literal>()) return to_ints(literal->value)[0] % width_ == 0;
+  if (const auto* index = instruction.as<loop::Index>()) return surely_multiple(index->value, width_);
+  const auto* apply = instruction.as<loop::Apply>();
+  const auto is_multiple = [&](loop::Ref argument) { return is_multiple_of_width(argument); };
+  // Only the sums of products that a gather builds are followed; the indices under them can be any graph.
+  if (apply != nullptr && apply->fn == Fn::kMul)
+    return program_.code[apply->arguments[1]].arguments().empty() && is_multiple(apply->arguments[1]);
+  return apply != nullptr && apply->fn == Fn::kAdd && is_multiple(apply->arguments[1]) &&
+         is_multiple(apply->arguments[0]);
+}
+
+bool InstructionPrinter::is_contiguous(loop::Ref ref) const {
+  const loop::Instruction& instruction = program_.code[ref];
+  if (!varies_[ref]) return false;
+  if (const auto* load = instruction.as<loop::Load>()) {
+    if (load->guard && varies_[*load->guard]) return false;
+    if (load->gathered && (varies_[*load->gathered] || !is_multiple_of_width(*load->gathered))) return false;
+  }
+  const Dim first = in_lanes(instruction.formulas().at(0)) - lane_;
+  return !first.depends_on(lane_.symbol()->id) && surely_multiple(first, width_);
+}
+
+std::string InstructionPrinter::lanes_of(loop::Ref ref) const {
+  return fmt::format("v{}{}", ref, slots_ > 0 && program_.code[ref].inner ? "[slot]" : "");
+}
+
+std::string InstructionPrinter::value(loop::Ref ref, std::string_view lane) const {
+  return fmt::format("{}[{}]", lanes_of(ref), varies_[ref] ? lane : "0");
+}
+
+std::string InstructionPrinter::declaration(loop::Ref ref) const {
+  const loop::Instruction& instruction = program_.code[ref];
+  if (instruction.as<loop::Store>() != nullptr || instruction.as<loop::Check>() != nullptr) return "";
+  return fmt::format("{} v{}{}[{}];\n", type_name(instruction.dtype), ref,
+                     slots_ > 0 && instruction.inner ? fmt::format("[{}]", slots_) : "",
+                     varies_[ref] ? width_ : 1);
+}
+
+std::string InstructionPrinter::for_lanes(loop::Ref ref, const std::string& body) const {
+  return varies_[ref] ? fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) {}\n", width_, body)
+                      : body + "\n";
+}
+
+std::string InstructionPrinter::address(const loop::Load& load, bool first_lane) {
+  const Dim offset = first_lane ? in_lanes(load.offset).substitute(lane_, 0) : in_lanes(load.offset);
+  const std::string operand = source_.operand(load.operand);
+  const std::string text = operand + " + " + source_.formula(offset);
+  return load.gathered ? text + " + " + value(*load.gathered, "lane") : text;
+}
+
+std::string InstructionPrinter::applied(const loop::Apply& apply, DType dtype) const {
+  const std::string arguments =
+      join(apply.arguments, ", ", [&](loop::Ref ref) { return value(ref, "lane"); });
+  if (apply.fn == Fn::kCast || apply.fn == Fn::kSaturate)
+    return fmt::format("fn_{}<{}>({})", name_of(apply.fn), type_name(apply.to), arguments);
+  if (apply.fn == Fn::kBitcast)
+    return fmt::format("fn_bitcast<{}, {}>({})", type_name(apply.to), type_name(apply.from), arguments);
+  const bool has_fast_form = dtype == DType::kF32 &&
+                             (apply.fn == Fn::kSigmoid || apply.fn == Fn::kGelu || apply.fn == Fn::kGeluTanh);
+  const bool exact = apply.fn == Fn::kMul && is_float(dtype) && has_steps_;
+  return fmt::format("{}_{}({})",
+                     exact                                             ? "exact"
+                     : has_fast_form && rounds_to_half_ && !has_steps_ ? "fast"
+                                                                       : "fn",
+                     name_of(apply.fn), arguments);
+}
+
+std::string InstructionPrinter::expression(loop::Ref ref) {
+  const loop::Instruction& instruction = program_.code[ref];
+  if (const auto* literal = instruction.as<loop::Literal>()) return literal_text(literal->value);
+  if (const auto* index = instruction.as<loop::Index>()) return source_.formula(in_lanes(index->value), true);
+  if (const auto* apply = instruction.as<loop::Apply>()) return applied(*apply, instruction.dtype);
+  if (const auto* test = instruction.as<loop::InRange>()) {
+    const std::string index =
+        source_.formula(varies_[ref] ? in_lanes(test->index) : in_lanes(test->index).substitute(lane_, 0));
+    return fmt::format("in_range({}, {})", index, source_.size(test->extent));
+  }
+  if (const auto* load = instruction.as<loop::Load>()) {
+    const std::string read = fmt::format("widen(*({}))", address(*load, false));
+    return load->guard ? fmt::format("{} ? {} : 0", value(*load->guard, "lane"), read) : read;
+  }
+  ensure(instruction.as<loop::Accumulator>() != nullptr, "a reduction has no expression");
+  return varies_[ref] ? "sums[lane]" : "sums[0]";
+}
+
+std::string InstructionPrinter::statement(loop::Ref ref) {
+  const loop::Instruction& instruction = program_.code[ref];
+  if (const auto* check = instruction.as<loop::Check>()) {
+    const auto [slot, code] = source_.error_report(check->message);
+    return for_lanes(ref, fmt::format("if (!{}) *{} = {};", value(check->ok, "lane"), slot, code));
+  }
+  if (const auto* store = instruction.as<loop::Store>()) {
+    const std::string target = source_.operand(store->operand);
+    if (!is_contiguous(ref)) {
+      return for_lanes(ref, fmt::format("{}[{}] = {}({});", target, source_.formula(in_lanes(store->offset)),
+                                        type_name(source_.region().operands[store->operand].dtype),
+                                        value(store->value, "lane")));
+    }
+    // Packing four bytes saturates them, and with the rounding takes one instruction for two.
+    const auto* last = program_.code[store->value].as<loop::Apply>();
+    const std::string element = last != nullptr && last->fn == Fn::kSaturate && width_ % 4 == 0 &&
+                                        last->to == source_.region().operands[store->operand].dtype
+                                    ? fmt::format("__float2int_rn({})", value(last->arguments[0], "lane"))
+                                    : value(store->value, "lane");
+    return fmt::format("{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n",
+                       type_name(instruction.dtype), width_,
+                       for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, target,
+                       source_.formula(in_lanes(store->offset).substitute(lane_, 0)));
+  }
+  if (const auto* load = instruction.as<loop::Load>(); load != nullptr && is_contiguous(ref)) {
+    return fmt::format("{{ Pack<{}, {}> pack = {{}};\nif ({}) pack = load_pack<{}>({});\n{}}}\n",
+                       type_name(source_.region().operands[load->operand].dtype), width_,
+                       load->guard ? value(*load->guard, "0") : "true", width_, address(*load, true),
+                       unpack(ref, "pack"));
+  }
+  return for_lanes(ref, fmt::format("{} = {};", value(ref, "lane"), expression(ref)));
+}
+
+std::optional<InstructionPrinter::PackedLoad> InstructionPrinter::packed_load(loop::Ref ref) {
+  const auto* load = program_.code[ref].as<loop::Load>();
+  if (load == nullptr || load->guard || load->gathered || (varies_[ref] && !is_contiguous(ref)))
+    return std::nullopt;
+  const DType dtype = source_.region().operands[load->operand].dtype;
+  const int count = varies_[ref] ? width_ : 1;
+  return PackedLoad{fmt::format("Pack<{}, {}>", type_name(dtype), count),
+                    fmt::format("load_pack<{}>({})", count, address(*load, true)),
+                    std::max(count * static_cast<int>(size_of(dtype)), 4)};
+}
+
+std::string InstructionPrinter::unpack(loop::Ref ref, const std::string& pack) const {
+  return for_lanes(ref, fmt::format("{} = {}[{}];", value(ref, "lane"), pack, varies_[ref] ? "lane" : "0"));
+}
+
+}  // namespace castiron::cuda

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "targets/cuda/codegen/source.h"
+
+namespace castiron::cuda {
+
+/// Prints the instructions of a loop program for a thread that takes `width` neighbouring points of one axis.
+/// An instruction that is the same for those lanes is computed once, and neighbouring elements move together.
+class InstructionPrinter {
+ public:
+  /// `width` divides the extent of `axis`. The caller names unit(), and the variables of the other axes.
+  InstructionPrinter(KernelSource& source, const LoopProgram& program, const loop::Axis& axis, int width);
+
+  /// Which group of lanes along the axis.
+  const Dim& unit() const { return unit_; }
+
+  /// From now on inner values have this many copies, and statements refer to number `slot`.
+  void keep_slots(int count) { slots_ = count; }
+
+  bool varies(loop::Ref ref) const { return varies_[ref]; }
+  /// The value in lane `lane`, which is an expression.
+  std::string value(loop::Ref ref, std::string_view lane) const;
+  std::string declaration(loop::Ref ref) const;
+  /// Computes anything but a Reduce. An Accumulator reads `sums`.
+  std::string statement(loop::Ref ref);
+
+  /// A load that needs no other instruction and is one access, as a Pack.
+  struct PackedLoad {
+    std::string type, expression;
+    int bytes = 0;
+  };
+  std::optional<PackedLoad> packed_load(loop::Ref ref);
+  /// Gives the load's value from such a Pack.
+  std::string unpack(loop::Ref ref, const std::string& pack) const;
+
+  /// Whether the lanes of a load or store lie side by side, aligned.
+  bool is_contiguous(loop::Ref ref) const;
+
+ private:
+  Dim in_lanes(const Dim& formula) const;
+  bool depends_on_lane(const Dim& formula) const;
+  bool is_multiple_of_width(loop::Ref ref) const;
+  std::string for_lanes(loop::Ref ref, const std::string& body) const;
+  std::string lanes_of(loop::Ref ref) const;
+  std::string address(const loop::Load& load, bool first_lane);
+  std::string expression(loop::Ref ref);
+  std::string applied(const loop::Apply& apply, DType dtype) const;
+
+  KernelSource& source_;
+  const LoopProgram& program_;
+  Dim variable_, unit_, lane_;
+  int width_;
+  int slots_ = 0;
+  bool rounds_to_half_ = true;
+  bool has_steps_ = false;
+  std::vector<bool> varies_;
+};
+
+/// The widest of 8, 4, 2 and 1, up to `most`, that surely divides the extent.
+int widest_vector(const Dim& extent, int most);
+
+}  // namespace castiron::cuda

@@ -1,0 +1,78 @@
+#include "targets/cuda/codegen/wgmma_text.h"
+
+#include <cuda.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "targets/cuda/gemm/gemm.h"
+
+namespace castiron::cuda {
+
+bool can_map(const View& view, DType dtype, int free_axes) {
+  for (int axis = 0; axis < 3; ++axis) {
+    const Dim& stride = view.strides[axis];
+    const bool is_broadcast = contains(view.broadcast_axes, axis);
+    if (is_broadcast && axis >= free_axes) return false;
+    const bool runs_forward =
+        stride.hint() >= (is_broadcast ? 0 : 1) &&
+        std::ranges::all_of(stride.terms(), [](const Term& term) { return term.coefficient > 0; });
+    if (view.shape[axis].range().max > 1 && !runs_forward) return false;
+  }
+  return is_aligned(view, 3, dtype);
+}
+
+std::string wgmma_function(std::string_view name, int columns, DType dtype, bool from_registers) {
+  const int count = columns / 2;
+  std::string registers;
+  std::string constraints;
+  for (int i = 0; i < count; ++i) {
+    registers += fmt::format("{}%{}", i > 0 ? "," : "", i);
+    constraints += fmt::format("{}\"+{}\"(sums[{}])", i > 0 ? "," : "", is_byte(dtype) ? 'r' : 'f', i);
+  }
+  const std::string left =
+      from_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
+                     : fmt::format("%{}", count + 2);
+  std::string types = fmt::format("k16.f32.{0}.{0}", type_name(dtype));
+  // The signs of the operands, and whether they are transposed.
+  std::string_view modes = from_registers ? ", 1, 1, 1" : ", 1, 1, 0, 0";
+  if (is_byte(dtype)) {
+    types = dtype == DType::kU8 ? "k32.s32.u8.s8" : "k32.s32.s8.s8";
+    modes = "";
+  } else if (dtype == DType::kF32) {
+    types = "k8.f32.tf32.tf32";
+    modes = ", 1, 1";
+  }
+  return fmt::format(
+      "static DEVICE void {0}({11} (&sums)[{1}], {2}, u64 b, bool add) {{\n"
+      "asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{1}, 0; "
+      "wgmma.mma_async.sync.aligned.m64n{3}{4} {{{5}}}, {6}, %{7}, p{8};}}\"\n"
+      ": {9} : \"r\"(int(add)), \"l\"(b), {10});\n}}\n",
+      name, count, from_registers ? "const u32 (&a)[4]" : "u64 a", columns, types, registers, left, count + 1,
+      modes, constraints, from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))",
+      is_byte(dtype) ? "i32" : "f32");
+}
+
+TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, const Shape& strides,
+                       std::vector<int> box) {
+  const auto bytes = static_cast<int64_t>(size_of(dtype));
+  TensorMap map;
+  map.offset = offset * bytes;
+  // The copy engine rounds to TF32, where the tensor cores would truncate.
+  map.element_type = dtype == DType::kF16    ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                     : dtype == DType::kBF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
+                     : dtype == DType::kF32  ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                             : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  map.extents = extents;
+  for (size_t axis = 1; axis < extents.size(); ++axis) {
+    const Dim dense = axis == 1 ? extents[0] * bytes : map.strides.back() * extents[axis - 1];
+    map.strides.push_back(extents[axis].range().max <= 1 ? dense : strides[axis] * bytes);
+  }
+  map.swizzle = box[0] * bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
+  map.box = std::move(box);
+  map.element_strides.assign(extents.size(), 1);
+  return map;
+}
+
+}  // namespace castiron::cuda

@@ -1,0 +1,235 @@
+#include "targets/cuda/loops/loop_printer.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "targets/cuda/codegen/instruction_printer.h"
+
+namespace castiron::cuda {
+namespace {
+
+using loop::Ref;
+
+struct Counter {
+  std::string name;
+  Dim extent;
+};
+
+Dim total_of(const std::vector<Counter>& counters) {
+  Dim total = 1;
+  for (const Counter& counter : counters) total = total * counter.extent;
+  return total;
+}
+
+class LoopPrinter {
+ public:
+  LoopPrinter(const Region& region, const TargetOptions& target, const LoopSchedule& schedule)
+      : program_(std::get<LoopProgram>(region.work)),
+        schedule_(schedule),
+        source_(region, target),
+        printer_(source_, program_, vector_axis(), schedule.width),
+        depths_(reduction_depths(program_)),
+        outer_(name_axes(program_.outer, "outer", !schedule.along_inner)),
+        inner_(name_axes(program_.inner, "inner", schedule.along_inner)) {
+    for (Ref ref = 0; ref < count_of(program_.code); ++ref) {
+      const loop::Instruction& instruction = program_.code[ref];
+      const auto* load = instruction.as<loop::Load>();
+      const bool must_wait =
+          has_effect(ref) || is_reduce(ref) || (load != nullptr && !region.operands[load->operand].constant);
+      is_early_.push_back(!must_wait && std::ranges::all_of(instruction.arguments(),
+                                                            [&](Ref each) { return is_early_[each]; }));
+    }
+    // A short row stays in registers between the passes over it; a long one is read again.
+    constexpr int64_t kMostKept = 32;
+    const Dim units = total_of(inner_);
+    const bool revisits =
+        std::ranges::any_of(refs(), [&](Ref ref) { return program_.code[ref].inner && depths_[ref] > 0; });
+    trips_ = units.is_constant() ? std::optional(ceil_div(units.value(), schedule.group)) : std::nullopt;
+    keeps_row_ = revisits && trips_ && *trips_ > 0 && *trips_ * schedule.width <= kMostKept;
+    if (keeps_row_) printer_.keep_slots(static_cast<int>(*trips_));
+  }
+
+  Kernel print() {
+    const int points_per_block = schedule_.threads / schedule_.group;
+    std::string body = "let_next_kernel_start();\n" + locate_thread(points_per_block);
+    for (const Ref ref : refs()) body += printer_.declaration(ref);
+    body += outer_statements([&](Ref ref) { return is_early_[ref]; });
+    if (keeps_row_)
+      body += inner_loop(statements([&](Ref ref) { return program_.code[ref].inner && is_early_[ref]; }));
+    body += "wait_for_inputs();\n";
+    for (int depth = 0; depth <= std::ranges::max(depths_); ++depth) {
+      body += outer_statements([&](Ref ref) { return !is_early_[ref] && depths_[ref] == depth; });
+      body += pass(depth);
+    }
+    const bool reduces = std::ranges::any_of(refs(), [&](Ref ref) { return is_reduce(ref); });
+    return source_.finish({reduces ? "reduce" : "elementwise",
+                           {"scalar.cuh", "reduce.cuh"},
+                           "",
+                           body,
+                           ceil_div(total_of(outer_), points_per_block),
+                           schedule_.threads});
+  }
+
+ private:
+  loop::Axis vector_axis() const {
+    const std::vector<loop::Axis>& axes = schedule_.along_inner ? program_.inner : program_.outer;
+    return axes.empty() ? loop::Axis{0, 1} : axes.back();
+  }
+
+  std::vector<Ref> refs() const {
+    std::vector<Ref> all(program_.code.size());
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+
+  bool is_reduce(Ref ref) const { return program_.code[ref].as<loop::Reduce>() != nullptr; }
+  bool has_effect(Ref ref) const {
+    return program_.code[ref].as<loop::Store>() != nullptr || program_.code[ref].as<loop::Check>() != nullptr;
+  }
+
+  // The counters that a linear number is split into, slowest first.
+  std::vector<Counter> name_axes(const std::vector<loop::Axis>& axes, const std::string& prefix,
+                                 bool has_vector) {
+    std::vector<Counter> counters;
+    for (const loop::Axis& axis : axes) {
+      const bool is_vector = has_vector && &axis == &axes.back();
+      counters.push_back({prefix + std::to_string(counters.size()),
+                          is_vector ? floor_div(axis.extent, schedule_.width) : axis.extent});
+      source_.bind(is_vector ? printer_.unit() : axis.variable, counters.back().name);
+    }
+    if (has_vector && schedule_.cross_axis) {
+      source_.bind(printer_.unit(), fmt::format("{} * {} + near", counters.back().name, schedule_.run));
+      counters.back().extent = floor_div(counters.back().extent, schedule_.run);
+      std::rotate(counters.begin() + *schedule_.cross_axis, counters.begin() + *schedule_.cross_axis + 1,
+                  counters.end());
+      counters.push_back({"near", schedule_.run});
+    }
+    return counters;
+  }
+
+  std::string split(const std::string& number, const std::vector<Counter>& counters) {
+    std::string text = fmt::format("Index {0}_rest = {0};\n", number);
+    for (int i = count_of(counters) - 1; i > 0; --i) {
+      text +=
+          fmt::format("const Index {1} = plain_mod({0}_rest, {2});\n{0}_rest = plain_div({0}_rest, {2});\n",
+                      number, counters[i].name, source_.size(counters[i].extent));
+    }
+    return counters.empty() ? ""
+                            : text + fmt::format("const Index {} = {}_rest;\n", counters[0].name, number);
+  }
+
+  // Spare threads repeat the last point without storing, so that all of a block reach its barriers.
+  std::string locate_thread(int points_per_block) {
+    const std::string total = source_.size(total_of(outer_));
+    const std::string own_point =
+        schedule_.along_inner ? fmt::format("/ {}", schedule_.group) : fmt::format("% {}", points_per_block);
+    const std::string member =
+        schedule_.along_inner ? fmt::format("% {}", schedule_.group) : fmt::format("/ {}", points_per_block);
+    return fmt::format(
+               "const Index wanted = Index(blockIdx.x) * {0} + int(threadIdx.x {1});\nconst int member = "
+               "{2};\n"
+               "const bool active = wanted < {3};\nconst Index point = active ? wanted : {3} - 1;\n",
+               points_per_block, own_point, schedule_.group == 1 ? "0" : "threadIdx.x " + member, total) +
+           split("point", outer_);
+  }
+
+  template <class Wanted>
+  std::string statements(Wanted wanted) {
+    std::string text;
+    for (const Ref ref : refs()) {
+      if (is_reduce(ref) || !wanted(ref)) continue;
+      const std::string statement = printer_.statement(ref);
+      text += has_effect(ref) ? fmt::format("if (active{}) {{\n{}}}\n",
+                                            program_.code[ref].inner ? "" : " && member == 0", statement)
+                              : statement;
+    }
+    return text;
+  }
+
+  template <class Wanted>
+  std::string outer_statements(Wanted wanted) {
+    return statements([&](Ref ref) { return !program_.code[ref].inner && wanted(ref); });
+  }
+
+  std::string inner_loop(const std::string& body) {
+    constexpr int64_t kMostUnrolled = 32;
+    if (body.empty()) return "";
+    const Dim units = total_of(inner_);
+    if (!trips_ || *trips_ > kMostUnrolled) {
+      return fmt::format("#pragma unroll 8\nfor (Index step = member; step < {}; step += {}) {{\n{}{}}}\n",
+                         source_.size(units), schedule_.group, split("step", inner_), body);
+    }
+    return fmt::format(
+        "UNROLL for (int slot = 0; slot < {}; ++slot) {{\nconst Index step = slot * {} + member;\nif ({}) "
+        "{{\n{}{}}}\n}}\n",
+        *trips_, schedule_.group,
+        surely_multiple(units, schedule_.group) ? "true" : "step < " + source_.size(units),
+        split("step", inner_), body);
+  }
+
+  // The inner instructions of one pass: those of its depth, or without a kept row, all that its results need.
+  std::vector<bool> needed_in_pass(int depth) const {
+    std::vector<bool> needed(program_.code.size());
+    for (Ref ref = count_of(needed) - 1; ref >= 0; --ref) {
+      const loop::Instruction& instruction = program_.code[ref];
+      if (keeps_row_) {
+        needed[ref] = depths_[ref] == depth && !is_early_[ref];
+        continue;
+      }
+      needed[ref] = is_reduce(ref)
+                        ? depths_[ref] == depth + 1
+                        : instruction.inner && (needed[ref] || (has_effect(ref) && depths_[ref] == depth));
+      for (const Ref argument : instruction.arguments()) needed[argument] = needed[argument] || needed[ref];
+    }
+    return needed;
+  }
+
+  std::string pass(int depth) {
+    const std::vector<bool> needed = needed_in_pass(depth);
+    std::string before;
+    std::string body = statements([&](Ref ref) { return program_.code[ref].inner && needed[ref]; });
+    std::string after;
+    for (const Ref ref : refs()) {
+      if (!is_reduce(ref) || depths_[ref] != depth + 1) continue;
+      const loop::Reduce& reduce = *program_.code[ref].as<loop::Reduce>();
+      const DType dtype = program_.code[ref].dtype;
+      const auto each_lane = [&](bool all) {
+        return fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) ", all ? schedule_.width : 1);
+      };
+      const std::string total = printer_.value(ref, "lane");
+      const std::string combine =
+          fmt::format("[]({0} a, {0} b) {{ return fn_{1}(a, b); }}", type_name(dtype), name_of(reduce.fn));
+      before += fmt::format("{}{} = {};\n", each_lane(printer_.varies(ref)), total,
+                            literal_text(identity_of(reduce.fn, dtype)));
+      body += fmt::format("{0}{1} = fn_{2}({1}, {3});\n",
+                          each_lane(schedule_.along_inner || printer_.varies(ref)), total, name_of(reduce.fn),
+                          printer_.value(reduce.value, "lane"));
+      after += schedule_.along_inner ? fmt::format("v{0}[0] = reduce_neighbours<{1}, {2}>(v{0}[0], {3});\n",
+                                                   ref, schedule_.group, schedule_.threads, combine)
+                                     : fmt::format("reduce_strided<{}, {}>(v{}, {});\n", schedule_.group,
+                                                   schedule_.threads, ref, combine);
+    }
+    return before + inner_loop(body) + after;
+  }
+
+  const LoopProgram& program_;
+  const LoopSchedule& schedule_;
+  KernelSource source_;
+  InstructionPrinter printer_;
+  std::vector<int> depths_;
+  std::vector<Counter> outer_, inner_;
+  /// Whether an instruction needs only constants, and so may run before the previous kernel has finished.
+  std::vector<bool> is_early_;
+  std::optional<int64_t> trips_;
+  bool keeps_row_ = false;
+};
+
+}  // namespace
+
+Kernel print_loop(const Region& region, const TargetOptions& target, const LoopSchedule& schedule) {
+  return LoopPrinter(region, target, schedule).print();
+}
+
+}  // namespace castiron::cuda

@@ -1,0 +1,113 @@
+#include "tools/bench/benchmark.h"
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/tensor_ops.h"
+#include "runtime/cuda/device.h"
+
+namespace castiron {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Samples = std::vector<double>;
+
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+/// Calls `measure(samples)`, which appends some, through the warm-up and then through the timed period.
+template <class Measure>
+Samples collect(const BenchmarkOptions& options, Measure measure) {
+  const auto repeat = [&](double seconds, size_t fewest) {
+    Samples samples;
+    const Clock::time_point start = Clock::now();
+    while (samples.size() < fewest || milliseconds_since(start) < 1000 * seconds) measure(samples);
+    return samples;
+  };
+  constexpr size_t kFewestTimed = 3;
+  repeat(options.warm_up_seconds, 1);
+  return repeat(options.duration_seconds, kFewestTimed);
+}
+
+Samples time_on_cpu(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& options) {
+  Context context(engine);
+  for (const auto& [name, tensor] : inputs) {
+    context.set_input(name, {tensor.dtype(), tensor.shape(), tensor.data(), Memory::kHost});
+  }
+  return collect(options, [&](Samples& samples) {
+    const Clock::time_point start = Clock::now();
+    context.enqueue();
+    context.synchronize();
+    samples.push_back(milliseconds_since(start));
+  });
+}
+
+Samples time_on_gpu(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& options) {
+  constexpr double kBurstMilliseconds = 50;
+  constexpr size_t kLongestBurst = 256;
+  const cuda::DeviceScope scope(engine.cuda_device());
+  cuda::Stream stream;
+  std::vector<cuda::Event> events(kLongestBurst + 1);
+  std::deque<cuda::Buffer> buffers;
+  Context context(engine);
+  for (const auto& [name, tensor] : inputs) {
+    cuda::Buffer& buffer = buffers.emplace_back(tensor.byte_size());
+    buffer.upload(bytes_of(tensor));
+    context.set_input(name, {tensor.dtype(), tensor.shape(), buffer.data(), Memory::kDevice});
+  }
+  size_t burst = 1;
+  return collect(options, [&](Samples& samples) {
+    // The first run of a burst is not timed: while it works, the host gets ahead of the GPU.
+    for (size_t i = 0; i <= burst; ++i) {
+      context.enqueue(stream.handle());
+      events[i].record(stream.handle());
+    }
+    context.synchronize();
+    stream.synchronize();
+    for (size_t i = 0; i < burst; ++i) samples.push_back(events[i + 1].milliseconds_since(events[i]));
+    burst = static_cast<size_t>(std::clamp<double>(kBurstMilliseconds / samples.back(), 1, kLongestBurst));
+  });
+}
+
+}  // namespace
+
+Statistics statistics_of(std::vector<double> samples) {
+  ensure(!samples.empty(), "statistics need samples");
+  std::ranges::sort(samples);
+  const auto percentile = [&](double fraction) {
+    const double place = fraction * static_cast<double>(samples.size() - 1);
+    const auto below = static_cast<size_t>(place);
+    const double above = samples[std::min(below + 1, samples.size() - 1)];
+    return samples[below] + (above - samples[below]) * (place - static_cast<double>(below));
+  };
+  return {.min = samples.front(),
+          .median = percentile(0.5),
+          .mean = std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size()),
+          .p90 = percentile(0.9),
+          .p95 = percentile(0.95),
+          .p99 = percentile(0.99),
+          .max = samples.back()};
+}
+
+double time_start(const std::function<Plan()>& open_plan, const EngineOptions& options,
+                  const NamedTensors& inputs) {
+  const Clock::time_point start = Clock::now();
+  Context context(Engine(open_plan(), options));
+  context.run(inputs);
+  return milliseconds_since(start);
+}
+
+BenchmarkResult benchmark(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& options) {
+  const Samples samples =
+      engine.cuda_device() ? time_on_gpu(engine, inputs, options) : time_on_cpu(engine, inputs, options);
+  BenchmarkResult result{
+      .device = engine.device_name(), .iterations = samples.size(), .compute_ms = statistics_of(samples)};
+  for (const auto& [name, tensor] : inputs) result.input_shapes[name] = tensor.shape();
+  return result;
+}
+
+}  // namespace castiron

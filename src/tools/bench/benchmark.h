@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tools/files/sample_inputs.h"
+
+namespace castiron {
+
+struct BenchmarkOptions {
+  double warm_up_seconds = 0.2;
+  double duration_seconds = 3;
+};
+
+struct Statistics {
+  double min = 0, median = 0, mean = 0, p90 = 0, p95 = 0, p99 = 0, max = 0;
+};
+
+/// Percentiles interpolate between neighbours, as NumPy's do. `samples` is not empty.
+Statistics statistics_of(std::vector<double> samples);
+
+struct BenchmarkResult {
+  std::string device;
+  std::map<std::string, std::vector<int64_t>> input_shapes;
+  size_t iterations = 0;
+  Statistics compute_ms;  ///< One whole inference, with inputs and outputs on the engine's device.
+};
+
+/// Milliseconds from opening a plan file to the first results on the host, with a new engine and context.
+double time_start(const std::function<Plan()>& open_plan, const EngineOptions& options,
+                  const NamedTensors& inputs);
+
+/// Times inferences, one after another: by CUDA events on a GPU, and by a steady clock on the CPU.
+BenchmarkResult benchmark(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& options);
+
+}  // namespace castiron

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+
+#include "base/destinations.h"
+#include "castiron/compiler.h"
+#include "tools/files/sample_inputs.h"
+#include "tools/files/tensor_files.h"
+
+namespace castiron {
+
+/// A file for the tensor `name`; or, without a name, a file that names its tensors itself.
+struct NamedFile {
+  std::string name;
+  std::filesystem::path path;
+};
+
+/// Protects the files, and the external data of those that are ONNX TensorProtos.
+void protect_tensor_files(const Destinations& destinations, std::span<const NamedFile> files,
+                          std::string_view role);
+
+/// The port that answers to `name`, or null.
+const TensorInfo* find_port(std::span<const TensorInfo> ports, std::string_view name);
+
+/// The user's tensors, read before there is an engine to say what raw bytes mean.
+class Feeds {
+ public:
+  explicit Feeds(std::span<const NamedFile> files);
+
+  /// Fixes the shape of each fed input that `shapes` does not name.
+  void add_shapes(std::vector<ShapeRange>& shapes) const;
+
+  /// The tensors under the ports' own names, in the types that their files give.
+  NamedTensors for_ports(std::span<const TensorInfo> ports, std::string_view side) const;
+
+  /// The same, converted to the inputs' types.
+  NamedTensors for_inputs(std::span<const TensorInfo> inputs, const NoteSink& on_note) const;
+
+ private:
+  struct Entry {
+    NamedFile file;
+    std::optional<Tensor> tensor;  ///< None for raw bytes.
+  };
+  std::vector<Entry> entries_;
+};
+
+}  // namespace castiron

@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/dtype.h"
+#include "base/tensor_ops.h"
+#include "base/text.h"
+#include "tools/reports/reports.h"
+
+namespace castiron {
+namespace {
+
+std::string element_text(const Tensor& tensor, int64_t index) {
+  const Tensor element = element_at(tensor, index);
+  if (is_float(tensor.dtype())) return fmt::format("{:.6g}", to_doubles(element).front());
+  const int64_t value = to_ints(element).front();
+  return is_unsigned(tensor.dtype()) ? std::to_string(static_cast<uint64_t>(value)) : std::to_string(value);
+}
+
+std::string spread_text(const Tensor& tensor) {
+  const std::vector<double> values = to_doubles(tensor);
+  int64_t lowest = -1;
+  int64_t highest = -1;
+  int64_t nans = 0;
+  double sum = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (std::isnan(values[i])) {
+      ++nans;
+      continue;
+    }
+    if (lowest < 0 || values[i] < values[lowest]) lowest = i;
+    if (highest < 0 || values[i] > values[highest]) highest = i;
+    sum += values[i];
+  }
+  if (nans == tensor.size()) return "all NaN";
+  return fmt::format("min {}, mean {:.6g}, max {} at {}{}", element_text(tensor, lowest),
+                     sum / static_cast<double>(tensor.size() - nans), element_text(tensor, highest), highest,
+                     nans > 0 ? fmt::format(", {} NaN", nans) : "");
+}
+
+std::string axis_text(const Axis& axis) {
+  if (axis.max == axis.min) return std::to_string(axis.min);
+  const std::string name = axis.name.empty() ? "?" : axis.name;
+  return axis.max ? fmt::format("{}={}..{}", name, axis.min, *axis.max) : name;
+}
+
+std::string type_text(const TensorInfo& info) {
+  return fmt::format("{}[{}]", name_of(info.dtype), join(info.axes, ", ", axis_text));
+}
+
+std::string tuning_text(const TensorInfo& input) {
+  if (std::ranges::all_of(input.axes, [](const Axis& axis) { return axis.max == axis.min; })) return "";
+  return ", tuned for " + join(input.axes, "x", [](const Axis& axis) { return std::to_string(axis.opt); });
+}
+
+std::string ends_text(std::span<const TensorInfo> inputs, std::span<const TensorInfo> outputs, bool tuned) {
+  std::string text;
+  for (const TensorInfo& input : inputs) {
+    text += fmt::format("input    {}: {}{}", input.name, type_text(input), tuned ? tuning_text(input) : "");
+    text += input.index_limit ? fmt::format(", indices below {}\n", *input.index_limit) : "\n";
+  }
+  for (const TensorInfo& output : outputs) {
+    text += fmt::format("output   {}: {}\n", output.name, type_text(output));
+  }
+  return text;
+}
+
+/// The total, and then a line for each name with the most frequent first.
+std::string counts_text(const std::map<std::string, int64_t>& counts) {
+  std::vector<std::pair<std::string, int64_t>> rows(counts.begin(), counts.end());
+  std::ranges::stable_sort(rows, [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::string text;
+  int64_t total = 0;
+  for (const auto& [name, count] : rows) {
+    text += fmt::format("{:>7}  {}\n", count, name);
+    total += count;
+  }
+  return fmt::format("{}\n{}", total, text);
+}
+
+std::string node_text(const ListedNode& node) {
+  std::string text = fmt::format("{}{}{}({})", join(node.outputs, ", "), node.outputs.empty() ? "" : " = ",
+                                 node.op_type, join(node.inputs, ", "));
+  for (const auto& [name, value] : node.attributes) text += fmt::format(" {}={}", name, value);
+  return text + (node.name.empty() ? "\n" : "  # " + node.name + "\n");
+}
+
+std::string steps_text(std::span<const StepSummary> steps, bool each) {
+  std::map<std::string, int64_t> counts;
+  std::string lines;
+  for (const StepSummary& step : steps) {
+    const std::string what = fmt::format("{} on {}", step.kind, step.device);
+    ++counts[what];
+    lines += fmt::format("  {}{:<17} {:<4} {}{}{}{}\n", std::string(4 * step.depth, ' '), what,
+                         step.precision, step.tactic, step.size.empty() ? "" : " (" + step.size + ")",
+                         step.sources.empty() ? "" : "  # ", join(step.sources, ", "));
+  }
+  return each ? fmt::format("{}\n{}", steps.size(), lines) : counts_text(counts);
+}
+
+}  // namespace
+
+std::string text_report(const std::string& name, const Tensor& tensor) {
+  constexpr int64_t kMostShown = 8;
+  std::string text = fmt::format("{}: {} {}", name, name_of(tensor.dtype()), shape_text(tensor.shape()));
+  if (tensor.size() > kMostShown) text += ", " + spread_text(tensor);
+  std::vector<std::string> shown;
+  for (int64_t i = 0; i < std::min(tensor.size(), kMostShown); ++i) shown.push_back(element_text(tensor, i));
+  if (tensor.size() > kMostShown) shown.emplace_back("...");
+  return text + "\n  [" + join(shown, ", ") + "]\n";
+}
+
+std::string text_report(const ModelSummary& model, bool with_nodes) {
+  const Listing& listing = model.listing;
+  std::string text = "format   " + listing.format;
+  for (const auto& [domain, version] : listing.opsets) text += fmt::format(", {} {}", domain, version);
+  text += "\n";
+  if (model.graph) {
+    text += ends_text(model.graph->inputs, model.graph->outputs, false) +
+            fmt::format("weights  {}\n", bytes_text(model.graph->weight_bytes));
+  } else {
+    for (const ListedEnd& input : listing.inputs)
+      text += fmt::format("input    {}: {}\n", input.name, input.type);
+    for (const ListedEnd& output : listing.outputs)
+      text += fmt::format("output   {}: {}\n", output.name, output.type);
+  }
+  text += "nodes    " + counts_text(listing.operator_counts());
+  for (const auto& [name, count] : listing.repeated_names())
+    text += fmt::format("repeated '{}' names {} nodes\n", name, count);
+  if (with_nodes) text += "\n" + join(listing.nodes, "", node_text);
+  if (!model.graph)
+    text += "\nThe model does not build:\n" + (model.problem.empty() ? "" : "  " + model.problem + "\n");
+  for (const Fault& fault : model.faults)
+    text += fmt::format("  {}: {}\n", fault.node.to_string(), fault.reason);
+  return text;
+}
+
+std::string text_report(const PlanSummary& plan, bool with_steps) {
+  std::string text =
+      fmt::format("plan     format {}, {}\n", plan.format_version, bytes_text(plan.file_bytes));
+  for (const VariantSummary& variant : plan.variants) {
+    text += fmt::format("\nvariant  {} {}, {}\n", variant.device, variant.architecture, variant.precision);
+    text += ends_text(variant.inputs, variant.outputs, true);
+    text += fmt::format("weights  {}\narena    {}\n", bytes_text(variant.weight_bytes),
+                        bytes_text(variant.arena_bytes));
+    for (const std::string& name : variant.custom_operators) text += fmt::format("custom   {}\n", name);
+    for (const std::string& name : variant.libraries) text += fmt::format("library  {}\n", name);
+    text += "steps    " + steps_text(variant.steps, with_steps);
+  }
+  return text;
+}
+
+}  // namespace castiron
