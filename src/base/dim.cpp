@@ -124,7 +124,7 @@ std::string dim_text(const Dim& dim, int depth) {
 struct Dim::Sum {
   std::vector<Term> terms;
   Interval range;
-  int64_t hint = 0;
+  int64_t opt = 0;
   uint64_t hash = 0;
 };
 
@@ -135,7 +135,7 @@ Dim::Dim(Symbol symbol) {
   }
   Atom atom;
   atom.range = {symbol.min, symbol.max};
-  atom.hint = symbol.hint;
+  atom.opt = symbol.opt;
   atom.hash = hash_combine(1, symbol.id);
   atom.symbol = std::move(symbol);
   *this = Dim(std::make_shared<const Atom>(std::move(atom)));
@@ -159,15 +159,15 @@ Dim::Dim(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   if (sum.terms.empty()) return;
   for (const Term& term : sum.terms) {
     Interval range{term.coefficient, term.coefficient};
-    int64_t hint = term.coefficient;
+    int64_t opt = term.coefficient;
     uint64_t hash = hash_combine(2, term.coefficient);
     for (const AtomPtr& atom : term.factors) {
       range = range * atom->range;
-      hint = wrapping_mul(hint, atom->hint);
+      opt = wrapping_mul(opt, atom->opt);
       hash = hash_combine(hash, atom->hash);
     }
     sum.range = sum.range + range;
-    sum.hint = wrapping_add(sum.hint, hint);
+    sum.opt = wrapping_add(sum.opt, opt);
     sum.hash = hash_combine(sum.hash, hash);
   }
   sum_ = std::make_shared<const Sum>(std::move(sum));
@@ -196,7 +196,7 @@ Interval Dim::range() const {
   return sum_ ? sum_->range + constant : constant;
 }
 
-int64_t Dim::hint() const { return sum_ ? wrapping_add(sum_->hint, constant_) : constant_; }
+int64_t Dim::opt() const { return sum_ ? wrapping_add(sum_->opt, constant_) : constant_; }
 
 uint64_t Dim::hash() const { return hash_combine(sum_ ? sum_->hash : 0, constant_); }
 

@@ -49,7 +49,7 @@ class Dim {
 
   Interval range() const;
   /// The value at the shapes that the plan is tuned for.
-  int64_t hint() const;
+  int64_t opt() const;
   uint64_t hash() const;
   /// Whether it depends on a loop variable.
   bool has_index() const;
@@ -79,7 +79,7 @@ struct Symbol {
   std::string name;
   int64_t min = 0;
   int64_t max = kUnbounded;
-  int64_t hint = 1;
+  int64_t opt = 1;
   /// Set for a loop variable, which runs over [0, extent).
   std::optional<Dim> extent = std::nullopt;
 };
@@ -93,7 +93,7 @@ struct Atom {
   Symbol symbol;
   std::vector<Dim> operands;
   Interval range;
-  int64_t hint = 0;
+  int64_t opt = 0;
   uint64_t hash = 0;
   int depth = 0;                                     ///< Of the atoms under it.
   std::vector<std::shared_ptr<const Atom>> symbols;  ///< The symbols under the operands, once each.

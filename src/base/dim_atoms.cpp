@@ -25,7 +25,7 @@ Dim make_atom(Kind kind, std::vector<Dim> operands, Interval range) {
   atom.range = range;
   atom.hash = hash_combine(3, static_cast<uint64_t>(kind));
   for (const Dim& operand : operands) {
-    atom.hint = &operand == operands.data() ? operand.hint() : apply_atom(kind, atom.hint, operand.hint());
+    atom.opt = &operand == operands.data() ? operand.opt() : apply_atom(kind, atom.opt, operand.opt());
     atom.hash = hash_combine(atom.hash, operand.hash());
     for (const Term& term : operand.terms()) {
       for (const AtomPtr& factor : term.factors) atom.depth = std::max(atom.depth, factor->depth + 1);

@@ -48,7 +48,7 @@ ExitStatus verify(const Request& request) {
 
 void compare(const Request& request) {
   const Feeds feeds(request.feeds);
-  ContestOptions options{options_of(request, feeds), request.benchmark};
+  ComparisonOptions options{options_of(request, feeds), request.benchmark};
   options.seed = request.seed.value_or(0);
   if (!request.labels.empty()) options.labels = read_labels(request.labels);
   if (!request.labels.empty() || !request.image.empty()) options.predictions = request.top;
@@ -62,7 +62,7 @@ void compare(const Request& request) {
     }
     return with_sample_inputs(engine.inputs(), fed);
   };
-  print_result(report(run_contest(request.source, options), request.json));
+  print_result(report(compare_precisions(request.source, options), request.json));
 }
 
 }  // namespace castiron::cli

@@ -75,7 +75,7 @@ bool Placement::absorb_islands(const Block& block, int min_size) {
       if (island) island->push_back(&step);
       return;
     }
-    // A product is worth its copies however short its segment is.
+    // A GEMM is worth its copies however short its segment is.
     const auto is_light = [](const Step* each) {
       const auto* region = std::get_if<Region>(&each->work);
       return region != nullptr && !std::holds_alternative<MatMulRegion>(region->work) &&

@@ -27,7 +27,7 @@ std::map<ValueId, int64_t> find_index_limits(const Graph& graph) {
       ValueId origin = node.inputs[i];
       while (graph.producer(origin).is_view() || graph.producer(origin).is_map(Fn::kCast))
         origin = graph.producer(origin).inputs[0];
-      const int64_t extent = graph.type(node.inputs[0]).shape[axis + i - first].hint();
+      const int64_t extent = graph.type(node.inputs[0]).shape[axis + i - first].opt();
       int64_t& limit = limits.try_emplace(origin, extent).first->second;
       limit = std::min(limit, extent);
     }

@@ -130,7 +130,7 @@ Analysis::Analysis(const Graph& source, const FusionOptions& options)
     stage.push_back(stages);
     stages += node.defined_symbols().empty() ? 0 : 1;
   }
-  // Of two products that meet in a sum, the later one takes it, since only then is the other's result there.
+  // Of two GEMMs that meet in a sum, the later one takes it, since only then is the other's result there.
   EpilogueFinder finder(*this);
   for (NodeId id = count_of(graph.nodes) - 1; id >= 0; --id) {
     if (!graph.nodes[id].is<op::MatMul, op::Conv>()) continue;
@@ -154,7 +154,7 @@ bool Analysis::is_assembled(const Node& node) const {
   constexpr int64_t kSmall = 4096;
   constexpr size_t kMostSelectedIfSmall = 16;
   if (!node.is<op::Concat>()) return false;
-  const bool small = product(graph.type(node.outputs[0]).shape).hint() <= kSmall;
+  const bool small = product(graph.type(node.outputs[0]).shape).opt() <= kSmall;
   return node.inputs.size() > (small ? kMostSelectedIfSmall : kMostSelected) ||
          std::ranges::any_of(node.inputs, from_conv);
 }

@@ -9,7 +9,7 @@
 
 namespace castiron {
 
-/// A matrix product or convolution with the elementwise nodes behind it, whose inner values nothing else
+/// A GEMM or convolution with the elementwise nodes behind it, whose inner values nothing else
 /// reads.
 struct Epilogue {
   NodeId anchor = 0;

@@ -7,27 +7,27 @@
 
 namespace castiron {
 
-const Home& Homes::of(ValueId value) {
-  if (!homes_[value]) {
-    homes_[value] =
+const BufferSlice& BufferAssignment::of(ValueId value) {
+  if (!locations_[value]) {
+    locations_[value] =
         allocate(analysis_.graph.type(value).shape, analysis_.storage[value], analysis_.orders[value]);
     if (const auto* constant = analysis_.graph.producer(value).as<op::Constant>())
       buffers_.back().constant = constant->tensor;
   }
-  return *homes_[value];
+  return *locations_[value];
 }
 
-int Homes::add_buffer(Buffer buffer) {
+int BufferAssignment::add_buffer(Buffer buffer) {
   buffers_.push_back(std::move(buffer));
   return count_of(buffers_) - 1;
 }
 
-Home Homes::allocate(const Shape& shape, DType dtype, const Order& order) {
+BufferSlice BufferAssignment::allocate(const Shape& shape, DType dtype, const Order& order) {
   return {add_buffer({dtype, product(shape), std::nullopt}), 0, strides_of(shape, order)};
 }
 
-std::optional<Homes::Walk> Homes::walk(ValueId value, Index index,
-                                       const std::vector<loop::Axis>& axes) const {
+std::optional<BufferAssignment::AffineAccess> BufferAssignment::affine_access(
+    ValueId value, Index index, const std::vector<loop::Axis>& axes) const {
   const Graph& graph = analysis_.graph;
   Index broadcast;
   while (!has(value) && !analysis_.epilogues.contains(value) && graph.producer(value).is_view()) {
@@ -38,11 +38,11 @@ std::optional<Homes::Walk> Homes::walk(ValueId value, Index index,
     }
     value = view.inputs[0];
   }
-  Walk result{value, analysis_.storage[value], graph.producer(value).is<op::Constant>()};
-  if (const std::optional<Home>& home = homes_[value]) {
-    result.dtype = buffers_[home->buffer].dtype;
-    result.is_constant = buffers_[home->buffer].constant.has_value();
-    result.offset = home->offset + offset_of(index, home->strides);
+  AffineAccess result{value, analysis_.storage[value], graph.producer(value).is<op::Constant>()};
+  if (const std::optional<BufferSlice>& location = locations_[value]) {
+    result.dtype = buffers_[location->buffer].dtype;
+    result.is_constant = buffers_[location->buffer].constant.has_value();
+    result.offset = location->offset + offset_of(index, location->strides);
   } else {
     result.offset = offset_of(index, strides_of(graph.type(value).shape, analysis_.orders[value]));
   }
@@ -75,13 +75,13 @@ Index variables_of(const std::vector<loop::Axis>& axes) {
   return variables;
 }
 
-int operand_for(Region& region, const Homes& homes, int buffer, bool written) {
+int operand_for(Region& region, const BufferAssignment& assignment, int buffer, bool written) {
   const auto same = [&](const Operand& operand) {
     return operand.buffer == buffer && operand.written == written;
   };
   const auto found = std::ranges::find_if(region.operands, same);
   if (found != region.operands.end()) return static_cast<int>(found - region.operands.begin());
-  const Buffer& spec = homes.buffer(buffer);
+  const Buffer& spec = assignment.buffer(buffer);
   region.operands.push_back({buffer, spec.dtype, spec.size, spec.constant, written});
   return count_of(region.operands) - 1;
 }

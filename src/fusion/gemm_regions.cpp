@@ -1,4 +1,4 @@
-// The regions of matrix products, convolutions and attention.
+// The regions of GEMMs, convolutions and attention.
 #include <algorithm>
 
 #include "base/error.h"
@@ -11,8 +11,8 @@
 namespace castiron {
 namespace {
 
-bool has_unit_stride(const Homes::Walk& walk, int axis) {
-  return walk.strides[axis] == 1 || walk.shape[axis].range().max <= 1;
+bool has_unit_stride(const BufferAssignment::AffineAccess& access, int axis) {
+  return access.strides[axis] == 1 || access.shape[axis].range().max <= 1;
 }
 
 // The stride of an axis with one element is free to choose, and kernels expect 1.
@@ -25,35 +25,38 @@ Index joined(Index first, const Index& second) {
   return first;
 }
 
-bool is_packable(const Homes::Walk& walk) {
-  return walk.is_constant && walk.offset.is_constant() && static_shape(walk.shape) &&
-         static_shape(walk.strides);
+bool is_packable(const BufferAssignment::AffineAccess& access) {
+  return access.is_constant && access.offset.is_constant() && static_shape(access.shape) &&
+         static_shape(access.strides);
 }
 
 }  // namespace
 
-Region RegionFormer::product_region(const Node& node) const {
+Region RegionFormer::gemm_region(const Node& node) const {
   return {.precision =
               is_byte(graph_.type(node.inputs[0]).dtype) ? Precision::kInt8 : options_.precision_of(node),
           .keeps_fp32 = node.keeps_fp32};
 }
 
-View RegionFormer::matrix_view(Region& region, ValueId value, const Walking& walking, const Order& order) {
+View RegionFormer::matrix_view(Region& region, ValueId value, const AccessPattern& pattern,
+                               const Order& order) {
   View result = view(
-      region, value, walking, [](const Homes::Walk& walk) { return has_unit_stride(walk, 3); },
+      region, value, pattern,
+      [](const BufferAssignment::AffineAccess& access) { return has_unit_stride(access, 3); },
       region.precision == Precision::kInt8 ? graph_.type(value).dtype : matrix_dtype_of(region.precision),
       order);
   settle_unit_stride(result, 3);
   return result;
 }
 
-View RegionFormer::weights_view(Region& region, const Homes::Walk& walk) {
-  ensure(is_packable(walk), "weights are not constant");
-  const auto* literal = graph_.producer(walk.base).as<op::Constant>();
-  const Tensor weights =
-      literal != nullptr ? literal->tensor : homes_.buffer(homes_.of(walk.base).buffer).constant.value();
+View RegionFormer::weights_view(Region& region, const BufferAssignment::AffineAccess& access) {
+  ensure(is_packable(access), "weights are not constant");
+  const auto* literal = graph_.producer(access.base).as<op::Constant>();
+  const Tensor weights = literal != nullptr
+                             ? literal->tensor
+                             : assignment_.buffer(assignment_.of(access.base).buffer).constant.value();
   region.operands.push_back({-1, weights.dtype(), weights.size(), weights});
-  return {count_of(region.operands) - 1, walk.offset, walk.shape, walk.strides};
+  return {count_of(region.operands) - 1, access.offset, access.shape, access.strides};
 }
 
 LoopProgram RegionFormer::form_epilogue(Region& region, ValueId root, const Shape& extents,
@@ -79,7 +82,7 @@ LoopProgram RegionFormer::form_epilogue(Region& region, ValueId root, const Shap
   const auto view_of = [&](ValueId value) {
     return view(region, value, as_it_is(value), nullptr, std::nullopt, analysis_.orders[value]);
   };
-  return emit_loop(homes_, goal, Home(homes_.of(root)), view_of, region);
+  return emit_loop(assignment_, goal, BufferSlice(assignment_.of(root)), view_of, region);
 }
 
 void RegionFormer::form_matmul(ValueId root, const Node& node) {
@@ -92,36 +95,36 @@ void RegionFormer::form_matmul(ValueId root, const Node& node) {
   const Dim& columns = shape.back();
 
   // Where all of the batch shares one b, the batch is just more rows.
-  const std::optional<Homes::Walk> whole_b = walk(b, as_it_is(b));
+  const std::optional<BufferAssignment::AffineAccess> whole_b = affine_access(b, as_it_is(b));
   const bool shares_b = whole_b && std::all_of(whole_b->strides.begin(), whole_b->strides.end() - 2,
                                                [](const Dim& stride) { return stride == 0; });
   const Shape rows(shape.begin() + (shares_b ? 0 : rank - 2), shape.end() - 1);
   const auto batched = [&](int split, const Dim& height, const Dim& width) {
     const Shape first(batch.begin(), batch.begin() + split);
     const Shape second(batch.begin() + split, batch.end());
-    return Walking{{product(first), product(second), height, width}, [=](const Index& p) {
-                     return joined(joined(unravel(p[0], first), unravel(p[1], second)), {p[2], p[3]});
-                   }};
+    return AccessPattern{{product(first), product(second), height, width}, [=](const Index& p) {
+                           return joined(joined(unravel(p[0], first), unravel(p[1], second)), {p[2], p[3]});
+                         }};
   };
-  Walking left{{1, 1, product(rows), depth},
-               [&](const Index& p) { return joined(unravel(p[2], rows), {p[3]}); }};
-  Walking right{{1, 1, depth, columns},
-                [&](const Index& p) { return joined(Index(batch.size()), {p[2], p[3]}); }};
+  AccessPattern left{{1, 1, product(rows), depth},
+                     [&](const Index& p) { return joined(unravel(p[2], rows), {p[3]}); }};
+  AccessPattern right{{1, 1, depth, columns},
+                      [&](const Index& p) { return joined(Index(batch.size()), {p[2], p[3]}); }};
   for (int split = count_of(batch); !shares_b && split >= 0; --split) {
     left = batched(split, rows[0], depth);
     right = batched(split, depth, columns);
-    if (walk(a, left) && walk(b, right)) break;
+    if (affine_access(a, left) && affine_access(b, right)) break;
   }
 
-  Region region = product_region(node);
+  Region region = gemm_region(node);
   MatMulRegion work;
   work.a = matrix_view(region, a, left, axis_range(0, rank));
-  const std::optional<Homes::Walk> found = walk(b, right);
+  const std::optional<BufferAssignment::AffineAccess> found = affine_access(b, right);
   if (shares_b && found && is_packable(*found)) {
     work.b = weights_view(region, *found);
   } else {
-    const auto has_lines = [](const Homes::Walk& walk) {
-      return has_unit_stride(walk, 2) || has_unit_stride(walk, 3);
+    const auto has_lines = [](const BufferAssignment::AffineAccess& access) {
+      return has_unit_stride(access, 2) || has_unit_stride(access, 3);
     };
     work.b = view(region, b, right, has_lines, matrix_dtype_of(region.precision), axis_range(0, rank));
     if (!(work.b.strides[2] == 1) && !(work.b.strides[3] == 1))
@@ -141,10 +144,11 @@ void RegionFormer::form_conv(ValueId root, const Node& node) {
   const Order channels_last = with_fastest(1, 4);
   const Shape& shape = graph_.type(node.outputs[0]).shape;
   const Shape pixels{shape[0], shape[2], shape[3]};
-  Region region = product_region(node);
+  Region region = gemm_region(node);
   ConvRegion work;
   work.x = matrix_view(region, node.inputs[0], in_order(node.inputs[0], channels_last), channels_last);
-  work.weights = weights_view(region, walk(node.inputs[1], in_order(node.inputs[1], channels_last)).value());
+  work.weights =
+      weights_view(region, affine_access(node.inputs[1], in_order(node.inputs[1], channels_last)).value());
   work.attributes = *node.as<op::Conv>();
   work.output_height = shape[2];
   work.output_width = shape[3];
@@ -158,7 +162,7 @@ void RegionFormer::form_conv(ValueId root, const Node& node) {
 
 void RegionFormer::form_attention(const Node& node) {
   const Order by_token{0, 2, 1, 3};
-  Region region = product_region(node);
+  Region region = gemm_region(node);
   AttentionRegion work;
   const auto matrix = [&](int operand) {
     return matrix_view(region, node.inputs[operand], as_it_is(node.inputs[operand]), by_token);
@@ -169,8 +173,8 @@ void RegionFormer::form_attention(const Node& node) {
   if (node.inputs.size() > 3)
     work.bias =
         view(region, node.inputs[3], as_it_is(node.inputs[3]), nullptr, DType::kF32, axis_range(0, 4));
-  const Home& result = homes_.of(node.outputs[0]);
-  work.result = {operand_for(region, homes_, result.buffer, true), result.offset,
+  const BufferSlice& result = assignment_.of(node.outputs[0]);
+  work.result = {operand_for(region, assignment_, result.buffer, true), result.offset,
                  graph_.type(node.outputs[0]).shape, result.strides};
   work.attributes = std::get<op::Attention>(node.as<op::Composite>()->kind);
   region.work = std::move(work);

@@ -13,27 +13,27 @@ using loop::Ref;
 
 class Emitter {
  public:
-  Emitter(Homes& homes, const LoopGoal& goal, const ViewSource& view_of, Region& region)
-      : homes_(homes),
-        graph_(homes.analysis().graph),
+  Emitter(BufferAssignment& assignment, const LoopGoal& goal, const ViewSource& view_of, Region& region)
+      : assignment_(assignment),
+        graph_(assignment.analysis().graph),
         goal_(goal),
         view_of_(view_of),
         region_(region),
-        plan_(plan_loop(homes, goal)),
+        plan_(plan_loop(assignment, goal)),
         program_{plan_.outer, plan_.inner, {}},
         guards_(plan_.guards.size()) {}
 
-  LoopProgram run(const Home& target) {
+  LoopProgram run(const BufferSlice& target) {
     for (auto each = plan_.entries.rbegin(); each != plan_.entries.rend(); ++each) {
       const auto& [value, entry] = *each;
       const Node& node = graph_.producer(value);
-      if (entry.computed && !node.is_view() && !homes_.analysis().is_free[value])
+      if (entry.computed && !node.is_view() && !assignment_.analysis().is_free[value])
         merge_sources(region_.sources, node.sources);
       for (const Request& request : entry.requests)
         results_[value].push_back(entry.computed ? compute(node, request) : load(value, request));
     }
     const Ref result = results_.at(goal_.root)[0];
-    const int operand = operand_for(region_, homes_, target.buffer, true);
+    const int operand = operand_for(region_, assignment_, target.buffer, true);
     add(loop::Store{operand, target.offset + offset_of(goal_.index, target.strides), result},
         program_.code[result].dtype);
     return std::move(program_);
@@ -91,9 +91,9 @@ class Emitter {
   }
 
   Ref load(ValueId value, const Request& request) {
-    const Home& home = homes_.of(value);
-    const loop::Load load{operand_for(region_, homes_, home.buffer),
-                          home.offset + offset_of(request.index, home.strides), std::nullopt,
+    const BufferSlice& location = assignment_.of(value);
+    const loop::Load load{operand_for(region_, assignment_, location.buffer),
+                          location.offset + offset_of(request.index, location.strides), std::nullopt,
                           guard(request.guard)};
     return add(load, graph_.type(value).dtype);
   }
@@ -183,7 +183,7 @@ class Emitter {
                graph_.type(node.outputs[0]).dtype);
   }
 
-  Homes& homes_;
+  BufferAssignment& assignment_;
   const Graph& graph_;
   const LoopGoal& goal_;
   const ViewSource& view_of_;
@@ -208,9 +208,9 @@ std::string index_message(const Graph& graph, const Node& node, int axis, int fi
                      indexed.size() == 1 ? indexed[0].to_string() : to_string(indexed));
 }
 
-LoopProgram emit_loop(Homes& homes, const LoopGoal& goal, const Home& target, const ViewSource& view_of,
-                      Region& region) {
-  return Emitter(homes, goal, view_of, region).run(target);
+LoopProgram emit_loop(BufferAssignment& assignment, const LoopGoal& goal, const BufferSlice& target,
+                      const ViewSource& view_of, Region& region) {
+  return Emitter(assignment, goal, view_of, region).run(target);
 }
 
 }  // namespace castiron

@@ -20,8 +20,8 @@ Shape extents_of(const std::vector<loop::Axis>& axes) {
 
 class Planner {
  public:
-  Planner(const Homes& homes, const LoopGoal& goal)
-      : homes_(homes), analysis_(homes.analysis()), graph_(analysis_.graph), goal_(goal) {}
+  Planner(const BufferAssignment& assignment, const LoopGoal& goal)
+      : assignment_(assignment), analysis_(assignment.analysis()), graph_(analysis_.graph), goal_(goal) {}
 
   LoopPlan run() {
     plan_.outer = goal_.axes;
@@ -68,7 +68,7 @@ class Planner {
     if (value == goal_.root && goal_.owns_root)
       return !node.is<op::Reduce>() || place_reduction(node, entry.requests[0]);
     if (analysis_.is_free[value]) return true;
-    if (homes_.has(value) || analysis_.epilogues.contains(value) || !Analysis::is_loop_node(node))
+    if (assignment_.has(value) || analysis_.epilogues.contains(value) || !Analysis::is_loop_node(node))
       return false;
     if (node.is_view() || analysis_.is_widening[value]) return true;
     if (entry.reads < analysis_.reads[value] || analysis_.falls_back[id] != goal_.falls_back ||
@@ -77,7 +77,7 @@ class Planner {
     }
     const Request& first = entry.requests[0];
     if (node.is<op::Reduce>()) return entry.requests.size() == 1 && place_reduction(node, first);
-    if (product(extents_of(plan_.outer)).hint() * product(extents_of(plan_.inner)).hint() <= kTinyKernel)
+    if (product(extents_of(plan_.outer)).opt() * product(extents_of(plan_.inner)).opt() <= kTinyKernel)
       return entry.requests.size() <= 2;
     // A statistic is repeated along its row, but is computed once for the row if its reduction joins too.
     return entry.requests.size() == 1 && (!first.repeated || node.is<op::Pad>() ||
@@ -180,7 +180,7 @@ class Planner {
     }
   }
 
-  const Homes& homes_;
+  const BufferAssignment& assignment_;
   const Analysis& analysis_;
   const Graph& graph_;
   const LoopGoal& goal_;
@@ -192,6 +192,8 @@ class Planner {
 
 }  // namespace
 
-LoopPlan plan_loop(const Homes& homes, const LoopGoal& goal) { return Planner(homes, goal).run(); }
+LoopPlan plan_loop(const BufferAssignment& assignment, const LoopGoal& goal) {
+  return Planner(assignment, goal).run();
+}
 
 }  // namespace castiron

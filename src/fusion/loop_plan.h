@@ -50,6 +50,6 @@ struct LoopGoal {
 
 /// Works back from the root. A node joins the kernel if only this kernel reads it, at one index and without
 /// repeats; reductions join if they all span the same axes.
-LoopPlan plan_loop(const Homes& homes, const LoopGoal& goal);
+LoopPlan plan_loop(const BufferAssignment& assignment, const LoopGoal& goal);
 
 }  // namespace castiron

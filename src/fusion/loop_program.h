@@ -58,7 +58,7 @@ struct Reduce {
   Ref value = 0;
 };
 
-/// In an epilogue, the result of the matrix product at this point: int32 for 8-bit operands, else float32.
+/// In an epilogue, the result of the GEMM at this point: int32 for 8-bit operands, else float32.
 struct Accumulator {};
 
 /// Fails the run with the region's message number `message` wherever `ok` is false. Loads are guarded apart.

@@ -3,9 +3,9 @@
 namespace castiron {
 namespace {
 
-class Rehinter {
+class OptShapeSetter {
  public:
-  explicit Rehinter(const Hints& hints) : hints_(hints) {}
+  explicit OptShapeSetter(const OptShape& opt_shape) : opt_shape_(opt_shape) {}
 
   template <class... Parts>
   void all(Parts&... parts) const {
@@ -16,7 +16,7 @@ class Rehinter {
   void operator()(std::vector<T>& items) const {
     for (T& item : items) (*this)(item);
   }
-  void operator()(Dim& dim) const { dim = with_hints(dim, hints_); }
+  void operator()(Dim& dim) const { dim = with_opt_shape(dim, opt_shape_); }
   void operator()(Operand& operand) const { all(operand.size); }
   void operator()(View& view) const { all(view.offset, view.shape, view.strides); }
   void operator()(loop::Axis& axis) const { all(axis.variable, axis.extent); }
@@ -40,27 +40,27 @@ class Rehinter {
   void operator()(ScanRegion& work) const { all(work.outer, work.extent, work.inner); }
   void operator()(TopKRegion& work) const { all(work.rows, work.extent, work.k); }
   void operator()(ScatterRegion& work) const { all(work.outer, work.count, work.inner, work.extents); }
-  void operator()(SuppressRegion& work) const { all(work.groups, work.classes, work.count); }
+  void operator()(NmsRegion& work) const { all(work.groups, work.classes, work.count); }
 
  private:
-  const Hints& hints_;
+  const OptShape& opt_shape_;
 };
 
 }  // namespace
 
-Dim with_hints(const Dim& dim, const Hints& hints) {
+Dim with_opt_shape(const Dim& dim, const OptShape& opt_shape) {
   return dim.substitute([&](Symbol symbol) {
-    if (const auto found = hints.find(symbol.id); found != hints.end()) symbol.hint = found->second;
-    if (symbol.extent) symbol.extent = with_hints(*symbol.extent, hints);
+    if (const auto found = opt_shape.find(symbol.id); found != opt_shape.end()) symbol.opt = found->second;
+    if (symbol.extent) symbol.extent = with_opt_shape(*symbol.extent, opt_shape);
     return Dim(std::move(symbol));
   });
 }
 
-Region with_hints(Region region, const Hints& hints) {
-  if (hints.empty()) return region;
-  const Rehinter rehint(hints);
-  rehint(region.operands);
-  std::visit(rehint, region.work);
+Region with_opt_shape(Region region, const OptShape& opt_shape) {
+  if (opt_shape.empty()) return region;
+  const OptShapeSetter set_opt_shape(opt_shape);
+  set_opt_shape(region.operands);
+  std::visit(set_opt_shape, region.work);
   return region;
 }
 

@@ -7,10 +7,10 @@
 namespace castiron {
 
 /// Values for symbols, by their ids.
-using Hints = std::map<int, int64_t>;
+using OptShape = std::map<int, int64_t>;
 
 /// The same formula or work, to be tuned for other values of its symbols.
-Dim with_hints(const Dim& dim, const Hints& hints);
-Region with_hints(Region region, const Hints& hints);
+Dim with_opt_shape(const Dim& dim, const OptShape& opt_shape);
+Region with_opt_shape(Region region, const OptShape& opt_shape);
 
 }  // namespace castiron

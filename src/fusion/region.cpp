@@ -43,9 +43,9 @@ class RegionPrinter {
           const int number = count_of(renamed_);
           const std::string name =
               symbol.extent ? fmt::format("i{}", number)
-                            : fmt::format("s{}<{},{},{}>", number, symbol.min, symbol.hint, symbol.max);
+                            : fmt::format("s{}<{},{},{}>", number, symbol.min, symbol.opt, symbol.max);
           return renamed_
-              .emplace_back(symbol.id, Dim(Symbol{number, name, symbol.min, symbol.max, symbol.hint}))
+              .emplace_back(symbol.id, Dim(Symbol{number, name, symbol.min, symbol.max, symbol.opt}))
               .second;
         })
         .to_string();
@@ -131,9 +131,7 @@ class RegionPrinter {
   std::string print(const TopKRegion& work) {
     return (work.largest ? "largest" : "smallest") + print(Shape{work.rows, work.extent, work.k});
   }
-  std::string print(const SuppressRegion& work) {
-    return print(Shape{work.groups, work.classes, work.count});
-  }
+  std::string print(const NmsRegion& work) { return print(Shape{work.groups, work.classes, work.count}); }
 
   std::string print(const ScatterRegion& work) {
     return std::string(work.combine ? name_of(*work.combine) : "replace") +
@@ -161,7 +159,7 @@ std::string_view name_of(Precision precision) {
 
 std::string_view kind_of(const Region& region) {
   static constexpr std::array<std::string_view, 8> kNames = {"loop", "matmul", "conv",    "attention",
-                                                             "scan", "top_k",  "scatter", "suppress"};
+                                                             "scan", "top_k",  "scatter", "nms"};
   return kNames.at(region.work.index());
 }
 

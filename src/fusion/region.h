@@ -76,33 +76,33 @@ struct ScatterRegion {
   std::optional<Fn> combine;
 };
 
-/// See op::Suppress: its four dense operands, and then its result.
-struct SuppressRegion {
+/// See op::Nms: its four dense operands, and then its result.
+struct NmsRegion {
   Dim groups, classes, count;
 };
 
 /// "fp32", "tf32", ...
 std::string_view name_of(Precision precision);
 
-/// The type in which products of floats read activations.
+/// The type in which GEMMs of floats read activations.
 constexpr DType matrix_dtype_of(Precision precision) {
   return precision == Precision::kFp16   ? DType::kF16
          : precision == Precision::kBf16 ? DType::kBF16
                                          : DType::kF32;
 }
 
-/// In kInt8, a product is of int8 or uint8 activations and constant int8 weights. Otherwise the operands of
-/// products have the matrix_dtype_of() the precision, or are constant and float32.
+/// In kInt8, a GEMM is of int8 or uint8 activations and constant int8 weights. Otherwise the operands of
+/// GEMMs have the matrix_dtype_of() the precision, or are constant and float32.
 struct Region {
   std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion,
-               SuppressRegion>
+               NmsRegion>
       work;
   std::vector<Operand> operands;
   /// What a failed check tells the user.
   std::vector<std::string> messages;
   Sources sources;
   Precision precision = Precision::kFp32;
-  /// Whether a CPU product may round its float32 operands to BF16.
+  /// Whether a CPU GEMM may round its float32 operands to BF16.
   bool may_round = false;
   /// Node::keeps_fp32 of its GEMM.
   bool keeps_fp32 = false;

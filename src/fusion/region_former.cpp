@@ -1,4 +1,4 @@
-// Operands, copies, and the regions other than products.
+// Operands, copies, and the regions other than GEMMs.
 #include "fusion/region_former.h"
 
 #include <algorithm>
@@ -19,13 +19,13 @@ Dim product_between(const Shape& shape, int first, int end) {
   return product(std::span(shape).subspan(first, end - first));
 }
 
-// The axes of a home from the largest stride to the smallest, which is the order to walk it in.
-Order walking_order(const Home& home, const Shape& shape) {
+// The axes of a location from the largest stride to the smallest, which is the order to walk it in.
+Order memory_order(const BufferSlice& location, const Shape& shape) {
   Order order = axis_range(0, count_of(shape));
   const auto weight = [&](int axis) {
-    // Hints of 1 would hide the order, so every symbol counts as at least 2.
-    return home.strides[axis].evaluate(
-        [](const Symbol& symbol) { return std::clamp<int64_t>(symbol.hint, 2, 1024); });
+    // OptShape of 1 would hide the order, so every symbol counts as at least 2.
+    return location.strides[axis].evaluate(
+        [](const Symbol& symbol) { return std::clamp<int64_t>(symbol.opt, 2, 1024); });
   };
   std::ranges::stable_sort(order, std::greater(), weight);
   return order;
@@ -47,7 +47,7 @@ void RegionFormer::add_region(Region region) {
   add({std::move(region), std::move(sources)});
 }
 
-void RegionFormer::copy(ValueId value, Home target) { copies_.emplace_back(value, std::move(target)); }
+void RegionFormer::copy(ValueId value, BufferSlice target) { copies_.emplace_back(value, std::move(target)); }
 
 void RegionFormer::flush_copies() {
   for (const auto& [value, target] : std::exchange(copies_, {})) form_loop(value, target, false);
@@ -68,32 +68,32 @@ void RegionFormer::compute() {
   if (node.is<op::Composite>()) return form_attention(node);
   if (node.is<op::Scatter>()) return form_scatter(node);
   if (analysis_.is_assembled(node)) return form_concat(node);
-  if (Analysis::is_loop_node(node)) return form_loop(value, Home(homes_.of(value)), true);
+  if (Analysis::is_loop_node(node)) return form_loop(value, BufferSlice(assignment_.of(value)), true);
   form_dense(node);
 }
 
-void RegionFormer::form_loop(ValueId root, const Home& target, bool owns_root) {
+void RegionFormer::form_loop(ValueId root, const BufferSlice& target, bool owns_root) {
   const Shape& shape = graph_.type(root).shape;
   if (product(shape) == 0) return;
-  const Order order = walking_order(target, shape);
-  const Walking walking = in_order(root, order);
-  const std::vector<loop::Axis> axes = make_axes(graph_, walking.extents);
-  const LoopGoal goal{root, walking.index(variables_of(axes)), axes, owns_root, analysis_.falls_back[node_]};
+  const Order order = memory_order(target, shape);
+  const AccessPattern pattern = in_order(root, order);
+  const std::vector<loop::Axis> axes = make_axes(graph_, pattern.extents);
+  const LoopGoal goal{root, pattern.index(variables_of(axes)), axes, owns_root, analysis_.falls_back[node_]};
   Region region;
   const auto view_of = [&](ValueId value) {
     return view(region, value, as_it_is(value), nullptr, std::nullopt, analysis_.orders[value]);
   };
-  LoopProgram program = emit_loop(homes_, goal, target, view_of, region);
+  LoopProgram program = emit_loop(assignment_, goal, target, view_of, region);
   simplify_axes(program, *graph_.symbols);
   region.work = std::move(program);
   add_region(std::move(region));
 }
 
-RegionFormer::Walking RegionFormer::as_it_is(ValueId value) const {
+RegionFormer::AccessPattern RegionFormer::as_it_is(ValueId value) const {
   return {graph_.type(value).shape, [](const Index& point) { return point; }};
 }
 
-RegionFormer::Walking RegionFormer::in_order(ValueId value, const Order& order) const {
+RegionFormer::AccessPattern RegionFormer::in_order(ValueId value, const Order& order) const {
   Shape extents;
   for (const int axis : order) extents.push_back(graph_.type(value).shape[axis]);
   return {extents, [order](const Index& point) {
@@ -103,53 +103,55 @@ RegionFormer::Walking RegionFormer::in_order(ValueId value, const Order& order) 
           }};
 }
 
-std::optional<Homes::Walk> RegionFormer::walk(ValueId value, const Walking& walking) const {
-  const std::vector<loop::Axis> axes = make_axes(graph_, walking.extents);
-  return homes_.walk(value, walking.index(variables_of(axes)), axes);
+std::optional<BufferAssignment::AffineAccess> RegionFormer::affine_access(
+    ValueId value, const AccessPattern& pattern) const {
+  const std::vector<loop::Axis> axes = make_axes(graph_, pattern.extents);
+  return assignment_.affine_access(value, pattern.index(variables_of(axes)), axes);
 }
 
 // An input arrives in the model's layout and type, so all of its readers may need the same conversion. They
 // are formed from the last to the first, and each takes the copy over from the one before.
-Home RegionFormer::converted_copy(ValueId value, DType dtype, const Order& order) {
+BufferSlice RegionFormer::converted_copy(ValueId value, DType dtype, const Order& order) {
   const auto key = std::tuple(value, dtype, order, bool{analysis_.falls_back[node_]});
   const auto found = input_copies_.find(key);
   const bool exists = found != input_copies_.end();
-  Home home = exists ? found->second : homes_.allocate(graph_.type(value).shape, dtype, order);
+  BufferSlice location =
+      exists ? found->second : assignment_.allocate(graph_.type(value).shape, dtype, order);
   if (exists) {
     const auto is_target = [&](const Operand& operand) {
-      return operand.written && operand.buffer == home.buffer;
+      return operand.written && operand.buffer == location.buffer;
     };
     const auto later = std::find_if(steps_.rbegin(), steps_.rend(), [&](const Step& step) {
       const auto* region = std::get_if<Region>(&step.work);
       return region != nullptr && std::ranges::any_of(region->operands, is_target);
     });
     // Otherwise this very reader has asked for it already.
-    if (later == steps_.rend()) return home;
+    if (later == steps_.rend()) return location;
     steps_.erase(std::next(later).base());
   } else if (graph_.producer(value).is<op::Input>()) {
-    input_copies_.emplace(key, home);
+    input_copies_.emplace(key, location);
   }
-  copy(value, home);
-  return home;
+  copy(value, location);
+  return location;
 }
 
-View RegionFormer::view(Region& region, ValueId value, const Walking& walking, const Acceptable& acceptable,
-                        std::optional<DType> dtype, const Order& order) {
-  const std::optional<Homes::Walk> found = walk(value, walking);
+View RegionFormer::view(Region& region, ValueId value, const AccessPattern& pattern,
+                        const Acceptable& acceptable, std::optional<DType> dtype, const Order& order) {
+  const std::optional<BufferAssignment::AffineAccess> found = affine_access(value, pattern);
   if (found && (!acceptable || acceptable(*found)) &&
       (found->is_constant || found->dtype == dtype.value_or(found->dtype))) {
-    int buffer = homes_.of(found->base).buffer;
+    int buffer = assignment_.of(found->base).buffer;
     if (dtype && found->dtype != *dtype) {
-      const Buffer& original = homes_.buffer(buffer);
-      buffer = homes_.add_buffer({*dtype, original.size, converted(original.constant.value(), *dtype)});
+      const Buffer& original = assignment_.buffer(buffer);
+      buffer = assignment_.add_buffer({*dtype, original.size, converted(original.constant.value(), *dtype)});
     }
-    return {operand_for(region, homes_, buffer), found->offset, found->shape, found->strides,
+    return {operand_for(region, assignment_, buffer), found->offset, found->shape, found->strides,
             found->broadcast_axes};
   }
-  const Home home = converted_copy(value, dtype.value_or(analysis_.storage[value]), order);
-  const std::vector<loop::Axis> axes = make_axes(graph_, walking.extents);
-  const Dim offset = offset_of(walking.index(variables_of(axes)), home.strides);
-  View result{operand_for(region, homes_, home.buffer), 0, walking.extents, {}};
+  const BufferSlice location = converted_copy(value, dtype.value_or(analysis_.storage[value]), order);
+  const std::vector<loop::Axis> axes = make_axes(graph_, pattern.extents);
+  const Dim offset = offset_of(pattern.index(variables_of(axes)), location.strides);
+  View result{operand_for(region, assignment_, location.buffer), 0, pattern.extents, {}};
   for (const loop::Axis& axis : axes) {
     const std::optional<Affine> affine = as_affine(offset, axis.variable);
     ensure(affine && !affine->stride.has_index(), "a dense copy cannot be walked");
@@ -159,19 +161,20 @@ View RegionFormer::view(Region& region, ValueId value, const Walking& walking, c
 }
 
 int RegionFormer::dense_buffer(ValueId value, const Order& order) {
-  const Walking walking = in_order(value, order);
-  const Shape strides = row_major_strides(walking.extents);
-  const auto fills_buffer = [&](const Homes::Walk& walk) {
+  const AccessPattern pattern = in_order(value, order);
+  const Shape strides = row_major_strides(pattern.extents);
+  const auto fills_buffer = [&](const BufferAssignment::AffineAccess& access) {
     for (size_t axis = 0; axis < strides.size(); ++axis) {
-      if (!(walk.strides[axis] == strides[axis]) && walk.shape[axis].range().max > 1) return false;
+      if (!(access.strides[axis] == strides[axis]) && access.shape[axis].range().max > 1) return false;
     }
-    const Dim size = homes_.has(walk.base) ? homes_.buffer(homes_.of(walk.base).buffer).size
-                                           : product(graph_.type(walk.base).shape);
-    return walk.offset == 0 && size == product(walk.shape);
+    const Dim size = assignment_.has(access.base)
+                         ? assignment_.buffer(assignment_.of(access.base).buffer).size
+                         : product(graph_.type(access.base).shape);
+    return access.offset == 0 && size == product(access.shape);
   };
   Region unused;
   return unused.operands
-      .at(view(unused, value, walking, fills_buffer, graph_.type(value).dtype, order).operand)
+      .at(view(unused, value, pattern, fills_buffer, graph_.type(value).dtype, order).operand)
       .buffer;
 }
 
@@ -179,19 +182,19 @@ Dense RegionFormer::dense(ValueId value) {
   return {dense_buffer(value, axis_range(0, graph_.type(value).rank())), graph_.type(value)};
 }
 
-// Parts that have no home yet are computed straight into their place.
+// Parts that have no location yet are computed straight into their place.
 void RegionFormer::form_concat(const Node& node) {
   const int axis = node.as<op::Concat>()->axis;
-  Home place = homes_.of(node.outputs[0]);
+  BufferSlice place = assignment_.of(node.outputs[0]);
   for (const ValueId part : node.inputs) {
     const NodeId producer = graph_.values[part].producer;
     const bool suits_readers = analysis_.reads[part] == 1 ||
-                               (analysis_.storage[part] == homes_.buffer(place.buffer).dtype &&
-                                analysis_.orders[part] == walking_order(place, graph_.type(part).shape));
-    if (!homes_.has(part) && writes_anywhere(part) && suits_readers &&
+                               (analysis_.storage[part] == assignment_.buffer(place.buffer).dtype &&
+                                analysis_.orders[part] == memory_order(place, graph_.type(part).shape));
+    if (!assignment_.has(part) && writes_anywhere(part) && suits_readers &&
         analysis_.stage[producer] == analysis_.stage[node_] &&
         analysis_.falls_back[producer] == analysis_.falls_back[node_]) {
-      homes_.set(part, place);
+      assignment_.set(part, place);
     } else {
       copy(part, place);
     }
@@ -204,13 +207,13 @@ void RegionFormer::form_scatter(const Node& node) {
   const op::Scatter& scatter = *node.as<op::Scatter>();
   const Shape& shape = graph_.type(node.outputs[0]).shape;
   const int end = scatter.axis + count_of(node.inputs) - 2;
-  const Home result = homes_.of(node.outputs[0]);
+  const BufferSlice result = assignment_.of(node.outputs[0]);
   copy(node.inputs[0], result);
   Region region;
-  operand_for(region, homes_, result.buffer, true);
+  operand_for(region, assignment_, result.buffer, true);
   const auto add_operand = [&](ValueId value) {
     Region single;
-    region.operands.push_back(single.operands.at(operand_for(single, homes_, dense(value).buffer)));
+    region.operands.push_back(single.operands.at(operand_for(single, assignment_, dense(value).buffer)));
     return count_of(region.operands) - 1;
   };
   add_operand(node.inputs[1]);
@@ -226,11 +229,11 @@ void RegionFormer::form_scatter(const Node& node) {
   add_region(std::move(region));
 }
 
-// Scan, TopK and Suppress: dense operands, and then dense results.
+// Scan, TopK and Nms: dense operands, and then dense results.
 void RegionFormer::form_dense(const Node& node) {
   Region region;
   const auto add_operand = [&](int buffer, bool written) {
-    const Buffer& spec = homes_.buffer(buffer);
+    const Buffer& spec = assignment_.buffer(buffer);
     region.operands.push_back({buffer, spec.dtype, spec.size, spec.constant, written});
   };
   const Shape& shape = graph_.type(node.inputs[0]).shape;
@@ -239,7 +242,7 @@ void RegionFormer::form_dense(const Node& node) {
   for (const ValueId input : node.inputs)
     add_operand(top_k != nullptr ? dense_buffer(input, with_fastest(top_k->axis, rank)) : dense(input).buffer,
                 false);
-  for (const ValueId output : node.outputs) add_operand(homes_.of(output).buffer, true);
+  for (const ValueId output : node.outputs) add_operand(assignment_.of(output).buffer, true);
   if (top_k != nullptr) {
     region.work =
         TopKRegion{product_between(shape, 0, top_k->axis) * product_between(shape, top_k->axis + 1, rank),
@@ -248,9 +251,9 @@ void RegionFormer::form_dense(const Node& node) {
     region.work = ScanRegion{scan->fn, product_between(shape, 0, scan->axis), shape[scan->axis],
                              product_between(shape, scan->axis + 1, rank)};
   } else {
-    ensure(node.is<op::Suppress>(), "a node has no kind of region");
+    ensure(node.is<op::Nms>(), "a node has no kind of region");
     const Shape& lines = graph_.type(node.outputs[0]).shape;
-    region.work = SuppressRegion{lines[0], lines[1], lines[2]};
+    region.work = NmsRegion{lines[0], lines[1], lines[2]};
   }
   add_region(std::move(region));
 }

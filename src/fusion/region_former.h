@@ -13,25 +13,25 @@ namespace castiron {
 /// It appends steps in reverse order of execution.
 class RegionFormer {
  public:
-  RegionFormer(Homes& homes, const FusionOptions& options, std::vector<Step>& steps)
-      : homes_(homes),
-        analysis_(homes.analysis()),
+  RegionFormer(BufferAssignment& assignment, const FusionOptions& options, std::vector<Step>& steps)
+      : assignment_(assignment),
+        analysis_(assignment.analysis()),
         graph_(analysis_.graph),
         options_(options),
         steps_(steps) {}
 
   /// Starts the work of a node. What is added until the next call runs on that node's device.
   void begin(NodeId node);
-  /// Adds the kernel or kernels that write the node's results to their homes.
+  /// Adds the kernel or kernels that write the node's results to their locations.
   void compute();
   /// Adds a step, after the copies that were asked for since the last one.
   void add(Step step);
 
-  /// A buffer that holds exactly `value`, in `order` and the model's type: its home, or else a copy.
+  /// A buffer that holds exactly `value`, in `order` and the model's type: its location, or else a copy.
   int dense_buffer(ValueId value, const Order& order);
   Dense dense(ValueId value);
   /// Asks for a copy of `value` at `target`, which runs before the next step that is added.
-  void copy(ValueId value, Home target);
+  void copy(ValueId value, BufferSlice target);
   void flush_copies();
 
   /// Whether the kernel that computes `value` can write it with any strides and type.
@@ -39,27 +39,28 @@ class RegionFormer {
 
  private:
   /// How a kernel wants to see an operand: the extents that it walks, and the operand's index at a point.
-  struct Walking {
+  struct AccessPattern {
     Shape extents;
     std::function<Index(const Index&)> index;
   };
-  using Acceptable = std::function<bool(const Homes::Walk&)>;
+  using Acceptable = std::function<bool(const BufferAssignment::AffineAccess&)>;
 
-  Walking as_it_is(ValueId value) const;
-  Walking in_order(ValueId value, const Order& order) const;
-  std::optional<Homes::Walk> walk(ValueId value, const Walking& walking) const;
+  AccessPattern as_it_is(ValueId value) const;
+  AccessPattern in_order(ValueId value, const Order& order) const;
+  std::optional<BufferAssignment::AffineAccess> affine_access(ValueId value,
+                                                              const AccessPattern& pattern) const;
   /// Asks for a dense copy of the value, and gives its place.
-  Home converted_copy(ValueId value, DType dtype, const Order& order);
-  /// A view of the value's home if that is `acceptable` and of `dtype`; otherwise of a copy in `order`.
-  View view(Region& region, ValueId value, const Walking& walking, const Acceptable& acceptable,
+  BufferSlice converted_copy(ValueId value, DType dtype, const Order& order);
+  /// A view of the value's location if that is `acceptable` and of `dtype`; otherwise of a copy in `order`.
+  View view(Region& region, ValueId value, const AccessPattern& pattern, const Acceptable& acceptable,
             std::optional<DType> dtype, const Order& order);
-  View matrix_view(Region& region, ValueId value, const Walking& walking, const Order& order);
+  View matrix_view(Region& region, ValueId value, const AccessPattern& pattern, const Order& order);
   /// A view of constant weights. They get no buffer, so that they can be freed once a target has packed them.
-  View weights_view(Region& region, const Homes::Walk& walk);
-  Region product_region(const Node& node) const;
+  View weights_view(Region& region, const BufferAssignment::AffineAccess& access);
+  Region gemm_region(const Node& node) const;
 
   void add_region(Region region);
-  void form_loop(ValueId root, const Home& target, bool owns_root);
+  void form_loop(ValueId root, const BufferSlice& target, bool owns_root);
   LoopProgram form_epilogue(Region& region, ValueId root, const Shape& extents,
                             const std::function<Index(const Index&)>& anchor_index);
   void form_matmul(ValueId root, const Node& node);
@@ -69,15 +70,15 @@ class RegionFormer {
   void form_scatter(const Node& node);
   void form_dense(const Node& node);
 
-  Homes& homes_;
+  BufferAssignment& assignment_;
   const Analysis& analysis_;
   const Graph& graph_;
   const FusionOptions& options_;
   std::vector<Step>& steps_;
   NodeId node_ = 0;
-  std::vector<std::pair<ValueId, Home>> copies_;
+  std::vector<std::pair<ValueId, BufferSlice>> copies_;
   /// By the input, the copy's type and order, and whether its readers fall back to the CPU.
-  std::map<std::tuple<ValueId, DType, Order, bool>, Home> input_copies_;
+  std::map<std::tuple<ValueId, DType, Order, bool>, BufferSlice> input_copies_;
 };
 
 }  // namespace castiron

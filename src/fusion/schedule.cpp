@@ -19,14 +19,14 @@ class BlockFormer {
         options_(options),
         buffers_(buffers),
         analysis_(graph, options),
-        homes_(analysis_, buffers),
-        regions_(homes_, options, block_.steps) {}
+        assignment_(analysis_, buffers),
+        regions_(assignment_, options, block_.steps) {}
 
   // The first output of a loop's body is its condition.
   Block run(const std::vector<Dense>& inputs, bool is_body) {
     for (size_t i = 0; i < inputs.size(); ++i) {
-      homes_.set(graph_.inputs[i],
-                 {inputs[i].buffer, 0, row_major_strides(graph_.type(graph_.inputs[i]).shape)});
+      assignment_.set(graph_.inputs[i],
+                      {inputs[i].buffer, 0, row_major_strides(graph_.type(graph_.inputs[i]).shape)});
     }
     for (size_t i = is_body ? 1 : 0; i < graph_.outputs.size(); ++i)
       block_.outputs.push_back(place_output(graph_.outputs[i].value));
@@ -47,7 +47,7 @@ class BlockFormer {
 
  private:
   Dense fresh(const TensorType& type) {
-    return {homes_.add_buffer({type.dtype, product(type.shape), std::nullopt}), type};
+    return {assignment_.add_buffer({type.dtype, product(type.shape), std::nullopt}), type};
   }
 
   // The kernel that computes an output writes it in place, unless it is an input, a constant or already
@@ -59,13 +59,13 @@ class BlockFormer {
     }
     const Node& node = graph_.producer(value);
     const bool dense_result =
-        node.is<op::Scan, op::TopK, op::Scatter, op::Suppress, op::Composite, op::Custom>() &&
+        node.is<op::Scan, op::TopK, op::Scatter, op::Nms, op::Composite, op::Custom>() &&
         std::ranges::is_sorted(analysis_.orders[value]);
-    const bool in_place = !homes_.has(value) && (regions_.writes_anywhere(value) || dense_result);
+    const bool in_place = !assignment_.has(value) && (regions_.writes_anywhere(value) || dense_result);
     const TensorType& type = graph_.type(in_place ? value : output);
-    const Home home{fresh(type).buffer, 0, row_major_strides(type.shape)};
-    in_place ? homes_.set(value, home) : regions_.copy(output, home);
-    return {home.buffer, graph_.type(output)};
+    const BufferSlice location{fresh(type).buffer, 0, row_major_strides(type.shape)};
+    in_place ? assignment_.set(value, location) : regions_.copy(output, location);
+    return {location.buffer, graph_.type(output)};
   }
 
   Condition condition(ValueId value) {
@@ -83,7 +83,8 @@ class BlockFormer {
 
   std::vector<Dense> results(const Node& node) {
     std::vector<Dense> list;
-    for (const ValueId output : node.outputs) list.push_back({homes_.of(output).buffer, graph_.type(output)});
+    for (const ValueId output : node.outputs)
+      list.push_back({assignment_.of(output).buffer, graph_.type(output)});
     return list;
   }
 
@@ -112,7 +113,7 @@ class BlockFormer {
                              loop->symbols},
                     node.sources});
     } else if (!node.is<op::Input, op::Constant>() &&
-               std::ranges::any_of(node.outputs, [&](ValueId output) { return homes_.has(output); })) {
+               std::ranges::any_of(node.outputs, [&](ValueId output) { return assignment_.has(output); })) {
       regions_.compute();
     }
   }
@@ -121,7 +122,7 @@ class BlockFormer {
   const FusionOptions& options_;
   std::vector<Buffer>& buffers_;
   Analysis analysis_;
-  Homes homes_;
+  BufferAssignment assignment_;
   Block block_;
   RegionFormer regions_;
 };

@@ -85,7 +85,7 @@ void for_each_step_to_edit(Block& block, const std::function<void(Step&)>& visit
 
 struct FusionOptions {
   /// The precision of each node's floats, which is never kInt8. If empty, kFp32. A 16-bit one is the type in
-  /// which matrix products read activations, and in which other activations are stored.
+  /// which GEMMs read activations, and in which other activations are stored.
   std::function<Precision(const Node&)> precision;
   /// The nodes that run on the CPU of a GPU plan, in float32. None if empty.
   std::function<bool(const Node&)> falls_back;

@@ -12,7 +12,7 @@ namespace {
 
 enum class Magnitude : uint8_t { kUnknown, kActivation, kHuge };
 
-bool is_product(const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); }
+bool is_gemm(const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); }
 
 bool has_huge_value(const Tensor& tensor) {
   constexpr float kLargestHalf = 65504;
@@ -37,7 +37,7 @@ bool may_blow_up(const Graph& graph, const Node& node) {
 
 Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<Magnitude>& known) {
   constexpr int64_t kMostScanned = 1 << 22;
-  if (is_product(node)) return Magnitude::kActivation;
+  if (is_gemm(node)) return Magnitude::kActivation;
   if (node.outputs.empty() || !is_float(graph.type(node.outputs[0]).dtype)) return Magnitude::kUnknown;
   if (const auto* constant = node.as<op::Constant>()) {
     return constant->tensor.size() <= kMostScanned && has_huge_value(constant->tensor) ? Magnitude::kHuge
@@ -73,7 +73,7 @@ std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions&
   std::vector<Magnitude> magnitudes(graph.values.size());
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    // What a layer in FP32 gives stays wide until the next product.
+    // What a layer in FP32 gives stays wide until the next GEMM.
     const Magnitude magnitude =
         wanted[id] == DType::kF32 ? Magnitude::kHuge : magnitude_of(graph, node, magnitudes);
     for (const ValueId output : node.outputs) {
@@ -87,9 +87,9 @@ std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions&
     for (int i = 0; i < count_of(node.inputs); ++i) {
       constexpr int kAttentionBias = 3;
       const bool is_bias = node.is<op::Composite>() && i == kAttentionBias;
-      if (is_product(node) && !is_bias) narrow(base_of(node.inputs[i]), wanted[id]);
+      if (is_gemm(node) && !is_bias) narrow(base_of(node.inputs[i]), wanted[id]);
       // Rounding would change which elements tie or overlap.
-      if (is_bias || node.is<op::TopK, op::Suppress, op::Scan>() || wanted[id] == DType::kF32)
+      if (is_bias || node.is<op::TopK, op::Nms, op::Scan>() || wanted[id] == DType::kF32)
         exact.push_back(base_of(node.inputs[i]));
     }
   }

@@ -7,7 +7,7 @@
 namespace castiron {
 
 /// The type that each value has if it is stored. Arithmetic is float32 in any precision; reduced precision
-/// only narrows what is stored. That is what matrix products read, and their results through functions that
+/// only narrows what is stored. That is what GEMMs read, and their results through functions that
 /// do not blow values up. Squares, exponentials, long sums and masks with huge constants keep float32.
 std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions& options);
 

@@ -102,7 +102,7 @@ Tensors compute(const Graph& graph, const Node& node, std::span<const Tensor> x,
           [&](const op::TopK& op) { return evaluate_top_k(op, x[0], shape()); },
           [&](const op::MatMul&) { return Tensors{evaluate_matmul(x[0], x[1], shape())}; },
           [&](const op::Conv& op) { return Tensors{evaluate_conv(op, x[0], x[1], shape(), symbols)}; },
-          [&](const op::Suppress&) { return Tensors{evaluate_suppress(x)}; },
+          [&](const op::Nms&) { return Tensors{evaluate_nms(x)}; },
           [&](const op::ReadSizes& op) {
             read_sizes(op, x[0], symbols);
             return Tensors{};

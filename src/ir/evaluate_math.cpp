@@ -200,7 +200,7 @@ Tensor evaluate_conv(const op::Conv& op, const Tensor& x, const Tensor& w, const
       .reshaped(shape);
 }
 
-Tensor evaluate_suppress(std::span<const Tensor> operands) {
+Tensor evaluate_nms(std::span<const Tensor> operands) {
   const Extents& shape = operands[1].shape();
   const int64_t count = shape[2];
   const float threshold = operands[3].values<float>()[0];

@@ -15,6 +15,6 @@ std::vector<Tensor> evaluate_top_k(const op::TopK& op, const Tensor& x, const st
 Tensor evaluate_matmul(const Tensor& a, const Tensor& b, const std::vector<int64_t>& shape);
 Tensor evaluate_conv(const op::Conv& op, const Tensor& x, const Tensor& w, const std::vector<int64_t>& shape,
                      const SymbolValues& symbols);
-Tensor evaluate_suppress(std::span<const Tensor> operands);
+Tensor evaluate_nms(std::span<const Tensor> operands);
 
 }  // namespace castiron

@@ -80,13 +80,13 @@ std::string Node::describe() const { return sources.empty() ? "an unnamed node" 
 
 Dim SymbolTable::add(Symbol symbol) {
   symbol.id = next_id_++;
-  symbol.hint = std::clamp(symbol.hint, symbol.min, symbol.max);
+  symbol.opt = std::clamp(symbol.opt, symbol.min, symbol.max);
   return Dim(std::move(symbol));
 }
 
 Dim SymbolTable::add_index(const Dim& extent) {
   const int64_t last = std::max<int64_t>(extent.range().max, 1) - 1;
-  return add({.name = "i" + std::to_string(next_id_), .min = 0, .max = last, .hint = 0, .extent = extent});
+  return add({.name = "i" + std::to_string(next_id_), .min = 0, .max = last, .opt = 0, .extent = extent});
 }
 
 std::vector<std::vector<NodeId>> Graph::users() const {

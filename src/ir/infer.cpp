@@ -172,7 +172,7 @@ class Inference {
     return like_sums(shape);
   }
 
-  Types operator()(const op::Suppress&) const {
+  Types operator()(const op::Nms&) const {
     for (int i = 0; i < 3; ++i) expect_rank(i, 3);
     expect_rank(3, 0);
     expect_dtype(0, DType::kF32);

@@ -155,7 +155,7 @@ struct Conv {
 /// Position p stands for box order[g, c, p]; it is kept if it is eligible and its intersection over union
 /// with every kept earlier position is at most the threshold. Sorting, limits and packing are other
 /// primitives.
-struct Suppress {};
+struct Nms {};
 
 /// Reads an int64 vector on the host, and gives each element's value to a fresh symbol. It has no result.
 /// A value beyond ±kUnbounded saturates; one that is then outside its symbol's bounds is the caller's error.
@@ -223,7 +223,7 @@ struct Custom {
 
 using Op = std::variant<op::Input, op::Constant, op::Iota, op::DimValue, op::Map, op::Reshape, op::Transpose,
                         op::Broadcast, op::Slice, op::Pad, op::Concat, op::Window, op::Gather, op::Scatter,
-                        op::Reduce, op::Scan, op::TopK, op::MatMul, op::Conv, op::Suppress, op::ReadSizes,
+                        op::Reduce, op::Scan, op::TopK, op::MatMul, op::Conv, op::Nms, op::ReadSizes,
                         op::Require, op::If, op::Loop, op::Composite, op::Custom, op::RandomState>;
 
 /// For std::visit with one lambda for each alternative.

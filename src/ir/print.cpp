@@ -96,7 +96,7 @@ std::string to_string(const Op& op) {
                 list(o.dilations), to_string(o.before), to_string(o.after), o.groups,
                 o.ignored.empty() ? "" : format(" ignored={}", std::ranges::count(o.ignored, true)));
           },
-          [](const op::Suppress&) { return string("suppress"); },
+          [](const op::Nms&) { return string("nms"); },
           [](const op::ReadSizes& o) { return "read_sizes " + to_string(o.symbols); },
           [](const op::Require& o) { return "require " + o.condition.to_string(); },
           [](const op::If&) { return string("if"); },

@@ -50,30 +50,30 @@ struct SignedWeights {
   std::vector<double> zeros, sums;
 };
 
-Val per_column(const Op& product, Val like, std::span<const double> values, DType dtype) {
+Val per_column(const Op& gemm, Val like, std::span<const double> values, DType dtype) {
   std::vector<int64_t> shape(like.rank(), 1);
-  shape[std::holds_alternative<op::Conv>(product) ? 1 : like.rank() - 1] = std::ssize(values);
+  shape[std::holds_alternative<op::Conv>(gemm) ? 1 : like.rank() - 1] = std::ssize(values);
   return like.builder().constant(tensor_of_doubles(values, std::move(shape), dtype));
 }
 
-Val multiply(const Op& product, Val x, const Tensor& weights) {
+Val multiply(const Op& gemm, Val x, const Tensor& weights) {
   Builder& builder = x.builder();
-  if (std::holds_alternative<op::Conv>(product)) return builder.add(product, {x, builder.constant(weights)});
+  if (std::holds_alternative<op::Conv>(gemm)) return builder.add(gemm, {x, builder.constant(weights)});
   std::vector<int64_t> own(x.rank() - 2, 1);
   own.insert(own.end(), weights.shape().begin(), weights.shape().end());
   Shape whole = x.shape();
   whole.end()[-2] = own.end()[-2];
   whole.back() = own.back();
-  return builder.add(product, {x, broadcast_to(builder.constant(weights.reshaped(own)), whole)});
+  return builder.add(gemm, {x, broadcast_to(builder.constant(weights.reshaped(own)), whole)});
 }
 
 // The sum of the steps that each result reads.
-Val window_sums(const Op& product, Val x, std::vector<int64_t> shape) {
-  const auto* conv = std::get_if<op::Conv>(&product);
+Val window_sums(const Op& gemm, Val x, std::vector<int64_t> shape) {
+  const auto* conv = std::get_if<op::Conv>(&gemm);
   if (conv == nullptr) return reduce(Fn::kAdd, cast(x, DType::kI32), {x.rank() - 1});
   if (conv->groups == 1) shape[0] = 1;
   const std::vector<int64_t> strides(shape.size());
-  return multiply(product, x, strided_copy(scalar_tensor(1, DType::kI8), std::move(shape), strides));
+  return multiply(gemm, x, strided_copy(scalar_tensor(1, DType::kI8), std::move(shape), strides));
 }
 
 // A convolution pads with the step 0, so a zero point at the middle or the end of the range is moved there.
@@ -104,8 +104,8 @@ Val dequantize(const Quantized& x) {
   return (x.zero ? steps - cast(x.zero, DType::kF32) : steps) * x.scale;
 }
 
-Val integer_sums(const Op& product, const Quantized& x, const QuantizedWeights& weights, DType dtype) {
-  Op own = product;
+Val integer_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& weights, DType dtype) {
+  Op own = gemm;
   auto* conv = std::get_if<op::Conv>(&own);
   const SignedWeights w(weights, conv != nullptr);
   Quantized input = with_plain_zero(x);
@@ -116,7 +116,7 @@ Val integer_sums(const Op& product, const Quantized& x, const QuantizedWeights& 
     for (Dim& amount : conv->after) after.push_back(std::exchange(amount, 0));
     input.steps = pad(input.steps, before, after, cast(input.zero, input.steps.dtype()));
   }
-  // The product comes last, so that its epilogue can take all that follows.
+  // The GEMM comes last, so that its epilogue can take all that follows.
   const Val totals = w.zeros.empty() ? Val() : window_sums(own, input.steps, w.steps.shape());
   Val sums = multiply(own, input.steps, w.steps);
   if (totals) sums = sums - totals * per_column(own, sums, w.zeros, DType::kI32);
@@ -124,9 +124,9 @@ Val integer_sums(const Op& product, const Quantized& x, const QuantizedWeights& 
   return input.zero ? sums - cast(input.zero, dtype) * per_column(own, sums, w.sums, dtype) : sums;
 }
 
-Val quantized_product(const Op& product, const Quantized& x, const QuantizedWeights& weights) {
-  const Val sums = integer_sums(product, x, weights, DType::kF32);
-  return sums * (x.scale * per_column(product, sums, weights.scales, DType::kF32));
+Val quantized_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& weights) {
+  const Val sums = integer_gemm(gemm, x, weights, DType::kF32);
+  return sums * (x.scale * per_column(gemm, sums, weights.scales, DType::kF32));
 }
 
 }  // namespace castiron

@@ -24,11 +24,11 @@ struct QuantizedWeights {
 Quantized quantize(Val x, double scale, int64_t zero, DType dtype);
 Val dequantize(const Quantized& x);
 
-/// The MatMul or Conv of the operands' steps, less their zero points, computed by an 8-bit product. `dtype`
+/// The MatMul or Conv of the operands' steps, less their zero points, computed by an 8-bit GEMM. `dtype`
 /// is int32, or float32 if constants should be free to merge with those that follow. Scales are ignored.
-Val integer_sums(const Op& product, const Quantized& x, const QuantizedWeights& weights, DType dtype);
+Val integer_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& weights, DType dtype);
 
-/// The float32 MatMul or Conv of the dequantized operands, computed by an 8-bit product.
-Val quantized_product(const Op& product, const Quantized& x, const QuantizedWeights& weights);
+/// The float32 MatMul or Conv of the dequantized operands, computed by an 8-bit GEMM.
+Val quantized_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& weights);
 
 }  // namespace castiron

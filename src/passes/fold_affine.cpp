@@ -14,7 +14,7 @@ namespace {
 // A merged shift cancels against the scaled operand, and loses digits in proportion to its size. A float32
 // sum of products has lost those already.
 constexpr double kLargestShift = 1 << 8;
-constexpr double kLargestShiftOfProduct = 1 << 16;
+constexpr double kLargestShiftOfGemm = 1 << 16;
 // Larger weights are not scaled if something else reads them, since they would then be stored twice.
 constexpr int64_t kMostDuplicated = 1 << 16;
 
@@ -40,7 +40,7 @@ struct Affine {
 // `end` is `views` of an affine function of `root`.
 struct Chain {
   Expr root;
-  Expr weights;  // If the root is a product that can take the scale.
+  Expr weights;  // If the root is a GEMM that can take the scale.
   Expr end;
   int axis = -1;                      // The root's axis of channels, or -1 while it does not matter.
   std::vector<Affine> channels{{1}};  // One for all, or one for each.
@@ -142,7 +142,7 @@ bool is_worth_merging(const Chain& chain, bool is_exact) {
   const int remaining = (chain.scales() && !chain.weights ? 1 : 0) + (chain.shifts() ? 1 : 0);
   if (count_of(chain.steps) <= remaining && chain.views.empty()) return false;
   if (!chain.weights && (is_exact || is_narrow)) return false;
-  const double largest = chain.weights && !is_narrow ? kLargestShiftOfProduct : kLargestShift;
+  const double largest = chain.weights && !is_narrow ? kLargestShiftOfGemm : kLargestShift;
   return std::ranges::all_of(chain.channels, [&](const Affine& each) {
     return each.reach <= largest && (each.scale == 0 || std::isnormal(static_cast<float>(each.scale)));
   });
@@ -163,7 +163,7 @@ bool has_overflowed(const Tensor& weights) {
   return weights.dtype() == DType::kF16 && std::ranges::any_of(weights.values<Half>(), is_infinite);
 }
 
-Val scaled_product(Rewriter& rewriter, const Chain& chain) {
+Val scaled_gemm(Rewriter& rewriter, const Chain& chain) {
   Builder& builder = rewriter.builder();
   const Expr root = chain.root;
   const DType wide = register_type(root.dtype());
@@ -186,7 +186,7 @@ Val merge(Rewriter& rewriter, const Chain& chain) {
                                root.shape());
   };
   Val x = rewriter[root.id()];
-  if (chain.scales()) x = chain.weights ? scaled_product(rewriter, chain) : x * constant(&Affine::scale);
+  if (chain.scales()) x = chain.weights ? scaled_gemm(rewriter, chain) : x * constant(&Affine::scale);
   if (!x) return {};
   if (chain.shifts()) x = x + constant(&Affine::shift);
   for (const Expr view : chain.views) x = builder.add(view.node().op, {x});

@@ -9,10 +9,10 @@ namespace castiron {
 
 /// A MatMul by one constant matrix for the whole batch, and the Add of a constant row if only that reads it.
 struct Linear {
-  Expr product;
+  Expr gemm;
   Expr weights;  ///< A literal whose batch extents are 1.
   Expr bias;     ///< A literal with one element, or one for each column; or nothing.
-  Expr result;   ///< The Add, or else the product.
+  Expr result;   ///< The Add, or else the GEMM.
 };
 
 std::optional<Linear> as_linear(const Graph& graph, const Node& node,

@@ -14,13 +14,13 @@ namespace {
 using Group = std::vector<Linear>;
 
 // One tensor for each member, side by side. They are read from the source graph because most of them come
-// after the first product.
+// after the first GEMM.
 template <class PartOf>
 Val join_columns(Builder& builder, const Group& group, PartOf part_of) {
   std::vector<Tensor> parts;
   int64_t columns = 0;
   for (const Linear& member : group) {
-    const int64_t width = member.product.shape().back().value();
+    const int64_t width = member.gemm.shape().back().value();
     parts.push_back(part_of(member, width));
     columns += width;
   }
@@ -32,7 +32,7 @@ Tensor matrix_of(const Linear& member, int64_t width) {
 }
 
 Tensor bias_row_of(const Linear& member, int64_t width) {
-  if (!member.bias) return {member.product.dtype(), {1, width}};
+  if (!member.bias) return {member.gemm.dtype(), {1, width}};
   const Tensor bias = literal_of(member.bias);
   return strided_copy(bias, {1, width}, std::vector<int64_t>{0, bias.size() == 1 ? 0 : 1});
 }
@@ -44,18 +44,18 @@ class Merger {
     std::vector<ValueId> matrices;
     for (const Linear& member : group) {
       matrices.push_back(member.weights.id());
-      add_sources(builder, member.product.node());
+      add_sources(builder, member.gemm.node());
       add_sources(builder, member.result.node());
     }
     Val& weights = joined_[matrices];
     if (!weights) weights = join_columns(builder, group, matrix_of);
     const bool has_bias = std::ranges::any_of(group, [](const Linear& member) { return bool{member.bias}; });
     const Val bias = has_bias ? join_columns(builder, group, bias_row_of) : Val();
-    const Val all = add_linear(rewriter[group[0].product[0].id()], weights, bias);
+    const Val all = add_linear(rewriter[group[0].gemm[0].id()], weights, bias);
 
     Dim start = 0;
     for (const Linear& member : group) {
-      const Dim& width = member.product.shape().back();
+      const Dim& width = member.gemm.shape().back();
       builder.set_sources(member.result.node().sources);
       rewriter.set(member.result.id(), slice(all, -1, start, width));
       start = start + width;
@@ -74,7 +74,7 @@ std::optional<Graph> merge_matmuls(const Graph& graph) {
   std::unordered_map<ValueId, Group> groups;
   for (const Node& node : graph.nodes) {
     const std::optional<Linear> linear = as_linear(graph, node, sole_users);
-    // Each 8-bit product has scales of its own. Apart, its epilogue applies them; merged, all the int32 sums
+    // Each 8-bit GEMM has scales of its own. Apart, its epilogue applies them; merged, all the int32 sums
     // would be stored and read again.
     if (linear && !is_byte(linear->weights.dtype())) groups[node.inputs[0]].push_back(*linear);
   }
@@ -83,7 +83,7 @@ std::optional<Graph> merge_matmuls(const Graph& graph) {
   Merger merger;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
     const auto found = node.is<op::MatMul>() ? groups.find(node.inputs[0]) : groups.end();
-    if (found != groups.end() && &found->second[0].product.node() == &node)
+    if (found != groups.end() && &found->second[0].gemm.node() == &node)
       merger.merge(rewriter, found->second);
     return Val();
   });

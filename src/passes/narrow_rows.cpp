@@ -56,7 +56,7 @@ std::optional<int> axis_behind(Expr x, int axis) {
   return is_kept ? std::optional(axis) : std::nullopt;
 }
 
-bool is_product(const Node& node) {
+bool is_gemm(const Node& node) {
   return node.is<op::MatMul>() || as_composite<op::Attention>(node) != nullptr;
 }
 
@@ -65,7 +65,7 @@ std::optional<Reads> reads_for(Expr x, const Rows& rows) {
   const std::optional<int> axis = axis_behind(x, rows.axis);
   if (!axis) return std::nullopt;
   Reads reads(x.node().inputs.size(), Rows{*axis, rows.start, rows.count});
-  if (is_product(x.node()) && *axis == x.rank() - 2) {
+  if (is_gemm(x.node()) && *axis == x.rank() - 2) {
     // Each row meets the whole right-hand matrix, or all keys and values.
     reads[1].reset();
     if (reads.size() > 2) reads[2].reset();
@@ -97,7 +97,7 @@ class Narrower {
       for (const Dim& symbol : node.defined_symbols()) late_symbols_.insert(symbol.symbol()->id);
     }
     find_rows_that_are_read();
-    keep_those_behind_a_product();
+    keep_those_behind_a_gemm();
   }
 
   bool has_work() const {
@@ -145,7 +145,7 @@ class Narrower {
     const Dim& count = x.shape()[axis];
     const Dim& extent = x[0].shape()[axis];
     if (!count.is_constant() || x.as<op::Slice>()->steps[axis] != 1) return std::nullopt;
-    if (count.value() < 1 || count.value() > std::max<int64_t>(extent.hint() / 2, 1)) return std::nullopt;
+    if (count.value() < 1 || count.value() > std::max<int64_t>(extent.opt() / 2, 1)) return std::nullopt;
     if (!is_known_at_start(start) || !is_known_at_start(extent)) return std::nullopt;
     return Rows{axis, start, count.value()};
   }
@@ -172,12 +172,11 @@ class Narrower {
     }
   }
 
-  // Before the first product nothing is gained: a fused loop computes only what is read, and an epilogue is
+  // Before the first GEMM nothing is gained: a fused loop computes only what is read, and an epilogue is
   // free.
-  void keep_those_behind_a_product() {
+  void keep_those_behind_a_gemm() {
     for (const Node& node : graph_.nodes) {
-      if (is_product(node) ||
-          std::ranges::any_of(node.inputs, [&](ValueId x) { return rows_[x].has_value(); }))
+      if (is_gemm(node) || std::ranges::any_of(node.inputs, [&](ValueId x) { return rows_[x].has_value(); }))
         continue;
       for (const ValueId value : node.outputs) rows_[value].reset();
     }

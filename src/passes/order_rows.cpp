@@ -1,4 +1,4 @@
-// PyTorch's MultiheadAttention turns [batch, sequence] to [sequence, batch] before its first product and back
+// PyTorch's MultiheadAttention turns [batch, sequence] to [sequence, batch] before its first GEMM and back
 // after its last. That would cost a copy of the first's operand, and keep the residual out of the last's
 // epilogue.
 #include <unordered_map>
@@ -15,7 +15,7 @@ bool moves_only_rows(Expr x) {
   return x.is<op::Transpose>() && x.rank() > 2 && x.as<op::Transpose>()->permutation.back() == x.rank() - 1;
 }
 
-// A product whose operand or result is transposed, and the value that the rewrite replaces.
+// A GEMM whose operand or result is transposed, and the value that the rewrite replaces.
 struct Move {
   Linear linear;
   Expr transposed;
@@ -36,7 +36,7 @@ class Planner {
   std::optional<Move> plan(const Node& node) const {
     const std::optional<Linear> linear = as_linear(graph_, node, sole_users_);
     if (!linear) return std::nullopt;
-    const Expr rows = linear->product[0];
+    const Expr rows = linear->gemm[0];
     if (!(rows.is<op::Reshape>() ? rows[0] : rows).is<op::Transpose>()) return std::nullopt;
 
     Expr next = sole_user(linear->result);
@@ -62,13 +62,13 @@ class Planner {
 Val apply(Rewriter& rewriter, const Move& move) {
   const Linear& linear = move.linear;
   const std::vector<int>& permutation = move.transposed.as<op::Transpose>()->permutation;
-  Val rows = rewriter[(move.sinks ? move.transposed : linear.product)[0].id()];
+  Val rows = rewriter[(move.sinks ? move.transposed : linear.gemm)[0].id()];
   if (!move.sinks) {
     Shape shape = move.transposed[0].shape();
     shape.back() = rows.dim(-1);
     rows = transpose(reshape_unchecked(rows, shape), permutation);
   }
-  rewriter.builder().set_sources(linear.product.node().sources);
+  rewriter.builder().set_sources(linear.gemm.node().sources);
   add_sources(rewriter.builder(), linear.result.node());
   const Val result =
       add_linear(rows, rewriter[linear.weights.id()], linear.bias ? rewriter[linear.bias.id()] : Val());

@@ -9,7 +9,7 @@
 
 namespace castiron {
 
-/// Makes an 8-bit product of a MatMul or Conv of dequantized activations and dequantized constant weights.
+/// Makes an 8-bit GEMM of a MatMul or Conv of dequantized activations and dequantized constant weights.
 std::optional<Graph> recognize_quantized(const Graph& graph);
 
 /// Gives chains of views one short form, turns regular Gathers into views, sinks Broadcasts below the work
@@ -39,13 +39,13 @@ std::optional<Graph> recognize_attention(const Graph& graph);
 /// the scale goes into the weights and one Add remains.
 std::optional<Graph> fold_affine(const Graph& graph);
 
-/// Joins the products of one tensor with several constant matrices, and their biases, and slices the result.
+/// Joins the GEMMs of one tensor with several constant matrices, and their biases, and slices the result.
 std::optional<Graph> merge_matmuls(const Graph& graph);
 
-/// Moves a Transpose of rows across a product with a constant matrix, to the side that already has views.
+/// Moves a Transpose of rows across a GEMM with a constant matrix, to the side that already has views.
 std::optional<Graph> order_rows(const Graph& graph);
 
-/// Where only a few rows of a product's result are read further on, computes only those.
+/// Where only a few rows of a GEMM's result are read further on, computes only those.
 std::optional<Graph> narrow_rows(const Graph& graph);
 
 }  // namespace castiron

@@ -98,7 +98,7 @@ Graph optimize(Graph graph, std::span<const std::string> disabled, const PassObs
   run(kRecognizeNorms);
   run(kRecognizeAttention);
 
-  // Each product then has at most one bias, which the other two expect.
+  // Each GEMM then has at most one bias, which the other two expect.
   run(kFoldAffine);
   run(kMergeMatmuls);
   run(kOrderRows);

@@ -15,7 +15,7 @@ constexpr double kAbsorbingFill = -1e30;
 // The mildest fill that is taken to mean "no weight".
 constexpr double kMildestFill = -1e4;
 
-// A node between the product of queries and keys and the softmax, and its operand that holds the scores.
+// A node between the GEMM of queries and keys and the softmax, and its operand that holds the scores.
 struct Step {
   Expr node;
   int scores = 0;
@@ -25,7 +25,7 @@ struct Step {
 };
 
 struct Match {
-  Expr product;
+  Expr gemm;
   Expr scores;              // As the softmax takes them.
   std::vector<Step> steps;  // In the order of execution.
   bool zero_if_masked = false;
@@ -99,7 +99,7 @@ class Matcher {
 
   bool trace(Expr x, Match& found, int depth) const {
     if (x.is<op::MatMul>()) {
-      found.product = x;
+      found.gemm = x;
       return true;
     }
     for (int operand = 0; operand < count_of(x.node().inputs) && depth > 0; ++operand) {
@@ -146,8 +146,8 @@ class Emitter {
  public:
   Emitter(Rewriter& rewriter, Expr root, const Match& match) : rewriter_(rewriter), root_(root) {
     attributes_.zero_if_masked = match.zero_if_masked;
-    q_ = without_scale(match.product[0], kMostSteps);
-    k_ = swap_axes(without_scale(match.product[1], kMostSteps), -1, -2);
+    q_ = without_scale(match.gemm[0], kMostSteps);
+    k_ = swap_axes(without_scale(match.gemm[1], kMostSteps), -1, -2);
     for (const Step& step : match.steps) apply(step);
   }
 
@@ -257,7 +257,7 @@ std::optional<Graph> recognize_attention(const Graph& graph) {
     const std::optional<Match> match = matcher.match(root[0]);
     if (!match) return Val();
     add_sources(rewriter.builder(), root[0], {&match->scores, 1});
-    add_sources(rewriter.builder(), match->product.node());
+    add_sources(rewriter.builder(), match->gemm.node());
     return Emitter(rewriter, root, *match).emit();
   });
 }

@@ -130,15 +130,15 @@ std::optional<QuantizedWeights> as_weights(Val w, bool is_conv) {
   return QuantizedWeights{builder.compute(steps), *scales, {zeros->begin(), zeros->end()}};
 }
 
-Val to_integer_product(Rewriter& rewriter, const Node& node) {
+Val to_integer_gemm(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul, op::Conv>()) return {};
   const DType dtype = rewriter[node.inputs[0]].dtype();
   const std::optional<Quantized> x = as_activations(rewriter[node.inputs[0]]);
   const std::optional<QuantizedWeights> w =
       x ? as_weights(rewriter[node.inputs[1]], node.is<op::Conv>()) : std::nullopt;
   if (!w) return {};
-  return dtype == DType::kI32 ? integer_sums(node.op, *x, *w, dtype)
-                              : cast(quantized_product(node.op, *x, *w), dtype);
+  return dtype == DType::kI32 ? integer_gemm(node.op, *x, *w, dtype)
+                              : cast(quantized_gemm(node.op, *x, *w), dtype);
 }
 
 }  // namespace
@@ -146,7 +146,7 @@ Val to_integer_product(Rewriter& rewriter, const Node& node) {
 std::optional<Graph> recognize_quantized(const Graph& graph) {
   if (std::ranges::none_of(graph.values, [](const Value& value) { return is_byte(value.type.dtype); }))
     return std::nullopt;
-  return rewrite(graph, to_integer_product);
+  return rewrite(graph, to_integer_gemm);
 }
 
 }  // namespace castiron

@@ -24,7 +24,7 @@ struct BudgetSearch::Gap {
   std::vector<double> costs;  // For each layer, the error if it alone is low.
 };
 
-BudgetSearch::BudgetSearch(Assignment start, Precision first_step, Trial trial)
+BudgetSearch::BudgetSearch(Assignment start, Precision first_step, KernelTimer trial)
     : start_(std::move(start)), first_step_(first_step), trial_(std::move(trial)) {}
 
 double BudgetSearch::error_of(const Assignment& assignment) {

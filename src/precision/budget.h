@@ -14,10 +14,10 @@ using Assignment = std::vector<Precision>;
 /// Looks for the fewest layers to raise. Each trial is a build, so none is made twice.
 class BudgetSearch {
  public:
-  using Trial = std::function<double(const Assignment&)>;
+  using KernelTimer = std::function<double(const Assignment&)>;
 
   /// INT8 layers rise to `first_step` if that is enough, and all layers as far as FP32.
-  BudgetSearch(Assignment start, Precision first_step, Trial trial);
+  BudgetSearch(Assignment start, Precision first_step, KernelTimer trial);
 
   /// An assignment whose error is at most `budget`, and in which no one raised layer could go back. It is all
   /// FP32 if even that fails.
@@ -32,7 +32,7 @@ class BudgetSearch {
 
   Assignment start_;
   Precision first_step_;
-  Trial trial_;
+  KernelTimer trial_;
   std::map<Assignment, double> errors_;
 };
 

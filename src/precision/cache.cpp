@@ -62,7 +62,7 @@ Ranges read_calibration_cache(const std::filesystem::path& path) {
   if (ranges.empty())
     fail_invalid("the calibration cache '{}' holds no tensors; calibrate again with --calibrate",
                  path.string());
-  // TensorRT records masks of -inf, which no product reads.
+  // TensorRT records masks of -inf, which no GEMM reads.
   std::erase_if(ranges, [](const auto& entry) { return std::isinf(entry.second); });
   return ranges;
 }

@@ -46,7 +46,7 @@ Graph with_probes(const Graph& graph, std::span<const Observer> observers) {
     const Shape shape = x.shape();
     const Val rows = reshape(x, {product(std::span(shape).first(shape.size() - 1)), shape.back()});
     const Dim count =
-        min(rows.dim(0), std::max<int64_t>(kMostSampled / std::max<int64_t>(shape.back().hint(), 1), 1));
+        min(rows.dim(0), std::max<int64_t>(kMostSampled / std::max<int64_t>(shape.back().opt(), 1), 1));
     builder.add_output(output_name("sample", i), count == rows.dim(0) ? rows : spread_rows(rows, count));
     builder.add_output(output_name("largest", i), reduce(Fn::kMax, map(Fn::kAbs, rows), {0}));
     builder.add_output(output_name("size", i), builder.dim_value(product(shape)));

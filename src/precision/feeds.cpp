@@ -233,7 +233,7 @@ std::vector<TensorInfo> describe_inputs(const Graph& graph,
     TensorInfo info{graph.producer(value).as<op::Input>()->name, graph.type(value).dtype};
     for (const Dim& extent : graph.type(value).shape) {
       const Interval range = extent.range();
-      info.axes.push_back({extent.is_constant() ? "" : extent.to_string(), range.min, extent.hint(),
+      info.axes.push_back({extent.is_constant() ? "" : extent.to_string(), range.min, extent.opt(),
                            range.max < kUnbounded ? std::optional(range.max) : std::nullopt});
     }
     if (const auto found = aliases.find(info.name); found != aliases.end()) info.aliases = found->second;

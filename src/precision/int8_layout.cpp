@@ -50,11 +50,11 @@ class Planner {
     std::iota(leaders_.begin(), leaders_.end(), 0);
   }
 
-  std::vector<ByteUse> plan() && {
+  std::vector<Int8Use> plan() && {
     for (const Output& output : graph_.outputs)
       needs_floats_[output.value] = uses_[output.value].has_float_reader = true;
     for (NodeId id = count_of(graph_.nodes) - 1; id >= 0; --id) visit(id);
-    for (ByteUse& use : uses_) use.group = use.group < 0 ? -1 : leader_of(use.group);
+    for (Int8Use& use : uses_) use.group = use.group < 0 ? -1 : leader_of(use.group);
     return std::move(uses_);
   }
 
@@ -66,14 +66,14 @@ class Planner {
     for (const ValueId output : node.outputs) settle(output);
     const ValueId result = node.outputs[0];
     if (is_integer_[id]) {
-      ByteUse& input = want_bytes(node.inputs[0], node.is<op::Conv>());
+      Int8Use& input = want_bytes(node.inputs[0], node.is<op::Conv>());
       input.needs_range = true;
       input.is_padded = input.is_padded || pads(node);
       return;
     }
     if (node.is_map(Fn::kAdd)) narrow_shortcut(node);
     const bool commutes = commutes_with_rounding(graph_, node);
-    ByteUse& use = uses_[result];
+    Int8Use& use = uses_[result];
     use.is_carried = use.group >= 0 && commutes && is_worth_carrying(node);
     const bool makes_floats = !use.is_carried || (use.has_float_reader && !use.is_narrow);
     for (const ValueId input : commutes ? moved_operands(node) : node.inputs) {
@@ -91,7 +91,7 @@ class Planner {
 
   // A transformer's residual stream is too wide for 8 bits, so only convolutions make a tensor narrow.
   void settle(ValueId value) {
-    ByteUse& use = uses_[value];
+    Int8Use& use = uses_[value];
     if (!feeds_conv_[value] || !use.has_float_reader || needs_floats_[value]) return;
     use.is_narrow = !graph_.producer(value).inputs.empty() && !holds_infinite_padding({graph_, value}) &&
                     has_range_(value);
@@ -127,7 +127,7 @@ class Planner {
     if (left >= 0 && right >= 0 && has_range_(stored)) want_bytes(stored, true);
   }
 
-  ByteUse& want_bytes(ValueId value, bool for_conv) {
+  Int8Use& want_bytes(ValueId value, bool for_conv) {
     feeds_conv_[value] = feeds_conv_[value] || for_conv;
     uses_[value].group = value;
     return uses_[value];
@@ -142,7 +142,7 @@ class Planner {
   const std::vector<bool>& is_integer_;
   const std::function<bool(ValueId)>& has_range_;
   std::vector<const Node*> sole_users_;
-  std::vector<ByteUse> uses_;
+  std::vector<Int8Use> uses_;
   std::vector<bool> feeds_conv_, needs_floats_;
   std::vector<ValueId> leaders_;
 };
@@ -164,12 +164,12 @@ bool is_quantizable(const Graph& graph, const Node& node) {
          weights.shape().back() == whole.back() && weights.shape().end()[-2] == whole.end()[-2];
 }
 
-std::vector<bool> find_tiny_products(const Graph& graph) {
+std::vector<bool> find_tiny_gemms(const Graph& graph) {
   constexpr double kLargestShare = 0.02;
   constexpr int64_t kMostWeights = 1 << 22;
   int64_t batch = 1;
   if (!graph.inputs.empty() && graph.type(graph.inputs[0]).rank() > 0)
-    batch = graph.type(graph.inputs[0]).shape[0].hint();
+    batch = graph.type(graph.inputs[0]).shape[0].opt();
   std::vector<bool> is_tiny(graph.nodes.size());
   double all_work = 0;
   double tiny_work = 0;
@@ -178,7 +178,7 @@ std::vector<bool> find_tiny_products(const Graph& graph) {
     if (!is_quantizable(graph, node)) continue;
     const Expr result(graph, node.outputs[0]);
     const int64_t columns = result.shape()[node.is<op::Conv>() ? 1 : result.rank() - 1].value();
-    const int64_t rows = product(result.shape()).hint() / columns;
+    const int64_t rows = product(result.shape()).opt() / columns;
     const int64_t weights = product(skip_broadcasts(result[1]).shape()).value();
     const double work = static_cast<double>(rows) * static_cast<double>(weights);
     is_tiny[id] = rows <= batch && weights <= kMostWeights;
@@ -188,8 +188,8 @@ std::vector<bool> find_tiny_products(const Graph& graph) {
   return tiny_work <= kLargestShare * all_work ? is_tiny : std::vector<bool>(graph.nodes.size());
 }
 
-std::vector<ByteUse> lay_out_bytes(const Graph& graph, const std::vector<bool>& is_integer,
-                                   const std::function<bool(ValueId)>& has_range) {
+std::vector<Int8Use> lay_out_int8(const Graph& graph, const std::vector<bool>& is_integer,
+                                  const std::function<bool(ValueId)>& has_range) {
   return Planner(graph, is_integer, has_range).plan();
 }
 

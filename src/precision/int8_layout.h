@@ -1,4 +1,4 @@
-// Which products run in 8 bits, and which tensors are then held in bytes.
+// Which GEMMs run in 8 bits, and which tensors are then held in bytes.
 #pragma once
 
 #include <functional>
@@ -11,11 +11,11 @@ namespace castiron {
 /// Whether the node is a float MatMul or Conv with constant weights, other than a depthwise one.
 bool is_quantizable(const Graph& graph, const Node& node);
 
-/// For each node, whether it is a product too small to gain from 8 bits, such as a classifier's last layer.
-std::vector<bool> find_tiny_products(const Graph& graph);
+/// For each node, whether it is a GEMM too small to gain from 8 bits, such as a classifier's last layer.
+std::vector<bool> find_tiny_gemms(const Graph& graph);
 
 /// How one value is held.
-struct ByteUse {
+struct Int8Use {
   /// Values that share a scale have the same number here. It is -1 for those that are only floats.
   int group = -1;
   /// Its bytes are moved or pooled from its operands' bytes, rather than rounded from its floats.
@@ -31,7 +31,7 @@ struct ByteUse {
 
 /// The use of each value if the nodes marked in `is_integer` read bytes. Their inputs must have a range; no
 /// other value without one will need it. Fewer such nodes never need more ranges.
-std::vector<ByteUse> lay_out_bytes(const Graph& graph, const std::vector<bool>& is_integer,
-                                   const std::function<bool(ValueId)>& has_range);
+std::vector<Int8Use> lay_out_int8(const Graph& graph, const std::vector<bool>& is_integer,
+                                  const std::function<bool(ValueId)>& has_range);
 
 }  // namespace castiron

@@ -67,14 +67,14 @@ void for_each_node(const Graph& graph, const std::function<void(const Graph&, co
 void check_overrides(const Graph& graph, std::span<const LayerPrecision> overrides) {
   for (const LayerPrecision& layer : overrides) {
     bool is_used = false;
-    std::vector<std::string> products;
+    std::vector<std::string> gemms;
     for_each_node(graph, [&](const Graph&, const Node& node) {
       is_used = is_used || matches(layer, node);
-      if (node.is<op::MatMul, op::Conv>() && !node.sources.empty()) products.push_back(node.sources[0]->name);
+      if (node.is<op::MatMul, op::Conv>() && !node.sources.empty()) gemms.push_back(node.sources[0]->name);
     });
     if (is_used) continue;
     fail_invalid("--layer-precision '{}' matches no node of the model; give a node's whole name, or use *{}",
-                 layer.pattern, products.empty() ? "" : ". Its layers are " + some_names(products));
+                 layer.pattern, gemms.empty() ? "" : ". Its layers are " + some_names(gemms));
   }
 }
 

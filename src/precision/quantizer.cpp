@@ -53,7 +53,7 @@ Val without_clips(Val x, const Encoding& encoding) {
 // Makes the 8-bit copies of a graph's values as the graph is rewritten.
 class ByteCopies {
  public:
-  ByteCopies(std::vector<ByteUse> uses, const std::vector<double>& largest, const std::vector<Bounds>& bounds)
+  ByteCopies(std::vector<Int8Use> uses, const std::vector<double>& largest, const std::vector<Bounds>& bounds)
       : uses_(std::move(uses)), copies_(uses_.size()) {
     for (size_t value = 0; value < uses_.size(); ++value) {
       if (!uses_[value].needs_range) continue;
@@ -68,7 +68,7 @@ class ByteCopies {
 
   // Follows the node that computes `value` in floats.
   void add(Rewriter& rewriter, const Node& node, ValueId value) {
-    const ByteUse& use = uses_[value];
+    const Int8Use& use = uses_[value];
     if (use.group < 0) return;
     const Encoding encoding = encoding_of(spans_.at(use.group));
     const auto round = [&](Val x) {
@@ -90,7 +90,7 @@ class ByteCopies {
   }
 
  private:
-  std::vector<ByteUse> uses_;
+  std::vector<Int8Use> uses_;
   std::map<int, Span> spans_;
   std::vector<Quantized> copies_;
 };
@@ -101,7 +101,7 @@ Quantizer::Quantizer(const Graph& graph, const Ranges& ranges)
     : graph_(graph),
       largest_(graph.values.size()),
       bounds_(graph.values.size()),
-      is_tiny_(find_tiny_products(graph)) {
+      is_tiny_(find_tiny_gemms(graph)) {
   for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
     const float* step = tensor.find_in(ranges);
     const double bound = std::max(-tensor.bounds.lower, tensor.bounds.upper);
@@ -110,7 +110,7 @@ Quantizer::Quantizer(const Graph& graph, const Ranges& ranges)
   }
 }
 
-std::vector<bool> Quantizer::wanted_products(const LayerPrecisions& precisions) const {
+std::vector<bool> Quantizer::wanted_gemms(const LayerPrecisions& precisions) const {
   std::vector<bool> is_wanted;
   for (const Node& node : graph_.nodes) {
     is_wanted.push_back(is_quantizable(graph_, node) && precisions.of(node) == Precision::kInt8 &&
@@ -119,19 +119,18 @@ std::vector<bool> Quantizer::wanted_products(const LayerPrecisions& precisions) 
   return is_wanted;
 }
 
-const QuantizedWeights* Quantizer::weights_of(const Node& product) {
-  const auto [entry, is_new] = weights_.try_emplace(product.inputs[1]);
+const QuantizedWeights* Quantizer::weights_of(const Node& gemm) {
+  const auto [entry, is_new] = weights_.try_emplace(gemm.inputs[1]);
   if (is_new) {
-    Tensor weights = literal_of(skip_broadcasts({graph_, product.inputs[1]}));
-    if (product.is<op::MatMul>())
-      weights = weights.reshaped({weights.shape().end() - 2, weights.shape().end()});
-    entry->second = quantize_weights(weights, product.is<op::Conv>());
+    Tensor weights = literal_of(skip_broadcasts({graph_, gemm.inputs[1]}));
+    if (gemm.is<op::MatMul>()) weights = weights.reshaped({weights.shape().end() - 2, weights.shape().end()});
+    entry->second = quantize_weights(weights, gemm.is<op::Conv>());
   }
   return entry->second ? &*entry->second : nullptr;
 }
 
-std::vector<bool> Quantizer::integer_products(const LayerPrecisions& precisions) {
-  std::vector<bool> is_integer = wanted_products(precisions);
+std::vector<bool> Quantizer::integer_gemms(const LayerPrecisions& precisions) {
+  std::vector<bool> is_integer = wanted_gemms(precisions);
   for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
     is_integer[id] = is_integer[id] && has_range(node.inputs[0]) && weights_of(node) != nullptr;
@@ -140,8 +139,8 @@ std::vector<bool> Quantizer::integer_products(const LayerPrecisions& precisions)
 }
 
 Graph Quantizer::quantize(const LayerPrecisions& precisions) {
-  const std::vector<bool> is_integer = integer_products(precisions);
-  ByteCopies bytes(lay_out_bytes(graph_, is_integer, [&](ValueId value) { return has_range(value); }),
+  const std::vector<bool> is_integer = integer_gemms(precisions);
+  ByteCopies bytes(lay_out_int8(graph_, is_integer, [&](ValueId value) { return has_range(value); }),
                    largest_, bounds_);
   Builder builder(graph_.symbols);
   Rewriter rewriter(graph_, builder);
@@ -149,7 +148,7 @@ Graph Quantizer::quantize(const LayerPrecisions& precisions) {
     const Node& node = graph_.nodes[id];
     builder.set_sources(node.sources);
     if (is_integer[id]) {
-      const Val result = quantized_product(node.op, bytes[node.inputs[0]], *weights_of(node));
+      const Val result = quantized_gemm(node.op, bytes[node.inputs[0]], *weights_of(node));
       rewriter.set(node.outputs[0], cast(result, graph_.type(node.outputs[0]).dtype));
     } else {
       rewriter.copy(node);

@@ -10,23 +10,23 @@
 
 namespace castiron {
 
-/// Turns the products of an optimized float graph into 8-bit ones, for any choice of layers.
+/// Turns the GEMMs of an optimized float graph into 8-bit ones, for any choice of layers.
 class Quantizer {
  public:
   /// `graph` must outlive it.
   Quantizer(const Graph& graph, const Ranges& ranges);
 
-  /// For each node, whether it is a product that should run in 8 bits, given a range.
-  std::vector<bool> wanted_products(const LayerPrecisions& precisions) const;
+  /// For each node, whether it is a GEMM that should run in 8 bits, given a range.
+  std::vector<bool> wanted_gemms(const LayerPrecisions& precisions) const;
   bool has_range(ValueId value) const { return largest_[value] > 0; }
   /// Those of them that have one, and finite weights.
-  std::vector<bool> integer_products(const LayerPrecisions& precisions);
+  std::vector<bool> integer_gemms(const LayerPrecisions& precisions);
 
-  /// The graph with its integer_products() quantized. Optimizing it merges the scales.
+  /// The graph with its integer_gemms() quantized. Optimizing it merges the scales.
   Graph quantize(const LayerPrecisions& precisions);
 
  private:
-  const QuantizedWeights* weights_of(const Node& product);
+  const QuantizedWeights* weights_of(const Node& gemm);
 
   const Graph& graph_;
   std::vector<double> largest_;

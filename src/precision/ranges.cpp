@@ -34,7 +34,7 @@ std::vector<RangedTensor> find_ranged_tensors(const Graph& graph) {
     is_integer.push_back(is_quantizable(graph, node));
     if (is_integer.back() && node.is<op::MatMul>()) feeds_matmul[node.inputs[0]] = true;
   }
-  const std::vector<ByteUse> uses = lay_out_bytes(graph, is_integer, [](ValueId) { return true; });
+  const std::vector<Int8Use> uses = lay_out_int8(graph, is_integer, [](ValueId) { return true; });
   const std::vector<Bounds> bounds = find_bounds(graph);
   const std::vector<ValueId> origins = find_origins(graph);
   std::map<ValueId, std::vector<std::string>> names;

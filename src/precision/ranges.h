@@ -16,7 +16,7 @@ constexpr double kCacheSteps = 127;
 /// By a tensor's name, its largest magnitude over kCacheSteps.
 using Ranges = std::map<std::string, float>;
 
-/// A tensor that needs a range if every product that can runs in 8 bits.
+/// A tensor that needs a range if every GEMM that can runs in 8 bits.
 struct RangedTensor {
   ValueId value = 0;
   /// The names of the model's tensors that have the same elements. If there are none, one is made from the

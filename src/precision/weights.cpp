@@ -54,7 +54,7 @@ std::optional<QuantizedWeights> quantize_weights(const Tensor& weights, bool is_
       balance(std::span(exact).subspan(first, taps), std::span(steps).subspan(first, taps), order);
     balance(exact, steps, order);
     std::ranges::copy(steps, result.steps.values<int8_t>().begin() + column * depth);
-    // A scale that is nearly zero would keep the constants behind the product from merging.
+    // A scale that is nearly zero would keep the constants behind the GEMM from merging.
     result.scales.push_back(scale < 1e-20 ? 0 : scale);
   }
   if (!is_conv) result.steps = transposed(result.steps, depth, count);

@@ -16,7 +16,7 @@ Dim symbol(int id, int64_t min = 0, int64_t max = kUnbounded) {
 
 Dim index(int id, const Dim& extent) {
   return Dim(
-      Symbol{.id = id, .name = "i", .min = 0, .max = extent.range().max - 1, .hint = 0, .extent = extent});
+      Symbol{.id = id, .name = "i", .min = 0, .max = extent.range().max - 1, .opt = 0, .extent = extent});
 }
 
 TEST(Dim, PolynomialsAreCanonical) {

@@ -19,7 +19,7 @@ struct Family {
   double tolerance;
 };
 
-class Products : public testing::TestWithParam<Family> {
+class Gemms : public testing::TestWithParam<Family> {
  protected:
   void SetUp() override {
     CASTIRON_REQUIRE_GPU();
@@ -36,7 +36,7 @@ class Products : public testing::TestWithParam<Family> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Gpu, Products,
+INSTANTIATE_TEST_SUITE_P(Gpu, Gemms,
                          testing::Values(Family{"wgmma", "wgmma_*", Precision::kFp16, kHalfTolerance},
                                          Family{"wgmma_bf16", "wgmma_*", Precision::kBf16,
                                                 8 * kHalfTolerance},
@@ -47,9 +47,9 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Products,
                                          Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
                          [](const auto& each) { return each.param.name; });
 
-TEST_P(Products, DenseLayer) { check(dense_layer(300, 1096, 200), {{}, {{"rows", 1}}, {{"rows", 0}}}); }
+TEST_P(Gemms, DenseLayer) { check(dense_layer(300, 1096, 200), {{}, {{"rows", 1}}, {{"rows", 0}}}); }
 
-TEST_P(Products, StridedDilatedConvolution) {
+TEST_P(Gemms, StridedDilatedConvolution) {
   check(conv_layer({.channels = 72, .filters = 40, .stride = 2, .dilation = 2}),
         {{}, {{"batch", 3}, {"height", 32}, {"width", 9}}});
 }
@@ -62,7 +62,7 @@ TEST(GpuTactics, PersistentBlocksTakeManyTiles) {
   expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_*_p*", {random_feed(graph)}, kHalfTolerance);
 }
 
-TEST(GpuTactics, ProductsOfOddShapesAndOfTwoInputs) {
+TEST(GpuTactics, GemmsOfOddShapesAndOfTwoInputs) {
   CASTIRON_REQUIRE_GPU();
   for (const Graph& graph : {dense_layer(37, 45, 19), batched_product(70, 48, 40, false),
                              batched_product(33, 21, 17, false), batched_product(70, 48, 41, true)}) {
@@ -95,7 +95,7 @@ TEST(GpuTactics, ConvolutionsOfEveryKind) {
   }
 }
 
-TEST(GpuTactics, IntegerProductsAreExact) {
+TEST(GpuTactics, IntegerGemmsAreExact) {
   CASTIRON_REQUIRE_GPU();
   const auto check = [](const Graph& graph, const std::string& pattern) {
     expect_tactics_match_reference(graph, Precision::kFp32, pattern, {random_feed(graph)}, 0);

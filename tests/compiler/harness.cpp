@@ -71,7 +71,7 @@ std::vector<Tensor> random_feed(const Graph& graph, const std::map<std::string, 
     std::vector<int64_t> shape;
     for (const Dim& extent : graph.type(input).shape) {
       shape.push_back(extent.evaluate([&](const Symbol& symbol) {
-        return sizes.contains(symbol.name) ? sizes.at(symbol.name) : symbol.hint;
+        return sizes.contains(symbol.name) ? sizes.at(symbol.name) : symbol.opt;
       }));
     }
     const DType dtype = graph.type(input).dtype;

@@ -25,7 +25,8 @@ std::string gpu_problem();
 /// Untuned, for "cpu" or "cuda".
 CompileOptions options_for(const std::string& device, Precision precision = Precision::kFp32);
 
-/// Seeded inputs. Symbols take the values in `sizes`, by name, or else their hints. Integers are below 4.
+/// Seeded inputs. Symbols take the values in `sizes`, by name, or else their opt values. Integers are
+/// below 4.
 std::vector<Tensor> random_feed(const Graph& graph, const std::map<std::string, int64_t>& sizes = {});
 
 std::map<std::string, Tensor> by_name(const Graph& graph, const std::vector<Tensor>& feed);

@@ -68,7 +68,7 @@ Graph integer_dense_layer(int64_t rows, int64_t depth, int64_t columns, DType dt
       quantize(b.input("residual", {DType::kF32, {count, columns}}), 1.0 / 32, 0, dtype);
   std::vector<double> scales;
   for (int column = 0; column < columns; ++column) scales.push_back(1.0 / (1024 << column % 3));
-  const Val product = quantized_product(op::MatMul{}, x, {random_bytes({depth, columns}), scales});
+  const Val product = quantized_gemm(op::MatMul{}, x, {random_bytes({depth, columns}), scales});
   b.add_output("y", quantize(product + dequantize(residual), 1.0 / 32, 0, dtype).steps);
   b.add_output("residual_steps", residual.steps);
   return b.finish();
@@ -78,7 +78,7 @@ Graph integer_conv_layer(const ConvShape& shape, DType dtype) {
   Builder b;
   const Quantized x = quantize(images(b, shape), 1.0 / 64, 0, dtype);
   const Tensor w = random_bytes({shape.filters, shape.channels / shape.groups, shape.kernel, shape.kernel});
-  b.add_output("y", integer_sums(attributes_of(shape), x, {w}, DType::kI32));
+  b.add_output("y", integer_gemm(attributes_of(shape), x, {w}, DType::kI32));
   return b.finish();
 }
 

@@ -24,14 +24,14 @@ Graph conv_layer(const ConvShape& shape);
 /// "batch".
 Graph residual_block(int64_t largest_batch = 8);
 
-/// A product of `dtype` steps and int8 weights, over the dynamic extent "rows", whose sums are scaled, added
+/// A GEMM of `dtype` steps and int8 weights, over the dynamic extent "rows", whose sums are scaled, added
 /// to an 8-bit residual and saturated. All scales are powers of two, so the result is exact.
 Graph integer_dense_layer(int64_t rows, int64_t depth, int64_t columns, DType dtype);
 
 /// The int32 sums of a convolution as in conv_layer(), of `dtype` steps and int8 weights.
 Graph integer_conv_layer(const ConvShape& shape, DType dtype);
 
-/// A product of two inputs, over the dynamic extent "batch". b is given as [columns, depth] if `transposed`.
+/// A GEMM of two inputs, over the dynamic extent "batch". b is given as [columns, depth] if `transposed`.
 Graph batched_product(int64_t rows, int64_t depth, int64_t columns, bool transposed);
 
 enum class Mask : uint8_t { kNone, kPadding, kCausal };

@@ -28,7 +28,7 @@ class LayerMaker {
   // An extent of its own, which equals `extent` in the first run and is 1 in the second.
   Dim broadcast_at_run_time(const std::string& name, const Dim& extent) {
     other_run_[name] = 1;
-    return new_symbol(b, name, 1, 64, extent.hint());
+    return new_symbol(b, name, 1, 64, extent.opt());
   }
 
   // The result of an earlier layer, so that it is stored in the plan's precision and kernels read it in

@@ -99,7 +99,7 @@ INSTANTIATE_TEST_SUITE_P(, RealNetworks, testing::ValuesIn(cases(2, 32)), name_o
 
 // The ranges share kernels, but launch them with other grids and other amounts of shared memory.
 TEST_P(RealNetworks, InSeveralRanges) {
-  const Graph whole = real_network(seed(), {.name = "length", .min = 1, .hint = 64});
+  const Graph whole = real_network(seed(), {.name = "length", .min = 1, .opt = 64});
   SCOPED_TRACE(to_string(whole));
   std::vector<std::vector<Tensor>> feeds;
   for (const int64_t length : {1, 49, 65, 197}) feeds.push_back(random_feed(whole, {{"length", length}}));
@@ -107,7 +107,7 @@ TEST_P(RealNetworks, InSeveralRanges) {
   const auto importer = [](const ImportOptions& import, Aliases&) {
     const ShapeRange& range = import.shapes.at(0);
     return real_network(seed(),
-                        {.name = "length", .min = range.min[0], .max = range.max[0], .hint = range.opt[0]});
+                        {.name = "length", .min = range.min[0], .max = range.max[0], .opt = range.opt[0]});
   };
   // Each network takes one precision, and one way to choose kernels.
   const Precision precision = precisions()[(seed() / 2 + 2) % precisions().size()];

@@ -25,7 +25,7 @@ Tensor ints(const std::vector<int64_t>& values) { return tensor_of_ints(values, 
 
 CASTIRON_TEST_ON_EACH_DEVICE(Runtime);
 
-TEST_P(Runtime, DescribesItsEnds) {
+TEST_P(Runtime, DescribesItsInputsAndOutputs) {
   const Engine engine(compile_graph(lookup(), options()));
   const TensorInfo& ids = engine.inputs().at(0);
   EXPECT_EQ(ids.name, "ids");

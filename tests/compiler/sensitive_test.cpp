@@ -69,8 +69,7 @@ TEST_F(Sensitive, AGemmOfPositionsButNotOneOfMaskedFeaturesOrPixels) {
 
 TEST_F(Sensitive, NothingAroundQuantizationOrAnImage) {
   const Quantized bytes = quantize(layer("before", features()), 1.0 / 64, 3, DType::kU8);
-  const Val sums =
-      quantized_product(op::MatMul{}, bytes, {random_tensor(DType::kI8, {16, 16}, 1, 100), {0.01}});
+  const Val sums = quantized_gemm(op::MatMul{}, bytes, {random_tensor(DType::kI8, {16, 16}, 1, 100), {0.01}});
   const Val rounded = map(Fn::kRound, layer("after", sums) * 255);
   EXPECT_THAT(layers_in_fp32(cast(minimum(maximum(rounded, 0), 255), DType::kU8)), IsEmpty());
 }

@@ -70,12 +70,13 @@ TEST(CpuMatMul, GivesTheSameBitsOnAnyCountOfThreads) {
 TEST(CpuMatMul, PacksOperandsOfEitherOrderAsItRuns) {
   for (const bool transposed : {false, true}) {
     const Graph graph = graph_of([&](Builder& b) {
-      const Dim depth = new_symbol(b, "k");
-      const Val left = input(b, {2, 3, 11, depth});
-      const Val right = transposed ? swap_axes(input(b, {2, 1, 83, depth}), 2, 3) : input(b, {3, depth, 83});
+      const Dim size_k = new_symbol(b, "k");
+      const Val left = input(b, {2, 3, 11, size_k});
+      const Val right =
+          transposed ? swap_axes(input(b, {2, 1, 83, size_k}), 2, 3) : input(b, {3, size_k, 83});
       return matmul(left, right) + input(b, {3, 1, 83});
     });
-    for (const int64_t depth : {0, 1, 37, 800}) expect_right(graph, random_feeds(graph, depth));
+    for (const int64_t size_k : {0, 1, 37, 800}) expect_right(graph, random_feeds(graph, size_k));
   }
 }
 

@@ -13,7 +13,7 @@ Tensor random_bytes(DType dtype, std::vector<int64_t> shape, unsigned seed) {
   return converted(random_tensor(DType::kI32, std::move(shape), seed, 256), dtype);
 }
 
-Feeds byte_feeds(const Graph& graph, int64_t extent = 1) {
+Feeds int8_feeds(const Graph& graph, int64_t extent = 1) {
   Feeds feeds = random_feeds(graph, extent);
   for (Tensor& feed : feeds) {
     if (is_byte(feed.dtype())) feed = random_bytes(feed.dtype(), feed.shape(), feed.size());
@@ -21,7 +21,7 @@ Feeds byte_feeds(const Graph& graph, int64_t extent = 1) {
   return feeds;
 }
 
-Val byte_matmul(Val x, int64_t columns) {
+Val int8_matmul(Val x, int64_t columns) {
   Builder& b = x.builder();
   return b.add(op::MatMul{}, {x, b.constant(random_bytes(DType::kI8, {x.dim(1).value(), columns}, 3))});
 }
@@ -61,8 +61,8 @@ void expect_conv(const Layer& layer, int64_t size, const std::string& method) {
       const Val sums = transpose(b.add(attributes, {transpose(x, {0, 3, 1, 2}), w}), {0, 2, 3, 1});
       return dtype == DType::kI8 ? sums : saturate(rescaled(sums) * 0.25, DType::kI8);
     });
-    EXPECT_TRUE(run_on_cpu(graph, byte_feeds(graph, 0)).tactics.contains(method));
-    expect_right(graph, byte_feeds(graph, 2));
+    EXPECT_TRUE(run_on_cpu(graph, int8_feeds(graph, 0)).tactics.contains(method));
+    expect_right(graph, int8_feeds(graph, 2));
   }
 }
 
@@ -70,25 +70,25 @@ TEST(CpuInt8, EachHeightAndWidthOfTheMicroKernel) {
   for (const int64_t columns : {1, 15, 24, 47, 64, 130}) {
     const DType dtype = kByteTypes[columns % 2];
     const Graph graph =
-        graph_of([&](Builder& b) { return byte_matmul(input(b, {new_symbol(b, "m"), 20}, dtype), columns); });
-    for (const int64_t rows : {0, 1, 2, 3, 4, 5, 6, 13}) expect_right(graph, byte_feeds(graph, rows));
+        graph_of([&](Builder& b) { return int8_matmul(input(b, {new_symbol(b, "m"), 20}, dtype), columns); });
+    for (const int64_t rows : {0, 1, 2, 3, 4, 5, 6, 13}) expect_right(graph, int8_feeds(graph, rows));
   }
 }
 
 TEST(CpuInt8, AnyDepthAndStride) {
   for (const DType dtype : kByteTypes) {
-    for (const int64_t depth : {1, 7, 12, 3201}) {
+    for (const int64_t size_k : {1, 7, 12, 3201}) {
       for (const int64_t skipped : {0, 1, 4}) {
         const Graph graph = graph_of([&](Builder& b) {
-          return byte_matmul(slice(input(b, {9, depth + skipped}, dtype), 1, skipped, depth), 17);
+          return int8_matmul(slice(input(b, {9, size_k + skipped}, dtype), 1, skipped, size_k), 17);
         });
-        expect_right(graph, byte_feeds(graph));
+        expect_right(graph, int8_feeds(graph));
       }
     }
   }
 }
 
-TEST(CpuInt8, TheLargestProductsDoNotSaturate) {
+TEST(CpuInt8, TheLargestGemmsDoNotSaturate) {
   const std::vector<int64_t> none{0, 0};
   for (const auto& [dtype, x] : {std::pair(DType::kU8, 255), {DType::kI8, -128}, {DType::kI8, 127}}) {
     for (const int weight : {-128, 127}) {
@@ -133,8 +133,8 @@ TEST(CpuInt8, Epilogues) {
   for (size_t i = 0; i < epilogues.size(); ++i) {
     SCOPED_TRACE(i);
     const Graph graph = graph_of(
-        [&](Builder& b) { return epilogues[i](byte_matmul(input(b, {50, 32}, kByteTypes[i % 2]), 70)); });
-    expect_right(graph, byte_feeds(graph));
+        [&](Builder& b) { return epilogues[i](int8_matmul(input(b, {50, 32}, kByteTypes[i % 2]), 70)); });
+    expect_right(graph, int8_feeds(graph));
   }
 }
 
@@ -168,13 +168,13 @@ TEST(CpuInt8, PoolsAndClampsBytes) {
             pad(x, {0, 1, 1, 0}, {0, 1, 1, 0}, scalar_like(x, dtype == DType::kI8 ? -100 : 200));
         return maximum(reduce(fn, window(padded, {{1, 3, 2, 1}, {2, 3, 2, 1}}), {4, 5}), 20);
       });
-      expect_right(graph, byte_feeds(graph));
+      expect_right(graph, int8_feeds(graph));
     }
     const Graph wide = graph_of([&](Builder& b) {
       const Val x = cast(input(b, {3, new_symbol(b, "n")}, dtype), DType::kI32);
       return reduce(Fn::kMax, x, {1}) + reduce(Fn::kAdd, maximum(x, -129) + minimum(x, 256), {1});
     });
-    for (const int64_t extent : {0, 50}) expect_right(wide, byte_feeds(wide, extent));
+    for (const int64_t extent : {0, 50}) expect_right(wide, int8_feeds(wide, extent));
   }
 }
 

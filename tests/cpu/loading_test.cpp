@@ -6,7 +6,7 @@
 namespace castiron::test {
 namespace {
 
-// A product with packed weights and an interpreted epilogue.
+// A GEMM with packed weights and an interpreted epilogue.
 class CpuLoading : public testing::Test {
  protected:
   CpuLoading() {

@@ -1,4 +1,4 @@
-// Scan, TopK, Scatter and Suppress.
+// Scan, TopK, Scatter and Nms.
 #include <cmath>
 
 #include "cpu/harness.h"
@@ -55,11 +55,11 @@ TEST(CpuScatter, ReportsAnIndexOutOfRange) {
   EXPECT_EQ(run_on_cpu(graph, random_feeds(graph)).failures.size(), 1U);
 }
 
-TEST(CpuSuppress, KeepsWhatTheReferenceKeeps) {
+TEST(CpuNms, KeepsWhatTheReferenceKeeps) {
   expect_right([](Builder& b) {
     const Val boxes = input(b, {2, 60, 4});
     const Val scores = input(b, {2, 3, 60});
-    return b.add(op::Suppress{},
+    return b.add(op::Nms{},
                  {boxes, top_k(scores, 2, 60, true).second, less(scores, 1), b.scalar(0.2, DType::kF32)});
   });
 }

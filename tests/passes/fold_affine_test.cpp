@@ -32,7 +32,7 @@ TEST_P(FoldAffine, MergesMapsOfAnyValue) {
   EXPECT_EQ(work_outline(check(fold_affine, {(centered * weights({3, 1}) + 1) * 2})), "mul add");
 }
 
-TEST_P(FoldAffine, NamesTheProductFirst) {
+TEST_P(FoldAffine, NamesTheGemmFirst) {
   const auto from = [&](const char* name) {
     builder_.set_sources({std::make_shared<Source>(Source{"", name})});
   };
@@ -45,7 +45,7 @@ TEST_P(FoldAffine, NamesTheProductFirst) {
   EXPECT_EQ(sources[0]->name + " " + sources[1]->name, "dense norm");
 }
 
-TEST_P(FoldAffine, KeepsScalesOfRowsAndOfSharedProducts) {
+TEST_P(FoldAffine, KeepsScalesOfRowsAndOfSharedGemms) {
   const Val x = input({extent("b", 2), 4, 4});
   const Val shared = matmul(x, weights({4, 4}));
   const Val rows = matmul(x, weights({4, 4}));

@@ -5,7 +5,7 @@ namespace {
 
 CASTIRON_PASS_SUITE(MergeMatmuls);
 
-TEST_P(MergeMatmuls, JoinsProductsWithAndWithoutBiases) {
+TEST_P(MergeMatmuls, JoinsGemmsWithAndWithoutBiases) {
   const Val x = input({extent("b", 2), extent("s", 3), 6});
   const Val q = matmul(x, weights({6, 4}));
   const Val k = matmul(x, swap_axes(weights({2, 6}), 0, 1));
@@ -15,7 +15,7 @@ TEST_P(MergeMatmuls, JoinsProductsWithAndWithoutBiases) {
   EXPECT_EQ(count_nodes<op::Slice>(graph), 3);
 }
 
-TEST_P(MergeMatmuls, KeepsAnAddApartIfTheProductHasOtherUses) {
+TEST_P(MergeMatmuls, KeepsAnAddApartIfTheGemmHasOtherUses) {
   const Val x = input({extent("b", 2), 6});
   const Val q = matmul(x, weights({6, 4}));
   const Val k = matmul(x, weights({6, 4}));
@@ -32,7 +32,7 @@ TEST_P(MergeMatmuls, StoresSharedWeightsOnce) {
   EXPECT_EQ(count_nodes<op::Constant>(graph), 1);
 }
 
-TEST_P(MergeMatmuls, KeepsProductsWithOtherOperands) {
+TEST_P(MergeMatmuls, KeepsGemmsWithOtherOperands) {
   const Val x = input({2, extent("s", 3), 6});
   const Graph graph = check(
       merge_matmuls, {matmul(x, weights({6, 4})), matmul(x, input({6, 4})), matmul(x, weights({2, 6, 4}))});

@@ -56,13 +56,13 @@ TEST_P(NarrowRows, LeavesWhatOtherRowsNeed) {
                           first(scan(Fn::kAdd, matmul(x, w), 0)), first(reshape(matmul(x, w), {4, 9})),
                           first(swap_axes(matmul(x, w), 0, 1)), slice(matmul(x, w), 0, 0, 2, 2),
                           first(matmul(squared, squared))});
-  const auto is_narrow_product = [&](const Node& node) {
+  const auto is_narrow_gemm = [&](const Node& node) {
     return node.is<op::MatMul>() && graph.type(node.outputs[0]).shape != Shape{6, 6};
   };
-  EXPECT_EQ(std::ranges::count_if(graph.nodes, is_narrow_product), 1) << "only the square's first row";
+  EXPECT_EQ(std::ranges::count_if(graph.nodes, is_narrow_gemm), 1) << "only the square's first row";
 }
 
-TEST_P(NarrowRows, LeavesLoopsThatFollowNoProduct) {
+TEST_P(NarrowRows, LeavesLoopsThatFollowNoGemm) {
   const Val x = map(Fn::kTanh, input({extent("n", 6), 4}));
   EXPECT_EQ(outline(check(narrow_rows, {slice(matmul(x, weights({4, 2})), 0, 0, 1)})), "tanh slice matmul");
 }

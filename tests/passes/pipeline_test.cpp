@@ -71,7 +71,7 @@ TEST_P(Pipeline, ReachesIntoSubgraphs) {
   for (const Graph* each : subgraphs(find_node(graph, "if").op)) EXPECT_EQ(outline(*each), "sigmoid");
 }
 
-TEST_P(Pipeline, LeavesAnEncoderLayerWithOneProductBeforeItsAttention) {
+TEST_P(Pipeline, LeavesAnEncoderLayerWithOneGemmBeforeItsAttention) {
   const Dim batch = extent("batch", 2);
   const Dim length = extent("length", 5);
   const Val x = input({batch, length, 8});

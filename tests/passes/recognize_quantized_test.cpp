@@ -13,7 +13,7 @@ Val steps_of(Builder& builder, std::vector<int64_t> shape, DType dtype) {
   return builder.constant(converted(random_tensor(DType::kU8, std::move(shape), 7, 256), dtype));
 }
 
-int count_byte_products(const Graph& graph) {
+int count_int8_gemms(const Graph& graph) {
   return static_cast<int>(std::ranges::count_if(graph.nodes, [&](const Node& node) {
     return node.is<op::MatMul, op::Conv>() && graph.type(node.inputs[1]).dtype == DType::kI8;
   }));
@@ -33,7 +33,7 @@ TEST_P(RecognizeQuantized, ConvolutionsWithEveryKindOfZeroPoint) {
     results.push_back(
         conv(dequantize(quantize(x, 1.0 / 64, zero, dtype)), w, {{1, 2}, {1, 1}, {1, 0}, {1, 2}}));
   }
-  EXPECT_EQ(count_byte_products(check(recognize_quantized, results, 1e-4)), 6);
+  EXPECT_EQ(count_int8_gemms(check(recognize_quantized, results, 1e-4)), 6);
 }
 
 TEST_P(RecognizeQuantized, WeightsWithZeroPointsOfTheirOwn) {
@@ -47,7 +47,7 @@ TEST_P(RecognizeQuantized, WeightsWithZeroPointsOfTheirOwn) {
                              conv(x, w({6, 4, 3, 3}, {}), {{1, 1}, {1, 1}, {1, 1}, {1, 1}}),
                              conv(x, w({6, 2, 3, 3}, {6, 1, 1, 1}), {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 2})},
                             1e-4);
-  EXPECT_EQ(count_byte_products(graph), 5);
+  EXPECT_EQ(count_int8_gemms(graph), 5);
 }
 
 TEST_P(RecognizeQuantized, PoolsAndPadsTheSteps) {
@@ -56,7 +56,7 @@ TEST_P(RecognizeQuantized, PoolsAndPadsTheSteps) {
       reduce(Fn::kMax, window(pad(x, {1, 0}, {1, 0}, scalar_like(x, -HUGE_VAL)), {{0, 3, 2, 1}}), {2});
   const Val rows = pad(squeeze(pooled, 2), {0, 1}, {0, 0}, scalar_like(x, 0));
   const Val w = dequantize({steps_of(builder_, {9, 3}, DType::kI8), scalar_like(x, 0.5), {}});
-  EXPECT_EQ(count_byte_products(check(recognize_quantized, {matmul(rows, w)}, 1e-4)), 1);
+  EXPECT_EQ(count_int8_gemms(check(recognize_quantized, {matmul(rows, w)}, 1e-4)), 1);
 }
 
 TEST_P(RecognizeQuantized, LeavesWhatIntegersCannotCompute) {
@@ -67,7 +67,7 @@ TEST_P(RecognizeQuantized, LeavesWhatIntegersCannotCompute) {
                             {matmul(dequantize({steps, one, one * 127.5}), dequantize({w, one, {}})),
                              matmul(dequantize({steps, weights({8}), {}}), dequantize({w, one, {}})),
                              matmul(dequantize({steps, one, {}}), dequantize({w, weights({8, 1}), {}}))});
-  EXPECT_EQ(count_byte_products(graph), 0);
+  EXPECT_EQ(count_int8_gemms(graph), 0);
 }
 
 }  // namespace

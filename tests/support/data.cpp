@@ -21,8 +21,8 @@ Val random_weights(Builder& builder, std::vector<int64_t> shape, double scale) {
       random_tensor(DType::kF32, std::move(shape), 1000 + builder.graph().nodes.size(), scale));
 }
 
-Dim new_symbol(Builder& builder, std::string name, int64_t min, int64_t max, int64_t hint) {
-  return builder.symbols().add({.name = std::move(name), .min = min, .max = max, .hint = hint});
+Dim new_symbol(Builder& builder, std::string name, int64_t min, int64_t max, int64_t opt) {
+  return builder.symbols().add({.name = std::move(name), .min = min, .max = max, .opt = opt});
 }
 
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {

@@ -20,7 +20,7 @@ Val random_weights(Builder& builder, std::vector<int64_t> shape, double scale = 
 
 /// A dynamic extent.
 Dim new_symbol(Builder& builder, std::string name, int64_t min = 0, int64_t max = kUnbounded,
-               int64_t hint = 8);
+               int64_t opt = 8);
 
 /// Types and shapes must be equal, and integers too. Floats may differ by `tolerance` times the sum of the
 /// element's size and the tensor's root mean square. NaNs and infinities must be in the same places.

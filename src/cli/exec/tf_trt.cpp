@@ -5,11 +5,11 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/options/words.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "cli/console.h"
 #include "cli/exec/exec.h"
-#include "cli/words.h"
 #include "compiler/build_files.h"
 #include "tools/checks/comparison.h"
 #include "tools/files/feeds.h"
@@ -30,12 +30,12 @@ struct Script {
   bool ids_start_at_one = false;
 };
 
-// The script's own names for the ends are taken only if the graph has them.
-void take_end(Flags& flags, std::initializer_list<std::string_view> names, const Listing& listing,
-              const std::string& usual, std::vector<std::string>& ends) {
-  const std::string given = flags.take_text(names);
+// The script's own names for the input and the output are taken only if the graph has them.
+void take_node(Flags& flags, std::initializer_list<std::string_view> spellings, const Listing& listing,
+               const std::string& usual, std::vector<std::string>& names) {
+  const std::string given = flags.take_text(spellings);
   if (!given.empty() || std::ranges::count(listing.nodes, usual, &ListedNode::name) > 0)
-    ends = {given.empty() ? usual : given};
+    names = {given.empty() ? usual : given};
 }
 
 Script parse(const std::vector<std::string>& words) {
@@ -58,8 +58,8 @@ Script parse(const std::vector<std::string>& words) {
     script.compile.workspace = int64_t{flag->count()} << 20;
   script.ids_start_at_one = flags.take_switch("--ids_are_one_indexed");
   const Listing listing = list_model(script.model);
-  take_end(flags, {"--input_node", "-in"}, listing, "input_tensor", script.compile.inputs);
-  take_end(flags, {"--output_node", "-on"}, listing, "softmax_tensor", script.compile.outputs);
+  take_node(flags, {"--input_node", "-in"}, listing, "input_tensor", script.compile.inputs);
+  take_node(flags, {"--output_node", "-on"}, listing, "softmax_tensor", script.compile.outputs);
   if (!flags.rest().empty())
     throw UsageError(
         fmt::format("TF-TRT's script has no flag {}; see 'castiron exec --help'", flags.rest()[0].name));

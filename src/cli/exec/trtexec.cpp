@@ -29,7 +29,7 @@ NamedShapes without_patterns(const NamedShapes& shapes, const Listing& listing) 
   NamedShapes result;
   for (const auto& [name, shape] : shapes) {
     bool matches = false;
-    for (const ListedEnd& input : listing.inputs) {
+    for (const ListedPort& input : listing.inputs) {
       if (name == input.name || !matches_wildcard(name, input.name)) continue;
       matches = true;
       if (!shapes.contains(input.name)) result[input.name] = shape;

@@ -17,7 +17,7 @@ struct Lifetime {
 struct ArenaLayout {
   std::vector<int> offsets;  ///< A register for each buffer.
   int bytes = 0;             ///< A register.
-  int64_t hinted_bytes = 0;
+  int64_t opt_bytes = 0;
 };
 
 /// Shares slots between buffers whose lifetimes do not overlap. Which buffers share is chosen for the tuned

@@ -21,7 +21,7 @@ class Assembler {
         kernels_(kernels),
         spec_(spec),
         sections_(sections),
-        program_(*variant_, spec.at_hints),
+        program_(*variant_, spec.at_opt_shape),
         memory_(*variant_, program_, sections),
         located_(schedule.buffers.size()) {}
 
@@ -378,11 +378,11 @@ class Assembler {
     result->allocation = memory_.allocation_of(locate(tensor.buffer, fb::Place::Host).buffer);
     for (const Dim& extent : tensor.type.shape) {
       fb::AxisT& axis = *result->axes.emplace_back(std::make_unique<fb::AxisT>());
-      const Interval range = spec_.at_hints ? Interval{extent.hint(), extent.hint()} : extent.range();
+      const Interval range = spec_.at_opt_shape ? Interval{extent.opt(), extent.opt()} : extent.range();
       axis.extent = program_(extent);
       axis.name = extent.is_constant() ? "" : extent.to_string();
       axis.min = std::max<int64_t>(range.min, 0);
-      axis.opt = std::max<int64_t>(extent.hint(), 0);
+      axis.opt = std::max<int64_t>(extent.opt(), 0);
       // A fraction of an unbounded extent is unbounded too.
       axis.max = !extent.is_constant() && range.max >= kUnbounded >> 10 ? -1 : range.max;
     }

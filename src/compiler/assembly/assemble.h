@@ -31,8 +31,8 @@ struct VariantSpec {
   std::string architecture;
   std::string precision;
   std::vector<PortLabel> inputs, outputs;
-  /// Fixes every symbol at its hint, for timing.
-  bool at_hints = false;
+  /// Fixes every symbol at its opt value, for timing.
+  bool at_opt_shape = false;
   /// Whether the schedule's last input and output are not ports, but those of thread_random_state().
   bool has_random_state = false;
 };

@@ -41,7 +41,7 @@ int IntProgram::atom(const Atom& atom) {
 }
 
 int IntProgram::operator()(const Dim& dim) {
-  if (dim.is_constant() || at_hints_) return add(fb::IntOp::Constant, dim.hint(), 0);
+  if (dim.is_constant() || at_opt_shape_) return add(fb::IntOp::Constant, dim.opt(), 0);
   if (const auto found = formulas_.find(dim.hash()); found != formulas_.end()) return found->second;
   std::optional<int> sum;
   if (dim.constant_term() != 0) sum = (*this)(dim.constant_term());

@@ -13,8 +13,8 @@ namespace castiron {
 /// Writes formulas into a variant's integer program, each subexpression once.
 class IntProgram {
  public:
-  /// With `at_hints`, every symbol is the constant that the plan is tuned for.
-  IntProgram(fb::VariantT& variant, bool at_hints) : variant_(variant), at_hints_(at_hints) {}
+  /// With `at_opt_shape`, every symbol is the constant that the plan is tuned for.
+  IntProgram(fb::VariantT& variant, bool at_opt_shape) : variant_(variant), at_opt_shape_(at_opt_shape) {}
 
   /// The register that holds `dim`.
   int operator()(const Dim& dim);
@@ -32,7 +32,7 @@ class IntProgram {
   int atom(const Atom& atom);
 
   fb::VariantT& variant_;
-  bool at_hints_;
+  bool at_opt_shape_;
   std::map<std::tuple<fb::IntOp, int64_t, int>, int> instructions_;
   std::unordered_map<uint64_t, int> formulas_;
   std::unordered_map<int, int> symbols_;

@@ -84,7 +84,7 @@ std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, c
   if (region.may_round && call != nullptr && !call->library.empty())
     work->precision = name_of(Precision::kBf16);
   std::vector<std::string> tuned;
-  for (const Dim& value : workload.size_values) tuned.push_back(std::to_string(value.hint()));
+  for (const Dim& value : workload.size_values) tuned.push_back(std::to_string(value.opt()));
   work->size = fill_placeholders(workload.size_pattern, tuned);
   if (!static_shape(workload.size_values)) {
     work->size_pattern = workload.size_pattern;

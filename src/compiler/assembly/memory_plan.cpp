@@ -66,7 +66,7 @@ std::vector<std::pair<int, int>> MemoryPlan::finish() {
     const int allocation = add_allocation(layout.bytes, key.second, fb::Storage::Working, 0);
     for (size_t i = 0; i < buffers.size(); ++i)
       variant_.buffers[buffers[i]] = fb::Buffer(allocation, layout.offsets[i]);
-    variant_.arena_bytes += layout.hinted_bytes;
+    variant_.arena_bytes += layout.opt_bytes;
     reservations.emplace_back(key.first, allocation);
   }
   return reservations;

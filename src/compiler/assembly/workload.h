@@ -8,7 +8,7 @@ namespace castiron {
 
 /// The least that any kernel for a region must do.
 struct Workload {
-  /// A product's multiplications and additions, or else the scalar functions applied.
+  /// A GEMM's multiplications and additions, or else the scalar functions applied.
   Dim operations;
   /// Each element that it reads or writes, once.
   Dim bytes;

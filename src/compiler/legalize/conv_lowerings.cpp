@@ -72,7 +72,7 @@ Val conv_by_loop(Val x, Val w, const op::Conv& attributes) {
   return reshape(sums, chain<Dim>({{u.batch, u.groups * u.filters}, u.output}));
 }
 
-Val conv_by_product(Val x, Val w, const op::Conv& attributes) {
+Val conv_by_gemm(Val x, Val w, const op::Conv& attributes) {
   const Unfolded u(x, w, attributes);
   const Dim depth = product(u.kernel) * u.channels;
   const Val windows = reshape(u.windows, chain<Dim>({{u.batch, u.groups, u.channels}, u.output, u.kernel}));

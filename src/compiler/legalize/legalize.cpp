@@ -13,7 +13,7 @@ using SiteOf = std::function<Site(const Node&)>;
 
 bool is_narrow_float(DType dtype) { return is_float(dtype) && register_type(dtype) != dtype; }
 
-Val product_by_loop(Val a, Val b) {
+Val gemm_by_loop(Val a, Val b) {
   return squeeze(reduce(Fn::kAdd, unsqueeze(a, -1) * unsqueeze(b, -3), {a.rank() - 1}), -2);
 }
 
@@ -26,7 +26,7 @@ Val widened(Val x) {
   return x.node().is<op::Constant>() ? builder.constant(builder.compute(wide)) : wide;
 }
 
-// Gives products of 16-bit floats float32 operands, and one-dimensional convolutions a second axis.
+// Gives GEMMs of 16-bit floats float32 operands, and one-dimensional convolutions a second axis.
 Val to_standard_form(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul, op::Conv, op::Composite>()) return {};
   const auto* composite = node.as<op::Composite>();
@@ -76,18 +76,17 @@ Val with_stored_weights(Rewriter& rewriter, const Node& node) {
 }
 
 bool is_claimed(const Graph& graph, const Node& node, const Site& site) {
-  const bool is_integer_product = is_byte(graph.type(node.inputs[0]).dtype);
-  if (is_integer_product ? !has_integer_weights(graph, node)
-                         : graph.type(node.inputs[0]).dtype != DType::kF32)
+  const bool is_integer_gemm = is_byte(graph.type(node.inputs[0]).dtype);
+  if (is_integer_gemm ? !has_integer_weights(graph, node) : graph.type(node.inputs[0]).dtype != DType::kF32)
     return false;
   if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() != 2 || !has_stored_weights(graph, node)))
     return false;
-  return (node.is<op::MatMul>() && !is_integer_product) ||
-         site.target.claims(graph, node, is_integer_product ? Precision::kInt8 : site.precision);
+  return (node.is<op::MatMul>() && !is_integer_gemm) ||
+         site.target.claims(graph, node, is_integer_gemm ? Precision::kInt8 : site.precision);
 }
 
 // Short sums of bytes are exact in floats of any precision, and longer ones need int32.
-Val widen_unclaimed_bytes(Rewriter& rewriter, const Node& node, const SiteOf& site_of) {
+Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const SiteOf& site_of) {
   constexpr int64_t kLongestExactSum = (1 << 24) / (255 * 255);
   const Graph& graph = rewriter.source();
   if (!node.is<op::MatMul, op::Conv>() || !is_byte(graph.type(node.inputs[0]).dtype) ||
@@ -115,33 +114,32 @@ Val lower_unclaimed(Rewriter& rewriter, const Node& node, const SiteOf& site_of)
     const int64_t run = site.target.channel_run(is_byte(x[0].dtype()) ? Precision::kInt8 : site.precision);
     return widen_few_channels(x[0], x[1], attributes, run);
   }
-  constexpr int64_t kFewestFiltersForProduct = 8;
-  const bool by_product =
-      x[0].dtype() == DType::kF32 && x[1].dim(0).value() / attributes.groups >= kFewestFiltersForProduct;
-  return by_product ? conv_by_product(x[0], x[1], attributes) : conv_by_loop(x[0], x[1], attributes);
+  constexpr int64_t kFewestFiltersForGemm = 8;
+  const bool by_gemm =
+      x[0].dtype() == DType::kF32 && x[1].dim(0).value() / attributes.groups >= kFewestFiltersForGemm;
+  return by_gemm ? conv_by_gemm(x[0], x[1], attributes) : conv_by_loop(x[0], x[1], attributes);
 }
 
-Val lower_other_products(Rewriter& rewriter, const Node& node) {
+Val lower_other_gemms(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul>()) return {};
   const Val a = rewriter[node.inputs[0]];
-  return a.dtype() == DType::kF32 || is_byte(a.dtype()) ? Val()
-                                                        : product_by_loop(a, rewriter[node.inputs[1]]);
+  return a.dtype() == DType::kF32 || is_byte(a.dtype()) ? Val() : gemm_by_loop(a, rewriter[node.inputs[1]]);
 }
 
 }  // namespace
 
 Graph legalize(Graph graph, const SiteOf& site_of) {
   return transform_nested(std::move(graph), [&](const Graph& source) {
-    const auto is_product = [](const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); };
-    if (std::ranges::none_of(source.nodes, is_product)) return source;
+    const auto is_gemm = [](const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); };
+    if (std::ranges::none_of(source.nodes, is_gemm)) return source;
     Graph result = rewrite(rewrite(source, to_standard_form), with_stored_weights);
     result = rewrite(result, [&](Rewriter& rewriter, const Node& node) {
-      return widen_unclaimed_bytes(rewriter, node, site_of);
+      return widen_unclaimed_int8(rewriter, node, site_of);
     });
     result = rewrite(rewrite(result, with_stored_weights), [&](Rewriter& rewriter, const Node& node) {
       return lower_unclaimed(rewriter, node, site_of);
     });
-    return rewrite(result, lower_other_products);
+    return rewrite(result, lower_other_gemms);
   });
 }
 

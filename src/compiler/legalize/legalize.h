@@ -13,7 +13,7 @@ struct Site {
 };
 
 /// Rewrites a graph, subgraphs too, into what fusion takes: composites and convolutions that their target
-/// does not claim become other primitives, and matrix products are float32 or else loops.
+/// does not claim become other primitives, and GEMMs are float32 or else loops.
 Graph legalize(Graph graph, const std::function<Site(const Node&)>& site_of);
 
 }  // namespace castiron

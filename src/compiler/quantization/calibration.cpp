@@ -83,7 +83,7 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
     // The model cannot do without its shapes, so the samples must have them.
     if (error.kind() == Error::Kind::kInternal) throw;
   }
-  // Fixed shapes can make products that open ones do not.
+  // Fixed shapes can make GEMMs that open ones do not.
   std::set<std::string> offered;
   for (const RangedTensor& tensor : unshaped ? find_ranged_tensors(*unshaped) : std::vector<RangedTensor>())
     offered.insert(tensor.names.begin(), tensor.names.end());
@@ -95,7 +95,7 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
 
 void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisions) const {
   const Quantizer quantizer(graph, *ranges_);
-  const std::vector<bool> wanted = quantizer.wanted_products(precisions);
+  const std::vector<bool> wanted = quantizer.wanted_gemms(precisions);
   std::vector<std::string> skipped;
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
@@ -112,7 +112,7 @@ void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisi
   if (!options_.on_note) return;
   if (total == 0) {
     options_.on_note(
-        "warning: no layer is INT8: that takes a matrix product or a convolution with constant weights, "
+        "warning: no layer is INT8: that takes a GEMM or a convolution with constant weights, "
         "outside any loop or branch");
   } else if (!skipped.empty()) {
     options_.on_note(fmt::format("warning: {} of {} layers stay in floats, because {}: {}", skipped.size(),

@@ -11,7 +11,7 @@ LayerPrecisions as_given(const CompileOptions& options) {
   return {options.precision.value_or(Precision::kFp32), options.layer_precisions};
 }
 
-bool has_integer_products(const Graph& graph) {
+bool has_integer_gemms(const Graph& graph) {
   bool found = false;
   for_each_node(graph, [&](const Graph& owner, const Node& node) {
     found = found || (node.is<op::MatMul, op::Conv>() && is_byte(owner.type(node.inputs[0]).dtype));
@@ -56,8 +56,7 @@ PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, cons
   LayerPrecisions precisions = as_given(options);
   const bool has_ranges = options.samples || !options.calibration.cache.empty();
   // What a model's own quantization leaves in floats is meant to stay so.
-  if (precisions.base == Precision::kInt8 &&
-      (has_integer_products(graph) || (was_quantized && !has_ranges))) {
+  if (precisions.base == Precision::kInt8 && (has_integer_gemms(graph) || (was_quantized && !has_ranges))) {
     precisions.base = Precision::kFp16;
     if (!precisions.uses(Precision::kInt8) && !options.calibration.save_cache.empty())
       fail_invalid(

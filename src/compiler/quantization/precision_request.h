@@ -14,7 +14,7 @@ bool mentions_quantization(const Graph& graph);
 
 struct PrecisionRequest {
   LayerPrecisions precisions;
-  /// Whether float products are to become 8-bit ones.
+  /// Whether float GEMMs are to become 8-bit ones.
   bool quantizes = false;
 };
 

@@ -13,11 +13,11 @@
 namespace castiron {
 namespace {
 
-// The products below FP32, except those whose precision the user has chosen.
+// The GEMMs below FP32, except those whose precision the user has chosen.
 std::vector<LayerPrecision> find_low_layers(const FloatModel& model, const LayerPrecisions& precisions,
                                             bool on_gpu) {
   const std::vector<bool> is_integer = model.quantizer != nullptr
-                                           ? model.quantizer->integer_products(precisions)
+                                           ? model.quantizer->integer_gemms(precisions)
                                            : std::vector<bool>(model.graph.nodes.size());
   std::vector<LayerPrecision> layers;
   for_each_node(model.graph, [&](const Graph& graph, const Node& node) {

@@ -34,16 +34,16 @@ Tensor made_up(DType dtype, int64_t size) {
 
 }  // namespace
 
-Trial::Trial(const Region& region, const Testbed& testbed)
+KernelTimer::KernelTimer(const Region& region, const Testbed& testbed)
     : testbed_(testbed), scope_(testbed.gpu ? std::optional(testbed.gpu->ordinal) : std::nullopt) {
   spec_ = {.place = testbed.gpu ? fb::Place::Device : fb::Place::Host,
            .architecture = testbed.gpu ? "sm_" + std::to_string(testbed.gpu->capability)
                                        : std::string(detail::host_architecture()),
-           .at_hints = true};
+           .at_opt_shape = true};
   Region own = region;
   for (Operand& operand : own.operands) {
     operand.buffer = count_of(schedule_.buffers);
-    const int64_t size = operand.size.hint();
+    const int64_t size = operand.size.opt();
     schedule_.buffers.push_back({operand.dtype, size, operand.constant});
     Data& data = data_.emplace_back();
     if (operand.constant) continue;
@@ -56,7 +56,7 @@ Trial::Trial(const Region& region, const Testbed& testbed)
   schedule_.main.steps.assign(testbed.gpu ? kLaunchesInRow : 1, Step{std::move(own)});
 }
 
-Plan Trial::make_plan(const Kernel& kernel) const {
+Plan KernelTimer::make_plan(const Kernel& kernel) const {
   ChosenKernels kernels;
   for (const Step& step : schedule_.main.steps) kernels[&std::get<Region>(step.work)] = {{"", kernel}};
   auto plan = std::make_shared<detail::PlanData>();
@@ -65,7 +65,7 @@ Plan Trial::make_plan(const Kernel& kernel) const {
   return Plan(std::move(plan));
 }
 
-Trial::Result Trial::run(const Kernel& kernel) {
+KernelTimer::Result KernelTimer::run(const Kernel& kernel) {
   const std::string device = testbed_.gpu ? "cuda:" + std::to_string(testbed_.gpu->ordinal) : "cpu";
   Context context(Engine(make_plan(kernel), {.device = device, .threads = testbed_.threads}));
   const Memory memory = testbed_.gpu ? Memory::kDevice : Memory::kHost;
@@ -84,7 +84,7 @@ Trial::Result Trial::run(const Kernel& kernel) {
   return {milliseconds, sample()};
 }
 
-double Trial::time(Context& context) const {
+double KernelTimer::time(Context& context) const {
   constexpr int kRounds = 5;
   constexpr double kEnoughMilliseconds = 20;
   std::vector<double> times;
@@ -115,7 +115,7 @@ double Trial::time(Context& context) const {
 }
 
 // The start, middle and end of each output, where the first tile, a typical one and the ragged last one lie.
-void Trial::for_each_window(const std::function<void(Data&, std::span<std::byte>)>& visit) {
+void KernelTimer::for_each_window(const std::function<void(Data&, std::span<std::byte>)>& visit) {
   constexpr int64_t kWindow = 16384;
   for (const Dense& output : schedule_.main.outputs) {
     Data& data = data_[output.buffer];
@@ -127,14 +127,14 @@ void Trial::for_each_window(const std::function<void(Data&, std::span<std::byte>
   }
 }
 
-void Trial::poison() {
+void KernelTimer::poison() {
   for_each_window([](Data& data, std::span<std::byte> window) {
     std::ranges::fill(window, std::byte{0x01});
     if (data.device) data.device->upload(window, window.data() - data.host.data());
   });
 }
 
-std::vector<float> Trial::sample() {
+std::vector<float> KernelTimer::sample() {
   std::vector<float> values;
   for_each_window([&](Data& data, std::span<std::byte> window) {
     if (data.device) data.device->download(window, window.data() - data.host.data());

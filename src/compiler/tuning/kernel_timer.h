@@ -15,7 +15,7 @@ struct Testbed {
 };
 
 /// Runs kernels for one region on made-up data, at the shapes that the plan is tuned for.
-class Trial {
+class KernelTimer {
  public:
   struct Result {
     double milliseconds = 0;
@@ -23,7 +23,7 @@ class Trial {
     std::vector<float> sample;
   };
 
-  Trial(const Region& region, const Testbed& testbed);
+  KernelTimer(const Region& region, const Testbed& testbed);
 
   Result run(const Kernel& kernel);
 

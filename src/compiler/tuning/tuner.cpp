@@ -100,9 +100,9 @@ class Tuner {
     std::vector<std::vector<size_t>> groups_of;
     for (const TuningJob& job : jobs) {
       groups_of.emplace_back();
-      for (const Hints& hints : job.shapes) {
+      for (const OptShape& opt_shape : job.shapes) {
         check_interrupt();
-        Region region = with_hints(*job.region, hints);
+        Region region = with_opt_shape(*job.region, opt_shape);
         const std::string key = content_key(identity + "\n" + to_string(region));
         const auto [entry, added] = numbers.try_emplace(key, groups_.size());
         groups_of.back().push_back(entry->second);
@@ -121,7 +121,7 @@ class Tuner {
   // One kernel for each run of shapes with the same winner. It gives way to the next between their sizes.
   std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const std::string> winners) const {
     const Dim size = result_size(*job.region);
-    const auto size_at = [&](size_t shape) { return with_hints(size, job.shapes[shape]).hint(); };
+    const auto size_at = [&](size_t shape) { return with_opt_shape(size, job.shapes[shape]).opt(); };
     std::vector<ChosenKernel> kernels;
     Dim has_begun = 1;
     int64_t border = 0;
@@ -132,7 +132,7 @@ class Tuner {
         border = std::max(border, static_cast<int64_t>(std::sqrt(size_at(i)) * std::sqrt(size_at(i + 1))));
         has_ended = min(max(size - border, 0), 1);
       }
-      const Region region = with_hints(*job.region, job.shapes[i]);
+      const Region region = with_opt_shape(*job.region, job.shapes[i]);
       const std::vector<Tactic> tactics = target_.tactics(region);
       const auto found = std::ranges::find(tactics, winners[i], &Tactic::name);
       ensure(found != tactics.end(), "equal regions have different tactics");
@@ -145,7 +145,7 @@ class Tuner {
   bool fits_workspace(const Tactic& tactic) const {
     int64_t bytes = 0;
     for (const Kernel::Buffer& buffer : tactic.build().buffers) {
-      if (const auto* scratch = std::get_if<Kernel::Scratch>(&buffer)) bytes += scratch->bytes.hint();
+      if (const auto* scratch = std::get_if<Kernel::Scratch>(&buffer)) bytes += scratch->bytes.opt();
     }
     return bytes <= options_.workspace.value();
   }
@@ -207,9 +207,9 @@ class Tuner {
   }
 
   // A library may decline any problem.
-  static Trial::Result try_out(Trial& trial, const Kernel& kernel, const Tactic& tactic) {
+  static KernelTimer::Result try_out(KernelTimer& timer, const Kernel& kernel, const Tactic& tactic) {
     try {
-      return trial.run(kernel);
+      return timer.run(kernel);
     } catch (const Error& error) {
       if (tactic.library.empty() || error.kind() != Error::Kind::kUnsupported) throw;
       return {HUGE_VAL};
@@ -217,19 +217,19 @@ class Tuner {
   }
 
   void time_group(Group& group, std::span<const Kernel> kernels) const {
-    Trial trial(group.region, *testbed_);
-    std::vector<Trial::Result> results;
+    KernelTimer timer(group.region, *testbed_);
+    std::vector<KernelTimer::Result> results;
     try {
       for (const Kernel& kernel : kernels)
-        results.push_back(try_out(trial, kernel, group.candidates[results.size()]));
+        results.push_back(try_out(timer, kernel, group.candidates[results.size()]));
     } catch (const Error& error) {
       // The made-up data may fail one of the region's own checks; the cost model then decides.
       if (error.kind() != Error::Kind::kInternal) return;
       fail_internal(fmt::format("tactic {} failed: {}", group.candidates[results.size()].name, error.what()));
     }
     std::vector<int64_t> votes;
-    for (const Trial::Result& result : results) {
-      votes.push_back(std::ranges::count_if(results, [&](const Trial::Result& other) {
+    for (const KernelTimer::Result& result : results) {
+      votes.push_back(std::ranges::count_if(results, [&](const KernelTimer::Result& other) {
         return std::isfinite(other.milliseconds) && agree(other.sample, result.sample);
       }));
     }

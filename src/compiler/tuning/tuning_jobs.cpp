@@ -15,22 +15,22 @@ int64_t round_extent(double extent, const Symbol& symbol) {
 }
 
 // From the shapes tuned for to one end of the range, with the work changing about threefold each time.
-std::vector<Hints> shapes_towards(const std::vector<Dim>& symbols, int64_t Symbol::* end) {
+std::vector<OptShape> shapes_towards(const std::vector<Dim>& symbols, int64_t Symbol::* end) {
   constexpr double kRatio = 2.8;
   constexpr double kMostSteps = 5;
   const auto growth = [&](const Symbol& symbol) {
     return std::log(static_cast<double>(std::max<int64_t>(symbol.*end, 1)) /
-                    static_cast<double>(std::max<int64_t>(symbol.hint, 1)));
+                    static_cast<double>(std::max<int64_t>(symbol.opt, 1)));
   };
   double total = 0;
   for (const Dim& dim : symbols) total += growth(*dim.symbol());
   const int steps = static_cast<int>(std::min(std::round(std::abs(total) / std::log(kRatio)), kMostSteps));
-  std::vector<Hints> shapes(steps);
+  std::vector<OptShape> shapes(steps);
   for (int step = 1; step <= steps; ++step) {
     for (const Dim& dim : symbols) {
       const Symbol& symbol = *dim.symbol();
       const double extent =
-          static_cast<double>(std::max<int64_t>(symbol.hint, 1)) * std::exp(growth(symbol) * step / steps);
+          static_cast<double>(std::max<int64_t>(symbol.opt, 1)) * std::exp(growth(symbol) * step / steps);
       shapes[step - 1][symbol.id] =
           step < steps ? round_extent(extent, symbol) : std::max<int64_t>(symbol.*end, 1);
     }
@@ -39,12 +39,12 @@ std::vector<Hints> shapes_towards(const std::vector<Dim>& symbols, int64_t Symbo
 }
 
 // A generous bound, such as a batch of a million, is no shape to make up data for.
-bool is_affordable(const Schedule& schedule, const Hints& hints,
+bool is_affordable(const Schedule& schedule, const OptShape& opt_shape,
                    const std::function<bool(const Dim&)>& is_early) {
   constexpr int64_t kLargestBytes = 1 << 29;
   return std::ranges::none_of(schedule.buffers, [&](const Buffer& buffer) {
     return !buffer.constant && is_early(buffer.size) &&
-           with_hints(buffer.bytes(), hints).hint() > kLargestBytes;
+           with_opt_shape(buffer.bytes(), opt_shape).opt() > kLargestBytes;
   });
 }
 
@@ -61,28 +61,30 @@ std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back, bool spans
   const auto is_early = [&](const Dim& dim) {
     return std::ranges::all_of(dim.symbols(), [&](const Dim& symbol) { return contains(symbols, symbol); });
   };
-  std::vector<Hints> shapes{{}};
+  std::vector<OptShape> shapes{{}};
   if (spans_range &&
       std::ranges::all_of(symbols, [](const Dim& dim) { return dim.range().max < kUnbounded; })) {
-    const std::vector<Hints> smaller = shapes_towards(symbols, &Symbol::min);
+    const std::vector<OptShape> smaller = shapes_towards(symbols, &Symbol::min);
     shapes.insert(shapes.begin(), smaller.rbegin(), smaller.rend());
-    std::ranges::copy_if(shapes_towards(symbols, &Symbol::max), std::back_inserter(shapes),
-                         [&](const Hints& hints) { return is_affordable(schedule, hints, is_early); });
+    std::ranges::copy_if(
+        shapes_towards(symbols, &Symbol::max), std::back_inserter(shapes),
+        [&](const OptShape& opt_shape) { return is_affordable(schedule, opt_shape, is_early); });
   }
-  bool hints_hold = true;
+  bool opt_shape_is_valid = true;
   std::vector<TuningJob> jobs;
   for_each_step_to_edit(schedule.main, [&](Step& step) {
     if (const auto* check = std::get_if<op::Require>(&step.work);
         check != nullptr && is_early(check->condition)) {
-      hints_hold = hints_hold && check->condition.hint() != 0;
-      std::erase_if(shapes, [&](const Hints& hints) {
-        return !hints.empty() && with_hints(check->condition, hints).hint() == 0;
+      opt_shape_is_valid = opt_shape_is_valid && check->condition.opt() != 0;
+      std::erase_if(shapes, [&](const OptShape& opt_shape) {
+        return !opt_shape.empty() && with_opt_shape(check->condition, opt_shape).opt() == 0;
       });
     }
     auto* region = std::get_if<Region>(&step.work);
     if (region == nullptr || step.falls_back != falls_back) return;
     const std::vector<Dim> used = symbols_of(*region);
-    TuningJob& job = jobs.emplace_back(TuningJob{region, hints_hold && std::ranges::all_of(used, is_early)});
+    TuningJob& job =
+        jobs.emplace_back(TuningJob{region, opt_shape_is_valid && std::ranges::all_of(used, is_early)});
     if (job.can_time && !used.empty()) job.shapes = shapes;
   });
   return jobs;

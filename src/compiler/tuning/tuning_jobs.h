@@ -13,7 +13,7 @@ struct TuningJob {
   /// False if its shapes are not known well enough to run it, such as those that depend on data.
   bool can_time = true;
   /// The shapes to choose a kernel for, from small to large. An empty one is those that the region has.
-  std::vector<Hints> shapes{{}};
+  std::vector<OptShape> shapes{{}};
 };
 
 /// The regions that run on the plan's own device, or those that fall back. With `spans_range`, each is tuned

@@ -22,7 +22,7 @@ Dim merged_extent(Builder& builder, const Dim& a, const Dim& b) {
   return builder.symbols().add({.name = "the size of a branch's result",
                                 .min = std::max<int64_t>(std::min(a.range().min, b.range().min), 0),
                                 .max = std::min(std::max(a.range().max, b.range().max), kUnbounded),
-                                .hint = std::max(a.hint(), b.hint())});
+                                .opt = std::max(a.opt(), b.opt())});
 }
 
 }  // namespace
@@ -109,11 +109,11 @@ LoopBuilder::LoopBuilder(Builder& outer, Val trip_count, Val condition)
 }
 
 Val LoopBuilder::carry(Val initial, const std::vector<int>& varying) {
-  constexpr int64_t kHint = 8;
+  constexpr int64_t kOptExtent = 8;
   TensorType type = initial.type();
   for (const int axis : varying) {
     type.shape[axis] = symbols_.emplace_back(body_.add_symbol(
-        {.name = "the size of a loop's value", .hint = std::max(type.shape[axis].hint(), kHint)}));
+        {.name = "the size of a loop's value", .opt = std::max(type.shape[axis].opt(), kOptExtent)}));
   }
   initial_.push_back(initial);
   return parameters_.emplace_back(body_.builder().input("", type));
@@ -149,7 +149,7 @@ LoopBuilder::Results LoopBuilder::finish(Val condition, std::vector<Val> next,
   std::optional<Dim> count;
   if (trip_count_ && !collected.empty() && is_true(condition_) && is_true(condition)) {
     const Dim trips =
-        outer.read_dims(trip_count_, {.name = "the trip count", .min = -kUnbounded, .hint = 8})[0];
+        outer.read_dims(trip_count_, {.name = "the trip count", .min = -kUnbounded, .opt = 8})[0];
     count = max(trips, 0);
   }
   for (const Val item : collected) next.push_back(collect(item, count));

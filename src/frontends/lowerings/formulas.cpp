@@ -170,7 +170,7 @@ Dim scaled_extent(const Dim& extent, Val scale) {
   }
   const Val size =
       cast_keeping_formulas(map(Fn::kFloor, builder.dim_value(extent, DType::kF32) * scale), DType::kI64);
-  return builder.read_dims(size, {.name = "the scaled size", .hint = extent.hint()})[0];
+  return builder.read_dims(size, {.name = "the scaled size", .opt = extent.opt()})[0];
 }
 
 }  // namespace castiron

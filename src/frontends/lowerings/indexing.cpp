@@ -97,7 +97,7 @@ Val true_positions(Val mask) {
   const Val ones = cast(mask, DType::kI64);
   const Symbol bounds{.name = "the count of selected elements",
                       .max = std::clamp<int64_t>(size.range().max, 0, kUnbounded),
-                      .hint = ceil_div(size.hint(), int64_t{2})};
+                      .opt = ceil_div(size.opt(), int64_t{2})};
   const Dim count = builder.read_dims(reduce(Fn::kAdd, ones, {0}), bounds)[0];
   // The elements that are not selected all land in one spare place at the end.
   const Val places = select(mask, scan(Fn::kAdd, ones, 0) - 1, builder.dim_value(count));

@@ -80,7 +80,7 @@ class InputShapes {
     for (int i = 0; i < count_of(axes); ++i) {
       const bool named = !is_placeholder(axes[i].name);
       Symbol symbol{.name = named ? axes[i].name : fmt::format("{}[{}]", input.name, i),
-                    .hint = guess_extent(axes[i].name, i, count_of(axes))};
+                    .opt = guess_extent(axes[i].name, i, count_of(axes))};
       if (contains(never_empty_, symbol.name)) symbol.min = 1;
       if (range != nullptr) symbol = {0, symbol.name, range->min[i], range->max[i], range->opt[i]};
       if (axes[i].extent >= 0) {
@@ -97,7 +97,7 @@ class InputShapes {
     std::vector<Dim>& known = by_name_[symbol.name];
     for (const Dim& dim : known) {
       const Interval range = dim.range();
-      if (!has_range || (range.min == symbol.min && range.max == symbol.max && dim.hint() == symbol.hint))
+      if (!has_range || (range.min == symbol.min && range.max == symbol.max && dim.opt() == symbol.opt))
         return dim;
     }
     return known.emplace_back(symbols_.add(symbol));

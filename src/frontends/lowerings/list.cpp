@@ -38,7 +38,7 @@ std::optional<Dim> common_value(Val x) {
 // The position counted from the start, which the run checks to be at most `last`.
 Val checked_position(Val position, const Dim& length, const Dim& last) {
   Builder& builder = position.builder();
-  const Dim place = builder.read_dims(position, {.name = "the position", .min = -kUnbounded, .hint = 0})[0];
+  const Dim place = builder.read_dims(position, {.name = "the position", .min = -kUnbounded, .opt = 0})[0];
   builder.require(is_less(-1, place + length) * is_less(place, last + 1),
                   "position {} is out of range for a sequence of {} tensors", {place, length});
   return builder.dim_value(place + is_less(place, 0) * length);
@@ -48,7 +48,7 @@ Val checked_position(Val position, const Dim& length, const Dim& last) {
 
 List List::split(Val x, int axis, Val sizes) {
   Builder& builder = x.builder();
-  const Symbol size{.name = "the size of a part", .hint = 1};
+  const Symbol size{.name = "the size of a part", .opt = 1};
   if (sizes.dim(0).is_constant()) return List(castiron::split(x, axis, builder.read_dims(sizes, size)));
   if (const std::optional<Dim> each = common_value(sizes))
     return unstack(move_axis(split_axis(x, axis, {sizes.dim(0), *each}), axis, 0));
@@ -111,7 +111,7 @@ Val List::at(Val position) const {
   const Val row = gather_axis(extents_, position, 0);
   for (int axis = 0; axis < item.rank(); ++axis) {
     if (only_padded_axis_.value_or(axis) != axis) continue;
-    const Symbol size{.name = "the size of a sequence's tensor", .hint = item.dim(axis).hint()};
+    const Symbol size{.name = "the size of a sequence's tensor", .opt = item.dim(axis).opt()};
     item = slice(item, axis, 0, position.builder().read_dims(take(row, 0, axis), size)[0]);
   }
   return item;
@@ -157,7 +157,7 @@ Val List::concatenated(int64_t axis, bool new_axis) const {
   for (int i = 0; extents_ && i + 1 < stack.rank(); ++i) {
     if (!new_axis && i == chosen) continue;
     const Val sizes = take(extents_, 1, i);
-    const Symbol size{.name = "the size of a sequence's tensors", .hint = stack.dim(i + 1).hint()};
+    const Symbol size{.name = "the size of a sequence's tensors", .opt = stack.dim(i + 1).opt()};
     const Dim most = builder.read_dims(maximum(reduce(Fn::kMax, sizes, {0}), 0), size)[0];
     const Dim least = builder.read_dims(reduce(Fn::kMin, sizes, {0}), size)[0];
     builder.require(1 - is_less(least, most), "the tensors to join have the extents {} and {}",

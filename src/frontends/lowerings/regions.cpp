@@ -25,7 +25,7 @@ Val counting(Val like, const Dim& extent, int axis) {
 // Every region takes as many samples as the largest one needs, and masks the rest.
 Dim most_samples(Val counts) {
   const Val most = maximum(reduce(Fn::kMax, cast(counts, DType::kI64), axis_range(0, kRank)), 1);
-  return counts.builder().read_dims(most, {.name = "the samples in a bin", .min = 1, .hint = 2})[0];
+  return counts.builder().read_dims(most, {.name = "the samples in a bin", .min = 1, .opt = 2})[0];
 }
 
 std::vector<Val> image_and_channel(Val x, Val images) {
@@ -40,7 +40,7 @@ Val non_max_suppression(Val boxes, Val scores, Val most_per_class, Val most_over
   const auto [sorted, order] = top_k(scores, 2, scores.dim(2), true);
   const Val eligible =
       least_score ? less(least_score, sorted) : full(builder, scores.shape(), 1, DType::kBool);
-  const Val kept = builder.add(op::Suppress{}, {boxes, order, eligible, cast(most_overlap, DType::kF32)});
+  const Val kept = builder.add(op::Nms{}, {boxes, order, eligible, cast(most_overlap, DType::kF32)});
   const Val within_limit =
       less_equal(scan(Fn::kAdd, cast(kept, DType::kI64), 2), cast(most_per_class, DType::kI64));
   const Val chosen = true_positions(flatten(kept & within_limit));

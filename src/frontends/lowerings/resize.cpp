@@ -146,7 +146,7 @@ class AxisResizer {
     const Val shrink = minimum(scale(), 1);
     const Val radius = cast(map(Fn::kCeil, (options_.filter == kLinear ? 1 : 2) / shrink), DType::kI64);
     const Val bounded = select(less(0, number(axis_.size)), radius, 1);
-    const Dim reach = builder_.read_dims(bounded, {.name = "the filter's radius", .min = 1, .hint = 2})[0];
+    const Dim reach = builder_.read_dims(bounded, {.name = "the filter's radius", .min = 1, .opt = 2})[0];
     const Val place = unsqueeze(coordinates(), 1);
     const Val positions =
         cast(map(Fn::kFloor, place), DType::kI64) + iota(builder_, 2 * reach) - builder_.dim_value(reach - 1);

@@ -215,7 +215,7 @@ Val full(Builder& builder, const Shape& shape, double value, DType dtype) {
 }
 
 Val arange(Val start, Val limit, Val step) {
-  constexpr int64_t kHint = 128;
+  constexpr int64_t kOptExtent = 128;
   Builder& builder = start.builder();
   const std::optional<Dim> first = whole_formula(start);
   const std::optional<Dim> end = whole_formula(limit);
@@ -230,7 +230,7 @@ Val arange(Val start, Val limit, Val step) {
     const Val steps =
         map(Fn::kCeil, cast(cast(limit, wide) - cast(start, wide), DType::kF64) / cast(step, DType::kF64));
     count = builder.read_dims(cast(maximum(steps, 0), DType::kI64),
-                              {.name = "the length of the range", .hint = kHint})[0];
+                              {.name = "the length of the range", .opt = kOptExtent})[0];
   }
   Val values = cast(iota(builder, count), wide);
   if (stride != 1) values = values * cast(step, wide);

@@ -76,8 +76,9 @@ List Call::list(int input) const {
 }
 
 std::vector<Dim> Call::dims(int input, std::string what, int64_t least) const {
-  constexpr int64_t kHint = 8;
-  std::vector<Dim> dims = builder().read_dims((*this)[input], {.name = what, .min = least, .hint = kHint});
+  constexpr int64_t kOptExtent = 8;
+  std::vector<Dim> dims =
+      builder().read_dims((*this)[input], {.name = what, .min = least, .opt = kOptExtent});
   for (const Dim& dim : dims) {
     if (least > -kUnbounded && dim.range().max < least)
       fail_invalid("{} must be at least {}, not {}", what, least, dim.to_string());

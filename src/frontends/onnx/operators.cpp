@@ -69,7 +69,7 @@ constexpr std::array kRefusals = {
 };
 
 constexpr auto kHarmless = std::to_array<HarmlessAttributes>({
-    // Hints, and the private notes of tools.
+    // OptShape, and the private notes of tools.
     {"*", "consumed_inputs __*"},
     {"GRU LSTM RNN", "output_sequence"},
     // The operands' types and shapes say the same.

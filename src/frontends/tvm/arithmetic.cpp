@@ -1,4 +1,4 @@
-// Elementwise functions, reductions, normalisations and matrix products.
+// Elementwise functions, reductions, normalisations and GEMMs.
 #include "frontends/lowerings/arithmetic.h"
 
 #include <algorithm>

@@ -46,6 +46,6 @@ LoadedKernel load(const format::Attention& attention, const Signature& signature
 LoadedKernel load(const format::Scan& scan, const Signature& signature);
 LoadedKernel load(const format::TopK& top_k, const Signature& signature);
 LoadedKernel load(const format::Scatter& scatter, const Signature& signature);
-LoadedKernel load(const format::Suppress& suppress, const Signature& signature);
+LoadedKernel load(const format::Nms& nms, const Signature& signature);
 
 }  // namespace castiron::cpu

@@ -1,4 +1,4 @@
-// TopK and Suppress: the kernels that pick elements.
+// TopK and Nms: the kernels that pick elements.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -87,14 +87,14 @@ float intersection_over_union(const Box& a, const Box& b) {
   return shared > 0 ? shared / (a.area() + b.area() - shared) : 0;
 }
 
-class SuppressKernel final : public Kernel {
+class NmsKernel final : public Kernel {
  public:
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
-    return pool.threads() * read_sizes<SuppressSizes>(parameters).count * sizeof(Box);
+    return pool.threads() * read_sizes<NmsSizes>(parameters).count * sizeof(Box);
   }
 
   std::optional<int> run(const Call& call) const override {
-    const auto sizes = read_sizes<SuppressSizes>(call.parameters);
+    const auto sizes = read_sizes<NmsSizes>(call.parameters);
     call.pool->run(sizes.groups * sizes.classes, [&](Tasks& tasks) {
       Box* kept = reinterpret_cast<Box*>(call.scratch) + tasks.thread() * sizes.count;
       while (const auto line = tasks.next()) suppress(call, sizes, *line, kept);
@@ -103,7 +103,7 @@ class SuppressKernel final : public Kernel {
   }
 
  private:
-  static void suppress(const Call& call, const SuppressSizes<int64_t>& sizes, int64_t line, Box* kept) {
+  static void suppress(const Call& call, const NmsSizes<int64_t>& sizes, int64_t line, Box* kept) {
     const float* boxes =
         reinterpret_cast<const float*>(call.buffers[0]) + line / sizes.classes * sizes.count * 4;
     const auto* order = reinterpret_cast<const int64_t*>(call.buffers[1]);
@@ -129,9 +129,9 @@ LoadedKernel load(const format::TopK& top_k, const Signature& signature) {
   return std::make_unique<TopKKernel>(checked_dtype(top_k.dtype()), top_k.largest());
 }
 
-LoadedKernel load(const format::Suppress& /*suppress*/, const Signature& signature) {
-  signature.expect_at_least(5, kParameterCount<SuppressSizes>);
-  return std::make_unique<SuppressKernel>();
+LoadedKernel load(const format::Nms& /*nms*/, const Signature& signature) {
+  signature.expect_at_least(5, kParameterCount<NmsSizes>);
+  return std::make_unique<NmsKernel>();
 }
 
 }  // namespace castiron::cpu

@@ -19,7 +19,7 @@ struct Strided {
 /// Packed weights are one matrix for all batches, and need no `b`.
 template <class T>
 struct MatMulSizes {
-  T groups, heads, rows, depth, columns;
+  T groups, heads, rows, size_k, columns;
   Strided<T> a, b;
 };
 
@@ -31,7 +31,7 @@ struct ConvSizes {
 
 template <class T>
 struct AttentionSizes {
-  T batches, heads, queries, keys, depth, value_depth;
+  T batches, heads, queries, keys, size_k, value_depth;
   Strided<T> q, k, v, result, bias;
 };
 
@@ -47,7 +47,7 @@ struct TopKSizes {
 };
 
 template <class T>
-struct SuppressSizes {
+struct NmsSizes {
   T groups, classes, count;
 };
 

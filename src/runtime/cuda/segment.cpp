@@ -38,7 +38,7 @@ CUtensorMap encode(const fb::TensorMapT& map, const Frame& frame) {
                   &result, type, rank, start, extents.data(), strides.data(), map.lower_corner.data(),
                   map.upper_corner.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                   swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "describing a tensor to its copy engine");
+        "describing a tensor for TMA");
   return result;
 }
 

@@ -58,8 +58,8 @@ format::ScatterT describe(const ScatterRegion& work, CallBuilder& call) {
           static_cast<uint8_t>(work.combine.value_or(Fn::kAdd))};
 }
 
-format::SuppressT describe(const SuppressRegion& work, CallBuilder& call) {
-  call.add_sizes(SuppressSizes<Dim>{work.groups, work.classes, work.count});
+format::NmsT describe(const NmsRegion& work, CallBuilder& call) {
+  call.add_sizes(NmsSizes<Dim>{work.groups, work.classes, work.count});
   add_all_operands(call);
   return {};
 }

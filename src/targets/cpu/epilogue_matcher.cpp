@@ -10,7 +10,7 @@ namespace castiron::cpu {
 
 using loop::Ref;
 
-Peeler::Peeler(LoopProgram program, CallBuilder& call)
+EpilogueMatcher::EpilogueMatcher(LoopProgram program, CallBuilder& call)
     : program_(std::move(program)), call_(call), readers_(program_.code.size()) {
   if (program_.outer.size() == 2) program_.outer.insert(program_.outer.begin(), {0, 1});
   int accumulators = 0;
@@ -23,42 +23,42 @@ Peeler::Peeler(LoopProgram program, CallBuilder& call)
   if (accumulators != 1) current_.reset();
 }
 
-const loop::Apply* Peeler::next() const {
+const loop::Apply* EpilogueMatcher::next() const {
   return current_ && readers_[*current_].size() == 1 ? apply_at(readers_[*current_][0]) : nullptr;
 }
 
-std::optional<Ref> Peeler::other_operand(Fn fn) const {
+std::optional<Ref> EpilogueMatcher::other_operand(Fn fn) const {
   const loop::Apply* apply = next();
   if (apply == nullptr || apply->fn != fn) return std::nullopt;
   if (apply->arguments[0] == *current_) return apply->arguments[1];
   return fn == Fn::kSub || fn == Fn::kDiv ? std::nullopt : std::optional(apply->arguments[0]);
 }
 
-void Peeler::advance() {
+void EpilogueMatcher::advance() {
   current_ = readers_[*current_][0];
   program_.code[*current_].op = loop::Accumulator{};
 }
 
-std::optional<float> Peeler::literal(std::optional<Ref> ref) const {
+std::optional<float> EpilogueMatcher::literal(std::optional<Ref> ref) const {
   const auto* found = ref && at(*ref).dtype == DType::kF32 ? at(*ref).as<loop::Literal>() : nullptr;
   if (found == nullptr || std::isnan(found->value.values<float>()[0])) return std::nullopt;
   return found->value.values<float>()[0];
 }
 
-std::optional<format::Rows> Peeler::loaded_rows(Ref ref, DType dtype) {
+std::optional<format::Rows> EpilogueMatcher::loaded_rows(Ref ref, DType dtype) {
   const auto* load = at(ref).as<loop::Load>();
   if (load == nullptr || load->guard || load->gathered) return std::nullopt;
   return as_rows(load->operand, load->offset, dtype);
 }
 
-std::optional<format::Rows> Peeler::stored_rows(int steps, DType dtype) {
+std::optional<format::Rows> EpilogueMatcher::stored_rows(int steps, DType dtype) {
   if (!current_) return std::nullopt;
   Ref value = *current_;
   for (; steps > 0; --steps) value = readers_[value].at(0);
   return find_store(value, dtype);
 }
 
-void Peeler::finish(format::EpilogueT& epilogue) {
+void EpilogueMatcher::finish(format::EpilogueT& epilogue) {
   if (!current_) return interpret_rest(epilogue);
   const auto [activation, last] = find_activation();
   const std::optional<format::Rows> result = find_store(last, DType::kF32);
@@ -68,12 +68,12 @@ void Peeler::finish(format::EpilogueT& epilogue) {
   if (activation == format::Activation::Function) epilogue.fn = static_cast<uint8_t>(apply_at(last)->fn);
 }
 
-void Peeler::interpret_rest(format::EpilogueT& epilogue) {
+void EpilogueMatcher::interpret_rest(format::EpilogueT& epilogue) {
   epilogue.rest = std::make_unique<format::LoopT>(lower_loop(program_, {1, 2, kTileCapacity}, call_));
 }
 
 // The activation of the current value, and the instruction that gives its result.
-std::pair<format::Activation, Ref> Peeler::find_activation() const {
+std::pair<format::Activation, Ref> EpilogueMatcher::find_activation() const {
   const std::vector<Ref>& readers = readers_[*current_];
   const loop::Apply* first = readers.empty() ? nullptr : apply_at(readers[0]);
   if (first == nullptr || arity(first->fn) != 1) return {format::Activation::None, *current_};
@@ -87,7 +87,7 @@ std::pair<format::Activation, Ref> Peeler::find_activation() const {
                : std::pair(format::Activation::None, *current_);
 }
 
-std::optional<format::Rows> Peeler::find_store(Ref value, DType dtype) {
+std::optional<format::Rows> EpilogueMatcher::find_store(Ref value, DType dtype) {
   const auto effects = std::ranges::count_if(program_.code, [](const loop::Instruction& each) {
     return each.as<loop::Store>() != nullptr || each.as<loop::Check>() != nullptr;
   });
@@ -95,7 +95,7 @@ std::optional<format::Rows> Peeler::find_store(Ref value, DType dtype) {
   return store != nullptr && effects == 1 ? as_rows(store->operand, store->offset, dtype) : std::nullopt;
 }
 
-std::optional<format::Rows> Peeler::as_rows(int operand, Dim offset, DType dtype) {
+std::optional<format::Rows> EpilogueMatcher::as_rows(int operand, Dim offset, DType dtype) {
   Shape strides;
   for (const loop::Axis& axis : program_.outer) {
     const std::optional<Affine> affine = as_affine(offset, axis.variable);

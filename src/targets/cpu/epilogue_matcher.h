@@ -6,9 +6,9 @@ namespace castiron::cpu {
 
 /// Follows the accumulator through an epilogue for as long as each value has one reader, so that a kernel
 /// can take those steps over. The epilogue's axes are batch, row and column.
-class Peeler {
+class EpilogueMatcher {
  public:
-  Peeler(LoopProgram program, CallBuilder& call);
+  EpilogueMatcher(LoopProgram program, CallBuilder& call);
 
   /// The one reader of the current value, if it is a function.
   const loop::Apply* next() const;

@@ -20,14 +20,14 @@ using format::ConvMethod;
 constexpr int kBlockRows = 264;
 
 std::string name_of(std::string_view method, const Blocking& blocking) {
-  return fmt::format("{}_{}x{}x{}", method, blocking.rows(), blocking.columns(), blocking.depth());
+  return fmt::format("{}_{}x{}x{}", method, blocking.rows(), blocking.columns(), blocking.size_k());
 }
 
 // A block of weights and the next one should fit the second-level cache, beside the rows that pass by.
-std::vector<Blocking> blockings(int64_t depth, int64_t columns) {
+std::vector<Blocking> blockings(int64_t size_k, int64_t columns) {
   std::vector<Blocking> result;
   for (const int64_t elements : {24576, 49152}) {
-    const int64_t deep = std::clamp<int64_t>(round_up(depth, 16), 16, elements / 64);
+    const int64_t deep = std::clamp<int64_t>(round_up(size_k, 16), 16, elements / 64);
     const int64_t wide =
         std::clamp<int64_t>(std::min(elements / deep / 64 * 64, round_up(columns, 64)), 64, 512);
     const Blocking blocking(kBlockRows, static_cast<int>(wide), static_cast<int>(deep));
@@ -40,7 +40,7 @@ std::unique_ptr<format::WeightsT> add_weights(Tensor packed, int64_t columns, Ca
   auto weights = std::make_unique<format::WeightsT>();
   weights->layout = packed.dtype() == DType::kF32 ? format::Layout::Panels16 : format::Layout::Quads16;
   weights->matrices = packed.shape()[0];
-  weights->depth = packed.shape()[2];
+  weights->size_k = packed.shape()[2];
   weights->columns = columns;
   call.add_buffer(std::move(packed));
   return weights;
@@ -90,8 +90,8 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
   if (region.precision == Precision::kInt8) {
     PackedQuads packed = pack_quads(constant, work.weights, matrices);
     conv.weights = add_weights(std::move(packed.panels), columns, call);
-    conv.bytes = std::make_unique<format::Bytes>(work.weights.shape[3].value(),
-                                                 region.operands[work.x.operand].dtype == DType::kI8);
+    conv.quantized = std::make_unique<format::Int8Image>(work.weights.shape[3].value(),
+                                                         region.operands[work.x.operand].dtype == DType::kI8);
     conv.epilogue = lower_requantize(work.epilogue, packed.sums, call);
   } else {
     conv.weights =
@@ -107,7 +107,7 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
 ConvRegion as_conv(const MatMulRegion& work) {
   const View& a = work.a;
   const View& b = work.b;
-  ensure(is_one_fixed_matrix(b) && a.shape[0] * a.shape[1] == 1, "an 8-bit product has several matrices");
+  ensure(is_one_fixed_matrix(b) && a.shape[0] * a.shape[1] == 1, "an INT8 GEMM has several matrices");
   return {{a.operand, a.offset, a.shape, {0, 0, a.strides[2], 1}},
           {b.operand, b.offset, {b.shape[3], 1, 1, b.shape[2]}, {b.strides[3], 0, 0, b.strides[2]}},
           {{1, 1}, {1, 1}, {0, 0}, {0, 0}},
@@ -125,27 +125,27 @@ double conv_cost(const ConvRegion& work, ConvMethod method) {
   const double points = size > 0 ? (size + 2) * (size + 2) : 9;
   const auto count = [&](const Dim& extent, int64_t dilation) {
     // An image of any size is seldom as small as the extents that stand in for it.
-    const int64_t outputs = std::max<int64_t>(extent.hint(), extent.range().max > 65536 ? 16 : 1);
+    const int64_t outputs = std::max<int64_t>(extent.opt(), extent.range().max > 65536 ? 16 : 1);
     if (size > 0) return static_cast<double>(count_patches(outputs, size, dilation));
     return static_cast<double>(outputs) - 2.0 / 3 * static_cast<double>(std::min(dilation - 1, outputs));
   };
   const auto channels = static_cast<double>(work.weights.shape[3].value());
   const auto filters = static_cast<double>(work.weights.shape[0].value());
-  const double arithmetic = static_cast<double>(work.x.shape[0].hint()) *
+  const double arithmetic = static_cast<double>(work.x.shape[0].opt()) *
                             count(work.output_height, work.attributes.dilations[0]) *
                             count(work.output_width, work.attributes.dilations[1]) *
                             (size > 0 ? 1 + kTransform / channels + kTransform / filters : 1);
   return points * (std::max(arithmetic, kFetch) + 0.3 * std::min(arithmetic, kFetch));
 }
 
-std::vector<ConvMethod> conv_methods(const ConvRegion& work, bool of_bytes) {
+std::vector<ConvMethod> conv_methods(const ConvRegion& work, bool is_int8) {
   const op::Conv& attributes = work.attributes;
   const std::vector<int64_t> weights = static_shape(work.weights.shape).value();
   const std::vector<int64_t> ones{1, 1};
   if (attributes.groups > 1)
     return {weights[0] == attributes.groups && weights[3] == 1 ? ConvMethod::Depthwise : ConvMethod::Direct};
   if (weights[3] < 16 && weights[2] > 1 && attributes.dilations[1] == 1) return {ConvMethod::Stem};
-  if (of_bytes || weights[1] != 3 || weights[2] != 3 || attributes.strides != ones)
+  if (is_int8 || weights[1] != 3 || weights[2] != 3 || attributes.strides != ones)
     return {ConvMethod::Direct};
   std::vector<ConvMethod> methods{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4};
   std::ranges::stable_sort(methods, {}, [&](ConvMethod method) { return conv_cost(work, method); });
@@ -158,8 +158,8 @@ std::vector<ConvMethod> conv_methods(const ConvRegion& work, bool of_bytes) {
 // larger.
 std::vector<Blocking> winograd_blockings(int64_t channels) {
   const int patches = channels <= 64 ? 24 : 54;
-  const int depth = static_cast<int>(std::min<int64_t>(channels, 65536));
-  return {{patches, 64, depth}, {patches / 12 * 6, 64, depth}};
+  const int size_k = static_cast<int>(std::min<int64_t>(channels, 65536));
+  return {{patches, 64, size_k}, {patches / 12 * 6, 64, size_k}};
 }
 
 std::vector<Blocking> conv_blockings(const std::vector<int64_t>& weights, ConvMethod method) {
@@ -181,7 +181,7 @@ std::vector<Tactic> matmul_tactics(const Region& region, const MatMulRegion& wor
     }
     return tactics;
   }
-  // Blocks that suit a changing extent's hint could be far too small for its other values.
+  // Blocks that suit a changing extent's opt value could be far too small for its other values.
   const auto at_most = [](const Dim& extent) { return std::min(extent.range().max, kUnbounded); };
   for (const Blocking& blocking : blockings(at_most(work.b.shape[2]), at_most(work.b.shape[3]))) {
     tactics.push_back({name_of("gemm", blocking),
@@ -201,14 +201,14 @@ std::vector<Tactic> matmul_tactics(const Region& region, const MatMulRegion& wor
 
 std::vector<Tactic> conv_tactics(const Region& region, const ConvRegion& work) {
   static constexpr std::array kNames = {"direct", "stem", "depthwise", "winograd2", "winograd4"};
-  const bool of_bytes = region.precision == Precision::kInt8;
+  const bool is_int8 = region.precision == Precision::kInt8;
   std::vector<int64_t> weights = static_shape(work.weights.shape).value();
-  if (of_bytes) weights[3] = ceil_div(weights[3], kQuad);
+  if (is_int8) weights[3] = ceil_div(weights[3], kQuad);
   std::vector<Tactic> tactics;
-  for (const ConvMethod method : conv_methods(work, of_bytes)) {
+  for (const ConvMethod method : conv_methods(work, is_int8)) {
     for (const Blocking& blocking : conv_blockings(weights, method)) {
       tactics.push_back(
-          {(of_bytes ? "int8_" : "") + name_of(kNames.at(static_cast<size_t>(method)), blocking),
+          {(is_int8 ? "int8_" : "") + name_of(kNames.at(static_cast<size_t>(method)), blocking),
            [&region, &work, method, blocking] { return build_conv(region, work, method, blocking); }});
     }
   }

@@ -20,24 +20,24 @@ bool is_uniform(const Values& values) { return std::ranges::count(values, values
 class Folder {
  public:
   Folder(LoopProgram program, int64_t columns, CallBuilder& call)
-      : peeler_(std::move(program), call),
+      : matcher_(std::move(program), call),
         call_(call),
         offsets_(columns),
         scales_(columns, 1),
         biases_(columns) {}
 
   std::unique_ptr<format::EpilogueT> run(std::span<const int64_t> weight_sums) {
-    while (take_offset()) peeler_.advance();
-    const loop::Apply* cast = peeler_.next();
+    while (take_offset()) matcher_.advance();
+    const loop::Apply* cast = matcher_.next();
     DType dtype = DType::kI32;
     if (cast != nullptr && cast->fn == Fn::kCast && cast->to == DType::kF32) {
-      peeler_.advance();
-      while (take_shift() || take_factor() || take_addend() || take_bound()) peeler_.advance();
+      matcher_.advance();
+      while (take_shift() || take_factor() || take_addend() || take_bound()) matcher_.advance();
       dtype = finish_floats();
-    } else if (const std::optional<format::Rows> result = peeler_.stored_rows(0, dtype)) {
+    } else if (const std::optional<format::Rows> result = matcher_.stored_rows(0, dtype)) {
       epilogue_->result = std::make_unique<format::Rows>(*result);
     } else {
-      peeler_.interpret_rest(*epilogue_);
+      matcher_.interpret_rest(*epilogue_);
     }
     epilogue_->low = static_cast<float>(low_);
     epilogue_->high = static_cast<float>(high_);
@@ -56,7 +56,7 @@ class Folder {
 
   std::optional<Values> loaded_columns(const loop::Load& load) const {
     const std::optional<Tensor>& constant = call_.region().operands[load.operand].constant;
-    const std::optional<Affine> walk = as_affine(load.offset, peeler_.program().outer[2].variable);
+    const std::optional<Affine> walk = as_affine(load.offset, matcher_.program().outer[2].variable);
     if (!constant || load.guard || load.gathered || !walk || !walk->base.is_constant() ||
         !walk->stride.is_constant()) {
       return std::nullopt;
@@ -68,7 +68,7 @@ class Folder {
   // Its value in each column, if that is a finite constant.
   std::optional<Values> constant(std::optional<Ref> ref) const {
     if (!ref) return std::nullopt;
-    const loop::Instruction& instruction = peeler_.at(*ref);
+    const loop::Instruction& instruction = matcher_.at(*ref);
     std::optional<Values> values;
     if (const auto* literal = instruction.as<loop::Literal>())
       values = Values(columns(), to_doubles(literal->value)[0]);
@@ -78,8 +78,8 @@ class Folder {
   }
 
   std::optional<Values> next_shift() const {
-    std::optional<Values> values = constant(peeler_.other_operand(Fn::kSub));
-    if (!values) return constant(peeler_.other_operand(Fn::kAdd));
+    std::optional<Values> values = constant(matcher_.other_operand(Fn::kSub));
+    if (!values) return constant(matcher_.other_operand(Fn::kAdd));
     for (double& value : *values) value = -value;
     return values;
   }
@@ -100,10 +100,10 @@ class Folder {
   }
 
   bool take_factor() {
-    std::optional<Values> values = constant(peeler_.other_operand(Fn::kDiv));
+    std::optional<Values> values = constant(matcher_.other_operand(Fn::kDiv));
     if (values && contains(*values, 0.0)) return false;
     if (values) std::ranges::transform(*values, values->begin(), [](double x) { return 1 / x; });
-    if (!values) values = constant(peeler_.other_operand(Fn::kMul));
+    if (!values) values = constant(matcher_.other_operand(Fn::kMul));
     if (!values) return false;
     if (is_clamped() || !epilogue_->addends.empty()) {
       if (!is_uniform(*values) || values->front() <= 0) return false;
@@ -118,26 +118,26 @@ class Folder {
 
   // The addend is floats or bytes that are loaded, and then scaled and shifted by literals.
   bool take_addend() {
-    std::optional<Ref> ref = peeler_.other_operand(Fn::kAdd);
+    std::optional<Ref> ref = matcher_.other_operand(Fn::kAdd);
     if (!ref || is_clamped() || !epilogue_->addends.empty()) return false;
     double scale = 1;
     double shift = 0;
     DType dtype = DType::kF32;
-    while (const auto* apply = peeler_.at(*ref).as<loop::Apply>()) {
+    while (const auto* apply = matcher_.at(*ref).as<loop::Apply>()) {
       ref = apply->arguments[0];
       if (apply->fn == Fn::kCast && apply->to == DType::kF32 && is_byte(apply->from)) {
         dtype = apply->from;
         break;
       }
       if (apply->fn != Fn::kMul && apply->fn != Fn::kAdd && apply->fn != Fn::kSub) return false;
-      const bool is_swapped = apply->fn != Fn::kSub && peeler_.literal(ref);
-      const std::optional<float> literal = peeler_.literal(apply->arguments[is_swapped ? 0 : 1]);
+      const bool is_swapped = apply->fn != Fn::kSub && matcher_.literal(ref);
+      const std::optional<float> literal = matcher_.literal(apply->arguments[is_swapped ? 0 : 1]);
       if (!literal || !std::isfinite(*literal)) return false;
       if (is_swapped) ref = apply->arguments[1];
       if (apply->fn == Fn::kMul) scale *= *literal;
       if (apply->fn != Fn::kMul) shift += (apply->fn == Fn::kSub ? -scale : scale) * *literal;
     }
-    const std::optional<format::Rows> rows = peeler_.loaded_rows(*ref, dtype);
+    const std::optional<format::Rows> rows = matcher_.loaded_rows(*ref, dtype);
     if (!rows) return false;
     epilogue_->addends.push_back(*rows);
     addend_dtype_ = dtype;
@@ -152,19 +152,19 @@ class Folder {
   }
 
   bool take_bound() {
-    const std::optional<float> low = peeler_.literal(peeler_.other_operand(Fn::kMax));
-    const std::optional<float> high = peeler_.literal(peeler_.other_operand(Fn::kMin));
+    const std::optional<float> low = matcher_.literal(matcher_.other_operand(Fn::kMax));
+    const std::optional<float> high = matcher_.literal(matcher_.other_operand(Fn::kMin));
     clamp(low.value_or(-HUGE_VALF), high.value_or(HUGE_VALF));
     return low || high;
   }
 
   // Gives the type that the requantizer writes.
   DType finish_floats() {
-    const loop::Apply* last = peeler_.next();
+    const loop::Apply* last = matcher_.next();
     const std::optional<format::Rows> bytes =
-        last != nullptr && last->fn == Fn::kSaturate ? peeler_.stored_rows(1, last->to) : std::nullopt;
+        last != nullptr && last->fn == Fn::kSaturate ? matcher_.stored_rows(1, last->to) : std::nullopt;
     if (!bytes) {
-      peeler_.finish(*epilogue_);
+      matcher_.finish(*epilogue_);
       return DType::kF32;
     }
     epilogue_->result = std::make_unique<format::Rows>(*bytes);
@@ -186,7 +186,7 @@ class Folder {
     return result;
   }
 
-  Peeler peeler_;
+  EpilogueMatcher matcher_;
   CallBuilder& call_;
   std::unique_ptr<format::EpilogueT> epilogue_ = std::make_unique<format::EpilogueT>();
   std::vector<int64_t> offsets_;

@@ -4,7 +4,7 @@
 
 namespace castiron::cpu {
 
-/// Calls of oneDNN for a float convolution, or for a product that is seen as one.
+/// Calls of oneDNN for a float convolution, or for a GEMM that is seen as one.
 std::vector<Tactic> onednn_tactics(const Region& region, const ConvRegion& work);
 
 }  // namespace castiron::cpu

@@ -19,8 +19,8 @@ struct Array {
   std::vector<int64_t> shape, strides;
 };
 
-Tensor make_panels(int64_t matrices, int64_t depth, int64_t columns) {
-  return {DType::kF32, {matrices, ceil_div(columns, kPanelWidth), depth, kPanelWidth}};
+Tensor make_panels(int64_t matrices, int64_t size_k, int64_t columns) {
+  return {DType::kF32, {matrices, ceil_div(columns, kPanelWidth), size_k, kPanelWidth}};
 }
 
 // Packs `count` filters, from `first` on, as one matrix.

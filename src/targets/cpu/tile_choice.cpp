@@ -19,7 +19,7 @@ struct Walk {
 };
 
 Walk walk_along(const LoopProgram& program, const loop::Axis& axis) {
-  Walk walk{static_cast<double>(std::max<int64_t>(axis.extent.hint(), 1))};
+  Walk walk{static_cast<double>(std::max<int64_t>(axis.extent.opt(), 1))};
   if (axis.variable.is_constant()) return walk;
   const std::vector<bool> depends = dependence_on(program, axis.variable);
   for (const loop::Instruction& instruction : program.code) {

@@ -41,7 +41,7 @@ class CudaTarget final : public Target {
     if (std::holds_alternative<LoopProgram>(region.work)) return loop_tactics(region, options_);
     if (std::holds_alternative<AttentionRegion>(region.work)) return attention_tactics(region, options_);
     if (std::holds_alternative<MatMulRegion>(region.work) || std::holds_alternative<ConvRegion>(region.work))
-      return product_tactics(region, options_);
+      return gemm_tactics(region, options_);
     return ordered_tactics(region, options_);
   }
 

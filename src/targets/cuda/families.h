@@ -13,12 +13,12 @@ Tactics loop_tactics(const Region& region, const TargetOptions& target);
 
 bool can_convolve(const Graph& graph, const Node& node, Precision precision);
 /// For MatMulRegion and ConvRegion.
-Tactics product_tactics(const Region& region, const TargetOptions& target);
+Tactics gemm_tactics(const Region& region, const TargetOptions& target);
 
 bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision);
 Tactics attention_tactics(const Region& region, const TargetOptions& target);
 
-/// For ScanRegion, TopKRegion, ScatterRegion and SuppressRegion.
+/// For ScanRegion, TopKRegion, ScatterRegion and NmsRegion.
 Tactics ordered_tactics(const Region& region, const TargetOptions& target);
 
 }  // namespace castiron::cuda

@@ -175,9 +175,9 @@ void set_rooflines(Profile& profile) {
     const auto peaks = profile.peaks.find(kernel.step.device);
     if (peaks == profile.peaks.end()) continue;
     const std::map<std::string, double>& rates = peaks->second.operations_per_second;
-    const bool is_product = std::set<std::string>{"matmul", "conv", "attention"}.contains(kernel.step.kind);
+    const bool is_gemm = std::set<std::string>{"matmul", "conv", "attention"}.contains(kernel.step.kind);
     const std::string unit =
-        is_product && rates.contains(kernel.step.precision) ? kernel.step.precision : "fp32";
+        is_gemm && rates.contains(kernel.step.precision) ? kernel.step.precision : "fp32";
     kernel.arithmetic_ms = 1000 * kernel.operations / rates.at(unit);
     kernel.memory_ms = 1000 * kernel.bytes / peaks->second.bytes_per_second;
   }

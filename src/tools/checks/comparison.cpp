@@ -85,8 +85,9 @@ std::vector<Prediction> top_predictions(const Tensor& scores, std::span<const st
   return predictions;
 }
 
-std::vector<Entrant> run_contest(const std::filesystem::path& model, const ContestOptions& options) {
-  std::vector<Entrant> entrants;
+std::vector<Candidate> compare_precisions(const std::filesystem::path& model,
+                                          const ComparisonOptions& options) {
+  std::vector<Candidate> candidates;
   NamedTensors inputs;
   NamedTensors exact;
   for (const Mode& mode : {Mode(), Mode(Precision::kFp32), Mode(Precision::kFp16), Mode(Precision::kInt8)}) {
@@ -97,16 +98,16 @@ std::vector<Entrant> run_contest(const std::filesystem::path& model, const Conte
     if (!mode) inputs = options.inputs(engine);
     const NamedTensors outputs = Context(engine).run(inputs);
     if (!mode) exact = outputs;
-    Entrant entrant{mode, engine.device_name(), summarize(plan).variants.at(0).precision, taken.count()};
+    Candidate candidate{mode, engine.device_name(), summarize(plan).variants.at(0).precision, taken.count()};
     if (options.predictions > 0)
-      entrant.predictions =
+      candidate.predictions =
           top_predictions(outputs.at(engine.outputs().at(0).name), options.labels, options.predictions);
     for (const auto& [name, output] : outputs)
-      entrant.error = std::max(entrant.error, relative_error(output, exact.at(name)));
-    entrant.compute_ms = benchmark(engine, inputs, options.timing).compute_ms;
-    entrants.push_back(std::move(entrant));
+      candidate.error = std::max(candidate.error, relative_error(output, exact.at(name)));
+    candidate.compute_ms = benchmark(engine, inputs, options.timing).compute_ms;
+    candidates.push_back(std::move(candidate));
   }
-  return entrants;
+  return candidates;
 }
 
 }  // namespace castiron

@@ -37,16 +37,16 @@ struct Prediction {
 std::vector<Prediction> top_predictions(const Tensor& scores, std::span<const std::string> labels,
                                         size_t count);
 
-struct Entrant {
+struct Candidate {
   Mode mode;
   std::string device, precision;  ///< What it really computes on and in.
   double build_seconds = 0;
   Statistics compute_ms;
-  double error = 0;  ///< The largest of any output, against the first entrant.
+  double error = 0;  ///< The largest of any output, against the first candidate.
   std::vector<Prediction> predictions;
 };
 
-struct ContestOptions {
+struct ComparisonOptions {
   CompileOptions compile;
   BenchmarkOptions timing;
   std::function<NamedTensors(const Engine&)> inputs;
@@ -57,6 +57,7 @@ struct ContestOptions {
 };
 
 /// Unoptimized, FP32, FP16 and INT8.
-std::vector<Entrant> run_contest(const std::filesystem::path& model, const ContestOptions& options);
+std::vector<Candidate> compare_precisions(const std::filesystem::path& model,
+                                          const ComparisonOptions& options);
 
 }  // namespace castiron

@@ -46,8 +46,8 @@ bool suits_evaluator(const Graph& graph, uint64_t seed) {
     if (!node.is<op::MatMul, op::Conv>()) return;
     const Shape& right = owner.type(node.inputs[1]).shape;
     const Dim depth = node.is<op::Conv>() ? product(std::span(right).subspan(1)) : right.end()[-2];
-    work += static_cast<double>(product(owner.type(node.outputs[0]).shape).hint()) *
-            static_cast<double>(depth.hint());
+    work += static_cast<double>(product(owner.type(node.outputs[0]).shape).opt()) *
+            static_cast<double>(depth.opt());
   });
   return work <= kMostMultiplications;
 }

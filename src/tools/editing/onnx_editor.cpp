@@ -109,7 +109,7 @@ void Editor::learn(const std::filesystem::path& path, ImportOptions options, boo
     Fact& fact = facts_[name] = {value.type()};
     if (!value.builder().is_constant(value) || unfoldable.contains(name)) return;
     const pb::Node* producer = producers[name];
-    const int64_t size = product(value.shape()).hint();
+    const int64_t size = product(value.shape()).opt();
     int64_t replaced = producer == nullptr || producer->op_type() == "Constant" ? size : 0;
     for (int i = 0; producer != nullptr && i < producer->inputs_size(); ++i)
       replaced += stored[producer->inputs(i)];
@@ -141,7 +141,7 @@ pb::ValueInfo Editor::describe(std::string_view name, bool fills) const {
     if (dim.symbol() != nullptr && axis_names_.contains(dim.symbol()->name)) {
       extent.set_name(dim.symbol()->name);
     } else if (dim.is_constant() || fills) {
-      extent.set_value(dim.hint());
+      extent.set_value(dim.opt());
     }
   }
   return info;

@@ -27,7 +27,7 @@ pb::Node placeholder(const std::string& name, const TensorType& type) {
   while (tensorflow::find_dtype(code) != type.dtype) ++code;
   add_attribute(node, "dtype").set_type(static_cast<pb::Type>(code));
   pb::Shape& shape = *add_attribute(node, "shape").mutable_shape();
-  for (const Dim& extent : type.shape) shape.add_dim()->set_size(extent.hint());
+  for (const Dim& extent : type.shape) shape.add_dim()->set_size(extent.opt());
   return node;
 }
 

@@ -144,13 +144,13 @@ std::vector<int64_t> raw_shape(const fs::path& path, int64_t bytes, const Tensor
     extent = floor_div(bytes, size());
     if (size() == bytes) return shape;
   }
-  const std::string_view hint = bytes * 2 == tuned_bytes   ? ", so its elements may be half as wide"
-                                : bytes == tuned_bytes * 2 ? ", so its elements may be twice as wide"
-                                                           : "";
+  const std::string_view opt = bytes * 2 == tuned_bytes   ? ", so its elements may be half as wide"
+                               : bytes == tuned_bytes * 2 ? ", so its elements may be twice as wide"
+                                                          : "";
   fail_invalid(
       "the raw file '{}' holds {} bytes, but '{}' as {} {} takes {}{}; check its type and shape, or write it "
       "with numpy.save, which records them",
-      path.string(), bytes, port.name, name_of(port.dtype), tuned_shape, tuned_bytes, hint);
+      path.string(), bytes, port.name, name_of(port.dtype), tuned_shape, tuned_bytes, opt);
 }
 
 }  // namespace

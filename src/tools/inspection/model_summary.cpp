@@ -13,7 +13,7 @@ TensorInfo info_of(const std::string& name, const TensorType& type) {
   TensorInfo info{.name = name, .dtype = type.dtype};
   for (const Dim& extent : type.shape) {
     const Interval range = extent.range();
-    Axis& axis = info.axes.emplace_back(Axis{.min = std::max<int64_t>(range.min, 0), .opt = extent.hint()});
+    Axis& axis = info.axes.emplace_back(Axis{.min = std::max<int64_t>(range.min, 0), .opt = extent.opt()});
     if (!extent.is_constant()) axis.name = extent.to_string();
     // Arithmetic on an unbounded symbol gives a bound that is finite but means nothing.
     const auto unbounded = [](const Dim& symbol) { return symbol.range().max >= kUnbounded; };

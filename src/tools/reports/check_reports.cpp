@@ -17,14 +17,14 @@ std::string check_text(const TensorCheck& check) {
                      check.remark.empty() ? "" : ": ", check.remark);
 }
 
-Json entrant_json(const Entrant& entrant) {
-  return {{"mode", name_of(entrant.mode)},
-          {"device", entrant.device},
-          {"precision", entrant.precision},
-          {"build_seconds", entrant.build_seconds},
-          {"compute_ms", statistics_json(entrant.compute_ms)},
-          {"error", entrant.error},
-          {"predictions", array_of(entrant.predictions, [](const Prediction& each) {
+Json candidate_json(const Candidate& candidate) {
+  return {{"mode", name_of(candidate.mode)},
+          {"device", candidate.device},
+          {"precision", candidate.precision},
+          {"build_seconds", candidate.build_seconds},
+          {"compute_ms", statistics_json(candidate.compute_ms)},
+          {"error", candidate.error},
+          {"predictions", array_of(candidate.predictions, [](const Prediction& each) {
              return Json{{"index", each.index}, {"label", each.label}, {"score", each.score}};
            })}};
 }
@@ -56,24 +56,24 @@ std::string report(const Verdict& verdict, bool as_json) {
   return text + (verdict.remark.empty() ? "" : verdict.remark + "\n");
 }
 
-std::string report(std::span<const Entrant> entrants, bool as_json) {
-  if (as_json) return text_of({{"engines", array_of(entrants, entrant_json)}});
-  std::string text = fmt::format("device       {}\n", entrants[0].device);
+std::string report(std::span<const Candidate> candidates, bool as_json) {
+  if (as_json) return text_of({{"engines", array_of(candidates, candidate_json)}});
+  std::string text = fmt::format("device       {}\n", candidates[0].device);
   const auto add_row = [&](std::string_view title, const auto& cell) {
-    text += fmt::format("{:<12}{}\n", title, join(entrants, "", [&](const Entrant& each) {
+    text += fmt::format("{:<12}{}\n", title, join(candidates, "", [&](const Candidate& each) {
                           return fmt::format(" {:>24}", cell(each));
                         }));
   };
-  add_row("", [](const Entrant& each) { return name_of(each.mode); });
-  add_row("computes in", [](const Entrant& each) { return each.precision; });
-  add_row("build, s", [](const Entrant& each) { return fmt::format("{:.1f}", each.build_seconds); });
-  add_row("latency, ms", [](const Entrant& each) { return fmt::format("{:.4g}", each.compute_ms.median); });
-  add_row("speed-up", [&](const Entrant& each) {
-    return fmt::format("{:.2f}x", entrants[0].compute_ms.median / each.compute_ms.median);
+  add_row("", [](const Candidate& each) { return name_of(each.mode); });
+  add_row("computes in", [](const Candidate& each) { return each.precision; });
+  add_row("build, s", [](const Candidate& each) { return fmt::format("{:.1f}", each.build_seconds); });
+  add_row("latency, ms", [](const Candidate& each) { return fmt::format("{:.4g}", each.compute_ms.median); });
+  add_row("speed-up", [&](const Candidate& each) {
+    return fmt::format("{:.2f}x", candidates[0].compute_ms.median / each.compute_ms.median);
   });
-  add_row("error", [](const Entrant& each) { return fmt::format("{:.2g}", each.error); });
-  for (size_t place = 0; place < entrants[0].predictions.size(); ++place) {
-    add_row(fmt::format("top {}", place + 1), [&](const Entrant& each) {
+  add_row("error", [](const Candidate& each) { return fmt::format("{:.2g}", each.error); });
+  for (size_t place = 0; place < candidates[0].predictions.size(); ++place) {
+    add_row(fmt::format("top {}", place + 1), [&](const Candidate& each) {
       const Prediction& top = each.predictions.at(place);
       return fmt::format("{:.17} {:>6.3g}", top.label.empty() ? std::to_string(top.index) : top.label,
                          top.score);

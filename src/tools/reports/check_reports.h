@@ -8,7 +8,7 @@
 namespace castiron {
 
 std::string report(const Verdict& verdict, bool as_json);
-std::string report(std::span<const Entrant> entrants, bool as_json);
+std::string report(std::span<const Candidate> candidates, bool as_json);
 std::string report(const Reduction& reduction, bool as_json);
 std::string report_passes(bool as_json);
 

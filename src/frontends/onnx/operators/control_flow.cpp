@@ -68,7 +68,7 @@ Items assume_branch(const Call& call, int taken, const std::string& reason) {
   const std::string remark =
       fmt::format("the plan cannot take the {}, because {}", kBranches[1 - taken], reason);
   const Dim condition = call.builder().read_dims(cast(call.scalar(0), DType::kI64),
-                                                 {.name = "the condition", .max = 1, .hint = taken})[0];
+                                                 {.name = "the condition", .max = 1, .opt = taken})[0];
   call.builder().require(is_equal(condition, taken), remark);
   call.note(remark);
   return call.import_graph(kBranches[taken], nullptr, {});

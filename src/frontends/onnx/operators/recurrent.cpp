@@ -118,7 +118,7 @@ Recurrence run_direction(const Call& call, const CellKind& kind, int direction, 
   const auto own = [&](Val all, const Shape& shape, std::string_view what) {
     return take(expect_shape(all, joined({{directions}, shape}), what), 0, direction);
   };
-  // The input's share of every step is one product, outside the loop.
+  // The input's share of every step is one GEMM, outside the loop.
   Val inputs = matmul(x, swap_axes(own(call[kWeights], {width, call[kWeights].dim(-1)}, "W"), 0, 1));
   const Val recurrence = swap_axes(own(call[kRecurrence], {width, hidden}, "R"), 0, 1);
   Val inner_bias;

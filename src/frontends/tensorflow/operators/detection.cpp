@@ -17,7 +17,7 @@ void require_hard(const Call& call) {
     fail_unsupported("soft suppression is not supported; set soft_nms_sigma to 0");
 }
 
-Items suppress(const Call& call) {
+Items nms(const Call& call) {
   const bool has_scores = call.op() == "NonMaxSuppressionV5";
   if (has_scores) require_hard(call);
   const Val scores = call.tensor(1, 1);
@@ -36,7 +36,7 @@ Items suppress(const Call& call) {
 }
 
 // No size depends on the data: each class is suppressed, and the best that are left fill a fixed list.
-Items combined_suppression(const Call& call) {
+Items combined_nms(const Call& call) {
   Builder& builder = call.builder();
   const Val scores = swap_axes(call.tensor(1, 3), 1, 2);
   const Dim batch = scores.dim(0);
@@ -47,8 +47,8 @@ Items combined_suppression(const Call& call) {
   Dim total = call.dim(3, "the most boxes", 1);
   if (call.flag("pad_per_class")) total = min(total, per_class * classes);
   const auto [sorted, order] = top_k(reshape(scores, {batch * classes, 1, count}), 2, count, true);
-  const Val kept = builder.add(
-      op::Suppress{}, {merge_axes(boxes, 0, 2), order, less(call.scalar(5), sorted), call.scalar(4)});
+  const Val kept =
+      builder.add(op::Nms{}, {merge_axes(boxes, 0, 2), order, less(call.scalar(5), sorted), call.scalar(4)});
   const Val chosen =
       kept & less_equal(scan(Fn::kAdd, cast(kept, DType::kI64), 2), builder.dim_value(per_class));
   const Shape by_image{batch, classes * count};
@@ -72,12 +72,12 @@ Items combined_suppression(const Call& call) {
 Operators detection_operators() {
   return {
       {{"CombinedNonMaxSuppression"},
-       combined_suppression,
+       combined_nms,
        {"nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"}},
-      {{"NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3"}, suppress},
-      {{"NonMaxSuppressionV4"}, suppress, {"selected_indices", "valid_outputs"}},
+      {{"NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3"}, nms},
+      {{"NonMaxSuppressionV4"}, nms, {"selected_indices", "valid_outputs"}},
       {{"NonMaxSuppressionV5"},
-       suppress,
+       nms,
        {"selected_indices", "selected_scores", "valid_outputs"},
        "`soft_nms_sigma` must be 0."},
   };

@@ -70,7 +70,7 @@ Items written(const Call& call, const Item& list, Val indices, Val values, bool 
   Val stack = stack_for(call, list, extents(values, indices.rank(), values.rank()));
   if (grows || list.list->grows) {
     const Val last = maximum(reduce(Fn::kMax, flatten(cast(indices, DType::kI64)), {0}), -1);
-    const Dim length = call.builder().read_dims(last + 1, {.name = "the length of a list", .hint = 8})[0];
+    const Dim length = call.builder().read_dims(last + 1, {.name = "the length of a list", .opt = 8})[0];
     stack = pad_axis(stack, 0, 0, max(length - stack.dim(0), 0));
   }
   // Unstacking writes all the elements in order, and needs no copy.

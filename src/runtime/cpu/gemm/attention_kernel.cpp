@@ -1,4 +1,4 @@
-// A thread packs the keys and values of a head once, and takes a few queries at a time through both products,
+// A thread packs the keys and values of a head once, and takes a few queries at a time through both GEMMs,
 // so that their scores never leave its cache.
 #include <cmath>
 
@@ -25,7 +25,7 @@ struct Settings {
 struct Memory {
   Memory(Scratch& scratch, const Sizes& sizes)
       : score_stride(round_up(sizes.keys, 2 * kPanelWidth) + kPanelWidth),
-        keys(scratch.take<float>(packed_size({sizes.depth, sizes.keys}))),
+        keys(scratch.take<float>(packed_size({sizes.size_k, sizes.keys}))),
         values(scratch.take<float>(packed_size({sizes.keys, sizes.value_depth}))),
         scores(scratch.take<float>(kQueriesAtOnce * score_stride)),
         bias(scratch.take<float>(sizes.keys)) {}
@@ -46,7 +46,7 @@ class Worker {
     if (head != head_) pack(head);
     const int64_t keys = keys_that_count(first, count);
     multiply_matrices(settings_.multiply, {row_of(0, sizes_.q, first), sizes_.q.strides[2]}, keys_, nullptr,
-                      sizes_.depth, {count, round_up(keys, kPanelWidth)}, memory_.scores,
+                      sizes_.size_k, {count, round_up(keys, kPanelWidth)}, memory_.scores,
                       memory_.score_stride);
     std::array<float, kQueriesAtOnce> factors{};
     for (int64_t i = 0; i < count; ++i) {
@@ -70,14 +70,14 @@ class Worker {
   void prefetch_next_head(int64_t query) const {
     constexpr int64_t kMostElements = 32768;
     if (query >= sizes_.keys || head_in_batch_ + 1 == sizes_.heads ||
-        sizes_.keys * sizes_.depth > kMostElements)
+        sizes_.keys * sizes_.size_k > kMostElements)
       return;
     const auto prefetch = [&](int buffer, const Strided<int64_t>& array, int64_t count) {
       const float* start = row_of(buffer, array, query) + array.strides[1];
       for (int64_t i = 0; i < count; i += kPanelWidth) __builtin_prefetch(start + i, 0, 2);
     };
-    prefetch(0, sizes_.q, sizes_.depth);
-    prefetch(1, sizes_.k, sizes_.depth);
+    prefetch(0, sizes_.q, sizes_.size_k);
+    prefetch(1, sizes_.k, sizes_.size_k);
     prefetch(2, sizes_.v, sizes_.value_depth);
   }
 
@@ -87,7 +87,7 @@ class Worker {
     head_in_batch_ = head % sizes_.heads;
     key_magnitude_.reset();
     keys_ = pack_panels(memory_.keys, row_of(1, sizes_.k, 0), {1, sizes_.k.strides[2]},
-                        {sizes_.depth, sizes_.keys});
+                        {sizes_.size_k, sizes_.keys});
     values_ = pack_panels(memory_.values, row_of(2, sizes_.v, 0), {sizes_.v.strides[2], 1},
                           {sizes_.keys, sizes_.value_depth});
   }
@@ -106,7 +106,7 @@ class Worker {
       const float values = largest_magnitude(values_.data, packed_size({sizes_.keys, sizes_.value_depth}));
       key_magnitude_ = std::isinf(values)
                            ? values
-                           : largest_magnitude(keys_.data, packed_size({sizes_.depth, sizes_.keys}));
+                           : largest_magnitude(keys_.data, packed_size({sizes_.size_k, sizes_.keys}));
     }
     return *key_magnitude_;
   }
@@ -120,9 +120,9 @@ class Worker {
     for (int64_t query = first + count - 1; query >= first; --query) {
       const float* bias = bias_of(query);
       if (!(bias[sizes_.keys - 1] < bias[0] - kVanishes)) return sizes_.keys;
-      const float largest_score = std::abs(settings_.scale) * static_cast<float>(sizes_.depth) *
+      const float largest_score = std::abs(settings_.scale) * static_cast<float>(sizes_.size_k) *
                                   key_magnitude() *
-                                  largest_magnitude(row_of(0, sizes_.q, query), sizes_.depth);
+                                  largest_magnitude(row_of(0, sizes_.q, query), sizes_.size_k);
       // Two scores may move towards each other, and rounding may double each move.
       keys += count_without_tail(bias + keys, sizes_.keys - keys, bias[0] - kVanishes - 4 * largest_score);
     }

@@ -8,8 +8,8 @@ namespace castiron::cpu {
 /// fetching of the next weights among them.
 class Bands {
  public:
-  /// `rows` is positive. `next` is null, or has the shape of `weights`, which are `depth` deep.
-  Bands(int64_t rows, const Panels& weights, const float* next, int64_t depth);
+  /// `rows` is positive. `next` is null, or has the shape of `weights`, which are `size_k` deep.
+  Bands(int64_t rows, const Panels& weights, const float* next, int64_t size_k);
 
   int64_t count() const { return count_; }
   int64_t first_row(int64_t band) const { return band * height_ + (band < taller_ ? band : taller_); }
@@ -23,8 +23,8 @@ class Bands {
   int64_t step_ = 0;
 };
 
-/// result = a * weights, for an `a` of `extent.rows` by `depth`. See Bands for `next`.
+/// result = a * weights, for an `a` of `extent.rows` by `size_k`. See Bands for `next`.
 void multiply_matrices(MicroKernel multiply, Matrix a, const Panels& weights, const float* next,
-                       int64_t depth, Extent extent, float* result, int64_t result_stride);
+                       int64_t size_k, Extent extent, float* result, int64_t result_stride);
 
 }  // namespace castiron::cpu

@@ -1,7 +1,7 @@
 // Direct convolutions of floats, and the choice among the methods.
 #include <utility>
 
-#include "runtime/cpu/gemm/conv_factors.h"
+#include "runtime/cpu/gemm/conv_operands.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace castiron::cpu {
@@ -15,17 +15,17 @@ class ConvKernel final : public Kernel {
   ConvKernel(const format::Conv& conv, const Signature& signature)
       : filter_(conv, signature),
         is_stem_(conv.method() == ConvMethod::Stem),
-        channels_(filter_.weights.depth / filter_.down.size() / filter_.across.size()),
-        product_(conv.blocking(), {present(conv.epilogue()), signature}, find_micro_kernel()),
+        channels_(filter_.weights.size_k / filter_.down.size() / filter_.across.size()),
+        gemm_(conv.blocking(), {present(conv.epilogue()), signature}, find_micro_kernel()),
         zeros_(channels_ * filter_.across.size()) {
-    expect(channels_ * filter_.down.size() * filter_.across.size() == filter_.weights.depth,
+    expect(channels_ * filter_.down.size() * filter_.across.size() == filter_.weights.size_k,
            "the weights do not fit the window");
   }
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
     Scratch scratch;
     if (is_stem_) scratch.take<float>(size_of_images(padded(read_sizes<ConvSizes>(parameters))));
-    return scratch.used() + pool.threads() * product_.scratch_bytes();
+    return scratch.used() + pool.threads() * gemm_.scratch_bytes();
   }
 
   std::optional<int> run(const Call& call) const override {
@@ -39,7 +39,7 @@ class ConvKernel final : public Kernel {
       pad(image, original, copy, sizes, *call.pool);
       image = copy;
     }
-    return product_.run(ConvFactors(filter_, is_stem_, sizes, image, zeros_.data()), call, scratch);
+    return gemm_.run(ConvOperands(filter_, is_stem_, sizes, image, zeros_.data()), call, scratch);
   }
 
  private:
@@ -69,7 +69,7 @@ class ConvKernel final : public Kernel {
   Filter filter_;
   bool is_stem_;
   int64_t channels_;  // In each group.
-  Product product_;
+  Gemm gemm_;
   std::vector<float> zeros_;
 };
 
@@ -79,11 +79,11 @@ Filter::Filter(const format::Conv& conv, const Signature& signature)
     : down(present(conv.down())),
       across(present(conv.across())),
       weights(present(conv.weights()), signature,
-              conv.bytes() != nullptr ? format::Layout::Quads16 : format::Layout::Panels16) {
+              conv.quantized() != nullptr ? format::Layout::Quads16 : format::Layout::Panels16) {
   for (const format::Window& window : {down, across}) {
     expect(std::min({window.size(), window.stride(), window.dilation()}) > 0, "a window is empty");
   }
-  expect(down.size() <= weights.depth / across.size() &&
+  expect(down.size() <= weights.size_k / across.size() &&
              (conv.method() == ConvMethod::Direct || weights.matrices == 1),
          "the weights do not fit the window");
 }
@@ -100,7 +100,7 @@ Sizes Filter::padded(Sizes sizes, int64_t pixel_stride) const {
 LoadedKernel load(const format::Conv& conv, const Signature& signature) {
   signature.expect_at_least(2, kParameterCount<ConvSizes>);
   expect(conv.method() <= ConvMethod::MAX, "the method of convolution is unknown");
-  if (conv.bytes() != nullptr) return load_byte_conv(conv, signature);
+  if (conv.quantized() != nullptr) return load_int8_conv(conv, signature);
   if (conv.method() == ConvMethod::Depthwise) return load_depthwise(conv, signature);
   if (conv.method() == ConvMethod::Winograd2) return load_winograd(conv, 2, signature);
   if (conv.method() == ConvMethod::Winograd4) return load_winograd(conv, 4, signature);

@@ -21,7 +21,7 @@ struct Filter {
   PackedWeights weights;
 };
 
-LoadedKernel load_byte_conv(const format::Conv& conv, const Signature& signature);
+LoadedKernel load_int8_conv(const format::Conv& conv, const Signature& signature);
 LoadedKernel load_depthwise(const format::Conv& conv, const Signature& signature);
 
 /// For a 3x3 window with no stride or groups, in patches of `size` 2 or 4.

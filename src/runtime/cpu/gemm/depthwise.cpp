@@ -19,8 +19,8 @@ template <int kTaps, int kStride>
 HWY_INLINE Outputs slide(const float* const* pixels, int64_t lines, const float* weights, int64_t channel,
                          int64_t count) {
   constexpr int kSpan = (kSlideLength - 1) * kStride + kTaps;
-  Outputs sums;
-  CASTIRON_UNROLLED for (Floats& sum : sums) sum = splat(0);
+  Outputs accumulators;
+  CASTIRON_UNROLLED for (Floats& sum : accumulators) sum = splat(0);
   for (; lines > 0; --lines, pixels += kSpan, weights += kTaps * kPanelWidth) {
     std::array<Floats, kTaps> taps;
     CASTIRON_UNROLLED for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + tap * kPanelWidth);
@@ -28,22 +28,24 @@ HWY_INLINE Outputs slide(const float* const* pixels, int64_t lines, const float*
       const Floats pixel = load(pixels[x] + channel, count);
       CASTIRON_UNROLLED for (int i = 0; i < kSlideLength; ++i) {
         const int tap = x - i * kStride;
-        if (tap >= 0 && tap < kTaps) sums[i] = hn::MulAdd(pixel, taps[tap], sums[i]);
+        if (tap >= 0 && tap < kTaps) accumulators[i] = hn::MulAdd(pixel, taps[tap], accumulators[i]);
       }
     }
   }
-  return sums;
+  return accumulators;
 }
 
-HWY_INLINE void write(Outputs sums, const Finish& finish, int64_t outputs, int64_t channel, int64_t count) {
+HWY_INLINE void write(Outputs accumulators, const Finish& finish, int64_t outputs, int64_t channel,
+                      int64_t count) {
   for (const Matrix& addend : finish.addends) {
     if (addend.data == nullptr) break;
     CASTIRON_UNROLLED for (int i = 0; i < kSlideLength; ++i) {
-      if (i < outputs) sums[i] = sums[i] + load(addend.data + i * addend.stride + channel, count);
+      if (i < outputs)
+        accumulators[i] = accumulators[i] + load(addend.data + i * addend.stride + channel, count);
     }
   }
   CASTIRON_UNROLLED for (int i = 0; i < kSlideLength; ++i) {
-    const Floats clamped = at_most(at_least(sums[i], splat(finish.low)), splat(finish.high));
+    const Floats clamped = at_most(at_least(accumulators[i], splat(finish.low)), splat(finish.high));
     if (i < outputs) store(clamped, finish.result + i * finish.result_stride + channel, count);
   }
 }

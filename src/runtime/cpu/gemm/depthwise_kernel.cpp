@@ -17,9 +17,9 @@ class DepthwiseKernel final : public Kernel {
         epilogue_(present(conv.epilogue()), signature),
         slider_(
             find_slider(filter_.across.dilation() == 1 ? filter_.across.size() : 1, filter_.across.stride())),
-        lines_(filter_.weights.depth / slider_.taps),
+        lines_(filter_.weights.size_k / slider_.taps),
         zeros_(blocking_.columns) {
-    expect(filter_.weights.depth == filter_.down.size() * filter_.across.size() &&
+    expect(filter_.weights.size_k == filter_.down.size() * filter_.across.size() &&
                kSlideLength * blocking_.columns <= kTileCapacity,
            "the weights do not fit the window");
   }

@@ -91,8 +91,8 @@ const Finish& Epilogue::Writer::next(const Place& place, Extent extent) {
   return finish_;
 }
 
-void Epilogue::Writer::requantize(const Matrix& sums, const Place& place, Extent extent) {
-  epilogue_.requantizer_(sums, epilogue_.table_.from(place.column), epilogue_.addend_scale_,
+void Epilogue::Writer::requantize(const Matrix& accumulators, const Place& place, Extent extent) {
+  epilogue_.requantizer_(accumulators, epilogue_.table_.from(place.column), epilogue_.addend_scale_,
                          next(place, extent), extent);
 }
 

@@ -8,17 +8,17 @@
 
 namespace castiron::cpu {
 
-/// The first element of a piece of a product's result.
+/// The first element of a piece of a GEMM's result.
 struct Place {
   int64_t batch = 0;
   int64_t row = 0;
   int64_t column = 0;
 };
 
-/// What happens to the sums of a product. A micro-kernel does the start of it, which often is all.
+/// What happens to the accumulators of a GEMM. A micro-kernel does the start of it, which often is all.
 class Epilogue {
  public:
-  /// The int32 sums of an 8-bit product.
+  /// The int32 accumulators of an 8-bit GEMM.
   struct IntegerSums {
     int64_t columns;
     /// Whether 128 was added to the activations.
@@ -41,10 +41,11 @@ class Epilogue {
     Writer& operator=(const Writer&) = delete;
     ~Writer() { flush(); }
 
-    /// How to finish the sums of a piece, of at most kTileCapacity elements. The caller does so at once.
+    /// How to finish the accumulators of a piece, of at most kTileCapacity elements. The caller does so at
+    /// once.
     const Finish& next(const Place& place, Extent extent);
-    /// Finishes such a piece of int32 sums.
-    void requantize(const Matrix& sums, const Place& place, Extent extent);
+    /// Finishes such a piece of int32 accumulators.
+    void requantize(const Matrix& accumulators, const Place& place, Extent extent);
 
    private:
     // A format::Rows with the values of this call.

@@ -1,30 +1,30 @@
-// The blocked, threaded loops around the micro-kernels, which matrix products and convolutions share.
+// The blocked, threaded loops around the micro-kernels, which GEMMs and convolutions share.
 #pragma once
 
 #include "runtime/cpu/gemm/epilogue.h"
 
 namespace castiron::cpu {
 
-/// The packed constant of a product.
+/// The packed constant of a GEMM.
 struct PackedWeights {
   PackedWeights(const format::Weights& weights, const Signature& signature,
                 format::Layout layout = format::Layout::Panels16);
 
   Panels matrix(int64_t index) const {
-    return {data + index * packed_size({depth, columns}), depth * kPanelWidth};
+    return {data + index * packed_size({size_k, columns}), size_k * kPanelWidth};
   }
 
-  int64_t matrices, depth, columns;
+  int64_t matrices, size_k, columns;
   const float* data;
 };
 
 struct Blocking {
   explicit Blocking(const format::Blocking& blocking);
 
-  int64_t rows, columns, depth;
+  int64_t rows, columns, size_k;
 };
 
-/// How the result of a product is cut into tasks. Batches vary slowest, and columns fastest unless
+/// How the result of a GEMM is cut into tasks. Batches vary slowest, and columns fastest unless
 /// `rows_first`.
 class BlockGrid {
  public:
@@ -42,21 +42,21 @@ class BlockGrid {
   Extent whole_, block_, counts_;
 };
 
-/// The part of the depth that is summed at one time: some taps, and the same part of each.
-struct DepthBlock {
+/// The part of K that is summed at one time: some taps, and the same part of each.
+struct KBlock {
   int64_t first_tap, taps;
-  int64_t offset, depth;
+  int64_t offset, size_k;
 };
 
-/// The operands of one run: for each batch, a matrix whose rows are `taps` runs of `depth` elements, times
+/// The operands of one run: for each batch, a matrix whose rows are `taps` runs of `size_k` elements, times
 /// panels.
-class Factors {
+class GemmOperands {
  public:
   int64_t batches = 1;
   Extent extent;
   int64_t taps = 1;
-  int64_t depth = 0;
-  /// The room that a run has for each step along the depth.
+  int64_t size_k = 0;
+  /// The room that a run has for each step along K.
   int64_t spread = 1;
   /// Whether the batches are groups of columns of one result.
   bool side_by_side = false;
@@ -64,7 +64,7 @@ class Factors {
   /// A batch's left-hand matrix, if it has one tap and its rows are evenly spaced.
   virtual std::optional<Matrix> plain_rows(int64_t batch) const = 0;
   /// Fills Band::runs for `count` rows that are not plain.
-  virtual void find_runs(const Place& /*place*/, int64_t /*count*/, const DepthBlock& /*block*/,
+  virtual void find_runs(const Place& /*place*/, int64_t /*count*/, const KBlock& /*block*/,
                          const float** /*runs*/) const {}
 
   /// The weights from `row` and `place.column` on. If they are not packed already, `extent` of them is packed
@@ -72,16 +72,16 @@ class Factors {
   virtual Panels weights(const Place& place, int64_t row, Extent extent, float* memory) const = 0;
 
  protected:
-  ~Factors() = default;
+  ~GemmOperands() = default;
 };
 
-class Product {
+class Gemm {
  public:
-  Product(const format::Blocking* blocking, Epilogue epilogue, MicroKernel micro_kernel, bool packs = false);
+  Gemm(const format::Blocking* blocking, Epilogue epilogue, MicroKernel micro_kernel, bool packs = false);
 
   /// For one thread.
   size_t scratch_bytes() const;
-  std::optional<int> run(const Factors& factors, const Call& call, const Scratch& scratch) const;
+  std::optional<int> run(const GemmOperands& operands, const Call& call, const Scratch& scratch) const;
 
  private:
   class Worker;

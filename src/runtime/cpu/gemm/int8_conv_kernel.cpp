@@ -1,6 +1,6 @@
-// Convolutions and matrix products of 8-bit activations. An image that the micro-kernel cannot read as it is
+// Convolutions and GEMMs of 8-bit activations. An image that the micro-kernel cannot read as it is
 // goes through a copy first, which has the padding, whole quads of channels, and the form that it wants.
-#include "runtime/cpu/gemm/conv_factors.h"
+#include "runtime/cpu/gemm/conv_operands.h"
 #include "runtime/cpu/gemm/int8_kernels.h"
 #include "runtime/cpu/thread_pool.h"
 
@@ -13,23 +13,23 @@ using Sizes = ConvSizes<int64_t>;
 // A task copies about this many quads.
 constexpr int64_t kQuadsAtOnce = 4096;
 
-class ByteConvKernel final : public Kernel {
+class Int8ConvKernel final : public Kernel {
  public:
-  ByteConvKernel(const format::Conv& conv, const Signature& signature)
+  Int8ConvKernel(const format::Conv& conv, const Signature& signature)
       : filter_(conv, signature),
         is_stem_(conv.method() == ConvMethod::Stem),
-        channels_(conv.bytes()->channels()),
+        channels_(conv.quantized()->channels()),
         groups_(filter_.weights.matrices),
-        quads_(filter_.weights.depth / filter_.down.size() / filter_.across.size()),
+        quads_(filter_.weights.size_k / filter_.down.size() / filter_.across.size()),
         pixels_at_once_(ceil_div(kQuadsAtOnce, groups_ * quads_)),
-        kernels_(find_byte_kernels(signature.instructions, conv.bytes()->is_signed())),
-        product_(conv.blocking(),
-                 {present(conv.epilogue()), signature,
-                  Epilogue::IntegerSums{groups_ * filter_.weights.columns, kernels_.shifts}},
-                 kernels_.multiply),
+        kernels_(find_int8_kernels(signature.instructions, conv.quantized()->is_signed())),
+        gemm_(conv.blocking(),
+              {present(conv.epilogue()), signature,
+               Epilogue::IntegerSums{groups_ * filter_.weights.columns, kernels_.shifts}},
+              kernels_.multiply),
         zeros_(quads_) {
     expect(conv.method() <= ConvMethod::Stem, "the method of convolution is unknown");
-    expect(quads_ * filter_.down.size() * filter_.across.size() == filter_.weights.depth &&
+    expect(quads_ * filter_.down.size() * filter_.across.size() == filter_.weights.size_k &&
                channels_ > (quads_ - 1) * kQuad && channels_ <= quads_ * kQuad,
            "the weights do not fit the window");
   }
@@ -38,7 +38,7 @@ class ByteConvKernel final : public Kernel {
     const Sizes sizes = read_sizes<ConvSizes>(parameters);
     Scratch scratch;
     if (!is_readable(sizes)) scratch.take<float>(sizes.images * padded(sizes).x.strides[0]);
-    return scratch.used() + pool.threads() * std::max(product_.scratch_bytes(), gathered_bytes());
+    return scratch.used() + pool.threads() * std::max(gemm_.scratch_bytes(), gathered_bytes());
   }
 
   std::optional<int> run(const Call& call) const override {
@@ -57,9 +57,9 @@ class ByteConvKernel final : public Kernel {
       copy_image({bytes, given, copy, sizes}, scratch, *call.pool);
       image = copy;
     }
-    ConvFactors factors(filter_, is_stem_, sizes, image, zeros_.data());
+    ConvOperands factors(filter_, is_stem_, sizes, image, zeros_.data());
     factors.spread = kernels_.spread;
-    return product_.run(factors, call, scratch);
+    return gemm_.run(factors, call, scratch);
   }
 
  private:
@@ -135,15 +135,15 @@ class ByteConvKernel final : public Kernel {
   int64_t channels_, groups_;
   int64_t quads_;  // In each group.
   int64_t pixels_at_once_;
-  ByteKernels kernels_;
-  Product product_;
+  Int8Kernels kernels_;
+  Gemm gemm_;
   std::vector<float> zeros_;
 };
 
 }  // namespace
 
-LoadedKernel load_byte_conv(const format::Conv& conv, const Signature& signature) {
-  return std::make_unique<ByteConvKernel>(conv, signature);
+LoadedKernel load_int8_conv(const format::Conv& conv, const Signature& signature) {
+  return std::make_unique<Int8ConvKernel>(conv, signature);
 }
 
 }  // namespace castiron::cpu

@@ -31,7 +31,7 @@ HWY_INLINE Ints splat_bits(const float* from, int index) {
 // A way to multiply takes each quad in `kSteps` steps. Widened activations come in the order 0, 2, 1, 3.
 #if HWY_TARGET <= HWY_AVX2
 
-// These two use assembly, because Highway has no VNNI, and GCC spills the sums around the intrinsics.
+// These two use assembly, because Highway has no VNNI, and GCC spills the accumulators around the intrinsics.
 struct Vnni {
   static constexpr int kSteps = 1;
   static constexpr int kSpread = 1;
@@ -95,16 +95,16 @@ class Sums {
     const Panels panels = band.weights.from(0, column_);
     const float* weights = panels.data;
     auto ahead = reinterpret_cast<uintptr_t>(weights) + band.lookahead.distance;
-    const int64_t depth = band.depth;
+    const int64_t size_k = band.size_k;
     const int64_t step = ceil_div(band.lookahead.step, 2);
     for (int64_t tap = 0; tap < band.taps; ++tap) {
       if (band.runs[tap * kBandRows] == nullptr) {
-        weights += depth * kPanelWidth;
+        weights += size_k * kPanelWidth;
         continue;
       }
       std::array<const float*, kRows> runs;
       CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) runs[row] = band.runs[tap * kBandRows + row];
-      for (int64_t k = 0; k < depth * Way::kSpread;
+      for (int64_t k = 0; k < size_k * Way::kSpread;
            k += Way::kSpread, weights += kPanelWidth, ahead += step) {
         CASTIRON_UNROLLED for (int panel = 0; panel * kPanelWidth < kVectors * kLanes; ++panel) {
           __builtin_prefetch(reinterpret_cast<const float*>(ahead) + panel * panels.stride, 0, 2);
@@ -144,9 +144,9 @@ class Sums {
 
 template <class Way, int kRows, int kVectors>
 void run_strip(const Band& band, const Finish& finish, int64_t column) {
-  Sums<Way, kRows, kVectors> sums(band.partial, column);
-  sums.multiply(band);
-  sums.write(finish.result, finish.result_stride);
+  Sums<Way, kRows, kVectors> accumulators(band.partial, column);
+  accumulators.multiply(band);
+  accumulators.write(finish.result, finish.result_stride);
 }
 
 template <class Way, int... kShapes>
@@ -180,7 +180,7 @@ void flip(const std::byte* from, int64_t quads, float* to) {
   for (int64_t i = 0; i < quads * kQuad; ++i) bytes[i] = from[i] ^ std::byte{kMask};
 }
 
-ByteKernels byte_kernels([[maybe_unused]] bool vnni, bool is_signed) {
+Int8Kernels byte_kernels([[maybe_unused]] bool vnni, bool is_signed) {
 #if HWY_TARGET <= HWY_AVX2
   if (vnni) return {run_band<Vnni>, is_signed ? flip<0x80> : flip<0>, Vnni::kSpread, !is_signed, is_signed};
 #endif
@@ -196,7 +196,7 @@ namespace castiron::cpu {
 
 HWY_EXPORT(byte_kernels);
 
-ByteKernels find_byte_kernels(InstructionSet set, bool is_signed) {
+Int8Kernels find_int8_kernels(InstructionSet set, bool is_signed) {
   return HWY_DYNAMIC_DISPATCH(byte_kernels)(has_vnni(set), is_signed);
 }
 

@@ -1,6 +1,6 @@
-// The innermost loops of 8-bit products. These go through the same blocked loops as floats do, with a quad of
-// four int8 weights in place of each float32 weight, and with the bits of int32 sums in place of float32
-// ones.
+// The innermost loops of 8-bit GEMMs. These go through the same blocked loops as floats do, with a quad of
+// four int8 weights in place of each float32 weight, and with the bits of int32 accumulators in place of
+// float32 ones.
 #pragma once
 
 #include "runtime/cpu/gemm/micro_kernels.h"
@@ -12,7 +12,7 @@ constexpr int64_t kQuad = 4;
 
 /// How one instruction set multiplies bytes. VNNI takes four uint8 activations at once. Without it, the
 /// instruction for that saturates, so activations are widened to int16, and take twice the room.
-struct ByteKernels {
+struct Int8Kernels {
   /// Heeds only the result of its Finish, to which it writes whole panels.
   MicroKernel multiply;
   /// Brings activations into the form that `multiply` reads.
@@ -25,6 +25,6 @@ struct ByteKernels {
   bool shifts;
 };
 
-ByteKernels find_byte_kernels(InstructionSet set, bool is_signed);
+Int8Kernels find_int8_kernels(InstructionSet set, bool is_signed);
 
 }  // namespace castiron::cpu

@@ -5,13 +5,13 @@
 namespace castiron::cpu {
 namespace {
 
-class MatMulFactors final : public Factors {
+class MatMulOperands final : public GemmOperands {
  public:
-  MatMulFactors(const Call& call, const std::optional<PackedWeights>& packed)
+  MatMulOperands(const Call& call, const std::optional<PackedWeights>& packed)
       : call_(call), sizes_(read_sizes<MatMulSizes>(call.parameters)), packed_(packed) {
     batches = sizes_.groups * sizes_.heads;
     extent = {sizes_.rows, packed ? packed->columns : sizes_.columns};
-    depth = packed ? packed->depth : sizes_.depth;
+    size_k = packed ? packed->size_k : sizes_.size_k;
   }
 
   std::optional<Matrix> plain_rows(int64_t batch) const override {
@@ -39,21 +39,21 @@ class MatMulFactors final : public Factors {
 class MatMulKernel final : public Kernel {
  public:
   MatMulKernel(const format::MatMul& matmul, const Signature& signature)
-      : product_(matmul.blocking(), {present(matmul.epilogue()), signature}, find_micro_kernel(),
-                 matmul.weights() == nullptr) {
+      : gemm_(matmul.blocking(), {present(matmul.epilogue()), signature}, find_micro_kernel(),
+              matmul.weights() == nullptr) {
     if (matmul.weights() != nullptr) packed_.emplace(*matmul.weights(), signature);
   }
 
   size_t scratch_bytes(std::span<const int64_t> /*parameters*/, const ThreadPool& pool) const override {
-    return pool.threads() * product_.scratch_bytes();
+    return pool.threads() * gemm_.scratch_bytes();
   }
 
   std::optional<int> run(const Call& call) const override {
-    return product_.run(MatMulFactors(call, packed_), call, Scratch(call.scratch));
+    return gemm_.run(MatMulOperands(call, packed_), call, Scratch(call.scratch));
   }
 
  private:
-  Product product_;
+  Gemm gemm_;
   std::optional<PackedWeights> packed_;
 };
 

@@ -18,7 +18,7 @@ namespace {
 constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kStripWidth = kMostVectors * kLanes;
 
-// `kRows` by `kVectors` sums, from `column` on. The last vector has `last` columns.
+// `kRows` by `kVectors` accumulators, from `column` on. The last vector has `last` columns.
 template <int kRows, int kVectors>
 class Sums {
  public:
@@ -30,24 +30,24 @@ class Sums {
     const Panels panels = band.weights.from(0, column_);
     const float* weights = panels.data;
     auto ahead = reinterpret_cast<uintptr_t>(weights) + band.lookahead.distance;
-    const int64_t depth = band.depth;
+    const int64_t size_k = band.size_k;
     const int64_t step = band.lookahead.step;
     for (int64_t tap = 0; tap < band.taps; ++tap) {
       if (band.runs[tap * kBandRows] == nullptr) {
-        weights += depth * kPanelWidth;
+        weights += size_k * kPanelWidth;
         continue;
       }
       std::array<const float*, kRows> runs;
       CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) runs[row] = band.runs[tap * kBandRows + row];
       int64_t k = 0;
-      for (; k + 2 <= depth; k += 2, weights += 2 * kPanelWidth, ahead += step) {
+      for (; k + 2 <= size_k; k += 2, weights += 2 * kPanelWidth, ahead += step) {
         CASTIRON_UNROLLED for (int panel = 0; panel * kPanelWidth < kVectors * kLanes; ++panel) {
           __builtin_prefetch(reinterpret_cast<const float*>(ahead) + panel * panels.stride, 0, 2);
         }
         add_outer_product(runs, k, {weights, panels.stride});
         add_outer_product(runs, k + 1, {weights + kPanelWidth, panels.stride});
       }
-      if (k < depth) {
+      if (k < size_k) {
         add_outer_product(runs, k, {weights, panels.stride});
         weights += kPanelWidth;
       }
@@ -114,15 +114,15 @@ class Sums {
 
 template <int kRows, int kVectors>
 void run_strip(const Band& band, const Finish& finish, int64_t column, int64_t last) {
-  Sums<kRows, kVectors> sums(column, last);
-  // What is fetched now arrives while the sums are made.
-  for (const Matrix& addend : finish.addends) sums.prefetch(addend);
-  sums.prefetch({finish.result, finish.result_stride});
-  sums.multiply(band);
+  Sums<kRows, kVectors> accumulators(column, last);
+  // What is fetched now arrives while the accumulators are made.
+  for (const Matrix& addend : finish.addends) accumulators.prefetch(addend);
+  accumulators.prefetch({finish.result, finish.result_stride});
+  accumulators.multiply(band);
   const std::array<const Matrix*, 3> addends = {&band.partial, finish.addends.data(), &finish.addends[1]};
-  _Pragma("GCC unroll 1") for (const Matrix* addend : addends) sums.add(*addend);
-  sums.clamp(finish.low, finish.high);
-  sums.write(finish.result, finish.result_stride);
+  _Pragma("GCC unroll 1") for (const Matrix* addend : addends) accumulators.add(*addend);
+  accumulators.clamp(finish.low, finish.high);
+  accumulators.write(finish.result, finish.result_stride);
 }
 
 template <int... kShapes>

@@ -1,4 +1,4 @@
-// The innermost loops of products, which keep a few rows of the result in registers.
+// The innermost loops of GEMMs, which keep a few rows of the result in registers.
 #pragma once
 
 #include <array>
@@ -17,7 +17,7 @@ struct Matrix {
   int64_t stride = 0;
 };
 
-/// What becomes of the sums before they leave the registers.
+/// What becomes of the accumulators before they leave the registers.
 struct Finish {
   float* result = nullptr;
   int64_t result_stride = 0;
@@ -35,14 +35,14 @@ struct Lookahead {
 
 /// A band of rows times some panels.
 struct Band {
-  /// A row is `taps` runs of `depth` elements. This has kBandRows places for each tap. A tap whose first is
+  /// A row is `taps` runs of `size_k` elements. This has kBandRows places for each tap. A tap whose first is
   /// null is skipped.
   const float* const* runs = nullptr;
   int64_t taps = 0;
-  int64_t depth = 0;
+  int64_t size_k = 0;
   Panels weights;
   Lookahead lookahead;
-  /// The sums so far.
+  /// The accumulators so far.
   Matrix partial;
 };
 

@@ -150,13 +150,13 @@ const std::vector<Tensor>& OneDnnConv::weights_as(void* layout) const {
       .second;
 }
 
-bool OneDnnConv::run(const Primitive& primitive, const void* image, int64_t block, float* sums,
+bool OneDnnConv::run(const Primitive& primitive, const void* image, int64_t block, float* accumulators,
                      void* scratch) try {
   const OneThread alone;
   const Object& description = primitive.description;
   execute(primitive.code, {{kSource, query(description, kSourceLayout), image},
                            {kWeights, query(description, kWeightsLayout), (*primitive.weights)[block].data()},
-                           {kResult, query(description, kResultLayout), sums},
+                           {kResult, query(description, kResultLayout), accumulators},
                            {kScratch, query(description, kScratchLayout), scratch}});
   return true;
 } catch (const std::exception&) {

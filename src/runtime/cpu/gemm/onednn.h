@@ -33,8 +33,9 @@ class OneDnnConv {
   /// Made on first use, from any thread. Throws kUnsupported if oneDNN declines.
   std::shared_ptr<const Primitive> primitive(Extent image) const;
 
-  /// Writes the float32 sums of one block of filters. Gives whether it succeeded.
-  static bool run(const Primitive& primitive, const void* image, int64_t block, float* sums, void* scratch);
+  /// Writes the float32 accumulators of one block of filters. Gives whether it succeeded.
+  static bool run(const Primitive& primitive, const void* image, int64_t block, float* accumulators,
+                  void* scratch);
 
  private:
   const std::vector<Tensor>& weights_as(void* layout) const;

@@ -64,7 +64,7 @@ class OneDnnKernel final : public Kernel {
     std::atomic<bool> has_failed = false;
     call.pool->run(sizes.images * bands * blocks, [&](Tasks& tasks) {
       Scratch scratch = shared.share(tasks.thread(), division.thread_bytes);
-      auto* sums = scratch.take<float>(division.lines * sizes.output_width * blocking_.columns);
+      auto* accumulators = scratch.take<float>(division.lines * sizes.output_width * blocking_.columns);
       auto* own = scratch.take<std::byte>(division.library_bytes);
       Epilogue::Writer writer(epilogue_, call, scratch, failure);
       while (const auto task = tasks.next()) {
@@ -74,9 +74,9 @@ class OneDnnKernel final : public Kernel {
         const int64_t first =
             (number * division.padded.rows + line * spec_.down()->stride()) * division.padded.columns;
         if (!OneDnnConv::run(lines == division.lines ? *division.whole : *division.last,
-                             image + first * pixel_bytes_, *task % blocks, sums, own))
+                             image + first * pixel_bytes_, *task % blocks, accumulators, own))
           has_failed = true;
-        finish(writer, sums,
+        finish(writer, accumulators,
                {0, (number * sizes.output_height + line) * sizes.output_width,
                 *task % blocks * blocking_.columns},
                lines * sizes.output_width);
@@ -137,12 +137,12 @@ class OneDnnKernel final : public Kernel {
     });
   }
 
-  // With no taps, a micro-kernel only finishes the sums so far.
-  void finish(Epilogue::Writer& writer, const float* sums, const Place& place, int64_t rows) const {
+  // With no taps, a micro-kernel only finishes the accumulators so far.
+  void finish(Epilogue::Writer& writer, const float* accumulators, const Place& place, int64_t rows) const {
     for (int64_t row = 0; row < rows; row += kBandRows) {
       const Extent piece{std::min(kBandRows, rows - row),
                          std::min(blocking_.columns, spec_.filters() - place.column)};
-      micro_kernel_({.partial = {sums + row * blocking_.columns, blocking_.columns}},
+      micro_kernel_({.partial = {accumulators + row * blocking_.columns, blocking_.columns}},
                     writer.next({0, place.row + row, place.column}, piece), piece);
     }
   }

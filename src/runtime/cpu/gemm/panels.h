@@ -1,11 +1,11 @@
-// The one layout of a product's right-hand matrix, for every instruction set.
+// The one layout of a GEMM's right-hand matrix, for every instruction set.
 #pragma once
 
 #include "runtime/cpu/copy.h"
 
 namespace castiron::cpu {
 
-/// A panel is this many columns, row after row: one cache line for each step along the depth.
+/// A panel is this many columns, row after row: one cache line for each step along K.
 constexpr int64_t kPanelWidth = 16;
 
 struct Panels {

@@ -22,10 +22,10 @@ struct Columns {
     const Ints offset = hn::LoadU(kInts, table.offsets + column);
     const Floats scale = load(table.scales + column);
     const Floats bias = load(table.biases + column);
-    const float* sum = sums.data + column;
+    const float* sum = accumulators.data + column;
     const Addend* other = kAdds ? reinterpret_cast<const Addend*>(addend.data) + column : nullptr;
     Result* to = result + column;
-    for (int64_t row = 0; row < rows; ++row, sum += sums.stride, to += result_stride) {
+    for (int64_t row = 0; row < rows; ++row, sum += accumulators.stride, to += result_stride) {
       const Ints total = hn::BitCast(kInts, load(sum)) + offset;
       if constexpr (std::is_same_v<Result, int32_t>) {
         store(hn::BitCast(kFloats, total), reinterpret_cast<float*>(to), count);
@@ -45,19 +45,19 @@ struct Columns {
   }
 
   Floats addend_scale, low, high;
-  Matrix sums, addend;
+  Matrix accumulators, addend;
   ColumnTable table;
   Result* result;
   int64_t result_stride, rows;
 };
 
 template <class Addend, class Result>
-void requantize(const Matrix& sums, const ColumnTable& table, float addend_scale, const Finish& finish,
-                Extent extent) {
+void requantize(const Matrix& accumulators, const ColumnTable& table, float addend_scale,
+                const Finish& finish, Extent extent) {
   const Columns<Addend, Result> columns{splat(addend_scale),
                                         splat(finish.low),
                                         splat(finish.high),
-                                        sums,
+                                        accumulators,
                                         finish.addends[0],
                                         table,
                                         reinterpret_cast<Result*>(finish.result),

@@ -1,4 +1,4 @@
-// From the int32 sums of an 8-bit product to what is stored, while they are in the first-level cache.
+// From the int32 accumulators of an 8-bit GEMM to what is stored, while they are in the first-level cache.
 #pragma once
 
 #include "base/dtype.h"
@@ -19,9 +19,9 @@ struct ColumnTable {
 };
 
 /// Writes (sum + offset) * scale + bias + addend * `addend_scale`, within the bounds of `finish`. For a
-/// result of bytes those must be within its range. `sums` has whole panels. The pointers and strides of
-/// `finish` are to the types that the function was found for.
-using Requantizer = void (*)(const Matrix& sums, const ColumnTable& table, float addend_scale,
+/// result of bytes those must be within its range. `accumulators` has whole panels. The pointers and strides
+/// of `finish` are to the types that the function was found for.
+using Requantizer = void (*)(const Matrix& accumulators, const ColumnTable& table, float addend_scale,
                              const Finish& finish, Extent extent);
 
 /// See format::Requantize. Null if there is none for these types.

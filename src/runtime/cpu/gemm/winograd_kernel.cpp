@@ -1,4 +1,4 @@
-// A task takes some patches through both transforms and the products between them, all in its thread's cache.
+// A task takes some patches through both transforms and the GEMMs between them, all in its thread's cache.
 #include <cmath>
 
 #include "runtime/cpu/gemm/bands.h"
@@ -18,13 +18,13 @@ class WinogradKernel final : public Kernel {
         points_((size_ + 2) * (size_ + 2)),
         dilation_{present(conv.down()).dilation(), present(conv.across()).dilation()},
         weights_(Filter(conv, signature).weights),
-        channels_(weights_.depth / points_),
+        channels_(weights_.size_k / points_),
         blocking_(present(conv.blocking())),
         epilogue_(present(conv.epilogue()), signature),
         transforms_(find_winograd_transforms(size)),
         multiply_(find_micro_kernel()),
         zeros_(channels_) {
-    expect(channels_ * points_ == weights_.depth, "the weights do not fit the window");
+    expect(channels_ * points_ == weights_.size_k, "the weights do not fit the window");
   }
 
   size_t scratch_bytes(std::span<const int64_t> /*parameters*/, const ThreadPool& pool) const override {
@@ -82,20 +82,20 @@ class WinogradKernel final : public Kernel {
     Extent dilation, patches;
   };
 
-  // Inputs and sums are [point][patch][channel]. An extra line keeps the points out of each other's cache
-  // sets.
+  // Inputs and accumulators are [point][patch][channel]. An extra line keeps the points out of each other's
+  // cache sets.
   struct Memory {
     Memory(Scratch& scratch, const WinogradKernel& kernel)
         : patch_stride(round_up(kernel.channels_, kPanelWidth)),
           input_stride(kernel.blocking_.rows * patch_stride + kPanelWidth),
-          sum_stride(kernel.blocking_.rows * kernel.blocking_.columns + kPanelWidth),
+          accumulator_stride(kernel.blocking_.rows * kernel.blocking_.columns + kPanelWidth),
           inputs(scratch.take<float>(kernel.points_ * input_stride)),
-          sums(scratch.take<float>(kernel.points_ * sum_stride)),
+          accumulators(scratch.take<float>(kernel.points_ * accumulator_stride)),
           pixels(scratch.take<float>(kernel.size_ * kernel.size_ * kernel.blocking_.columns)) {}
 
-    int64_t patch_stride, input_stride, sum_stride;
+    int64_t patch_stride, input_stride, accumulator_stride;
     float* inputs;
-    float* sums;
+    float* accumulators;
     float* pixels;
   };
 
@@ -140,7 +140,7 @@ class WinogradKernel final : public Kernel {
           point + 1 < points_ ? weights.from((point + 1) * channels_, column) : weights.from(0, next_column);
       multiply_matrices(multiply_, {memory.inputs + point * memory.input_stride, memory.patch_stride},
                         weights.from(point * channels_, column), next.data, channels_, extent,
-                        memory.sums + point * memory.sum_stride, extent.columns);
+                        memory.accumulators + point * memory.accumulator_stride, extent.columns);
     }
   }
 
@@ -149,8 +149,8 @@ class WinogradKernel final : public Kernel {
     const ConvSizes<int64_t>& sizes = image.sizes;
     const int64_t stride = round_up(extent.columns, kPanelWidth);
     for (int64_t i = 0; i < extent.rows; ++i) {
-      transforms_.to_pixels(memory.sums + i * stride, memory.sum_stride, extent.columns, memory.pixels,
-                            stride);
+      transforms_.to_pixels(memory.accumulators + i * stride, memory.accumulator_stride, extent.columns,
+                            memory.pixels, stride);
       const Corner corner = image.corner_of(place.row + i);
       if (is_spoilt(memory.pixels, stride)) {
         convolve_directly(
@@ -170,7 +170,7 @@ class WinogradKernel final : public Kernel {
   // `room` reaches to the end of the image's line.
   void write_line(Matrix pixels, Place place, Extent room, Epilogue::Writer& writer) const {
     const Extent piece{dilation_.columns == 1 ? std::min(size_, room.rows) : 1, room.columns};
-    // With no taps, a micro-kernel only finishes the sums that it is given.
+    // With no taps, a micro-kernel only finishes the accumulators that it is given.
     Band band{.weights = weights_.matrix(0), .partial = pixels};
     for (int64_t x = 0; x < std::min(room.rows, size_ * dilation_.columns);
          x += piece.rows * dilation_.columns) {

@@ -243,11 +243,11 @@ TileProgram::TileProgram(const format::Loop& loop, const Signature& signature, b
              (row_axis != column_axis || row_axis == -1) && most_columns > 0 && most_columns <= kTileCapacity,
          "the tile does not fit the axes");
   expect(!is_epilogue || (axes == 3 && outer_count == 3 && row_axis == 1 && column_axis == 2),
-         "an epilogue has other axes than its product");
+         "an epilogue has other axes than its GEMM");
   if (loop.code() != nullptr) {
     for (const format::Instruction* stored : *loop.code()) {
       code.push_back(decode(*stored, *this, signature));
-      expect(is_epilogue || code.back().op != Op::Accumulator, "an accumulator has no product");
+      expect(is_epilogue || code.back().op != Op::Accumulator, "an accumulator has no GEMM");
     }
   }
   merge_instructions(code);

@@ -87,9 +87,9 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
 }
 
 double estimate_cycles(const AttentionRegion& work, const TargetOptions& target, const Tiling& tiling) {
-  const double waves = std::ceil(static_cast<double>(count_blocks(work, 16 * tiling.warps).hint()) /
+  const double waves = std::ceil(static_cast<double>(count_blocks(work, 16 * tiling.warps).opt()) /
                                  target.device.multiprocessors);
-  const double tiles = std::ceil(static_cast<double>(work.k.shape[2].hint()) / tiling.keys);
+  const double tiles = std::ceil(static_cast<double>(work.k.shape[2].opt()) / tiling.keys);
   const double products = std::ceil(waves * tiling.warps / 4) * tiling.keys * 16;
   return tiles * (products + waves * tiling.keys * 4 + 400);
 }
@@ -154,7 +154,7 @@ void add_hopper_tactics(const Region& region, const TargetOptions& target, Tacti
   const int bias_rows = !work.bias ? 0 : work.bias->strides[2] == 0 ? 1 : 2;
   std::vector<HopperTiling> tilings{{2, 64, 4, 2},  {2, 64, 4, 1},  {1, 64, 3, 3},  {3, 64, 4, 1},
                                     {2, 128, 3, 1}, {1, 128, 2, 1}, {1, 128, 4, 1}, {1, 64, 4, 1}};
-  if (count_blocks(work, 128).hint() < target.device.multiprocessors) std::ranges::reverse(tilings);
+  if (count_blocks(work, 128).opt() < target.device.multiprocessors) std::ranges::reverse(tilings);
   for (const HopperTiling& tiling : tilings) {
     const int registers = 28 + 32 * slabs(work.v) + tiling.keys * (3 + bias_rows) / 4;
     if (registers > std::min(512 / (tiling.groups * tiling.blocks_per_multiprocessor), 240) ||

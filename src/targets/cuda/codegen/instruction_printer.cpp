@@ -16,7 +16,7 @@ Dim local_variable(int id, const Dim& extent) {
                     .name = "local",
                     .min = 0,
                     .max = std::max<int64_t>(extent.range().max, 1) - 1,
-                    .hint = 0,
+                    .opt = 0,
                     .extent = extent});
 }
 

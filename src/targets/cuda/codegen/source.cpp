@@ -43,7 +43,7 @@ KernelSource::KernelSource(const Region& region, const TargetOptions& target, bo
     : region_(region), target_(target), shares_sizes_(shares_sizes) {
   const std::vector<Dim> bounds = index_bounds(region);
   wide_ = std::ranges::any_of(bounds, [](const Dim& bound) {
-    return (is_bounded(bound) ? bound.range().max : bound.hint()) > kLargestIndex;
+    return (is_bounded(bound) ? bound.range().max : bound.opt()) > kLargestIndex;
   });
   Dim largest = 0;
   for (const Dim& bound : bounds) {

@@ -16,7 +16,7 @@ bool can_map(const View& view, DType dtype, int free_axes) {
     const bool is_broadcast = contains(view.broadcast_axes, axis);
     if (is_broadcast && axis >= free_axes) return false;
     const bool runs_forward =
-        stride.hint() >= (is_broadcast ? 0 : 1) &&
+        stride.opt() >= (is_broadcast ? 0 : 1) &&
         std::ranges::all_of(stride.terms(), [](const Term& term) { return term.coefficient > 0; });
     if (view.shape[axis].range().max > 1 && !runs_forward) return false;
   }
@@ -59,7 +59,7 @@ TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, con
   const auto bytes = static_cast<int64_t>(size_of(dtype));
   TensorMap map;
   map.offset = offset * bytes;
-  // The copy engine rounds to TF32, where the tensor cores would truncate.
+  // TMA rounds to TF32, where the tensor cores would truncate.
   map.element_type = dtype == DType::kF16    ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
                      : dtype == DType::kBF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
                      : dtype == DType::kF32  ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32

@@ -13,7 +13,7 @@ inline bool has_wgmma(const TargetOptions& target) { return target.device.capabi
 /// first `free_axes` axes may be broadcast, for which the kernel itself then keeps the coordinate at 0.
 bool can_map(const View& view, DType dtype, int free_axes = 0);
 
-/// A static member `name(sums[columns / 2], a, u64 b, bool add)` that issues one product of 64 rows,
+/// A static member `name(sums[columns / 2], a, u64 b, bool add)` that issues one GEMM of 64 rows,
 /// `columns` and 32 bytes of depth; `dtype` is a's, and float32 means TF32. It is generated because the
 /// instruction names each accumulator. `a` is a descriptor, or with `from_registers` a u32[4], and b's rows
 /// then run along the columns.

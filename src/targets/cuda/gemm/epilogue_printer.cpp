@@ -23,17 +23,17 @@ struct Fetched {
 
 }  // namespace
 
-EpilogueText print_epilogue(KernelSource& source, const Product& product, const ThreadShare& share) {
-  const LoopProgram& program = product.epilogue;
+EpilogueText print_epilogue(KernelSource& source, const Gemm& gemm, const ThreadShare& share) {
+  const LoopProgram& program = gemm.epilogue;
   const Dim& row = program.outer.end()[-2].variable;
-  const int width = widest_vector(product.columns, share.run);
+  const int width = widest_vector(gemm.columns, share.run);
   InstructionPrinter printer(source, program, program.outer.back(), width);
-  if (product.matmul != nullptr) source.bind(program.outer[0].variable, "batch");
+  if (gemm.matmul != nullptr) source.bind(program.outer[0].variable, "batch");
   source.bind(row, "row");
   source.bind(printer.unit(), fmt::format("plain_div(column, Index({}))", width), "column", width);
 
   const int most_fetched_bytes = 12 * std::max(width, 8);
-  const std::string_view sum = type_name(product.sum_dtype());
+  const std::string_view sum = type_name(gemm.sum_dtype());
   Fetched by_column;
   Fetched by_element;
   std::string body;
@@ -46,7 +46,7 @@ EpilogueText print_epilogue(KernelSource& source, const Product& product, const 
       continue;
     }
     const loop::Load& spec = *program.code[ref].as<loop::Load>();
-    const bool for_all_rows = product.region.operands[spec.operand].constant &&
+    const bool for_all_rows = gemm.region.operands[spec.operand].constant &&
                               (row.is_constant() || !spec.offset.depends_on(row.symbol()->id));
     body += printer.unpack(ref, for_all_rows ? "by_column." + by_column.add(*load, ref)
                                              : "by_element." + by_element.add(*load, ref));
@@ -61,10 +61,10 @@ EpilogueText print_epilogue(KernelSource& source, const Product& product, const 
   const bool early_columns = early_elements && pieces * column_registers <= left;
   const int late_registers = std::max((early_elements ? 0 : element_registers) + column_registers, 1);
   const std::string exact_sum =
-      product.has_added_zeros()
+      gemm.has_added_zeros()
           ? fmt::format(
                 "DEVICE float exact_sum(Index row, Index column) const {{ return {}.sum(row, column); }}\n",
-                print_exact_conv(source, product))
+                print_exact_conv(source, gemm))
           : "";
   return {
       fmt::format(
@@ -79,8 +79,8 @@ EpilogueText print_epilogue(KernelSource& source, const Product& product, const 
       fmt::format(
           "using Sum = {};\nstatic constexpr bool kEarlyColumns = {}, kEarlyElements = {}, kWholeColumns = "
           "{}, kAddedZeros = {};\nstatic constexpr int kPiecesAhead = {};\n",
-          sum, early_columns, early_elements, surely_multiple(product.columns, share.tile_columns),
-          product.has_added_zeros(),
+          sum, early_columns, early_elements, surely_multiple(gemm.columns, share.tile_columns),
+          gemm.has_added_zeros(),
           early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(pieces, 4)))};
 }
 

@@ -1,4 +1,4 @@
-// What the matrix-product families share.
+// What the GEMM families share.
 #pragma once
 
 #include <map>
@@ -11,7 +11,7 @@
 
 namespace castiron::cuda {
 
-/// Of the activations that a product reads.
+/// Of the activations that a GEMM reads.
 inline int bytes_per_element(Precision precision) {
   return precision == Precision::kInt8 ? 1 : static_cast<int>(size_of(matrix_dtype_of(precision)));
 }
@@ -44,10 +44,10 @@ struct GroupBlock {
 /// zeros.
 std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64_t channels);
 
-/// A MatMulRegion or a ConvRegion, seen as `batches` products of `rows` by `depth` and `depth` by `columns`.
-class Product {
+/// A MatMulRegion or a ConvRegion, seen as `batches` GEMMs of `rows` by `depth` and `depth` by `columns`.
+class Gemm {
  public:
-  Product(const Region& source, const TargetOptions& options);
+  Gemm(const Region& source, const TargetOptions& options);
 
   const Region& region;
   const TargetOptions& target;
@@ -96,23 +96,23 @@ struct Candidate {
   Tactic tactic;
 };
 
-using SharedProduct = std::shared_ptr<const Product>;
+using SharedGemm = std::shared_ptr<const Gemm>;
 
 /// Each of these is empty where its family does not apply.
-std::vector<Candidate> wgmma_candidates(const SharedProduct& product);
-std::vector<Candidate> mma_candidates(const SharedProduct& product);
-std::vector<Candidate> simt_candidates(const SharedProduct& product);
+std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm);
+std::vector<Candidate> mma_candidates(const SharedGemm& gemm);
+std::vector<Candidate> simt_candidates(const SharedGemm& gemm);
 
 /// The only family for a depthwise convolution.
-std::vector<Candidate> depthwise_candidates(const SharedProduct& product);
+std::vector<Candidate> depthwise_candidates(const SharedGemm& gemm);
 
-std::vector<Tactic> library_tactics(const SharedProduct& product);
+std::vector<Tactic> library_tactics(const SharedGemm& gemm);
 
 /// The Windows of kernels/operands.cuh for a convolution's input, with `channels` to a tap.
-std::string print_windows(KernelSource& source, const Product& product, const Dim& channels);
+std::string print_windows(KernelSource& source, const Gemm& gemm, const Dim& channels);
 
-/// The ExactConv of kernels/exact_conv.cuh, for a product that has_added_zeros().
-std::string print_exact_conv(KernelSource& source, const Product& product);
+/// The ExactConv of kernels/exact_conv.cuh, for a GEMM that has_added_zeros().
+std::string print_exact_conv(KernelSource& source, const Gemm& gemm);
 
 /// The accumulators of one thread, and the registers that are free beside them.
 struct ThreadShare {
@@ -130,6 +130,6 @@ struct EpilogueText {
   std::string config;
 };
 
-EpilogueText print_epilogue(KernelSource& source, const Product& product, const ThreadShare& share);
+EpilogueText print_epilogue(KernelSource& source, const Gemm& gemm, const ThreadShare& share);
 
 }  // namespace castiron::cuda

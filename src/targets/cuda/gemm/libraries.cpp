@@ -1,4 +1,4 @@
-// Calls of cuBLASLt and cuDNN, for the 16-bit products whose whole epilogue they can apply.
+// Calls of cuBLASLt and cuDNN, for the 16-bit GEMMs whose whole epilogue they can apply.
 #include <algorithm>
 
 #include "base/numeric.h"
@@ -16,12 +16,12 @@ struct PlainEpilogue {
   int result = 0;
 };
 
-std::optional<PlainEpilogue> as_plain(const Product& product) {
-  const std::vector<loop::Instruction>& code = product.epilogue.code;
-  const Dim& column = product.epilogue.outer.back().variable;
-  const Dim dense = product.epilogue.outer.end()[-2].variable * product.columns + column;
+std::optional<PlainEpilogue> as_plain(const Gemm& gemm) {
+  const std::vector<loop::Instruction>& code = gemm.epilogue.code;
+  const Dim& column = gemm.epilogue.outer.back().variable;
+  const Dim dense = gemm.epilogue.outer.end()[-2].variable * gemm.columns + column;
   const auto is_dense = [&](int operand, const Dim& offset) {
-    return offset == dense && product.region.operands[operand].dtype == product.dtype;
+    return offset == dense && gemm.region.operands[operand].dtype == gemm.dtype;
   };
   const loop::Store& store = *code.back().as<loop::Store>();
   if (!is_dense(store.operand, store.offset)) return std::nullopt;
@@ -44,7 +44,7 @@ std::optional<PlainEpilogue> as_plain(const Product& product) {
       ++accumulators;
     } else if (load == nullptr || load->guard || load->gathered) {
       return std::nullopt;
-    } else if (!plain.bias && load->offset == column && product.region.operands[load->operand].constant) {
+    } else if (!plain.bias && load->offset == column && gemm.region.operands[load->operand].constant) {
       plain.bias = load->operand;
     } else if (!plain.residual && is_dense(load->operand, load->offset)) {
       plain.residual = load->operand;
@@ -63,29 +63,28 @@ bool is_dense(const View& view) {
   return view.offset == 0;
 }
 
-Kernel build(const Product& product, const PlainEpilogue& plain, const std::string& library, int choice) {
-  const Tensor bias = plain.bias
-                          ? converted(product.region.operands[*plain.bias].constant.value(), product.dtype)
-                          : Tensor(product.dtype, {product.columns.value()});
-  Kernel kernel{{product.a.operand, product.weights({}), bias, plain.result,
-                 Kernel::Scratch{LibraryCall::kScratchBytes}}};
+Kernel build(const Gemm& gemm, const PlainEpilogue& plain, const std::string& library, int choice) {
+  const Tensor bias = plain.bias ? converted(gemm.region.operands[*plain.bias].constant.value(), gemm.dtype)
+                                 : Tensor(gemm.dtype, {gemm.columns.value()});
+  Kernel kernel{
+      {gemm.a.operand, gemm.weights({}), bias, plain.result, Kernel::Scratch{LibraryCall::kScratchBytes}}};
   if (plain.residual) kernel.buffers.emplace_back(*plain.residual);
   Launch launch;
-  launch.grid[0] = product.rows;
+  launch.grid[0] = gemm.rows;
   launch.arguments = {Pointer{0}, Pointer{1}, Pointer{2}, plain.residual ? Argument(Pointer{5}) : Int64{0},
                       Pointer{3}, Pointer{4}};
   const auto add = [&](const Shape& values) {
     for (const Dim& value : values) launch.arguments.emplace_back(Int32{value});
   };
-  add({static_cast<int>(product.dtype), static_cast<int>(plain.activation), choice});
-  add(product.a.shape);
-  if (const ConvRegion* conv = product.conv) {
-    add({product.columns, conv->output_height, conv->output_width, product.b.shape[1], product.b.shape[2]});
+  add({static_cast<int>(gemm.dtype), static_cast<int>(plain.activation), choice});
+  add(gemm.a.shape);
+  if (const ConvRegion* conv = gemm.conv) {
+    add({gemm.columns, conv->output_height, conv->output_width, gemm.b.shape[1], gemm.b.shape[2]});
     add(to_shape(conv->attributes.strides));
     add(to_shape(conv->attributes.dilations));
     add(conv->attributes.before);
   } else {
-    add({product.columns, product.a.shape[1], product.a.shape[2], 1, 1, 1, 1, 1, 1, 0, 0});
+    add({gemm.columns, gemm.a.shape[1], gemm.a.shape[2], 1, 1, 1, 1, 1, 1, 0, 0});
   }
   launch.library = library;
   kernel.code = std::make_shared<Launches>(Launches{{std::move(launch)}});
@@ -94,26 +93,25 @@ Kernel build(const Product& product, const PlainEpilogue& plain, const std::stri
 
 }  // namespace
 
-std::vector<Tactic> library_tactics(const SharedProduct& product) {
-  const ConvRegion* conv = product->conv;
-  if (product->element_bytes() != 2 || !product->has_weights() || !is_dense(product->a) ||
-      !is_aligned(product->a, 3, product->dtype) || !surely_multiple(product->columns, 8) ||
-      product->columns * product->depth == 0 || product->has_added_zeros() ||
+std::vector<Tactic> library_tactics(const SharedGemm& gemm) {
+  const ConvRegion* conv = gemm->conv;
+  if (gemm->element_bytes() != 2 || !gemm->has_weights() || !is_dense(gemm->a) ||
+      !is_aligned(gemm->a, 3, gemm->dtype) || !surely_multiple(gemm->columns, 8) ||
+      gemm->columns * gemm->depth == 0 || gemm->has_added_zeros() ||
       (conv != nullptr &&
        (conv->attributes.groups != 1 || conv->attributes.before != conv->attributes.after))) {
     return {};
   }
-  const std::optional<PlainEpilogue> plain = as_plain(*product);
+  const std::optional<PlainEpilogue> plain = as_plain(*gemm);
   if (!plain) return {};
   std::vector<Tactic> tactics;
   const auto offer = [&](const std::string& library, int choice) {
     tactics.push_back({fmt::format("{}_{}", library, choice),
-                       [=] { return build(*product, *plain, library, choice); }, library});
+                       [=] { return build(*gemm, *plain, library, choice); }, library});
   };
   constexpr int kSuggestions = 3;
-  const bool is_pointwise =
-      conv == nullptr || (product->taps() == 1 && conv->attributes.before == Shape{0, 0} &&
-                          conv->attributes.strides == std::vector<int64_t>{1, 1});
+  const bool is_pointwise = conv == nullptr || (gemm->taps() == 1 && conv->attributes.before == Shape{0, 0} &&
+                                                conv->attributes.strides == std::vector<int64_t>{1, 1});
   for (int choice = 0; is_pointwise && choice < kSuggestions; ++choice) offer("cublaslt", choice);
   if (conv != nullptr && plain->activation != LibraryCall::kGeluTanh) offer("cudnn", 0);
   return tactics;

@@ -43,10 +43,10 @@ struct Config {
 };
 
 // Whether the rows of a are pixels that must be unfolded, rather than those of a plain matrix.
-bool unfolds(const Product& product) {
-  if (product.conv == nullptr) return false;
-  const op::Conv& conv = product.conv->attributes;
-  const View& x = product.a;
+bool unfolds(const Gemm& gemm) {
+  if (gemm.conv == nullptr) return false;
+  const op::Conv& conv = gemm.conv->attributes;
+  const View& x = gemm.a;
   Dim next = x.strides[2];
   for (int axis = 2; axis >= 0; --axis) {
     if (x.shape[axis] == 1) continue;
@@ -54,29 +54,28 @@ bool unfolds(const Product& product) {
     if (!(x.strides[axis] == next)) return true;
     next = next * x.shape[axis];
   }
-  return product.block || product.taps() != 1 || conv.strides != std::vector<int64_t>{1, 1} ||
+  return gemm.block || gemm.taps() != 1 || conv.strides != std::vector<int64_t>{1, 1} ||
          conv.before != Shape{0, 0} || conv.after != Shape{0, 0};
 }
 
-int64_t upper_corner(const Product& product, int axis) {
-  return product.conv->attributes.after[axis].value() -
-         (product.b.shape[axis + 1].value() - 1) * product.conv->attributes.dilations[axis];
+int64_t upper_corner(const Gemm& gemm, int axis) {
+  return gemm.conv->attributes.after[axis].value() -
+         (gemm.b.shape[axis + 1].value() - 1) * gemm.conv->attributes.dilations[axis];
 }
 
-bool applies(const Product& product) {
-  if (!has_wgmma(product.target) || !product.uses_tensor_cores() || !product.has_weights() ||
-      !can_map(product.a, product.dtype) || !product.depth.is_constant() || product.depth == 0 ||
-      product.columns == 0) {
+bool applies(const Gemm& gemm) {
+  if (!has_wgmma(gemm.target) || !gemm.uses_tensor_cores() || !gemm.has_weights() ||
+      !can_map(gemm.a, gemm.dtype) || !gemm.depth.is_constant() || gemm.depth == 0 || gemm.columns == 0) {
     return false;
   }
-  if (!unfolds(product)) return true;
-  // The limits of the copy engine's im2col mode.
-  const op::Conv& conv = product.conv->attributes;
+  if (!unfolds(gemm)) return true;
+  // The limits of the TMA's im2col mode.
+  const op::Conv& conv = gemm.conv->attributes;
   for (int axis = 0; axis < 2; ++axis) {
     if (!conv.before[axis].is_constant() || !conv.after[axis].is_constant() ||
         conv.before[axis].value() > 127 || conv.strides[axis] > 8 ||
-        std::abs(upper_corner(product, axis)) > 127 ||
-        (product.b.shape[axis + 1].value() - 1) * conv.dilations[axis] > 255) {
+        std::abs(upper_corner(gemm, axis)) > 127 ||
+        (gemm.b.shape[axis + 1].value() - 1) * conv.dilations[axis] > 255) {
       return false;
     }
   }
@@ -84,36 +83,31 @@ bool applies(const Product& product) {
 }
 
 // Short rows where long ones would be half padding.
-int row_bytes(const Product& product) {
-  return product.channels().value() * product.element_bytes() <= 64 ? 64 : 128;
-}
-int step_depth(const Product& product) { return row_bytes(product) / product.element_bytes(); }
-int64_t channel_steps(const Product& product) {
-  return ceil_div(product.channels().value(), step_depth(product));
-}
+int row_bytes(const Gemm& gemm) { return gemm.channels().value() * gemm.element_bytes() <= 64 ? 64 : 128; }
+int step_depth(const Gemm& gemm) { return row_bytes(gemm) / gemm.element_bytes(); }
+int64_t channel_steps(const Gemm& gemm) { return ceil_div(gemm.channels().value(), step_depth(gemm)); }
 
-TensorMap map_of_a(const Product& product, const Config& config) {
-  const View& a = product.a;
-  const DType dtype = product.dtype;
-  if (!unfolds(product)) {
+TensorMap map_of_a(const Gemm& gemm, const Config& config) {
+  const View& a = gemm.a;
+  const DType dtype = gemm.dtype;
+  if (!unfolds(gemm)) {
     const int row_axis = !(a.shape[2] == 1) ? 2 : !(a.shape[1] == 1) ? 1 : 0;
-    return swizzled_map(dtype, a.offset, {a.shape[3], product.rows}, {1, a.strides[row_axis]},
-                        {step_depth(product), config.rows()});
+    return swizzled_map(dtype, a.offset, {a.shape[3], gemm.rows}, {1, a.strides[row_axis]},
+                        {step_depth(gemm), config.rows()});
   }
-  const op::Conv& conv = product.conv->attributes;
+  const op::Conv& conv = gemm.conv->attributes;
   TensorMap map = swizzled_map(dtype, a.offset, {a.shape.rbegin(), a.shape.rend()},
-                               {a.strides.rbegin(), a.strides.rend()}, {step_depth(product), config.rows()});
+                               {a.strides.rbegin(), a.strides.rend()}, {step_depth(gemm), config.rows()});
   for (const int axis : {1, 0}) {
     map.element_strides[2 - axis] = static_cast<int>(conv.strides[axis]);
     map.lower_corner.push_back(static_cast<int>(-conv.before[axis].value()));
-    map.upper_corner.push_back(static_cast<int>(upper_corner(product, axis)));
+    map.upper_corner.push_back(static_cast<int>(upper_corner(gemm, axis)));
   }
   return map;
 }
 
-Dim count_tiles(const Product& product, const Config& config) {
-  return ceil_div(product.rows, config.rows() * (config.pair ? 2 : 1)) *
-         ceil_div(product.columns, config.columns);
+Dim count_tiles(const Gemm& gemm, const Config& config) {
+  return ceil_div(gemm.rows, config.rows() * (config.pair ? 2 : 1)) * ceil_div(gemm.columns, config.columns);
 }
 
 std::string as_ints(KernelSource& source, const Shape& dims) {
@@ -122,48 +116,48 @@ std::string as_ints(KernelSource& source, const Shape& dims) {
   return text;
 }
 
-Kernel build(const Product& product, const Config& config) {
-  KernelSource source(product.region, product.target, true);
-  const int run = std::gcd(config.columns / 4, product.widest_run());
+Kernel build(const Gemm& gemm, const Config& config) {
+  KernelSource source(gemm.region, gemm.target, true);
+  const int run = std::gcd(config.columns / 4, gemm.widest_run());
   const int register_limit = config.moves_registers()     ? 232
                              : config.groups == 2         ? 168
                              : config.accumulators() > 64 ? 248
                                                           : 168;
-  const EpilogueText epilogue = print_epilogue(source, product,
+  const EpilogueText epilogue = print_epilogue(source, gemm,
                                                {2 * config.row_blocks, config.columns / 4, run,
                                                 config.columns, register_limit - config.accumulators() - 40});
   std::string window;
-  if (unfolds(product)) {
-    const op::Conv& conv = product.conv->attributes;
-    window = as_ints(source, {product.conv->output_height, product.conv->output_width, conv.strides[0],
+  if (unfolds(gemm)) {
+    const op::Conv& conv = gemm.conv->attributes;
+    window = as_ints(source, {gemm.conv->output_height, gemm.conv->output_width, conv.strides[0],
                               conv.strides[1], conv.before[0], conv.before[1], conv.dilations[0],
-                              conv.dilations[1], product.b.shape[2], channel_steps(product)});
-    if (product.block) window += as_ints(source, {product.block->filters, product.block->channels});
+                              conv.dilations[1], gemm.b.shape[2], channel_steps(gemm)});
+    if (gemm.block) window += as_ints(source, {gemm.block->filters, gemm.block->channels});
   }
-  const std::string sizes = as_ints(source, {product.rows, product.columns, product.stored_columns(),
-                                             product.taps() * channel_steps(product)});
-  const std::string map = source.tensor_map(product.a.operand, map_of_a(product, config));
+  const std::string sizes =
+      as_ints(source, {gemm.rows, gemm.columns, gemm.stored_columns(), gemm.taps() * channel_steps(gemm)});
+  const std::string map = source.tensor_map(gemm.a.operand, map_of_a(gemm, config));
   const std::string weights =
-      source.constant(product.weights({WeightLayout::Kind::kSwizzled, run, config.row_bytes}));
+      source.constant(gemm.weights({WeightLayout::Kind::kSwizzled, run, config.row_bytes}));
 
   KernelText text{"gemm_wgmma", {"scalar.cuh", "gemm_wgmma.cuh"}};
   // The operand that is walked in the outer loop is read once, so that should be the larger.
   const bool columns_first =
-      product.rows.hint() * product.channels().hint() >= product.columns.hint() * product.depth.hint() / 4;
+      gemm.rows.opt() * gemm.channels().opt() >= gemm.columns.opt() * gemm.depth.opt() / 4;
   text.definitions = fmt::format(
       "struct Config {{\nstatic constexpr int kGroups = {}, kRowBlocks = {}, kColumns = {}, kStages = {}, "
       "kSplit = {}, kRun = {}, kDepth = {}, kRowBytes = {};\n"
       "static constexpr bool kPersistent = {}, kPingPong = {}, kPair = {}, kMovesRegisters = {}, kUnfolds = "
       "{}, kGrouped = {}, kColumnsFirst = {};\n{}{}}};\n{}",
-      config.groups, config.row_blocks, config.columns, config.stages, config.split, run, step_depth(product),
+      config.groups, config.row_blocks, config.columns, config.stages, config.split, run, step_depth(gemm),
       config.row_bytes, config.persistent, config.ping_pong, config.pair, config.moves_registers(),
-      unfolds(product), product.block.has_value(), columns_first || !config.persistent, epilogue.config,
-      wgmma_function("multiply", config.columns, product.dtype), epilogue.definition);
+      unfolds(gemm), gemm.block.has_value(), columns_first || !config.persistent, epilogue.config,
+      wgmma_function("multiply", config.columns, gemm.dtype), epilogue.definition);
   text.body = fmt::format("WgmmaGemm<Config>({{{}}}).run({}, {}, {{{}}}, Epilogue{{PARAMETERS}});\n", sizes,
                           map, weights, window);
-  const Dim tiles = count_tiles(product, config);
+  const Dim tiles = count_tiles(gemm, config);
   text.blocks =
-      (config.persistent ? min(tiles, product.target.device.multiprocessors / config.cluster()) : tiles) *
+      (config.persistent ? min(tiles, gemm.target.device.multiprocessors / config.cluster()) : tiles) *
       config.cluster();
   text.threads = config.threads();
   text.shared_bytes = config.shared_bytes();
@@ -173,11 +167,11 @@ Kernel build(const Product& product, const Config& config) {
 
 // A step is bound by the tensor cores, by what L2 delivers to one multiprocessor, or by the latency of a load
 // spread over the stages. Blocks that share a multiprocessor hide each other's start and epilogue.
-double estimate_cycles(const Product& product, const Config& config) {
-  const auto multiprocessors = static_cast<double>(product.target.device.multiprocessors);
+double estimate_cycles(const Gemm& gemm, const Config& config) {
+  const auto multiprocessors = static_cast<double>(gemm.target.device.multiprocessors);
   const double blocks =
-      static_cast<double>(std::max<int64_t>(count_tiles(product, config).hint(), 1) * config.cluster());
-  const double steps = std::ceil(static_cast<double>(product.taps() * channel_steps(product)) / config.split);
+      static_cast<double>(std::max<int64_t>(count_tiles(gemm, config).opt(), 1) * config.cluster());
+  const double steps = std::ceil(static_cast<double>(gemm.taps() * channel_steps(gemm)) / config.split);
   const double waves = std::ceil(blocks / multiprocessors);
   const double resident = config.persistent
                               ? 1
@@ -188,7 +182,7 @@ double estimate_cycles(const Product& product, const Config& config) {
       std::max({config.rows() * std::max(config.columns, 48) * config.row_bytes / 4096.0,
                 bytes / (blocks < multiprocessors ? 56 : 44), 900 / (config.stages * resident)});
   const double epilogue = 300 + config.accumulators() *
-                                    (4.0 + 1.5 * static_cast<double>(product.epilogue.code.size())) /
+                                    (4.0 + 1.5 * static_cast<double>(gemm.epilogue.code.size())) /
                                     config.split;
   const double exchange = config.split > 1 ? 500 + 6.0 * config.columns : 0;
   const double exposed = (config.ping_pong ? 0 : epilogue) + (config.persistent ? 0 : 1200 + exchange);
@@ -199,8 +193,8 @@ double estimate_cycles(const Product& product, const Config& config) {
 }
 
 // As many stages as there are steps and as fit, from a short list so that layers share their cubins.
-Config with_stages(const Product& product, Config config, int64_t steps, int shared_limit) {
-  config.row_bytes = row_bytes(product);
+Config with_stages(const Gemm& gemm, Config config, int64_t steps, int shared_limit) {
+  config.row_bytes = row_bytes(gemm);
   Config best = config;
   best.stages = 2;
   for (const int stages : {3, 4, 5, 6, 8, 12}) {
@@ -210,25 +204,24 @@ Config with_stages(const Product& product, Config config, int64_t steps, int sha
   return best;
 }
 
-std::vector<Config> list_configs(const Product& product) {
-  const int64_t steps = product.taps() * channel_steps(product);
-  const int whole = product.target.device.shared_bytes;
+std::vector<Config> list_configs(const Gemm& gemm) {
+  const int64_t steps = gemm.taps() * channel_steps(gemm);
+  const int whole = gemm.target.device.shared_bytes;
   std::vector<Config> configs;
   for (const int limit : {whole / 2 - 1024, whole / 3 - 1024, whole}) {
     for (const int columns : {16, 32, 48, 64, 96, 128}) {
       for (int split = 1; split <= std::min<int64_t>(steps / 2, 8) || split == 1; split *= 2) {
         configs.push_back(
-            with_stages(product, {.columns = columns, .split = split}, ceil_div(steps, split), limit));
+            with_stages(gemm, {.columns = columns, .split = split}, ceil_div(steps, split), limit));
       }
     }
     for (const int columns : {64, 128})
-      configs.push_back(with_stages(product, {.groups = 2, .columns = columns}, steps, limit));
+      configs.push_back(with_stages(gemm, {.groups = 2, .columns = columns}, steps, limit));
   }
   const auto add_persistent = [&](int row_blocks, int columns, bool ping_pong) {
     for (const bool pair : {false, true}) {
       if (pair && steps < 4) continue;
-      configs.push_back(
-          with_stages(product, {2, row_blocks, columns, 2, 1, true, ping_pong, pair}, 8, whole));
+      configs.push_back(with_stages(gemm, {2, row_blocks, columns, 2, 1, true, ping_pong, pair}, 8, whole));
     }
   };
   for (const auto& [row_blocks, columns] :
@@ -241,16 +234,16 @@ std::vector<Config> list_configs(const Product& product) {
 
 }  // namespace
 
-std::vector<Candidate> wgmma_candidates(const SharedProduct& product) {
+std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm) {
   std::vector<Candidate> candidates;
-  if (!applies(*product)) return candidates;
-  for (const Config& config : list_configs(*product)) {
+  if (!applies(*gemm)) return candidates;
+  for (const Config& config : list_configs(*gemm)) {
     const std::string name = config.name();
-    if (!product->fits_block(config.columns)) continue;
+    if (!gemm->fits_block(config.columns)) continue;
     if (std::ranges::any_of(candidates, [&](const Candidate& known) { return known.tactic.name == name; }))
       continue;
     candidates.push_back(
-        {estimate_cycles(*product, config), {name, [product, config] { return build(*product, config); }}});
+        {estimate_cycles(*gemm, config), {name, [gemm, config] { return build(*gemm, config); }}});
   }
   return candidates;
 }

@@ -1,4 +1,4 @@
-// The PTX of sm_80 and later: asynchronous copies and warp-wide products. A piece is 16 bytes.
+// The PTX of sm_80 and later: asynchronous copies and warp-wide GEMMs. A piece is 16 bytes.
 #pragma once
 
 #include "common.cuh"

@@ -1,6 +1,6 @@
 // Fused attention on sm_90. Each warpgroup keeps 64 queries and their output; tiles of keys and values pass
 // through a ring that the block's first thread refills. A matrix lies in shared memory as slabs of 64
-// columns, which the copy engine pads with zeros. The product with a tile's values runs on into the next
+// columns, which TMA pads with zeros. The GEMM with a tile's values runs on into the next
 // tile's turn.
 #pragma once
 

@@ -1,4 +1,4 @@
-// Matrix product and implicit-GEMM convolution on the tensor cores of sm_80 and later, for any shape and
+// GEMM and implicit-GEMM convolution on the tensor cores of sm_80 and later, for any shape and
 // alignment. Rows in shared memory are padded by 16 bytes, which spreads them over the banks.
 #pragma once
 

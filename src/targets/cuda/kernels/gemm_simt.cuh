@@ -1,4 +1,4 @@
-// Matrix product and implicit-GEMM convolution in exact float32, for any shape and alignment.
+// GEMM and implicit-GEMM convolution in exact float32, for any shape and alignment.
 #pragma once
 
 #include "epilogue.cuh"

@@ -1,11 +1,11 @@
-// Matrix product and implicit-GEMM convolution with constant weights, on sm_90.
+// GEMM and implicit-GEMM convolution with constant weights, on sm_90.
 //
-// One thread feeds a ring of stages through the copy engine, and one or two warpgroups multiply. The weights
+// One thread feeds a ring of stages through the TMA, and one or two warpgroups multiply. The weights
 // are stored as [step][column][kDepth], already swizzled, so a stage of them is one linear copy. In Config:
 // - A step is kDepth elements, which are kRowBytes.
 // - Each of kGroups warpgroups holds kRowBlocks blocks of 64 rows by kColumns.
 // - With kPingPong, two warpgroups take turns on separate tiles, so that one's epilogue hides behind the
-//   other's products.
+//   other's GEMMs.
 // - A cluster of kSplit blocks splits the depth; each then finishes a share of the rows.
 // - With kPair, two blocks with neighbouring rows each load half of the weights for both.
 // - Weights are permuted so that a thread's accumulators are runs of kRun columns.

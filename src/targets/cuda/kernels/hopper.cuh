@@ -1,4 +1,4 @@
-// The PTX of sm_90: transaction barriers, the tensor copy engine, clusters and warpgroup products.
+// The PTX of sm_90: transaction barriers, the tensor TMA, clusters and warpgroup GEMMs.
 #pragma once
 
 #include "common.cuh"
@@ -132,7 +132,7 @@ DEVICE void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Keeps the compiler from moving uses of accumulators across the asynchronous products, for which ptxas
+/// Keeps the compiler from moving uses of accumulators across the asynchronous GEMMs, for which ptxas
 /// would serialise them.
 template <int N>
 DEVICE void pin(float (&values)[N]) {

@@ -1,4 +1,4 @@
-// The operands of a product, as kernels without the copy engine address them. A line is a row of a or a
+// The operands of a GEMM, as kernels without TMA address them. A line is a row of a or a
 // column of b, and a depth is a position along it. Outside the operand, elements count as zero.
 #pragma once
 

@@ -149,8 +149,8 @@ DEVICE float intersection_over_union(const float* a, const float* b) {
 }
 
 /// A block for each class of each group. Each box that is kept strikes out the later ones that overlap it.
-DEVICE void suppress(const float* boxes, const i64* order, const bool* eligible, const float* threshold,
-                     bool* kept, Index classes, Index count) {
+DEVICE void nms(const float* boxes, const i64* order, const bool* eligible, const float* threshold,
+                bool* kept, Index classes, Index count) {
   const Index start = Index(blockIdx.x) * count;
   boxes += Index(blockIdx.x) / classes * count * 4;
   for (Index i = threadIdx.x; i < count; i += blockDim.x) kept[start + i] = eligible[start + i];

@@ -52,7 +52,7 @@ class RunningSoftmax {
         bias.row(tile.batch, tile.head, lesser(row + 8 * half, sizes.queries - 1));
   }
 
-  /// Issues the loads of a tile's bias, so that they overlap its product.
+  /// Issues the loads of a tile's bias, so that they overlap its GEMM.
   DEVICE void load_bias(Scores& bias, Index first_key) const {
     if constexpr (C::kHasBias) {
       UNROLL for (int i = 0; i < C::kKeys / 2; i += 2) {
@@ -70,7 +70,7 @@ class RunningSoftmax {
     }
   }
 
-  /// Turns a tile's products into weights, and gives the factors by which the two rows' output so far
+  /// Turns a tile's GEMMs into weights, and gives the factors by which the two rows' output so far
   /// shrinks.
   DEVICE void absorb(Scores& scores, const Scores& bias, Index first_key, float (&shrink)[2]) {
     // Without a bias the scale is folded into the exponent. With one, it may be near the largest float, so

@@ -12,7 +12,7 @@ namespace {
 
 int64_t points_of(const std::vector<loop::Axis>& axes) {
   int64_t points = 1;
-  for (const loop::Axis& axis : axes) points *= std::clamp<int64_t>(axis.extent.hint(), 1, 1 << 30);
+  for (const loop::Axis& axis : axes) points *= std::clamp<int64_t>(axis.extent.opt(), 1, 1 << 30);
   return points;
 }
 
@@ -36,8 +36,8 @@ class ScheduleLister {
       const auto* load = instruction.as<loop::Load>();
       if (load == nullptr || (region_.operands[load->operand].constant && !load->gathered)) continue;
       const std::optional<Affine> affine = as_affine(load->offset, axis.variable);
-      if (affine && std::abs(affine->stride.hint()) == 1)
-        largest = std::max(largest, region_.operands[load->operand].size.hint());
+      if (affine && std::abs(affine->stride.opt()) == 1)
+        largest = std::max(largest, region_.operands[load->operand].size.opt());
     }
     return largest;
   }

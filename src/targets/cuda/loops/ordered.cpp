@@ -31,8 +31,7 @@ class OrderedKernels {
           return fmt::format("(ARGUMENTS, {}, {})", source.sizes({work.outer, work.extent, work.inner}),
                              combiner(work.fn));
         })};
-    if (lines.hint() >= 64 * work.extent.hint() || work.extent.range().max <= 16)
-      std::ranges::reverse(tactics);
+    if (lines.opt() >= 64 * work.extent.opt() || work.extent.range().max <= 16) std::ranges::reverse(tactics);
     return tactics;
   }
 
@@ -71,9 +70,9 @@ class OrderedKernels {
                    })};
   }
 
-  Tactics operator()(const SuppressRegion& work) const {
-    return {tactic("suppress", 5, work.groups * work.classes,
-                   work.count.range().max <= kThreads ? kThreads : 1024, [&work](KernelSource& source) {
+  Tactics operator()(const NmsRegion& work) const {
+    return {tactic("nms", 5, work.groups * work.classes, work.count.range().max <= kThreads ? kThreads : 1024,
+                   [&work](KernelSource& source) {
                      return "(ARGUMENTS, " + source.sizes({work.classes, work.count}) + ")";
                    })};
   }

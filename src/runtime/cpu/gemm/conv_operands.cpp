@@ -1,9 +1,9 @@
-#include "runtime/cpu/gemm/conv_factors.h"
+#include "runtime/cpu/gemm/conv_operands.h"
 
 namespace castiron::cpu {
 
-ConvFactors::ConvFactors(const Filter& filter, bool is_stem, const ConvSizes<int64_t>& sizes,
-                         const float* image, const float* zeros)
+ConvOperands::ConvOperands(const Filter& filter, bool is_stem, const ConvSizes<int64_t>& sizes,
+                           const float* image, const float* zeros)
     : filter_(filter),
       sizes_(sizes),
       image_(image + sizes.x.offset),
@@ -12,23 +12,23 @@ ConvFactors::ConvFactors(const Filter& filter, bool is_stem, const ConvSizes<int
   batches = filter.weights.matrices;
   extent = {sizes.images * sizes.output_height * sizes.output_width, filter.weights.columns};
   taps = filter.down.size() * taps_across_;
-  depth = filter.weights.depth / taps;
+  size_k = filter.weights.size_k / taps;
   side_by_side = true;
 }
 
-std::optional<Matrix> ConvFactors::plain_rows(int64_t batch) const {
+std::optional<Matrix> ConvOperands::plain_rows(int64_t batch) const {
   const std::array<int64_t, 4>& strides = sizes_.x.strides;
   const bool is_pointwise = taps == 1 && filter_.down.stride() == 1 && filter_.across.stride() == 1 &&
                             sizes_.output_height == sizes_.height && sizes_.output_width == sizes_.width;
   const bool is_even = (sizes_.height == 1 || strides[1] == sizes_.width * strides[2]) &&
                        (sizes_.images == 1 || strides[0] == sizes_.height * sizes_.width * strides[2]);
-  return is_pointwise && is_even ? std::optional(Matrix{image_ + batch * depth * spread, strides[2]})
+  return is_pointwise && is_even ? std::optional(Matrix{image_ + batch * size_k * spread, strides[2]})
                                  : std::nullopt;
 }
 
-void ConvFactors::find_runs(const Place& place, int64_t count, const DepthBlock& block,
-                            const float** runs) const {
-  const int64_t channel = (place.batch * depth + block.offset) * spread;
+void ConvOperands::find_runs(const Place& place, int64_t count, const KBlock& block,
+                             const float** runs) const {
+  const int64_t channel = (place.batch * size_k + block.offset) * spread;
   const int64_t line = place.row / sizes_.output_width;
   int64_t x = place.row % sizes_.output_width;
   int64_t y = line % sizes_.output_height;
@@ -53,12 +53,12 @@ void ConvFactors::find_runs(const Place& place, int64_t count, const DepthBlock&
   }
 }
 
-Panels ConvFactors::weights(const Place& place, int64_t row, Extent /*part*/, float* /*memory*/) const {
+Panels ConvOperands::weights(const Place& place, int64_t row, Extent /*part*/, float* /*memory*/) const {
   return filter_.weights.matrix(place.batch).from(row, place.column);
 }
 
 // The usual case: whole windows side by side, which reach over neither end of the image's lines.
-bool ConvFactors::find_neighbours(const float* image, int64_t top, int64_t left, const float** runs) const {
+bool ConvOperands::find_neighbours(const float* image, int64_t top, int64_t left, const float** runs) const {
   const int64_t reach =
       (kBandRows - 1) * filter_.across.stride() + (taps_across_ - 1) * filter_.across.dilation();
   if (left < 0 || left + reach >= sizes_.width) return false;
@@ -77,8 +77,8 @@ bool ConvFactors::find_neighbours(const float* image, int64_t top, int64_t left,
   return true;
 }
 
-void ConvFactors::find_window(const float* image, int64_t top, int64_t left, const DepthBlock& block,
-                              const float** runs) const {
+void ConvOperands::find_window(const float* image, int64_t top, int64_t left, const KBlock& block,
+                               const float** runs) const {
   const int64_t step = filter_.across.dilation();
   const int64_t pixel_stride = sizes_.x.strides[2];
   int64_t y = top;
