@@ -52,7 +52,16 @@ Dim Val::dim(int64_t axis) const { return builder_->graph().type(id_).shape[norm
 const Node& Val::node() const { return builder_->graph().producer(id_); }
 
 void Builder::name(Val value, const std::string& name) {
-  if (graph_.values[value.id()].name.empty()) graph_.values[value.id()].name = name;
+  Value& named = graph_.values[value.id()];
+  if (named.name.empty()) named.name = name;
+  auto* constant = std::get_if<op::Constant>(&graph_.nodes[named.producer].op);
+  if (constant != nullptr && constant->weight.name().empty()) constant->weight.set_name(name);
+}
+
+void Builder::inherit(const Node& node) {
+  sources_ = node.sources;
+  keeps_fp32_ = node.keeps_fp32;
+  quantizes_ = node.quantizes;
 }
 
 std::vector<Val> Builder::add_multi(Op op, std::span<const Val> operands) {
@@ -72,7 +81,7 @@ std::vector<Val> Builder::add_multi(Op op, std::span<const Val> operands) {
   }
   if (std::ssize(graph_.nodes) >= limits::kPrimitives)
     fail_unsupported("the model lowers to over {} operations; split it with --output", limits::kPrimitives);
-  Node node{std::move(op), {}, {}, sources_, keeps_fp32_};
+  Node node{std::move(op), {}, {}, sources_, keeps_fp32_, quantizes_};
   for (const Val operand : operands) node.inputs.push_back(operand.id());
   std::vector<Val> results;
   for (TensorType& type : types) {
@@ -99,7 +108,7 @@ std::optional<Op> Builder::fold_dims(const Op& op, std::span<const Val> operands
   if (!elements) return std::nullopt;
   std::vector<int64_t> shape = static_shape(result.shape).value();
   if (const auto numbers = static_shape(*elements))
-    return op::Constant{tensor_of_ints(*numbers, shape, result.dtype)};
+    return op::Constant{Weight(tensor_of_ints(*numbers, shape, result.dtype))};
   return op::DimValue{result.dtype, std::move(shape), *std::move(elements)};
 }
 
@@ -109,7 +118,11 @@ Val Builder::input(std::string name, TensorType type) {
   return value;
 }
 
-Val Builder::constant(Tensor tensor) { return add(op::Constant{std::move(tensor)}); }
+Val Builder::constant(Tensor tensor, std::string name) {
+  return constant(Weight(std::move(tensor), std::move(name)));
+}
+
+Val Builder::constant(Weight weight) { return add(op::Constant{std::move(weight)}); }
 
 Val Builder::scalar(double value, DType dtype) { return constant(scalar_tensor(value, dtype)); }
 
@@ -133,24 +146,51 @@ std::vector<NodeId> Builder::uncomputed(ValueId value) const {
   return {needed.begin(), needed.end()};
 }
 
-std::optional<Tensor> Builder::constant_of(Val value) {
-  if (!is_constant(value)) return std::nullopt;
+bool Builder::can_fold(Val value) const {
+  if (!is_constant(value)) return false;
   double stored = 0;
   double largest = 0;
   for (const NodeId id : uncomputed(value.id())) {
     const Node& node = graph_.nodes[id];
     const auto size = static_cast<double>(product(graph_.type(node.outputs[0]).shape).value());
-    if (size * products_per_result(graph_, node) > limits::kFoldedProducts) return std::nullopt;
+    if (size * products_per_result(graph_, node) > limits::kFoldedProducts) return false;
     if (node.is<op::Constant>()) stored += size;
     largest = std::max(largest, size);
   }
-  if (largest > std::max(limits::kFoldedElements, limits::kFoldedGrowth * stored)) return std::nullopt;
-  return compute(value);
+  return largest <= std::max(limits::kFoldedElements, limits::kFoldedGrowth * stored);
+}
+
+std::optional<Tensor> Builder::constant_of(Val value) {
+  return can_fold(value) ? std::optional(compute(value)) : std::nullopt;
+}
+
+Val Builder::fold(Val value) {
+  // Below this size the storage does not matter, and kernels read float32 fastest.
+  constexpr int64_t kLeastNarrow = 1 << 13;
+  if (value.node().is<op::Constant>()) return value;
+  const Weight* origin = nullptr;
+  for (const NodeId id : uncomputed(value.id())) {
+    const auto* each = graph_.nodes[id].as<op::Constant>();
+    if (each != nullptr && (origin == nullptr || each->weight.size() > origin->size()))
+      origin = &each->weight;
+  }
+  if (origin == nullptr) return constant(compute(value));
+  const DType narrow = origin->element_dtype();
+  const bool may_stay_narrow = value.dtype() == DType::kF32 && is_float(narrow) && size_of(narrow) == 2 &&
+                               origin->size() >= kLeastNarrow;
+  if (may_stay_narrow && value.node().is_map(Fn::kCast) && value.operand(0).node().is<op::Constant>())
+    return constant(origin->widened());
+  const Tensor values = compute(value);
+  if (may_stay_narrow) {
+    const Weight narrowed = Weight(converted(values, narrow), origin->name()).widened();
+    if (identical(narrowed.values(), values)) return constant(narrowed);
+  }
+  return constant(values, origin->name());
 }
 
 Tensor Builder::compute(Val value) {
   ensure(is_constant(value), "a value that depends on the run is computed");
-  if (const auto* literal = value.node().as<op::Constant>()) return literal->tensor;
+  if (const auto* literal = value.node().as<op::Constant>()) return literal->weight.values();
   const std::vector<NodeId> needed = uncomputed(value.id());
   std::map<ValueId, int> readers{{value.id(), 1}};
   for (const NodeId id : needed) {

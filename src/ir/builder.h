@@ -58,8 +58,11 @@ class Builder {
   /// The nodes of the user's model that the nodes added from now on come from.
   void set_sources(Sources sources) { sources_ = std::move(sources); }
   const Sources& sources() const { return sources_; }
-  /// Node::keeps_fp32 for the nodes added from now on.
-  void set_keeps_fp32(bool keeps) { keeps_fp32_ = keeps; }
+  /// Makes the nodes added from now on stand for `node`: they take its sources and its flags.
+  void inherit(const Node& node);
+  /// Node::quantizes for the nodes added from now on.
+  void set_quantizes(bool quantizes) { quantizes_ = quantizes; }
+  bool quantizes() const { return quantizes_; }
   /// Records the model's name for a value that has none yet.
   void name(Val value, const std::string& name);
 
@@ -69,7 +72,8 @@ class Builder {
   Val add(Op op, std::initializer_list<Val> operands = {}) { return add(std::move(op), std::span(operands)); }
 
   Val input(std::string name, TensorType type);
-  Val constant(Tensor tensor);
+  Val constant(Tensor tensor, std::string name = "");
+  Val constant(Weight weight);
   Val scalar(double value, DType dtype);
   /// A rank-0 or rank-1 tensor of dims.
   Val dim_value(const Dim& dim, DType dtype = DType::kI64);
@@ -81,6 +85,11 @@ class Builder {
   std::optional<Tensor> constant_of(Val value);
   /// Computes a value that is_constant(), however large: for weights, which a plan must store anyway.
   Tensor compute(Val value);
+  /// compute() as a constant. It has the name of the largest weight that it comes from, and is stored as
+  /// narrowly as that if no value changes by it.
+  Val fold(Val value);
+  /// Whether fold() stays within the limits on folding.
+  bool can_fold(Val value) const;
   /// The elements of a bool or integer tensor, if they are known as formulas.
   std::optional<std::vector<Dim>> known_dims(Val value);
   /// The elements of an integer tensor of static shape. Those that are not known are read at run time into
@@ -103,6 +112,7 @@ class Builder {
   Graph graph_;
   Sources sources_;
   bool keeps_fp32_ = false;
+  bool quantizes_ = false;
   std::vector<bool> constant_;
   std::unordered_map<ValueId, Tensor> computed_;
   std::unordered_map<ValueId, std::vector<Dim>> read_;

@@ -54,8 +54,9 @@ Tensors run_loop(const op::Loop& op, std::span<const Tensor> operands, SymbolVal
   const Graph& body = *op.body;
   const auto carried = std::ssize(body.outputs) - 1;
   Tensors state(operands.begin(), operands.end());
-  while (true) {
+  for (int64_t index = 0;; ++index) {
     check_interrupt();
+    symbols.bind(op.index(), index);
     for (int i = 0; i < carried; ++i)
       bind_extents(body.type(body.inputs[i]), state[i + 1], op.symbols, symbols);
     if (!state[0].values<bool>()[0]) return {state.begin() + 1, state.begin() + 1 + carried};
@@ -90,7 +91,7 @@ Tensors compute(const Graph& graph, const Node& node, std::span<const Tensor> x,
   const auto shape = [&] { return symbols(graph.type(node.outputs[0]).shape); };
   return std::visit(
       Overloaded{
-          [&](const op::Constant& op) { return Tensors{op.tensor}; },
+          [&](const op::Constant& op) { return Tensors{op.weight.values()}; },
           [&](const op::Iota& op) { return Tensors{count_up(symbols(op.extent))}; },
           [&](const op::RandomState&) { return Tensors{Tensor(DType::kU64, {2})}; },
           [&](const op::DimValue& op) {

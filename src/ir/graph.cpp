@@ -89,6 +89,11 @@ Dim SymbolTable::add_index(const Dim& extent) {
   return add({.name = "i" + std::to_string(next_id_), .min = 0, .max = last, .opt = 0, .extent = extent});
 }
 
+ValueId Graph::under_views(ValueId value) const {
+  while (producer(value).is_view()) value = producer(value).inputs[0];
+  return value;
+}
+
 std::vector<std::vector<NodeId>> Graph::users() const {
   std::vector<std::vector<NodeId>> result(values.size());
   for (NodeId id = 0; id < count_of(nodes); ++id) {

@@ -34,6 +34,9 @@ struct Node {
   /// Whether it computes in FP32 in a plan of lower precision; see precision/sensitive.h. Like the sources,
   /// this passes to the nodes that a rewrite puts in its place.
   bool keeps_fp32 = false;
+  /// Whether it is part of the model's own quantization, such as the rounding in a Quantize. It passes on
+  /// too.
+  bool quantizes = false;
 
   template <class T>
   const T* as() const {
@@ -44,6 +47,11 @@ struct Node {
     return (std::holds_alternative<T>(op) || ...);
   }
   bool is_map(Fn fn) const { return is<op::Map>() && as<op::Map>()->fn == fn; }
+  /// The kind of a Composite, if it is a `T`.
+  template <class T>
+  const T* as_composite() const {
+    return is<op::Composite>() ? std::get_if<T>(&as<op::Composite>()->kind) : nullptr;
+  }
   /// Whether it only re-indexes its one operand.
   bool is_view() const { return is<op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Window>(); }
 
@@ -90,6 +98,8 @@ class Graph {
   const TensorType& type(ValueId value) const { return values[value].type; }
   const Node& producer(ValueId value) const { return nodes[values[value].producer]; }
 
+  /// The value that `value` is a view of, or itself.
+  ValueId under_views(ValueId value) const;
   /// For each value, the nodes that read it, ascending, once for each operand.
   std::vector<std::vector<NodeId>> users() const;
   /// For each value, how many operands and graph outputs it is.

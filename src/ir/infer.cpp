@@ -19,7 +19,7 @@ class Inference {
 
   Types operator()(const op::Input& op) const { return {op.type}; }
   Types operator()(const op::Constant& op) const {
-    return {{op.tensor.dtype(), to_shape(op.tensor.shape())}};
+    return {{op.weight.dtype(), to_shape(op.weight.shape())}};
   }
   Types operator()(const op::Iota& op) const { return {{DType::kI64, {op.extent}}}; }
   Types operator()(const op::RandomState& /*op*/) const { return {{DType::kU64, {2}}}; }

@@ -52,18 +52,6 @@ void require_window_fits(Builder& builder, const Dim& extent, const op::Window::
                   {(window.size - 1) * window.dilation + 1, extent});
 }
 
-// `define` maps the operands to the result in a graph of their own.
-template <class Kind, class Define>
-Val composite(Kind kind, const std::vector<Val>& operands, Define define) {
-  Builder& outer = operands[0].builder();
-  Builder body(outer.graph().symbols);
-  body.set_sources(outer.sources());
-  std::vector<Val> inputs;
-  for (const Val operand : operands) inputs.push_back(body.input("", operand.type()));
-  body.add_output("", define(inputs));
-  return outer.add(op::Composite{std::move(kind), std::make_shared<const Graph>(body.finish())}, operands);
-}
-
 }  // namespace
 
 int normalize_axis(int64_t axis, int rank) {
@@ -325,6 +313,19 @@ Val conv(Val x, Val w, op::Conv attributes) {
   }
   const Val cropped = pad(x, crop_before, crop_after, scalar_like(x, 0));
   return cast(x.builder().add(std::move(attributes), {cropped, w}), x.dtype());
+}
+
+Val composite(decltype(op::Composite::kind) kind, const std::vector<Val>& operands,
+              const std::function<Val(std::vector<Val>)>& define) {
+  Builder& outer = operands[0].builder();
+  Builder body(outer.graph().symbols);
+  body.set_sources(outer.sources());
+  body.set_quantizes(std::holds_alternative<op::Quantize>(kind) ||
+                     std::holds_alternative<op::Dequantize>(kind));
+  std::vector<Val> inputs;
+  for (const Val operand : operands) inputs.push_back(body.input("", operand.type()));
+  body.add_output("", define(inputs));
+  return outer.add(op::Composite{std::move(kind), std::make_shared<const Graph>(body.finish())}, operands);
 }
 
 Val normalize(Val x, op::Normalize attributes) {

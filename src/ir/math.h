@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <functional>
 #include "ir/builder.h"
 
 namespace castiron {
@@ -92,5 +93,9 @@ Val conv(Val x, Val w, op::Conv attributes);
 Val normalize(Val x, op::Normalize attributes);
 /// `bias` may be empty; otherwise it is broadcast to the scores.
 Val attention(Val q, Val k, Val v, Val bias, op::Attention attributes);
+
+/// `define` maps the operands to the result, in a graph of their own.
+Val composite(decltype(op::Composite::kind) kind, const std::vector<Val>& operands,
+              const std::function<Val(std::vector<Val>)>& define);
 
 }  // namespace castiron

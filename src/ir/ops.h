@@ -11,6 +11,7 @@
 #include "base/dim.h"
 #include "base/scalar.h"
 #include "castiron/tensor.h"
+#include "ir/weight.h"
 
 namespace castiron {
 
@@ -32,7 +33,7 @@ struct Input {
 };
 
 struct Constant {
-  Tensor tensor;
+  Weight weight;
 };
 
 /// The int64 vector 0, 1, ..., extent - 1.
@@ -179,11 +180,16 @@ struct If {
 };
 
 /// (rank-0 bool, carried..., invariants...) gives the last carried values. While the condition holds, the
-/// body maps (carried..., invariants...) to (condition, carried...). An extent that may change is one of the
-/// fresh `symbols` in the body's input and in the loop's result, which have the same type.
+/// body maps (carried..., invariants...) to (condition, carried...). A condition that is a formula of index()
+/// makes a counted loop, which never waits for the device.
 struct Loop {
   std::shared_ptr<const Graph> body;
+  /// index(), and then a fresh symbol for each extent that may change. The body's input and the loop's result
+  /// have that symbol in their type, which is the same.
   std::vector<Dim> symbols;
+
+  /// How many iterations have finished: in the body those before this one, and after the loop all.
+  const Dim& index() const { return symbols.at(0); }
 };
 
 /// (q [b, h, m, d], k [b, h, n, d], v [b, h, n, e], optional bias [b, h, m, n]):
@@ -203,9 +209,24 @@ struct Normalize {
   bool centered = true;
 };
 
+/// (x, scale, optional zero point): x / scale + zero point, rounded to the nearest step and saturated. The
+/// body has the range of the steps. The scale and the zero point are as for Dequantize.
+struct Quantize {
+  int axis = 0;
+  int64_t block = 1;
+};
+
+/// (steps, scale, optional zero point): (steps - zero point) * scale, computed in float32. The scale and the
+/// zero point broadcast against the steps, after each of their elements has been repeated `block` times along
+/// `axis`.
+struct Dequantize {
+  int axis = 0;
+  int64_t block = 1;
+};
+
 /// A known function with its definition in primitives. A target claims it, or the body is inlined.
 struct Composite {
-  std::variant<Attention, Normalize> kind;
+  std::variant<Attention, Normalize, Quantize, Dequantize> kind;
   std::shared_ptr<const Graph> body;
 };
 

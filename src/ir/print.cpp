@@ -14,9 +14,12 @@ std::string list(const Numbers& numbers) {
   return "[" + join(numbers, ", ", [](auto number) { return fmt::format("{}", number); }) + "]";
 }
 
-std::string constant_text(const Tensor& tensor) {
+std::string constant_text(const Weight& weight) {
   constexpr int64_t kMostShown = 8;
-  if (tensor.size() > kMostShown) return "constant";
+  if (weight.size() > kMostShown)
+    return weight.encoding_name() == name_of(weight.dtype()) ? "constant"
+                                                             : "constant stored as " + weight.encoding_name();
+  const Tensor tensor = weight.values();
   return "constant " + (is_float(tensor.dtype()) ? list(to_doubles(tensor)) : list(to_ints(tensor)));
 }
 
@@ -30,6 +33,10 @@ std::string composite_text(const op::Composite& composite) {
     return fmt::format("attention scale={} zero_if_masked={}{}", attention->scale, attention->zero_if_masked,
                        attention->fill_limit ? fmt::format(" fill_limit={}", *attention->fill_limit) : "");
   }
+  if (const auto* quantize = std::get_if<op::Quantize>(&composite.kind))
+    return fmt::format("quantize axis={} block={}", quantize->axis, quantize->block);
+  if (const auto* dequantize = std::get_if<op::Dequantize>(&composite.kind))
+    return fmt::format("dequantize axis={} block={}", dequantize->axis, dequantize->block);
   const auto& norm = std::get<op::Normalize>(composite.kind);
   return fmt::format("normalize axes={} epsilon={} centered={}", list(norm.axes), norm.epsilon,
                      norm.centered);
@@ -64,7 +71,7 @@ std::string to_string(const Op& op) {
   return std::visit(
       Overloaded{
           [](const op::Input& o) { return format("input '{}'", o.name); },
-          [](const op::Constant& o) { return constant_text(o.tensor); },
+          [](const op::Constant& o) { return constant_text(o.weight); },
           [](const op::Iota& o) { return "iota " + o.extent.to_string(); },
           [](const op::RandomState&) { return string("random_state"); },
           [](const op::DimValue& o) { return "dims " + to_string(o.elements); },
@@ -100,7 +107,7 @@ std::string to_string(const Op& op) {
           [](const op::ReadSizes& o) { return "read_sizes " + to_string(o.symbols); },
           [](const op::Require& o) { return "require " + o.condition.to_string(); },
           [](const op::If&) { return string("if"); },
-          [](const op::Loop&) { return string("loop"); },
+          [](const op::Loop& o) { return "loop index=" + o.index().to_string(); },
           [](const op::Composite& o) { return composite_text(o); },
           [](const op::Custom& o) { return format("custom '{}'", o.name); },
       },

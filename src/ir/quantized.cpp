@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "ir/rewrite.h"
 
 namespace castiron {
 namespace {
@@ -56,15 +57,15 @@ Val per_column(const Op& gemm, Val like, std::span<const double> values, DType d
   return like.builder().constant(tensor_of_doubles(values, std::move(shape), dtype));
 }
 
-Val multiply(const Op& gemm, Val x, const Tensor& weights) {
+Val multiply(const Op& gemm, Val x, const Tensor& weights, const std::string& name = "") {
   Builder& builder = x.builder();
-  if (std::holds_alternative<op::Conv>(gemm)) return builder.add(gemm, {x, builder.constant(weights)});
+  if (std::holds_alternative<op::Conv>(gemm)) return builder.add(gemm, {x, builder.constant(weights, name)});
   std::vector<int64_t> own(x.rank() - 2, 1);
   own.insert(own.end(), weights.shape().begin(), weights.shape().end());
   Shape whole = x.shape();
   whole.end()[-2] = own.end()[-2];
   whole.back() = own.back();
-  return builder.add(gemm, {x, broadcast_to(builder.constant(weights.reshaped(own)), whole)});
+  return builder.add(gemm, {x, broadcast_to(builder.constant(weights.reshaped(own), name), whole)});
 }
 
 // The sum of the steps that each result reads.
@@ -82,6 +83,13 @@ Quantized with_plain_zero(Quantized x) {
   const bool is_signed = x.steps.dtype() == DType::kI8;
   if (zero == 0) return {x.steps, x.scale, {}};
   if (zero != (is_signed ? -kHalfRange : kHalfRange)) return x;
+  if (x.steps.node().as_composite<op::Quantize>() != nullptr) {
+    // Its last step, the saturation, can do the shift for nothing.
+    const std::shared_ptr<const Graph> body = x.steps.node().as<op::Composite>()->body;
+    std::vector<Val> operands;
+    for (const ValueId input : x.steps.node().inputs) operands.emplace_back(x.steps.builder(), input);
+    x.steps = inline_graph(x.steps.builder(), *body, operands)[0];
+  }
   const DType other = is_signed ? DType::kU8 : DType::kI8;
   const Val floats = x.steps.node().is_map(Fn::kSaturate) ? x.steps.operand(0) : Val();
   return {floats ? saturate(floats - *zero, other) : cast(cast(x.steps, DType::kI32) - *zero, other),
@@ -118,7 +126,7 @@ Val integer_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& wei
   }
   // The GEMM comes last, so that its epilogue can take all that follows.
   const Val totals = w.zeros.empty() ? Val() : window_sums(own, input.steps, w.steps.shape());
-  Val sums = multiply(own, input.steps, w.steps);
+  Val sums = multiply(own, input.steps, w.steps, weights.name);
   if (totals) sums = sums - totals * per_column(own, sums, w.zeros, DType::kI32);
   sums = cast(sums, dtype);
   return input.zero ? sums - cast(input.zero, dtype) * per_column(own, sums, w.sums, dtype) : sums;

@@ -18,6 +18,7 @@ struct QuantizedWeights {
   Tensor steps;
   std::vector<double> scales;
   std::vector<int64_t> zeros;
+  std::string name;
 };
 
 /// A float32 `x` as `dtype`.

@@ -32,8 +32,7 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
   Builder builder(graph.symbols);
   Rewriter rewriter(graph, builder);
   for (const Node& node : graph.nodes) {
-    builder.set_sources(node.sources);
-    builder.set_keeps_fp32(node.keeps_fp32);
+    builder.inherit(node);
     if (const Val replacement = node.is<op::Input>() ? Val() : rule(rewriter, node)) {
       rewriter.set(node.outputs.at(0), replacement);
     } else if (node.outputs.empty() || !rewriter[node.outputs[0]]) {
@@ -57,12 +56,15 @@ Graph transform_nested(Graph graph, const std::function<Graph(const Graph&)>& tr
 std::vector<Val> inline_graph(Builder& builder, const Graph& graph, std::span<const Val> arguments) {
   Rewriter rewriter(graph, builder);
   const Sources outer = builder.sources();
+  const bool outer_quantizes = builder.quantizes();
   for (size_t i = 0; i < arguments.size(); ++i) rewriter.set(graph.inputs[i], arguments[i]);
   for (const Node& node : graph.nodes) {
     builder.set_sources(node.sources.empty() ? outer : node.sources);
+    builder.set_quantizes(outer_quantizes || node.quantizes);
     if (!node.is<op::Input>()) rewriter.copy(node);
   }
   builder.set_sources(outer);
+  builder.set_quantizes(outer_quantizes);
   std::vector<Val> results;
   for (const Output& output : graph.outputs) results.push_back(rewriter[output.value]);
   return results;

@@ -172,7 +172,8 @@ Val scaled_gemm(Rewriter& rewriter, const Chain& chain) {
   const Tensor weights =
       builder.compute(cast(cast(rewriter[chain.weights.id()], wide) * scale, root.dtype()));
   if (has_overflowed(weights)) return {};
-  const Val whole = broadcast_unchecked(builder.constant(weights), root[1].shape());
+  const Val whole =
+      broadcast_unchecked(builder.constant(weights, weight_of(chain.weights).name()), root[1].shape());
   return builder.add(root.node().op, {rewriter[root[0].id()], whole});
 }
 

@@ -87,19 +87,20 @@ std::vector<bool> find_values_to_store(const Graph& graph) {
 
 bool is_repetitive(const Node& node) {
   const auto* constant = node.as<op::Constant>();
-  return constant != nullptr && constant->tensor.size() > 1 && is_uniform(constant->tensor);
+  return constant != nullptr && constant->weight.size() > 1 && constant->weight.is_uniform();
 }
 
-Val add_constant(Builder& builder, const Tensor& tensor) {
-  if (tensor.size() <= 1 || !is_uniform(tensor)) return builder.constant(tensor);
-  const Tensor element = element_at(tensor, 0).reshaped(std::vector<int64_t>(tensor.shape().size(), 1));
-  return broadcast_unchecked(builder.constant(element), to_shape(tensor.shape()));
+Val without_repeats(Val constant) {
+  if (!is_repetitive(constant.node())) return constant;
+  const Tensor element =
+      converted(element_at(constant.node().as<op::Constant>()->weight.stored(), 0), constant.dtype());
+  const Val one = constant.builder().constant(element.reshaped(std::vector<int64_t>(constant.rank(), 1)));
+  return broadcast_unchecked(one, constant.shape());
 }
 
 Val folded(Val value) {
   try {
-    const std::optional<Tensor> tensor = value.builder().constant_of(value);
-    return tensor ? add_constant(value.builder(), *tensor) : value;
+    return value.builder().can_fold(value) ? without_repeats(value.builder().fold(value)) : value;
   } catch (const Error& error) {
     // A bad index may lie in a branch that is never taken. The run reports it if it gets there.
     if (error.kind() != Error::Kind::kInvalid) throw;
@@ -113,7 +114,7 @@ std::optional<Graph> fold_constants(const Graph& graph) {
   const std::vector<bool> stored = find_values_to_store(graph);
   if (!contains(stored, true) && std::ranges::none_of(graph.nodes, is_repetitive)) return std::nullopt;
   return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
-    if (is_repetitive(node)) return add_constant(rewriter.builder(), node.as<op::Constant>()->tensor);
+    if (is_repetitive(node)) return without_repeats(rewriter.builder().add(node.op));
     if (std::ranges::none_of(node.outputs, [&](ValueId output) { return stored[output]; })) return Val();
     rewriter.copy(node);
     for (const ValueId output : node.outputs) {

@@ -44,9 +44,10 @@ Expr skip_float_casts(Expr x) { return skip_while(x, is_float_cast); }
 
 std::optional<double> uniform_value(Expr x) {
   const auto* constant = skip_views(x).as<op::Constant>();
-  if (constant == nullptr || !is_uniform(constant->tensor)) return std::nullopt;
+  if (constant == nullptr || !constant->weight.is_uniform()) return std::nullopt;
   double value = 0;
-  convert_elements(constant->tensor.data(), x.dtype(), &value, DType::kF64, 1);
+  convert_elements(constant->weight.stored().data(), constant->weight.stored().dtype(), &value, DType::kF64,
+                   1);
   return value;
 }
 
@@ -59,11 +60,15 @@ bool is_literal(Expr x) {
   return skip_while(x, is_fixed_view).is<op::Constant>();
 }
 
-Tensor literal_of(Expr x) {
-  if (const auto* constant = x.as<op::Constant>()) return constant->tensor;
-  const Tensor operand = literal_of(x[0]);
+const Weight& weight_of(Expr x) { return skip_views(x).as<op::Constant>()->weight; }
+
+Tensor elements_of(Expr x) {
+  if (const auto* constant = x.as<op::Constant>()) return constant->weight.elements();
+  const Tensor operand = elements_of(x[0]);
   return move_elements(x.node().op, {&operand, 1}, static_shape(x.shape()).value(), {});
 }
+
+Tensor literal_of(Expr x) { return converted(elements_of(x), x.dtype()); }
 
 double rounded(double value, DType dtype) {
   return visit_dtype(dtype, [&]<class T>(T) { return convert<double>(convert<T>(value)); });

@@ -63,6 +63,10 @@ std::optional<double> uniform_value(Expr x);
 bool is_literal(Expr x);
 /// The elements of an `x` that is_literal().
 Tensor literal_of(Expr x);
+/// The same in its weight's Weight::element_dtype().
+Tensor elements_of(Expr x);
+/// The weight that such an `x` is a view of.
+const Weight& weight_of(Expr x);
 
 /// `value` as a tensor of `dtype` holds it.
 double rounded(double value, DType dtype);

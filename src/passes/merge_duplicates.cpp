@@ -47,8 +47,11 @@ class Key {
   void add_part(const op::Window::Axis& each) { add(each.axis, each.size, each.stride, each.dilation); }
 
   void add_attributes(const op::Constant& op) {
-    if (op.tensor.size() > kMostCompared) return add(reinterpret_cast<uintptr_t>(op.tensor.data()));
-    bytes_.append(reinterpret_cast<const char*>(op.tensor.data()), op.tensor.byte_size());
+    const Tensor& stored = op.weight.stored();
+    if (op.weight.is_encoded()) return add(reinterpret_cast<uintptr_t>(&op));
+    add(stored.dtype());
+    if (stored.size() > kMostCompared) return add(reinterpret_cast<uintptr_t>(stored.data()));
+    bytes_.append(reinterpret_cast<const char*>(stored.data()), stored.byte_size());
   }
   void add_attributes(const op::DimValue& op) { add(op.elements); }
   void add_attributes(const op::Map& op) { add(op.fn); }

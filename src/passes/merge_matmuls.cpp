@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "base/tensor_ops.h"
+#include "base/text.h"
 #include "ir/evaluate.h"
 #include "ir/math.h"
 #include "ir/rewrite.h"
@@ -16,7 +17,7 @@ using Group = std::vector<Linear>;
 // One tensor for each member, side by side. They are read from the source graph because most of them come
 // after the first GEMM.
 template <class PartOf>
-Val join_columns(Builder& builder, const Group& group, PartOf part_of) {
+Tensor join_columns(const Group& group, PartOf part_of) {
   std::vector<Tensor> parts;
   int64_t columns = 0;
   for (const Linear& member : group) {
@@ -24,11 +25,23 @@ Val join_columns(Builder& builder, const Group& group, PartOf part_of) {
     parts.push_back(part_of(member, width));
     columns += width;
   }
-  return builder.constant(move_elements(op::Concat{1}, parts, {parts[0].shape()[0], columns}, {}));
+  return move_elements(op::Concat{1}, parts, {parts[0].shape()[0], columns}, {});
 }
 
-Tensor matrix_of(const Linear& member, int64_t width) {
-  return literal_of(member.weights).reshaped({member.weights.shape().end()[-2].value(), width});
+// It is stored as narrowly as all of its parts are.
+Weight joined_weights(const Group& group) {
+  const DType dtype = group[0].weights.dtype();
+  DType stored = weight_of(group[0].weights).element_dtype();
+  for (const Linear& member : group)
+    stored = weight_of(member.weights).element_dtype() == stored ? stored : dtype;
+  const auto matrix_of = [&](const Linear& member, int64_t width) {
+    return converted(elements_of(member.weights), stored)
+        .reshaped({member.weights.shape().end()[-2].value(), width});
+  };
+  const Weight joined(join_columns(group, matrix_of), join(group, " + ", [](const Linear& member) {
+                        return weight_of(member.weights).name();
+                      }));
+  return stored == dtype ? joined : joined.widened();
 }
 
 Tensor bias_row_of(const Linear& member, int64_t width) {
@@ -48,9 +61,9 @@ class Merger {
       add_sources(builder, member.result.node());
     }
     Val& weights = joined_[matrices];
-    if (!weights) weights = join_columns(builder, group, matrix_of);
+    if (!weights) weights = builder.constant(joined_weights(group));
     const bool has_bias = std::ranges::any_of(group, [](const Linear& member) { return bool{member.bias}; });
-    const Val bias = has_bias ? join_columns(builder, group, bias_row_of) : Val();
+    const Val bias = has_bias ? builder.constant(join_columns(group, bias_row_of)) : Val();
     const Val all = add_linear(rewriter[group[0].gemm[0].id()], weights, bias);
 
     Dim start = 0;

@@ -25,12 +25,6 @@ struct Rows {
 // For each operand of a node, the rows that it reads, or nothing if it reads all of it.
 using Reads = std::vector<std::optional<Rows>>;
 
-template <class Kind>
-const Kind* as_composite(const Node& node) {
-  const auto* composite = node.as<op::Composite>();
-  return composite != nullptr ? std::get_if<Kind>(&composite->kind) : nullptr;
-}
-
 bool takes_whole_axis(Expr slice, int axis) {
   const auto& op = *slice.as<op::Slice>();
   return op.starts[axis] == 0 && op.steps[axis] == 1 && op.shape[axis] == slice[0].shape()[axis];
@@ -50,14 +44,14 @@ std::optional<int> axis_behind(Expr x, int axis) {
   bool is_kept = x.is<op::Map>();
   if (x.is<op::Broadcast>()) is_kept = x[0].shape()[axis] == x.shape()[axis];
   if (x.is<op::Slice>()) is_kept = takes_whole_axis(x, axis);
-  if (x.is<op::MatMul>() || as_composite<op::Attention>(x.node()) != nullptr) is_kept = axis < x.rank() - 1;
+  if (x.is<op::MatMul>() || x.node().as_composite<op::Attention>() != nullptr) is_kept = axis < x.rank() - 1;
   if (const auto* reduced = x.as<op::Reduce>()) is_kept = !contains(reduced->axes, axis);
-  if (const auto* norm = as_composite<op::Normalize>(x.node())) is_kept = !contains(norm->axes, axis);
+  if (const auto* norm = x.node().as_composite<op::Normalize>()) is_kept = !contains(norm->axes, axis);
   return is_kept ? std::optional(axis) : std::nullopt;
 }
 
 bool is_gemm(const Node& node) {
-  return node.is<op::MatMul>() || as_composite<op::Attention>(node) != nullptr;
+  return node.is<op::MatMul>() || node.as_composite<op::Attention>() != nullptr;
 }
 
 // What `rows` of `x` are made from, if they can be made alone.
@@ -74,8 +68,8 @@ std::optional<Reads> reads_for(Expr x, const Rows& rows) {
 }
 
 Val add_narrowed(Rewriter& rewriter, const Node& node, const Rows& rows, const std::vector<Val>& operands) {
-  if (const auto* norm = as_composite<op::Normalize>(node)) return normalize(operands[0], *norm);
-  if (const auto* attributes = as_composite<op::Attention>(node)) {
+  if (const auto* norm = node.as_composite<op::Normalize>()) return normalize(operands[0], *norm);
+  if (const auto* attributes = node.as_composite<op::Attention>()) {
     return attention(operands[0], operands[1], operands[2], operands.size() > 3 ? operands[3] : Val(),
                      *attributes);
   }

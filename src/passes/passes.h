@@ -1,5 +1,5 @@
 // The passes, each in the file of its name. Each keeps the results up to rounding and the sign of zero, needs
-// no other pass for that, leaves subgraphs alone, and takes time in proportion to the graph.
+// no other pass for that, changes no subgraph unless it says so, and takes time in proportion to the graph.
 // It may give nothing where it finds nothing to do.
 #pragma once
 
@@ -12,6 +12,13 @@ namespace castiron {
 /// Makes an 8-bit GEMM of a MatMul or Conv of dequantized activations and dequantized constant weights.
 std::optional<Graph> recognize_quantized(const Graph& graph);
 
+/// Makes a Dequantize of large constants one encoded weight, and any other Quantize or Dequantize arithmetic.
+std::optional<Graph> lower_quantization(const Graph& graph);
+
+/// Stops a Loop from carrying what does not change or is not used, and makes its counters formulas of its
+/// index. A condition on those needs no result from the device.
+std::optional<Graph> simplify_loops(const Graph& graph);
+
 /// Gives chains of views one short form, turns regular Gathers into views, sinks Broadcasts below the work
 /// that they would repeat, and applies algebraic identities.
 std::optional<Graph> simplify(const Graph& graph);
@@ -22,6 +29,9 @@ std::optional<Graph> fold_constants(const Graph& graph);
 
 /// Keeps one of each set of nodes with equal attributes and operands, and of equal small constants.
 std::optional<Graph> merge_duplicates(const Graph& graph);
+
+/// Where a GEMM's weights are a copy of an embedding table, or of its transpose, makes them a view of it.
+std::optional<Graph> tie_weights(const Graph& graph);
 
 /// Moves zero padding of the spatial axes into the Conv that reads it.
 std::optional<Graph> fold_pads(const Graph& graph);

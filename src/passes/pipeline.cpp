@@ -17,9 +17,12 @@ struct Pass {
 };
 
 constexpr Pass kRecognizeQuantized{"recognize_quantized", recognize_quantized};
+constexpr Pass kLowerQuantization{"lower_quantization", lower_quantization};
+constexpr Pass kSimplifyLoops{"simplify_loops", simplify_loops};
 constexpr Pass kSimplify{"simplify", simplify};
 constexpr Pass kFoldConstants{"fold_constants", fold_constants};
 constexpr Pass kMergeDuplicates{"merge_duplicates", merge_duplicates};
+constexpr Pass kTieWeights{"tie_weights", tie_weights};
 constexpr Pass kFoldPads{"fold_pads", fold_pads};
 constexpr Pass kRecognizeActivations{"recognize_activations", recognize_activations};
 constexpr Pass kRecognizeNorms{"recognize_norms", recognize_norms};
@@ -29,10 +32,10 @@ constexpr Pass kMergeMatmuls{"merge_matmuls", merge_matmuls};
 constexpr Pass kOrderRows{"order_rows", order_rows};
 constexpr Pass kNarrowRows{"narrow_rows", narrow_rows};
 
-constexpr std::array kPasses{kRecognizeQuantized, kSimplify,           kFoldConstants,
-                             kMergeDuplicates,    kFoldPads,           kRecognizeActivations,
-                             kRecognizeNorms,     kRecognizeAttention, kFoldAffine,
-                             kMergeMatmuls,       kOrderRows,          kNarrowRows};
+constexpr std::array kPasses{kRecognizeQuantized,   kLowerQuantization, kSimplifyLoops,      kSimplify,
+                             kFoldConstants,        kMergeDuplicates,   kTieWeights,         kFoldPads,
+                             kRecognizeActivations, kRecognizeNorms,    kRecognizeAttention, kFoldAffine,
+                             kMergeMatmuls,         kOrderRows,         kNarrowRows};
 
 // Whether anything was replaced.
 bool run_nested(const Pass& pass, Graph& graph) {
@@ -79,8 +82,11 @@ Graph optimize(Graph graph, std::span<const std::string> disabled, const PassObs
     if (run_unless_disabled(pass, graph, disabled, observe)) ++changes;
   };
 
-  // Folding would turn the weights into floats.
+  // It needs the Quantize and Dequantize composites, which the next pass takes apart.
   run(kRecognizeQuantized);
+  run(kLowerQuantization);
+  // A Gather by a loop's counter can then become a view.
+  run(kSimplifyLoops);
 
   // Broadcasts sink before anything is folded, and folded constants show more identities.
   run(kSimplify);
@@ -89,6 +95,7 @@ Graph optimize(Graph graph, std::span<const std::string> disabled, const PassObs
   run(kFoldConstants);
   // Recognition takes equal values to be one value.
   run(kMergeDuplicates);
+  run(kTieWeights);
   const int changes_when_tidy = changes;
 
   run(kFoldPads);

@@ -174,8 +174,7 @@ Val replace_sum(Val root, Expr scaled, Expr rest) {
 // The composite widens its operand itself.
 Val replace_casts(Val root) {
   const Expr wide = Expr(root)[0];
-  const auto* composite = wide.as<op::Composite>();
-  const auto* norm = composite != nullptr ? std::get_if<op::Normalize>(&composite->kind) : nullptr;
+  const auto* norm = wide.node().as_composite<op::Normalize>();
   if (norm == nullptr || wide.dtype() != register_type(root.dtype()) || !is_float_cast(wide[0]) ||
       wide[0][0].dtype() != root.dtype()) {
     return {};

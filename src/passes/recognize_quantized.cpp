@@ -13,10 +13,21 @@ namespace {
 // Beyond this, a sum of products of bytes may not fit int32.
 constexpr int64_t kDeepest = (int64_t{1} << 31) / (255 * 255);
 
-// `x` as (cast(steps) - zero) * scale, with all three at its shape. The scale and the zero may be empty.
+// `x` as (cast(steps) - zero) * scale, with all three at its shape: a Dequantize, or the same spelled out, as
+// integer convolutions have it. The scale and the zero may be empty.
 std::optional<Quantized> split(Val x) {
   Quantized parts;
   if (is_float_cast(x)) x = x.operand(0);
+  if (const auto* kind = x.node().as_composite<op::Dequantize>()) {
+    if (kind->block != 1 || !is_byte(x.operand(0).dtype()) || x.operand(0).shape() != x.shape())
+      return std::nullopt;
+    const auto parameter = [&](int operand) {
+      return operand < count_of(x.node().inputs)
+                 ? broadcast_to(cast(x.operand(operand), DType::kF32), x.shape())
+                 : Val();
+    };
+    return Quantized{x.operand(0), parameter(1), parameter(2)};
+  }
   if (x.node().is_map(Fn::kMul) && x.dtype() == DType::kF32) {
     parts.scale = x.operand(1);
     x = x.operand(0);
@@ -104,6 +115,10 @@ std::optional<std::vector<double>> by_column(Val matrix) {
   return to_doubles(builder.compute(first));
 }
 
+std::string name_under(Expr steps) {
+  return skip_views(steps).is<op::Constant>() ? weight_of(steps).name() : "";
+}
+
 std::optional<QuantizedWeights> as_weights(Val w, bool is_conv) {
   Builder& builder = w.builder();
   const Shape whole = w.shape();
@@ -127,7 +142,8 @@ std::optional<QuantizedWeights> as_weights(Val w, bool is_conv) {
       !std::ranges::all_of(*zeros, [&](double zero) { return is_step(zero, parts->steps.dtype()); }))
     return std::nullopt;
   const Val steps = is_conv ? parts->steps : reshape(parts->steps, {depth, columns});
-  return QuantizedWeights{builder.compute(steps), *scales, {zeros->begin(), zeros->end()}};
+  return QuantizedWeights{
+      builder.compute(steps), *scales, {zeros->begin(), zeros->end()}, name_under(parts->steps)};
 }
 
 Val to_integer_gemm(Rewriter& rewriter, const Node& node) {

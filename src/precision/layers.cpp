@@ -4,7 +4,10 @@
 #include <array>
 #include <utility>
 
+#include <iomanip>
+#include <sstream>
 #include "base/error.h"
+#include "base/options/spelling.h"
 #include "base/text.h"
 #include "fusion/region.h"
 
@@ -50,11 +53,8 @@ bool LayerPrecisions::uses(Precision precision) const {
 }
 
 bool is_quantization(const Node& node) {
-  return std::ranges::any_of(node.sources, [](const auto& source) {
-    return std::ranges::any_of(std::array{"Quant", "Dequant", "QLinear"}, [&](const char* word) {
-      return source->op_type.find(word) != std::string::npos;
-    });
-  });
+  return node.quantizes || node.as_composite<op::Quantize>() != nullptr ||
+         node.as_composite<op::Dequantize>() != nullptr;
 }
 
 void for_each_node(const Graph& graph, const std::function<void(const Graph&, const Node&)>& visit) {
@@ -78,7 +78,16 @@ void check_overrides(const Graph& graph, std::span<const LayerPrecision> overrid
   }
 }
 
-std::string as_flags(std::span<const LayerPrecision> overrides) {
+std::string as_options(std::span<const LayerPrecision> overrides) {
+  if (current_caller() != Caller::kCommandLine) {
+    const auto entry = [](const LayerPrecision& layer) {
+      std::ostringstream pattern;
+      pattern << std::quoted(layer.pattern);
+      return fmt::format(R"({}: "{}")", pattern.str(), name_of(layer.precision));
+    };
+    return fmt::format("  {}{}{{{}}}", spelled("--layer-precision"),
+                       current_caller() == Caller::kPython ? "" : ": ", join(overrides, ", ", entry));
+  }
   return join(overrides, " \\\n", [](const LayerPrecision& layer) {
     // Without the equals sign, a name that starts with a dash would read as a flag.
     return fmt::format("  --layer-precision{}{}", layer.pattern.starts_with('-') ? '=' : ' ',

@@ -33,7 +33,7 @@ void check_overrides(const Graph& graph, std::span<const LayerPrecision> overrid
 void for_each_node(const Graph& graph, const std::function<void(const Graph&, const Node&)>& visit);
 
 /// The overrides as flags, quoted for a shell, one a line.
-std::string as_flags(std::span<const LayerPrecision> overrides);
+std::string as_options(std::span<const LayerPrecision> overrides);
 
 /// "'a', 'b' and 3 more"
 std::string some_names(std::span<const std::string> names);

@@ -122,9 +122,11 @@ std::vector<bool> Quantizer::wanted_gemms(const LayerPrecisions& precisions) con
 const QuantizedWeights* Quantizer::weights_of(const Node& gemm) {
   const auto [entry, is_new] = weights_.try_emplace(gemm.inputs[1]);
   if (is_new) {
-    Tensor weights = literal_of(skip_broadcasts({graph_, gemm.inputs[1]}));
+    const Expr source = skip_broadcasts({graph_, gemm.inputs[1]});
+    Tensor weights = literal_of(source);
     if (gemm.is<op::MatMul>()) weights = weights.reshaped({weights.shape().end() - 2, weights.shape().end()});
     entry->second = quantize_weights(weights, gemm.is<op::Conv>());
+    if (entry->second) entry->second->name = weight_of(source).name();
   }
   return entry->second ? &*entry->second : nullptr;
 }

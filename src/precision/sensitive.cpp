@@ -13,9 +13,7 @@ namespace {
 using enum ValueFlow::Direction;
 
 bool is_gemm(const Node& node) {
-  const auto* composite = node.as<op::Composite>();
-  return node.is<op::MatMul, op::Conv>() ||
-         (composite != nullptr && std::holds_alternative<op::Attention>(composite->kind));
+  return node.is<op::MatMul, op::Conv>() || node.as_composite<op::Attention>() != nullptr;
 }
 
 bool is_any_map(const Node& node, std::initializer_list<Fn> functions) {

@@ -33,7 +33,7 @@ TEST_P(FoldConstants, NeverStoresWhatGrowsLarge) {
 TEST_P(FoldConstants, KeepsOneElementOfAUniformConstant) {
   const Graph graph = check(fold_constants, {builder_.constant(Tensor(DType::kF32, {50, 40}))});
   EXPECT_EQ(outline(graph), "broadcast");
-  EXPECT_EQ(find_node(graph, "constant").as<op::Constant>()->tensor.size(), 1);
+  EXPECT_EQ(find_node(graph, "constant").as<op::Constant>()->weight.size(), 1);
 }
 
 TEST_P(FoldConstants, FoldsATableThatIsSlicedAtRunTime) {

@@ -35,8 +35,7 @@ Val Nested::capture(Val value) {
   if (&value.builder() != &outer_) value = enclosing_->capture(value);
   if (const auto found = inside_.find(value.id()); found != inside_.end()) return found->second;
   Val& inside = inside_[value.id()];
-  if (const std::optional<Tensor> constant = outer_.constant_of(value))
-    return inside = inner_.constant(*constant);
+  if (outer_.can_fold(value)) return inside = inner_.add(outer_.fold(value).node().op);
   if (value.node().is<op::DimValue>()) return inside = inner_.add(value.node().op);
   captured_.push_back(value);
   return inside = inner_.input("", value.type());
@@ -44,7 +43,9 @@ Val Nested::capture(Val value) {
 
 Val Nested::iteration_within(Val around) {
   constexpr double kLargePrime = 2147483659;
-  return iteration_ ? capture(around) * kLargePrime + iteration_ : capture(around);
+  // Unsigned, because this may wrap around, which a formula never does.
+  const Val outer = cast(capture(around), DType::kU64);
+  return iteration_ ? outer * kLargePrime + cast(iteration_, DType::kU64) : outer;
 }
 
 Dim Nested::add_symbol(Symbol symbol) {
@@ -104,8 +105,13 @@ std::vector<Val> add_if(Val condition, const Branch& then_branch, const Branch& 
 }
 
 LoopBuilder::LoopBuilder(Builder& outer, Val trip_count, Val condition)
-    : body_(outer), trip_count_(trip_count), condition_(condition) {
-  body_.iteration_ = carry(outer.scalar(0, DType::kI64));
+    : body_(outer), condition_(condition) {
+  if (trip_count) {
+    trip_count_ = outer.read_dims(trip_count, {.name = "the trip count", .min = -kUnbounded, .opt = 8})[0];
+    trip_count_ = max(*trip_count_, 0);
+  }
+  symbols_.push_back(body_.add_symbol({.name = "the iteration", .opt = 0}));
+  body_.iteration_ = body_.builder().dim_value(symbols_[0]);
 }
 
 Val LoopBuilder::carry(Val initial, const std::vector<int>& varying) {
@@ -146,31 +152,26 @@ LoopBuilder::Results LoopBuilder::finish(Val condition, std::vector<Val> next,
                                          std::span<const Val> collected) {
   Builder& outer = body_.outer();
   const auto carried_count = std::ssize(next);
-  std::optional<Dim> count;
-  if (trip_count_ && !collected.empty() && is_true(condition_) && is_true(condition)) {
-    const Dim trips =
-        outer.read_dims(trip_count_, {.name = "the trip count", .min = -kUnbounded, .opt = 8})[0];
-    count = max(trips, 0);
-  }
-  for (const Val item : collected) next.push_back(collect(item, count));
-  const Val done = body_.iteration() + 1;
+  const bool is_counted = is_true(condition_) && is_true(condition);
+  for (const Val item : collected) next.push_back(collect(item, is_counted ? trip_count_ : std::nullopt));
+
   Val starts = condition_ ? condition_ : outer.scalar(1, DType::kBool);
   Val goes_on = condition ? condition : body_.builder().scalar(1, DType::kBool);
   if (trip_count_) {
-    const Val has_trips = less(0, trip_count_);
-    const Val has_more = less(done, body_.capture(trip_count_));
+    const Val has_trips = outer.dim_value(is_less(0, *trip_count_), DType::kBool);
+    const Val has_more = body_.builder().dim_value(is_less(symbols_[0] + 1, *trip_count_), DType::kBool);
     starts = is_true(starts) ? has_trips : starts & has_trips;
     goes_on = is_true(goes_on) ? has_more : goes_on & has_more;
   }
-  next.insert(next.begin(), {goes_on, done});
+  next.insert(next.begin(), goes_on);
   std::vector<Val> operands{starts};
   operands.insert(operands.end(), initial_.begin(), initial_.end());
   const std::vector<Val> invariants = body_.captured();
   operands.insert(operands.end(), invariants.begin(), invariants.end());
   const std::vector<Val> results =
       outer.add_multi(op::Loop{body_.finish(parameters_, invariants, next), symbols_}, operands);
-  const auto first_stacked = results.begin() + 1 + carried_count;
-  return {{results.begin() + 1, first_stacked}, {first_stacked, results.end()}};
+  const auto first_stacked = results.begin() + carried_count;
+  return {{results.begin(), first_stacked}, {first_stacked, results.end()}};
 }
 
 }  // namespace castiron

@@ -17,7 +17,7 @@ class Nested {
   Builder& builder() { return inner_; }
   /// In the body of a loop, the rank-0 int64 count of finished iterations. Otherwise empty.
   Val iteration() const { return iteration_; }
-  /// A rank-0 int64 that differs between the iterations of this loop, if it is one, and of those around it.
+  /// A rank-0 integer that differs between the iterations of this loop, if it is one, and of those around it.
   /// `around` is the same for the outer graph.
   Val iteration_within(Val around);
   /// Lets capture() take the values that `enclosing`, the subgraph that outer() builds, can take.
@@ -79,7 +79,8 @@ class LoopBuilder {
   Val collect(Val item, const std::optional<Dim>& count);
 
   Nested body_;
-  Val trip_count_, condition_;
+  Val condition_;
+  std::optional<Dim> trip_count_;
   std::vector<Val> initial_, parameters_;
   Shape symbols_;
 };

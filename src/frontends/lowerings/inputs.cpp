@@ -66,10 +66,38 @@ void check_range(const ShapeRange& range, const Axes& axes) {
   }
 }
 
+// One shape of three extents is taken for a range too, since Python writes both alike.
+ShapeRange as_axis_range(const ShapeRange& given, const std::string& axis) {
+  const std::vector<int64_t>& opt = given.opt;
+  const bool is_triple = opt.size() == 3 && given.min == opt && given.max == opt;
+  ShapeRange range = is_triple ? ShapeRange{axis, {opt[0]}, {opt[1]}, {opt[2]}}
+                               : ShapeRange{axis, given.min, opt, given.max};
+  if (range.min.size() != 1 || range.opt.size() != 1 || range.max.size() != 1)
+    fail_invalid("'{}' is an axis, but is given the shape {}; give one extent, or MIN,OPT,MAX", axis,
+                 shape_text(opt));
+  if (range.min[0] < 0 || range.min > range.opt || range.opt > range.max || range.max[0] > kUnbounded) {
+    fail_invalid("--shape for the axis '{}' needs 0 <= MIN <= OPT <= MAX, not {}, {} and {}", axis,
+                 range.min[0], range.opt[0], range.max[0]);
+  }
+  return range;
+}
+
+std::vector<std::string> dynamic_axes(std::span<const DeclaredInput> inputs) {
+  std::vector<std::string> names;
+  for (const DeclaredInput& input : inputs) {
+    for (int axis = 0; input.axes && axis < count_of(*input.axes); ++axis) {
+      if ((*input.axes)[axis].extent < 0 && !contains(names, axis_name(input, axis)))
+        names.push_back(axis_name(input, axis));
+    }
+  }
+  return names;
+}
+
 class InputShapes {
  public:
-  InputShapes(SymbolTable& symbols, std::span<const std::string> never_empty)
-      : symbols_(symbols), never_empty_(never_empty) {}
+  InputShapes(SymbolTable& symbols, std::span<const std::string> never_empty,
+              const std::map<std::string, ShapeRange>& axis_ranges)
+      : symbols_(symbols), never_empty_(never_empty), axis_ranges_(axis_ranges) {}
 
   Shape shape_of(const DeclaredInput& input, const ShapeRange* range) {
     if (!input.axes && range == nullptr)
@@ -79,14 +107,20 @@ class InputShapes {
     Shape shape;
     for (int i = 0; i < count_of(axes); ++i) {
       const bool named = !is_placeholder(axes[i].name);
-      Symbol symbol{.name = named ? axes[i].name : fmt::format("{}[{}]", input.name, i),
+      Symbol symbol{.name = axis_name({input.name, input.dtype, axes}, i),
                     .opt = guess_extent(axes[i].name, i, count_of(axes))};
       if (contains(never_empty_, symbol.name)) symbol.min = 1;
-      if (range != nullptr) symbol = {0, symbol.name, range->min[i], range->max[i], range->opt[i]};
+      const auto found = axis_ranges_.find(symbol.name);
+      const ShapeRange* given = range != nullptr              ? range
+                                : found != axis_ranges_.end() ? &found->second
+                                                              : nullptr;
+      const int place = range != nullptr ? i : 0;
+      if (given != nullptr)
+        symbol = {0, symbol.name, given->min[place], given->max[place], given->opt[place]};
       if (axes[i].extent >= 0) {
         shape.emplace_back(axes[i].extent);
       } else {
-        shape.push_back(named ? shared(symbol, range != nullptr) : symbols_.add(symbol));
+        shape.push_back(named ? shared(symbol, given != nullptr) : symbols_.add(symbol));
       }
     }
     return shape;
@@ -105,6 +139,7 @@ class InputShapes {
 
   SymbolTable& symbols_;
   std::span<const std::string> never_empty_;
+  const std::map<std::string, ShapeRange>& axis_ranges_;
   std::map<std::string, std::vector<Dim>> by_name_;
 };
 
@@ -152,18 +187,51 @@ Val fixed_input(Builder& builder, const DeclaredInput& input, std::string_view t
   return reshape_with_markers(stack(elements, 0), shape, false);
 }
 
+std::string axis_name(const DeclaredInput& input, int axis) {
+  const std::string& name = input.axes.value()[axis].name;
+  return is_placeholder(name) ? fmt::format("{}[{}]", input.name, axis) : name;
+}
+
+MatchedRanges match_ranges(std::span<const DeclaredInput> inputs, std::span<const ShapeRange> ranges) {
+  std::vector<std::string> names;
+  for (const DeclaredInput& input : inputs) names.push_back(input.name);
+  const std::vector<std::string> axes = dynamic_axes(inputs);
+  const auto is_name = [&](const ShapeRange& range) {
+    return contains(names, range.input) || contains(axes, range.input);
+  };
+  std::vector<ShapeRange> patterns_first(ranges.begin(), ranges.end());
+  std::ranges::stable_sort(patterns_first, {}, is_name);
+
+  MatchedRanges matched{std::vector<std::optional<ShapeRange>>(inputs.size())};
+  for (const ShapeRange& range : patterns_first) {
+    const auto matches = [&, exactly = is_name(range)](const std::string& name) {
+      return exactly ? name == range.input : matches_wildcard(range.input, name);
+    };
+    if (std::ranges::any_of(names, matches)) {
+      for (size_t i = 0; i < names.size(); ++i) {
+        if (matches(names[i])) matched.of_inputs[i] = {names[i], range.min, range.opt, range.max};
+      }
+    } else if (std::ranges::any_of(axes, matches)) {
+      for (const std::string& axis : axes) {
+        if (matches(axis)) matched.of_axes[axis] = as_axis_range(range, axis);
+      }
+    } else {
+      const auto quoted = [](const std::string& name) { return "'" + name + "'"; };
+      fail_invalid("the model has no input '{}'; its inputs are {}{}", range.input, join(names, ", ", quoted),
+                   axes.empty() ? "" : ", and its dynamic axes " + join(axes, ", ", quoted));
+    }
+  }
+  return matched;
+}
+
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
                             std::span<const ShapeRange> ranges, std::span<const std::string> never_empty) {
-  InputShapes maker(builder.symbols(), never_empty);
+  const MatchedRanges matched = match_ranges(inputs, ranges);
+  InputShapes maker(builder.symbols(), never_empty, matched.of_axes);
   // Inputs with a range go first, so that the others inherit it through the names of their axes.
   std::vector<std::optional<Shape>> shapes(inputs.size());
-  for (const ShapeRange& range : ranges) {
-    const auto input = std::ranges::find(inputs, range.input, &DeclaredInput::name);
-    if (input == inputs.end()) {
-      fail_invalid("the model has no input '{}'; its inputs are {}", range.input,
-                   join(inputs, ", ", [](const DeclaredInput& each) { return "'" + each.name + "'"; }));
-    }
-    shapes[input - inputs.begin()] = maker.shape_of(*input, &range);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (matched.of_inputs[i]) shapes[i] = maker.shape_of(inputs[i], &*matched.of_inputs[i]);
   }
   std::vector<Val> values;
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "castiron/compiler.h"
 #include "ir/builder.h"
 
@@ -21,6 +22,21 @@ struct DeclaredInput {
   DType dtype = DType::kF32;
   std::optional<std::vector<DeclaredAxis>> axes;  ///< None if even the rank is unknown.
 };
+
+/// The user's ranges, by what they apply to.
+struct MatchedRanges {
+  /// For each input.
+  std::vector<std::optional<ShapeRange>> of_inputs;
+  /// By the names of dynamic axes, with shapes of one extent. An input's own range comes first.
+  std::map<std::string, ShapeRange> of_axes;
+};
+
+/// A range names an input, or else an axis, or else is a pattern for inputs, or else for axes. One that names
+/// its input or axis beats a pattern. An axis without a name goes by axis_name().
+MatchedRanges match_ranges(std::span<const DeclaredInput> inputs, std::span<const ShapeRange> ranges);
+
+/// The model's name for a dynamic axis, or one such as "x[0]".
+std::string axis_name(const DeclaredInput& input, int axis);
 
 /// Adds the inputs, with the user's `ranges` on their dynamic axes. Axes of one name share a symbol, unless
 /// their ranges differ. An axis without a range may be empty, unless its symbol's name is in `never_empty`.

@@ -77,7 +77,7 @@ List List::packed(Builder& builder, const std::optional<TensorType>& type) const
   }
   if (items_.empty()) {
     if (!type) fail_invalid("the sequence is empty");
-    return {full(builder, Shape(type->rank() + 1, 0), 0, type->dtype),
+    return {full(builder, joined({{0}, type->shape}), 0, type->dtype),
             full(builder, {0, type->rank()}, 0, DType::kI64)};
   }
   std::vector<Val> stacks;

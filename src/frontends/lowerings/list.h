@@ -31,7 +31,7 @@ class List {
   /// None for an empty list that is not packed.
   std::optional<TensorType> item_type() const;
 
-  /// The packed form, with its table. `type` gives the element type and rank if the list cannot.
+  /// The packed form, with its table. An empty list takes `type` for its items.
   List packed(Builder& builder, const std::optional<TensorType>& type = std::nullopt) const;
   Val stack() const { return stack_; }
   Val extents() const { return extents_; }

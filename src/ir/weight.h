@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "castiron/tensor.h"
+
+namespace castiron {
+
+/// An embedding table of this many elements that a GEMM reads too is stored once for both. A smaller one is
+/// not worth what the GEMM loses by doing without a layout of its own.
+constexpr int64_t kLeastTiedElements = 1 << 16;
+
+/// Elements of a type that has no DType, such as int4 or float8.
+struct Codes {
+  std::string type_name;
+  /// 2, 4 or 8. Codes fill each byte from its lowest bits, in row-major order.
+  int bits = 8;
+  /// The number that each code stands for.
+  Tensor table;
+};
+
+/// Linear quantization: a value is (element - zero point) * scale, computed in float32.
+struct Scales {
+  /// Both are float32, of one shape, and have the weight's rank. On each axis there is one for each block of
+  /// `block[axis]` elements.
+  Tensor scales, zero_points;
+  std::vector<int64_t> block;
+};
+
+/// A constant tensor, with the model's name for it and in the encoding that the model gave it. It is decoded
+/// only where its values are needed, one weight at a time, so a build never holds a widened model.
+class Weight {
+ public:
+  explicit Weight(Tensor values, std::string name = "");
+  /// `bytes` holds the codes.
+  Weight(Tensor bytes, Codes codes, std::vector<int64_t> shape);
+
+  /// Empty if the compiler made it up. A weight that is computed from others has their names.
+  const std::string& name() const { return name_; }
+  void set_name(std::string name) { name_ = std::move(name); }
+
+  /// Its type in the graph.
+  DType dtype() const { return dtype_; }
+  const std::vector<int64_t>& shape() const { return shape_; }
+  int64_t size() const;
+  Tensor values() const;
+
+  /// The narrowest type that is known to hold the values exactly: dtype(), or a 16-bit float for float32.
+  DType element_dtype() const { return element_dtype_; }
+  /// The values in that type. It makes no copy unless the weight is_encoded().
+  Tensor elements() const;
+
+  bool is_encoded() const { return codes_ || scales_; }
+  const Tensor& stored() const { return stored_; }
+  /// "float16", "int4 with scales", ...
+  std::string encoding_name() const;
+  /// Whether it is not encoded, has elements, and all of them have the same bits.
+  bool is_uniform() const;
+
+  /// A weight of 16-bit floats as float32, with the same storage.
+  Weight widened() const;
+  /// This weight's elements times their scales and rounded to `dtype`, with the same storage.
+  Weight dequantized(Scales scales, DType dtype) const;
+
+ private:
+  std::string name_;
+  DType dtype_, element_dtype_;
+  std::vector<int64_t> shape_;
+  Tensor stored_;
+  std::optional<Codes> codes_;
+  std::optional<Scales> scales_;
+};
+
+}  // namespace castiron
