@@ -28,7 +28,7 @@ std::vector<bool> find_free_values(const Graph& graph) {
   std::vector<int> costs(graph.values.size(), kMostInstructions + 1);
   for (const Node& node : graph.nodes) {
     const auto* constant = node.as<op::Constant>();
-    if (node.is<op::Iota, op::DimValue>() || (constant != nullptr && is_uniform(constant->tensor)))
+    if (node.is<op::Iota, op::DimValue>() || (constant != nullptr && constant->weight.is_uniform()))
       costs[node.outputs[0]] = 0;
     if (!node.is_view() && !node.is<op::Map>()) continue;
     int cost = node.is_view() ? 0 : 1;
@@ -54,6 +54,25 @@ std::vector<bool> find_widenings(const Graph& graph, const std::vector<bool>& is
     }
   }
   return is_widening;
+}
+
+std::vector<bool> find_tied_weights(const Graph& graph) {
+  std::vector<bool> is_table(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!node.is<op::Gather>()) continue;
+    const ValueId base = graph.under_views(node.inputs[0]);
+    const auto* constant = graph.producer(base).as<op::Constant>();
+    if (constant != nullptr && is_float(constant->weight.dtype()) &&
+        constant->weight.size() >= kLeastTiedElements)
+      is_table[base] = true;
+  }
+  std::vector<bool> is_tied(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!node.is<op::MatMul>()) continue;
+    const ValueId base = graph.under_views(node.inputs[1]);
+    is_tied[base] = is_table[base];
+  }
+  return is_tied;
 }
 
 std::vector<bool> find_statistics(const Graph& graph) {
@@ -94,8 +113,7 @@ class EpilogueFinder {
       // Maps and reshapes keep the row-major position on every path; a transpose must be on the only path.
       const bool keeps_position =
           node.is<op::Map, op::Reshape>() || (node.is<op::Transpose>() && pending.empty());
-      if (!keeps_position || taken_[next] || analysis_.falls_back[next] != analysis_.falls_back[anchor])
-        break;
+      if (!keeps_position || taken_[next] || analysis_.device[next] != analysis_.device[anchor]) break;
       members.push_back(next);
       value = node.outputs[0];
       // A trailing view or widening is free for later kernels, but an output would need a copy.
@@ -116,17 +134,24 @@ class EpilogueFinder {
 
 }  // namespace
 
-Analysis::Analysis(const Graph& source, const FusionOptions& options)
+Analysis::Analysis(const Graph& source, const SiteOf& site_of, const op::Loop* loop)
     : graph(source),
+      loop(loop),
       orders(assign_layouts(graph)),
-      storage(assign_storage_types(graph, options)),
+      is_tied(find_tied_weights(graph)),
+      storage(assign_storage_types(graph, site_of, is_tied)),
       is_free(find_free_values(graph)),
       is_widening(find_widenings(graph, is_free)),
       reads(count_reads(graph, is_widening)),
       is_statistic(find_statistics(graph)) {
   int stages = 0;
   for (const Node& node : graph.nodes) {
-    falls_back.push_back(options.falls_back && options.falls_back(node));
+    device.push_back(site_of(node).device);
+    if (appends(node)) {
+      // As the carried value has them, so that the two can share their memory.
+      storage[node.outputs[0]] = graph.type(node.outputs[0]).dtype;
+      std::ranges::sort(orders[node.outputs[0]]);
+    }
     stage.push_back(stages);
     stages += node.defined_symbols().empty() ? 0 : 1;
   }
@@ -145,6 +170,13 @@ bool Analysis::is_loop_node(const Node& node) {
          node.is<op::Iota, op::DimValue, op::Map, op::Pad, op::Concat, op::Gather, op::Reduce>();
 }
 
+bool Analysis::appends(const Node& node) const {
+  const auto* concat = node.as<op::Concat>();
+  if (loop == nullptr || concat == nullptr || !graph.producer(node.inputs[0]).is<op::Input>()) return false;
+  const Shape& shape = graph.type(node.inputs[0]).shape;
+  return contains(loop->symbols, shape[concat->axis]) && product(std::span(shape).first(concat->axis)) == 1;
+}
+
 bool Analysis::is_assembled(const Node& node) const {
   constexpr size_t kMostSelected = 4;
   const auto from_conv = [&](ValueId part) {
@@ -154,6 +186,7 @@ bool Analysis::is_assembled(const Node& node) const {
   constexpr int64_t kSmall = 4096;
   constexpr size_t kMostSelectedIfSmall = 16;
   if (!node.is<op::Concat>()) return false;
+  if (appends(node)) return true;
   const bool small = product(graph.type(node.outputs[0]).shape).opt() <= kSmall;
   return node.inputs.size() > (small ? kMostSelectedIfSmall : kMostSelected) ||
          std::ranges::any_of(node.inputs, from_conv);

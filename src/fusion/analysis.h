@@ -18,15 +18,21 @@ struct Epilogue {
 };
 
 struct Analysis {
-  Analysis(const Graph& source, const FusionOptions& options);
+  /// `loop` is set if the graph is its body.
+  Analysis(const Graph& source, const SiteOf& site_of, const op::Loop* loop);
 
   /// Whether a loop program can compute the node.
   static bool is_loop_node(const Node& node);
   /// Whether a Concat's parts are written into its buffer one by one, rather than selected by a loop.
   bool is_assembled(const Node& node) const;
+  /// Whether the node is a Concat that adds to the end of a carried value which grows.
+  bool appends(const Node& node) const;
 
   const Graph& graph;
+  const op::Loop* loop;
   std::vector<Order> orders;
+  /// For each value, whether it is a constant that both a Gather and a GEMM read, and that is stored once.
+  std::vector<bool> is_tied;
   std::vector<DType> storage;
   /// For each value, whether a few instructions and no load compute it.
   std::vector<bool> is_free;
@@ -36,8 +42,8 @@ struct Analysis {
   std::vector<int> reads;
   /// For each value, whether it is a reduction's result, or a function of one at the reduced shape.
   std::vector<bool> is_statistic;
-  /// For each node.
-  std::vector<bool> falls_back;
+  /// For each node, Site::device.
+  std::vector<int> device;
   /// For each node, how many before it define symbols. A buffer cannot be sized before its stage.
   std::vector<int> stage;
   /// By the value that each stores.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 
 namespace castiron {
 
@@ -12,7 +13,7 @@ const BufferSlice& BufferAssignment::of(ValueId value) {
     locations_[value] =
         allocate(analysis_.graph.type(value).shape, analysis_.storage[value], analysis_.orders[value]);
     if (const auto* constant = analysis_.graph.producer(value).as<op::Constant>())
-      buffers_.back().constant = constant->tensor;
+      buffers_.back().constant = stored_as(constant->weight, analysis_.storage[value]);
   }
   return *locations_[value];
 }
@@ -23,7 +24,7 @@ int BufferAssignment::add_buffer(Buffer buffer) {
 }
 
 BufferSlice BufferAssignment::allocate(const Shape& shape, DType dtype, const Order& order) {
-  return {add_buffer({dtype, product(shape), std::nullopt}), 0, strides_of(shape, order)};
+  return {add_buffer({dtype, product(shape)}), 0, strides_of(shape, order)};
 }
 
 std::optional<BufferAssignment::AffineAccess> BufferAssignment::affine_access(
@@ -41,7 +42,7 @@ std::optional<BufferAssignment::AffineAccess> BufferAssignment::affine_access(
   AffineAccess result{value, analysis_.storage[value], graph.producer(value).is<op::Constant>()};
   if (const std::optional<BufferSlice>& location = locations_[value]) {
     result.dtype = buffers_[location->buffer].dtype;
-    result.is_constant = buffers_[location->buffer].constant.has_value();
+    result.is_constant = buffers_[location->buffer].constant != nullptr;
     result.offset = location->offset + offset_of(index, location->strides);
   } else {
     result.offset = offset_of(index, strides_of(graph.type(value).shape, analysis_.orders[value]));
@@ -73,6 +74,11 @@ Index variables_of(const std::vector<loop::Axis>& axes) {
   Index variables;
   for (const loop::Axis& axis : axes) variables.push_back(axis.variable);
   return variables;
+}
+
+// The plan will hold these elements, so they must not lie in a model's file, which may change.
+std::shared_ptr<const Weight> stored_as(const Weight& weight, DType dtype) {
+  return std::make_shared<const Weight>(converted(weight.elements(), dtype).owned(), weight.name());
 }
 
 int operand_for(Region& region, const BufferAssignment& assignment, int buffer, bool written) {

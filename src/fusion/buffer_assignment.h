@@ -30,6 +30,7 @@ class BufferAssignment {
   const BufferSlice& of(ValueId value);
 
   int add_buffer(Buffer buffer);
+  void set_prefix(int buffer, int prefix) { buffers_[buffer].prefix = prefix; }
   /// A new buffer for a tensor, which is no value's location yet.
   BufferSlice allocate(const Shape& shape, DType dtype, const Order& order);
 
@@ -55,6 +56,9 @@ class BufferAssignment {
 /// A fresh axis for each extent.
 std::vector<loop::Axis> make_axes(const Graph& graph, const Shape& extents);
 Index variables_of(const std::vector<loop::Axis>& axes);
+
+/// A weight as a Buffer holds it.
+std::shared_ptr<const Weight> stored_as(const Weight& weight, DType dtype);
 
 /// The number of the region's operand for a buffer, which is added if it is new.
 int operand_for(Region& region, const BufferAssignment& assignment, int buffer, bool written = false);

@@ -33,8 +33,11 @@ bool is_packable(const BufferAssignment::AffineAccess& access) {
 }  // namespace
 
 Region RegionFormer::gemm_region(const Node& node) const {
-  return {.precision =
-              is_byte(graph_.type(node.inputs[0]).dtype) ? Precision::kInt8 : options_.precision_of(node),
+  const DType a = graph_.type(node.inputs[0]).dtype;
+  const Site site = site_of_(node);
+  return {.precision = is_byte(a) ? Precision::kInt8 : site.precision,
+          .types = is_byte(a) ? GemmTypes{a, DType::kI8, DType::kI32}
+                              : GemmTypes{site.activations, site.activations},
           .keeps_fp32 = node.keeps_fp32};
 }
 
@@ -42,20 +45,28 @@ View RegionFormer::matrix_view(Region& region, ValueId value, const AccessPatter
                                const Order& order) {
   View result = view(
       region, value, pattern,
-      [](const BufferAssignment::AffineAccess& access) { return has_unit_stride(access, 3); },
-      region.precision == Precision::kInt8 ? graph_.type(value).dtype : matrix_dtype_of(region.precision),
+      [](const BufferAssignment::AffineAccess& access) { return has_unit_stride(access, 3); }, region.types.a,
       order);
   settle_unit_stride(result, 3);
   return result;
 }
 
-View RegionFormer::weights_view(Region& region, const BufferAssignment::AffineAccess& access) {
+View RegionFormer::weights_view(Region& region, const BufferAssignment::AffineAccess& access, bool may_tie) {
   ensure(is_packable(access), "weights are not constant");
   const auto* literal = graph_.producer(access.base).as<op::Constant>();
-  const Tensor weights = literal != nullptr
-                             ? literal->tensor
-                             : assignment_.buffer(assignment_.of(access.base).buffer).constant.value();
-  region.operands.push_back({-1, weights.dtype(), weights.size(), weights});
+  const std::shared_ptr<const Weight> weights =
+      literal != nullptr ? std::make_shared<const Weight>(literal->weight)
+                         : assignment_.buffer(assignment_.of(access.base).buffer).constant;
+  region.weights_name = weights->name();
+  if (region.precision == Precision::kFp32) region.types.b = weights->element_dtype();
+  const bool is_matrix = access.shape[0] * access.shape[1] == 1 && product(access.shape) != 0 &&
+                         ((access.strides[2] == 1 && surely_at_most(access.shape[2], access.strides[3])) ||
+                          (access.strides[3] == 1 && surely_at_most(access.shape[3], access.strides[2])));
+  if (may_tie && analysis_.is_tied[access.base] && is_matrix && access.dtype == region.types.b) {
+    return {operand_for(region, assignment_, assignment_.of(access.base).buffer), access.offset, access.shape,
+            access.strides};
+  }
+  region.operands.push_back({-1, weights->element_dtype(), weights->size(), weights});
   return {count_of(region.operands) - 1, access.offset, access.shape, access.strides};
 }
 
@@ -78,7 +89,7 @@ LoopProgram RegionFormer::form_epilogue(Region& region, ValueId root, const Shap
     }
     indices[node.outputs[0]] = std::move(index);
   }
-  const LoopGoal goal{root, indices.at(root), axes, true, analysis_.falls_back[node_], &epilogue};
+  const LoopGoal goal{root, indices.at(root), axes, true, analysis_.device[node_], &epilogue};
   const auto view_of = [&](ValueId value) {
     return view(region, value, as_it_is(value), nullptr, std::nullopt, analysis_.orders[value]);
   };
@@ -91,8 +102,8 @@ void RegionFormer::form_matmul(ValueId root, const Node& node) {
   const Shape& shape = graph_.type(node.outputs[0]).shape;
   const int rank = count_of(shape);
   const Shape batch(shape.begin(), shape.end() - 2);
-  const Dim depth = graph_.type(a).shape.back();
-  const Dim& columns = shape.back();
+  const Dim size_k = graph_.type(a).shape.back();
+  const Dim& size_n = shape.back();
 
   // Where all of the batch shares one b, the batch is just more rows.
   const std::optional<BufferAssignment::AffineAccess> whole_b = affine_access(b, as_it_is(b));
@@ -106,13 +117,13 @@ void RegionFormer::form_matmul(ValueId root, const Node& node) {
                            return joined(joined(unravel(p[0], first), unravel(p[1], second)), {p[2], p[3]});
                          }};
   };
-  AccessPattern left{{1, 1, product(rows), depth},
+  AccessPattern left{{1, 1, product(rows), size_k},
                      [&](const Index& p) { return joined(unravel(p[2], rows), {p[3]}); }};
-  AccessPattern right{{1, 1, depth, columns},
+  AccessPattern right{{1, 1, size_k, size_n},
                       [&](const Index& p) { return joined(Index(batch.size()), {p[2], p[3]}); }};
   for (int split = count_of(batch); !shares_b && split >= 0; --split) {
-    left = batched(split, rows[0], depth);
-    right = batched(split, depth, columns);
+    left = batched(split, rows[0], size_k);
+    right = batched(split, size_k, size_n);
     if (affine_access(a, left) && affine_access(b, right)) break;
   }
 
@@ -121,20 +132,19 @@ void RegionFormer::form_matmul(ValueId root, const Node& node) {
   work.a = matrix_view(region, a, left, axis_range(0, rank));
   const std::optional<BufferAssignment::AffineAccess> found = affine_access(b, right);
   if (shares_b && found && is_packable(*found)) {
-    work.b = weights_view(region, *found);
+    work.b = weights_view(region, *found, true);
+    work.is_tied = region.operands[work.b.operand].buffer >= 0;
   } else {
     const auto has_lines = [](const BufferAssignment::AffineAccess& access) {
       return has_unit_stride(access, 2) || has_unit_stride(access, 3);
     };
-    work.b = view(region, b, right, has_lines, matrix_dtype_of(region.precision), axis_range(0, rank));
+    work.b = view(region, b, right, has_lines, region.types.b, axis_range(0, rank));
     if (!(work.b.strides[2] == 1) && !(work.b.strides[3] == 1))
-      settle_unit_stride(work.b, columns.range().max <= 1 ? 3 : 2);
-    // Targets pack constants, which this one's changing or batched shape does not allow.
-    region.operands[work.b.operand].constant.reset();
+      settle_unit_stride(work.b, size_n.range().max <= 1 ? 3 : 2);
   }
   const Shape matrices = shares_b ? Shape() : batch;
   work.epilogue = form_epilogue(
-      region, root, {product(matrices), product(rows), columns},
+      region, root, {product(matrices), product(rows), size_n},
       [&](const Index& p) { return joined(joined(unravel(p[0], matrices), unravel(p[1], rows)), {p[2]}); });
   region.work = std::move(work);
   add_region(std::move(region));
@@ -147,8 +157,8 @@ void RegionFormer::form_conv(ValueId root, const Node& node) {
   Region region = gemm_region(node);
   ConvRegion work;
   work.x = matrix_view(region, node.inputs[0], in_order(node.inputs[0], channels_last), channels_last);
-  work.weights =
-      weights_view(region, affine_access(node.inputs[1], in_order(node.inputs[1], channels_last)).value());
+  work.weights = weights_view(
+      region, affine_access(node.inputs[1], in_order(node.inputs[1], channels_last)).value(), false);
   work.attributes = *node.as<op::Conv>();
   work.output_height = shape[2];
   work.output_width = shape[3];

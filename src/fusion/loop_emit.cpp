@@ -108,7 +108,8 @@ class Emitter {
     if (node.is<op::MatMul, op::Conv>()) return add(loop::Accumulator{}, dtype);
     if (node.is<op::Iota>()) return formula(request.index[0]);
     if (node.is<op::Pad, op::Concat>()) return choose(node, request, dtype);
-    if (const auto* constant = node.as<op::Constant>()) return literal(element_at(constant->tensor, 0));
+    if (const auto* constant = node.as<op::Constant>())
+      return literal(element_at(constant->weight.stored(), 0));
     if (const auto* dims = node.as<op::DimValue>()) return look_up(*dims, request);
     if (const auto* gather = node.as<op::Gather>()) return fetch(node, *gather, request);
     if (const auto* reduce = node.as<op::Reduce>())

@@ -71,7 +71,7 @@ class Planner {
     if (assignment_.has(value) || analysis_.epilogues.contains(value) || !Analysis::is_loop_node(node))
       return false;
     if (node.is_view() || analysis_.is_widening[value]) return true;
-    if (entry.reads < analysis_.reads[value] || analysis_.falls_back[id] != goal_.falls_back ||
+    if (entry.reads < analysis_.reads[value] || analysis_.device[id] != goal_.device ||
         analysis_.is_assembled(node) || nodes_ >= kMostNodes || loads_ >= kMostLoads) {
       return false;
     }

@@ -44,7 +44,7 @@ struct LoopGoal {
   std::vector<loop::Axis> axes;
   /// Whether the kernel is the one that computes the root. If not, it is a copy for one reader.
   bool owns_root = true;
-  bool falls_back = false;
+  int device = 0;
   const Epilogue* epilogue = nullptr;
 };
 

@@ -17,9 +17,9 @@ class RegionPrinter {
  public:
   std::string print(const Region& region) {
     std::string text = fmt::format("{}{}\n", kind_of(region),
-                                   region.precision == Precision::kTf32 ? " tf32"
-                                   : region.may_round                   ? " bf16"
-                                                                        : "");
+                                   region.precision == Precision::kTf32   ? " tf32"
+                                   : region.precision == Precision::kBf16 ? " bf16"
+                                                                          : "");
     for (const Operand& operand : region.operands) {
       text += fmt::format("{} {}[{}]\n",
                           operand.written    ? "out"
@@ -152,9 +152,15 @@ std::vector<Dim> symbols_of(const Region& region) {
   return printer.symbols();
 }
 
-std::string_view name_of(Precision precision) {
-  static constexpr std::array<std::string_view, 5> kNames = {"fp32", "tf32", "fp16", "bf16", "int8"};
-  return kNames.at(static_cast<size_t>(precision));
+Tensor PackedForms::get(const std::string& key, const std::function<Tensor()>& pack) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = forms_.find(key);
+  return found != forms_.end() ? found->second : forms_[key] = pack();
+}
+
+void PackedForms::clear() {
+  const std::scoped_lock lock(mutex_);
+  forms_.clear();
 }
 
 std::string_view kind_of(const Region& region) {

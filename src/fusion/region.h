@@ -6,6 +6,11 @@
 #include <variant>
 #include <vector>
 
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include "base/options/words.h"
 #include "castiron/compiler.h"
 #include "fusion/loop_program.h"
 #include "ir/graph.h"
@@ -15,10 +20,13 @@ namespace castiron {
 /// A buffer that a region reads or writes. Buffers start on a 16-byte boundary on a GPU; on the CPU the
 /// caller's buffers are aligned only to their elements. Nothing may be read or written beyond `size`.
 struct Operand {
-  int buffer = 0;  ///< The schedule's number for it; -1 for weights, which are only `constant`.
+  /// The schedule's number for it. A GEMM's weights have -1, unless they are tied, since its kernel packs
+  /// them as it likes.
+  int buffer = 0;
   DType dtype = DType::kF32;
   Dim size;  ///< In elements.
-  std::optional<Tensor> constant;
+  /// Null unless it is constant. Its elements() have the operand's type.
+  std::shared_ptr<const Weight> constant;
   bool written = false;
 };
 
@@ -36,6 +44,8 @@ struct View {
 struct MatMulRegion {
   View a, b;
   LoopProgram epilogue;
+  /// Whether b is one constant matrix, with no negative stride, in a buffer that other kernels read too.
+  bool is_tied = false;
 };
 
 /// x [n, h, w, c] with constant weights [o, kernel h, kernel w, c / groups], through the epilogue, whose
@@ -81,9 +91,6 @@ struct NmsRegion {
   Dim groups, classes, count;
 };
 
-/// "fp32", "tf32", ...
-std::string_view name_of(Precision precision);
-
 /// The type in which GEMMs of floats read activations.
 constexpr DType matrix_dtype_of(Precision precision) {
   return precision == Precision::kFp16   ? DType::kF16
@@ -91,8 +98,27 @@ constexpr DType matrix_dtype_of(Precision precision) {
                                          : DType::kF32;
 }
 
-/// In kInt8, a GEMM is of int8 or uint8 activations and constant int8 weights. Otherwise the operands of
-/// GEMMs have the matrix_dtype_of() the precision, or are constant and float32.
+/// The types in which a GEMM reads its operands, and adds their products.
+struct GemmTypes {
+  DType a = DType::kF32;
+  /// int8 if `a` has 8 bits. In kFp32, 16-bit weights keep their type, and are widened in registers.
+  /// Otherwise it is a's type, to which weights are rounded as they are packed.
+  DType b = DType::kF32;
+  DType accumulator = DType::kF32;
+};
+
+/// The layouts that a region's weights have been packed in. All of its tactics share them, at all shapes.
+class PackedForms {
+ public:
+  /// Calls `pack` the first time for each key. Any thread may call it.
+  Tensor get(const std::string& key, const std::function<Tensor()>& pack);
+  void clear();
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, Tensor> forms_;
+};
+
 struct Region {
   std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion,
                NmsRegion>
@@ -101,9 +127,12 @@ struct Region {
   /// What a failed check tells the user.
   std::vector<std::string> messages;
   Sources sources;
+  /// Of the multiplications in a GEMM or attention. It may be lower than `types` show, as TF32 is.
   Precision precision = Precision::kFp32;
-  /// Whether a CPU GEMM may round its float32 operands to BF16.
-  bool may_round = false;
+  GemmTypes types;
+  /// Weight::name() of its GEMM's weights.
+  std::string weights_name;
+  std::shared_ptr<PackedForms> packed = std::make_shared<PackedForms>();
   /// Node::keeps_fp32 of its GEMM.
   bool keeps_fp32 = false;
 };

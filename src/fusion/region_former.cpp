@@ -36,7 +36,7 @@ Order memory_order(const BufferSlice& location, const Shape& shape) {
 void RegionFormer::begin(NodeId node) { node_ = node; }
 
 void RegionFormer::add(Step step) {
-  step.falls_back = analysis_.falls_back[node_];
+  step.device = analysis_.device[node_];
   steps_.push_back(std::move(step));
   flush_copies();
 }
@@ -78,7 +78,7 @@ void RegionFormer::form_loop(ValueId root, const BufferSlice& target, bool owns_
   const Order order = memory_order(target, shape);
   const AccessPattern pattern = in_order(root, order);
   const std::vector<loop::Axis> axes = make_axes(graph_, pattern.extents);
-  const LoopGoal goal{root, pattern.index(variables_of(axes)), axes, owns_root, analysis_.falls_back[node_]};
+  const LoopGoal goal{root, pattern.index(variables_of(axes)), axes, owns_root, analysis_.device[node_]};
   Region region;
   const auto view_of = [&](ValueId value) {
     return view(region, value, as_it_is(value), nullptr, std::nullopt, analysis_.orders[value]);
@@ -112,7 +112,7 @@ std::optional<BufferAssignment::AffineAccess> RegionFormer::affine_access(
 // An input arrives in the model's layout and type, so all of its readers may need the same conversion. They
 // are formed from the last to the first, and each takes the copy over from the one before.
 BufferSlice RegionFormer::converted_copy(ValueId value, DType dtype, const Order& order) {
-  const auto key = std::tuple(value, dtype, order, bool{analysis_.falls_back[node_]});
+  const auto key = std::tuple(value, dtype, order, analysis_.device[node_]);
   const auto found = input_copies_.find(key);
   const bool exists = found != input_copies_.end();
   BufferSlice location =
@@ -143,7 +143,7 @@ View RegionFormer::view(Region& region, ValueId value, const AccessPattern& patt
     int buffer = assignment_.of(found->base).buffer;
     if (dtype && found->dtype != *dtype) {
       const Buffer& original = assignment_.buffer(buffer);
-      buffer = assignment_.add_buffer({*dtype, original.size, converted(original.constant.value(), *dtype)});
+      buffer = assignment_.add_buffer({*dtype, original.size, stored_as(*original.constant, *dtype)});
     }
     return {operand_for(region, assignment_, buffer), found->offset, found->shape, found->strides,
             found->broadcast_axes};
@@ -186,6 +186,8 @@ Dense RegionFormer::dense(ValueId value) {
 void RegionFormer::form_concat(const Node& node) {
   const int axis = node.as<op::Concat>()->axis;
   BufferSlice place = assignment_.of(node.outputs[0]);
+  if (analysis_.appends(node) && place.offset == 0)
+    assignment_.set_prefix(place.buffer, assignment_.of(node.inputs[0]).buffer);
   for (const ValueId part : node.inputs) {
     const NodeId producer = graph_.values[part].producer;
     const bool suits_readers = analysis_.reads[part] == 1 ||
@@ -193,7 +195,7 @@ void RegionFormer::form_concat(const Node& node) {
                                 analysis_.orders[part] == memory_order(place, graph_.type(part).shape));
     if (!assignment_.has(part) && writes_anywhere(part) && suits_readers &&
         analysis_.stage[producer] == analysis_.stage[node_] &&
-        analysis_.falls_back[producer] == analysis_.falls_back[node_]) {
+        analysis_.device[producer] == analysis_.device[node_]) {
       assignment_.set(part, place);
     } else {
       copy(part, place);
@@ -201,32 +203,6 @@ void RegionFormer::form_concat(const Node& node) {
     place.offset = place.offset + graph_.type(part).shape[axis] * place.strides[axis];
   }
   flush_copies();
-}
-
-void RegionFormer::form_scatter(const Node& node) {
-  const op::Scatter& scatter = *node.as<op::Scatter>();
-  const Shape& shape = graph_.type(node.outputs[0]).shape;
-  const int end = scatter.axis + count_of(node.inputs) - 2;
-  const BufferSlice result = assignment_.of(node.outputs[0]);
-  copy(node.inputs[0], result);
-  Region region;
-  operand_for(region, assignment_, result.buffer, true);
-  const auto add_operand = [&](ValueId value) {
-    Region single;
-    region.operands.push_back(single.operands.at(operand_for(single, assignment_, dense(value).buffer)));
-    return count_of(region.operands) - 1;
-  };
-  add_operand(node.inputs[1]);
-  ScatterRegion work{product_between(shape, 0, scatter.axis),
-                     product(graph_.type(node.inputs[2]).shape),
-                     product_between(shape, end, count_of(shape)),
-                     {shape.begin() + scatter.axis, shape.begin() + end},
-                     {},
-                     scatter.combine};
-  for (size_t i = 2; i < node.inputs.size(); ++i) work.indices.push_back(add_operand(node.inputs[i]));
-  region.work = std::move(work);
-  region.messages.push_back(index_message(graph_, node, scatter.axis, 2));
-  add_region(std::move(region));
 }
 
 // Scan, TopK and Nms: dense operands, and then dense results.

@@ -13,11 +13,11 @@ namespace castiron {
 /// It appends steps in reverse order of execution.
 class RegionFormer {
  public:
-  RegionFormer(BufferAssignment& assignment, const FusionOptions& options, std::vector<Step>& steps)
+  RegionFormer(BufferAssignment& assignment, const SiteOf& site_of, std::vector<Step>& steps)
       : assignment_(assignment),
         analysis_(assignment.analysis()),
         graph_(analysis_.graph),
-        options_(options),
+        site_of_(site_of),
         steps_(steps) {}
 
   /// Starts the work of a node. What is added until the next call runs on that node's device.
@@ -55,8 +55,9 @@ class RegionFormer {
   View view(Region& region, ValueId value, const AccessPattern& pattern, const Acceptable& acceptable,
             std::optional<DType> dtype, const Order& order);
   View matrix_view(Region& region, ValueId value, const AccessPattern& pattern, const Order& order);
-  /// A view of constant weights. They get no buffer, so that they can be freed once a target has packed them.
-  View weights_view(Region& region, const BufferAssignment::AffineAccess& access);
+  /// A view of constant weights. Unless they are tied they get no buffer, so that they can be freed once a
+  /// target has packed them.
+  View weights_view(Region& region, const BufferAssignment::AffineAccess& access, bool may_tie);
   Region gemm_region(const Node& node) const;
 
   void add_region(Region region);
@@ -66,19 +67,21 @@ class RegionFormer {
   void form_matmul(ValueId root, const Node& node);
   void form_conv(ValueId root, const Node& node);
   void form_attention(const Node& node);
+
   void form_concat(const Node& node);
   void form_scatter(const Node& node);
+  void form_slice_update(const Node& node, const Index& position);
   void form_dense(const Node& node);
 
   BufferAssignment& assignment_;
   const Analysis& analysis_;
   const Graph& graph_;
-  const FusionOptions& options_;
+  const SiteOf& site_of_;
   std::vector<Step>& steps_;
   NodeId node_ = 0;
   std::vector<std::pair<ValueId, BufferSlice>> copies_;
-  /// By the input, the copy's type and order, and whether its readers fall back to the CPU.
-  std::map<std::tuple<ValueId, DType, Order, bool>, BufferSlice> input_copies_;
+  /// By the input, the copy's type and order, and the device of its readers.
+  std::map<std::tuple<ValueId, DType, Order, int>, BufferSlice> input_copies_;
 };
 
 }  // namespace castiron

@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "fusion/in_place.h"
 #include "fusion/region_former.h"
 #include "fusion/side_outputs.h"
 #include "ir/math.h"
@@ -14,22 +15,29 @@ namespace {
 
 class BlockFormer {
  public:
-  BlockFormer(const Graph& graph, const FusionOptions& options, std::vector<Buffer>& buffers)
+  // `loop` is set if the graph is its body.
+  BlockFormer(const Graph& graph, const SiteOf& site_of, std::vector<Buffer>& buffers,
+              const op::Loop* loop = nullptr)
       : graph_(graph),
-        options_(options),
+        site_of_(site_of),
         buffers_(buffers),
-        analysis_(graph, options),
+        analysis_(graph, site_of, loop),
         assignment_(analysis_, buffers),
-        regions_(assignment_, options, block_.steps) {}
+        regions_(assignment_, site_of, block_.steps) {}
 
   // The first output of a loop's body is its condition.
-  Block run(const std::vector<Dense>& inputs, bool is_body) {
+  Block run(const std::vector<Dense>& inputs) {
+    const bool is_body = analysis_.loop != nullptr;
+    const int first_own_buffer = count_of(buffers_);
     for (size_t i = 0; i < inputs.size(); ++i) {
       assignment_.set(graph_.inputs[i],
                       {inputs[i].buffer, 0, row_major_strides(graph_.type(graph_.inputs[i]).shape)});
     }
-    for (size_t i = is_body ? 1 : 0; i < graph_.outputs.size(); ++i)
-      block_.outputs.push_back(place_output(graph_.outputs[i].value));
+    for (size_t i = is_body ? 1 : 0; i < graph_.outputs.size(); ++i) {
+      const ValueId output = graph_.outputs[i].value;
+      const bool passes_through = is_body && output == graph_.inputs[i - 1];
+      block_.outputs.push_back(passes_through ? inputs[i - 1] : place_output(output));
+    }
     if (is_body) block_.proceed = condition(graph_.outputs[0].value);
     if (!graph_.nodes.empty()) {
       regions_.begin(count_of(graph_.nodes) - 1);
@@ -41,13 +49,15 @@ class BlockFormer {
       add_steps(graph_.nodes[id]);
     }
     std::ranges::reverse(block_.steps);
+    update_in_place(block_, buffers_, first_own_buffer,
+                    std::span(inputs).first(is_body ? block_.outputs.size() : 0));
     merge_conversions(block_);
     return std::move(block_);
   }
 
  private:
   Dense fresh(const TensorType& type) {
-    return {assignment_.add_buffer({type.dtype, product(type.shape), std::nullopt}), type};
+    return {assignment_.add_buffer({type.dtype, product(type.shape)}), type};
   }
 
   // The kernel that computes an output writes it in place, unless it is an input, a constant or already
@@ -71,7 +81,7 @@ class BlockFormer {
   Condition condition(ValueId value) {
     const Node& node = graph_.producer(value);
     if (const auto* dims = node.as<op::DimValue>()) return dims->elements[0];
-    if (const auto* constant = node.as<op::Constant>()) return Dim(to_ints(constant->tensor)[0]);
+    if (const auto* constant = node.as<op::Constant>()) return Dim(to_ints(constant->weight.values())[0]);
     return Condition(std::in_place_type<int>, regions_.dense(value).buffer);
   }
 
@@ -88,28 +98,50 @@ class BlockFormer {
     return list;
   }
 
-  Block nested(const Graph& graph, const std::vector<Dense>& inputs, bool is_body) {
-    return BlockFormer(graph, options_, buffers_).run(inputs, is_body);
+  Block nested(const Graph& graph, const std::vector<Dense>& inputs, const op::Loop* loop = nullptr) {
+    return BlockFormer(graph, site_of_, buffers_, loop).run(inputs);
+  }
+
+  void add_read(const Node& node, const std::vector<Dim>& symbols) {
+    const auto* known = graph_.producer(node.inputs[0]).as<op::DimValue>();
+    if (known == nullptr)
+      return regions_.add({ReadStep{regions_.dense(node.inputs[0]).buffer, symbols}, node.sources});
+    AssignStep assign;
+    std::vector<op::Require> checks;
+    for (size_t i = 0; i < symbols.size(); ++i) {
+      const Dim value = min(max(known->elements[i], -kUnbounded), kUnbounded);
+      const Interval range = symbols[i].range();
+      const Dim fits = is_less(range.min - 1, value) * is_less(value, range.max + 1);
+      const Symbol* symbol = symbols[i].symbol();
+      if (fits != 1)
+        checks.push_back(
+            {fits, "{} is out of range for " + (symbol != nullptr ? symbol->name : "the size"), {value}});
+      if (symbol == nullptr) continue;
+      assign.symbols.push_back(symbols[i]);
+      assign.values.push_back(value);
+    }
+    regions_.add({std::move(assign), node.sources});
+    for (op::Require& check : checks) regions_.add({std::move(check), node.sources});
   }
 
   void add_steps(const Node& node) {
     if (const auto* check = node.as<op::Require>()) {
       regions_.add({*check, node.sources});
     } else if (const auto* read = node.as<op::ReadSizes>()) {
-      regions_.add({ReadStep{regions_.dense(node.inputs[0]).buffer, read->symbols}, node.sources});
+      add_read(node, read->symbols);
     } else if (const auto* custom = node.as<op::Custom>()) {
       regions_.add({CustomStep{*custom, dense_operands(node, 0), results(node)}, node.sources});
     } else if (const auto* branch = node.as<op::If>()) {
       const std::vector<Dense> operands = dense_operands(node, 1);
-      regions_.add({IfStep{condition(node.inputs[0]), nested(*branch->then_branch, operands, false),
-                           nested(*branch->else_branch, operands, false), results(node), branch->symbols},
+      regions_.add({IfStep{condition(node.inputs[0]), nested(*branch->then_branch, operands),
+                           nested(*branch->else_branch, operands), results(node), branch->symbols},
                     node.sources});
     } else if (const auto* loop = node.as<op::Loop>()) {
       std::vector<Dense> operands = dense_operands(node, 1);
       const std::vector<Dense> carried = results(node);
       const std::vector<Dense> initial(operands.begin(), operands.begin() + count_of(carried));
       std::ranges::copy(carried, operands.begin());
-      regions_.add({LoopStep{condition(node.inputs[0]), initial, carried, nested(*loop->body, operands, true),
+      regions_.add({LoopStep{condition(node.inputs[0]), initial, carried, nested(*loop->body, operands, loop),
                              loop->symbols},
                     node.sources});
     } else if (!node.is<op::Input, op::Constant>() &&
@@ -119,7 +151,7 @@ class BlockFormer {
   }
 
   const Graph& graph_;
-  const FusionOptions& options_;
+  const SiteOf& site_of_;
   std::vector<Buffer>& buffers_;
   Analysis analysis_;
   BufferAssignment assignment_;
@@ -145,14 +177,14 @@ void for_each_step_to_edit(Block& block, const std::function<void(Step&)>& visit
   for_each_step(block, [&](const Step& step) { visit(const_cast<Step&>(step)); });
 }
 
-Schedule fuse(const Graph& graph, const FusionOptions& options) {
+Schedule fuse(const Graph& graph, const SiteOf& site_of) {
   Schedule schedule;
   for (const ValueId input : graph.inputs) {
     const TensorType& type = graph.type(input);
     schedule.inputs.push_back({count_of(schedule.buffers), type});
-    schedule.buffers.push_back({type.dtype, product(type.shape), std::nullopt});
+    schedule.buffers.push_back({type.dtype, product(type.shape)});
   }
-  schedule.main = BlockFormer(graph, options, schedule.buffers).run(schedule.inputs, false);
+  schedule.main = BlockFormer(graph, site_of, schedule.buffers).run(schedule.inputs);
   return schedule;
 }
 

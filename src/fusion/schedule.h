@@ -14,7 +14,12 @@ namespace castiron {
 struct Buffer {
   DType dtype = DType::kF32;
   Dim size;  ///< In elements.
-  std::optional<Tensor> constant;
+  /// Null unless it is constant. It is not encoded, and has the buffer's type.
+  std::shared_ptr<const Weight> constant;
+  /// A buffer that is copied to the start of this one, where nothing else is written.
+  std::optional<int> prefix;
+  /// If set, this is a longer version of that buffer, in the same memory. Only the rest needs to be written.
+  std::optional<int> extends;
 
   Dim bytes() const { return size * static_cast<int64_t>(size_of(dtype)); }
 };
@@ -32,7 +37,8 @@ struct Step;
 
 struct Block {
   std::vector<Step> steps;
-  /// Each has a buffer of its own that the block writes.
+  /// Each has a buffer of its own that the block writes. In a loop's body that may be the carried value's
+  /// buffer, updated in place, or one that extends it.
   std::vector<Dense> outputs;
   /// For a loop's body, whether to go on.
   Condition proceed;
@@ -43,6 +49,11 @@ struct ReadStep {
   std::vector<Dim> symbols;
 };
 
+/// Takes the place of a ReadStep whose values the host knows already.
+struct AssignStep {
+  std::vector<Dim> symbols, values;
+};
+
 struct IfStep {
   Condition condition;
   Block then_block, else_block;
@@ -50,7 +61,8 @@ struct IfStep {
   std::vector<Dim> symbols;
 };
 
-/// `carried` starts as `initial`, is what the body reads, and takes the body's outputs after each round.
+/// `carried` starts as `initial`, whose buffers it may have taken over. The body reads it, and it takes the
+/// body's outputs after each iteration. `symbols` are as in op::Loop.
 struct LoopStep {
   Condition condition;
   std::vector<Dense> initial, carried;
@@ -64,10 +76,9 @@ struct CustomStep {
 };
 
 struct Step {
-  std::variant<Region, ReadStep, op::Require, IfStep, LoopStep, CustomStep> work;
+  std::variant<Region, ReadStep, AssignStep, op::Require, IfStep, LoopStep, CustomStep> work;
   Sources sources;
-  /// Whether it runs on the CPU of a GPU plan.
-  bool falls_back = false;
+  int device = 0;  ///< See Site.
 };
 
 struct Schedule {
@@ -83,20 +94,20 @@ std::vector<Dim> symbols_of(const Region& region);
 void for_each_step(const Block& block, const std::function<void(const Step&)>& visit);
 void for_each_step_to_edit(Block& block, const std::function<void(Step&)>& visit);
 
-struct FusionOptions {
-  /// The precision of each node's floats, which is never kInt8. If empty, kFp32. A 16-bit one is the type in
-  /// which GEMMs read activations, and in which other activations are stored.
-  std::function<Precision(const Node&)> precision;
-  /// The nodes that run on the CPU of a GPU plan, in float32. None if empty.
-  std::function<bool(const Node&)> falls_back;
-
-  Precision precision_of(const Node& node) const {
-    return !precision || (falls_back && falls_back(node)) ? Precision::kFp32 : precision(node);
-  }
+/// Where a node runs, and how it computes there.
+struct Site {
+  /// 0 is the plan's own device. No kernel joins nodes of two devices.
+  int device = 0;
+  /// Of its GEMM, if that is of floats. Never kInt8.
+  Precision precision = Precision::kFp32;
+  /// The type in which GEMMs read activations, and in which others are stored where that is safe.
+  DType activations = DType::kF32;
 };
+
+using SiteOf = std::function<Site(const Node&)>;
 
 /// Groups the nodes into kernels. Every Conv and Composite left in the graph becomes a region of its own
 /// kind, so it must be one that its target claims. Every MatMul must be float32, or claimed.
-Schedule fuse(const Graph& graph, const FusionOptions& options);
+Schedule fuse(const Graph& graph, const SiteOf& site_of);
 
 }  // namespace castiron

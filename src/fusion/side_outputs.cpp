@@ -62,7 +62,7 @@ void append(Region& host, loop::Ref store, const Region& conversion) {
 bool absorb(Step& host, const Step& step, DType loaded) {
   auto& region = std::get<Region>(host.work);
   const auto* program = std::get_if<LoopProgram>(&region.work);
-  if (program == nullptr || host.falls_back != step.falls_back || program->code.back().dtype != loaded ||
+  if (program == nullptr || host.device != step.device || program->code.back().dtype != loaded ||
       std::ranges::count(region.operands, true, &Operand::written) != 1) {
     return false;
   }

@@ -40,8 +40,9 @@ Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<M
   if (is_gemm(node)) return Magnitude::kActivation;
   if (node.outputs.empty() || !is_float(graph.type(node.outputs[0]).dtype)) return Magnitude::kUnknown;
   if (const auto* constant = node.as<op::Constant>()) {
-    return constant->tensor.size() <= kMostScanned && has_huge_value(constant->tensor) ? Magnitude::kHuge
-                                                                                       : Magnitude::kUnknown;
+    return constant->weight.size() <= kMostScanned && has_huge_value(constant->weight.values())
+               ? Magnitude::kHuge
+               : Magnitude::kUnknown;
   }
   if (node.inputs.empty() || may_blow_up(graph, node))
     return node.is_map(Fn::kMul) || node.is_map(Fn::kExp) || node.is_map(Fn::kPow) ? Magnitude::kHuge
@@ -53,23 +54,23 @@ Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<M
 
 }  // namespace
 
-std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions& options) {
+std::vector<DType> assign_storage_types(const Graph& graph, const SiteOf& site_of,
+                                        const std::vector<bool>& is_tied) {
+  const auto own_type = [&](ValueId value) {
+    const auto* constant = graph.producer(value).as<op::Constant>();
+    return constant != nullptr ? constant->weight.element_dtype() : graph.type(value).dtype;
+  };
   std::vector<DType> types;
-  for (const Value& value : graph.values) types.push_back(value.type.dtype);
-  if (!options.precision) return types;
+  for (ValueId value = 0; value < count_of(graph.values); ++value) types.push_back(own_type(value));
   std::vector<DType> wanted;
-  for (const Node& node : graph.nodes) wanted.push_back(matrix_dtype_of(options.precision_of(node)));
+  for (const Node& node : graph.nodes) wanted.push_back(site_of(node).activations);
   const auto narrow = [&](ValueId value, DType dtype) {
-    if (types[value] == DType::kF32 &&
-        !graph.producer(value)
-             .is<op::Input, op::Constant, op::Scan, op::TopK, op::Scatter, op::If, op::Loop, op::Custom>()) {
-      types[value] = dtype;
-    }
+    const bool is_fixed =
+        graph.producer(value)
+            .is<op::Input, op::Constant, op::Scan, op::TopK, op::Scatter, op::If, op::Loop, op::Custom>();
+    if (types[value] == DType::kF32 && (!is_fixed || is_tied[value])) types[value] = dtype;
   };
-  const auto base_of = [&](ValueId value) {
-    while (graph.producer(value).is_view()) value = graph.producer(value).inputs[0];
-    return value;
-  };
+
   std::vector<Magnitude> magnitudes(graph.values.size());
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
@@ -87,15 +88,15 @@ std::vector<DType> assign_storage_types(const Graph& graph, const FusionOptions&
     for (int i = 0; i < count_of(node.inputs); ++i) {
       constexpr int kAttentionBias = 3;
       const bool is_bias = node.is<op::Composite>() && i == kAttentionBias;
-      if (is_gemm(node) && !is_bias) narrow(base_of(node.inputs[i]), wanted[id]);
+      if (is_gemm(node) && !is_bias) narrow(graph.under_views(node.inputs[i]), wanted[id]);
       // Rounding would change which elements tie or overlap.
       if (is_bias || node.is<op::TopK, op::Nms, op::Scan>() || wanted[id] == DType::kF32)
-        exact.push_back(base_of(node.inputs[i]));
+        exact.push_back(graph.under_views(node.inputs[i]));
     }
   }
   // Attention writes only its own type.
   for (const ValueId value : exact) {
-    if (!graph.producer(value).is<op::Composite>()) types[value] = graph.type(value).dtype;
+    if (!graph.producer(value).is<op::Composite>()) types[value] = own_type(value);
   }
   return types;
 }

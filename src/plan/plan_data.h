@@ -8,7 +8,7 @@
 
 namespace castiron {
 
-constexpr uint32_t kPlanFormatVersion = 2;
+constexpr uint32_t kPlanFormatVersion = 3;
 
 /// The size of an allocation of fb::Storage::RandomState.
 constexpr int64_t kRandomStateBytes = 16;
@@ -24,9 +24,6 @@ struct detail::PlanData {
 
 /// Refuses metadata that refers to anything that does not exist.
 void validate(const detail::PlanData& plan);
-
-/// The size of the file that Plan::save() writes.
-int64_t file_size(const detail::PlanData& plan);
 
 std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::PortT>>& ports);
 

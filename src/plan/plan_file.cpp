@@ -5,6 +5,7 @@
 #include <fstream>
 #include <functional>
 
+#include <algorithm>
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"
@@ -61,15 +62,34 @@ class Layout {
   flatbuffers::FlatBufferBuilder metadata_;
 };
 
-// A plan file that is open.
+// Gives the bytes of the file to `write`, in order.
+void serialize(const detail::PlanData& plan, const std::function<void(Bytes)>& write) {
+  Layout layout(plan);
+  for (size_t i = 0; i < layout.table.size(); ++i) layout.table[i].checksum = hash_bytes(layout.contents[i]);
+  const Bytes table = std::as_bytes(std::span(layout.table));
+  const Header header{.section_count = static_cast<uint32_t>(layout.table.size()),
+                      .file_bytes = static_cast<uint64_t>(layout.end),
+                      .table_checksum = hash_bytes(table)};
+  write(std::as_bytes(std::span(&header, 1)));
+  write(table);
+  uint64_t written = sizeof(header) + table.size();
+  for (size_t i = 0; i < layout.table.size(); ++i) {
+    write(std::vector<std::byte>(layout.table[i].offset - written));
+    write(layout.contents[i]);
+    written = layout.table[i].offset + layout.table[i].bytes;
+  }
+}
+
+// A plan's file that is open, or its bytes.
 struct Source {
-  std::filesystem::path path;
+  /// Follows "the plan" in messages.
+  std::string name;
   uint64_t size = 0;
   /// Gives the bytes of a range that lies inside the file.
   std::function<Tensor(uint64_t offset, uint64_t bytes)> read;
 
   [[noreturn]] void fail_damaged(std::string_view how) const {
-    fail_invalid("the plan '{}' is damaged: {}; copy or build it again", path.string(), how);
+    fail_invalid("the plan {} is damaged: {}; copy or build it again", name, how);
   }
 };
 
@@ -122,17 +142,16 @@ std::shared_ptr<const MappedFile> open_plan(const std::filesystem::path& path) {
 }
 
 Plan read_plan(const Source& file) {
-  const std::filesystem::path& path = file.path;
   Header header{.file_bytes = sizeof(Header)};
   if (file.size >= sizeof(header)) std::memcpy(&header, file.read(0, sizeof(header)).data(), sizeof(header));
   if (header.version > kPlanFormatVersion) {
     fail_unsupported(
-        "the plan '{}' has format {}, and this Castiron reads up to {}; update Castiron or build the plan "
+        "the plan {} has format {}, and this Castiron reads up to {}; update Castiron or build the plan "
         "again",
-        path.string(), header.version, kPlanFormatVersion);
+        file.name, header.version, kPlanFormatVersion);
   }
   if (file.size < header.file_bytes) {
-    fail_invalid("the plan '{}' is truncated: it has {} of {} bytes; copy or build it again", path.string(),
+    fail_invalid("the plan {} is truncated: it has {} of {} bytes; copy or build it again", file.name,
                  file.size, header.file_bytes);
   }
   if (header.version == 0 || file.size != header.file_bytes)
@@ -151,25 +170,42 @@ bool looks_like_plan(Bytes bytes) {
   return bytes.size() >= kMagic.size() && std::memcmp(bytes.data(), kMagic.data(), kMagic.size()) == 0;
 }
 
-int64_t file_size(const detail::PlanData& plan) { return Layout(plan).end; }
+size_t Plan::byte_size() const { return Layout(*data_).end; }
 
 void Plan::save(const std::filesystem::path& path) const {
-  Layout layout(*data_);
-  for (size_t i = 0; i < layout.table.size(); ++i) layout.table[i].checksum = hash_bytes(layout.contents[i]);
-  const Bytes table = std::as_bytes(std::span(layout.table));
-  const Header header{.section_count = static_cast<uint32_t>(layout.table.size()),
-                      .file_bytes = static_cast<uint64_t>(layout.end),
-                      .table_checksum = hash_bytes(table)};
   AtomicFile file(path);
-  file.write(std::as_bytes(std::span(&header, 1)));
-  file.write(table);
-  uint64_t written = sizeof(header) + table.size();
-  for (size_t i = 0; i < layout.table.size(); ++i) {
-    file.write(std::string(layout.table[i].offset - written, '\0'));
-    file.write(layout.contents[i]);
-    written = layout.table[i].offset + layout.table[i].bytes;
-  }
+  serialize(*data_, [&](Bytes bytes) { file.write(bytes); });
   file.commit();
+}
+
+void Plan::to_bytes(std::span<std::byte> target) const {
+  if (const size_t size = byte_size(); target.size() < size)
+    fail_invalid("the plan has {} bytes, but there is room for {}; give a larger buffer", size,
+                 target.size());
+  auto next = target.begin();
+  serialize(*data_, [&](Bytes bytes) { next = std::ranges::copy(bytes, next).out; });
+}
+
+std::vector<std::byte> Plan::to_bytes() const {
+  std::vector<std::byte> bytes(byte_size());
+  to_bytes(bytes);
+  return bytes;
+}
+
+std::vector<std::pair<std::string, std::string>> Plan::options() const {
+  std::vector<std::pair<std::string, std::string>> options;
+  for (const auto& option : data_->metadata.options) options.emplace_back(option->key, option->value);
+  return options;
+}
+
+Plan Plan::from_bytes(Bytes bytes) {
+  if (!looks_like_plan(bytes))
+    fail_invalid("these {} bytes are not a Castiron plan; compile a model to get one", bytes.size());
+  const auto copy = [&](uint64_t offset, uint64_t size) {
+    return Tensor(DType::kU8, {static_cast<int64_t>(size)}, const_cast<std::byte*>(bytes.data() + offset))
+        .owned();
+  };
+  return read_plan({"in memory", bytes.size(), copy});
 }
 
 // Each section gets memory of its own, so that an engine keeps only those that it uses.
@@ -182,7 +218,8 @@ Plan Plan::load(const std::filesystem::path& path) {
     stream.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(part.data()), part.size());
     return part;
   };
-  return read_plan({path, static_cast<uint64_t>(std::max<std::streamoff>(stream.tellg(), 0)), read});
+  return read_plan(
+      {"'" + path.string() + "'", static_cast<uint64_t>(std::max<std::streamoff>(stream.tellg(), 0)), read});
 }
 
 Plan Plan::map(const std::filesystem::path& path) {
@@ -191,7 +228,7 @@ Plan Plan::map(const std::filesystem::path& path) {
     return Tensor(DType::kU8, {static_cast<int64_t>(bytes)},
                   const_cast<std::byte*>(file->bytes().data() + offset), file);
   };
-  return read_plan({path, file->bytes().size(), view});
+  return read_plan({"'" + path.string() + "'", file->bytes().size(), view});
 }
 
 }  // namespace castiron

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include <map>
 #include "base/numeric.h"
 #include "plan/plan_data.h"
 
@@ -79,13 +80,21 @@ VariantSummary summarize(const Plan& plan, const fb::VariantT& variant) {
     if (allocation.storage() == fb::Storage::Weight && sections.insert(allocation.index()).second)
       summary.weight_bytes += static_cast<int64_t>(plan.data().sections[allocation.index()].byte_size());
   }
+  std::map<std::string, size_t> places;
+  for (const auto& weight : variant.weights) {
+    const auto [entry, is_new] = places.try_emplace(weight->name, summary.weights.size());
+    if (is_new) summary.weights.push_back({weight->name});
+    const Tensor& section = plan.data().sections[variant.allocations[weight->allocation].index()];
+    summary.weights[entry->second].bytes += static_cast<int64_t>(section.byte_size());
+  }
   list_steps(variant, 0, 0, summary);
   return summary;
 }
 
 PlanSummary summarize(const Plan& plan) {
   const detail::PlanData& data = plan.data();
-  PlanSummary summary{static_cast<int>(data.format_version), file_size(data), {}};
+  PlanSummary summary{
+      static_cast<int>(data.format_version), static_cast<int64_t>(plan.byte_size()), {}, plan.options()};
   for (const auto& variant : data.metadata.variants) summary.variants.push_back(summarize(plan, *variant));
   return summary;
 }

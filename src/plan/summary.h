@@ -22,6 +22,11 @@ struct StepSummary {
   std::string precision, size;       ///< Of a kernel. Its further launches have neither.
 };
 
+struct WeightSummary {
+  std::string name;  ///< The model's. A weight that was made from several has all of their names.
+  int64_t bytes = 0;
+};
+
 struct VariantSummary {
   std::string device;        ///< "cpu" or "cuda"
   std::string architecture;  ///< "x86_64", "sm_90", ...
@@ -31,12 +36,15 @@ struct VariantSummary {
   int64_t weight_bytes = 0;
   int64_t arena_bytes = 0;  ///< At the shapes tuned for.
   std::vector<std::string> custom_operators, libraries;
+  /// Those that have a name, in the order of their first use.
+  std::vector<WeightSummary> weights;
 };
 
 struct PlanSummary {
   int format_version = 0;
   int64_t file_bytes = 0;
   std::vector<VariantSummary> variants;
+  std::vector<std::pair<std::string, std::string>> options;  ///< See Plan::options().
 };
 
 PlanSummary summarize(const Plan& plan);

@@ -26,6 +26,7 @@ class Validator {
       expect_index(buffer.allocation(), variant_.allocations.size(), "allocation");
       check_register(buffer.offset());
     }
+    for (const auto& weight : variant_.weights) checked_allocation(weight->allocation, fb::Storage::Weight);
     for (const auto& port : variant_.inputs) check(*port, fb::Storage::Input);
     for (const auto& port : variant_.outputs) check(*port, fb::Storage::Output);
     for (size_t block = 0; block < variant_.blocks.size(); ++block) {
@@ -38,6 +39,12 @@ class Validator {
   void check_buffer(int index) const { expect_index(index, variant_.buffers.size(), "buffer"); }
   static void check_dtype(uint8_t dtype) { expect(dtype < kDTypeCount, "type"); }
   void check_place(fb::Place place) const { expect(place <= variant_.place, "place"); }
+
+  const fb::Allocation& checked_allocation(int index, fb::Storage storage) const {
+    expect_index(index, variant_.allocations.size(), "allocation");
+    expect(variant_.allocations[index].storage() == storage, "storage");
+    return variant_.allocations[index];
+  }
 
   void check_registers(const std::vector<int>& registers) const {
     for (const int index : registers) check_register(index);
@@ -159,6 +166,13 @@ class Validator {
       check_register(copy->bytes);
     } else if (const auto* reserve = step.action.AsReserve()) {
       expect_index(reserve->allocation, variant_.allocations.size(), "allocation");
+    } else if (const auto* grow = step.action.AsGrow()) {
+      checked_allocation(grow->allocation, fb::Storage::Working);
+      check_register(grow->bytes);
+    } else if (const auto* swap = step.action.AsSwap()) {
+      expect(checked_allocation(swap->first, fb::Storage::Working).place() ==
+                 checked_allocation(swap->second, fb::Storage::Working).place(),
+             "place");
     } else if (const auto* read = step.action.AsRead()) {
       check_buffer(read->buffer);
       check_dtype(read->dtype);

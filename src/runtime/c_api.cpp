@@ -1,9 +1,10 @@
-#include <charconv>
 #include <deque>
 
 #include "base/dtype.h"
 #include "base/numeric.h"
+#include "base/options/table.h"
 #include "castiron/runtime.h"
+#include "runtime/c_plan.h"
 #include "runtime/c_status.h"
 
 using castiron::as_status;
@@ -12,38 +13,27 @@ namespace {
 
 thread_local std::string last_error;
 
-template <class Integer>
-Integer number_of(std::string_view key, std::string_view text) {
-  Integer number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end())
-    castiron::fail_invalid("the option '{}' is '{}'; give a whole number from 0 on", key, text);
-  return number;
+castiron::OpenOptions open_options(const char* const* words) {
+  castiron::OpenOptions options;
+  for (; words != nullptr && words[0] != nullptr; words += 2) {
+    if (words[1] == nullptr)
+      castiron::fail_invalid("the option '{}' has no value; give one after it", words[0]);
+    set_option(options, words[0], words[1]);
+  }
+  return options;
 }
 
-struct OpenRequest {
-  castiron::EngineOptions options;
-  bool maps = false;
-
-  void set(std::string_view key, std::string_view value) {
-    if (key == "device") {
-      options.device = value;
-    } else if (key == "threads") {
-      options.threads = number_of<int>(key, value);
-    } else if (key == "seed") {
-      options.seed = number_of<uint64_t>(key, value);
-    } else if (key == "plugin") {
-      options.plugins.emplace_back(value);
-    } else if (key == "map" && (value == "true" || value == "false")) {
-      maps = value == "true";
-    } else {
-      castiron::fail_invalid(
-          "there is no option '{}' with the value '{}'; give device, threads, seed, plugin, or map as true "
-          "or false",
-          key, value);
-    }
-  }
-};
+castiron::Allocator wrapped(const castiron_allocator& allocator) {
+  using castiron::Memory;
+  if (allocator.allocate == nullptr || allocator.free == nullptr)
+    castiron::fail_invalid("the allocator lacks a function; give both");
+  return {[=](size_t bytes, Memory memory) {
+            return allocator.allocate(allocator.user, bytes, static_cast<castiron_memory>(memory));
+          },
+          [=](void* data, Memory memory) {
+            allocator.free(allocator.user, data, static_cast<castiron_memory>(memory));
+          }};
+}
 
 }  // namespace
 
@@ -54,6 +44,16 @@ castiron_status castiron::fail_with(castiron_status status, const char* message)
     last_error.clear();
   }
   return status;
+}
+
+castiron::TensorView castiron::checked_view(const castiron_view& view, std::string_view name) {
+  if (view.dtype < 0 || view.dtype >= kDTypeCount || view.rank < 0 ||
+      (view.rank > 0 && view.shape == nullptr))
+    fail_invalid("the view of input '{}' has no valid type or shape; fill in all its fields", name);
+  return {static_cast<DType>(view.dtype),
+          {view.shape, static_cast<size_t>(view.rank)},
+          view.data,
+          static_cast<Memory>(view.memory)};
 }
 
 struct castiron_engine {
@@ -83,6 +83,31 @@ struct castiron_context {
 
 const char* castiron_last_error() { return last_error.c_str(); }
 
+castiron_status castiron_plan_load(const char* path, castiron_plan** plan) {
+  return as_status({path, static_cast<void*>(plan)},
+                   [&] { *plan = new castiron_plan(castiron::Plan::load(path)); });
+}
+
+castiron_status castiron_plan_from_bytes(const void* data, size_t size, castiron_plan** plan) {
+  return as_status({data, static_cast<void*>(plan)}, [&] {
+    *plan = new castiron_plan(castiron::Plan::from_bytes({static_cast<const std::byte*>(data), size}));
+  });
+}
+
+void castiron_plan_free(castiron_plan* plan) { delete plan; }
+
+castiron_status castiron_plan_save(const castiron_plan* plan, const char* path) {
+  return as_status({plan, path}, [&] { plan->plan.save(path); });
+}
+
+castiron_status castiron_plan_to_bytes(const castiron_plan* plan, void* data, size_t capacity) {
+  return as_status({plan, data}, [&] { plan->plan.to_bytes({static_cast<std::byte*>(data), capacity}); });
+}
+
+size_t castiron_plan_size(const castiron_plan* plan) { return plan->plan.byte_size(); }
+
+const char* const* castiron_plan_options(const castiron_plan* plan) { return plan->words.data(); }
+
 castiron_status castiron_engine_load(const char* plan, const char* device, int32_t threads,
                                      const char* const* plugins, castiron_engine** engine) {
   return as_status({plan, device, static_cast<void*>(engine)}, [&] {
@@ -94,14 +119,20 @@ castiron_status castiron_engine_load(const char* plan, const char* device, int32
 
 castiron_status castiron_engine_open(const char* plan, const char* const* options, castiron_engine** engine) {
   return as_status({plan, static_cast<void*>(engine)}, [&] {
-    OpenRequest request;
-    for (; options != nullptr && options[0] != nullptr; options += 2) {
-      if (options[1] == nullptr)
-        castiron::fail_invalid("the option '{}' has no value; give one after it", options[0]);
-      request.set(options[0], options[1]);
-    }
-    *engine = new castiron_engine{castiron::Engine(
-        request.maps ? castiron::Plan::map(plan) : castiron::Plan::load(plan), request.options)};
+    const castiron::OpenOptions given = open_options(options);
+    *engine = new castiron_engine{
+        castiron::Engine(given.map ? castiron::Plan::map(plan) : castiron::Plan::load(plan), given.engine)};
+  });
+}
+
+castiron_status castiron_engine_create(const castiron_plan* plan, const char* const* options,
+                                       const castiron_allocator* allocator, castiron_engine** engine) {
+  return as_status({plan, static_cast<void*>(engine)}, [&] {
+    castiron::OpenOptions given = open_options(options);
+    if (given.map)
+      castiron::fail_invalid("--map is for a plan's file; leave it out, or call castiron_engine_open()");
+    if (allocator != nullptr) given.engine.allocator = wrapped(*allocator);
+    *engine = new castiron_engine{castiron::Engine(plan->plan, given.engine)};
   });
 }
 
@@ -129,16 +160,8 @@ castiron_status castiron_context_create(const castiron_engine* engine, castiron_
 void castiron_context_free(castiron_context* context) { delete context; }
 
 castiron_status castiron_set_input(castiron_context* context, const char* name, const castiron_view* input) {
-  return as_status({context, name, input}, [&] {
-    if (input->dtype < 0 || input->dtype >= castiron::kDTypeCount || input->rank < 0 ||
-        (input->rank > 0 && input->shape == nullptr))
-      castiron::fail_invalid("the view of input '{}' has no valid type or shape; fill in all its fields",
-                             name);
-    context->context.set_input(name, {static_cast<castiron::DType>(input->dtype),
-                                      {input->shape, static_cast<size_t>(input->rank)},
-                                      input->data,
-                                      static_cast<castiron::Memory>(input->memory)});
-  });
+  return as_status({context, name, input},
+                   [&] { context->context.set_input(name, castiron::checked_view(*input, name)); });
 }
 
 castiron_status castiron_set_output(castiron_context* context, const char* name, void* data, size_t capacity,
@@ -146,6 +169,14 @@ castiron_status castiron_set_output(castiron_context* context, const char* name,
   return as_status({context, name}, [&] {
     context->context.set_output(name, data, capacity, static_cast<castiron::Memory>(memory));
   });
+}
+
+castiron_status castiron_get_workspace_bytes(castiron_context* context, size_t* bytes) {
+  return as_status({context, bytes}, [&] { *bytes = context->context.workspace_bytes(); });
+}
+
+castiron_status castiron_set_workspace(castiron_context* context, void* data, size_t capacity) {
+  return as_status({context}, [&] { context->context.set_workspace(data, capacity); });
 }
 
 castiron_status castiron_enqueue(castiron_context* context, void* stream) {

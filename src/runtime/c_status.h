@@ -4,6 +4,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "base/options/spelling.h"
 #include "castiron/c_api.h"
 
 namespace castiron {
@@ -16,6 +17,7 @@ castiron_status as_status(std::initializer_list<const void*> needed, Work work) 
   for (const void* pointer : needed) {
     if (pointer == nullptr) return fail_with(CASTIRON_INVALID, "an argument is NULL that must not be");
   }
+  const CallerScope caller(Caller::kC);
   try {
     work();
     return CASTIRON_OK;

@@ -44,6 +44,11 @@ class detail::ContextState {
 
   ~ContextState() {
     const cuda::ReleaseScope scope(engine_->cuda_device());
+    try {
+      // A caller's allocator may hand the memory out again at once.
+      if (queue_ && engine_->allocator().free) queue_->synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more.
+    }
     executors_.clear();
     random_state_.reset();
     queue_.reset();
@@ -66,6 +71,12 @@ class detail::ContextState {
     outputs_[find_port(engine_->outputs(), name, "output")] = external(data, capacity, memory, name);
   }
 
+  size_t workspace_bytes() { return choose_executor().workspace_bytes(); }
+
+  void set_workspace(void* data, size_t capacity) {
+    workspace_ = {static_cast<std::byte*>(data), capacity, engine_->memory()};
+  }
+
   void enqueue(void* stream) {
     const cuda::DeviceScope scope(engine_->cuda_device());
     Executor& executor = choose_executor();
@@ -76,7 +87,7 @@ class detail::ContextState {
     random_state_->renew_after_fork();
     finished_ = nullptr;
     latest_ = &executor;
-    executor.run(inputs_, outputs_);
+    executor.run(inputs_, outputs_, workspace_);
     finished_ = &executor;
   }
 
@@ -134,7 +145,7 @@ class detail::ContextState {
       if (!problem) return executor;
       if (!contains(problems, *problem)) problems.push_back(*std::move(problem));
     }
-    fail_invalid("{}; feed shapes that fit, or build the plan with a --shape that covers these",
+    fail_invalid("{}; feed shapes that fit, or build the plan with --shape to cover these",
                  join(problems, "; or "));
   }
 
@@ -145,6 +156,7 @@ class detail::ContextState {
   Executor* latest_ = nullptr;    // May have work on the GPU.
   Executor* finished_ = nullptr;  // Holds the outputs.
   std::vector<External> inputs_, outputs_;
+  External workspace_;
   std::vector<std::vector<int64_t>> shapes_;
   std::vector<bool> is_set_;
 };
@@ -164,6 +176,10 @@ void Context::set_output(std::string_view name, void* data, size_t capacity_byte
   state_->set_output(name, data, capacity_bytes, memory);
 }
 
+size_t Context::workspace_bytes() { return state_->workspace_bytes(); }
+void Context::set_workspace(void* data, size_t capacity_bytes) {
+  state_->set_workspace(data, capacity_bytes);
+}
 void Context::enqueue(void* stream) { state_->enqueue(stream); }
 
 void Context::synchronize() { state_->synchronize(); }

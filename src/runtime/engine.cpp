@@ -5,8 +5,10 @@
 #include "base/system.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "runtime/cuda/generations.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/engine_state.h"
+#include "runtime/workspace.h"
 
 namespace castiron {
 namespace {
@@ -59,9 +61,11 @@ std::string_view host_architecture() {
 }
 
 EngineState::EngineState(const Plan& plan, const EngineOptions& options)
-    : seed_(options.seed), operators_(load_plugins(options.plugins)) {
+    : seed_(options.seed), allocator_(options.allocator), operators_(load_plugins(options.plugins)) {
   if (options.threads < 0)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
+  if (!allocator_.allocate != !allocator_.free)
+    fail_invalid("the allocator has only one of its two functions; give both, or neither");
   choose_part(plan.data(), options.device);
   inputs_ = merge_ports(variants_, true);
   outputs_ = merge_ports(variants_, false);
@@ -116,7 +120,7 @@ void EngineState::choose_part(const PlanData& plan, const std::string& device) {
   }
   if (failure) throw Error(*failure);
   fail_invalid(
-      "the plan was built for {}, but {}; build it again on this machine, or with --device cuda,cpu to run "
+      "the plan was built for {}, but {}; build it again on this machine, or with --device=cuda,cpu to run "
       "anywhere",
       join(passed_over, " and "), join(reasons, ", and "));
 }
@@ -149,10 +153,10 @@ void EngineState::load_weights(const std::vector<Tensor>& sections) {
     }
   }
   if (device_offsets_.empty()) return;
-  device_weights_.emplace(total);
+  device_weights_ = allocate(allocator_, total, Memory::kDevice);
   for (const auto& [section, offset] : device_offsets_) {
-    cuda::copy_async(device_weights_->data() + offset, sections[section].data(),
-                     sections[section].byte_size(), nullptr);
+    cuda::copy_async(device_weights_.get() + offset, sections[section].data(), sections[section].byte_size(),
+                     nullptr);
   }
   cuda::synchronize(nullptr);
 }
@@ -196,7 +200,7 @@ void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step,
 
 std::byte* EngineState::weight(const fb::Allocation& allocation) const {
   if (allocation.place() == fb::Place::Device)
-    return device_weights_->data() + device_offsets_.at(allocation.index());
+    return device_weights_.get() + device_offsets_.at(allocation.index());
   return const_cast<std::byte*>(host_weights_.at(allocation.index()).data());
 }
 

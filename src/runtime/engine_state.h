@@ -31,6 +31,9 @@ class EngineState {
 
   const std::string& choice() const { return choice_; }
   std::optional<uint64_t> seed() const { return seed_; }
+  const Allocator& allocator() const { return allocator_; }
+  /// Where its kernels work.
+  Memory memory() const { return cuda_device_ ? Memory::kDevice : Memory::kHost; }
   /// 0, 1, 2, ...
   uint64_t next_context_number() const { return contexts_++; }
 
@@ -62,8 +65,9 @@ class EngineState {
   std::string device_name_ = "cpu";
   std::string choice_;
   std::optional<uint64_t> seed_;
+  Allocator allocator_;
   mutable std::atomic<uint64_t> contexts_ = 0;
-  std::optional<cuda::Buffer> device_weights_;
+  std::shared_ptr<std::byte> device_weights_;
   std::map<int, size_t> device_offsets_;
   std::map<int, cuda::Module> modules_;
   std::map<std::string, void*> libraries_;

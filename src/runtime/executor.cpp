@@ -10,6 +10,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "runtime/cuda/segmentation.h"
 
 namespace castiron {
 
@@ -47,26 +48,16 @@ Executor::Executor(const detail::EngineState& engine, const fb::VariantT& varian
       variant_(variant),
       queue_(queue),
       registers_(variant),
-      workspaces_(variant.allocations.size()),
-      starts_(variant.allocations.size()),
-      buffers_of_(variant.allocations.size()),
-      addresses_(variant.buffers.size()),
+      addresses_(engine, variant, registers_, queue, random_state),
       is_used_(variant.allocations.size()),
       read_(variant.inputs.size()),
       written_(variant.outputs.size()),
       output_shapes_(variant.outputs.size()),
       output_views_(variant.outputs.size()) {
-  registers_.refresh();
-  for (int buffer = 0; buffer < count_of(variant.buffers); ++buffer)
-    buffers_of_[variant.buffers[buffer].allocation()].push_back(buffer);
-  for (int index = 0; index < count_of(variant.allocations); ++index) {
-    const fb::Allocation& allocation = variant.allocations[index];
-    if (allocation.storage() == fb::Storage::Weight) locate(index, engine.weight(allocation));
-    if (allocation.storage() == fb::Storage::RandomState) locate(index, random_state);
-  }
   for (const auto& block : variant.blocks) {
-    find_segments(*block);
     for (const auto& step : block->steps) {
+      if (const auto* assign = step->action.AsAssign())
+        dependents_[assign] = registers_.dependents_of(assign->symbols);
       for (const int buffer : buffers_in(step->action)) {
         is_used_[variant.buffers[buffer].allocation()] = true;
         const bool needs_host = step->action.AsRead() != nullptr || !is_device_buffer(buffer);
@@ -74,25 +65,7 @@ Executor::Executor(const detail::EngineState& engine, const fb::VariantT& varian
       }
     }
   }
-}
-
-void Executor::find_segments(const fb::BlockT& block) {
-  std::vector<cuda::Segment::Item> items;
-  const auto close_segment = [&] {
-    if (!items.empty()) segments_.try_emplace(items[0].step, variant_, items);
-    items.clear();
-  };
-  for (const auto& step : block.steps) {
-    const auto* copy = step->action.AsCopy();
-    if (const auto* launch = step->action.AsLaunch()) {
-      items.push_back({step.get(), engine_.function(*launch)});
-    } else if (copy != nullptr && is_device_buffer(copy->source) && is_device_buffer(copy->target)) {
-      items.push_back({step.get(), nullptr});
-    } else {
-      close_segment();
-    }
-  }
-  close_segment();
+  if (queue != nullptr) segments_ = cuda::find_segments(engine, variant, registers_);
 }
 
 // It is refused before anything is queued, so the caller's capture stays valid.
@@ -115,8 +88,10 @@ bool Executor::is_usable(const External& external, int allocation) const {
   return external.memory == Memory::kDevice && reinterpret_cast<uintptr_t>(external.data) % kVectorBytes == 0;
 }
 
-void Executor::run(std::span<const External> inputs, std::span<const External> outputs) {
+void Executor::run(std::span<const External> inputs, std::span<const External> outputs,
+                   const External& workspace) {
   if (queue_ != nullptr && queue_->is_captured()) check_can_be_captured();
+  addresses_.borrow(workspace.data, workspace.capacity);
   outputs_ = outputs;
   std::ranges::fill(read_, std::span<const std::byte>());
   std::ranges::fill(written_, std::span<const std::byte>());
@@ -126,11 +101,11 @@ void Executor::run(std::span<const External> inputs, std::span<const External> o
     const fb::Allocation& allocation = variant_.allocations[index];
     const int64_t bytes = registers_[allocation.bytes()];
     if (is_usable(inputs[i], index)) {
-      locate(index, inputs[i].data);
+      addresses_.place(index, inputs[i].data);
       read_[i] = {inputs[i].data, static_cast<size_t>(bytes)};
     } else {
       reserve(index);
-      copy(starts_[index], allocation.place() == fb::Place::Device, inputs[i].data,
+      copy(addresses_.of_allocation(index), allocation.place() == fb::Place::Device, inputs[i].data,
            inputs[i].memory == Memory::kDevice, bytes);
     }
   }
@@ -145,11 +120,11 @@ void Executor::finish_output(int index) {
   for (const auto& axis : port.axes) output_shapes_[index].push_back(registers_[axis->extent]);
   const bool on_device = allocation.place() == fb::Place::Device;
   TensorView& view = output_views_[index];
-  view = {static_cast<DType>(port.dtype), output_shapes_[index], starts_[port.allocation],
+  view = {static_cast<DType>(port.dtype), output_shapes_[index], addresses_.of_allocation(port.allocation),
           on_device ? Memory::kDevice : Memory::kHost};
   const External& wanted = outputs_[index];
   if (wanted.data == nullptr || wanted.data == view.data) return;
-  copy(wanted.data, wanted.memory == Memory::kDevice, starts_[port.allocation], on_device,
+  copy(wanted.data, wanted.memory == Memory::kDevice, addresses_.of_allocation(port.allocation), on_device,
        registers_[allocation.bytes()]);
   view.data = wanted.data;
   view.memory = wanted.memory;
@@ -176,7 +151,7 @@ void Executor::run_block(int block) {
       ++i;
       continue;
     }
-    segment->second.run({registers_.values(), addresses_, queue_->error_slot()}, *queue_);
+    segment->second.run({registers_.values(), addresses_.of_buffers(), queue_->error_slot()}, *queue_);
     if (timer_) {
       synchronize();
       for (size_t item = 0; item < segment->second.size(); ++item) {
@@ -212,21 +187,22 @@ void Executor::run_step(const fb::StepT& step) {
     case fb::Action::Custom: return run_custom(*action.AsCustom(), step);
     case fb::Action::Copy: {
       const fb::CopyT& move = *action.AsCopy();
-      return copy(addresses_[move.target], is_device_buffer(move.target), addresses_[move.source],
-                  is_device_buffer(move.source), registers_[move.bytes]);
+      return copy(addresses_.of_buffer(move.target), is_device_buffer(move.target),
+                  addresses_.of_buffer(move.source), is_device_buffer(move.source), registers_[move.bytes]);
     }
-    case fb::Action::Assign: {
-      const fb::AssignT& assign = *action.AsAssign();
-      for (size_t i = 0; i < assign.symbols.size(); ++i)
-        registers_.set_symbol(assign.symbols[i], registers_[assign.values[i]]);
-      return registers_.refresh();
-    }
+    case fb::Action::Grow: return addresses_.grow(*action.AsGrow());
+    case fb::Action::Swap: return addresses_.swap(*action.AsSwap());
+    case fb::Action::Assign: return registers_.assign(*action.AsAssign(), dependents_.at(action.AsAssign()));
     case fb::Action::If: {
       const fb::IfT& branch = *action.AsIf();
       return run_block(registers_[branch.condition] != 0 ? branch.then_block : branch.else_block);
     }
     case fb::Action::While:
-      while (registers_[action.AsWhile()->condition] != 0) run_block(action.AsWhile()->body);
+      for (bool is_odd = false; registers_[action.AsWhile()->condition] != 0; is_odd = !is_odd) {
+        is_odd_iteration_ = is_odd;
+        run_block(action.AsWhile()->body);
+      }
+      is_odd_iteration_ = false;
       return;
     default: fail_internal("a step cannot run on the host");
   }
@@ -236,11 +212,12 @@ void Executor::run_kernel(const fb::CpuKernelT& call, int first_message) {
   const cpu::Kernel& kernel = engine_.kernel(call);
   call_buffers_.clear();
   numbers_.clear();
-  for (const int buffer : call.buffers) call_buffers_.push_back(addresses_[buffer]);
+  for (const int buffer : call.buffers) call_buffers_.push_back(addresses_.of_buffer(buffer));
   for (const int parameter : call.parameters) numbers_.push_back(registers_[parameter]);
   const auto bytes = static_cast<int64_t>(kernel.scratch_bytes(numbers_, *engine_.thread_pool()));
   const std::optional<int> failed =
-      kernel.run({call_buffers_, numbers_, scratch_.reserve(bytes, fb::Place::Host), engine_.thread_pool()});
+      kernel.run({call_buffers_, numbers_, scratch_.reserve(engine_.allocator(), bytes, Memory::kHost),
+                  engine_.thread_pool(), is_odd_iteration_});
   if (failed) fail_with(first_message + *failed);
 }
 
@@ -248,8 +225,8 @@ void Executor::read(const fb::ReadT& step, int message) {
   const auto dtype = static_cast<DType>(step.dtype);
   const auto count = std::ssize(step.symbols);
   const auto bytes = count * static_cast<int64_t>(size_of(dtype));
-  std::byte* raw = scratch_.reserve(bytes, fb::Place::Host);
-  copy(raw, false, addresses_[step.buffer], is_device_buffer(step.buffer), bytes);
+  std::byte* raw = scratch_.reserve(engine_.allocator(), bytes, Memory::kHost);
+  copy(raw, false, addresses_.of_buffer(step.buffer), is_device_buffer(step.buffer), bytes);
   numbers_.resize(count);
   convert_elements(raw, dtype, numbers_.data(), DType::kI64, count);
   for (int64_t i = 0; i < count; ++i) {
@@ -274,13 +251,11 @@ void Executor::check(const fb::CheckT& step, int message) const {
 
 void Executor::reserve(int allocation) {
   const fb::Allocation& spec = variant_.allocations[allocation];
-  const int64_t bytes = registers_[spec.bytes()];
-  if (spec.storage() == fb::Storage::Output && claim_output(spec.index(), bytes) &&
+  if (spec.storage() == fb::Storage::Output && claim_output(spec.index(), registers_[spec.bytes()]) &&
       is_usable(outputs_[spec.index()], allocation)) {
-    return locate(allocation, outputs_[spec.index()].data);
+    return addresses_.place(allocation, outputs_[spec.index()].data);
   }
-  const bool keeps_old = queue_ != nullptr && queue_->was_captured();
-  locate(allocation, workspaces_[allocation].reserve(bytes, spec.place(), keeps_old));
+  addresses_.reserve(allocation);
 }
 
 // Checks the caller's buffer for an output, and gives whether kernels may write it before the run has ended.
@@ -301,12 +276,6 @@ bool Executor::claim_output(int index, int64_t bytes) {
                  variant_.outputs[other]->name, name);
   }
   return std::ranges::none_of(read_, [&](auto input) { return overlap(input, written_[index]); });
-}
-
-void Executor::locate(int allocation, std::byte* start) {
-  starts_[allocation] = start;
-  for (const int buffer : buffers_of_[allocation])
-    addresses_[buffer] = start + registers_[variant_.buffers[buffer].offset()];
 }
 
 // The host may use the target, or reuse the source, as soon as this returns, unless the source is pinned.
@@ -333,7 +302,7 @@ void Executor::run_custom(const fb::CustomT& custom, const fb::StepT& step) {
       numbers_.clear();
       for (const int extent : each->shape) numbers_.push_back(registers_[extent]);
       tensors.push_back(to_plugin_tensor(static_cast<DType>(each->dtype), numbers_,
-                                         custom.shapes_only ? nullptr : addresses_[each->buffer]));
+                                         custom.shapes_only ? nullptr : addresses_.of_buffer(each->buffer)));
     }
     return tensors;
   };

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "runtime/addresses.h"
 #include "runtime/cuda/segment.h"
 #include "runtime/engine_state.h"
 #include "runtime/registers.h"
@@ -39,7 +40,10 @@ class Executor {
   }
 
   /// An output without data goes to a buffer of the executor's.
-  void run(std::span<const External> inputs, std::span<const External> outputs);
+  void run(std::span<const External> inputs, std::span<const External> outputs,
+           const External& workspace = {});
+  /// After bind(); see Context::workspace_bytes().
+  size_t workspace_bytes() const { return addresses_.lendable_bytes(); }
 
   /// Waits for the GPU, and throws if one of its kernels failed a check.
   void synchronize();
@@ -50,7 +54,6 @@ class Executor {
   void time_steps(StepTimer timer);
 
  private:
-  void find_segments(const fb::BlockT& block);
   void check_can_be_captured() const;
   void run_block(int block);
   void run_timed(const fb::StepT& step);
@@ -61,7 +64,7 @@ class Executor {
   void check(const fb::CheckT& step, int message) const;
   void reserve(int allocation);
   bool claim_output(int index, int64_t bytes);
-  void locate(int allocation, std::byte* start);
+
   void copy(std::byte* target, bool target_on_device, const std::byte* source, bool source_on_device,
             int64_t bytes);
   void finish_output(int index);
@@ -74,10 +77,9 @@ class Executor {
   const fb::VariantT& variant_;
   cuda::Queue* queue_;
   Registers registers_;
-  std::vector<Workspace> workspaces_;
-  std::vector<std::byte*> starts_;
-  std::vector<std::vector<int>> buffers_of_;
-  std::vector<std::byte*> addresses_;
+  Addresses addresses_;
+  /// For each Assign step, the registers that it changes.
+  std::unordered_map<const fb::AssignT*, std::vector<int>> dependents_;
   /// By their first step.
   std::unordered_map<const fb::StepT*, cuda::Segment> segments_;
   /// For each allocation, whether any step uses it. An input may serve for its shape alone.
@@ -93,6 +95,7 @@ class Executor {
   // Reused from step to step.
   Workspace scratch_;
   std::vector<std::byte*> call_buffers_;
+  bool is_odd_iteration_ = false;
   std::vector<int64_t> numbers_;
 };
 

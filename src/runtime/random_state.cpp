@@ -22,7 +22,7 @@ bool draws(const fb::VariantT* variant) {
 
 RandomState::RandomState(const detail::EngineState& engine) : engine_(engine) {
   if (std::ranges::none_of(engine.variants(), draws)) return;
-  data_ = memory_.reserve(kRandomStateBytes, engine.variants().front()->place);
+  data_ = memory_.reserve(engine.allocator(), kRandomStateBytes, engine.memory());
   start();
 }
 

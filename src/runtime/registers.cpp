@@ -44,7 +44,9 @@ Registers::Registers(const fb::VariantT& variant)
     : variant_(variant),
       symbols_(variant.symbols.size()),
       values_(variant.program.size()),
-      bound_by_(symbols_.size()) {}
+      bound_by_(symbols_.size()) {
+  refresh();
+}
 
 std::optional<std::string> Registers::bind_inputs(std::span<const std::vector<int64_t>> shapes) {
   std::ranges::fill(bound_by_, nullptr);
@@ -76,17 +78,37 @@ void Registers::set_symbol(int symbol, int64_t value) {
   symbols_[symbol] = value;
 }
 
+void Registers::evaluate(int index) {
+  const fb::IntInstruction& instruction = variant_.program[index];
+  switch (instruction.op()) {
+    case fb::IntOp::Constant: values_[index] = instruction.a(); break;
+    case fb::IntOp::Symbol: values_[index] = symbols_[instruction.a()]; break;
+    default: values_[index] = combine(instruction.op(), values_[instruction.a()], values_[instruction.b()]);
+  }
+}
+
 void Registers::refresh() {
   if (!stale_) return;
-  for (size_t i = 0; i < values_.size(); ++i) {
-    const fb::IntInstruction& instruction = variant_.program[i];
-    switch (instruction.op()) {
-      case fb::IntOp::Constant: values_[i] = instruction.a(); break;
-      case fb::IntOp::Symbol: values_[i] = symbols_[instruction.a()]; break;
-      default: values_[i] = combine(instruction.op(), values_[instruction.a()], values_[instruction.b()]);
-    }
-  }
+  for (int index = 0; index < count_of(values_); ++index) evaluate(index);
   stale_ = false;
+}
+
+void Registers::assign(const fb::AssignT& assign, std::span<const int> dependents) {
+  for (size_t i = 0; i < assign.symbols.size(); ++i) symbols_[assign.symbols[i]] = values_[assign.values[i]];
+  for (const int index : dependents) evaluate(index);
+}
+
+std::vector<int> Registers::dependents_of(std::span<const int> symbols) const {
+  std::vector<bool> depends(values_.size());
+  std::vector<int> dependents;
+  for (int index = 0; index < count_of(values_); ++index) {
+    const fb::IntInstruction& each = variant_.program[index];
+    depends[index] = each.op() == fb::IntOp::Symbol
+                         ? contains(symbols, each.a())
+                         : each.op() != fb::IntOp::Constant && (depends[each.a()] || depends[each.b()]);
+    if (depends[index]) dependents.push_back(index);
+  }
+  return dependents;
 }
 
 std::optional<int> Registers::symbol_of(int index) const {

@@ -22,12 +22,20 @@ class Registers {
   /// Runs the program if a symbol has changed. Results saturate, so an absurd size fails to allocate.
   void refresh();
 
+  /// Sets the symbols from the registers, all at once. `dependents` must be dependents_of() the symbols, and
+  /// only those registers are computed again, so a loop's counter costs little in a large plan.
+  void assign(const fb::AssignT& assign, std::span<const int> dependents);
+  /// The registers whose values depend on any of the symbols, ascending.
+  std::vector<int> dependents_of(std::span<const int> symbols) const;
+
   int64_t operator[](int index) const { return values_[index]; }
   std::span<const int64_t> values() const { return values_; }
   /// The symbol that a register merely reads.
   std::optional<int> symbol_of(int index) const;
 
  private:
+  void evaluate(int index);
+
   const fb::VariantT& variant_;
   std::vector<int64_t> symbols_;
   std::vector<int64_t> values_;

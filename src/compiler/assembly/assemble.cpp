@@ -131,18 +131,32 @@ class Assembler {
     return number;
   }
 
+  // It is part of the step that first needs the room, so no lifetime ends between the two.
+  void add_growth(int buffer, const Dim& bytes) {
+    fb::GrowT grow;
+    grow.allocation = memory_.allocation_of(buffer);
+    grow.bytes = program_(bytes);
+    stages_[stage_].steps.push_back(make_step(grow));
+  }
+
   // Where a buffer of the schedule lives. Its first use decides.
   const Located& locate(int number, fb::Place place) {
     if (!located_[number]) {
       const Dim bytes = schedule_.buffers[number].bytes();
       const auto port = ports_.find(number);
-      if (port == ports_.end())
-        return located_[number].emplace(Located{memory_.add_working(bytes, place, stage_), place});
-      const auto [storage, index] = port->second;
-      located_[number] = Located{memory_.add_separate(bytes, place, storage, index), place};
-      if (storage == fb::Storage::Output)
-        stages_[memory_.is_late(bytes) ? stage_ : 0].reservations.push_back(
-            memory_.allocation_of(located_[number]->buffer));
+      if (const std::optional<int> shorter = schedule_.buffers[number].extends) {
+        located_[number] = locate(*shorter, place);
+        add_growth(located_[number]->buffer, bytes);
+      } else if (port == ports_.end() && !swapped_.contains(number)) {
+        located_[number] = Located{memory_.add_working(bytes, place, stage_), place};
+      } else {
+        const auto [storage, index] =
+            port != ports_.end() ? port->second : std::pair(fb::Storage::Working, 0);
+        located_[number] = Located{memory_.add_separate(bytes, place, storage, index), place};
+        if (storage == fb::Storage::Output || storage == fb::Storage::Working)
+          stages_[memory_.is_late(bytes) ? stage_ : 0].reservations.push_back(
+              memory_.allocation_of(located_[number]->buffer));
+      }
     }
     memory_.touch(located_[number]->buffer);
     return *located_[number];
@@ -150,8 +164,9 @@ class Assembler {
 
   // The buffer wherever it is; a constant is put in `place`.
   int anywhere(int number, fb::Place place) {
-    const std::optional<Tensor>& constant = schedule_.buffers[number].constant;
-    return constant ? memory_.add_weight(*constant, place) : locate(number, place).buffer;
+    const std::shared_ptr<const Weight>& constant = schedule_.buffers[number].constant;
+    return constant ? memory_.add_weight(constant->elements(), constant->name(), place)
+                    : locate(number, place).buffer;
   }
 
   void add_copy(int source, int target, const Dim& bytes) {
@@ -181,7 +196,7 @@ class Assembler {
     return mirrors_.at(number);
   }
 
-  fb::Place place_of(const Step& step) const { return step.falls_back ? fb::Place::Host : spec_.place; }
+  fb::Place place_of(const Step& step) const { return step.device == 0 ? spec_.place : fb::Place::Host; }
 
   void add_work(const Region& region, const Step& step) {
     for (const ChosenKernel& chosen : kernels_.at(&region)) add_kernel(region, chosen, step);
@@ -196,19 +211,22 @@ class Assembler {
     }
     std::vector<int> buffers;
     for (const Kernel::Buffer& buffer : chosen.kernel.buffers) {
-      buffers.push_back(
-          std::visit(Overloaded{
-                         [&](int index) {
-                           const Operand& operand = region.operands[index];
-                           return operand.constant ? memory_.add_weight(*operand.constant, place)
-                                                   : use(operand.buffer, place);
-                         },
-                         [&](const Tensor& constant) { return memory_.add_weight(constant, place); },
-                         [&](const Kernel::Scratch& scratch) {
-                           return memory_.add_working(scratch.bytes * chosen.condition, place, stage_);
-                         },
-                     },
-                     buffer));
+      buffers.push_back(std::visit(
+          Overloaded{
+              [&](int index) {
+                const Operand& operand = region.operands[index];
+                return operand.constant
+                           ? memory_.add_weight(operand.constant->elements(), operand.constant->name(), place)
+                           : use(operand.buffer, place);
+              },
+              [&](const Tensor& constant) {
+                return memory_.add_weight(constant, region.weights_name, place);
+              },
+              [&](const Kernel::Scratch& scratch) {
+                return memory_.add_working(scratch.bytes * chosen.condition, place, stage_);
+              },
+          },
+          buffer));
     }
     const int first_message = add_messages(region.messages);
     std::unique_ptr<fb::WorkT> work = to_work(region, chosen.kernel, chosen.condition, buffers, program_);
@@ -259,22 +277,28 @@ class Assembler {
     next_stage();
   }
 
-  void set_condition(int symbol, const Condition& condition) {
+  void add_work(const AssignStep& work, const Step& /*step*/) {
+    fb::AssignT assign;
+    for (const Dim& symbol : work.symbols) assign.symbols.push_back(program_.symbol(*symbol.symbol()));
+    assign.values = program_(work.values);
+    add(std::move(assign));
+    next_stage();
+  }
+
+  // A condition that is a formula only joins `assign`. Any other is read now, which waits for the device.
+  void set_condition(int symbol, const Condition& condition, fb::AssignT& assign) {
     if (const int* buffer = std::get_if<int>(&condition)) {
       add_read(*buffer, DType::kBool, {symbol});
       return;
     }
-    fb::AssignT assign;
-    assign.symbols = {symbol};
-    assign.values = {program_(std::get<Dim>(condition))};
-    add(std::move(assign));
+    assign.symbols.push_back(symbol);
+    assign.values.push_back(program_(std::get<Dim>(condition)));
   }
 
-  // Copies `sources` to `targets`, after giving the fresh symbols in the targets' shapes the sources'
-  // extents.
+  // Gives the fresh symbols in the targets' shapes the sources' extents, together with the rest of `assign`.
+  // Then gives the targets the sources' contents.
   void hand_over(const std::vector<Dense>& sources, const std::vector<Dense>& targets,
-                 const std::vector<Dim>& symbols) {
-    fb::AssignT assign;
+                 const std::vector<Dim>& symbols, fb::AssignT assign = {}) {
     for (size_t i = 0; i < targets.size(); ++i) {
       for (int axis = 0; axis < targets[i].type.rank(); ++axis) {
         const Dim& extent = targets[i].type.shape[axis];
@@ -288,21 +312,39 @@ class Assembler {
     for (const Dense& source : sources) from.push_back(anywhere(source.buffer, spec_.place));
     if (!assign.symbols.empty()) add(std::move(assign));
     for (size_t i = 0; i < targets.size(); ++i) {
-      const int number = targets[i].buffer;
-      const Dim bytes = schedule_.buffers[number].bytes();
-      if (memory_.is_late(bytes)) {
-        if (!located_[number])
-          located_[number] =
-              Located{memory_.add_separate(bytes, spec_.place, fb::Storage::Working), spec_.place};
-        add(reservation(memory_.allocation_of(located_[number]->buffer)));
-      }
-      add_copy(from[i], locate(number, spec_.place).buffer, bytes);
+      const std::optional<Located>& target = located_[targets[i].buffer];
+      if (target && target->buffer == from[i]) continue;
+      const bool swaps = target && swapped_.contains(targets[i].buffer) &&
+                         swapped_.contains(sources[i].buffer) &&
+                         located_[sources[i].buffer]->place == target->place;
+      swaps ? add_swap(from[i], target->buffer) : copy_into(from[i], targets[i].buffer);
     }
+  }
+
+  void add_swap(int first, int second) {
+    fb::SwapT swap;
+    swap.first = memory_.allocation_of(first);
+    swap.second = memory_.allocation_of(second);
+    add(swap);
+  }
+
+  // The target's size may have changed just now, so it cannot wait for a stage to reserve it.
+  void copy_into(int source, int number) {
+    const Dim bytes = schedule_.buffers[number].bytes();
+    if (memory_.is_late(bytes)) {
+      if (!located_[number])
+        located_[number] =
+            Located{memory_.add_separate(bytes, spec_.place, fb::Storage::Working), spec_.place};
+      add(reservation(memory_.allocation_of(located_[number]->buffer)));
+    }
+    add_copy(source, locate(number, spec_.place).buffer, bytes);
   }
 
   void add_work(const IfStep& branch, const Step& step) {
     const int symbol = program_.add_symbol("the condition", 0, 1);
-    set_condition(symbol, branch.condition);
+    fb::AssignT assign;
+    set_condition(symbol, branch.condition, assign);
+    if (!assign.symbols.empty()) add(std::move(assign));
     const int outer = stage_;
     fb::IfT action;
     action.condition = program_.register_of_symbol(symbol);
@@ -315,18 +357,31 @@ class Assembler {
     next_stage();
   }
 
+  // No iteration copies a carried value. Unless the body updates or extends it in place, it has two buffers,
+  // one to read and one to write, and they change roles.
   void add_work(const LoopStep& loop, const Step& step) {
+    for (size_t i = 0; i < loop.carried.size(); ++i) {
+      const int next = loop.body.outputs[i].buffer;
+      if (next != loop.carried[i].buffer && !schedule_.buffers[next].extends)
+        swapped_.insert({next, loop.carried[i].buffer});
+    }
     const int symbol = program_.add_symbol("the condition", 0, 1);
-    set_condition(symbol, loop.condition);
-    hand_over(loop.initial, loop.carried, loop.symbols);
+    const Dim& index = loop.symbols.at(0);
+    const auto begin_iteration = [&](const Dim& number, const Condition& condition,
+                                     const std::vector<Dense>& values) {
+      fb::AssignT assign;
+      assign.symbols = {program_.symbol(*index.symbol())};
+      assign.values = {program_(number)};
+      set_condition(symbol, condition, assign);
+      hand_over(values, loop.carried, loop.symbols, std::move(assign));
+    };
+    begin_iteration(0, loop.condition, loop.initial);
     const int outer = stage_;
     const int start = memory_.position();
     fb::WhileT action;
     action.condition = program_.register_of_symbol(symbol);
-    action.body = add_block(loop.body, [&] {
-      set_condition(symbol, loop.body.proceed);
-      hand_over(loop.body.outputs, loop.carried, loop.symbols);
-    });
+    action.body =
+        add_block(loop.body, [&] { begin_iteration(index + 1, loop.body.proceed, loop.body.outputs); });
     memory_.close_loop(start);
     stage_ = outer;
     label(add(action), "while", step.sources);
@@ -401,6 +456,8 @@ class Assembler {
   std::vector<std::optional<Located>> located_;
   /// For a buffer of the schedule, its copy on the other device.
   std::map<int, int> mirrors_;
+  /// The buffers that exchange their memory with another, and so need an allocation to themselves.
+  std::set<int> swapped_;
   std::map<int, std::pair<fb::Storage, int>> ports_;
   std::unordered_map<const Source*, int> source_numbers_;
 };

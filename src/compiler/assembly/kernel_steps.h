@@ -18,11 +18,4 @@ std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, const Dim& conditi
 std::unique_ptr<fb::WorkT> to_work(const Region& region, const Kernel& kernel, const Dim& condition,
                                    std::span<const int> buffers, IntProgram& program);
 
-template <class T>
-fb::ActionUnion to_action(T action) {
-  fb::ActionUnion result;
-  result.Set(std::move(action));
-  return result;
-}
-
 }  // namespace castiron

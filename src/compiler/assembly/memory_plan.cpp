@@ -29,18 +29,24 @@ int MemoryPlan::add_working(const Dim& bytes, fb::Place place, int stage) {
   return count_of(variant_.buffers) - 1;
 }
 
-int MemoryPlan::add_weight(const Tensor& content, fb::Place place) {
+int MemoryPlan::add_weight(const Tensor& content, const std::string& name, fb::Place place) {
   const int section = sections_.add(content);
   const auto [entry, added] = weights_.try_emplace({section, place}, 0);
-  if (added)
-    entry->second =
-        add_separate(static_cast<int64_t>(content.byte_size()), place, fb::Storage::Weight, section);
+  if (!added) return entry->second;
+  entry->second =
+      add_separate(static_cast<int64_t>(content.byte_size()), place, fb::Storage::Weight, section);
+  if (!name.empty()) {
+    fb::WeightNameT& named = *variant_.weights.emplace_back(std::make_unique<fb::WeightNameT>());
+    named.allocation = allocation_of(entry->second);
+    named.name = name;
+  }
   return entry->second;
 }
 
 int MemoryPlan::add_separate(const Dim& bytes, fb::Place place, fb::Storage storage, int index) {
   const int allocation = add_allocation(program_(bytes), place, storage, index);
   variant_.buffers.emplace_back(allocation, program_(0));
+  if (storage == fb::Storage::Working) variant_.arena_bytes += std::max<int64_t>(bytes.opt(), 0);
   return count_of(variant_.buffers) - 1;
 }
 

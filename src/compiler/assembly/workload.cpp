@@ -20,9 +20,8 @@ class Counter {
     std::visit([&](const auto& work) { count(work); }, region_.work);
     for (int i = 0; i < count_of(visits_); ++i) {
       const Operand& operand = region_.operands[i];
-      // A kernel stores its packed weights, which have no buffer, in its own precision.
-      const bool narrowed = operand.buffer < 0 && operand.dtype == DType::kF32;
-      const DType stored = narrowed ? matrix_dtype_of(region_.precision) : operand.dtype;
+      // Weights that have no buffer are packed in the GEMM's own type.
+      const DType stored = operand.buffer < 0 ? region_.types.b : operand.dtype;
       result_.bytes = result_.bytes + min(visits_[i], operand.size) * static_cast<int64_t>(size_of(stored));
     }
     return result_;

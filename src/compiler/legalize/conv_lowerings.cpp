@@ -15,10 +15,7 @@ std::vector<T> chain(std::initializer_list<std::vector<T>> parts) {
   return all;
 }
 
-Val computed_if_constant(Val x) {
-  const std::optional<Tensor> value = x.builder().constant_of(x);
-  return value ? x.builder().constant(*value) : x;
-}
+Val computed_if_constant(Val x) { return x.builder().can_fold(x) ? x.builder().fold(x) : x; }
 
 // The sizes of a convolution, and its input as [n, c, output..., kernel...].
 struct Unfolded {

@@ -9,7 +9,12 @@
 namespace castiron {
 namespace {
 
-using SiteOf = std::function<Site(const Node&)>;
+// The target that runs a node, and the precision of its floats there.
+struct Destination {
+  const Target& target;
+  Precision precision;
+};
+using DestinationOf = std::function<Destination(const Node&)>;
 
 bool is_narrow_float(DType dtype) { return is_float(dtype) && register_type(dtype) != dtype; }
 
@@ -20,17 +25,18 @@ Val gemm_by_loop(Val a, Val b) {
 Val widened(Val x) {
   Builder& builder = x.builder();
   if (!is_narrow_float(x.dtype())) return x;
-  // Weights are converted under their views, so that they stay constants that can be packed.
+  // Only the type of a weight changes, not its storage. That happens under its views, so that it stays a
+  // constant that a target can pack.
   if (x.node().is_view()) return builder.add(Op(x.node().op), {widened(x.operand(0))});
-  const Val wide = cast(x, DType::kF32);
-  return x.node().is<op::Constant>() ? builder.constant(builder.compute(wide)) : wide;
+  const auto* constant = x.node().as<op::Constant>();
+  return constant != nullptr ? builder.constant(constant->weight.widened()) : cast(x, DType::kF32);
 }
 
 // Gives GEMMs of 16-bit floats float32 operands, and one-dimensional convolutions a second axis.
 Val to_standard_form(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul, op::Conv, op::Composite>()) return {};
   const auto* composite = node.as<op::Composite>();
-  const auto* fused = composite != nullptr ? std::get_if<op::Attention>(&composite->kind) : nullptr;
+  const auto* fused = node.as_composite<op::Attention>();
   std::vector<Val> x = rewriter.operands(node);
   if (composite != nullptr && fused == nullptr)
     return inline_graph(rewriter.builder(), *composite->body, x)[0];
@@ -72,25 +78,25 @@ Val with_stored_weights(Rewriter& rewriter, const Node& node) {
   Builder& builder = rewriter.builder();
   const Val weights = rewriter[node.inputs[1]];
   if (!builder.is_constant(weights)) return {};
-  return builder.add(node.op, {rewriter[node.inputs[0]], builder.constant(builder.compute(weights))});
+  return builder.add(node.op, {rewriter[node.inputs[0]], builder.fold(weights)});
 }
 
-bool is_claimed(const Graph& graph, const Node& node, const Site& site) {
+bool is_claimed(const Graph& graph, const Node& node, const Destination& destination) {
   const bool is_integer_gemm = is_byte(graph.type(node.inputs[0]).dtype);
   if (is_integer_gemm ? !has_integer_weights(graph, node) : graph.type(node.inputs[0]).dtype != DType::kF32)
     return false;
   if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() != 2 || !has_stored_weights(graph, node)))
     return false;
   return (node.is<op::MatMul>() && !is_integer_gemm) ||
-         site.target.claims(graph, node, is_integer_gemm ? Precision::kInt8 : site.precision);
+         destination.target.claims(graph, node, is_integer_gemm ? Precision::kInt8 : destination.precision);
 }
 
 // Short sums of bytes are exact in floats of any precision, and longer ones need int32.
-Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const SiteOf& site_of) {
+Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
   constexpr int64_t kLongestExactSum = (1 << 24) / (255 * 255);
   const Graph& graph = rewriter.source();
   if (!node.is<op::MatMul, op::Conv>() || !is_byte(graph.type(node.inputs[0]).dtype) ||
-      is_claimed(graph, node, site_of(node))) {
+      is_claimed(graph, node, destination_of(node))) {
     return {};
   }
   const Shape& weights = graph.type(node.inputs[1]).shape;
@@ -102,16 +108,17 @@ Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const SiteOf& sit
               DType::kI32);
 }
 
-Val lower_unclaimed(Rewriter& rewriter, const Node& node, const SiteOf& site_of) {
+Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
   if (!node.is<op::Conv, op::Composite>()) return {};
   const std::vector<Val> x = rewriter.operands(node);
-  const Site site = site_of(node);
-  const bool claimed = is_claimed(rewriter.source(), node, site);
+  const Destination destination = destination_of(node);
+  const bool claimed = is_claimed(rewriter.source(), node, destination);
   if (const auto* composite = node.as<op::Composite>())
     return claimed ? Val() : inline_graph(rewriter.builder(), *composite->body, x)[0];
   const op::Conv& attributes = *node.as<op::Conv>();
   if (claimed) {
-    const int64_t run = site.target.channel_run(is_byte(x[0].dtype()) ? Precision::kInt8 : site.precision);
+    const int64_t run =
+        destination.target.channel_run(is_byte(x[0].dtype()) ? Precision::kInt8 : destination.precision);
     return widen_few_channels(x[0], x[1], attributes, run);
   }
   constexpr int64_t kFewestFiltersForGemm = 8;
@@ -128,16 +135,20 @@ Val lower_other_gemms(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Graph legalize(Graph graph, const SiteOf& site_of) {
+Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf& site_of) {
+  const DestinationOf destination_of = [&](const Node& node) -> Destination {
+    const Site where = site_of(node);
+    return {*targets[where.device], where.precision};
+  };
   return transform_nested(std::move(graph), [&](const Graph& source) {
     const auto is_gemm = [](const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); };
     if (std::ranges::none_of(source.nodes, is_gemm)) return source;
     Graph result = rewrite(rewrite(source, to_standard_form), with_stored_weights);
     result = rewrite(result, [&](Rewriter& rewriter, const Node& node) {
-      return widen_unclaimed_int8(rewriter, node, site_of);
+      return widen_unclaimed_int8(rewriter, node, destination_of);
     });
     result = rewrite(rewrite(result, with_stored_weights), [&](Rewriter& rewriter, const Node& node) {
-      return lower_unclaimed(rewriter, node, site_of);
+      return lower_unclaimed(rewriter, node, destination_of);
     });
     return rewrite(result, lower_other_gemms);
   });
