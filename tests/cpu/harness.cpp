@@ -5,6 +5,7 @@
 #include "runtime/cpu/kernel.h"
 #include "runtime/cpu/processor.h"
 #include "support/allocations.h"
+#include "targets/cpu/call_builder.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace castiron::test {
@@ -19,15 +20,15 @@ Tensor poisoned(int64_t bytes) {
 class Runner {
  public:
   Runner(const Graph& graph, const Feeds& feeds, int threads)
-      : schedule_(fuse(graph, {})),
-        target_(cpu::make_target(threads)),
+      : schedule_(fuse(graph, [](const Node&) { return Site(); })),
+        target_(cpu::make_target({threads})),
         pool_(cpu::make_thread_pool(threads)) {
     for (size_t i = 0; i < feeds.size(); ++i) {
       const Shape& shape = schedule_.inputs[i].type.shape;
       for (size_t axis = 0; axis < shape.size(); ++axis) symbols_.bind(shape[axis], feeds[i].shape()[axis]);
     }
     for (const Buffer& buffer : schedule_.buffers) {
-      buffers_.push_back(buffer.constant ? *buffer.constant : poisoned(symbols_(buffer.bytes())));
+      buffers_.push_back(buffer.constant ? buffer.constant->elements() : poisoned(symbols_(buffer.bytes())));
     }
     for (size_t i = 0; i < feeds.size(); ++i) buffers_[schedule_.inputs[i].buffer] = feeds[i];
   }
@@ -63,7 +64,7 @@ class Runner {
                               ? bytes_of(memory)
                               : std::span<const std::byte>());
     }
-    const auto& call = std::get<CpuCall>(built.code);
+    const auto& call = cpu::call_of(built);
     const std::vector<int64_t> parameters = symbols_(call.parameters);
     const auto kernel = cpu::load_kernel(call.description, constants, parameters.size());
     Tensor scratch = poisoned(static_cast<int64_t>(kernel->scratch_bytes(parameters, *pool_)));

@@ -1,6 +1,7 @@
 #include "cpu/harness.h"
 #include "fusion/schedule.h"
 #include "runtime/cpu/kernel.h"
+#include "targets/cpu/call_builder.h"
 #include "targets/cpu/cpu_target.h"
 
 namespace castiron::test {
@@ -14,9 +15,9 @@ class CpuLoading : public testing::Test {
       const Val x = input(b, {4, 8});
       return map(Fn::kTanh, matmul(x, random_weights(b, {8, 8})) + random_weights(b, {8}));
     });
-    const Schedule schedule = fuse(graph, {});
-    built_ = cpu::make_target(1)->tactics(std::get<Region>(schedule.main.steps.at(0).work))[0].build();
-    call_ = std::get<CpuCall>(built_.code);
+    const Schedule schedule = fuse(graph, [](const Node&) { return Site(); });
+    built_ = cpu::make_target({})->tactics(std::get<Region>(schedule.main.steps.at(0).work))[0].build();
+    call_ = cpu::call_of(built_);
     constants_.resize(built_.buffers.size());
     constants_[1] = bytes_of(std::get<Tensor>(built_.buffers[1]));
   }
@@ -27,7 +28,7 @@ class CpuLoading : public testing::Test {
   }
 
   Kernel built_;
-  CpuCall call_;
+  cpu::KernelCall call_;
   std::vector<std::span<const std::byte>> constants_;
 };
 

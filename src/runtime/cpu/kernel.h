@@ -19,6 +19,9 @@ struct Call {
   std::span<const int64_t> parameters;
   std::byte* scratch = nullptr;  ///< Aligned to 64 bytes, with arbitrary contents.
   ThreadPool* pool = nullptr;
+  /// Set in every other iteration of a loop. A kernel that then goes through its weights from the end finds
+  /// those that it read last still in the cache.
+  bool backwards = false;
 };
 
 /// Immutable, so that all contexts share it.

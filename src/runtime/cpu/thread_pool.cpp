@@ -35,11 +35,13 @@ std::optional<int64_t> Tasks::next() {
   for (size_t i = 0; i < runs_.size(); ++i) {
     std::atomic<uint64_t>& run = runs_[i == 0 ? thread_ : (thread_ + i) % runs_.size()].bounds;
     uint64_t bounds = run.load(std::memory_order_relaxed);
+    const bool takes_first = (i == 0) != backwards_;
     while (bounds % kEndUnit < bounds / kEndUnit) {
-      if (run.compare_exchange_weak(bounds, i == 0 ? bounds + 1 : bounds - kEndUnit,
-                                    std::memory_order_relaxed)) {
-        return i == 0 ? bounds % kEndUnit : bounds / kEndUnit - 1;
-      }
+      const uint64_t rest = takes_first ? bounds + 1 : bounds - kEndUnit;
+      // A thread that is alone saves the locked instruction, which is much of a tiny kernel's time.
+      if (runs_.size() == 1) run.store(rest, std::memory_order_relaxed);
+      if (runs_.size() == 1 || run.compare_exchange_weak(bounds, rest, std::memory_order_relaxed))
+        return takes_first ? bounds % kEndUnit : bounds / kEndUnit - 1;
     }
   }
   return std::nullopt;
@@ -93,7 +95,7 @@ void ThreadPool::run_job(int64_t count, Job job) {
   if (count <= 0) return;
   if (count == 1 || !has_workers() || taken_.exchange(true, std::memory_order_acquire)) {
     Tasks::Run all{count * kEndUnit};
-    Tasks tasks({&all, 1}, 0);
+    Tasks tasks({&all, 1}, 0, job.backwards);
     job.call(job.body, tasks);
     return;
   }
@@ -104,7 +106,7 @@ void ThreadPool::run_job(int64_t count, Job job) {
   job_ = job;
   open_ = true;
   announce();
-  Tasks tasks(runs_, 0);
+  Tasks tasks(runs_, 0, job.backwards);
   job.call(job.body, tasks);
   // A worker joins before it looks at `open_`, so either it sees the job closed or it is waited for.
   open_ = false;
@@ -139,7 +141,7 @@ void ThreadPool::serve(int thread) {
     if (stopping_) return;
     ++joined_;
     if (open_) {
-      Tasks tasks(runs_, thread);
+      Tasks tasks(runs_, thread, job_.backwards);
       job_.call(job_.body, tasks);
     }
     --joined_;

@@ -21,7 +21,8 @@ class Tasks {
     std::atomic<uint64_t> bounds = 0;
   };
 
-  Tasks(std::span<Run> runs, int thread) : runs_(runs), thread_(thread) {}
+  Tasks(std::span<Run> runs, int thread, bool backwards)
+      : runs_(runs), thread_(thread), backwards_(backwards) {}
 
   /// Below the pool's thread count, and unique within the job.
   int thread() const { return thread_; }
@@ -30,6 +31,7 @@ class Tasks {
  private:
   std::span<Run> runs_;
   int thread_;
+  bool backwards_;
 };
 
 /// Workers spin for a moment after a job, and then sleep. A job never waits for a worker that has not joined
@@ -46,17 +48,20 @@ class ThreadPool {
   int threads() const { return static_cast<int>(runs_.size()); }
 
   /// Calls `body(Tasks&)` on one or more threads, which between them get each of `count` tasks once.
-  /// `count` is below 2^32, and `body` does not throw.
+  /// `count` is below 2^32, and `body` does not throw. With `backwards`, each thread has the same tasks as
+  /// without, but starts at the last.
   template <class Body>
-  void run(int64_t count, const Body& body) {
+  void run(int64_t count, const Body& body, bool backwards = false) {
     run_job(count,
-            {&body, [](const void* erased, Tasks& tasks) { (*static_cast<const Body*>(erased))(tasks); }});
+            {&body, [](const void* erased, Tasks& tasks) { (*static_cast<const Body*>(erased))(tasks); },
+             backwards});
   }
 
  private:
   struct Job {
     const void* body = nullptr;
     void (*call)(const void*, Tasks&) = nullptr;
+    bool backwards = false;
   };
 
   // What a fork() leaves unusable: the threads are gone, and one of them may have held the mutex.

@@ -1,2 +1,2 @@
-castiron_layer(cpu_target USES castiron_fusion castiron_cpu_kernels)
+castiron_layer(cpu_target USES castiron_fusion castiron_runtime)
 castiron_tests(cpu USES castiron_cpu_target castiron_test_allocations castiron_test_data)

@@ -4,6 +4,18 @@
 
 namespace castiron::cpu {
 
+std::vector<fb::ActionUnion> KernelCall::steps(const Dim& /*condition*/, StepWriter& writer) const {
+  fb::CpuKernelT step;
+  const auto* start = reinterpret_cast<const uint8_t*>(description.data());
+  step.description.assign(start, start + description.size());
+  for (size_t i = 0; i < buffer_count; ++i) step.buffers.push_back(writer.buffer(static_cast<int>(i)));
+  step.parameters = writer.formulas(parameters);
+  step.library = library;
+  std::vector<fb::ActionUnion> actions(1);
+  actions[0].Set(std::move(step));
+  return actions;
+}
+
 int CallBuilder::add_buffer(castiron::Kernel::Buffer buffer) {
   if (const int* operand = std::get_if<int>(&buffer))
     buffer_of_operand_.emplace(*operand, count_of(buffers_));
@@ -31,7 +43,13 @@ castiron::Kernel CallBuilder::finish_description(const format::DescriptionT& des
   flatbuffers::FlatBufferBuilder builder;
   builder.Finish(format::Description::Pack(builder, &description));
   const auto* bytes = reinterpret_cast<const std::byte*>(builder.GetBufferPointer());
-  return {std::move(buffers_), CpuCall{{bytes, bytes + builder.GetSize()}, std::move(parameters_)}};
+  const auto call = std::make_shared<KernelCall>();
+  call->description.assign(bytes, bytes + builder.GetSize());
+  call->buffer_count = buffers_.size();
+  call->parameters = std::move(parameters_);
+  // Only oneDNN has kernels in BF16.
+  return {std::move(buffers_), call,
+          region_.precision == Precision::kBf16 ? Precision::kFp32 : region_.precision};
 }
 
 void CallBuilder::add_image(const ConvRegion& work) {

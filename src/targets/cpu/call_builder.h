@@ -9,6 +9,21 @@
 
 namespace castiron::cpu {
 
+/// A call of a precompiled kernel; see runtime/cpu/kernel.h.
+struct KernelCall final : KernelCode {
+  std::vector<std::byte> description;
+  size_t buffer_count = 0;
+  /// Evaluated for each shape. They hold no loop variable.
+  std::vector<Dim> parameters;
+  /// The library that it needs, if any.
+  std::string library;
+
+  std::vector<fb::ActionUnion> steps(const Dim& condition, StepWriter& writer) const override;
+};
+
+/// Of a kernel of this target.
+inline KernelCall& call_of(const castiron::Kernel& kernel) { return dynamic_cast<KernelCall&>(*kernel.code); }
+
 /// Collects the buffers and parameters of a region's kernel. The kernel's leading ones must be added first.
 class CallBuilder {
  public:

@@ -4,8 +4,10 @@
 
 #include "base/numeric.h"
 #include "runtime/cpu/processor.h"
+#include "runtime/engine_state.h"
 #include "targets/cpu/gemm_tactics.h"
 #include "targets/cpu/lower_loop.h"
+#include "targets/cpu/tuning_device.h"
 
 namespace castiron::cpu {
 namespace {
@@ -76,10 +78,23 @@ std::string processor_name() {
 
 class CpuTarget final : public Target {
  public:
-  explicit CpuTarget(int threads) : threads_(threads) {}
+  explicit CpuTarget(const TargetOptions& options)
+      : options_(options), device_(make_tuning_device(options.threads)) {}
+
+  fb::Place place() const override { return fb::Place::Host; }
+  std::string architecture() const override { return std::string(detail::host_architecture()); }
+  std::string description() const override { return "the CPU"; }
+  const TuningDevice* tuning_device() const override { return device_.get(); }
+
+  Precision precision_for(Precision wanted) const override {
+    return wanted == Precision::kInt8 || (wanted == Precision::kBf16 && options_.has_bf16) ? wanted
+                                                                                           : Precision::kFp32;
+  }
+
+  DType activation_dtype(Precision /*precision*/) const override { return DType::kF32; }
 
   std::string identity() const override {
-    return fmt::format("{}, {}, {} threads", processor_name(), name_of(instruction_set()), threads_);
+    return fmt::format("{}, {}, {} threads", processor_name(), name_of(instruction_set()), options_.threads);
   }
 
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
@@ -106,11 +121,14 @@ class CpuTarget final : public Target {
   }
 
  private:
-  int threads_;
+  TargetOptions options_;
+  std::unique_ptr<TuningDevice> device_;
 };
 
 }  // namespace
 
-std::unique_ptr<Target> make_target(int threads) { return std::make_unique<CpuTarget>(threads); }
+std::unique_ptr<Target> make_target(const TargetOptions& options) {
+  return std::make_unique<CpuTarget>(options);
+}
 
 }  // namespace castiron::cpu

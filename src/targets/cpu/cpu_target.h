@@ -6,7 +6,13 @@
 
 namespace castiron::cpu {
 
-/// The target for this machine's processor, with `threads` threads. It computes in FP32.
-std::unique_ptr<Target> make_target(int threads);
+struct TargetOptions {
+  int threads = 1;
+  /// Whether oneDNN's BF16 kernels may be used. All others compute in FP32 or INT8.
+  bool has_bf16 = false;
+};
+
+/// The target for this machine's processor.
+std::unique_ptr<Target> make_target(const TargetOptions& options);
 
 }  // namespace castiron::cpu

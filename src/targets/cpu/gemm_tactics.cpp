@@ -38,11 +38,27 @@ std::vector<Blocking> blockings(int64_t size_k, int64_t columns) {
 
 std::unique_ptr<format::WeightsT> add_weights(Tensor packed, int64_t columns, CallBuilder& call) {
   auto weights = std::make_unique<format::WeightsT>();
-  weights->layout = packed.dtype() == DType::kF32 ? format::Layout::Panels16 : format::Layout::Quads16;
+  weights->layout = is_float(packed.dtype()) ? format::Layout::Panels16 : format::Layout::Quads16;
+  if (is_float(packed.dtype())) weights->dtype = static_cast<uint8_t>(packed.dtype());
   weights->matrices = packed.shape()[0];
   weights->size_k = packed.shape()[2];
   weights->columns = columns;
   call.add_buffer(std::move(packed));
+  return weights;
+}
+
+// For weights that are tied to a table. The plan holds that alone, and the kernel packs it when it is loaded.
+std::unique_ptr<format::WeightsT> add_tied_weights(const View& view, CallBuilder& call) {
+  auto weights = std::make_unique<format::WeightsT>();
+  weights->layout = format::Layout::Strided;
+  weights->dtype = static_cast<uint8_t>(call.region().operands[view.operand].dtype);
+  weights->matrices = 1;
+  weights->size_k = view.shape[2].value();
+  weights->columns = view.shape[3].value();
+  weights->offset = view.offset.value();
+  weights->k_stride = view.strides[2].value();
+  weights->column_stride = view.strides[3].value();
+  call.add_buffer(view.operand);
   return weights;
 }
 
@@ -59,9 +75,13 @@ castiron::Kernel build_matmul(const Region& region, const MatMulRegion& work, co
   const Shape& a = work.a.shape;
   call.add_sizes(MatMulSizes<Dim>{a[0], a[1], a[2], a[3], work.b.shape[3], strided(work.a), strided(work.b)});
   call.add_buffer(work.a.operand);
-  const std::optional<Tensor>& constant = region.operands[work.b.operand].constant;
-  if (constant && is_one_fixed_matrix(work.b)) {
-    matmul.weights = add_weights(pack_matrix(*constant, work.b), work.b.shape[3].value(), call);
+  const Operand& b = region.operands[work.b.operand];
+  if (b.buffer < 0 && is_one_fixed_matrix(work.b)) {
+    const Tensor packed =
+        region.packed->get("panels", [&] { return pack_matrix(b.constant->elements(), work.b); });
+    matmul.weights = add_weights(packed, work.b.shape[3].value(), call);
+  } else if (work.is_tied) {
+    matmul.weights = add_tied_weights(work.b, call);
   } else {
     call.add_buffer(work.b.operand);
   }
@@ -79,7 +99,7 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
   CallBuilder call(region);
   const op::Conv& attributes = work.attributes;
   call.add_image(work);
-  const Tensor& constant = region.operands[work.weights.operand].constant.value();
+  const Weight& constant = *region.operands[work.weights.operand].constant;
   const int64_t matrices = method == ConvMethod::Direct ? attributes.groups : 1;
   format::ConvT conv;
   conv.method = method;
@@ -88,16 +108,16 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
   conv.blocking = std::make_unique<Blocking>(blocking);
   const int64_t columns = work.weights.shape[0].value() / matrices;
   if (region.precision == Precision::kInt8) {
-    PackedQuads packed = pack_quads(constant, work.weights, matrices);
+    PackedQuads packed = pack_quads(constant.elements(), work.weights, matrices);
     conv.weights = add_weights(std::move(packed.panels), columns, call);
     conv.quantized = std::make_unique<format::Int8Image>(work.weights.shape[3].value(),
                                                          region.operands[work.x.operand].dtype == DType::kI8);
     conv.epilogue = lower_requantize(work.epilogue, packed.sums, call);
   } else {
-    conv.weights =
-        add_weights(patch_size(method) > 0 ? pack_winograd(constant, work.weights, patch_size(method))
-                                           : pack_filters(constant, work.weights, matrices),
-                    columns, call);
+    const Tensor packed = region.packed->get(
+        "panels", [&] { return pack_filters(constant.elements(), work.weights, matrices); });
+    conv.weights = add_weights(packed, columns, call);
+    conv.transforms_weights = patch_size(method) > 0;
     conv.epilogue = lower_epilogue(work.epilogue, call);
   }
   return call.finish(std::move(conv));
@@ -187,7 +207,7 @@ std::vector<Tactic> matmul_tactics(const Region& region, const MatMulRegion& wor
     tactics.push_back({name_of("gemm", blocking),
                        [&region, &work, blocking] { return build_matmul(region, work, blocking); }});
   }
-  if (region.operands[work.b.operand].constant && is_one_fixed_matrix(work.b) &&
+  if (region.operands[work.b.operand].buffer < 0 && is_one_fixed_matrix(work.b) &&
       work.a.shape[0] * work.a.shape[1] == 1) {
     // oneDNN's bands are of lines, so each row is one.
     ConvRegion lines = as_conv(work);

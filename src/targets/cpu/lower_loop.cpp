@@ -186,15 +186,15 @@ class Lowering {
 
   // What varies along a row in no even way is `extra`, so that the rest costs little for each row.
   Arguments address_of(const Dim& formula) {
-    Dim fixed = formula.constant_term();
     std::array<Dim, 2> strides;
+    std::vector<Term> fixed;
     std::vector<Term> uniform;
     std::vector<Term> tall;
     int extra = number(0);
     for (const Term& term : formula.terms()) {
       const Dim part(0, {term});
       if (!part.has_index()) {
-        fixed = fixed + part;
+        fixed.push_back(term);
       } else if (const std::optional<Dim> down = stride_along(part, row_)) {
         strides[0] = strides[0] + *down;
       } else if (const std::optional<Dim> across = stride_along(part, column_)) {
@@ -205,7 +205,7 @@ class Lowering {
         (depends(part, row_) ? tall : uniform).push_back(term);
       }
     }
-    int base = value_of(fixed);
+    int base = value_of(Dim(formula.constant_term(), std::move(fixed)));
     for (const Term& term : uniform) base = add_term(term, base);
     if (!(strides[0] == 0)) base = multiply_add(value_of(strides[0]), start_of(row_), base);
     if (!(strides[1] == 0)) base = multiply_add(value_of(strides[1]), start_of(column_), base);

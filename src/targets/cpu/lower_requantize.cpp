@@ -55,14 +55,14 @@ class Folder {
   bool is_clamped() const { return low_ != -HUGE_VAL || high_ != HUGE_VAL; }
 
   std::optional<Values> loaded_columns(const loop::Load& load) const {
-    const std::optional<Tensor>& constant = call_.region().operands[load.operand].constant;
+    const std::shared_ptr<const Weight>& constant = call_.region().operands[load.operand].constant;
     const std::optional<Affine> walk = as_affine(load.offset, matcher_.program().outer[2].variable);
     if (!constant || load.guard || load.gathered || !walk || !walk->base.is_constant() ||
         !walk->stride.is_constant()) {
       return std::nullopt;
     }
-    return to_doubles(
-        strided_copy(*constant, {columns()}, std::array{walk->stride.value()}, walk->base.value()));
+    return to_doubles(strided_copy(constant->elements(), {columns()}, std::array{walk->stride.value()},
+                                   walk->base.value()));
   }
 
   // Its value in each column, if that is a finite constant.

@@ -15,7 +15,7 @@ castiron::Kernel build(const Region& region, const ConvRegion& work, DType dtype
   call.add_image(work);
   const std::vector<int64_t> shape = static_shape(work.weights.shape).value();
   const Tensor dense =
-      converted(strided_copy(region.operands[work.weights.operand].constant.value(), shape,
+      converted(strided_copy(region.operands[work.weights.operand].constant->elements(), shape,
                              static_shape(work.weights.strides).value(), work.weights.offset.value()),
                 dtype);
   Tensor blocks(dtype, {round_up(shape[0], blocking.columns()), dense.size() / shape[0]});
@@ -30,7 +30,8 @@ castiron::Kernel build(const Region& region, const ConvRegion& work, DType dtype
   conv.blocking = std::make_unique<format::Blocking>(blocking);
   conv.epilogue = lower_epilogue(work.epilogue, call);
   castiron::Kernel kernel = call.finish(std::move(conv));
-  std::get<CpuCall>(kernel.code).library = "onednn";
+  call_of(kernel).library = "onednn";
+  kernel.precision.reset();
   return kernel;
 }
 
@@ -38,12 +39,13 @@ castiron::Kernel build(const Region& region, const ConvRegion& work, DType dtype
 
 std::vector<Tactic> onednn_tactics(const Region& region, const ConvRegion& work) {
   if (work.attributes.groups != 1 || region.precision == Precision::kInt8) return {};
-  const DType dtype = region.may_round ? DType::kBF16 : DType::kF32;
+  const bool rounds = region.precision == Precision::kBf16;
+  const DType dtype = rounds ? DType::kBF16 : DType::kF32;
   std::vector<Tactic> tactics;
   for (const auto& [rows, columns] : {std::pair{256, 64}, {1024, 64}, {256, 256}}) {
     if (columns > round_up(work.weights.shape[0].value(), 64)) continue;
     const format::Blocking blocking(rows, columns, 1);
-    tactics.push_back({fmt::format("onednn_{}_{}x{}", region.may_round ? "bf16" : "fp32", rows, columns),
+    tactics.push_back({fmt::format("onednn_{}_{}x{}", rounds ? "bf16" : "fp32", rows, columns),
                        [&region, work, dtype, blocking] { return build(region, work, dtype, blocking); },
                        "onednn"});
   }

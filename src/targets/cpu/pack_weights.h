@@ -5,8 +5,8 @@
 
 namespace castiron::cpu {
 
-/// The results have the shape [matrices, panels, depth, 16]. This one takes the first matrix of a view of
-/// rank 4.
+/// The results have the shape [matrices, panels, K, 16], and the constant's type. This one takes the first
+/// matrix of a view of rank 4.
 Tensor pack_matrix(const Tensor& constant, const View& view);
 
 /// Of weights [o, kernel h, kernel w, c], a matrix for each group of o.
@@ -21,8 +21,5 @@ struct PackedQuads {
 
 /// As pack_filters() for int8 weights, with c filled up to whole quads.
 PackedQuads pack_quads(const Tensor& constant, const View& view, int64_t groups);
-
-/// Of weights [o, 3, 3, c], their values at the points for patches of `size`.
-Tensor pack_winograd(const Tensor& constant, const View& view, int size);
 
 }  // namespace castiron::cpu

@@ -16,7 +16,8 @@ class ConvKernel final : public Kernel {
       : filter_(conv, signature),
         is_stem_(conv.method() == ConvMethod::Stem),
         channels_(filter_.weights.size_k / filter_.down.size() / filter_.across.size()),
-        gemm_(conv.blocking(), {present(conv.epilogue()), signature}, find_micro_kernel()),
+        gemm_(conv.blocking(), {present(conv.epilogue()), signature}, find_micro_kernel(),
+              filter_.weights.is_narrow()),
         zeros_(channels_ * filter_.across.size()) {
     expect(channels_ * filter_.down.size() * filter_.across.size() == filter_.weights.size_k,
            "the weights do not fit the window");

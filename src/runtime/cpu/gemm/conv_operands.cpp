@@ -53,8 +53,8 @@ void ConvOperands::find_runs(const Place& place, int64_t count, const KBlock& bl
   }
 }
 
-Panels ConvOperands::weights(const Place& place, int64_t row, Extent /*part*/, float* /*memory*/) const {
-  return filter_.weights.matrix(place.batch).from(row, place.column);
+Panels ConvOperands::weights(const Place& place, int64_t row, Extent part, float* memory) const {
+  return filter_.weights.part(place.batch, row, place.column, part, memory);
 }
 
 // The usual case: whole windows side by side, which reach over neither end of the image's lines.

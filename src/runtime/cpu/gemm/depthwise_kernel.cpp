@@ -19,6 +19,7 @@ class DepthwiseKernel final : public Kernel {
             find_slider(filter_.across.dilation() == 1 ? filter_.across.size() : 1, filter_.across.stride())),
         lines_(filter_.weights.size_k / slider_.taps),
         zeros_(blocking_.columns) {
+    filter_.weights = filter_.weights.widened();
     expect(filter_.weights.size_k == filter_.down.size() * filter_.across.size() &&
                kSlideLength * blocking_.columns <= kTileCapacity,
            "the weights do not fit the window");

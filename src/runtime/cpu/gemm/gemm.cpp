@@ -29,19 +29,6 @@ struct Memory {
 
 }  // namespace
 
-PackedWeights::PackedWeights(const format::Weights& weights, const Signature& signature,
-                             format::Layout layout)
-    : matrices(weights.matrices()),
-      size_k(weights.size_k()),
-      columns(weights.columns()),
-      data(reinterpret_cast<const float*>(signature.constants[1].data())) {
-  expect(weights.layout() == layout, "the layout of the weights is unknown");
-  const auto size = static_cast<int64_t>(signature.constants[1].size() / sizeof(float));
-  expect(std::min({matrices, size_k, columns}) > 0 && columns <= size &&
-             size / matrices / size_k == round_up(columns, kPanelWidth),
-         "the weights have the wrong size");
-}
-
 Blocking::Blocking(const format::Blocking& blocking)
     : rows(blocking.rows()), columns(blocking.columns()), size_k(blocking.size_k()) {
   expect(std::min({rows, columns, size_k}) > 0 && std::max(rows, size_k) <= 65536 &&
@@ -92,7 +79,8 @@ class Gemm::Worker {
         memory_(scratch, gemm.blocking_, gemm.packs_),
         writer_(gemm.epilogue_, call, scratch, failure),
         size_k_(even_size(operands.size_k, gemm.blocking_.size_k, kPanelWidth)),
-        taps_(even_size(operands.taps, std::min(gemm.blocking_.size_k / size_k_, kMostTaps))) {
+        taps_(even_size(operands.taps, std::min(gemm.blocking_.size_k / size_k_, kMostTaps))),
+        backwards_(call.backwards) {
     if (size_k_ < operands.size_k) taps_ = 1;
   }
 
@@ -124,6 +112,7 @@ class Gemm::Worker {
     const int64_t size_k = block.taps * block.size_k;
     Band band{runs.data(), block.taps, block.size_k,
               operands_.weights(place, row_of(block), {size_k, extent.columns}, memory_.packed)};
+    band.backwards = backwards_;
     const Bands bands(extent.rows, band.weights, upcoming, size_k);
     const std::optional<Matrix> plain = operands_.plain_rows(place.batch);
     const int64_t stride = round_up(extent.columns, kPanelWidth);
@@ -161,6 +150,7 @@ class Gemm::Worker {
   Memory memory_;
   Epilogue::Writer writer_;
   int64_t size_k_, taps_;
+  bool backwards_;
 };
 
 Gemm::Gemm(const format::Blocking* blocking, Epilogue epilogue, MicroKernel micro_kernel, bool packs)
@@ -182,13 +172,18 @@ std::optional<int> Gemm::run(const GemmOperands& operands, const Call& call, con
   const BlockGrid grid(operands.batches, operands.extent, blocking_, 48, is_small ? 1 : call.pool->threads(),
                        rows_first);
   Failure failure;
-  call.pool->run(grid.count(), [&](Tasks& tasks) {
-    Worker worker(*this, operands, call, scratch.share(tasks.thread(), scratch_bytes()), failure);
-    while (const auto task = tasks.next()) {
-      const Place place = grid.place(*task);
-      worker.run(place, grid.extent(place), grid.place(std::min(*task + 1, grid.count() - 1)));
-    }
-  });
+  call.pool->run(
+      grid.count(),
+      [&](Tasks& tasks) {
+        Worker worker(*this, operands, call, scratch.share(tasks.thread(), scratch_bytes()), failure);
+        while (const auto task = tasks.next()) {
+          const Place place = grid.place(*task);
+          const int64_t following =
+              std::clamp<int64_t>(*task + (call.backwards ? -1 : 1), 0, grid.count() - 1);
+          worker.run(place, grid.extent(place), grid.place(following));
+        }
+      },
+      call.backwards);
   return failure.message();
 }
 

@@ -2,21 +2,9 @@
 #pragma once
 
 #include "runtime/cpu/gemm/epilogue.h"
+#include "runtime/cpu/gemm/packed_weights.h"
 
 namespace castiron::cpu {
-
-/// The packed constant of a GEMM.
-struct PackedWeights {
-  PackedWeights(const format::Weights& weights, const Signature& signature,
-                format::Layout layout = format::Layout::Panels16);
-
-  Panels matrix(int64_t index) const {
-    return {data + index * packed_size({size_k, columns}), size_k * kPanelWidth};
-  }
-
-  int64_t matrices, size_k, columns;
-  const float* data;
-};
 
 struct Blocking {
   explicit Blocking(const format::Blocking& blocking);
@@ -67,8 +55,8 @@ class GemmOperands {
   virtual void find_runs(const Place& /*place*/, int64_t /*count*/, const KBlock& /*block*/,
                          const float** /*runs*/) const {}
 
-  /// The weights from `row` and `place.column` on. If they are not packed already, `extent` of them is packed
-  /// into `memory`.
+  /// The weights from `row` and `place.column` on. If they are not float32 panels already, `extent` of them
+  /// is packed into `memory`.
   virtual Panels weights(const Place& place, int64_t row, Extent extent, float* memory) const = 0;
 
  protected:

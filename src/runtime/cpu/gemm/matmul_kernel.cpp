@@ -20,7 +20,7 @@ class MatMulOperands final : public GemmOperands {
 
   Panels weights(const Place& place, int64_t row, Extent part, float* memory) const override {
     const std::array<int64_t, 4>& strides = sizes_.b.strides;
-    if (packed_) return packed_->matrix(0).from(row, place.column);
+    if (packed_) return packed_->part(0, row, place.column, part, memory);
     return pack_panels(memory,
                        matrix(1, sizes_.b, place.batch) + row * strides[2] + place.column * strides[3],
                        {strides[2], strides[3]}, part);
@@ -39,10 +39,10 @@ class MatMulOperands final : public GemmOperands {
 class MatMulKernel final : public Kernel {
  public:
   MatMulKernel(const format::MatMul& matmul, const Signature& signature)
-      : gemm_(matmul.blocking(), {present(matmul.epilogue()), signature}, find_micro_kernel(),
-              matmul.weights() == nullptr) {
-    if (matmul.weights() != nullptr) packed_.emplace(*matmul.weights(), signature);
-  }
+      : packed_(matmul.weights() != nullptr ? std::optional(PackedWeights(*matmul.weights(), signature))
+                                            : std::nullopt),
+        gemm_(matmul.blocking(), {present(matmul.epilogue()), signature}, find_micro_kernel(),
+              !packed_ || packed_->is_narrow()) {}
 
   size_t scratch_bytes(std::span<const int64_t> /*parameters*/, const ThreadPool& pool) const override {
     return pool.threads() * gemm_.scratch_bytes();
@@ -53,8 +53,8 @@ class MatMulKernel final : public Kernel {
   }
 
  private:
-  Gemm gemm_;
   std::optional<PackedWeights> packed_;
+  Gemm gemm_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/numeric.h"
 #include "runtime/cpu/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -41,7 +42,8 @@ class Sums {
       CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) runs[row] = band.runs[tap * kBandRows + row];
       int64_t k = 0;
       for (; k + 2 <= size_k; k += 2, weights += 2 * kPanelWidth, ahead += step) {
-        CASTIRON_UNROLLED for (int panel = 0; panel * kPanelWidth < kVectors * kLanes; ++panel) {
+        // One row is bound by its loads, which a second request for each line would slow.
+        CASTIRON_UNROLLED for (int panel = 0; kRows > 1 && panel * kPanelWidth < kVectors * kLanes; ++panel) {
           __builtin_prefetch(reinterpret_cast<const float*>(ahead) + panel * panels.stride, 0, 2);
         }
         add_outer_product(runs, k, {weights, panels.stride});
@@ -78,7 +80,7 @@ class Sums {
   }
 
   HWY_INLINE void prefetch(const Matrix& matrix) const {
-    if (matrix.stride == 0) return;
+    if (kRows > 1 ? matrix.stride == 0 : matrix.data == nullptr) return;
     CASTIRON_UNROLLED for (int row = 0; row < kRows; ++row) {
       CASTIRON_UNROLLED for (int i = 0; i < kVectors * kLanes; i += kPanelWidth) {
         __builtin_prefetch(matrix.data + row * matrix.stride + column_ + i, 0, 2);
@@ -132,7 +134,9 @@ constexpr auto strip_table(std::integer_sequence<int, kShapes...> /*shapes*/) {
 
 void run_band(const Band& band, const Finish& finish, Extent extent) {
   static constexpr auto kStrips = strip_table(std::make_integer_sequence<int, kBandRows * kMostVectors>());
-  for (int64_t column = 0; column < extent.columns; column += kStripWidth) {
+  const int64_t strips = ceil_div(extent.columns, kStripWidth);
+  for (int64_t strip = 0; strip < strips; ++strip) {
+    const int64_t column = (band.backwards ? strips - 1 - strip : strip) * kStripWidth;
     const int64_t width = std::min(kStripWidth, extent.columns - column);
     const int64_t whole = (width - 1) / kLanes;
     kStrips[(extent.rows - 1) * kMostVectors + whole](band, finish, column, width - whole * kLanes);

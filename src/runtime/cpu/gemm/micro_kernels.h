@@ -44,6 +44,7 @@ struct Band {
   Lookahead lookahead;
   /// The accumulators so far.
   Matrix partial;
+  bool backwards = false;  ///< Whether to start at the last columns; see Call.
 };
 
 using MicroKernel = void (*)(const Band& band, const Finish& finish, Extent extent);

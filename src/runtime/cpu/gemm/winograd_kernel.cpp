@@ -5,11 +5,17 @@
 #include "runtime/cpu/gemm/conv_kernels.h"
 #include "runtime/cpu/gemm/winograd.h"
 #include "runtime/cpu/gemm/winograd_direct.h"
+#include "runtime/cpu/gemm/winograd_weights.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace castiron::cpu {
 namespace {
+
+PackedWeights transformed_weights(const format::Conv& conv, int size, const Signature& signature) {
+  const PackedWeights stored = Filter(conv, signature).weights.widened();
+  return conv.transforms_weights() ? to_winograd_points(stored, size) : stored;
+}
 
 class WinogradKernel final : public Kernel {
  public:
@@ -17,7 +23,7 @@ class WinogradKernel final : public Kernel {
       : size_(size),
         points_((size_ + 2) * (size_ + 2)),
         dilation_{present(conv.down()).dilation(), present(conv.across()).dilation()},
-        weights_(Filter(conv, signature).weights),
+        weights_(transformed_weights(conv, size, signature)),
         channels_(weights_.size_k / points_),
         blocking_(present(conv.blocking())),
         epilogue_(present(conv.epilogue()), signature),

@@ -26,8 +26,24 @@ Conversion conversion_from(DType to) {
   return to == DType::kF32 ? cast_all<From, float> : nullptr;
 }
 
+// The branches of Half's own conversion keep it from being vectorised.
+void widen_halves(const void* from, void* to, int64_t count) {
+  const auto* halves = static_cast<const Half*>(from);
+  auto* floats = static_cast<float*>(to);
+  int64_t i = 0;
+#if HWY_TARGET <= HWY_AVX2 || HWY_ARCH_ARM_A64
+  const hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> narrow;
+  for (; i + kLanes <= count; i += kLanes)
+    store(hn::PromoteTo(kFloats, hn::LoadU(narrow, reinterpret_cast<const hwy::float16_t*>(halves + i))),
+          floats + i);
+#endif
+  cast_all<Half, float>(halves + i, floats + i, count - i);
+}
+
 Conversion conversion(DType from, DType to) {
   switch (from) {
+    case DType::kF16: return to == DType::kF32 ? widen_halves : nullptr;
+    case DType::kBF16: return to == DType::kF32 ? cast_all<BFloat16, float> : nullptr;
     case DType::kI8: return conversion_from<int8_t>(to);
     case DType::kU8: return conversion_from<uint8_t>(to);
     case DType::kI32: return conversion_from<int32_t>(to);

@@ -1,4 +1,4 @@
-// The vectorised changes of type that quantized networks are full of.
+// The vectorised changes of type that quantized and 16-bit networks are full of.
 #pragma once
 
 #include "base/dtype.h"

@@ -64,6 +64,16 @@ void Interpreter::execute(int number) {
         failure_.report(static_cast<int>(instruction.immediate));
       }
       break;
+    case Op::MulAdd:
+      // Most instructions of a small kernel are this, on scalars.
+      if (const Tile &a = argument(instruction, 0), &b = argument(instruction, 1),
+          &c = argument(instruction, 2);
+          a.uniform() && b.uniform() && c.uniform()) {
+        memory_.cells[number] = multiply_add(a.at<int64_t>(), b.at<int64_t>(), c.at<int64_t>());
+        memory_.values[number] = result_for(number, {});
+        break;
+      }
+      [[fallthrough]];
     default: memory_.values[number] = compute(number);
   }
 }

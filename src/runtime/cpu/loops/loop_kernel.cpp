@@ -21,7 +21,7 @@ class Tiling {
     if (program.row_axis >= 0)
       full_.rows = cut(program.row_axis, std::max<int64_t>(kTileSize / full_.columns, 1), 4);
     for (int axis = 0; axis < count_of(program.extents); ++axis) {
-      counts_[axis] = ceil_div(extents_[axis], steps_[axis]);
+      counts_[axis] = extents_[axis] == steps_[axis] ? 1 : ceil_div(extents_[axis], steps_[axis]);
       (program.is_inner(axis) ? inner_tiles : outer_tiles) *= counts_[axis];
     }
   }
@@ -33,12 +33,14 @@ class Tiling {
 
   /// Goes to outer tile `number`, and to the first tile of the inner axes.
   void seek(int64_t number, Interpreter& interpreter) const {
-    for (int axis = program_.outer_count - 1; axis >= 0; --axis) {
-      move(axis, number % counts_[axis] * steps_[axis], interpreter);
-      number /= counts_[axis];
+    for (int axis = count_of(program_.extents) - 1; axis >= 0; --axis) {
+      if (number == 0 || program_.is_inner(axis)) {
+        move(axis, 0, interpreter);
+      } else {
+        move(axis, number % counts_[axis] * steps_[axis], interpreter);
+        number /= counts_[axis];
+      }
     }
-    for (int axis = program_.outer_count; axis < count_of(program_.extents); ++axis)
-      move(axis, 0, interpreter);
   }
 
   /// After the last tile of the inner axes comes the first again.
@@ -54,6 +56,7 @@ class Tiling {
   // Chooses a step of at most `most` that cuts the axis about evenly.
   int64_t cut(int axis, int64_t most, int64_t multiple) {
     const int64_t extent = std::max<int64_t>(extents_[axis], 1);
+    if (extent <= most) return steps_[axis] = extent;
     return steps_[axis] =
                std::min({round_up(ceil_div(extent, ceil_div(extent, most)), multiple), most, extent});
   }
@@ -82,24 +85,34 @@ class LoopKernel final : public Kernel {
 
   std::optional<int> run(const Call& call) const override {
     const Tiling tiling(program_, call.parameters);
+    Failure failure;
+    // The steps of a recurrent layer are such, and dividing them up would take as long as their work.
+    if (tiling.outer_tiles == 1) {
+      Scratch scratch(call.scratch);
+      Interpreter interpreter(program_, call, scratch, failure);
+      run_tile(0, tiling, interpreter);
+      return failure.message();
+    }
     const int64_t work = tiling.tile_size() * tiling.inner_tiles * count_of(program_.code);
     const int64_t grain = std::max(ceil_div(kLeastWork, std::max<int64_t>(work, 64)),
                                    tiling.outer_tiles / (64 * call.pool->threads()));
-    Failure failure;
     call.pool->run(ceil_div(tiling.outer_tiles, grain), [&](Tasks& tasks) {
       Scratch scratch = Scratch(call.scratch).share(tasks.thread(), bytes_each_);
       Interpreter interpreter(program_, call, scratch, failure);
       while (const auto task = tasks.next()) {
-        for (int64_t tile = *task * grain; tile < std::min((*task + 1) * grain, tiling.outer_tiles); ++tile) {
-          tiling.seek(tile, interpreter);
-          for (const Pass& pass : program_.passes) run_pass(pass, tiling, interpreter);
-        }
+        for (int64_t tile = *task * grain; tile < std::min((*task + 1) * grain, tiling.outer_tiles); ++tile)
+          run_tile(tile, tiling, interpreter);
       }
     });
     return failure.message();
   }
 
  private:
+  void run_tile(int64_t tile, const Tiling& tiling, Interpreter& interpreter) const {
+    tiling.seek(tile, interpreter);
+    for (const Pass& pass : program_.passes) run_pass(pass, tiling, interpreter);
+  }
+
   static void run_pass(const Pass& pass, const Tiling& tiling, Interpreter& interpreter) {
     for (const int instruction : pass.once) interpreter.execute(instruction);
     if (pass.looped.empty()) return;

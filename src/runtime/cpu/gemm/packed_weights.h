@@ -1,0 +1,44 @@
+#pragma once
+
+#include "castiron/tensor.h"
+#include "runtime/cpu/gemm/panels.h"
+#include "runtime/cpu/loading.h"
+#include "runtime/cpu/loops/conversions.h"
+
+namespace castiron::cpu {
+
+/// The constant of a GEMM as panels: the plan's own, or ones that were made when it was loaded.
+class PackedWeights {
+ public:
+  /// `layout` is Quads16 for int8 weights.
+  PackedWeights(const format::Weights& weights, const Signature& signature,
+                format::Layout layout = format::Layout::Panels16);
+  /// Takes float32 panels, of the shape [matrices, panels, K, 16].
+  PackedWeights(Tensor panels, int64_t column_count);
+
+  /// Whether the panels hold 16-bit floats, which micro-kernels cannot read.
+  bool is_narrow() const { return widen_ != nullptr; }
+  /// The same weights, not narrow.
+  PackedWeights widened() const;
+
+  /// Of weights that are not narrow.
+  Panels matrix(int64_t index) const {
+    return {reinterpret_cast<const float*>(data_) + index * packed_size({size_k, columns}),
+            size_k * kPanelWidth};
+  }
+  /// Of a matrix, the part from `row` and `column` on. Of narrow weights, `extent` of it is widened into
+  /// `memory`.
+  Panels part(int64_t index, int64_t row, int64_t column, Extent extent, float* memory) const;
+
+  int64_t matrices, size_k, columns;
+
+ private:
+  const std::byte* data_;
+  Conversion widen_ = nullptr;
+  Tensor own_;
+};
+
+/// Panels [1, ceil(columns / 16), rows, 16] of a matrix, with its element type.
+Tensor pack_matrix(const std::byte* data, DType dtype, Strides strides, Extent extent);
+
+}  // namespace castiron::cpu
