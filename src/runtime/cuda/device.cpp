@@ -8,11 +8,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/cuda/generations.h"
 
 namespace castiron::cuda {
 namespace {
-
-constexpr int kOldestCapability = 80;
 
 // Retained for the life of the process, because making a context takes longer than loading a plan.
 CUcontext primary_context(int ordinal) {
@@ -57,9 +56,10 @@ std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not) {
                       attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
                   attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                   attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
-  if (info.capability >= kOldestCapability) return info;
-  why_not = fmt::format("the {} is sm_{}, and Castiron needs sm_{} or later", info.name, info.capability,
-                        kOldestCapability);
+  const Generation& oldest = generations().front();
+  if (info.capability >= oldest.capability) return info;
+  why_not = fmt::format("the {} is sm_{}, and Castiron needs {} or later", info.name, info.capability,
+                        oldest.name());
   return std::nullopt;
 }
 

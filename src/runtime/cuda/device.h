@@ -15,7 +15,7 @@ struct DeviceInfo {
   int ordinal = 0;
   std::string name;
   int capability = 0;  ///< 90 for sm_90.
-  int multiprocessors = 0;
+  int sm_count = 0;
   int shared_bytes = 0;  ///< The most that one block may use.
 };
 

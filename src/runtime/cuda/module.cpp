@@ -1,7 +1,5 @@
 #include "runtime/cuda/module.h"
 
-#include <charconv>
-
 #include "runtime/cuda/driver.h"
 
 namespace castiron::cuda {
@@ -13,7 +11,7 @@ Module::Module(std::span<const std::byte> cubin, const std::string& entry)
   check(driver().cuModuleLoadData(&module, cubin.data()), "loading a kernel");
   module_.reset(module);
   check(driver().cuModuleGetFunction(&function, module, entry.c_str()), "loading a kernel");
-  // Neighbouring kernels can overlap on a multiprocessor only if they agree on how its memory is split.
+  // Neighbouring kernels can overlap on an SM only if they agree on how its memory is split.
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                     CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
         "reserving shared memory");
@@ -26,15 +24,6 @@ void Module::allow_shared_bytes(int bytes) {
                                     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
         "reserving shared memory");
   shared_bytes_ = bytes;
-}
-
-bool runs_on(std::string_view architecture, const DeviceInfo& device) {
-  const std::string_view number = architecture.substr(architecture.find('_') + 1);
-  int capability = 0;
-  std::from_chars(number.begin(), number.end(), capability);
-  if (architecture == kPortableTarget) return device.capability >= capability;
-  // Later cards of the sm_80 family run its code, but have less shared memory than its kernels may count on.
-  return capability == device.capability || (capability == 86 && device.capability == 89);
 }
 
 }  // namespace castiron::cuda

@@ -7,9 +7,6 @@
 
 namespace castiron::cuda {
 
-/// The architecture whose kernels are PTX, which the driver compiles for any card that Castiron supports.
-constexpr std::string_view kPortableTarget = "compute_80";
-
 /// A loaded cubin with one kernel.
 class Module {
  public:
@@ -25,8 +22,5 @@ class Module {
   void* function_ = nullptr;
   int shared_bytes_ = 0;
 };
-
-/// Whether machine code for `architecture`, such as "sm_86", runs on the device.
-bool runs_on(std::string_view architecture, const DeviceInfo& device);
 
 }  // namespace castiron::cuda

@@ -45,7 +45,7 @@ CUtensorMap encode(const fb::TensorMapT& map, const Frame& frame) {
 int64_t narrow(int64_t value) {
   if (value > std::numeric_limits<int32_t>::max() || value < std::numeric_limits<int32_t>::min()) {
     fail_invalid(
-        "these shapes are too large for the plan's 32-bit indices; build it with a --shape that covers them");
+        "these shapes are too large for the plan's 32-bit indices; build it with --shape to cover them");
   }
   return value;
 }
@@ -104,11 +104,15 @@ bool launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, 
   return true;
 }
 
-void note_uses(const fb::ActionUnion& action, std::set<int>& registers, std::set<int>& buffers) {
+}  // namespace
+
+Uses uses_of(const fb::ActionUnion& action) {
+  Uses uses;
+  auto& [registers, buffers] = uses;
   if (const auto* copy = action.AsCopy()) {
     registers.insert(copy->bytes);
     buffers.insert({copy->source, copy->target});
-    return;
+    return uses;
   }
   const fb::LaunchT& spec = *action.AsLaunch();
   registers.insert(spec.grid.begin(), spec.grid.end());
@@ -123,14 +127,18 @@ void note_uses(const fb::ActionUnion& action, std::set<int>& registers, std::set
     registers.insert(map->extents.begin(), map->extents.end());
     registers.insert(map->strides.begin(), map->strides.end());
   }
+  return uses;
 }
 
-}  // namespace
-
-Segment::Segment(const fb::VariantT& variant, std::vector<Item> items) : items_(std::move(items)) {
+Segment::Segment(const fb::VariantT& variant, std::vector<Item> items, bool is_replayed)
+    : items_(std::move(items)), is_replayed_(is_replayed) {
   std::set<int> registers;
   std::set<int> buffers;
-  for (const Item& item : items_) note_uses(item.step->action, registers, buffers);
+  for (const Item& item : items_) {
+    Uses uses = uses_of(item.step->action);
+    registers.merge(uses.registers);
+    buffers.merge(uses.buffers);
+  }
   std::ranges::copy_if(registers, std::back_inserter(registers_),
                        [&](int index) { return variant.program[index].op() != fb::IntOp::Constant; });
   std::ranges::copy_if(buffers, std::back_inserter(buffers_), [&](int index) {
@@ -142,6 +150,7 @@ void Segment::run(const Frame& frame, const Queue& queue) {
   void* const stream = queue.stream();
   // A graph cannot be launched into another.
   if (queue.is_captured()) return enqueue(frame, stream, true);
+  if (!is_replayed_) return enqueue(frame, stream, false);
   key_.clear();
   for (const int index : registers_) key_.push_back(frame.registers[index]);
   for (const int index : buffers_) key_.push_back(reinterpret_cast<int64_t>(frame.buffers[index]));

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include <set>
 #include "plan/plan_data.h"
 #include "runtime/cuda/queue.h"
 
@@ -16,6 +17,12 @@ struct Frame {
   int* error_slot = nullptr;
 };
 
+/// What a Launch or a Copy refers to.
+struct Uses {
+  std::set<int> registers, buffers;
+};
+Uses uses_of(const fb::ActionUnion& action);
+
 /// Consecutive launches and copies within the device. The first run with given sizes and addresses launches
 /// them one by one; later ones replay a CUDA graph. A bounded number of graphs is kept.
 class Segment {
@@ -25,7 +32,8 @@ class Segment {
     void* function = nullptr;  ///< Null for a copy.
   };
 
-  Segment(const fb::VariantT& variant, std::vector<Item> items);
+  /// Unless it `is_replayed`, every run launches its items one by one.
+  Segment(const fb::VariantT& variant, std::vector<Item> items, bool is_replayed);
 
   size_t size() const { return items_.size(); }
 
@@ -46,6 +54,7 @@ class Segment {
   Handle capture(const Frame& frame, void* capture_stream) const;
 
   std::vector<Item> items_;
+  bool is_replayed_;
   // The registers and buffers that can differ between runs.
   std::vector<int> registers_, buffers_;
   std::vector<int64_t> key_;

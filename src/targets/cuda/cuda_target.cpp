@@ -1,29 +1,38 @@
 #include "targets/cuda/cuda_target.h"
 
-#include <array>
 #include <map>
-#include <mutex>
 
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/parallel.h"
-#include "base/text.h"
-#include "runtime/cuda/module.h"
 #include "targets/cuda/codegen/nvrtc.h"
 #include "targets/cuda/codegen/stall_counts.h"
 #include "targets/cuda/families.h"
 #include "targets/cuda/gemm/gemm.h"
 #include "targets/cuda/launch.h"
+#include "targets/cuda/tuning_device.h"
 
 namespace castiron::cuda {
 namespace {
 
 class CudaTarget final : public Target {
  public:
-  explicit CudaTarget(TargetOptions options) : options_(std::move(options)) {}
+  explicit CudaTarget(TargetOptions options)
+      : options_(std::move(options)),
+        device_(options_.is_here ? make_tuning_device(options_.device.ordinal) : nullptr) {}
+
+  fb::Place place() const override { return fb::Place::Device; }
+  std::string architecture() const override {
+    return options_.as_ptx ? std::string(kPortableTarget) : options_.generation().name();
+  }
+  std::string description() const override { return "the GPU (" + architecture() + ")"; }
+  const TuningDevice* tuning_device() const override { return device_.get(); }
+  Precision precision_for(Precision wanted) const override { return wanted; }
+  DType activation_dtype(Precision precision) const override { return matrix_dtype_of(precision); }
+  bool can_skip_kernels() const override { return true; }
 
   std::string identity() const override {
-    return fmt::format("sm_{} {} {} {}", options_.device.capability, options_.device.multiprocessors,
+    return fmt::format("sm_{} {} {} {}", options_.device.capability, options_.device.sm_count,
                        options_.dependent_launch, compiler_identity());
   }
 
@@ -34,7 +43,9 @@ class CudaTarget final : public Target {
   }
 
   int64_t channel_run(Precision precision) const override {
-    return precision == Precision::kFp32 ? 1 : 16 / bytes_per_element(precision);
+    if (precision == Precision::kFp32) return 1;
+    return kChunkBytes /
+           static_cast<int64_t>(precision == Precision::kInt8 ? 1 : size_of(matrix_dtype_of(precision)));
   }
 
   std::vector<Tactic> tactics(const Region& region) const override {
@@ -50,26 +61,24 @@ class CudaTarget final : public Target {
     std::vector<Launch*> launches;
     std::vector<std::pair<const std::string, Tensor>*> missing;
     for (Kernel* kernel : kernels) {
-      for (Launch& launch : std::get<std::shared_ptr<Launches>>(kernel->code)->list) {
+      for (Launch& launch : launches_of(*kernel)) {
         if (!launch.library.empty()) continue;
         launches.push_back(&launch);
         auto& entry = *cubins_.try_emplace(launch.source).first;
         if (entry.second.size() == 0 && !contains(missing, &entry)) missing.push_back(&entry);
       }
     }
-    std::mutex mutex;
-    size_t done = 0;
-    run_in_parallel(missing.size(), [&](size_t i) {
+    const auto compile_one = [&](size_t i) {
       missing[i]->second = compile_source(missing[i]->first, options_.device.capability, options_.as_ptx);
       if (!options_.as_ptx) lengthen_stalls(missing[i]->second, options_.device.capability);
-      const std::scoped_lock lock(mutex);
-      advance(++done, missing.size());
-    });
+    };
+    run_in_parallel(missing.size(), compile_one, [&](size_t done) { advance(done, missing.size()); });
     for (Launch* launch : launches) launch->cubin = cubins_.at(launch->source);
   }
 
  private:
   TargetOptions options_;
+  std::unique_ptr<TuningDevice> device_;
   mutable std::map<std::string, Tensor> cubins_;
 };
 
@@ -77,26 +86,6 @@ class CudaTarget final : public Target {
 
 std::unique_ptr<Target> make_target(const TargetOptions& options) {
   return std::make_unique<CudaTarget>(options);
-}
-
-DeviceInfo typical_device(std::string_view architecture) {
-  constexpr int kKiB = 1024;
-  static const std::array<DeviceInfo, 7> kDevices = {{{0, "A100", 80, 108, 163 * kKiB},
-                                                      {0, "A10", 86, 72, 99 * kKiB},
-                                                      {0, "Orin", 87, 16, 163 * kKiB},
-                                                      {0, "L4", 89, 58, 99 * kKiB},
-                                                      {0, "H100", 90, 132, 227 * kKiB},
-                                                      {0, "B200", 100, 148, 227 * kKiB},
-                                                      {0, "RTX 5090", 120, 170, 99 * kKiB}}};
-  // No later card has less shared memory than this.
-  if (architecture == kPortableTarget) return {0, "any card", 80, 132, 99 * kKiB};
-  const auto name = [](const DeviceInfo& device) { return fmt::format("sm_{}", device.capability); };
-  for (const DeviceInfo& device : kDevices) {
-    if (architecture == name(device) || (device.capability == 90 && architecture == "sm_90a")) return device;
-  }
-  fail_unsupported(
-      "there is no target '{}'; use one of {}, {} for any of them, or --device cpu for an older card",
-      architecture, join(kDevices, ", ", name), kPortableTarget);
 }
 
 }  // namespace castiron::cuda

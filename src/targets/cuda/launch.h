@@ -8,6 +8,7 @@
 
 #include "base/dim.h"
 #include "castiron/tensor.h"
+#include "targets/target.h"
 
 namespace castiron::cuda {
 
@@ -54,8 +55,17 @@ struct Launch {
   std::string library;
 };
 
-struct Launches {
+struct Launches final : KernelCode {
+  explicit Launches(Launch only) : list{std::move(only)} {}
+
   std::vector<Launch> list;
+
+  std::vector<fb::ActionUnion> steps(const Dim& condition, StepWriter& writer) const override;
 };
+
+/// Of a kernel of this target.
+inline std::vector<Launch>& launches_of(const Kernel& kernel) {
+  return dynamic_cast<Launches&>(*kernel.code).list;
+}
 
 }  // namespace castiron::cuda

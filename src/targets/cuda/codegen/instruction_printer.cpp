@@ -159,7 +159,7 @@ std::string InstructionPrinter::expression(loop::Ref ref) {
     return load->guard ? fmt::format("{} ? {} : 0", value(*load->guard, "lane"), read) : read;
   }
   ensure(instruction.as<loop::Accumulator>() != nullptr, "a reduction has no expression");
-  return varies_[ref] ? "sums[lane]" : "sums[0]";
+  return varies_[ref] ? "accumulators[lane]" : "accumulators[0]";
 }
 
 std::string InstructionPrinter::statement(loop::Ref ref) {

@@ -25,7 +25,7 @@ class InstructionPrinter {
   /// The value in lane `lane`, which is an expression.
   std::string value(loop::Ref ref, std::string_view lane) const;
   std::string declaration(loop::Ref ref) const;
-  /// Computes anything but a Reduce. An Accumulator reads `sums`.
+  /// Computes anything but a Reduce. An Accumulator reads `accumulators`.
   std::string statement(loop::Ref ref);
 
   /// A load that needs no other instruction and is one access, as a Pack.

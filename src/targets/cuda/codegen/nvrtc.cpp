@@ -14,6 +14,7 @@
 #include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/system.h"
+#include "runtime/cuda/generations.h"
 #include "targets/cuda/cuda_target.h"
 
 namespace castiron::cuda {
@@ -108,9 +109,9 @@ Compiled run_nvrtc(const std::string& source, int capability, bool as_ptx, bool 
          "NVRTC does not start");
   Cancellation cancellation;
   api.nvrtcSetFlowCallback(program, Cancellation::ask, &cancellation);
-  // Only sm_90a has wgmma.
-  const std::string architecture =
-      fmt::format("-arch={}_{}{}", as_ptx ? "compute" : "sm", capability, capability == 90 ? "a" : "");
+
+  const std::string architecture = fmt::format("-arch={}_{}{}", as_ptx ? "compute" : "sm", capability,
+                                               generation_of(capability).nvrtc_suffix);
   // A hit in the driver's own cache would come without a log, and Castiron has a cache already.
   std::vector<const char*> flags{architecture.c_str(), "-std=c++17", "-default-device",
                                  "-minimal",           "--no-cache", "-w"};

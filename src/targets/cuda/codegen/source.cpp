@@ -172,9 +172,8 @@ std::string KernelSource::formula(const Dim& dim, bool wide) {
 }
 
 Kernel KernelSource::finish(const KernelText& text) {
-  constexpr int kFirstDependentCapability = 90;
   Launch launch;
-  launch.dependent = target_.dependent_launch && target_.device.capability >= kFirstDependentCapability;
+  launch.dependent = target_.dependent_launch && target_.generation().has_dependent_launch;
   std::string fields;
   std::vector<std::string> field_names;
   for (const Parameter& parameter : parameters_) {
@@ -184,21 +183,32 @@ Kernel KernelSource::finish(const KernelText& text) {
     field_names.push_back(parameter.name);
   }
   launch.source = fmt::format(
-      "using Index = {};\nconstexpr bool kDependentLaunch = {};\n{}\nstruct Parameters {{{} }};\n#define "
-      "PARAMETERS Parameters{{{}}}\n{}\n"
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}{}({}) {{\n{}}}\n",
-      wide_ ? "long long" : "int", launch.dependent,
-      join(text.headers, "", [](const std::string& name) { return "#include \"" + name + "\"\n"; }), fields,
-      join(field_names, ", "), text.definitions, text.threads, text.blocks_per_multiprocessor,
-      text.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", text.cluster) : "", text.entry,
-      join(parameters_, ", ",
-           [](const Parameter& parameter) { return parameter.type + " " + parameter.name; }),
-      text.body);
+      R"(using Index = {index};
+constexpr bool kDependentLaunch = {dependent};
+{includes}
+struct Parameters {{{fields} }};
+#define PARAMETERS Parameters{{{field_names}}}
+{definitions}
+extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm}) {cluster}{entry}({parameters}) {{
+{body}}}
+)",
+      fmt::arg("index", wide_ ? "long long" : "int"), fmt::arg("dependent", launch.dependent),
+      fmt::arg("includes",
+               join(text.headers, "", [](const std::string& name) { return "#include \"" + name + "\"\n"; })),
+      fmt::arg("fields", fields), fmt::arg("field_names", join(field_names, ", ")),
+      fmt::arg("definitions", text.definitions), fmt::arg("threads", text.threads),
+      fmt::arg("blocks_per_sm", text.blocks_per_sm),
+      fmt::arg("cluster", text.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", text.cluster) : ""),
+      fmt::arg("entry", text.entry),
+      fmt::arg("parameters",
+               join(parameters_, ", ",
+                    [](const Parameter& parameter) { return parameter.type + " " + parameter.name; })),
+      fmt::arg("body", text.body));
   launch.entry = text.entry;
   launch.grid[0] = text.blocks;
   launch.threads = text.threads;
   launch.shared_bytes = text.shared_bytes;
-  return {buffers_, std::make_shared<Launches>(Launches{{std::move(launch)}})};
+  return {buffers_, std::make_shared<Launches>(std::move(launch))};
 }
 
 }  // namespace castiron::cuda

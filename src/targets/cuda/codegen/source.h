@@ -25,7 +25,7 @@ struct KernelText {
   int threads = 0;
   int shared_bytes = 0;
   int cluster = 1;
-  int blocks_per_multiprocessor = 1;
+  int blocks_per_sm = 1;
 };
 
 /// Collects the parameters of one kernel while its text is written. Only numbers and names of our own go into

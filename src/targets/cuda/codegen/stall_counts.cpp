@@ -3,11 +3,11 @@
 #include <elf.h>
 
 #include "base/error.h"
+#include "runtime/cuda/generations.h"
 
 namespace castiron::cuda {
 namespace {
 
-constexpr int kLastKnownCapability = 90;
 constexpr uint64_t kCs2r = 0x805;
 constexpr uint64_t kAlwaysTrue = 7;
 constexpr unsigned kStallShift = 41;
@@ -44,7 +44,7 @@ void lengthen_stalls(std::span<MachineInstruction> code) {
 }
 
 void lengthen_stalls(Tensor& cubin, int capability) {
-  if (capability > kLastKnownCapability) return;
+  if (!generation_of(capability).has_known_encoding) return;
   const Elf64_Ehdr& header = array_in<Elf64_Ehdr>(cubin, 0, 1)[0];
   for (const Elf64_Shdr& section : array_in<Elf64_Shdr>(cubin, header.e_shoff, header.e_shnum)) {
     if ((section.sh_flags & SHF_EXECINSTR) == 0) continue;

@@ -23,15 +23,16 @@ bool can_map(const View& view, DType dtype, int free_axes) {
   return is_aligned(view, 3, dtype);
 }
 
-std::string wgmma_function(std::string_view name, int columns, DType dtype, bool from_registers) {
-  const int count = columns / 2;
+std::string wgmma_function(std::string_view name, int n, DType dtype, bool from_registers) {
+  const int count = n / 2;
   std::string registers;
   std::string constraints;
   for (int i = 0; i < count; ++i) {
     registers += fmt::format("{}%{}", i > 0 ? "," : "", i);
-    constraints += fmt::format("{}\"+{}\"(sums[{}])", i > 0 ? "," : "", is_byte(dtype) ? 'r' : 'f', i);
+    constraints +=
+        fmt::format("{}\"+{}\"(accumulators[{}])", i > 0 ? "," : "", is_byte(dtype) ? 'r' : 'f', i);
   }
-  const std::string left =
+  const std::string a_operand =
       from_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
                      : fmt::format("%{}", count + 2);
   std::string types = fmt::format("k16.f32.{0}.{0}", type_name(dtype));
@@ -45,13 +46,17 @@ std::string wgmma_function(std::string_view name, int columns, DType dtype, bool
     modes = ", 1, 1";
   }
   return fmt::format(
-      "static DEVICE void {0}({11} (&sums)[{1}], {2}, u64 b, bool add) {{\n"
-      "asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{1}, 0; "
-      "wgmma.mma_async.sync.aligned.m64n{3}{4} {{{5}}}, {6}, %{7}, p{8};}}\"\n"
-      ": {9} : \"r\"(int(add)), \"l\"(b), {10});\n}}\n",
-      name, count, from_registers ? "const u32 (&a)[4]" : "u64 a", columns, types, registers, left, count + 1,
-      modes, constraints, from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))",
-      is_byte(dtype) ? "i32" : "f32");
+      R"(static DEVICE void {name}({type} (&accumulators)[{count}], {a_parameter}, u64 b, bool add) {{
+asm volatile("{{.reg .pred p; setp.ne.b32 p, %{count}, 0; "
+             "wgmma.mma_async.sync.aligned.m64n{n}{types} {{{registers}}}, {a}, %{b}, p{modes};}}"
+             : {outputs} : "r"(int(add)), "l"(b), {a_inputs});
+}}
+)",
+      fmt::arg("name", name), fmt::arg("type", is_byte(dtype) ? "i32" : "f32"), fmt::arg("count", count),
+      fmt::arg("a_parameter", from_registers ? "const u32 (&a)[4]" : "u64 a"), fmt::arg("n", n),
+      fmt::arg("types", types), fmt::arg("registers", registers), fmt::arg("a", a_operand),
+      fmt::arg("b", count + 1), fmt::arg("modes", modes), fmt::arg("outputs", constraints),
+      fmt::arg("a_inputs", from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))"));
 }
 
 TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, const Shape& strides,

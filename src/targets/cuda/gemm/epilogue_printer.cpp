@@ -4,6 +4,7 @@
 #include "base/numeric.h"
 #include "targets/cuda/codegen/instruction_printer.h"
 #include "targets/cuda/gemm/gemm.h"
+#include "targets/cuda/gemm/weights.h"
 
 namespace castiron::cuda {
 namespace {
@@ -23,17 +24,19 @@ struct Fetched {
 
 }  // namespace
 
-EpilogueText print_epilogue(KernelSource& source, const Gemm& gemm, const ThreadShare& share) {
+std::string print_epilogue(KernelSource& source, const Gemm& gemm, const ThreadShare& share,
+                           KernelConfig& config) {
   const LoopProgram& program = gemm.epilogue;
   const Dim& row = program.outer.end()[-2].variable;
-  const int width = widest_vector(gemm.columns, share.run);
+  const int width = widest_vector(gemm.n, share.run);
   InstructionPrinter printer(source, program, program.outer.back(), width);
   if (gemm.matmul != nullptr) source.bind(program.outer[0].variable, "batch");
   source.bind(row, "row");
   source.bind(printer.unit(), fmt::format("plain_div(column, Index({}))", width), "column", width);
 
+  // Room for a float32 scale and bias and a 16-bit residual, and a little more. Further loads are not fetched
+  // ahead.
   const int most_fetched_bytes = 12 * std::max(width, 8);
-  const std::string_view sum = type_name(gemm.sum_dtype());
   Fetched by_column;
   Fetched by_element;
   std::string body;
@@ -53,35 +56,44 @@ EpilogueText print_epilogue(KernelSource& source, const Gemm& gemm, const Thread
   }
 
   // Elements come from further away than constants, so they have the first claim on registers.
-  const int pieces = share.columns / width;
+  const int vectors = share.columns / width;
   const int element_registers = by_element.bytes / 4 * share.rows;
   const int column_registers = by_column.bytes / 4;
-  const bool early_elements = pieces * element_registers <= share.spare_registers;
-  const int left = share.spare_registers - (early_elements ? pieces * element_registers : 0);
-  const bool early_columns = early_elements && pieces * column_registers <= left;
+  const bool early_elements = vectors * element_registers <= share.spare_registers;
+  const int left = share.spare_registers - (early_elements ? vectors * element_registers : 0);
+  const bool early_columns = early_elements && vectors * column_registers <= left;
   const int late_registers = std::max((early_elements ? 0 : element_registers) + column_registers, 1);
-  const std::string exact_sum =
-      gemm.has_added_zeros()
-          ? fmt::format(
-                "DEVICE float exact_sum(Index row, Index column) const {{ return {}.sum(row, column); }}\n",
-                print_exact_conv(source, gemm))
-          : "";
-  return {
-      fmt::format(
-          "struct Epilogue : Parameters {{\nstatic constexpr int kVector = {};\nstruct Columns {{{} "
-          "}};\nstruct Elements {{{} }};\n"
-          "DEVICE Columns fetch_columns(Index batch, Index column) const {{ return {{{}}}; }}\n"
-          "DEVICE Elements fetch_elements(Index batch, Index row, Index column) const {{ return {{{}}}; }}\n"
-          "DEVICE void finish(Index batch, Index row, Index column, const {}* sums, const Columns& "
-          "by_column, const Elements& by_element) const {{\n{}}}\n{}}};\n",
-          width, by_column.fields, by_element.fields, by_column.values, by_element.values, sum, body,
-          exact_sum),
-      fmt::format(
-          "using Sum = {};\nstatic constexpr bool kEarlyColumns = {}, kEarlyElements = {}, kWholeColumns = "
-          "{}, kAddedZeros = {};\nstatic constexpr int kPiecesAhead = {};\n",
-          sum, early_columns, early_elements, surely_multiple(gemm.columns, share.tile_columns),
-          gemm.has_added_zeros(),
-          early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(pieces, 4)))};
+  constexpr int kMostAhead = 4;
+  config.type("Accumulator", gemm.types.accumulator)
+      .flag("kEarlyColumns", early_columns)
+      .flag("kEarlyElements", early_elements)
+      .number("kVectorsAhead",
+              early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(vectors, kMostAhead)))
+      .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))
+      .flag("kAddedZeros", gemm.has_added_zeros());
+
+  const std::string exact = !gemm.has_added_zeros() ? ""
+                                                    : fmt::format(
+                                                          "DEVICE float exact_accumulator(Index row, Index "
+                                                          "column) const {{ return {}.sum(row, column); }}",
+                                                          print_exact_conv(source, gemm));
+  return fmt::format(R"(struct Epilogue : Parameters {{
+static constexpr int kVector = {width};
+struct Columns {{{column_fields} }};
+struct Elements {{{element_fields} }};
+DEVICE Columns fetch_columns(Index batch, Index column) const {{ return {{{column_loads}}}; }}
+DEVICE Elements fetch_elements(Index batch, Index row, Index column) const {{ return {{{element_loads}}}; }}
+DEVICE void finish(Index batch, Index row, Index column, const {accumulator}* accumulators,
+                   const Columns& by_column, const Elements& by_element) const {{
+{body}}}
+{exact}
+}};
+)",
+                     fmt::arg("width", width), fmt::arg("column_fields", by_column.fields),
+                     fmt::arg("element_fields", by_element.fields),
+                     fmt::arg("column_loads", by_column.values), fmt::arg("element_loads", by_element.values),
+                     fmt::arg("accumulator", type_name(gemm.types.accumulator)), fmt::arg("body", body),
+                     fmt::arg("exact", exact));
 }
 
 }  // namespace castiron::cuda

@@ -5,11 +5,12 @@
 #include "base/tensor_ops.h"
 #include "runtime/cuda/libraries.h"
 #include "targets/cuda/gemm/gemm.h"
+#include "targets/cuda/gemm/weights.h"
 
 namespace castiron::cuda {
 namespace {
 
-// An epilogue as activation(sums + bias + residual), with the numbers of its operands.
+// An epilogue as activation(accumulator + bias + residual), with the numbers of its operands.
 struct PlainEpilogue {
   std::optional<int> bias, residual;
   LibraryCall::Activation activation = LibraryCall::kNone;
@@ -19,9 +20,9 @@ struct PlainEpilogue {
 std::optional<PlainEpilogue> as_plain(const Gemm& gemm) {
   const std::vector<loop::Instruction>& code = gemm.epilogue.code;
   const Dim& column = gemm.epilogue.outer.back().variable;
-  const Dim dense = gemm.epilogue.outer.end()[-2].variable * gemm.columns + column;
+  const Dim dense = gemm.epilogue.outer.end()[-2].variable * gemm.n + column;
   const auto is_dense = [&](int operand, const Dim& offset) {
-    return offset == dense && gemm.region.operands[operand].dtype == gemm.dtype;
+    return offset == dense && gemm.region.operands[operand].dtype == gemm.types.a;
   };
   const loop::Store& store = *code.back().as<loop::Store>();
   if (!is_dense(store.operand, store.offset)) return std::nullopt;
@@ -64,30 +65,31 @@ bool is_dense(const View& view) {
 }
 
 Kernel build(const Gemm& gemm, const PlainEpilogue& plain, const std::string& library, int choice) {
-  const Tensor bias = plain.bias ? converted(gemm.region.operands[*plain.bias].constant.value(), gemm.dtype)
-                                 : Tensor(gemm.dtype, {gemm.columns.value()});
-  Kernel kernel{
-      {gemm.a.operand, gemm.weights({}), bias, plain.result, Kernel::Scratch{LibraryCall::kScratchBytes}}};
+  const Tensor bias = plain.bias
+                          ? converted(gemm.region.operands[*plain.bias].constant->elements(), gemm.types.a)
+                          : Tensor(gemm.types.a, {gemm.n.value()});
+  Kernel kernel{{gemm.a.operand, packed_weights(gemm, {}), bias, plain.result,
+                 Kernel::Scratch{LibraryCall::kScratchBytes}}};
   if (plain.residual) kernel.buffers.emplace_back(*plain.residual);
   Launch launch;
-  launch.grid[0] = gemm.rows;
+  launch.grid[0] = gemm.m;
   launch.arguments = {Pointer{0}, Pointer{1}, Pointer{2}, plain.residual ? Argument(Pointer{5}) : Int64{0},
                       Pointer{3}, Pointer{4}};
   const auto add = [&](const Shape& values) {
     for (const Dim& value : values) launch.arguments.emplace_back(Int32{value});
   };
-  add({static_cast<int>(gemm.dtype), static_cast<int>(plain.activation), choice});
+  add({static_cast<int>(gemm.types.a), static_cast<int>(plain.activation), choice});
   add(gemm.a.shape);
   if (const ConvRegion* conv = gemm.conv) {
-    add({gemm.columns, conv->output_height, conv->output_width, gemm.b.shape[1], gemm.b.shape[2]});
+    add({gemm.n, conv->output_height, conv->output_width, gemm.b.shape[1], gemm.b.shape[2]});
     add(to_shape(conv->attributes.strides));
     add(to_shape(conv->attributes.dilations));
     add(conv->attributes.before);
   } else {
-    add({gemm.columns, gemm.a.shape[1], gemm.a.shape[2], 1, 1, 1, 1, 1, 1, 0, 0});
+    add({gemm.n, gemm.a.shape[1], gemm.a.shape[2], 1, 1, 1, 1, 1, 1, 0, 0});
   }
   launch.library = library;
-  kernel.code = std::make_shared<Launches>(Launches{{std::move(launch)}});
+  kernel.code = std::make_shared<Launches>(std::move(launch));
   return kernel;
 }
 
@@ -95,9 +97,9 @@ Kernel build(const Gemm& gemm, const PlainEpilogue& plain, const std::string& li
 
 std::vector<Tactic> library_tactics(const SharedGemm& gemm) {
   const ConvRegion* conv = gemm->conv;
-  if (gemm->element_bytes() != 2 || !gemm->has_weights() || !is_dense(gemm->a) ||
-      !is_aligned(gemm->a, 3, gemm->dtype) || !surely_multiple(gemm->columns, 8) ||
-      gemm->columns * gemm->depth == 0 || gemm->has_added_zeros() ||
+  if (gemm->element_bytes() != 2 || !gemm->packs_weights() || !is_dense(gemm->a) ||
+      !is_aligned(gemm->a, 3, gemm->types.a) || !surely_multiple(gemm->n, 8) || gemm->n * gemm->k == 0 ||
+      gemm->has_added_zeros() ||
       (conv != nullptr &&
        (conv->attributes.groups != 1 || conv->attributes.before != conv->attributes.after))) {
     return {};
@@ -107,7 +109,8 @@ std::vector<Tactic> library_tactics(const SharedGemm& gemm) {
   std::vector<Tactic> tactics;
   const auto offer = [&](const std::string& library, int choice) {
     tactics.push_back({fmt::format("{}_{}", library, choice),
-                       [=] { return build(*gemm, *plain, library, choice); }, library});
+                       [=] { return build(*gemm, *plain, library, choice); }, library,
+                       WeightLayout().name()});
   };
   constexpr int kSuggestions = 3;
   const bool is_pointwise = conv == nullptr || (gemm->taps() == 1 && conv->attributes.before == Shape{0, 0} &&

@@ -1,152 +1,174 @@
 // Candidates for kernels/gemm_mma.cuh and kernels/gemm_simt.cuh, which run on any supported card.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "targets/cuda/gemm/gemm.h"
+#include "targets/cuda/gemm/weights.h"
 
 namespace castiron::cuda {
 namespace {
 
-std::string element_type(const Gemm& gemm) { return std::string(type_name(gemm.dtype)); }
-
-std::string matrices(KernelSource& source, const Gemm& gemm, const View& view, int line_axis,
-                     int depth_axis) {
-  const std::string data = source.operand(view.operand);
-  const std::string offset = source.size(view.offset);
-  return fmt::format(
-      "Matrices<{}>{{{} + {}, {}}}", element_type(gemm), data, offset,
-      source.sizes({view.shape[1], view.strides[0], view.strides[1], view.shape[line_axis],
-                    view.strides[line_axis], view.shape[depth_axis], view.strides[depth_axis]}));
-}
-
-std::string operand_b(KernelSource& source, const Gemm& gemm, WeightLayout layout) {
-  if (!gemm.has_weights()) return matrices(source, gemm, gemm.b, 3, 2);
-  const std::string data = source.constant(gemm.weights(layout));
-  const int64_t depth =
-      round_up((gemm.conv != nullptr ? gemm.depth : gemm.b.shape[2]).value(), 16 / gemm.element_bytes());
-  const bool by_rows = layout.kind == WeightLayout::Kind::kRows;
-  return fmt::format("Matrices<{}>{{{}, {}}}", is_byte(gemm.dtype) ? "i8" : element_type(gemm), data,
-                     source.sizes({1, 0, 0, gemm.stored_columns(), by_rows ? 1 : depth, depth,
-                                   by_rows ? gemm.stored_columns() : 1}));
-}
-
+// A block's tile and the K of one step. Its warps, or without tensor cores its threads, form a grid of parts.
 struct Tiling {
-  int rows, columns, depth, down, across, stages;
+  int m, n, k, parts_m, parts_n, stages;
 };
 
-Dim count_blocks(const Gemm& gemm, const Tiling& tiling) {
-  return gemm.batches * ceil_div(gemm.rows, tiling.rows) * ceil_div(gemm.columns, tiling.columns);
+// K is that for 16-bit floats.
+constexpr std::array<Tiling, 8> kMmaTilings = {{
+    {.m = 128, .n = 128, .k = 32, .parts_m = 2, .parts_n = 2, .stages = 4},
+    {.m = 128, .n = 128, .k = 32, .parts_m = 2, .parts_n = 4, .stages = 4},
+    {.m = 128, .n = 64, .k = 32, .parts_m = 2, .parts_n = 2, .stages = 4},
+    {.m = 64, .n = 128, .k = 32, .parts_m = 2, .parts_n = 2, .stages = 4},
+    {.m = 64, .n = 64, .k = 64, .parts_m = 2, .parts_n = 2, .stages = 4},
+    {.m = 64, .n = 32, .k = 64, .parts_m = 4, .parts_n = 1, .stages = 4},
+    {.m = 32, .n = 32, .k = 64, .parts_m = 2, .parts_n = 2, .stages = 6},
+    {.m = 16, .n = 32, .k = 128, .parts_m = 1, .parts_n = 2, .stages = 4},
+}};
+
+constexpr std::array<Tiling, 4> kSimtTilings = {{
+    {.m = 128, .n = 128, .k = 8, .parts_m = 16, .parts_n = 16, .stages = 2},
+    {.m = 128, .n = 64, .k = 16, .parts_m = 16, .parts_n = 16, .stages = 2},
+    {.m = 64, .n = 64, .k = 16, .parts_m = 16, .parts_n = 16, .stages = 2},
+    {.m = 32, .n = 32, .k = 16, .parts_m = 8, .parts_n = 8, .stages = 2},
+}};
+
+// The StridedMatrices of kernels/operands.cuh.
+std::string print_matrices(KernelSource& source, const View& view, int line_axis, int k_axis) {
+  const std::string data = source.operand(view.operand);
+  const std::string offset = source.size(view.offset);
+  return fmt::format("StridedMatrices<{}>{{{} + {}, {}}}",
+                     type_name(source.region().operands[view.operand].dtype), data, offset,
+                     source.sizes({view.shape[1], view.strides[0], view.strides[1], view.shape[line_axis],
+                                   view.strides[line_axis], view.shape[k_axis], view.strides[k_axis]}));
 }
 
-Kernel finish(KernelSource& source, const Gemm& gemm, const Tiling& tiling, WeightLayout layout,
+std::string print_b(KernelSource& source, const Gemm& gemm, const WeightLayout& layout) {
+  if (!gemm.packs_weights()) return print_matrices(source, gemm.b, 3, 2);
+  const Tensor weights = packed_weights(gemm, layout);
+  const std::string data = source.constant(weights);
+  const int64_t n = packed_n(gemm);
+  const int64_t k = round_up((gemm.conv != nullptr ? gemm.k : gemm.b.shape[2]).value(),
+                             kChunkBytes / static_cast<int64_t>(size_of(weights.dtype())));
+  const bool is_k_major = layout.kind == WeightLayout::Kind::kKMajor;
+  return fmt::format("StridedMatrices<{}>{{{}, {}}}", type_name(weights.dtype()), data,
+                     source.sizes({1, 0, 0, n, is_k_major ? k : 1, k, is_k_major ? 1 : n}));
+}
+
+Dim count_blocks(const Gemm& gemm, const Tiling& tiling) {
+  return gemm.batches * ceil_div(gemm.m, tiling.m) * ceil_div(gemm.n, tiling.n);
+}
+
+// `text.entry` names the kernel's function and its header.
+Kernel finish(KernelSource& source, const Gemm& gemm, const Tiling& tiling, const WeightLayout& layout,
               KernelText text) {
-  const std::string a = gemm.conv != nullptr ? print_windows(source, gemm, gemm.channels())
-                                             : matrices(source, gemm, gemm.a, 2, 3);
-  const std::string b = operand_b(source, gemm, layout);
+  const std::string a = gemm.conv != nullptr ? print_im2col(source, gemm, gemm.channels())
+                                             : print_matrices(source, gemm.a, 2, 3);
+  const std::string b = print_b(source, gemm, layout);
   text.headers = {"scalar.cuh", text.entry + ".cuh"};
   text.body = fmt::format("::{}<Config>({}, {}, {}, Epilogue{{PARAMETERS}});\n", text.entry, a, b,
-                          source.size(gemm.columns));
+                          source.size(gemm.n));
   text.entry += "_kernel";
   text.blocks = count_blocks(gemm, tiling);
   return source.finish(text);
 }
 
-// A step costs its arithmetic or its loads, and at least a latency that resident blocks share.
-double estimate_cycles(const Gemm& gemm, const Tiling& tiling, double products_per_cycle,
-                       double bytes_per_element) {
+// A step costs its arithmetic and the half of its loads that this does not hide; or else the latency of a
+// load, which the loads in flight share. The constants are empirical estimates, and only rank the tilings.
+double estimate_cycles(const Gemm& gemm, const Tiling& tiling, double macs_per_cycle) {
+  constexpr double kLoadedBytesPerCycle = 24;
+  constexpr double kLoadLatency = 600;
+  constexpr double kMostLoadsInFlight = 8;
+  constexpr double kResultsPerCycle = 16;
   const double waves =
-      std::ceil(static_cast<double>(count_blocks(gemm, tiling).opt()) / gemm.target.device.multiprocessors);
-  const double steps = std::ceil(static_cast<double>(gemm.depth.opt()) / tiling.depth);
-  const double arithmetic = tiling.rows * tiling.columns * tiling.depth / products_per_cycle;
-  const double loads = (tiling.rows + tiling.columns) * tiling.depth * bytes_per_element / 24;
-  return waves *
-         (steps * std::max(arithmetic + loads / 2, 600 / std::clamp(waves * (tiling.stages - 1), 1.0, 8.0)) +
-          tiling.rows * tiling.columns / 16.0);
+      std::ceil(static_cast<double>(count_blocks(gemm, tiling).opt()) / gemm.target.device.sm_count);
+  const double steps = std::ceil(static_cast<double>(gemm.k.opt()) / tiling.k);
+  const double arithmetic = tiling.m * tiling.n * tiling.k / macs_per_cycle;
+  const double loads = (tiling.m + tiling.n) * tiling.k * gemm.element_bytes() / kLoadedBytesPerCycle;
+  const double latency = kLoadLatency / std::clamp(waves * (tiling.stages - 1), 1.0, kMostLoadsInFlight);
+  return waves * (steps * std::max(arithmetic + loads / 2, latency) + tiling.m * tiling.n / kResultsPerCycle);
 }
 
-bool b_runs_along_depth(const Gemm& gemm) { return gemm.has_weights() || gemm.b.strides[2] == 1; }
+bool b_is_k_major(const Gemm& gemm) { return gemm.packs_weights() || gemm.b.strides[2] == 1; }
 
+// The padding is as in the kernel.
 int mma_shared_bytes(const Gemm& gemm, const Tiling& tiling) {
-  const int line = tiling.depth * gemm.element_bytes() + 16;
-  const int b = b_runs_along_depth(gemm) ? tiling.columns * line
-                                         : tiling.depth * (tiling.columns + 8) * gemm.element_bytes();
-  return tiling.stages * (tiling.rows * line + b);
+  const int line = tiling.k * gemm.element_bytes() + kChunkBytes;
+  const int b = b_is_k_major(gemm) ? tiling.n * line : tiling.k * (tiling.n + 8) * gemm.element_bytes();
+  return tiling.stages * (tiling.m * line + b);
+}
+
+WeightLayout mma_layout(const Gemm& gemm, const Tiling& tiling) {
+  return {.run =
+              gemm.packs_weights() ? std::min(tiling.n / tiling.parts_n / 4, widest_run(gemm)) : kNativeRun};
 }
 
 Kernel build_mma(const Gemm& gemm, const Tiling& tiling) {
   KernelSource source(gemm.region, gemm.target);
-  const int warp_rows = tiling.rows / tiling.down;
-  const int warp_columns = tiling.columns / tiling.across;
-  const int run = gemm.has_weights() ? std::min(warp_columns / 4, gemm.widest_run()) : 2;
-  const bool along_depth = b_runs_along_depth(gemm);
-  const EpilogueText epilogue = print_epilogue(
-      source, gemm,
-      {warp_rows / 8, warp_columns / 4, run, tiling.columns, warp_rows * warp_columns > 1024 ? 24 : 48});
-  KernelText text{.entry = "gemm_mma",
-                  .threads = 32 * tiling.down * tiling.across,
-                  .shared_bytes = mma_shared_bytes(gemm, tiling)};
-  text.definitions = fmt::format(
-      "struct Config {{\nusing Element = {};\nstatic constexpr int kRows = {}, kColumns = {}, kDepth = {}, "
-      "kWarpsDown = {}, kWarpsAcross = {}, kStages = {}, kRun = {};\n"
-      "static constexpr bool kAAligned = {}, kBAligned = {}, kBAlongDepth = {};\n{}}};\n{}",
-      element_type(gemm), tiling.rows, tiling.columns, tiling.depth, tiling.down, tiling.across,
-      tiling.stages, run, is_aligned(gemm.a, 3, gemm.dtype),
-      gemm.has_weights() || is_aligned(gemm.b, along_depth ? 2 : 3, gemm.dtype), along_depth, epilogue.config,
-      epilogue.definition);
-  return finish(source, gemm, tiling, {WeightLayout::Kind::kColumns, run}, std::move(text));
+  const WeightLayout layout = mma_layout(gemm, tiling);
+  KernelConfig config;
+  config.type("Element", gemm.types.a)
+      .number("kTileM", tiling.m)
+      .number("kTileN", tiling.n)
+      .number("kTileK", tiling.k)
+      .number("kWarpsM", tiling.parts_m)
+      .number("kWarpsN", tiling.parts_n)
+      .number("kStages", tiling.stages)
+      .number("kRun", layout.run)
+      .flag("kAAligned", is_aligned(gemm.a, 3, gemm.types.a))
+      .flag("kBAligned", gemm.packs_weights() || is_aligned(gemm.b, b_is_k_major(gemm) ? 2 : 3, gemm.types.b))
+      .flag("kBIsKMajor", b_is_k_major(gemm));
+  ThreadShare share{.rows = tiling.m / tiling.parts_m / 8,
+                    .columns = tiling.n / tiling.parts_n / 4,
+                    .run = layout.run,
+                    .tile_n = tiling.n};
+  share.spare_registers = share.rows * share.columns > 32 ? 24 : 48;
+  const std::string epilogue = print_epilogue(source, gemm, share, config);
+  return finish(source, gemm, tiling, layout,
+                {.entry = "gemm_mma",
+                 .definitions = config.text() + epilogue,
+                 .threads = 32 * tiling.parts_m * tiling.parts_n,
+                 .shared_bytes = mma_shared_bytes(gemm, tiling)});
 }
 
 Kernel build_simt(const Gemm& gemm, const Tiling& tiling) {
   KernelSource source(gemm.region, gemm.target);
-  const EpilogueText epilogue = print_epilogue(
-      source, gemm, {tiling.rows / tiling.down, tiling.columns / tiling.across, 4, tiling.columns, 20});
-  KernelText text{.entry = "gemm_simt", .threads = tiling.down * tiling.across};
-  text.definitions = fmt::format(
-      "struct Config {{\nstatic constexpr int kRows = {}, kColumns = {}, kDepth = {}, kDown = {}, kAcross = "
-      "{};\nstatic constexpr bool kBAlongDepth = {};\n{}}};\n{}",
-      tiling.rows, tiling.columns, tiling.depth, tiling.down, tiling.across,
-      !gemm.has_weights() && gemm.b.strides[2] == 1, epilogue.config, epilogue.definition);
-  return finish(source, gemm, tiling, {WeightLayout::Kind::kRows}, std::move(text));
+  KernelConfig config;
+  config.number("kTileM", tiling.m)
+      .number("kTileN", tiling.n)
+      .number("kTileK", tiling.k)
+      .number("kThreadsM", tiling.parts_m)
+      .number("kThreadsN", tiling.parts_n)
+      .flag("kBIsKMajor", !gemm.packs_weights() && gemm.b.strides[2] == 1);
+  const ThreadShare share{.rows = tiling.m / tiling.parts_m,
+                          .columns = tiling.n / tiling.parts_n,
+                          .run = 4,
+                          .tile_n = tiling.n,
+                          .spare_registers = 20};
+  const std::string epilogue = print_epilogue(source, gemm, share, config);
+  return finish(source, gemm, tiling, {WeightLayout::Kind::kNMajor},
+                {.entry = "gemm_simt",
+                 .definitions = config.text() + epilogue,
+                 .threads = tiling.parts_m * tiling.parts_n});
 }
 
 }  // namespace
 
-std::string print_windows(KernelSource& source, const Gemm& gemm, const Dim& channels) {
-  const View& x = gemm.a;
-  const op::Conv& conv = gemm.conv->attributes;
-  const std::string data = source.operand(x.operand);
-  const std::string offset = source.size(x.offset);
-  return fmt::format(
-      "Windows<{}>{{{} + {}, {}}}", element_type(gemm), data, offset,
-      source.sizes({gemm.rows, gemm.depth, x.strides[0], x.strides[1], x.strides[2], x.shape[1], x.shape[2],
-                    channels, gemm.conv->output_height, gemm.conv->output_width, gemm.b.shape[2],
-                    conv.strides[0], conv.strides[1], conv.dilations[0], conv.dilations[1], conv.before[0],
-                    conv.before[1], gemm.block ? gemm.block->filters : 0}));
-}
-
 std::vector<Candidate> mma_candidates(const SharedGemm& gemm) {
   std::vector<Candidate> candidates;
   if (!gemm->uses_tensor_cores()) return candidates;
-  // The depths are those for 16-bit floats.
-  for (Tiling tiling : {Tiling{128, 128, 32, 2, 2, 4},
-                        {128, 128, 32, 2, 4, 4},
-                        {128, 64, 32, 2, 2, 4},
-                        {64, 128, 32, 2, 2, 4},
-                        {64, 64, 64, 2, 2, 4},
-                        {64, 32, 64, 4, 1, 4},
-                        {32, 32, 64, 2, 2, 6},
-                        {16, 32, 128, 1, 2, 4}}) {
-    tiling.depth = tiling.depth * 2 / gemm->element_bytes();
-    if (mma_shared_bytes(*gemm, tiling) > gemm->target.device.shared_bytes ||
-        !gemm->fits_block(tiling.columns))
+  // Both the K of a step and the rate of the tensor cores go with the width of the elements.
+  const double macs_per_cycle = 2.0 * gemm->target.generation().mma_sync_macs / gemm->element_bytes();
+  for (Tiling tiling : kMmaTilings) {
+    tiling.k = tiling.k * 2 / gemm->element_bytes();
+    if (mma_shared_bytes(*gemm, tiling) > gemm->target.device.shared_bytes || !gemm->fits_block(tiling.n))
       continue;
-    candidates.push_back(
-        {estimate_cycles(*gemm, tiling, 2048.0 / gemm->element_bytes(), gemm->element_bytes()),
-         {fmt::format("mma_{}x{}x{}_w{}", tiling.rows, tiling.columns, tiling.depth,
-                      tiling.down * tiling.across),
-          [gemm, tiling] { return build_mma(*gemm, tiling); }}});
+    candidates.push_back({estimate_cycles(*gemm, tiling, macs_per_cycle),
+                          {.name = fmt::format("mma_{}x{}x{}_w{}", tiling.m, tiling.n, tiling.k,
+                                               tiling.parts_m * tiling.parts_n),
+                           .build = [gemm, tiling] { return build_mma(*gemm, tiling); },
+                           .weight_layout = mma_layout(*gemm, tiling).name()}});
   }
   return candidates;
 }
@@ -154,12 +176,9 @@ std::vector<Candidate> mma_candidates(const SharedGemm& gemm) {
 std::vector<Candidate> simt_candidates(const SharedGemm& gemm) {
   std::vector<Candidate> candidates;
   if (gemm->uses_tensor_cores()) return candidates;
-  for (const Tiling& tiling : {Tiling{128, 128, 8, 16, 16, 2},
-                               {128, 64, 16, 16, 16, 2},
-                               {64, 64, 16, 16, 16, 2},
-                               {32, 32, 16, 8, 8, 2}}) {
-    candidates.push_back({estimate_cycles(*gemm, tiling, 128, 4),
-                          {fmt::format("simt_{}x{}x{}", tiling.rows, tiling.columns, tiling.depth),
+  for (const Tiling& tiling : kSimtTilings) {
+    candidates.push_back({estimate_cycles(*gemm, tiling, gemm->target.generation().fp32_macs),
+                          {fmt::format("simt_{}x{}x{}", tiling.m, tiling.n, tiling.k),
                            [gemm, tiling] { return build_simt(*gemm, tiling); }}});
   }
   return candidates;

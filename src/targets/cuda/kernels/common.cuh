@@ -148,15 +148,15 @@ DEVICE void store_pack(T* address, const R* values) {
   *reinterpret_cast<Pack<T, V>*>(address) = pack;
 }
 
-// Dependent launch. A kernel may start while those before it still run. Until it has called
-// wait_for_inputs() it reads only constants and writes nothing, and every kernel calls it. Activations are
+// Programmatic dependent launch (PDL). A kernel may start while those before it still run. Until it has
+// called pdl_wait() it reads only constants and writes nothing, and every kernel calls it. Activations are
 // never read through restrict pointers, because the compiler would move such loads above the wait.
 
-DEVICE void let_next_kernel_start() {
+DEVICE void pdl_launch_dependents() {
   if constexpr (kDependentLaunch) asm volatile("griddepcontrol.launch_dependents;");
 }
 
-DEVICE void wait_for_inputs() {
+DEVICE void pdl_wait() {
   if constexpr (kDependentLaunch) asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 

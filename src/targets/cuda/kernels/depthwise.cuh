@@ -7,12 +7,12 @@
 
 /// `weights` is [tap][`weights_pitch`]. Config has the kernel's extents, strides and dilations as constants.
 template <class C, class T, class W, class E>
-DEVICE void depthwise(const Windows<T>& x, Index images, const W* weights, Index weights_pitch,
+DEVICE void depthwise(const Im2col<T>& x, Index images, const W* weights, Index weights_pitch,
                       const E& epilogue) {
   constexpr int V = E::kVector;
   constexpr int kRows = (C::kTileHeight - 1) * C::kStrideY + (C::kHeight - 1) * C::kDilationY + 1;
   constexpr int kColumns = (C::kTileWidth - 1) * C::kStrideX + (C::kWidth - 1) * C::kDilationX + 1;
-  let_next_kernel_start();
+  pdl_launch_dependents();
   Index rest = Index(blockIdx.x) * blockDim.x + threadIdx.x;
   const auto take = [&](Index extent, int step) {
     const Index count = plain_div(extent + step - 1, Index(step));
@@ -25,13 +25,13 @@ DEVICE void depthwise(const Windows<T>& x, Index images, const W* weights, Index
   const Index first_y = take(x.output_height, C::kTileHeight);
   const Index image = rest;
   const typename E::Columns by_channel = epilogue.fetch_columns(0, channel);
-  wait_for_inputs();
+  pdl_wait();
   if (image >= images) return;
 
   const Index top = first_y * C::kStrideY - x.pad_y;
   const Index left = first_x * C::kStrideX - x.pad_x;
   const T* const corner = x.data + (image * x.image_stride + top * x.y_stride + left * x.x_stride + channel);
-  typename C::Sum sums[C::kTileHeight][C::kTileWidth][V] = {};
+  typename C::Accumulator accumulators[C::kTileHeight][C::kTileWidth][V] = {};
   UNROLL for (int row = 0; row < kRows; ++row) {
     Pack<T, V> line[kColumns] = {};
     UNROLL for (int column = 0; column < kColumns; ++column) {
@@ -45,7 +45,7 @@ DEVICE void depthwise(const Windows<T>& x, Index images, const W* weights, Index
         const Pack<W, V> w =
             load_pack<V>(weights + (offset / C::kDilationY * C::kWidth + tap) * weights_pitch + channel);
         UNROLL for (int i = 0; i < C::kTileWidth; ++i) {
-          UNROLL for (int lane = 0; lane < V; ++lane) sums[y][i][lane] +=
+          UNROLL for (int lane = 0; lane < V; ++lane) accumulators[y][i][lane] +=
               line[i * C::kStrideX + tap * C::kDilationX][lane] * w[lane];
         }
       }
@@ -55,7 +55,8 @@ DEVICE void depthwise(const Windows<T>& x, Index images, const W* weights, Index
     UNROLL for (int i = 0; i < C::kTileWidth; ++i) {
       if (first_y + y >= x.output_height || first_x + i >= x.output_width) continue;
       const Index pixel = (image * x.output_height + first_y + y) * x.output_width + first_x + i;
-      epilogue.finish(0, pixel, channel, sums[y][i], by_channel, epilogue.fetch_elements(0, pixel, channel));
+      epilogue.finish(0, pixel, channel, accumulators[y][i], by_channel,
+                      epilogue.fetch_elements(0, pixel, channel));
     }
   }
 }

@@ -17,8 +17,12 @@ struct Fragment {
   static DEVICE constexpr int column(int j) { return j / kRun * kRunStep + j % kRun; }
 };
 
-/// Config has Sum, the type of the accumulators. It says with kEarlyColumns and kEarlyElements which loads
-/// there are registers for during the main loop. With kAddedZeros, E has exact_sum(): see exact_conv.cuh.
+/// Of Config it reads:
+/// - Accumulator: float32, or int32 in INT8.
+/// - kEarlyColumns, kEarlyElements: there are registers to hold those loads during the main loop. Other loads
+///   are issued kVectorsAhead vectors before their use.
+/// - kWholeColumns: N is a multiple of the tile's width, so no column needs a test.
+/// - kAddedZeros: E has exact_accumulator(); see exact_conv.cuh.
 template <class Config, class F, class E>
 class TileEpilogue {
  public:
@@ -33,39 +37,39 @@ class TileEpilogue {
         columns_(columns),
         owned_(owned) {}
 
-  /// May be called before wait_for_inputs().
+  /// May be called before pdl_wait().
   DEVICE void prefetch_constants() {
     if constexpr (Config::kEarlyColumns) {
-      UNROLL for (int piece = 0; piece < kPieces; ++piece) fetch_columns(piece);
+      UNROLL for (int vector = 0; vector < kVectors; ++vector) fetch_columns(vector);
     }
   }
 
   DEVICE void prefetch_inputs() {
     if constexpr (Config::kEarlyElements) {
-      UNROLL for (int piece = 0; piece < kPieces; ++piece) fetch_elements(piece);
+      UNROLL for (int vector = 0; vector < kVectors; ++vector) fetch_elements(vector);
     }
   }
 
   /// `accumulator(i, j)` is the value of the thread's row i and column j.
-  template <class Accumulator>
-  DEVICE void finish(Accumulator accumulator) {
+  template <class Values>
+  DEVICE void finish(Values accumulator) {
     const u32 spoilt = spoilt_rows(accumulator);
     owned_ &= ~spoilt;
-    // A load cannot pass a store, so late loads are issued a few pieces ahead by hand.
-    constexpr int kAhead = Config::kPiecesAhead;
-    UNROLL for (int piece = -kAhead; piece < kPieces; ++piece) {
-      if (piece + kAhead < kPieces) {
-        if constexpr (!Config::kEarlyColumns) fetch_columns(piece + kAhead);
-        if constexpr (!Config::kEarlyElements) fetch_elements(piece + kAhead);
+    // A load cannot pass a store, so late loads are issued a few vectors ahead by hand.
+    constexpr int kAhead = Config::kVectorsAhead;
+    UNROLL for (int vector = -kAhead; vector < kVectors; ++vector) {
+      if (vector + kAhead < kVectors) {
+        if constexpr (!Config::kEarlyColumns) fetch_columns(vector + kAhead);
+        if constexpr (!Config::kEarlyElements) fetch_elements(vector + kAhead);
       }
-      if (piece < 0) continue;
+      if (vector < 0) continue;
       UNROLL for (int i = 0; i < F::kRows; ++i) {
-        typename Config::Sum values[E::kVector];
+        typename Config::Accumulator values[E::kVector];
         UNROLL for (int lane = 0; lane < E::kVector; ++lane) values[lane] =
-            accumulator(i, piece * E::kVector + lane);
-        if (has_row(i) && has_piece(piece)) {
-          epilogue_.finish(batch_, row_ + F::row(i), column(piece), values, by_column_[piece],
-                           by_element_[piece][i]);
+            accumulator(i, vector * E::kVector + lane);
+        if (has_row(i) && has_vector(vector)) {
+          epilogue_.finish(batch_, row_ + F::row(i), column(vector), values, by_column_[vector],
+                           by_element_[vector][i]);
         }
       }
     }
@@ -75,12 +79,12 @@ class TileEpilogue {
   }
 
  private:
-  static constexpr int kPieces = F::kColumns / E::kVector;
+  static constexpr int kVectors = F::kColumns / E::kVector;
 
   // One bit for each row that must be computed again. An input that is not finite leaves no accumulator of
   // its row finite, so looking at the first is enough.
-  template <class Accumulator>
-  DEVICE u32 spoilt_rows(Accumulator accumulator) const {
+  template <class Values>
+  DEVICE u32 spoilt_rows(Values accumulator) const {
     u32 rows = 0;
     if constexpr (Config::kAddedZeros) {
       UNROLL for (int i = 0; i < F::kRows; ++i) rows |= u32(has_row(i) && !isfinite(accumulator(i, 0))) << i;
@@ -92,37 +96,37 @@ class TileEpilogue {
   // it by a variable would move it from registers to local memory.
   DEVICE void finish_exactly(Index row) const {
 #pragma unroll 1
-    for (int piece = 0; piece < kPieces && has_piece(piece); ++piece) {
+    for (int vector = 0; vector < kVectors && has_vector(vector); ++vector) {
       float values[E::kVector] = {};
 #pragma unroll 1
       for (int lane = 0; lane < E::kVector; ++lane) {
         UNROLL for (int i = 0; i + 1 < E::kVector; ++i) values[i] = values[i + 1];
-        values[E::kVector - 1] = epilogue_.exact_sum(row, column(piece) + lane);
+        values[E::kVector - 1] = epilogue_.exact_accumulator(row, column(vector) + lane);
       }
-      epilogue_.finish(batch_, row, column(piece), values, epilogue_.fetch_columns(batch_, column(piece)),
-                       epilogue_.fetch_elements(batch_, row, column(piece)));
+      epilogue_.finish(batch_, row, column(vector), values, epilogue_.fetch_columns(batch_, column(vector)),
+                       epilogue_.fetch_elements(batch_, row, column(vector)));
     }
   }
 
-  DEVICE Index column(int piece) const { return column_ + F::column(piece * E::kVector); }
-  DEVICE bool has_piece(int piece) const { return Config::kWholeColumns || column(piece) < columns_; }
+  DEVICE Index column(int vector) const { return column_ + F::column(vector * E::kVector); }
+  DEVICE bool has_vector(int vector) const { return Config::kWholeColumns || column(vector) < columns_; }
   DEVICE bool has_row(int i) const { return (owned_ >> i & 1) != 0 && row_ + F::row(i) < rows_; }
 
   // Points outside the result fetch those of a point inside it, so that no load needs a branch.
-  DEVICE void fetch_columns(int piece) {
-    by_column_[piece] = epilogue_.fetch_columns(batch_, has_piece(piece) ? column(piece) : 0);
+  DEVICE void fetch_columns(int vector) {
+    by_column_[vector] = epilogue_.fetch_columns(batch_, has_vector(vector) ? column(vector) : 0);
   }
 
-  DEVICE void fetch_elements(int piece) {
+  DEVICE void fetch_elements(int vector) {
     UNROLL for (int i = 0; i < F::kRows; ++i) {
-      by_element_[piece][i] = epilogue_.fetch_elements(batch_, has_row(i) ? row_ + F::row(i) : rows_ - 1,
-                                                       has_piece(piece) ? column(piece) : 0);
+      by_element_[vector][i] = epilogue_.fetch_elements(batch_, has_row(i) ? row_ + F::row(i) : rows_ - 1,
+                                                        has_vector(vector) ? column(vector) : 0);
     }
   }
 
   const E& epilogue_;
   Index batch_, row_, column_, rows_, columns_;
   u32 owned_;
-  typename E::Columns by_column_[kPieces];
-  typename E::Elements by_element_[kPieces][F::kRows];
+  typename E::Columns by_column_[kVectors];
+  typename E::Elements by_element_[kVectors][F::kRows];
 };

@@ -10,11 +10,11 @@
 template <class T>
 struct ExactConv {
   /// Its `channels` are those of one group.
-  Windows<T> x;
+  Im2col<T> x;
   /// [terms][filters]
   const T* weights;
-  /// For each term, its place along the depth of `x`.
-  const i32* depths;
+  /// For each term, its place along the K of `x`.
+  const i32* k_of_term;
   Index terms, filters, filters_per_group;
 
   DEVICE float sum(Index pixel, Index filter) const {
@@ -22,7 +22,8 @@ struct ExactConv {
     float total = 0;
 #pragma unroll 1
     for (Index term = 0; term < terms; ++term)
-      total += float(x.at(window, x.locate(depths[term])).load()) * float(weights[term * filters + filter]);
+      total +=
+          float(x.at(window, x.locate(k_of_term[term])).load()) * float(weights[term * filters + filter]);
     return total;
   }
 };

@@ -1,13 +1,15 @@
-// The PTX of sm_90: transaction barriers, the tensor TMA, clusters and warpgroup GEMMs.
+// The PTX of sm_90: mbarriers, TMA, thread block clusters and wgmma. Addresses of type u32 are in shared
+// memory.
 #pragma once
 
 #include "common.cuh"
 
+/// A CUtensorMap, which the runtime encodes.
 struct alignas(64) TensorMap {
   char bytes[128];
 };
 
-/// An mbarrier, by its address in shared memory.
+/// An mbarrier. A phase of it ends when all of its arrivals, and all the bytes that it expects, have come.
 struct Barrier {
   u32 address;
 
@@ -19,7 +21,7 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
   /// Arrives, and makes the phase also wait for `bytes` of asynchronous writes.
-  DEVICE void expect(u32 bytes) const {
+  DEVICE void arrive_and_expect(u32 bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
@@ -33,130 +35,14 @@ struct Barrier {
   }
 };
 
-/// The address of the same place in the shared memory of another block of the cluster.
-DEVICE u32 in_block(u32 address, u32 rank) {
-  u32 remote;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
-  return remote;
-}
-
-DEVICE void arrive_in_block(Barrier barrier, u32 rank) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier.address, rank))
-               : "memory");
-}
-
-/// Both addresses come from in_block().
-DEVICE void send(u32 address, u32 barrier, float a, float b, float c, float d) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-          address),
-      "r"(barrier), "f"(a), "f"(b), "f"(c), "f"(d)
-      : "memory");
-}
-
-DEVICE void send(u32 address, u32 barrier, i32 a, i32 b, i32 c, i32 d) {
-  send(address, barrier, __int_as_float(a), __int_as_float(b), __int_as_float(c), __int_as_float(d));
-}
-
-DEVICE void publish_barriers() {
+/// Makes new barriers visible to TMA and to the rest of the cluster.
+DEVICE void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
 
-DEVICE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
-}
-
-DEVICE void prefetch_map(const TensorMap& map) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-}
-
-DEVICE void load_box(u32 to, const TensorMap& map, Barrier barrier, int x, int y) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
-      "[%2];" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(x), "r"(y)
-      : "memory");
-}
-
-DEVICE void load_box(u32 to, const TensorMap& map, Barrier barrier, int x, int y, int z, int w) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
-      "%6}], [%2];" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w)
-      : "memory");
-}
-
-/// Unfolds windows: the box starts at the pixel (x, y) of image n, and is shifted by a filter tap.
-DEVICE void load_windows(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int n,
-                         int tap_x, int tap_y) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
-      "%4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(n), "h"(u16(tap_x)), "h"(u16(tap_y))
-      : "memory");
-}
-
-DEVICE void load_bytes(u32 to, const void* from, u32 bytes, Barrier barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-      "l"(from), "r"(bytes), "r"(barrier.address)
-      : "memory");
-}
-
-/// To the same place, and the same barrier, in both blocks of a pair.
-DEVICE void load_bytes_to_pair(u32 to, const void* from, u32 bytes, Barrier barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, "
-      "[%3], %4;" ::"r"(to),
-      "l"(from), "r"(bytes), "r"(barrier.address), "h"(u16(3))
-      : "memory");
-}
-
-DEVICE void prefetch_bytes(const void* from, u32 bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-}
-
-/// Describes swizzled rows of 128 or 64 bytes, in blocks of eight. Adding 2 moves 32 bytes on.
-/// Where rows run along the result's columns, `slab_bytes` lie between each 64 of those.
-template <int kRowBytes = 128>
-DEVICE u64 swizzled_rows(u32 address, u32 slab_bytes = 16) {
-  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 | u64(kRowBytes / 2) << 32 |
-         u64(128 / kRowBytes) << 62;
-}
-
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-template <int kPending>
-DEVICE void wait_for_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-}
-
-/// Keeps the compiler from moving uses of accumulators across the asynchronous GEMMs, for which ptxas
-/// would serialise them.
-template <int N>
-DEVICE void pin(float (&values)[N]) {
-  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
-}
-
-template <int N>
-DEVICE void pin(i32 (&values)[N]) {
-  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(values[i])::"memory");
-}
-
-template <int kRegisters>
-DEVICE void give_up_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-template <int kRegisters>
-DEVICE void take_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-/// A place in a ring of stages.
+/// A position in a ring of pipeline stages, with the parity of its barriers' current phase.
 template <int kStages>
-struct Ring {
+struct PipelineState {
   u32 stage = 0;
   u32 parity = 0;
 
@@ -171,3 +57,131 @@ struct Ring {
     stage = (stage + steps) % kStages;
   }
 };
+
+// Clusters and distributed shared memory.
+
+DEVICE void cluster_sync() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+/// The address of the same place in the shared memory of another block of the cluster.
+DEVICE u32 map_to_rank(u32 address, u32 rank) {
+  u32 remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+  return remote;
+}
+
+DEVICE void arrive_at_rank(Barrier barrier, u32 rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(map_to_rank(barrier.address, rank))
+               : "memory");
+}
+
+/// Writes 16 bytes to another block, and counts them on its barrier. Both addresses come from map_to_rank().
+DEVICE void store_async(u32 address, u32 barrier, float a, float b, float c, float d) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+          address),
+      "r"(barrier), "f"(a), "f"(b), "f"(c), "f"(d)
+      : "memory");
+}
+DEVICE void store_async(u32 address, u32 barrier, i32 a, i32 b, i32 c, i32 d) {
+  store_async(address, barrier, __int_as_float(a), __int_as_float(b), __int_as_float(c), __int_as_float(d));
+}
+
+// TMA. One thread starts a copy, and its bytes count on `barrier`. Coordinates are fastest first, and what
+// lies outside the tensor arrives as zeros.
+
+DEVICE void prefetch_tensor_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+DEVICE void tma_load(u32 to, const TensorMap& map, Barrier barrier, int x, int y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
+      "[%2];" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(x), "r"(y)
+      : "memory");
+}
+
+DEVICE void tma_load(u32 to, const TensorMap& map, Barrier barrier, int x, int y, int z, int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
+      "%6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
+/// Loads one filter tap of consecutive output pixels. The first one's window starts at (x, y) of image n, and
+/// TMA steps on from there by the convolution's strides, across the ends of lines and of images.
+DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int n,
+                            int tap_x, int tap_y) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
+      "%4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(n), "h"(u16(tap_x)), "h"(u16(tap_y))
+      : "memory");
+}
+
+/// Contiguous bytes, which need no tensor map.
+DEVICE void tma_load_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(barrier.address)
+      : "memory");
+}
+
+/// To the same place, and the same barrier, in both blocks of a cluster of two.
+DEVICE void tma_multicast_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
+  constexpr u16 kBothRanks = 0b11;
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, "
+      "[%3], %4;" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(barrier.address), "h"(kBothRanks)
+      : "memory");
+}
+
+DEVICE void prefetch_to_l2(const void* from, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
+// wgmma. The instruction itself names every accumulator, so codegen/wgmma_text.h generates it.
+
+/// The descriptor of an operand in shared memory whose rows have 128 or 64 bytes, with the swizzle of that
+/// width, in groups of eight rows. Adding 2 to it moves 32 bytes along the rows, which is the K of one wgmma.
+/// For an N-major B, `slab_bytes` lie between one 64 columns and the next.
+template <int kRowBytes = 128>
+DEVICE u64 smem_descriptor(u32 address, u32 slab_bytes = 16) {
+  // Each field counts 16 bytes: the start, the leading offset, and the stride between groups of eight rows.
+  // The top bits choose the swizzle: 1 for 128 bytes, 2 for 64.
+  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 | u64(kRowBytes / 2) << 32 |
+         u64(128 / kRowBytes) << 62;
+}
+
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+/// Waits until at most kPending committed groups are still running.
+template <int kPending>
+DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+/// Keeps the compiler from moving a use of accumulators into the time in which a wgmma owns them. ptxas would
+/// answer that by serialising every wgmma of the kernel.
+template <int N>
+DEVICE void fence_operands(float (&values)[N]) {
+  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
+}
+template <int N>
+DEVICE void fence_operands(i32 (&values)[N]) {
+  UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(values[i])::"memory");
+}
+
+/// These two move registers from a producer warpgroup to the consumers. All of a warpgroup calls them.
+template <int kRegisters>
+DEVICE void setmaxnreg_decrease() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+template <int kRegisters>
+DEVICE void setmaxnreg_increase() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}

@@ -1,10 +1,11 @@
-// The operands of a GEMM, as kernels without TMA address them. A line is a row of a or a
-// column of b, and a depth is a position along it. Outside the operand, elements count as zero.
+// The operands of a GEMM, as the kernels without TMA address them. A line is a row of A or a column of B, and
+// so runs along K. An element is found in two halves, line() and locate(), so that a loader can keep the
+// first for all steps. Outside the operand, elements count as zero.
 #pragma once
 
 #include "common.cuh"
 
-/// The tile of a one-dimensional grid that this block computes.
+/// The tile scheduler: the tile of the result that this block of a one-dimensional grid computes.
 struct BlockTile {
   Index batch, row, column;
 
@@ -19,13 +20,13 @@ struct BlockTile {
 };
 
 template <class T>
-struct Matrices {
+struct StridedMatrices {
   const T* data;
   Index heads, group_stride, head_stride;
-  Index lines, line_stride, depth, depth_stride;
+  Index lines, line_stride, size_k, k_stride;
 
   using Line = Guarded<T>;
-  using Depth = Index;
+  using KOffset = Index;
 
   DEVICE Index batch_of(const BlockTile& tile) const { return tile.batch; }
   DEVICE Line line(Index batch, Index index) const {
@@ -33,17 +34,18 @@ struct Matrices {
                 index * line_stride,
             index < lines};
   }
-  DEVICE Depth locate(Index k) const { return k; }
-  DEVICE Guarded<T> at(Line start, Depth k) const {
-    return {start.address + k * depth_stride, start.exists && k < depth};
+  DEVICE KOffset locate(Index k) const { return k; }
+  DEVICE Guarded<T> at(Line start, KOffset k) const {
+    return {start.address + k * k_stride, start.exists && k < size_k};
   }
 };
 
-/// The windows of channels-last images: a line is an output pixel, and the depth runs over taps and channels.
+/// The A of an implicit GEMM over channels-last images: a line is an output pixel, and K runs over the taps
+/// of the filter and, within each, the channels.
 template <class T>
-struct Windows {
+struct Im2col {
   const T* data;
-  Index lines, depth;
+  Index lines, size_k;
   Index image_stride, y_stride, x_stride;
   Index height, width, channels, output_height, output_width, kernel_width;
   Index stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
@@ -54,7 +56,7 @@ struct Windows {
     Index offset, y, x;
   };
   using Line = Place;
-  using Depth = Place;
+  using KOffset = Place;
 
   DEVICE Index batch_of(const BlockTile& tile) const {
     return block_columns == 0 ? 0 : plain_div(tile.column, block_columns);
@@ -66,16 +68,17 @@ struct Windows {
     return {plain_div(row, output_height) * image_stride + y * y_stride + x * x_stride + block * channels,
             pixel < lines ? y : kOutside, x};
   }
-  DEVICE Depth locate(Index k) const {
+  DEVICE KOffset locate(Index k) const {
     const Index tap = plain_div(k, channels);
     const Index y = plain_div(tap, kernel_width) * dilation_y;
     const Index x = plain_mod(tap, kernel_width) * dilation_x;
-    return {y * y_stride + x * x_stride + plain_mod(k, channels), k < depth ? y : kOutside, x};
+    return {y * y_stride + x * x_stride + plain_mod(k, channels), k < size_k ? y : kOutside, x};
   }
-  DEVICE Guarded<T> at(const Line& pixel, const Depth& tap) const {
+  DEVICE Guarded<T> at(const Line& pixel, const KOffset& tap) const {
     return {data + (pixel.offset + tap.offset),
             in_range(pixel.y + tap.y, height) && in_range(pixel.x + tap.x, width)};
   }
 
+  /// A y that puts any sum of two outside the image, so that one test covers padding and the ends of M and K.
   static constexpr Index kOutside = -(Index(1) << (8 * sizeof(Index) - 3));
 };

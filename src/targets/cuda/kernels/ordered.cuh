@@ -1,4 +1,4 @@
-// The primitives whose elements depend on one another: scans, sorting, scatters and box suppression.
+// The primitives whose elements depend on one another: scans, sorting, scatters and NMS.
 #pragma once
 
 #include "scalar.cuh"
@@ -148,7 +148,8 @@ DEVICE float intersection_over_union(const float* a, const float* b) {
   return shared > 0 ? shared / (area_a + area_b - shared) : 0;
 }
 
-/// A block for each class of each group. Each box that is kept strikes out the later ones that overlap it.
+/// Non-maximum suppression, with a block for each class of each group. Each box that is kept strikes out the
+/// later ones that overlap it.
 DEVICE void nms(const float* boxes, const i64* order, const bool* eligible, const float* threshold,
                 bool* kept, Index classes, Index count) {
   const Index start = Index(blockIdx.x) * count;

@@ -15,7 +15,7 @@ DEVICE T shuffle_xor(T value, int mask) {
 
 /// Over groups of kGroup neighbouring threads.
 template <int kGroup, int kThreads, class T, class Combine>
-DEVICE T reduce_neighbours(T value, Combine combine) {
+DEVICE T reduce_contiguous(T value, Combine combine) {
   UNROLL for (int mask = (kGroup < 32 ? kGroup : 32) / 2; mask > 0; mask /= 2) value =
       combine(value, shuffle_xor(value, mask));
   if constexpr (kGroup > 32) {

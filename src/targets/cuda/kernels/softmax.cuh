@@ -1,5 +1,8 @@
-// The running softmax of fused attention, on the accumulator layout that mma.sync and wgmma share: a thread
-// holds two rows, eight apart, and of every eight columns the two at 2 * (lane % 4).
+// The online softmax of flash attention. For each query it keeps the largest score so far and the sum of the
+// exponentials, and corrects the output so far whenever that maximum grows.
+//
+// It works on the accumulator layout that mma.sync and wgmma share: a thread holds two rows, eight apart, and
+// of every eight columns the two at 2 * (lane % 4). So four neighbouring lanes hold a row between them.
 #pragma once
 
 #include "common.cuh"
@@ -39,14 +42,14 @@ struct QueryTile {
 /// Config has kKeys (a tile's), kValueSize (padded to 16), kHasBias, kBiasInPairs, kHasFills, kWholeKeys and
 /// kZeroIfMasked.
 template <class C>
-class RunningSoftmax {
+class OnlineSoftmax {
  public:
   using Scores = float[C::kKeys / 2];
   using Output = float[C::kValueSize / 2];
 
   /// `row` is the upper of the thread's two.
-  DEVICE RunningSoftmax(const AttentionSizes& sizes, const Heads<const float>& bias, const QueryTile& tile,
-                        Index row)
+  DEVICE OnlineSoftmax(const AttentionSizes& sizes, const Heads<const float>& bias, const QueryTile& tile,
+                       Index row)
       : sizes_(sizes), bias_stride_(bias.column_stride), row_(row) {
     UNROLL for (int half = 0; half < 2; ++half) bias_[half] =
         bias.row(tile.batch, tile.head, lesser(row + 8 * half, sizes.queries - 1));
@@ -70,9 +73,9 @@ class RunningSoftmax {
     }
   }
 
-  /// Turns a tile's GEMMs into weights, and gives the factors by which the two rows' output so far
-  /// shrinks.
-  DEVICE void absorb(Scores& scores, const Scores& bias, Index first_key, float (&shrink)[2]) {
+  /// Turns a tile of Q Kᵀ into unnormalized probabilities, and gives the factors by which the two rows'
+  /// output so far must be multiplied.
+  DEVICE void update(Scores& scores, const Scores& bias, Index first_key, float (&correction)[2]) {
     // Without a bias the scale is folded into the exponent. With one, it may be near the largest float, so
     // the maximum is subtracted before anything multiplies it.
     constexpr bool kScalesFirst = C::kHasBias || !C::kPositiveScale;
@@ -88,41 +91,41 @@ class RunningSoftmax {
           exists(key_of(first_key, i)) ? scores[i] : minus_infinity();
     }
     UNROLL for (int half = 0; half < 2; ++half) {
-      float top = top_[half];
-      UNROLL for (int j = 0; j < C::kKeys / 4; ++j) top = fmaxf(top, scores[place(half, j)]);
-      top = fmaxf(top, __shfl_xor_sync(~0U, top, 1));
-      top = fmaxf(top, __shfl_xor_sync(~0U, top, 2));
-      const float base = top == minus_infinity() ? 0.0F : top;
-      shrink[half] = fast_exp2((top_[half] - base) * factor);
-      top_[half] = top;
-      total_[half] *= shrink[half];
+      float row_max = row_max_[half];
+      UNROLL for (int j = 0; j < C::kKeys / 4; ++j) row_max = fmaxf(row_max, scores[place(half, j)]);
+      row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, 1));
+      row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, 2));
+      const float base = row_max == minus_infinity() ? 0.0F : row_max;
+      correction[half] = fast_exp2((row_max_[half] - base) * factor);
+      row_max_[half] = row_max;
+      row_sum_[half] *= correction[half];
       UNROLL for (int j = 0; j < C::kKeys / 4; ++j) {
         float& score = scores[place(half, j)];
         score = fast_exp2(kScalesFirst ? (score - base) * factor : fmaf(score, factor, -base * factor));
-        total_[half] += score;
+        row_sum_[half] += score;
       }
     }
   }
 
-  static DEVICE void rescale(Output& output, const float (&shrink)[2]) {
-    UNROLL for (int i = 0; i < C::kValueSize / 2; ++i) output[i] *= shrink[i / 2 % 2];
+  static DEVICE void rescale(Output& output, const float (&correction)[2]) {
+    UNROLL for (int i = 0; i < C::kValueSize / 2; ++i) output[i] *= correction[i / 2 % 2];
   }
 
-  /// The left operand for 16 of the tile's keys.
-  static DEVICE void pack(u32 (&operand)[4], const Scores& weights, int block) {
+  /// The A fragment of P V, for 16 of the tile's keys.
+  static DEVICE void pack(u32 (&operand)[4], const Scores& probabilities, int block) {
     UNROLL for (int i = 0; i < 4; ++i) operand[i] =
-        C::Element::pack(weights[8 * block + 2 * i], weights[8 * block + 2 * i + 1]);
+        C::Element::pack(probabilities[8 * block + 2 * i], probabilities[8 * block + 2 * i + 1]);
   }
 
   template <class R>
   DEVICE void store(const Output& output, const Heads<R>& result, const QueryTile& tile) const {
     UNROLL for (int half = 0; half < 2; ++half) {
-      float total = total_[half];
-      total += __shfl_xor_sync(~0U, total, 1);
-      total += __shfl_xor_sync(~0U, total, 2);
+      float row_sum = row_sum_[half];
+      row_sum += __shfl_xor_sync(~0U, row_sum, 1);
+      row_sum += __shfl_xor_sync(~0U, row_sum, 2);
       // With no keys at all the result is an empty sum.
-      const bool zero = (C::kZeroIfMasked && !(total > 0)) || sizes_.keys == 0;
-      const float factor = fast_reciprocal(total);
+      const bool zero = (C::kZeroIfMasked && !(row_sum > 0)) || sizes_.keys == 0;
+      const float factor = fast_reciprocal(row_sum);
       if (row_ + 8 * half >= sizes_.queries) continue;
       R* const to = result.row(tile.batch, tile.head, row_ + 8 * half) + threadIdx.x % 4 * 2;
       UNROLL for (int j = 0; j < C::kValueColumns / 4; j += 2) {
@@ -143,6 +146,6 @@ class RunningSoftmax {
   const AttentionSizes& sizes_;
   const float* bias_[2];
   Index bias_stride_, row_;
-  float top_[2] = {minus_infinity(), minus_infinity()};
-  float total_[2] = {0, 0};
+  float row_max_[2] = {minus_infinity(), minus_infinity()};
+  float row_sum_[2] = {0, 0};
 };

@@ -53,12 +53,12 @@ class LoopPrinter {
 
   Kernel print() {
     const int points_per_block = schedule_.threads / schedule_.group;
-    std::string body = "let_next_kernel_start();\n" + locate_thread(points_per_block);
+    std::string body = "pdl_launch_dependents();\n" + locate_thread(points_per_block);
     for (const Ref ref : refs()) body += printer_.declaration(ref);
     body += outer_statements([&](Ref ref) { return is_early_[ref]; });
     if (keeps_row_)
       body += inner_loop(statements([&](Ref ref) { return program_.code[ref].inner && is_early_[ref]; }));
-    body += "wait_for_inputs();\n";
+    body += "pdl_wait();\n";
     for (int depth = 0; depth <= std::ranges::max(depths_); ++depth) {
       body += outer_statements([&](Ref ref) { return !is_early_[ref] && depths_[ref] == depth; });
       body += pass(depth);
@@ -206,7 +206,7 @@ class LoopPrinter {
       body += fmt::format("{0}{1} = fn_{2}({1}, {3});\n",
                           each_lane(schedule_.along_inner || printer_.varies(ref)), total, name_of(reduce.fn),
                           printer_.value(reduce.value, "lane"));
-      after += schedule_.along_inner ? fmt::format("v{0}[0] = reduce_neighbours<{1}, {2}>(v{0}[0], {3});\n",
+      after += schedule_.along_inner ? fmt::format("v{0}[0] = reduce_contiguous<{1}, {2}>(v{0}[0], {3});\n",
                                                    ref, schedule_.group, schedule_.threads, combine)
                                      : fmt::format("reduce_strided<{}, {}>(v{}, {});\n", schedule_.group,
                                                    schedule_.threads, ref, combine);

@@ -65,7 +65,7 @@ class ScheduleLister {
       break;
     }
     // A card starts only so many blocks a microsecond, so a large kernel wants large ones.
-    const bool large = points_of(program_.outer) / width > int64_t{1024} * target_.device.multiprocessors;
+    const bool large = points_of(program_.outer) / width > int64_t{1024} * target_.device.sm_count;
     schedules.insert(large ? schedules.end() - 1 : schedules.end(), {.width = width, .threads = 512});
     if (large) schedules.push_back({.width = width, .threads = 1024});
     if (width > 1) schedules.push_back({.width = width / 2, .threads = 256});
@@ -77,7 +77,7 @@ class ScheduleLister {
     const int64_t rows = points_of(program_.outer) / (schedule.along_inner ? 1 : schedule.width);
     const int64_t units =
         std::max<int64_t>(points_of(program_.inner) / (schedule.along_inner ? schedule.width : 1), 1);
-    const int64_t to_fill = int64_t{target_.device.multiprocessors} * 512 / std::max<int64_t>(rows, 1);
+    const int64_t to_fill = int64_t{target_.device.sm_count} * 512 / std::max<int64_t>(rows, 1);
     const int64_t ideal = std::clamp<int64_t>(schedule.along_inner ? std::max(to_fill, units / 4) : to_fill,
                                               1, schedule.along_inner ? units : ceil_div(units, 4));
     std::vector<int> groups;
@@ -89,12 +89,11 @@ class ScheduleLister {
     groups.resize(std::min<size_t>(groups.size(), 3));
     for (const int group : groups) {
       schedule.group = group;
-      schedule.threads = schedule.along_inner
-                             ? std::max(group, rows < 2 * target_.device.multiprocessors ? 32 : 128)
-                             : std::clamp(8 * group, 128, 512);
+      schedule.threads = schedule.along_inner ? std::max(group, rows < 2 * target_.device.sm_count ? 32 : 128)
+                                              : std::clamp(8 * group, 128, 512);
       schedules.push_back(schedule);
       if (group == groups[0] && schedule.threads < 512 &&
-          rows * group > int64_t{2048} * target_.device.multiprocessors) {
+          rows * group > int64_t{2048} * target_.device.sm_count) {
         schedules.push_back(schedule);
         schedules.back().threads = 512;
       }

@@ -90,8 +90,8 @@ class OrderedKernels {
               KernelSource source(region, target);
               std::vector<std::string> operands;
               for (int i = 0; i < operand_count; ++i) operands.push_back(source.operand(i));
-              const std::string body = fmt::format("let_next_kernel_start();\nwait_for_inputs();\n{}{};\n",
-                                                   function, call(source));
+              const std::string body =
+                  fmt::format("pdl_launch_dependents();\npdl_wait();\n{}{};\n", function, call(source));
               return source.finish({function + "_kernel",
                                     {"ordered.cuh"},
                                     "#define ARGUMENTS " + join(operands, ", "),

@@ -1,0 +1,177 @@
+#include "targets/cuda/gemm/weights.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+
+namespace castiron::cuda {
+namespace {
+
+using Kind = WeightLayout::Kind;
+
+// A wgmma tile is loaded whole, even where N ends within it, so swizzled weights end with this many columns.
+constexpr int64_t kWidestTile = 256;
+
+// Where a column of the weights is stored. Lane l of a quad is to get the columns from l * run on, and an MMA
+// gives it those at 2 * l and 2 * l + 1 of every eight.
+int64_t permuted(int64_t column, int run) {
+  const int64_t within = column % (4 * run);
+  return column - within + within % run / 2 * 8 + within / run * 2 + within % 2;
+}
+
+// Some channels of one tap of one column.
+template <class Source>
+struct ChannelRun {
+  int64_t column, tap, first, end;
+  const Source* line;
+  int64_t stride;
+
+  Source operator[](int64_t channel) const { return line[channel * stride]; }
+};
+
+// Visits all weights, in blocks that suit both a K-major and an N-major source.
+template <class Source, class Visit>
+void for_each_run(const Gemm& gemm, const Tensor& weights, Visit visit) {
+  constexpr int64_t kBlock = 32;
+  const bool is_conv = gemm.conv != nullptr;
+  const std::vector<int64_t> strides = static_shape(gemm.b.strides).value();
+  const Source* source = weights.values<Source>().data() + gemm.b.offset.value();
+  const int64_t columns = gemm.n.value();
+  const int64_t channels = gemm.b.shape[is_conv ? 3 : 2].value();
+  const int64_t width = is_conv ? gemm.b.shape[2].value() : 1;
+  const int64_t taps = gemm.taps();
+  for (int64_t first_column = 0; first_column < columns; first_column += kBlock) {
+    for (int64_t first = 0; first < channels; first += kBlock) {
+      for (int64_t column = first_column; column < std::min(first_column + kBlock, columns); ++column) {
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          const int64_t start =
+              is_conv ? column * strides[0] + tap / width * strides[1] + tap % width * strides[2]
+                      : column * strides[3];
+          visit(ChannelRun<Source>{column, tap, first, std::min(first + kBlock, channels), source + start,
+                                   strides[is_conv ? 3 : 2]});
+        }
+      }
+    }
+  }
+}
+
+// To the nearest float with ten bits of fraction, since the tensor cores truncate.
+float rounded_to_tf32(float x) {
+  return std::isfinite(x) ? std::bit_cast<float>((std::bit_cast<uint32_t>(x) + 0x1000) & 0xffffe000) : x;
+}
+
+template <class T, class Source>
+Tensor pack(const Gemm& gemm, const Tensor& weights, const WeightLayout& layout, DType dtype) {
+  constexpr int64_t kChunk = kChunkBytes / sizeof(T);
+  const int64_t own_channels = gemm.b.shape[gemm.conv != nullptr ? 3 : 2].value();
+  const int64_t channels = gemm.block ? gemm.block->channels : own_channels;
+  const int64_t group_filters = gemm.block ? gemm.n.value() / gemm.conv->attributes.groups : 0;
+  const int64_t k = round_up(gemm.taps() * channels, kChunk);
+  const int64_t n = packed_n(gemm);
+  const int64_t step = std::max<int64_t>(layout.row_bytes / sizeof(T), 1);
+  const int step_bits = std::countr_zero(static_cast<uint64_t>(step));
+  const int64_t channel_steps = ceil_div(channels, step);
+  const bool rounds = gemm.region.precision == Precision::kTf32 && layout.kind != Kind::kNMajor;
+  Tensor result(
+      dtype,
+      {layout.kind == Kind::kSwizzled ? (gemm.taps() * channel_steps * n + kWidestTile) * step : n * k});
+  T* const out = result.values<T>().data();
+  for_each_run<Source>(gemm, weights, [&](const ChannelRun<Source>& run) {
+    const int64_t column = permuted(run.column, layout.run);
+    // In a block of several groups, a filter's channels start behind those of the groups before it.
+    const int64_t shift = gemm.block ? run.column % gemm.block->filters / group_filters * own_channels : 0;
+    const auto put = [&](auto offset_of) {
+      for (int64_t channel = run.first; channel < run.end; ++channel) {
+        T value = convert<T>(run[channel]);
+        if constexpr (std::is_same_v<T, float>) value = rounds ? rounded_to_tf32(value) : value;
+        out[offset_of(shift + channel)] = value;
+      }
+    };
+    if (layout.kind == Kind::kSwizzled) {
+      // The swizzle that wgmma expects. With rows of 128 bytes, a chunk's index in its row is XORed with the
+      // row's index modulo 8; with rows of 64 bytes, with half of that.
+      const int64_t swizzle = column % 8 * layout.row_bytes / 128 * kChunk;
+      put([&](int64_t c) {
+        return ((run.tap * channel_steps + (c >> step_bits)) * n + column) * step +
+               ((c & (step - 1)) ^ swizzle);
+      });
+    } else if (layout.kind == Kind::kKMajor) {
+      put([&](int64_t c) { return column * k + run.tap * channels + c; });
+    } else {
+      put([&](int64_t c) { return (run.tap * channels + c) * n + column; });
+    }
+  });
+  return result;
+}
+
+template <class Visitor>
+Tensor visit_float(DType dtype, Visitor visitor) {
+  return dtype == DType::kF16 ? visitor(Half()) : dtype == DType::kBF16 ? visitor(BFloat16()) : visitor(0.0F);
+}
+
+Tensor elements_of(const Gemm& gemm) { return gemm.region.operands[gemm.b.operand].constant->elements(); }
+
+}  // namespace
+
+std::string WeightLayout::name() const {
+  return fmt::format("{} {} {}", static_cast<int>(kind), run, row_bytes);
+}
+
+int widest_run(const Gemm& gemm) {
+  const auto is_wide_result = [](const Operand& operand) {
+    return operand.written && size_of(operand.dtype) > 1;
+  };
+  const bool stores_int8 =
+      is_byte(gemm.types.a) && std::ranges::none_of(gemm.region.operands, is_wide_result);
+  return stores_int8 && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes : kChunkBytes / 2;
+}
+
+int64_t packed_n(const Gemm& gemm) { return round_up(gemm.n.value(), 4 * widest_run(gemm)); }
+
+Tensor packed_weights(const Gemm& gemm, const WeightLayout& layout) {
+  return gemm.region.packed->get(layout.name(), [&] {
+    const Tensor weights = elements_of(gemm);
+    if (is_byte(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
+    const DType dtype = layout.kind == Kind::kNMajor ? weights.dtype() : gemm.types.b;
+    return visit_float(dtype, [&]<class T>(T) {
+      return visit_float(weights.dtype(),
+                         [&]<class Source>(Source) { return pack<T, Source>(gemm, weights, layout, dtype); });
+    });
+  });
+}
+
+std::string print_exact_conv(KernelSource& source, const Gemm& gemm) {
+  const op::Conv& conv = gemm.conv->attributes;
+  const int64_t channels = gemm.b.shape[3].value();
+  const int64_t filters = gemm.n.value();
+  // A term is an element of a filter that the model has.
+  std::vector<int64_t> k_of_term;
+  std::vector<int64_t> term_of_k(gemm.taps() * channels, -1);
+  for (int64_t k = 0; k < count_of(term_of_k); ++k) {
+    if (!conv.ignored.empty() && conv.ignored[k % channels * gemm.taps() + k / channels]) continue;
+    term_of_k[k] = count_of(k_of_term);
+    k_of_term.push_back(k);
+  }
+  const Tensor weights = gemm.region.packed->get("terms", [&] {
+    Tensor terms(DType::kF32, {count_of(k_of_term), filters});
+    for_each_run<float>(gemm, converted(elements_of(gemm), DType::kF32), [&](const ChannelRun<float>& run) {
+      for (int64_t channel = run.first; channel < run.end; ++channel) {
+        const int64_t term = term_of_k[run.tap * channels + channel];
+        if (term >= 0) terms.values<float>()[term * filters + run.column] = run[channel];
+      }
+    });
+    return converted(terms, gemm.types.a);
+  });
+  const std::string image = print_im2col(source, gemm, channels);
+  const std::string weights_name = source.constant(weights);
+  const std::string terms_name =
+      source.constant(tensor_of_ints(k_of_term, {count_of(k_of_term)}, DType::kI32));
+  return fmt::format("ExactConv<{}>{{{}, {}, {}, {}}}", type_name(gemm.types.a), image, weights_name,
+                     terms_name, source.sizes({count_of(k_of_term), filters, filters / conv.groups}));
+}
+
+}  // namespace castiron::cuda

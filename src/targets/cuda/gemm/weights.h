@@ -1,0 +1,41 @@
+// The forms in which a plan stores the weights of a GEMM on the GPU.
+#pragma once
+
+#include <string>
+
+#include "targets/cuda/gemm/gemm.h"
+
+namespace castiron::cuda {
+
+/// An MMA gives a thread two neighbouring columns of every eight.
+constexpr int kNativeRun = 2;
+
+struct WeightLayout {
+  enum class Kind : uint8_t {
+    kKMajor,    ///< [N][K], with K padded to a whole chunk.
+    kNMajor,    ///< [K][N], for the kernels without tensor cores. Floats keep their own type.
+    kSwizzled,  ///< [step][N][`row_bytes` of K], as wgmma reads it. Each tap's channels fill whole steps.
+  };
+  Kind kind = Kind::kKMajor;
+  /// Storing only kNativeRun columns at a time would waste most of each memory transaction. So within each
+  /// 4 * `run` columns the weights are permuted, such that a thread's accumulators are `run` neighbouring
+  /// columns of the result, and the epilogue stores whole chunks straight from registers.
+  int run = kNativeRun;
+  int row_bytes = 0;
+
+  std::string name() const;
+};
+
+/// The columns that make a chunk of the result, or of 16-bit floats if its type is wider.
+int widest_run(const Gemm& gemm);
+
+/// N with its padding.
+int64_t packed_n(const Gemm& gemm);
+
+/// Packed once for each layout, from any thread.
+Tensor packed_weights(const Gemm& gemm, const WeightLayout& layout);
+
+/// The ExactConv of kernels/exact_conv.cuh, for a GEMM that has_added_zeros().
+std::string print_exact_conv(KernelSource& source, const Gemm& gemm);
+
+}  // namespace castiron::cuda

@@ -1,0 +1,159 @@
+#include "targets/cuda/gemm/wgmma_config.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/numeric.h"
+
+namespace castiron::cuda {
+namespace {
+
+// The driver keeps this much of an SM's shared memory for each block.
+constexpr int kReservedSharedBytes = 1024;
+
+// The cost model's constants, in cycles unless they say otherwise. They are empirical estimates for an H100,
+// and serve only to choose the candidates that the tuner times. The rates that a data sheet gives are in
+// generations.h.
+
+// A wgmma narrower than this takes as long, since it is bound by reading A from shared memory.
+constexpr int kNarrowestFullRateN = 48;
+// What L2 delivers to one SM in a cycle, in bytes: while some SMs idle, and while all load at once.
+constexpr double kL2BytesAlone = 56;
+constexpr double kL2BytesShared = 44;
+// From the issue of a TMA load to its barrier.
+constexpr double kLoadLatency = 900;
+// From a block's start to its first wgmma.
+constexpr double kBlockStart = 1200;
+constexpr double kEpilogueStart = 300;
+constexpr double kEpiloguePerAccumulator = 4;
+constexpr double kEpiloguePerInstruction = 1.5;
+constexpr double kSplitKStart = 500;
+constexpr double kSplitKPerColumn = 6;
+constexpr double kClusterLaunch = 400;
+// A block that takes over half an SM's shared memory cannot start while one of the previous kernel is there.
+constexpr double kLostOverlap = 900;
+// Their registers let this many blocks of one warpgroup share an SM.
+constexpr double kMostResidentBlocks = 3;
+
+// As many stages as there are steps and as fit, from a short list so that layers share their cubins.
+WgmmaConfig with_stages(const Gemm& gemm, WgmmaConfig config, int64_t steps, int shared_limit) {
+  WgmmaConfig best = config;
+  best.stages = 2;
+  for (const int stages : {3, 4, 5, 6, 8, 12}) {
+    config.stages = stages;
+    if (best.stages < steps && config.shared_bytes(gemm) <= shared_limit) best = config;
+  }
+  return best;
+}
+
+}  // namespace
+
+int WgmmaConfig::shared_bytes(const Gemm& gemm) const {
+  constexpr int kAlignment = 1024;
+  const int split_k_inbox = (split_k - 1) * (8 / split_k) * 32 * tile_n;
+  const int barriers = 8 * (2 * stages + 3);
+  return kAlignment + stages * (tile_m() + tile_n) * wgmma_row_bytes(gemm) + split_k_inbox + barriers;
+}
+
+std::string WgmmaConfig::name() const {
+  return fmt::format("wgmma_{}x{}_g{}_s{}{}{}{}", tile_m(), tile_n, warpgroups, stages,
+                     split_k > 1 ? fmt::format("_splitk{}", split_k) : "",
+                     ping_pong    ? "_pingpong"
+                     : persistent ? "_persistent"
+                                  : "",
+                     multicast ? "_multicast" : "");
+}
+
+// Short rows where long ones would be half padding.
+int wgmma_row_bytes(const Gemm& gemm) {
+  return gemm.channels().value() * gemm.element_bytes() <= 64 ? 64 : 128;
+}
+
+int wgmma_tile_k(const Gemm& gemm) { return wgmma_row_bytes(gemm) / gemm.element_bytes(); }
+
+int64_t wgmma_channel_steps(const Gemm& gemm) {
+  return ceil_div(gemm.channels().value(), wgmma_tile_k(gemm));
+}
+
+int64_t wgmma_k_steps(const Gemm& gemm) { return gemm.taps() * wgmma_channel_steps(gemm); }
+
+Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
+  return ceil_div(gemm.m, config.tile_m() * (config.multicast ? 2 : 1)) * ceil_div(gemm.n, config.tile_n);
+}
+
+std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
+  constexpr int64_t kMostSplits = 8;
+  constexpr int64_t kFewestStepsForMulticast = 4;
+  constexpr int64_t kPersistentStages = 8;
+  const int64_t steps = wgmma_k_steps(gemm);
+  const int whole = gemm.target.device.shared_bytes;
+  std::vector<WgmmaConfig> configs;
+  // For small problems: one tile for each block, with room for two, three or one of them on an SM.
+  for (const int limit : {whole / 2 - kReservedSharedBytes, whole / 3 - kReservedSharedBytes, whole}) {
+    for (const int n : {16, 32, 48, 64, 96, 128}) {
+      for (int split_k = 1; split_k <= std::min(steps / 2, kMostSplits) || split_k == 1; split_k *= 2)
+        configs.push_back(
+            with_stages(gemm, {.tile_n = n, .split_k = split_k}, ceil_div(steps, split_k), limit));
+    }
+    for (const int n : {64, 128})
+      configs.push_back(with_stages(gemm, {.warpgroups = 2, .tile_n = n}, steps, limit));
+  }
+  // For large ones: a persistent block on each SM.
+  const auto add_persistent = [&](bool ping_pong, int blocks_m, std::initializer_list<int> widths) {
+    for (const int n : widths) {
+      for (const bool multicast : {false, true}) {
+        if (multicast && (steps < kFewestStepsForMulticast || !gemm.packs_weights())) continue;
+        const WgmmaConfig config{.warpgroups = 2,
+                                 .blocks_m = blocks_m,
+                                 .tile_n = n,
+                                 .persistent = true,
+                                 .ping_pong = ping_pong,
+                                 .multicast = multicast};
+        configs.push_back(with_stages(gemm, config, kPersistentStages, whole));
+      }
+    }
+  };
+  add_persistent(true, 1, {64, 128, 192, 256});
+  add_persistent(true, 2, {32, 64, 96, 128});
+  add_persistent(true, 4, {64});
+  add_persistent(false, 1, {96, 128, 192, 256});
+  add_persistent(false, 2, {128});
+  return configs;
+}
+
+// A step is bound by the tensor cores, by what L2 delivers to one SM, or by the latency of a load spread over
+// the stages. Blocks that share an SM hide each other's start and epilogue, and so do ping-pong warpgroups.
+double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
+  const DeviceInfo& device = gemm.target.device;
+  const auto sm_count = static_cast<double>(device.sm_count);
+  const auto blocks =
+      static_cast<double>(std::max<int64_t>(count_tiles(gemm, config).opt(), 1) * config.cluster_size());
+  const double steps = std::ceil(static_cast<double>(wgmma_k_steps(gemm)) / config.split_k);
+  const double waves = std::ceil(blocks / sm_count);
+  const int fitting =
+      (device.shared_bytes + kReservedSharedBytes) / (config.shared_bytes(gemm) + kReservedSharedBytes);
+  const double resident = config.persistent || config.warpgroups > 1
+                              ? std::min(fitting, 1)
+                              : std::min({waves, static_cast<double>(fitting), kMostResidentBlocks});
+
+  // Every type takes as long for the same bytes of K.
+  const double row_bytes = wgmma_row_bytes(gemm);
+  const double arithmetic = config.tile_m() * std::max(config.tile_n, kNarrowestFullRateN) * (row_bytes / 2) /
+                            gemm.target.generation().tensor_macs;
+  const double loads = (config.tile_m() + config.tile_n * (config.multicast ? 0.5 : 1)) * row_bytes /
+                       (blocks < sm_count ? kL2BytesAlone : kL2BytesShared);
+  const double main_loop = steps * std::max({arithmetic, loads, kLoadLatency / (config.stages * resident)});
+
+  const double per_accumulator =
+      kEpiloguePerAccumulator + kEpiloguePerInstruction * static_cast<double>(gemm.epilogue.code.size());
+  const double epilogue = kEpilogueStart + config.accumulators() * per_accumulator / config.split_k;
+  const double reduction = config.split_k > 1 ? kSplitKStart + kSplitKPerColumn * config.tile_n : 0;
+  const double exposed =
+      (config.ping_pong ? 0 : epilogue) + (config.persistent ? 0 : kBlockStart + reduction);
+  const double tile = std::max(main_loop + exposed / (resident * resident),
+                               (main_loop + epilogue) / (config.ping_pong ? 2 : resident));
+  return waves * tile + epilogue + (fitting < 2 ? kLostOverlap : 0) + (config.multicast ? kClusterLaunch : 0);
+}
+
+}  // namespace castiron::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "targets/cuda/gemm/gemm.h"
+
+namespace castiron::cuda {
+
+/// One configuration of kernels/gemm_wgmma.cuh, which explains the fields.
+struct WgmmaConfig {
+  int warpgroups = 1;
+  int blocks_m = 1;
+  int tile_n = 64;
+  int stages = 4;
+  int split_k = 1;
+  bool persistent = false;
+  bool ping_pong = false;
+  bool multicast = false;
+
+  int tile_m() const { return 64 * blocks_m * (ping_pong ? 1 : warpgroups); }
+  int cluster_size() const { return multicast ? 2 : split_k; }
+  /// Of one thread.
+  int accumulators() const { return blocks_m * tile_n / 2; }
+  bool moves_registers() const { return warpgroups == 2 && persistent && accumulators() > 64; }
+  /// The consumers, and a warp or a warpgroup for the producer.
+  int threads() const { return 128 * warpgroups + (moves_registers() ? 128 : 32); }
+  int shared_bytes(const Gemm& gemm) const;
+  std::string name() const;
+};
+
+/// The bytes of K in one pipeline stage, and the elements that they are.
+int wgmma_row_bytes(const Gemm& gemm);
+int wgmma_tile_k(const Gemm& gemm);
+/// The stages that one tap's channels fill, and that all of K does.
+int64_t wgmma_channel_steps(const Gemm& gemm);
+int64_t wgmma_k_steps(const Gemm& gemm);
+
+/// How many tiles the clusters share out.
+Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config);
+
+/// The configurations that are worth ranking. Some may be equal.
+std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm);
+
+double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config);
+
+}  // namespace castiron::cuda

@@ -1,0 +1,94 @@
+// How the operands of a GEMM get into a pipeline stage by TMA. A stage holds kTileK elements of K, which are
+// kRowBytes, for each row of A and each column of B, swizzled as wgmma expects.
+#pragma once
+
+#include "hopper.cuh"
+#include "tile_scheduler.cuh"
+
+/// A plain K-major matrix as A.
+template <class C>
+struct MatrixLoader {
+  const TensorMap& map;
+
+  /// Loads one tile's steps in order.
+  struct Cursor {
+    int row;
+  };
+  DEVICE Cursor start(TileCorner tile, u32 /*step*/) const { return {tile.row}; }
+  DEVICE void load_next(Cursor& at, u32 step, u32 to, Barrier full) const {
+    tma_load(to, map, full, step * C::kTileK, at.row);
+  }
+};
+
+/// The windows of channels-last images as A. K runs over the filter's taps, and within each over the
+/// channels, which fill whole steps.
+template <class C>
+struct Im2colLoader {
+  const TensorMap& map;
+  int output_height, output_width, stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x, kernel_width;
+  int channel_steps;
+  /// With kGrouped, each run of `block_columns` reads its own run of `block_channels`.
+  int block_columns, block_channels;
+
+  struct Cursor {
+    int first_channel, x, y, n, channel_step, tap_x, tap_y;
+  };
+  DEVICE Cursor start(TileCorner tile, u32 step) const {
+    const u32 row = tile.row;
+    return {C::kGrouped ? int(u32(tile.column) / block_columns * block_channels) : 0,
+            int(row % output_width) * stride_x - pad_x,
+            int(row / output_width % output_height) * stride_y - pad_y,
+            int(row / output_width / output_height),
+            int(step % channel_steps),
+            int(step / channel_steps % kernel_width),
+            int(step / channel_steps / kernel_width)};
+  }
+  DEVICE void load_next(Cursor& at, u32 /*step*/, u32 to, Barrier full) const {
+    tma_load_im2col(to, map, full, at.first_channel + at.channel_step * C::kTileK, at.x, at.y, at.n,
+                    at.tap_x * dilation_x, at.tap_y * dilation_y);
+    if (++at.channel_step < channel_steps) return;
+    at.channel_step = 0;
+    if (++at.tap_x < kernel_width) return;
+    at.tap_x = 0;
+    ++at.tap_y;
+  }
+};
+
+/// Packed weights as B. They lie as [step][column][kRowBytes], already swizzled, so a stage of them is one
+/// contiguous copy. The last tile of a step may read on into the next step, or into the padding behind the
+/// weights; those columns of the result are not stored.
+template <class C>
+struct PackedWeightLoader {
+  static constexpr int kBytes = C::kTileN * C::kRowBytes;
+
+  const void* weights;
+
+  DEVICE void load(const GemmSizes& sizes, TileCorner tile, u32 step, u32 rank, u32 to, Barrier full) const {
+    const char* from = address(sizes, tile, step);
+    if constexpr (C::kMulticast) {
+      // Each block loads half, for both.
+      tma_multicast_bulk(to + rank * (kBytes / 2), from + rank * (kBytes / 2), kBytes / 2, full);
+    } else {
+      tma_load_bulk(to, from, kBytes, full);
+    }
+  }
+  DEVICE void prefetch(const GemmSizes& sizes, TileCorner tile, u32 step) const {
+    prefetch_to_l2(address(sizes, tile, step), kBytes);
+  }
+  DEVICE const char* address(const GemmSizes& sizes, TileCorner tile, u32 step) const {
+    return static_cast<const char*>(weights) + (u64(step) * sizes.packed_n + tile.column) * C::kRowBytes;
+  }
+};
+
+/// Weights that are tied to an embedding table as B: a plain K-major matrix, which TMA swizzles on the way.
+template <class C>
+struct TiedWeightLoader {
+  static_assert(!C::kMulticast && C::kRun == 2, "a table's columns are neither shared out nor permuted");
+
+  const TensorMap& map;
+
+  DEVICE void load(const GemmSizes&, TileCorner tile, u32 step, u32 /*rank*/, u32 to, Barrier full) const {
+    tma_load(to, map, full, step * C::kTileK, tile.column);
+  }
+  DEVICE void prefetch(const GemmSizes&, TileCorner, u32 /*step*/) const {}
+};
