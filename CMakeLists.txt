@@ -35,8 +35,9 @@ if(CASTIRON_TESTS)
   find_package(GTest REQUIRED)
 endif()
 
-# A layer may use only those before it.
-foreach(layer base plan runtime/cpu runtime ir frontends passes fusion precision targets/cpu targets/cuda compiler tools cli)
+# A layer may use only those before it; scripts/check_layers.py sees to that.
+foreach(layer base plan runtime/cpu runtime ir frontends passes fusion precision targets/cpu targets/cuda targets
+              compiler tools cli)
   add_subdirectory(src/${layer})
 endforeach()
 

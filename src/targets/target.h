@@ -1,4 +1,4 @@
-// What the compiler needs from a device.
+// All that the compiler knows of a device. It reaches one through nothing else.
 #pragma once
 
 #include <functional>
@@ -8,21 +8,39 @@
 #include <variant>
 #include <vector>
 
+#include "castiron/runtime.h"
 #include "fusion/region.h"
+#include "plan/plan_data.h"
 
 namespace castiron {
 
-namespace cuda {
-struct Launches;
-}
+/// Gives the numbers by which a plan's steps refer to things.
+class StepWriter {
+ public:
+  /// For one of the Kernel's buffers.
+  virtual int buffer(int number) = 0;
+  /// The register that holds a formula without loop variables.
+  virtual int formula(const Dim& dim) = 0;
+  virtual int section(const Tensor& content) = 0;
 
-/// A call of a precompiled CPU kernel; see runtime/cpu/kernel.h.
-struct CpuCall {
-  std::vector<std::byte> description;
-  /// Evaluated for each shape. They hold no loop variable.
-  std::vector<Dim> parameters;
-  /// The library that it needs, if any.
-  std::string library;
+  std::vector<int> formulas(std::span<const Dim> dims) {
+    std::vector<int> registers;
+    for (const Dim& dim : dims) registers.push_back(formula(dim));
+    return registers;
+  }
+
+ protected:
+  ~StepWriter() = default;
+};
+
+/// A kernel's code, in a form that only its target understands.
+class KernelCode {
+ public:
+  virtual ~KernelCode() = default;
+
+  /// The steps that run it at the shapes for which `condition` is 1. That is the constant 1 unless the target
+  /// can_skip_kernels().
+  virtual std::vector<fb::ActionUnion> steps(const Dim& condition, StepWriter& writer) const = 0;
 };
 
 /// The code for one region.
@@ -36,7 +54,9 @@ struct Kernel {
   using Buffer = std::variant<int, Tensor, Scratch>;
 
   std::vector<Buffer> buffers;
-  std::variant<CpuCall, std::shared_ptr<cuda::Launches>> code;
+  std::shared_ptr<KernelCode> code;
+  /// Set if it computes more exactly than the region's precision asks.
+  std::optional<Precision> precision;
 };
 
 /// One way to run a region. The name is unique among the region's tactics, and keys the timing cache.
@@ -46,6 +66,30 @@ struct Tactic {
   std::function<Kernel()> build;
   /// The library that it calls, if any. It then competes only if the user asks for that library.
   std::string library;
+  /// The tactics of a region that agree in this share one copy of the packed weights.
+  std::string weight_layout;
+};
+
+/// A device in this machine, on which kernels can be timed and plans tried.
+class TuningDevice {
+ public:
+  virtual ~TuningDevice() = default;
+
+  /// Loads a plan on it.
+  virtual EngineOptions engine_options() const = 0;
+
+  /// The kind of memory that allocate() gives.
+  virtual Memory memory() const = 0;
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes) const = 0;
+  /// Between that memory and the host's, in either direction. It is complete when it returns.
+  virtual void copy(void* target, const void* source, size_t bytes) const = 0;
+
+  /// How often in a row a kernel should run, so that its time is what it takes within a network.
+  virtual int repeats() const = 0;
+  /// How many candidates are worth compiling at once.
+  virtual size_t compile_batch() const = 0;
+  /// The milliseconds of one run, with the inputs and outputs that the context has.
+  virtual double time(Context& context) const = 0;
 };
 
 class Target {
@@ -55,23 +99,39 @@ class Target {
   Target& operator=(const Target&) = delete;
   virtual ~Target() = default;
 
+  /// Where its kernels' buffers lie.
+  virtual fb::Place place() const = 0;
+  /// The name of its code in a plan: "sm_90", "x86_64", ...
+  virtual std::string architecture() const = 0;
+  /// For messages: "the GPU (sm_90)", "the CPU".
+  virtual std::string description() const = 0;
   /// Everything that timings depend on, such as the processor's name and the thread count.
   virtual std::string identity() const = 0;
+  /// Null if the device is not in this machine.
+  virtual const TuningDevice* tuning_device() const = 0;
+
+  /// The precision in which it runs a GEMM for which the user allows `wanted`.
+  virtual Precision precision_for(Precision wanted) const = 0;
+  /// The type in which its GEMMs of that precision read float activations.
+  virtual DType activation_dtype(Precision precision) const = 0;
 
   /// Whether it takes this node as a region. It is asked about float32 attention, about 2-D convolutions with
   /// constant weights, and, in kInt8, about GEMMs with one constant int8 matrix; what it leaves becomes
   /// float32 GEMMs and loops. It must take all other regions.
   virtual bool claims(const Graph& graph, const Node& node, Precision precision) const = 0;
-
   /// A convolution whose channels are no multiple of this is rewritten to one whose are.
   virtual int64_t channel_run(Precision /*precision*/) const { return 1; }
 
   /// At least one, each right for every shape in range, the cost model's choice first and its worst last.
   virtual std::vector<Tactic> tactics(const Region& region) const = 0;
-
-  /// Turns the kernels' source into machine code, calling `advance` with the count done and the total.
+  /// Whether a kernel that is switched off costs nothing, so that a region may have one for each size.
+  virtual bool can_skip_kernels() const { return false; }
+  /// Turns the kernels' source into machine code. It calls `advance` on this thread, with the count done and
+  /// the total.
   virtual void compile(std::span<Kernel* const> /*kernels*/,
                        const std::function<void(size_t, size_t)>& /*advance*/) const {}
 };
+
+using Targets = std::vector<std::unique_ptr<Target>>;
 
 }  // namespace castiron

@@ -1,19 +1,15 @@
 #include "compiler/tuning/kernel_timer.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <random>
 
+#include "base/dtype.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
-#include "runtime/engine_state.h"
 
 namespace castiron {
 namespace {
-
-// On a GPU, launches in a row show what one costs in a network, where it overlaps its neighbours.
-constexpr int kLaunchesInRow = 8;
 
 // Floats are small and of both signs. Integers wider than a byte may be indices, so they are 0; bools may be
 // masks, so 1.
@@ -34,26 +30,24 @@ Tensor made_up(DType dtype, int64_t size) {
 
 }  // namespace
 
-KernelTimer::KernelTimer(const Region& region, const Testbed& testbed)
-    : testbed_(testbed), scope_(testbed.gpu ? std::optional(testbed.gpu->ordinal) : std::nullopt) {
-  spec_ = {.place = testbed.gpu ? fb::Place::Device : fb::Place::Host,
-           .architecture = testbed.gpu ? "sm_" + std::to_string(testbed.gpu->capability)
-                                       : std::string(detail::host_architecture()),
-           .at_opt_shape = true};
+KernelTimer::KernelTimer(const Region& region, const Target& target)
+    : device_(*target.tuning_device()),
+      spec_{.place = target.place(), .architecture = target.architecture(), .at_opt_shape = true} {
   Region own = region;
   for (Operand& operand : own.operands) {
     operand.buffer = count_of(schedule_.buffers);
     const int64_t size = operand.size.opt();
     schedule_.buffers.push_back({operand.dtype, size, operand.constant});
-    Data& data = data_.emplace_back();
+    std::shared_ptr<std::byte>& memory = memory_.emplace_back();
     if (operand.constant) continue;
     (operand.written ? schedule_.main.outputs : schedule_.inputs)
         .push_back({operand.buffer, {operand.dtype, {size}}});
     (operand.written ? spec_.outputs : spec_.inputs).push_back({std::to_string(operand.buffer)});
-    data.host = made_up(operand.dtype, size);
-    if (testbed.gpu) data.device.emplace(data.host.byte_size()).upload(bytes_of(data.host));
+    const Tensor data = made_up(operand.dtype, size);
+    memory = device_.allocate(data.byte_size());
+    device_.copy(memory.get(), data.data(), data.byte_size());
   }
-  schedule_.main.steps.assign(testbed.gpu ? kLaunchesInRow : 1, Step{std::move(own)});
+  schedule_.main.steps.assign(device_.repeats(), Step{std::move(own)});
 }
 
 Plan KernelTimer::make_plan(const Kernel& kernel) const {
@@ -65,85 +59,40 @@ Plan KernelTimer::make_plan(const Kernel& kernel) const {
   return Plan(std::move(plan));
 }
 
-KernelTimer::Result KernelTimer::run(const Kernel& kernel) {
-  const std::string device = testbed_.gpu ? "cuda:" + std::to_string(testbed_.gpu->ordinal) : "cpu";
-  Context context(Engine(make_plan(kernel), {.device = device, .threads = testbed_.threads}));
-  const Memory memory = testbed_.gpu ? Memory::kDevice : Memory::kHost;
-  const auto address = [&](Data& data) { return data.device ? data.device->data() : data.host.data(); };
+KernelTimer::Result KernelTimer::run(const Kernel& kernel) const {
+  Context context(Engine(make_plan(kernel), device_.engine_options()));
   for (const Dense& input : schedule_.inputs) {
-    Data& data = data_[input.buffer];
+    const std::vector<int64_t> shape = static_shape(input.type.shape).value();
     context.set_input(std::to_string(input.buffer),
-                      {data.host.dtype(), data.host.shape(), address(data), memory});
+                      {input.type.dtype, shape, memory_[input.buffer].get(), device_.memory()});
   }
   for (const Dense& output : schedule_.main.outputs) {
-    Data& data = data_[output.buffer];
-    context.set_output(std::to_string(output.buffer), address(data), data.host.byte_size(), memory);
+    context.set_output(std::to_string(output.buffer), memory_[output.buffer].get(),
+                       schedule_.buffers[output.buffer].bytes().value(), device_.memory());
   }
-  poison();
-  const double milliseconds = time(context);
-  return {milliseconds, sample()};
-}
-
-double KernelTimer::time(Context& context) const {
-  constexpr int kRounds = 5;
-  constexpr double kEnoughMilliseconds = 20;
-  std::vector<double> times;
-  if (testbed_.gpu) {
-    const cuda::Stream stream;
-    const std::vector<cuda::Event> events(kRounds + 1);
-    for (int warm_up = 0; warm_up < 3; ++warm_up) context.enqueue(stream.handle());
-    events[0].record(stream.handle());
-    for (int round = 1; round <= kRounds; ++round) {
-      context.enqueue(stream.handle());
-      events[round].record(stream.handle());
-    }
-    context.synchronize();
-    for (int round = 1; round <= kRounds; ++round)
-      times.push_back(events[round].milliseconds_since(events[round - 1]) / kLaunchesInRow);
-  } else {
-    context.enqueue();
-    double spent = 0;
-    while (times.size() < 2 || (times.size() < kRounds && spent < kEnoughMilliseconds)) {
-      const auto start = std::chrono::steady_clock::now();
-      context.enqueue();
-      times.push_back(
-          std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
-      spent += times.back();
-    }
-  }
-  return std::ranges::min(times);
+  // An element that this kernel fails to write must differ from what the last one wrote.
+  for_each_window([&](std::byte* start, Tensor& window) {
+    std::fill_n(window.data(), window.byte_size(), std::byte{0x01});
+    device_.copy(start, window.data(), window.byte_size());
+  });
+  Result result{device_.time(context) / device_.repeats()};
+  for_each_window([&](std::byte* start, Tensor& window) {
+    device_.copy(window.data(), start, window.byte_size());
+    const Tensor floats = converted(window, DType::kF32);
+    result.sample.insert(result.sample.end(), floats.values<float>().begin(), floats.values<float>().end());
+  });
+  return result;
 }
 
 // The start, middle and end of each output, where the first tile, a typical one and the ragged last one lie.
-void KernelTimer::for_each_window(const std::function<void(Data&, std::span<std::byte>)>& visit) {
+void KernelTimer::for_each_window(const std::function<void(std::byte*, Tensor&)>& visit) const {
   constexpr int64_t kWindow = 16384;
   for (const Dense& output : schedule_.main.outputs) {
-    Data& data = data_[output.buffer];
-    const int64_t count = std::min(data.host.size(), kWindow);
-    const size_t width = size_of(data.host.dtype());
-    for (const int64_t first : {int64_t{0}, (data.host.size() - count) / 2, data.host.size() - count}) {
-      visit(data, {data.host.data() + first * width, count * width});
-    }
+    const int64_t size = output.type.shape[0].value();
+    Tensor window(output.type.dtype, {std::min(size, kWindow)});
+    for (const int64_t first : {int64_t{0}, (size - window.size()) / 2, size - window.size()})
+      visit(memory_[output.buffer].get() + first * size_of(window.dtype()), window);
   }
-}
-
-void KernelTimer::poison() {
-  for_each_window([](Data& data, std::span<std::byte> window) {
-    std::ranges::fill(window, std::byte{0x01});
-    if (data.device) data.device->upload(window, window.data() - data.host.data());
-  });
-}
-
-std::vector<float> KernelTimer::sample() {
-  std::vector<float> values;
-  for_each_window([&](Data& data, std::span<std::byte> window) {
-    if (data.device) data.device->download(window, window.data() - data.host.data());
-    const size_t count = window.size() / size_of(data.host.dtype());
-    values.resize(values.size() + count);
-    convert_elements(window.data(), data.host.dtype(), values.data() + values.size() - count, DType::kF32,
-                     static_cast<int64_t>(count));
-  });
-  return values;
 }
 
 }  // namespace castiron

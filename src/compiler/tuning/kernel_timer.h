@@ -1,18 +1,12 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <vector>
 
 #include "compiler/assembly/assemble.h"
-#include "runtime/cuda/device.h"
+#include "targets/target.h"
 
 namespace castiron {
-
-/// Where kernels are timed.
-struct Testbed {
-  std::optional<cuda::DeviceInfo> gpu;  ///< None for the CPU.
-  int threads = 1;
-};
 
 /// Runs kernels for one region on made-up data, at the shapes that the plan is tuned for.
 class KernelTimer {
@@ -23,28 +17,21 @@ class KernelTimer {
     std::vector<float> sample;
   };
 
-  KernelTimer(const Region& region, const Testbed& testbed);
+  /// The target must have a tuning device.
+  KernelTimer(const Region& region, const Target& target);
 
-  Result run(const Kernel& kernel);
+  Result run(const Kernel& kernel) const;
 
  private:
-  struct Data {
-    Tensor host;
-    std::optional<cuda::Buffer> device;
-  };
-
   Plan make_plan(const Kernel& kernel) const;
-  double time(Context& context) const;
-  void for_each_window(const std::function<void(Data&, std::span<std::byte>)>& visit);
-  /// Makes sure that an element which a kernel fails to write differs from what the last one wrote.
-  void poison();
-  std::vector<float> sample();
+  /// Visits some parts of the outputs, each with a host tensor of its type and size.
+  void for_each_window(const std::function<void(std::byte* start, Tensor& window)>& visit) const;
 
-  const Testbed& testbed_;
-  cuda::DeviceScope scope_;
+  const TuningDevice& device_;
   Schedule schedule_;
   VariantSpec spec_;
-  std::vector<Data> data_;
+  /// For each buffer of the schedule that is not constant, its memory on the device.
+  std::vector<std::shared_ptr<std::byte>> memory_;
 };
 
 }  // namespace castiron

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <deque>
 
+#include <set>
 #include "base/disk_cache.h"
 #include "base/error.h"
 #include "base/hash.h"
@@ -12,6 +13,7 @@
 #include "base/numeric.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "compiler/tuning/kernel_timer.h"
 #include "compiler/tuning/timings.h"
 
 namespace castiron {
@@ -55,6 +57,14 @@ void drop_packed_constants(Region& region, std::span<const ChosenKernel> kernels
   for (size_t i = 0; i < is_read.size(); ++i) {
     if (!is_read[i]) region.operands[i].constant.reset();
   }
+  region.packed->clear();
+}
+
+int64_t packed_bytes(const Region& region) {
+  const auto weights = std::ranges::find(region.operands, -1, &Operand::buffer);
+  return weights == region.operands.end()
+             ? 0
+             : weights->size.value() * static_cast<int64_t>(size_of(region.types.b));
 }
 
 // The measure of a region's size by which its kernels divide a range of shapes.
@@ -66,20 +76,17 @@ Dim result_size(const Region& region) {
 
 class Tuner {
  public:
-  Tuner(const Target& target, const std::optional<Testbed>& testbed, const CompileOptions& options)
-      : target_(target), testbed_(testbed), options_(options) {}
+  Tuner(const Target& target, const CompileOptions& options) : target_(target), options_(options) {}
 
   void run(std::span<const TuningJob> jobs, ChosenKernels& chosen) {
     const std::vector<std::vector<size_t>> groups_of = group(jobs);
-    if (testbed_) time_groups();
-    std::vector<std::string> winners;
-    for (const Group& each : groups_) winners.push_back(best_of(each));
+    if (target_.tuning_device() != nullptr) time_groups();
+    std::vector<std::vector<std::string>> winners;
+    for (const std::vector<size_t>& numbers : groups_of) winners.push_back(winners_of(numbers));
     groups_.clear();
     for (const TuningJob& job : jobs) chosen.try_emplace(job.region);
     run_in_parallel(jobs.size(), [&](size_t i) {
-      std::vector<std::string> names;
-      for (const size_t number : groups_of[i]) names.push_back(winners[number]);
-      drop_packed_constants(*jobs[i].region, chosen.at(jobs[i].region) = build_kernels(jobs[i], names));
+      drop_packed_constants(*jobs[i].region, chosen.at(jobs[i].region) = build_kernels(jobs[i], winners[i]));
     });
     std::vector<Kernel*> kernels;
     for (const TuningJob& job : jobs) {
@@ -177,7 +184,8 @@ class Tuner {
 
   // Compiling many kernels at once keeps all cores busy, but each holds its packed weights until it is timed.
   void time_groups() {
-    const size_t batch_size = testbed_->gpu ? 192 : 1;
+    constexpr int64_t kMostWeightBytes = 1 << 27;
+    const size_t batch_size = target_.tuning_device()->compile_batch();
     std::vector<Group*> untimed;
     for (Group& each : groups_) {
       const auto is_timed = [&](const Tactic& tactic) { return each.milliseconds.contains(tactic.name); };
@@ -187,7 +195,11 @@ class Tuner {
     for (size_t first = 0, end = 0; first < untimed.size(); first = end) {
       report("tuning", first, untimed.size());
       std::vector<const Tactic*> tactics;
-      for (; end < untimed.size() && tactics.size() < batch_size; ++end) {
+      std::set<PackedForms*> packed;
+      for (int64_t bytes = 0; end < untimed.size() && tactics.size() < batch_size && bytes < kMostWeightBytes;
+           ++end) {
+        const Region& region = untimed[end]->region;
+        if (packed.insert(region.packed.get()).second) bytes += packed_bytes(region);
         for (const Tactic& tactic : untimed[end]->candidates) tactics.push_back(&tactic);
       }
       std::vector<Kernel> kernels(tactics.size());
@@ -200,14 +212,14 @@ class Tuner {
       for (size_t i = first; i < end; ++i) {
         time_group(*untimed[i], rest.first(untimed[i]->candidates.size()));
         rest = rest.subspan(untimed[i]->candidates.size());
-        untimed[i]->candidates = candidates_for(untimed[i]->region);  // Drops what the tactics had cached.
         report("tuning", i + 1, untimed.size());
       }
+      for (PackedForms* forms : packed) forms->clear();
     }
   }
 
   // A library may decline any problem.
-  static KernelTimer::Result try_out(KernelTimer& timer, const Kernel& kernel, const Tactic& tactic) {
+  static KernelTimer::Result try_out(const KernelTimer& timer, const Kernel& kernel, const Tactic& tactic) {
     try {
       return timer.run(kernel);
     } catch (const Error& error) {
@@ -217,7 +229,7 @@ class Tuner {
   }
 
   void time_group(Group& group, std::span<const Kernel> kernels) const {
-    KernelTimer timer(group.region, *testbed_);
+    const KernelTimer timer(group.region, target_);
     std::vector<KernelTimer::Result> results;
     try {
       for (const Kernel& kernel : kernels)
@@ -245,18 +257,44 @@ class Tuner {
   }
 
   // An untimed candidate loses to a timed one, and beats a rejected one.
-  static std::string best_of(const Group& group) {
-    return std::ranges::min(group.candidates, {},
-                            [&](const Tactic& tactic) {
-                              const auto found = group.milliseconds.find(tactic.name);
-                              return found != group.milliseconds.end() ? found->second
-                                                                       : std::numeric_limits<double>::max();
-                            })
-        .name;
+  static double time_of(const Group& group, const Tactic& tactic) {
+    constexpr double kUntimed = 1e30;
+    const auto found = group.milliseconds.find(tactic.name);
+    return found != group.milliseconds.end() ? found->second : kUntimed;
+  }
+
+  // Null if `layout` is given, and no candidate has it.
+  static const Tactic* best_of(const Group& group, const std::string* layout) {
+    const Tactic* best = nullptr;
+    for (const Tactic& tactic : group.candidates) {
+      if ((layout == nullptr || tactic.weight_layout == *layout) &&
+          (best == nullptr || time_of(group, tactic) < time_of(group, *best)))
+        best = &tactic;
+    }
+    return best;
+  }
+
+  // A tactic for each shape of one region. They agree in their layout if they can, so that the plan holds the
+  // weights once. That is the layout which loses the least against the best tactics.
+  std::vector<std::string> winners_of(std::span<const size_t> numbers) const {
+    const std::string* layout = nullptr;
+    double least_loss = HUGE_VAL;
+    for (const Tactic& candidate : groups_[numbers.back()].candidates) {
+      double loss = 0;
+      for (const size_t number : numbers) {
+        const Group& group = groups_[number];
+        const Tactic* best = best_of(group, &candidate.weight_layout);
+        loss += best == nullptr ? HUGE_VAL : time_of(group, *best) / time_of(group, *best_of(group, nullptr));
+      }
+      if (loss < least_loss) std::tie(layout, least_loss) = std::pair(&candidate.weight_layout, loss);
+    }
+    std::vector<std::string> names;
+    for (const size_t number : numbers) names.push_back(best_of(groups_[number], layout)->name);
+    return names;
   }
 
   const Target& target_;
-  const std::optional<Testbed>& testbed_;
+
   const CompileOptions& options_;
   DiskCache cache_{"timings"};
   std::deque<Group> groups_;
@@ -264,10 +302,9 @@ class Tuner {
 
 }  // namespace
 
-void choose_kernels(std::span<const TuningJob> jobs, const Target& target,
-                    const std::optional<Testbed>& testbed, const CompileOptions& options,
+void choose_kernels(std::span<const TuningJob> jobs, const Target& target, const CompileOptions& options,
                     ChosenKernels& chosen) {
-  Tuner(target, testbed, options).run(jobs, chosen);
+  Tuner(target, options).run(jobs, chosen);
 }
 
 }  // namespace castiron

@@ -51,15 +51,20 @@ bool is_affordable(const Schedule& schedule, const OptShape& opt_shape,
 }  // namespace
 
 // Kernels can be timed until the first size that depends on data, at shapes that pass the model's checks.
-std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back, bool spans_range) {
+std::vector<TuningJob> list_jobs(Schedule& schedule, int device, bool spans_range) {
   std::vector<Dim> symbols;
   for (const Dense& input : schedule.inputs) {
     for (const Dim& extent : input.type.shape) {
       if (!extent.is_constant() && !contains(symbols, extent)) symbols.push_back(extent);
     }
   }
+  // A loop's body is timed in its first iteration.
+  std::vector<Dim> known = symbols;
+  for_each_step(schedule.main, [&](const Step& step) {
+    if (const auto* loop = std::get_if<LoopStep>(&step.work)) known.push_back(loop->symbols.at(0));
+  });
   const auto is_early = [&](const Dim& dim) {
-    return std::ranges::all_of(dim.symbols(), [&](const Dim& symbol) { return contains(symbols, symbol); });
+    return std::ranges::all_of(dim.symbols(), [&](const Dim& symbol) { return contains(known, symbol); });
   };
   std::vector<OptShape> shapes{{}};
   if (spans_range &&
@@ -81,7 +86,7 @@ std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back, bool spans
       });
     }
     auto* region = std::get_if<Region>(&step.work);
-    if (region == nullptr || step.falls_back != falls_back) return;
+    if (region == nullptr || step.device != device) return;
     const std::vector<Dim> used = symbols_of(*region);
     TuningJob& job =
         jobs.emplace_back(TuningJob{region, opt_shape_is_valid && std::ranges::all_of(used, is_early)});

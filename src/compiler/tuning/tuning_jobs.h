@@ -16,8 +16,8 @@ struct TuningJob {
   std::vector<OptShape> shapes{{}};
 };
 
-/// The regions that run on the plan's own device, or those that fall back. With `spans_range`, each is tuned
+/// The regions that run on one Site::device. With `spans_range`, each is tuned
 /// at several sizes across the range of the inputs' shapes, if that is wide and bounded.
-std::vector<TuningJob> list_jobs(Schedule& schedule, bool falls_back, bool spans_range);
+std::vector<TuningJob> list_jobs(Schedule& schedule, int device, bool spans_range);
 
 }  // namespace castiron

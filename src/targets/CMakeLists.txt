@@ -1,0 +1,1 @@
+castiron_layer(targets USES castiron_cpu_target castiron_cuda_target)
