@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include <span>
+#include <string_view>
 #include "castiron/runtime.h"
 
 namespace castiron {
@@ -16,6 +18,7 @@ namespace castiron {
 enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16, kInt8 };
 
 /// The shapes that one input may take, and the one to tune for. All three are equal for a fixed shape.
+/// `input` may instead name a dynamic axis, whose shapes then have one extent, and may hold `*` and `?`.
 struct ShapeRange {
   std::string input;
   std::vector<int64_t> min, opt, max;
@@ -60,6 +63,8 @@ struct Calibration {
   std::filesystem::path cache;
   /// Where to write the ranges, in the same format.
   std::filesystem::path save_cache;
+  /// The largest magnitudes of some tensors, by their names. They take the place of any others.
+  std::map<std::string, double> ranges;
 };
 
 struct CompileOptions {
@@ -114,9 +119,22 @@ struct CompileOptions {
   /// Libraries whose kernels compete with Castiron's own: "cublaslt", "cudnn" and "onednn". The plan then
   /// needs those that win.
   std::vector<std::string> tactic_libraries;
+  /// The folder of the files that the model keeps its weights in. By default, the model's own.
+  std::filesystem::path external_data;
+  /// A folder to write what `on_graph` receives to.
+  std::filesystem::path graph_folder;
+  /// Asked many times a second. If it gives true, the build ends with an Error of the kind kCancelled. Like
+  /// all these functions, it is called on the thread that builds.
+  std::function<bool()> should_cancel;
 };
+
+/// Sets an option from text. `key` is a flag of `castiron build` without its dashes, and `value` is what
+/// follows that flag, or "true" or "false" if nothing does. A flag that may be repeated adds to its list.
+CASTIRON_API void set_option(CompileOptions& options, std::string_view key, std::string_view value);
 
 /// Compiles a model file. The format is told from the content.
 CASTIRON_API Plan compile(const std::filesystem::path& model, const CompileOptions& options = {});
+/// Compiles a model that is in memory. If its weights are in other files, set `external_data`.
+CASTIRON_API Plan compile(std::span<const std::byte> model, const CompileOptions& options = {});
 
 }  // namespace castiron

@@ -14,6 +14,7 @@ class CASTIRON_API Error : public std::runtime_error {
     kInvalid,      ///< The model, data or request is wrong, or the machine cannot serve it.
     kUnsupported,  ///< The request is valid, but Castiron cannot do it.
     kInternal,     ///< A bug in Castiron.
+    kCancelled,    ///< The caller asked for the build to end.
   };
 
   Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

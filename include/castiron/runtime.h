@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include <functional>
 #include "castiron/tensor.h"
 
 namespace castiron {
@@ -31,8 +32,20 @@ class CASTIRON_API Plan {
   /// overwritten in place while the plan or an engine of it lives. Renaming a new file over it is safe.
   static Plan map(const std::filesystem::path& path);
 
+  /// Reads a plan from memory, which may then change or go.
+  static Plan from_bytes(std::span<const std::byte> bytes);
+
   /// Writes the plan. `path` is replaced only once the new file is complete.
   void save(const std::filesystem::path& path) const;
+  /// What save() would write: in a new vector, or in the first byte_size() bytes of `target`.
+  std::vector<std::byte> to_bytes() const;
+  void to_bytes(std::span<std::byte> target) const;
+  size_t byte_size() const;
+
+  /// The options that it was built with and that are not the defaults, as keys and values for set_option().
+  /// No path is among them. INT8's ranges and the layers that `max_error` raised are, as if they had been
+  /// given.
+  std::vector<std::pair<std::string, std::string>> options() const;
 
   explicit Plan(std::shared_ptr<const detail::PlanData> data) : data_(std::move(data)) {}
   const detail::PlanData& data() const { return *data_; }
@@ -63,6 +76,17 @@ struct TensorInfo {
   }
 };
 
+enum class Memory : uint8_t { kHost, kDevice };
+
+/// A source of memory for an engine's weights on a GPU, and for all that its contexts work in. Both functions
+/// may be called from any thread that uses the engine, with its GPU's primary context current.
+struct Allocator {
+  /// Any alignment will do. Null means that there is no more.
+  std::function<void*(size_t bytes, Memory memory)> allocate;
+  /// No queued work uses the memory any more. It must not throw.
+  std::function<void(void* data, Memory memory)> free;
+};
+
 struct EngineOptions {
   /// "auto" takes the first device of the plan that this machine has; or "cpu", "cuda", "cuda:N".
   std::string device = "auto";
@@ -73,6 +97,8 @@ struct EngineOptions {
   /// Random operators draw new numbers for each run and context. With a seed, the n-th run of the engine's
   /// k-th context always draws the same.
   std::optional<uint64_t> seed;
+  /// Unless it is set, memory comes from the system and the driver.
+  Allocator allocator;
 };
 
 /// A plan loaded on a device. It is immutable: copies share it, and any number of threads may use it.
@@ -101,8 +127,6 @@ class CASTIRON_API Engine {
   std::shared_ptr<const detail::EngineState> state_;
 };
 
-enum class Memory : uint8_t { kHost, kDevice };
-
 /// A dense row-major array that someone else owns. Device addresses belong to the primary context of the
 /// engine's device, the one that the CUDA runtime and PyTorch use.
 struct TensorView {
@@ -130,6 +154,13 @@ class CASTIRON_API Context {
   /// Makes runs write an output to the caller's buffer. One that overlaps an input costs a copy, and one that
   /// overlaps another output is refused by the run. A null `data` goes back to the context's own buffer.
   void set_output(std::string_view name, void* data, size_t capacity_bytes, Memory memory);
+
+  /// The size of the workspace that a run needs for the inputs that are set.
+  size_t workspace_bytes();
+  /// Makes runs keep their intermediate tensors in the caller's memory, which is on the engine's device.
+  /// Nothing stays in it between runs, so contexts whose runs do not overlap may share one. Outputs, and
+  /// tensors whose size depends on data, lie elsewhere. A null `data` goes back to the context's own memory.
+  void set_workspace(void* data, size_t capacity_bytes);
 
   /// Starts a run. On the CPU it returns when done. On a GPU it is queued on `stream` (a CUstream or
   /// cudaStream_t) and may return early. Null is the context's own stream, which is ordered with the work on

@@ -50,6 +50,8 @@ class CASTIRON_API Tensor {
 
   /// The same elements under another shape of the same size.
   Tensor reshaped(std::vector<int64_t> shape) const;
+  /// This tensor if its elements were allocated by a Tensor. If it wraps someone else's, a copy.
+  Tensor owned() const;
 
  private:
   DType dtype_ = DType::kF32;
@@ -57,6 +59,7 @@ class CASTIRON_API Tensor {
   int64_t size_ = 0;
   std::byte* data_ = nullptr;
   std::shared_ptr<const void> owner_;
+  bool wraps_ = false;
 };
 
 }  // namespace castiron

@@ -83,13 +83,16 @@ T fold(const Dim& dim, const Leaf& leaf, std::unordered_map<uint64_t, T>& known)
     }
     return known[atom->hash] = result;
   };
-  T sum = dim.constant_term();
+  std::vector<T> parts{dim.constant_term()};
   for (const Term& term : dim.terms()) {
-    T part = term.coefficient;
+    T& part = parts.emplace_back(term.coefficient);
     for (const AtomPtr& atom : term.factors) part = part * value_of(atom);
-    sum = sum + part;
   }
-  return sum;
+  // In pairs, since adding formulas one by one would take time with the square of their number.
+  for (size_t stride = 1; stride < parts.size(); stride *= 2) {
+    for (size_t i = 0; i + stride < parts.size(); i += 2 * stride) parts[i] = parts[i] + parts[i + stride];
+  }
+  return parts[0];
 }
 
 std::string dim_text(const Dim& dim, int depth);

@@ -1,9 +1,10 @@
 #include "base/error.h"
+#include "base/options/spelling.h"
 
 namespace castiron {
 
 void throw_formatted(Error::Kind kind, fmt::string_view format, fmt::format_args args) {
-  throw Error(kind, fmt::vformat(format, args));
+  throw Error(kind, fmt::vformat(spelled({format.data(), format.size()}), args));
 }
 
 void fail_internal(std::string_view what, std::source_location where) {

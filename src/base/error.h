@@ -12,6 +12,7 @@ namespace castiron {
 [[noreturn]] void throw_formatted(Error::Kind kind, fmt::string_view format, fmt::format_args args);
 
 /// The user's model, data or request is wrong. Say what was expected, what arrived, and the remedy.
+/// Write an option in `format` as its flag; see spelled().
 template <class... Args>
 [[noreturn]] void fail_invalid(fmt::format_string<Args...> format, Args&&... args) {
   throw_formatted(Error::Kind::kInvalid, format, fmt::make_format_args(args...));

@@ -39,17 +39,23 @@ std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& 
   close(descriptor);
   if (!regular) refuse(S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
   if (start == MAP_FAILED) refuse(std::strerror(error));
-  return std::make_shared<const MappedFile>(std::span(static_cast<std::byte*>(start), size));
+  return std::make_shared<const MappedFile>(std::span(static_cast<std::byte*>(start), size), size > 0);
+}
+
+std::shared_ptr<const MappedFile> MappedFile::borrow(std::span<const std::byte> bytes) {
+  return std::make_shared<const MappedFile>(std::span(const_cast<std::byte*>(bytes.data()), bytes.size()),
+                                            false);
 }
 
 MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+  if (is_mapped_) munmap(bytes_.data(), bytes_.size());
 }
 
 void MappedFile::release(std::span<const std::byte> part) const {
   const size_t offset = part.data() - bytes_.data();
   const size_t start = offset - offset % sysconf(_SC_PAGESIZE);
-  if (!part.empty()) madvise(bytes_.data() + start, offset + part.size() - start, MADV_DONTNEED);
+  if (is_mapped_ && !part.empty())
+    madvise(bytes_.data() + start, offset + part.size() - start, MADV_DONTNEED);
 }
 
 void reject_placeholder_file(const MappedFile& file, const std::filesystem::path& path,

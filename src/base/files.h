@@ -14,7 +14,10 @@ class MappedFile {
   /// `role` says what the file is to the user, such as "model", for errors.
   static std::shared_ptr<const MappedFile> open(const std::filesystem::path& path, std::string_view role);
 
-  explicit MappedFile(std::span<std::byte> bytes) : bytes_(bytes) {}
+  /// Stands for a file whose content is in the caller's memory, which must outlive it.
+  static std::shared_ptr<const MappedFile> borrow(std::span<const std::byte> bytes);
+
+  MappedFile(std::span<std::byte> bytes, bool is_mapped) : bytes_(bytes), is_mapped_(is_mapped) {}
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -27,6 +30,7 @@ class MappedFile {
 
  private:
   std::span<std::byte> bytes_;
+  bool is_mapped_;
 };
 
 /// Throws the matching advice if the file is empty or a Git LFS pointer.

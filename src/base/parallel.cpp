@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/interrupt.h"
+#include "base/options/spelling.h"
 #include "base/system.h"
 
 namespace castiron {
@@ -17,16 +18,23 @@ struct Abandoned : std::exception {};
 }  // namespace
 
 // The calling thread takes no job, so that it can poll for an interrupt however long one takes.
-void run_in_parallel(size_t count, const std::function<void(size_t)>& job) {
+void run_in_parallel(size_t count, const std::function<void(size_t)>& job,
+                     const std::function<void(size_t)>& on_progress) {
   constexpr std::chrono::milliseconds kPollPeriod{20};
   std::atomic<size_t> next = 0;
   std::atomic<bool> is_abandoned = false;
-  const auto work = [&] {
+  std::atomic<size_t> done = 0;
+  size_t reported = 0;
+  const auto report = [&] {
+    if (on_progress && done != reported) on_progress(reported = done);
+  };
+  const auto work = [&, caller = current_caller()] {
+    const CallerScope spelling(caller);
     const InterruptScope scope([&] {
       if (is_abandoned) throw Abandoned();
     });
     try {
-      for (size_t index = next++; index < count && !is_abandoned; index = next++) job(index);
+      for (size_t index = next++; index < count && !is_abandoned; index = next++, ++done) job(index);
     } catch (...) {
       // Only the first exception is the cause.
       if (!is_abandoned.exchange(true)) throw;
@@ -38,9 +46,13 @@ void run_in_parallel(size_t count, const std::function<void(size_t)>& job) {
     const size_t threads = count > 1 ? std::min<size_t>(count, available_cores()) : count;
     for (size_t i = 0; i < threads; ++i) workers.push_back(std::async(std::launch::async, work));
     for (std::future<void>& worker : workers) {
-      while (worker.wait_for(kPollPeriod) == std::future_status::timeout) check_interrupt();
+      while (worker.wait_for(kPollPeriod) == std::future_status::timeout) {
+        check_interrupt();
+        report();
+      }
       worker.get();
     }
+    report();
   } catch (...) {
     is_abandoned = true;
     throw;

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <algorithm>
 #include "base/dtype.h"
 #include "base/system.h"
 #include "base/tensor_ops.h"
@@ -31,12 +32,21 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape, void* data, std::shared_
       shape_(std::move(shape)),
       size_(element_count(shape_)),
       data_(static_cast<std::byte*>(data)),
-      owner_(std::move(owner)) {}
+      owner_(std::move(owner)),
+      wraps_(true) {}
 
 Tensor Tensor::reshaped(std::vector<int64_t> shape) const {
   Tensor result(dtype_, std::move(shape), data_, owner_);
   if (result.size_ != size_) fail_invalid("cannot reshape {} elements to {}", size_, result.size_);
+  result.wraps_ = wraps_;
   return result;
+}
+
+Tensor Tensor::owned() const {
+  if (!wraps_) return *this;
+  Tensor copy(dtype_, shape_);
+  std::copy_n(data_, byte_size(), copy.data_);
+  return copy;
 }
 
 }  // namespace castiron

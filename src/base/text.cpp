@@ -2,11 +2,41 @@
 
 #include <fmt/core.h>
 #include <fnmatch.h>
+#include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace castiron {
 
 std::string join(std::span<const std::string> items, std::string_view separator) {
   return join(items, separator, [](const std::string& item) { return item; });
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos; text.remove_prefix(end + 1))
+    parts.push_back(text.substr(0, end));
+  parts.push_back(text);
+  return parts;
+}
+
+std::string_view closest_word(std::string_view word, std::span<const std::string> choices) {
+  // Levenshtein's distance, a row at a time.
+  const auto distance = [&](std::string_view choice) {
+    std::vector<size_t> row(choice.size() + 1);
+    std::iota(row.begin(), row.end(), 0);
+    for (const char letter : word) {
+      size_t diagonal = row[0]++;
+      for (size_t i = 1; i < row.size(); ++i)
+        diagonal = std::exchange(
+            row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter != choice[i - 1] ? 1 : 0)}));
+    }
+    return row.back();
+  };
+  const auto best = std::ranges::min_element(choices, {}, distance);
+  const size_t most_edits = std::clamp<size_t>((word.size() + 1) / 2, 1, 2) + word.size() / 10;
+  return best != choices.end() && distance(*best) <= most_edits ? std::string_view(*best)
+                                                                : std::string_view();
 }
 
 std::string lowercase(std::string text) {

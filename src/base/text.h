@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace castiron {
 
@@ -21,6 +22,11 @@ std::string join(const Range& items, std::string_view separator, ToText text) {
 }
 
 std::string join(std::span<const std::string> items, std::string_view separator);
+
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+/// The one of `choices` that `word` is probably a misspelling of, or else nothing.
+std::string_view closest_word(std::string_view word, std::span<const std::string> choices);
 
 /// `text` with its ASCII capitals made small.
 std::string lowercase(std::string text);

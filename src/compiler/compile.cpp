@@ -1,7 +1,10 @@
 #include <algorithm>
 
+#include <chrono>
+#include <iterator>
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/options/table.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "compiler/build_files.h"
@@ -12,11 +15,11 @@
 #include "compiler/quantization/precision_request.h"
 #include "compiler/quantization/within_budget.h"
 #include "compiler/variant.h"
-#include "frontends/tvm/import_tvm.h"
 #include "ir/infer.h"
 #include "passes/pipeline.h"
 #include "plan/summary.h"
 #include "precision/sensitive.h"
+#include "targets/choose.h"
 
 namespace castiron {
 namespace {
@@ -26,10 +29,6 @@ void check_options(const CompileOptions& options) {
     fail_invalid("the effort is {}; give one from 0 to 3", options.effort);
   if (options.threads < 0)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
-  for (const std::string& library : options.tactic_libraries) {
-    if (library != "cublaslt" && library != "cudnn" && library != "onednn")
-      fail_invalid("there are no tactics from '{}'; --tactics takes cublaslt, cudnn and onednn", library);
-  }
 }
 
 // The n-th mention of each input makes range n. An input that is named once has that shape in every range.
@@ -55,10 +54,10 @@ std::vector<std::vector<ShapeRange>> split_ranges(const std::vector<ShapeRange>&
 class PlanMaker {
  public:
   explicit PlanMaker(const CompileOptions& options, std::function<Graph()> import_unshaped = {})
-      : options_(options), ranges_(options, std::move(import_unshaped)) {
+      : options_(options), recorded_(options), ranges_(options, std::move(import_unshaped)) {
     check_options(options);
-    backends_ = choose_backends(options);
-    check_precision_options(options, backends_);
+    targets_ = choose_targets(options);
+    check_precision_options(options, targets_);
   }
 
   /// `is_only` tells whether this is the plan's only range of shapes.
@@ -84,8 +83,13 @@ class PlanMaker {
       constexpr int64_t kBatch = 8;
       const FloatModel model{graph, quantizer ? &*quantizer : nullptr, options_.disabled_passes};
       const FeedOptions feeding{inputs, kBatch, "running FP32", !is_only};
-      for (const Backend& backend : backends_)
-        keep(compile_within_budget(model, backend, precisions, options_, feeding, sections_));
+      for (const auto& target : targets_) {
+        BudgetedVariant found =
+            compile_within_budget(model, *target, precisions, options_, feeding, sections_);
+        if (plan_->metadata.variants.empty())
+          std::ranges::move(found.raised, std::back_inserter(recorded_.layer_precisions));
+        keep(std::move(found.variant));
+      }
       return;
     }
     if (quantizer) {
@@ -94,9 +98,9 @@ class PlanMaker {
       show("quantize", graph);
       graph = optimize(std::move(graph), options_.disabled_passes, show);
     }
-    for (size_t i = 0; i + 1 < backends_.size(); ++i)
-      keep(compile_variant(graph, backends_[i], precisions, options_, sections_));
-    keep(compile_variant(std::move(graph), backends_.back(), precisions, options_, sections_));
+    for (size_t i = 0; i + 1 < targets_.size(); ++i)
+      keep(compile_variant(graph, *targets_[i], precisions, options_, sections_));
+    keep(compile_variant(std::move(graph), *targets_.back(), precisions, options_, sections_));
   }
 
   void add_aliases(Aliases& aliases) {
@@ -107,10 +111,16 @@ class PlanMaker {
   }
 
   Plan finish() {
-    // A weight may still lie in the model's mapped file, or in a caller's array, and either may change.
+    // A weight may still lie in the model's mapped file, which may change.
     for (Tensor& section : plan_->sections) {
       check_interrupt();
-      section = strided_copy(section, section.shape(), dense_strides(section.shape()));
+      section = section.owned();
+    }
+    recorded_.calibration.ranges = ranges_.used();
+    for (auto& [key, value] : changed_options(recorded_)) {
+      fb::OptionT& option = *plan_->metadata.options.emplace_back(std::make_unique<fb::OptionT>());
+      option.key = std::move(key);
+      option.value = std::move(value);
     }
     try {
       validate(*plan_);
@@ -130,28 +140,14 @@ class PlanMaker {
 
  private:
   const CompileOptions& options_;
+  CompileOptions recorded_;
   RangeSource ranges_;
-  std::vector<Backend> backends_;
+  Targets targets_;
   std::shared_ptr<detail::PlanData> plan_ = std::make_shared<detail::PlanData>();
   Sections sections_{plan_->sections};
 };
 
-}  // namespace
-
-ImportOptions import_options(const CompileOptions& options) {
-  return {options.shapes,    options.inputs,
-          options.outputs,   offer_to_importers(load_plugins(options.plugins)),
-          options.on_note,   options.constants,
-          options.signature, options.tags};
-}
-
-Plan compile_graph(Graph graph, const CompileOptions& options) {
-  PlanMaker maker(options);
-  maker.add(std::move(graph));
-  return maker.finish();
-}
-
-Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options) {
+Plan compile_each_range(const ImportFunction& importer, const CompileOptions& options) {
   const auto import_unshaped = [&] {
     ImportOptions open = import_options(options);
     open.shapes.clear();
@@ -172,12 +168,63 @@ Plan compile_ranges(const ImportFunction& importer, const CompileOptions& option
   return maker.finish();
 }
 
+// `content` is null unless the model is in memory.
+Plan compile_model(const std::filesystem::path& path, const std::shared_ptr<const MappedFile>& content,
+                   const CompileOptions& options) {
+  const auto importer = [&](ImportOptions import, Aliases& aliases) {
+    import.content = content;
+    return import_model(path, import, &aliases);
+  };
+  return compile_ranges(importer, with_model_defaults(path, {.content = content}, options));
+}
+
+}  // namespace
+
+ImportOptions import_options(const CompileOptions& options) {
+  return {.shapes = options.shapes,
+          .inputs = options.inputs,
+          .outputs = options.outputs,
+          .custom_operators = offer_to_importers(load_plugins(options.plugins)),
+          .on_note = options.on_note,
+          .constants = options.constants,
+          .signature = options.signature,
+          .tags = options.tags,
+          .external_data = options.external_data};
+}
+
+Plan compile_graph(Graph graph, const CompileOptions& options) {
+  PlanMaker maker(options);
+  maker.add(std::move(graph));
+  return maker.finish();
+}
+
+Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options) {
+  // Not an Error, since some of those are caught on the way out.
+  struct Cancelled : std::exception {};
+  Period period(std::chrono::milliseconds(10));
+  const InterruptScope scope([&] {
+    scope.check_outer();
+    if (options.should_cancel && period.is_over() && options.should_cancel()) throw Cancelled();
+  });
+  try {
+    return compile_each_range(importer, writing_graphs(options));
+  } catch (const Cancelled&) {
+    throw Error(Error::Kind::kCancelled, "the build was cancelled");
+  }
+}
+
+void set_option(CompileOptions& options, std::string_view key, std::string_view value) {
+  set_build_option(options, key, value);
+}
+
 Plan compile(const std::filesystem::path& model, const CompileOptions& options) {
   check_build_files(model, options);
-  const auto importer = [&](const ImportOptions& import, Aliases& aliases) {
-    return import_model(model, import, &aliases);
-  };
-  return compile_ranges(importer, tvm::with_graph_defaults(model, options));
+  return compile_model(model, nullptr, options);
+}
+
+Plan compile(std::span<const std::byte> model, const CompileOptions& options) {
+  check_build_files({}, options);
+  return compile_model(kModelInMemory, MappedFile::borrow(model), options);
 }
 
 }  // namespace castiron

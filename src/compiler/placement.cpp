@@ -35,7 +35,7 @@ Placement::Placement(const Graph& graph, const CompileOptions& options) {
   }
   if (!empty() && !options.allow_fallback) {
     fail_invalid(
-        "--no-fallback was given, but these nodes would run on the CPU; drop the flag, or give them GPU "
+        "--no-fallback was given, but these nodes would run on the CPU; drop that, or give them GPU "
         "code:{}",
         list_some(reasons_));
   }
@@ -71,7 +71,7 @@ bool Placement::absorb_islands(const Block& block, int min_size) {
   std::optional<std::vector<const Step*>> island;
   for_each_step(block, [&](const Step& step) {
     if (!is_kernel(step)) return;
-    if (!step.falls_back) {
+    if (step.device == 0) {
       if (island) island->push_back(&step);
       return;
     }
@@ -97,7 +97,7 @@ std::string Placement::summary(const Schedule& schedule, const std::string& devi
   int on_cpu = 0;
   for_each_step(schedule.main, [&](const Step& step) {
     total += is_kernel(step) ? 1 : 0;
-    on_cpu += is_kernel(step) && step.falls_back ? 1 : 0;
+    on_cpu += is_kernel(step) && step.device != 0 ? 1 : 0;
   });
   if (on_cpu == 0) return fmt::format("{} kernel{}, all on {}", total, total == 1 ? "" : "s", device);
   return fmt::format("{} of {} kernels on {}, and {} on the CPU:{}", total - on_cpu, total, device, on_cpu,

@@ -27,8 +27,7 @@ Graph with_state_input(const Graph& graph, bool gives_next) {
   const Val state = builder.input("random state", {DType::kU64, {2}});
   for (const Node& node : graph.nodes) {
     if (node.is<op::Input>()) continue;
-    builder.set_sources(node.sources);
-    builder.set_keeps_fp32(node.keeps_fp32);
+    builder.inherit(node);
     if (node.is<op::RandomState>()) {
       rewriter.set(node.outputs[0], state);
     } else if (draws(node)) {

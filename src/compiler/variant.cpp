@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <array>
 #include "base/numeric.h"
 #include "compiler/legalize/legalize.h"
 #include "compiler/placement.h"
@@ -12,6 +13,7 @@
 #include "ir/infer.h"
 #include "ir/print.h"
 #include "precision/sensitive.h"
+#include "targets/choose.h"
 
 namespace castiron {
 namespace {
@@ -33,14 +35,6 @@ std::map<ValueId, int64_t> find_index_limits(const Graph& graph) {
     }
   }
   return limits;
-}
-
-void allow_bf16(Schedule& schedule, const LayerPrecisions& precisions) {
-  for_each_step_to_edit(schedule.main, [&](Step& step) {
-    if (auto* region = std::get_if<Region>(&step.work))
-      region->may_round =
-          precisions.of({.sources = region->sources, .keeps_fp32 = region->keeps_fp32}) == Precision::kBf16;
-  });
 }
 
 // FP32 GEMMs use no tensor cores, so the user should know why a plan of lower precision has some.
@@ -78,45 +72,42 @@ PassObserver graph_observer(const CompileOptions& options) {
   };
 }
 
-std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Backend& backend,
+std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const LayerPrecisions& precisions,
                                               const CompileOptions& options, Sections& sections) {
   graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)));
-  const bool on_gpu = backend.spec.place == fb::Place::Device;
-  VariantSpec spec = with_ports(backend.spec, graph);
+  const Precision asked = options.precision.value_or(Precision::kFp32);
+  VariantSpec spec = with_ports(
+      {target.place(), target.architecture(), std::string(name_of(target.precision_for(asked)))}, graph);
   if (std::optional<Graph> threaded = thread_random_state(graph)) {
     graph = *std::move(threaded);
     spec.has_random_state = true;
   }
-  Placement placement = on_gpu ? Placement(graph, options) : Placement();
-  const Backend fallback = placement.empty() ? Backend() : make_cpu_backend(options);
-
-  FusionOptions fusion{.falls_back = [&](const Node& node) { return placement.falls_back(node); }};
-  if (on_gpu) fusion.precision = [&](const Node& node) { return precisions.of_floats(node); };
-
-  const auto schedule_of = [&](Graph source) {
-    source = legalize(std::move(source), [&](const Node& node) -> Site {
-      return {placement.falls_back(node) ? *fallback.target : *backend.target, fusion.precision_of(node)};
-    });
-    verify(source, "legalize");
-    return fuse(source, fusion);
+  Placement placement = target.place() == fb::Place::Host ? Placement() : Placement(graph, options);
+  const std::unique_ptr<Target> fallback = placement.empty() ? nullptr : host_target(options);
+  // By Site::device.
+  const std::array<const Target*, 2> targets{&target, fallback.get()};
+  const SiteOf site_of = [&](const Node& node) -> Site {
+    if (placement.falls_back(node)) return {.device = 1};
+    const Precision precision = target.precision_for(precisions.of_floats(node));
+    return {0, precision, target.activation_dtype(precision)};
   };
-  if (!placement.empty()) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
+  const auto schedule_of = [&](Graph source) {
+    source = legalize(std::move(source), targets, site_of);
+    verify(source, "legalize");
+    return fuse(source, site_of);
+  };
+  if (fallback) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
   Schedule schedule = schedule_of(std::move(graph));
-
-  // An accuracy budget is searched on untuned plans, which call no library.
-  if (!on_gpu && !options.max_error && contains(options.tactic_libraries, "onednn"))
-    allow_bf16(schedule, precisions);
-
-  if (on_gpu) note_layers_in_fp32(schedule, options);
+  if (target.precision_for(Precision::kFp16) == Precision::kFp16) note_layers_in_fp32(schedule, options);
 
   ChosenKernels kernels;
-  choose_kernels(list_jobs(schedule, false, on_gpu && options.effort > 0), *backend.target, backend.testbed,
-                 options, kernels);
-  if (!placement.empty())
-    choose_kernels(list_jobs(schedule, true, false), *fallback.target, fallback.testbed, options, kernels);
-  if (options.on_note)
-    options.on_note(placement.summary(schedule, on_gpu ? "the GPU (" + spec.architecture + ")" : "the CPU"));
+  for (int device = 0; device < count_of(targets) && targets.at(device) != nullptr; ++device) {
+    const Target& each = *targets.at(device);
+    choose_kernels(list_jobs(schedule, device, each.can_skip_kernels() && options.effort > 0), each, options,
+                   kernels);
+  }
+  if (options.on_note) options.on_note(placement.summary(schedule, target.description()));
   return assemble(schedule, kernels, spec, sections);
 }
 

@@ -63,10 +63,10 @@ void reject_lookalike(std::string_view content, const std::filesystem::path& pat
 
 }  // namespace
 
-ModelFormat format_of_model(const std::filesystem::path& path) {
-  if (std::error_code unreadable; std::filesystem::is_directory(path, unreadable))
+ModelFormat format_of_model(const std::filesystem::path& path, const ImportOptions& options) {
+  if (std::error_code unreadable; !options.content && std::filesystem::is_directory(path, unreadable))
     return ModelFormat::kTensorFlow;
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
+  const std::shared_ptr<const MappedFile> file = options.open(path);
   reject_placeholder_file(*file, path, "model");
   onnx::reject_text_format(file->text(), path);
   if (tensorflow::starts_like_model(file->text())) return ModelFormat::kTensorFlow;
@@ -75,15 +75,20 @@ ModelFormat format_of_model(const std::filesystem::path& path) {
   return ModelFormat::kOnnx;
 }
 
+CompileOptions with_model_defaults(const std::filesystem::path& path, const ImportOptions& import,
+                                   CompileOptions options) {
+  if (format_of_model(path, import) != ModelFormat::kTvm) return options;
+  return tvm::with_graph_defaults(import.open(path)->text(), path, std::move(options));
+}
+
 Graph import_model(const std::filesystem::path& path, const ImportOptions& options, Aliases* aliases) {
-  const ModelFormat format = format_of_model(path);
+  const ModelFormat format = format_of_model(path, options);
   if (format == ModelFormat::kTensorFlow) return tensorflow::import_tensorflow(path, options, aliases);
-  if (format == ModelFormat::kTvm)
-    return tvm::import_tvm(MappedFile::open(path, "model")->text(), path, options);
+  if (format == ModelFormat::kTvm) return tvm::import_tvm(options.open(path)->text(), path, options);
   if (!options.signature.empty() || !options.tags.empty())
     fail_invalid("--signature and --tag choose from a SavedModel, but '{}' is none; leave them out",
                  path.string());
-  return onnx::import_onnx(MappedFile::open(path, "model"), path, options);
+  return onnx::import_onnx(options.open(path), path, options);
 }
 
 }  // namespace castiron

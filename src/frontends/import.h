@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/files.h"
 #include "castiron/compiler.h"
 #include "ir/builder.h"
 
@@ -44,12 +45,33 @@ struct ImportOptions {
   /// Receives the inputs and results of an ONNX model's main graph, in order. The last report of a name
   /// holds.
   std::function<void(const std::string& name, Val)> on_tensor;
+  /// As in CompileOptions.
+  std::filesystem::path external_data;
+  /// The model, if it is in memory. Its path is then only a name for messages.
+  std::shared_ptr<const MappedFile> content;
+
+  std::shared_ptr<const MappedFile> open(const std::filesystem::path& model) const {
+    return content ? content : MappedFile::open(model, "model");
+  }
+
+  /// Where the model would lie if it were beside its other files; empty if nothing says.
+  std::filesystem::path beside_weights(const std::filesystem::path& model) const {
+    if (!external_data.empty()) return external_data / model.filename();
+    return content ? std::filesystem::path() : model;
+  }
 };
+
+/// The path of a model that has none.
+constexpr const char* kModelInMemory = "(in memory)";
 
 enum class ModelFormat : uint8_t { kOnnx, kTensorFlow, kTvm };
 
 /// Told from the content. A file that is known to be something else is refused.
-ModelFormat format_of_model(const std::filesystem::path& path);
+ModelFormat format_of_model(const std::filesystem::path& path, const ImportOptions& options = {});
+
+/// `options` with the precision and the workspace that the model asks for, where they state none.
+CompileOptions with_model_defaults(const std::filesystem::path& path, const ImportOptions& import,
+                                   CompileOptions options);
 
 /// The other names that a graph's inputs and outputs answer to.
 struct Aliases {

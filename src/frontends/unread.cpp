@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "base/options/spelling.h"
 #include "base/text.h"
 
 namespace castiron {
@@ -25,13 +26,14 @@ void ReadLog::check_attribute(std::string_view op, std::string_view name,
     return matches_any(entry.operators, op) && matches_any(entry.attributes, name);
   };
   if (attributes_.contains(name) || std::ranges::any_of(harmless, lists_it)) return;
-  fail_unsupported("its attribute '{}' is not supported, and may change the result; {}", name, kRemedy);
+  fail_unsupported("its attribute '{}' is not supported, and may change the result; {}", name,
+                   spelled(kRemedy));
 }
 
 void ReadLog::check_input(int position, std::string_view name) const {
   if (position < known_inputs_) return;
   fail_unsupported("its input {} ('{}') is not supported, and may change the result; {}", position, name,
-                   kRemedy);
+                   spelled(kRemedy));
 }
 
 }  // namespace castiron

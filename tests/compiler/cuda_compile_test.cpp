@@ -26,7 +26,7 @@ void expect_clean_compiles(const Graph& graph, const std::string& architecture, 
   run_in_parallel(all.tactics.size(), [&](size_t i) {
     SCOPED_TRACE(all.tactics[i].name);
     const Kernel kernel = all.tactics[i].build();
-    for (const cuda::Launch& launch : std::get<std::shared_ptr<cuda::Launches>>(kernel.code)->list) {
+    for (const cuda::Launch& launch : cuda::launches_of(kernel)) {
       const std::string report = cuda::resource_report(launch.source, device.capability);
       EXPECT_THAT(report, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
       EXPECT_THAT(report, Not(HasSubstr("Potential Performance Loss")));
@@ -52,7 +52,7 @@ TEST(CompilesForHopper, WgmmaOfBytesAndTf32) {
   expect_clean_compiles(integer_dense_layer(300, 2064, 256, DType::kU8), "sm_90", Precision::kFp16,
                         "wgmma_128x128*");
   expect_clean_compiles(integer_conv_layer({64, 64}, DType::kI8), "sm_90", Precision::kFp16, "wgmma_256x64*");
-  expect_clean_compiles(conv_layer({64, 64}), "sm_90", Precision::kTf32, "wgmma_64x64*split2");
+  expect_clean_compiles(conv_layer({64, 64}), "sm_90", Precision::kTf32, "wgmma_64x64*splitk2");
 }
 
 TEST(CompilesForHopper, WideIndicesOnlyForALoopThatNeedsThem) {
@@ -63,7 +63,7 @@ TEST(CompilesForHopper, WideIndicesOnlyForALoopThatNeedsThem) {
     b.add_output("y", reduce(Fn::kMax, x - swap_axes(x, 0, 1), {0, 1}));
     const GpuTactics all(b.finish(), cuda::typical_device("sm_90"), Precision::kFp32);
     const Kernel kernel = all.tactics.at(0).build();
-    EXPECT_THAT(std::get<std::shared_ptr<cuda::Launches>>(kernel.code)->list.at(0).source, HasSubstr(type));
+    EXPECT_THAT(cuda::launches_of(kernel).at(0).source, HasSubstr(type));
   }
 }
 

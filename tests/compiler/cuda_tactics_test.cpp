@@ -24,7 +24,8 @@ class Gemms : public testing::TestWithParam<Family> {
   void SetUp() override {
     CASTIRON_REQUIRE_GPU();
     std::string why_not;
-    if (GetParam().pattern.starts_with("wgmma") && cuda::find_device(0, why_not)->capability != 90)
+    if (GetParam().pattern.starts_with("wgmma") &&
+        !cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma)
       GTEST_SKIP() << "wgmma needs sm_90";
   }
 
@@ -57,7 +58,8 @@ TEST_P(Gemms, StridedDilatedConvolution) {
 TEST(GpuTactics, PersistentBlocksTakeManyTiles) {
   CASTIRON_REQUIRE_GPU();
   std::string why_not;
-  if (cuda::find_device(0, why_not)->capability != 90) GTEST_SKIP() << "wgmma needs sm_90";
+  if (!cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma)
+    GTEST_SKIP() << "wgmma needs sm_90";
   const Graph graph = dense_layer(52000, 264, 40);
   expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_*_p*", {random_feed(graph)}, kHalfTolerance);
 }

@@ -139,8 +139,9 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
 
 GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision)
     : target(cuda::make_target({device})) {
-  schedule = fuse(legalize(optimize(graph), [&](const Node&) -> Site { return {*target, precision}; }),
-                  {[&](const Node&) { return precision; }});
+  const SiteOf site_of = [&](const Node&) { return Site{0, precision, target->activation_dtype(precision)}; };
+  const std::array<const Target*, 1> targets{target.get()};
+  schedule = fuse(legalize(optimize(graph), targets, site_of), site_of);
   for_each_step(schedule.main, [&](const Step& step) {
     if (const auto* region = std::get_if<Region>(&step.work))
       std::ranges::move(target->tactics(*region), std::back_inserter(tactics));

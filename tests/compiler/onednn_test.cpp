@@ -42,7 +42,8 @@ TEST(OneDnn, IsUsedOnlyOnRequestAndNamedIfAbsent) {
   const Graph graph = dense_layer(8, 16, 16);
   CompileOptions options = with_onednn(Precision::kFp32);
   if (std::string why_not; !cpu::has_onednn(why_not)) {
-    EXPECT_TRUE(is_refused([&] { compile_graph(graph, options); }, {"libdnnl.so.3", "--tactics"}));
+    EXPECT_TRUE(
+        is_refused([&] { compile_graph(graph, options); }, {"libdnnl.so.3", "options.tactic_libraries"}));
   }
   options.tactic_libraries.clear();
   EXPECT_TRUE(summarize(compile_graph(graph, options)).variants[0].libraries.empty());

@@ -52,7 +52,8 @@ TEST(PlanWeights, DoNotFollowTheMemoryThatTheyCameFrom) {
   Tensor table = random_tensor(DType::kF32, {4, 5000}, 1);
   const Tensor original = strided_copy(table, table.shape(), dense_strides(table.shape()));
   Builder b;
-  b.add_output("rows", gather(b.constant(table), {b.input("ids", {DType::kI64, {4}})}, 0));
+  const Tensor mapped(table.dtype(), table.shape(), table.data());
+  b.add_output("rows", gather(b.constant(mapped), {b.input("ids", {DType::kI64, {4}})}, 0));
   Context context((Engine(compile_graph(b.finish(), options_for("cpu")))));
   std::ranges::fill(table.values<float>(), 0);
   EXPECT_TRUE(identical(
@@ -106,7 +107,7 @@ TEST(Variants, TheRuntimeTakesTheDeviceThatIsThere) {
                              summarize(both).variants[1].architecture + " was asked for"));
   options.device = "cuda";
   EXPECT_TRUE(is_refused([&] { const Engine engine(compile_graph(graph, options), {.device = "cpu"}); },
-                         {"sm_87", "--device cuda,cpu"}));
+                         {"sm_87", "options.device = \"cuda,cpu\""}));
 }
 
 TEST(Variants, PtxServesACardThatHasNoCodeOfItsOwn) {

@@ -43,7 +43,7 @@ TEST_P(Runtime, RefusesBadFeedsAndStaysUsable) {
   EXPECT_TRUE(is_refused([&] { context.run({}); }, {"no value", "'ids'"}));
   EXPECT_TRUE(is_refused([&] { context.run({{"ids", Tensor(DType::kF32, {2})}}); }, {"float32", "int64"}));
   EXPECT_TRUE(is_refused([&] { context.run({{"ids", Tensor(DType::kI64, {17})}}); },
-                         {"17", "length from 1 to 16", "--shape"}));
+                         {"17", "length from 1 to 16", "options.shapes"}));
   EXPECT_TRUE(
       is_refused([&] { context.run({{"ids", ints({3, 10})}}); }, {"'embed'", "'ids'", "out of range"}));
   EXPECT_TRUE(is_refused([&] { context.run({{"ids", ints({-11})}}); }, {"out of range"}));

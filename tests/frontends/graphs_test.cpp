@@ -54,8 +54,8 @@ TEST_F(Graphs, AllUnsupportedOperatorsAreListedUnlessCutOff) {
   node("Twist", {"b"}, {"c"}).set_domain("acme");
   node("StringSplit", {"c"}, {"y"});
   output("y");
-  EXPECT_TRUE(
-      refuses({"acme::Twist (node 'b' and 1 more)", "StringSplit (node 'y'): works on strings", "--plugin"}));
+  EXPECT_TRUE(refuses(
+      {"acme::Twist (node 'b' and 1 more)", "StringSplit (node 'y'): works on strings", "options.plugins"}));
   options_.outputs = {"a"};
   EXPECT_THAT(run({{1, 2}}), ElementsAre(-1, -2));
 }
@@ -98,9 +98,9 @@ TEST_F(Graphs, CutsKeepOnlyTheInputsThatAreNeeded) {
   EXPECT_THAT(input_names(import()), ElementsAre("other", "a"));
   EXPECT_THAT(run({{1, 2}, {10, 20}}), ElementsAre(11, 22));
   options_.inputs = {"scale"};
-  EXPECT_TRUE(refuses({"--input 'scale' names a node", "'a'"}));
+  EXPECT_TRUE(refuses({"options.inputs 'scale' names a node", "'a'"}));
   options_.inputs = {"nothing"};
-  EXPECT_TRUE(refuses({"--input 'nothing' names no tensor"}));
+  EXPECT_TRUE(refuses({"options.inputs 'nothing' names no tensor"}));
 }
 
 TEST_F(Graphs, ANewerOpsetGetsAWarning) {

@@ -43,7 +43,7 @@ TEST_F(Shapes, RangesMustFitTheModel) {
   EXPECT_TRUE(refuses({"MIN <= OPT <= MAX"}));
   options_.shapes.clear();
   model_.mutable_graph()->mutable_inputs(0)->mutable_type()->mutable_tensor()->clear_shape();
-  EXPECT_TRUE(refuses({"input 'x'", "--shape"}));
+  EXPECT_TRUE(refuses({"input 'x'", "options.shapes"}));
 }
 
 TEST_F(Shapes, TheImageOfAConvolutionIsNeverEmpty) {

@@ -12,14 +12,14 @@ constexpr const char* kGraph = R"({"heads": [[1, 0, 0]], "nodes": [
     "shape": [[[2]]], "dtype": [["float32"]], "use_fp16": [["1"]], "max_workspace_size": [["8589934592"]]}}]})";
 
 TEST_F(TvmDefaults, FillWhatIsUnset) {
-  const CompileOptions options = tvm::with_graph_defaults(write("graph.json", kGraph), {});
+  const CompileOptions options = with_model_defaults(write("graph.json", kGraph), {}, {});
   EXPECT_EQ(options.precision, Precision::kFp16);
   EXPECT_EQ(options.workspace, int64_t{8} << 30);
 }
 
 TEST_F(TvmDefaults, YieldToExplicitOptions) {
   const CompileOptions options =
-      tvm::with_graph_defaults(write("graph.json", kGraph), {.precision = Precision::kFp32, .workspace = 0});
+      with_model_defaults(write("graph.json", kGraph), {}, {.precision = Precision::kFp32, .workspace = 0});
   EXPECT_EQ(options.precision, Precision::kFp32);
   EXPECT_EQ(options.workspace, 0);
 }

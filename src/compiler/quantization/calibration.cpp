@@ -9,6 +9,7 @@
 #include "precision/cache.h"
 #include "precision/calibrate.h"
 #include "precision/quantizer.h"
+#include "targets/choose.h"
 
 namespace castiron {
 namespace {
@@ -52,6 +53,7 @@ const Ranges& RangeSource::ranges_for(const Graph& graph, const std::vector<Tens
       ranges_ = read_calibration_cache(calibration.cache);
       refuse_foreign_cache(graph, *ranges_, calibration.cache);
     }
+    add_given(graph);
     if (options_.samples) measure(graph, inputs);
     report_gaps(graph, precisions);
     if (saved) {
@@ -59,7 +61,30 @@ const Ranges& RangeSource::ranges_for(const Graph& graph, const std::vector<Tens
       saved->commit();
     }
   }
+  for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
+    for (const std::string& name : tensor.names) {
+      if (ranges_->contains(name)) used_[name] = ranges_->at(name) * kCacheSteps;
+    }
+  }
   return *ranges_;
+}
+
+void RangeSource::add_given(const Graph& graph) {
+  std::map<std::string, double> unused = options_.calibration.ranges;
+  for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
+    for (const std::string& name : tensor.names) {
+      const auto given = options_.calibration.ranges.find(name);
+      if (given == options_.calibration.ranges.end()) continue;
+      for (const std::string& alias : tensor.names)
+        (*ranges_)[alias] = static_cast<float>(given->second / kCacheSteps);
+      unused.erase(name);
+    }
+  }
+  if (unused.empty() || !options_.on_note) return;
+  std::vector<std::string> names;
+  for (const auto& entry : unused) names.push_back(entry.first);
+  options_.on_note(fmt::format(
+      "warning: the ranges of {} are not used, since no INT8 layer reads such a tensor", some_names(names)));
 }
 
 void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inputs) {
@@ -70,11 +95,11 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
       options_.on_note("warning: the calibration cache has every range, so the samples are not used");
     return;
   }
-  const Backend cpu = make_cpu_backend(options_);
+  const std::unique_ptr<Target> cpu = host_target(options_);
   const auto run = [&](const Graph& source) {
     calibrate(
         source, inputs, options_,
-        [&](Graph probed) { return load_untuned(std::move(probed), cpu, {}, options_); }, *ranges_);
+        [&](Graph probed) { return load_untuned(std::move(probed), *cpu, {}, options_); }, *ranges_);
   };
   std::optional<Graph> unshaped;
   try {
@@ -103,9 +128,11 @@ void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisi
       skipped.push_back(node.sources.empty() ? node.describe() : node.sources[0]->name);
   }
   const auto total = static_cast<size_t>(std::ranges::count(wanted, true));
-  const std::string why = options_.samples ? "their inputs are zero in all samples"
-                                           : fmt::format("'{}' has no range for their inputs",
-                                                         options_.calibration.cache.string());
+  const std::string why =
+      options_.samples ? "their inputs are zero in all samples"
+      : options_.calibration.cache.empty()
+          ? "no range is given for their inputs"
+          : fmt::format("'{}' has no range for their inputs", options_.calibration.cache.string());
   if (total > 0 && skipped.size() == total)
     fail_invalid("none of the layers {} can be INT8, because {}; calibrate with typical data",
                  some_names(skipped), why);

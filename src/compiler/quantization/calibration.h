@@ -19,13 +19,19 @@ class RangeSource {
   const Ranges& ranges_for(const Graph& graph, const std::vector<TensorInfo>& inputs,
                            const LayerPrecisions& precisions);
 
+  /// The largest magnitudes of the tensors that the graphs have needed so far, as Calibration::ranges takes
+  /// them.
+  const std::map<std::string, double>& used() const { return used_; }
+
  private:
+  void add_given(const Graph& graph);
   void measure(const Graph& graph, const std::vector<TensorInfo>& inputs);
   void report_gaps(const Graph& graph, const LayerPrecisions& precisions) const;
 
   const CompileOptions& options_;
   std::function<Graph()> import_unshaped_;
   std::optional<Ranges> ranges_;
+  std::map<std::string, double> used_;
 };
 
 }  // namespace castiron

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <limits>
 #include "base/error.h"
 
 namespace castiron {
@@ -21,28 +22,33 @@ bool has_integer_gemms(const Graph& graph) {
 
 }  // namespace
 
-void check_precision_options(const CompileOptions& options, std::span<const Backend> backends) {
+void check_precision_options(const CompileOptions& options, const Targets& targets) {
   const Calibration& calibration = options.calibration;
   if (!(calibration.percentile > 0) || calibration.percentile > 100)
     fail_invalid("the percentile is {}; give one above 0 and at most 100, such as 99.99",
                  calibration.percentile);
+  for (const auto& [name, magnitude] : calibration.ranges) {
+    if (!(magnitude >= 0 && magnitude <= std::numeric_limits<float>::max()))
+      fail_invalid("the range of '{}' is {}; give its largest magnitude", name, magnitude);
+  }
   if (!as_given(options).uses(Precision::kInt8)) {
     if (!calibration.cache.empty() || !calibration.save_cache.empty())
-      fail_invalid("a calibration cache is only for INT8; add --precision int8");
+      fail_invalid("a calibration cache is only for INT8; add --precision=int8");
+    if (!calibration.ranges.empty())
+      fail_invalid("--calibration-range is only for INT8; add --precision=int8");
     if (options.samples && !options.max_error)
-      fail_invalid("--calibrate has nothing to do; add --precision int8 or --max-error");
+      fail_invalid("--calibrate has nothing to do; add --precision=int8 or --max-error");
   }
   if (!options.max_error) return;
   if (!(*options.max_error > 0) || std::isinf(*options.max_error))
     fail_invalid("--max-error is {}; give a positive relative error, such as 0.01", *options.max_error);
   if (!options.samples) fail_invalid("--max-error needs inputs to measure on; give them with --calibrate");
-  for (const Backend& backend : backends) {
-    if (backend.testbed) continue;
+  for (const auto& target : targets) {
+    if (target->tuning_device() != nullptr) continue;
     fail_invalid(
         "--max-error runs the plan, but this machine has no {} GPU; find the layers on one that has, and "
-        "give "
-        "them here with --layer-precision",
-        backend.spec.architecture);
+        "give them here with --layer-precision",
+        target->architecture());
   }
 }
 
@@ -54,7 +60,8 @@ bool mentions_quantization(const Graph& graph) {
 
 PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, const CompileOptions& options) {
   LayerPrecisions precisions = as_given(options);
-  const bool has_ranges = options.samples || !options.calibration.cache.empty();
+  const bool has_ranges =
+      options.samples || !options.calibration.cache.empty() || !options.calibration.ranges.empty();
   // What a model's own quantization leaves in floats is meant to stay so.
   if (precisions.base == Precision::kInt8 && (has_integer_gemms(graph) || (was_quantized && !has_ranges))) {
     precisions.base = Precision::kFp16;

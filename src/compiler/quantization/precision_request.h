@@ -1,13 +1,13 @@
 // What the options ask of the precision.
 #pragma once
 
-#include "compiler/devices.h"
 #include "precision/layers.h"
+#include "targets/target.h"
 
 namespace castiron {
 
-/// Refuses precision options that contradict each other, or that the backends cannot serve.
-void check_precision_options(const CompileOptions& options, std::span<const Backend> backends);
+/// Refuses precision options that contradict each other, or that the targets cannot serve.
+void check_precision_options(const CompileOptions& options, const Targets& targets);
 
 /// Whether the imported graph has nodes of a model that was quantized elsewhere.
 bool mentions_quantization(const Graph& graph);

@@ -6,18 +6,20 @@
 
 namespace castiron {
 
-Engine load_variant(const fb::VariantT& variant, std::vector<Tensor> sections, const Backend& backend,
+Engine load_variant(const fb::VariantT& variant, std::vector<Tensor> sections, const Target& target,
                     const CompileOptions& options) {
   const auto plan = std::make_shared<detail::PlanData>();
   plan->metadata.variants.push_back(std::make_unique<fb::VariantT>(variant));
   plan->sections = std::move(sections);
-  const std::optional<cuda::DeviceInfo>& gpu = backend.testbed.value().gpu;
+  EngineOptions loading = target.tuning_device()->engine_options();
+  loading.threads = options.threads;
+  loading.plugins = options.plugins;
   // With one seed, plans that are compared draw the same random numbers, and builds repeat.
-  return Engine(Plan(plan),
-                {gpu ? fmt::format("cuda:{}", gpu->ordinal) : "cpu", options.threads, options.plugins, 0});
+  loading.seed = 0;
+  return Engine(Plan(plan), loading);
 }
 
-Engine load_untuned(Graph graph, const Backend& backend, const LayerPrecisions& precisions,
+Engine load_untuned(Graph graph, const Target& target, const LayerPrecisions& precisions,
                     const CompileOptions& options) {
   CompileOptions quick = options;
   quick.effort = 0;
@@ -26,8 +28,8 @@ Engine load_untuned(Graph graph, const Backend& backend, const LayerPrecisions& 
   quick.on_progress = nullptr;
   std::vector<Tensor> contents;
   Sections sections(contents);
-  const auto variant = compile_variant(std::move(graph), backend, precisions, quick, sections);
-  return load_variant(*variant, std::move(contents), backend, options);
+  const auto variant = compile_variant(std::move(graph), target, precisions, quick, sections);
+  return load_variant(*variant, std::move(contents), target, options);
 }
 
 }  // namespace castiron

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "compiler/quantization/temporary_engines.h"
 #include "compiler/variant.h"
 #include "passes/pipeline.h"
@@ -15,19 +16,18 @@ namespace {
 
 // The GEMMs below FP32, except those whose precision the user has chosen.
 std::vector<LayerPrecision> find_low_layers(const FloatModel& model, const LayerPrecisions& precisions,
-                                            bool on_gpu) {
+                                            const Target& target) {
   const std::vector<bool> is_integer = model.quantizer != nullptr
                                            ? model.quantizer->integer_gemms(precisions)
                                            : std::vector<bool>(model.graph.nodes.size());
   std::vector<LayerPrecision> layers;
   for_each_node(model.graph, [&](const Graph& graph, const Node& node) {
-    const auto* composite = node.as<op::Composite>();
-    const bool is_attention = composite != nullptr && std::holds_alternative<op::Attention>(composite->kind);
+    const bool is_attention = node.as_composite<op::Attention>() != nullptr;
     if ((!is_attention && !node.is<op::MatMul, op::Conv>()) || node.sources.empty() ||
         precisions.override_of(node) != nullptr) {
       return;
     }
-    Precision own = on_gpu ? precisions.of_floats(node) : Precision::kFp32;
+    Precision own = target.precision_for(precisions.of_floats(node));
     if (&graph == &model.graph && is_integer[&node - graph.nodes.data()]) own = Precision::kInt8;
     const std::string& name = node.sources[0]->name;
     const auto known = std::ranges::find(layers, name, &LayerPrecision::pattern);
@@ -44,23 +44,23 @@ std::string error_text(double error) { return std::isinf(error) ? "infinite" : f
 
 class Budget {
  public:
-  Budget(const FloatModel& model, const Backend& backend, const LayerPrecisions& precisions,
+  Budget(const FloatModel& model, const Target& target, const LayerPrecisions& precisions,
          const CompileOptions& options, const FeedOptions& feeding)
       : model_(model),
-        backend_(backend),
+        target_(target),
         precisions_(precisions),
         options_(options),
-        on_gpu_(backend.spec.place == fb::Place::Device),
-        layers_(find_low_layers(model, precisions, on_gpu_)),
-        meter_(load_untuned(model.graph, backend, {}, options), options, feeding) {}
+
+        layers_(find_low_layers(model, precisions, target)),
+        meter_(load_untuned(model.graph, target, {}, options), options, feeding) {}
 
   // Tuned kernels round differently, so the plan itself is measured too, and the search goes on if it misses.
-  std::unique_ptr<fb::VariantT> compile(Sections& sections) {
+  BudgetedVariant compile(Sections& sections) {
     constexpr int kMostRounds = 4;
     constexpr double kMargin = 0.97;
     Assignment start;
     for (const LayerPrecision& layer : layers_) start.push_back(layer.precision);
-    BudgetSearch search(start, on_gpu_ ? Precision::kFp16 : Precision::kFp32,
+    BudgetSearch search(start, target_.precision_for(Precision::kFp16),
                         [&](const Assignment& assignment) { return trial(assignment); });
     double aim = *options_.max_error;
     for (int round = 1;; ++round) {
@@ -68,12 +68,12 @@ class Budget {
       show_progress(trials_);
       const LayerPrecisions raised = with_raised(chosen);
       const size_t sections_before = sections.contents().size();
-      auto variant = compile_variant(model_.with(raised), backend_, raised, options_, sections);
+      auto variant = compile_variant(model_.with(raised), target_, raised, options_, sections);
       const Measurement result =
-          meter_.measure(load_variant(*variant, sections.contents(), backend_, options_));
+          meter_.measure(load_variant(*variant, sections.contents(), target_, options_));
       if (result.error <= *options_.max_error) {
         report(chosen, result.error);
-        return variant;
+        return {std::move(variant), changes(chosen)};
       }
       if (chosen == Assignment(chosen.size(), Precision::kFp32)) give_up(result);
       sections.truncate(sections_before);
@@ -100,7 +100,7 @@ class Budget {
     constexpr size_t kUsualExtraTrials = 12;
     show_progress(std::max(layers_.size() + kUsualExtraTrials, trials_ + 1));
     const LayerPrecisions raised = with_raised(assignment);
-    const double error = meter_.measure(load_untuned(model_.with(raised), backend_, raised, options_)).error;
+    const double error = meter_.measure(load_untuned(model_.with(raised), target_, raised, options_)).error;
     if (trials_++ == 0) first_error_ = error;
     return error;
   }
@@ -112,12 +112,13 @@ class Budget {
   void report(const Assignment& chosen, double error) const {
     if (!options_.on_note) return;
     const std::vector<LayerPrecision> raised = changes(chosen);
-    const std::string outcome = fmt::format("the {} plan's error is {}, within {}", on_gpu_ ? "GPU" : "CPU",
+    const std::string outcome = fmt::format("the {} plan's error is {}, within {}",
+                                            target_.place() == fb::Place::Device ? "GPU" : "CPU",
                                             error_text(error), *options_.max_error);
     options_.on_note(raised.empty() ? outcome + ", with no layer raised"
                                     : fmt::format("{}; it was {} before raising {} of {} layers:\n{}",
                                                   outcome, error_text(first_error_), raised.size(),
-                                                  layers_.size(), as_flags(raised)));
+                                                  layers_.size(), as_options(raised)));
   }
 
   [[noreturn]] void give_up(const Measurement& best) const {
@@ -125,17 +126,18 @@ class Budget {
       return layer.precision != Precision::kFp32;
     });
     fail_invalid(
-        "--max-error {} cannot be met: the error of output '{}' is still {} with every {}layer in FP32; {}",
+        "--max-error={} cannot be met: the error of output '{}' is still {} with every {}layer in FP32; {}",
         *options_.max_error, best.output, error_text(best.error), is_pinned ? "other " : "",
-        is_pinned ? "drop the --layer-precision that holds a layer below FP32, or allow more"
-                  : "that is how much two FP32 plans differ, so allow more");
+        is_pinned
+            ? spelled("drop the entry of --layer-precision that holds a layer below FP32, or allow more")
+            : "that is how much two FP32 plans differ, so allow more");
   }
 
   const FloatModel& model_;
-  const Backend& backend_;
+  const Target& target_;
   const LayerPrecisions& precisions_;
   const CompileOptions& options_;
-  bool on_gpu_;
+
   std::vector<LayerPrecision> layers_;
   AccuracyMeter meter_;
   size_t trials_ = 0;
@@ -148,11 +150,10 @@ Graph FloatModel::with(const LayerPrecisions& precisions) const {
   return quantizer != nullptr ? optimize(quantizer->quantize(precisions), disabled_passes) : graph;
 }
 
-std::unique_ptr<fb::VariantT> compile_within_budget(const FloatModel& model, const Backend& backend,
-                                                    const LayerPrecisions& precisions,
-                                                    const CompileOptions& options, const FeedOptions& feeding,
-                                                    Sections& sections) {
-  return Budget(model, backend, precisions, options, feeding).compile(sections);
+BudgetedVariant compile_within_budget(const FloatModel& model, const Target& target,
+                                      const LayerPrecisions& precisions, const CompileOptions& options,
+                                      const FeedOptions& feeding, Sections& sections) {
+  return Budget(model, target, precisions, options, feeding).compile(sections);
 }
 
 }  // namespace castiron

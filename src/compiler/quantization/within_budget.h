@@ -1,8 +1,9 @@
 #pragma once
 
-#include "compiler/devices.h"
+#include "compiler/assembly/sections.h"
 #include "precision/feeds.h"
 #include "precision/quantizer.h"
+#include "targets/target.h"
 
 namespace castiron {
 
@@ -17,10 +18,14 @@ struct FloatModel {
   Graph with(const LayerPrecisions& precisions) const;
 };
 
+struct BudgetedVariant {
+  std::unique_ptr<fb::VariantT> variant;
+  std::vector<LayerPrecision> raised;
+};
+
 /// Compiles with as few layers raised above `precisions` as `options.max_error` allows, and says which.
-std::unique_ptr<fb::VariantT> compile_within_budget(const FloatModel& model, const Backend& backend,
-                                                    const LayerPrecisions& precisions,
-                                                    const CompileOptions& options, const FeedOptions& feeding,
-                                                    Sections& sections);
+BudgetedVariant compile_within_budget(const FloatModel& model, const Target& target,
+                                      const LayerPrecisions& precisions, const CompileOptions& options,
+                                      const FeedOptions& feeding, Sections& sections);
 
 }  // namespace castiron

@@ -1,4 +1,5 @@
-// ONNX's element types. The 2-, 4- and 8-bit ones that the graph lacks are held, exactly, in a wider type.
+// ONNX's element types. The 2-, 4- and 8-bit ones that the graph lacks have a wider type there, which holds
+// them exactly. Weights keep their own encoding beneath it.
 #pragma once
 
 #include <string_view>

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
+#include "base/text.h"
 #include "frontends/lowerings/inputs.h"
 #include "frontends/onnx/scope.h"
 
@@ -142,7 +144,8 @@ class MainGraph {
 
   // The type that the model states, or else the one that its nodes give the tensor.
   DeclaredInput cut_input(std::string_view name) {
-    const bool has_range = std::ranges::find(shapes_, name, &ShapeRange::input) != shapes_.end();
+    const bool has_range = std::ranges::any_of(
+        shapes_, [&](const ShapeRange& range) { return matches_wildcard(range.input, name); });
     const auto stated = std::ranges::find(graph_.value_infos(), name, &pb::ValueInfo::name);
     DeclaredInput input;
     if (stated != graph_.value_infos().end() && stated->type().tensor().element_type() != 0 &&
@@ -162,7 +165,8 @@ class MainGraph {
     }
     std::vector<ShapeRange> shapes = model_.options().shapes;
     std::erase_if(shapes, [&](const ShapeRange& range) {
-      return contains(cuts_, range.input) && !contains(other_cuts, range.input);
+      const auto matches = [&](std::string_view cut) { return matches_wildcard(range.input, cut); };
+      return std::ranges::any_of(cuts_, matches) && std::ranges::none_of(other_cuts, matches);
     });
     try {
       const Graph before = MainGraph(model_, other_cuts, {name}, shapes).import();
@@ -220,8 +224,8 @@ void require_cuts_exist(const pb::Graph& graph, const ImportOptions& options) {
     if (!name.empty() && contains(known, name)) return;
     const auto node = std::ranges::find(graph.nodes(), name, &pb::Node::name);
     if (!name.empty() && node != graph.nodes().end() && !node->outputs().empty())
-      fail_invalid("{} '{}' names a node; name its tensor, '{}'", flag, name, node->outputs(0));
-    fail_invalid("{} '{}' names no tensor of the model; check the spelling", flag, name);
+      fail_invalid("{} '{}' names a node; name its tensor, '{}'", spelled(flag), name, node->outputs(0));
+    fail_invalid("{} '{}' names no tensor of the model; check the spelling", spelled(flag), name);
   };
   for (const std::string& name : options.inputs) check("--input", name);
   for (const std::string& name : options.outputs) check("--output", name);

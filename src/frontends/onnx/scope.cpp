@@ -58,7 +58,7 @@ void Scope::define(std::string_view name, Item item) {
 }
 
 Item Scope::constant(const pb::Tensor& message) {
-  return {builder_.constant(model_.weights().load(message)), &element_type(message.element_type())};
+  return {builder_.constant(model_.weights().weight(message)), &element_type(message.element_type())};
 }
 
 Item Scope::constant(const pb::SparseTensor& message) {

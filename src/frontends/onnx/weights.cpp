@@ -33,18 +33,11 @@ Tensor take_field(const pb::Tensor& message, google::protobuf::RepeatedField<T>&
   return result;
 }
 
-Tensor unpack(const Tensor& bytes, const ElementType& type, Extents shape) {
+Codes codes_of(const ElementType& type) {
   std::vector<double> numbers;
   for (unsigned bits = 0; bits < 1U << type.narrow_bits; ++bits) numbers.push_back(decode_narrow(type, bits));
-  const Tensor table = tensor_of_doubles(numbers, {std::ssize(numbers)}, type.dtype);
-  Tensor result(type.dtype, std::move(shape));
-  const size_t width = size_of(type.dtype);
-  for (int64_t i = 0; i < result.size(); ++i) {
-    const int64_t bit = i * type.narrow_bits;
-    const size_t code = (bytes.values<uint8_t>()[bit / 8] >> bit % 8) & (numbers.size() - 1);
-    std::memcpy(result.data() + i * width, table.data() + code * width, width);
-  }
-  return result;
+  return {std::string(type.name), type.narrow_bits,
+          tensor_of_doubles(numbers, {std::ssize(numbers)}, type.dtype)};
 }
 
 std::optional<std::string> external_entry(const pb::Tensor& message, std::string_view key) {
@@ -72,21 +65,23 @@ bool is_inside(const fs::path& path, const fs::path& folder) {
 
 }  // namespace
 
-Tensor Weights::load(const pb::Tensor& message) {
+Weight Weights::weight(const pb::Tensor& message) {
   if (const auto found = loaded_.find(&message); found != loaded_.end()) return found->second;
   auto& source = const_cast<pb::Tensor&>(message);
   const ElementType& type = element_type(message.element_type());
   const Extents shape(message.shape().begin(), message.shape().end());
-  Tensor tensor;
-  if (type.narrow_bits != 0) {
-    const int64_t bytes = ceil_div(element_count(shape) * type.narrow_bits, int64_t{8});
-    tensor = unpack(load_bytes(source, DType::kU8, {bytes}), type, shape);
-  } else if (type.dtype == DType::kBool) {
-    tensor = converted(load_bytes(source, DType::kU8, shape), DType::kBool);
-  } else {
-    tensor = load_bytes(source, type.dtype, shape);
-  }
-  return loaded_[&message] = tensor;
+  const auto read = [&] {
+    if (type.narrow_bits != 0) {
+      const int64_t bytes = ceil_div(element_count(shape) * type.narrow_bits, int64_t{8});
+      return Weight(load_bytes(source, DType::kU8, {bytes}), codes_of(type), shape);
+    }
+    if (type.dtype == DType::kBool)
+      return Weight(converted(load_bytes(source, DType::kU8, shape), DType::kBool));
+    return Weight(load_bytes(source, type.dtype, shape));
+  };
+  Weight& loaded = loaded_.emplace(&message, read()).first->second;
+  loaded.set_name(message.name());
+  return loaded;
 }
 
 Tensor Weights::load(const pb::SparseTensor& message) {
@@ -164,6 +159,9 @@ Tensor Weights::load_external(const pb::Tensor& message, DType dtype, Extents sh
 
 std::shared_ptr<const MappedFile> Weights::open_beside_model(const std::string& location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
+  if (model_path_.empty())
+    fail_invalid("the model keeps its weights in '{}'; give the folder of that file with --external-data",
+                 location);
   std::error_code error;
   const fs::path folder = fs::canonical(fs::absolute(model_path_).parent_path(), error);
   const fs::path path = (folder / location).lexically_normal();

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "castiron_onnx.pb.h"
 #include "frontends/onnx/element_type.h"
+#include "ir/weight.h"
 
 namespace castiron::onnx {
 
@@ -16,7 +17,8 @@ class Weights {
   explicit Weights(std::filesystem::path model_path) : model_path_(std::move(model_path)) {}
 
   /// The message must belong to a model that is not const, for it is emptied.
-  Tensor load(const pb::Tensor& message);
+  Weight weight(const pb::Tensor& message);
+  Tensor load(const pb::Tensor& message) { return weight(message).values(); }
   Tensor load(const pb::SparseTensor& message);
   /// The bytes of an external tensor, as they are stored.
   Tensor external_bytes(const pb::Tensor& message);
@@ -28,7 +30,7 @@ class Weights {
 
   std::filesystem::path model_path_;
   std::map<std::string, std::shared_ptr<const MappedFile>> files_;
-  std::unordered_map<const pb::Tensor*, Tensor> loaded_;
+  std::unordered_map<const pb::Tensor*, Weight> loaded_;
 };
 
 }  // namespace castiron::onnx

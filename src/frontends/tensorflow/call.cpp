@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "base/text.h"
 #include "frontends/lowerings/control_flow.h"
 #include "frontends/tensorflow/operators.h"
@@ -152,9 +153,10 @@ std::optional<std::vector<int64_t>> Call::shape(std::string_view name) const {
 Item Call::constant(std::string_view name) const {
   const pb::Tensor& message = require(name).tensor();
   if (find_dtype(message.dtype())) return add_constant(builder(), message, scope_.model().owner());
-  return Item::unusable(
-      fmt::format("'{}' is of type {}, which is not supported; cut it off with --input or --output",
-                  step_.node->name(), pb::Type_Name(message.dtype())));
+  return Item::unusable(fmt::format(
+      fmt::runtime(
+          spelled("'{}' is of type {}, which is not supported; cut it off with --input or --output")),
+      step_.node->name(), pb::Type_Name(message.dtype())));
 }
 
 Item Call::variable() const {

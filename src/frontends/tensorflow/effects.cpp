@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "frontends/lowerings/control_flow.h"
 #include "frontends/tensorflow/control_flow.h"
 #include "frontends/tensorflow/operators.h"
@@ -76,9 +77,10 @@ Item Scope::with_update_fault(Item item) const {
   item.fault = std::make_shared<const Error>(
       Error::Kind::kUnsupported,
       fmt::format(
-          "a result depends on the variable '{}', which {} changes, but a plan keeps no state; export "
-          "the model with that value as an input and its new value as an output, or switch off the "
-          "update's branch with --constant",
+          fmt::runtime(spelled(
+              "a result depends on the variable '{}', which {} changes, but a plan keeps no state; export "
+              "the model with that value as an input and its new value as an output, or switch off the "
+              "update's branch with --constant")),
           item.variable, update->second.to_string()));
   return item;
 }

@@ -100,13 +100,13 @@ std::filesystem::path model_file(const std::filesystem::path& path) {
       path.string());
 }
 
-std::variant<pb::Graph, pb::SavedModel> read_model_file(const std::filesystem::path& path) {
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path, "model");
-  reject_placeholder_file(*file, path, "model");
-  const Format format = format_of(file->text());
+std::variant<pb::Graph, pb::SavedModel> read_model_file(const MappedFile& file,
+                                                        const std::filesystem::path& path) {
+  reject_placeholder_file(file, path, "model");
+  const Format format = format_of(file.text());
   if (format == Format::kGraph || format == Format::kGraphText)
-    return parse<pb::Graph>(file->text(), format == Format::kGraphText, path);
-  return parse<pb::SavedModel>(file->text(), format == Format::kSavedModelText, path);
+    return parse<pb::Graph>(file.text(), format == Format::kGraphText, path);
+  return parse<pb::SavedModel>(file.text(), format == Format::kSavedModelText, path);
 }
 
 }  // namespace castiron::tensorflow

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <variant>
 
+#include "base/files.h"
 #include "castiron_tensorflow.pb.h"
 
 namespace castiron::tensorflow {
@@ -12,6 +13,7 @@ namespace castiron::tensorflow {
 std::filesystem::path model_file(const std::filesystem::path& path);
 
 /// Reads either message, as binary or as text.
-std::variant<pb::Graph, pb::SavedModel> read_model_file(const std::filesystem::path& path);
+std::variant<pb::Graph, pb::SavedModel> read_model_file(const MappedFile& file,
+                                                        const std::filesystem::path& path);
 
 }  // namespace castiron::tensorflow

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "base/text.h"
 #include "frontends/tensorflow/inputs_and_outputs.h"
 #include "frontends/tensorflow/scope.h"
@@ -48,7 +49,7 @@ std::string find_tensor(const Model& model, const std::string& name, std::string
   const auto entry = std::ranges::find(entries, name, &pb::Signature::Entry::key);
   std::string tensor = entry != entries.end() ? tensor_of(*entry) : TensorName(name).to_string();
   if (model.node(TensorName(tensor).node) == nullptr)
-    fail_invalid("{} '{}' names no tensor of the model; check the spelling", flag, name);
+    fail_invalid("{} '{}' names no tensor of the model; check the spelling", spelled(flag), name);
   return tensor;
 }
 
@@ -67,6 +68,9 @@ Names names_of(const Model& model, const std::string& tensor, bool is_input) {
   return names;
 }
 
+// No node of TensorFlow can have such a name.
+bool is_pattern_or_axis(const std::string& name) { return name.find_first_of("*?[") != std::string::npos; }
+
 Request understand(const Model& model, const ImportOptions& options) {
   Request request{.shapes = options.shapes};
   for (const std::string& name : options.inputs) add_once(request.cuts, find_tensor(model, name, "--input"));
@@ -76,6 +80,7 @@ Request understand(const Model& model, const ImportOptions& options) {
     request.constants[find_tensor(model, name, "--constant")] = text;
   request.is_cut = !request.cuts.empty() || !request.outputs.empty() || !request.constants.empty();
   for (ShapeRange& range : request.shapes) {
+    if (is_pattern_or_axis(range.input)) continue;
     range.input = find_tensor(model, range.input, "--shape");
     if (model.node(TensorName(range.input).node)->op() == "PlaceholderWithDefault")
       add_once(request.cuts, range.input);
@@ -133,7 +138,10 @@ class MainGraph {
   };
 
   bool has_range(const std::string& name) const {
-    return std::ranges::count(request_.shapes, name, &ShapeRange::input) > 0;
+    const std::string shown = names_of(model_, name, true)[0];
+    return std::ranges::any_of(request_.shapes, [&](const ShapeRange& range) {
+      return is_pattern_or_axis(range.input) ? matches_wildcard(range.input, shown) : range.input == name;
+    });
   }
 
   Input declare(const std::string& name) {
@@ -184,7 +192,9 @@ class MainGraph {
       if (!inputs_[i].fault && !request_.constants.contains(given_[i])) fed.push_back(inputs_[i].declared);
     }
     std::vector<ShapeRange> shapes = request_.shapes;
-    for (ShapeRange& range : shapes) range.input = names_of(model_, range.input, true)[0];
+    for (ShapeRange& range : shapes) {
+      if (!is_pattern_or_axis(range.input)) range.input = names_of(model_, range.input, true)[0];
+    }
     const std::vector<Val> values = add_inputs(builder, fed, shapes, never_empty);
     auto next = values.begin();
     Items items;
@@ -230,8 +240,9 @@ class MainGraph {
       const bool is_named =
           contains(request_.cuts, name) || has_range(name) || request_.constants.contains(name);
       if (inputs_[i].is_used || inputs_[i].fault || is_named || (is_declared && !request_.is_cut)) continue;
-      inputs_[i].fault.emplace(Error::Kind::kUnsupported,
-                               fmt::format("'{}' is no input of the plan; name it with --input", name));
+      inputs_[i].fault.emplace(
+          Error::Kind::kUnsupported,
+          fmt::format(fmt::runtime(spelled("'{}' is no input of the plan; name it with --input")), name));
       changed = true;
     }
     return changed;

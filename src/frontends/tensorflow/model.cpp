@@ -55,11 +55,14 @@ std::optional<std::string> restored_key(const std::unordered_map<std::string_vie
 }  // namespace
 
 Model::Model(const std::filesystem::path& path, const ImportOptions& options) : options_(options) {
-  const std::filesystem::path file = model_file(path);
-  std::variant<pb::Graph, pb::SavedModel> content = read_model_file(file);
+  const std::filesystem::path file = options.content ? path : model_file(path);
+  std::variant<pb::Graph, pb::SavedModel> content = read_model_file(*options.open(file), file);
   if (auto* saved = std::get_if<pb::SavedModel>(&content)) {
     message_->Swap(&choose_graph(*saved, options.tags));
-    checkpoint_prefix_ = file.parent_path() / "variables" / "variables";
+    const std::filesystem::path beside = options.beside_weights(file);
+    if (beside.empty())
+      fail_invalid("a SavedModel keeps its variables in its folder; give that with --external-data");
+    checkpoint_prefix_ = beside.parent_path() / "variables" / "variables";
     choose_signature();
   } else if (!options.signature.empty() || !options.tags.empty()) {
     fail_invalid("'{}' is a GraphDef, which has no signatures or tags; use --input and --output",

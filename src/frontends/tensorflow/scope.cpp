@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "base/text.h"
 #include "frontends/lowerings/control_flow.h"
 #include "frontends/size_limits.h"
@@ -136,8 +137,9 @@ void Scope::refuse(const Step& step) const {
   }
   throw NodeError(
       Error::Kind::kUnsupported,
-      fmt::format("the model uses operators that are not supported:\n{}Cut them off with --input or "
-                  "--output, or switch off their branch with --constant",
+      fmt::format(fmt::runtime(spelled(
+                      "the model uses operators that are not supported:\n{}Cut them off with --input or "
+                      "--output, or switch off their branch with --constant")),
                   join(lines, "", [](const auto& line) { return line.second; })));
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "base/text.h"
 #include "frontends/in_node.h"
 #include "frontends/lowerings/inputs.h"
@@ -86,8 +87,8 @@ class Importer {
     for (size_t i = 0; i < graph_.heads.size(); ++i) {
       if (name == head_name(i)) return graph_.heads[i];
     }
-    fail_invalid("{} '{}' names no tensor of the graph; a kernel's result goes by the node's number", flag,
-                 name);
+    fail_invalid("{} '{}' names no tensor of the graph; a kernel's result goes by the node's number",
+                 spelled(flag), name);
   }
 
   static std::string head_name(size_t index) { return fmt::format("output_{}", index); }
@@ -238,6 +239,9 @@ class Importer {
 Params read_constants(const JsonGraph& graph, std::filesystem::path path) {
   const auto constant = std::ranges::find(graph.nodes, kConstant, &JsonNode::kind);
   if (constant == graph.nodes.end()) return {};
+  if (path.empty())
+    fail_invalid("{}: its value is in a params file; name the graph's file, which lies beside that",
+                 constant->source.to_string());
   std::error_code unreadable;
   if (!std::filesystem::exists(path.replace_extension(".params"), unreadable)) {
     fail_invalid("{}: its value should be in '{}', which does not exist; put the graph's params file there",
@@ -265,7 +269,7 @@ void warn_of_doubts(const JsonGraph& graph, const ImportOptions& options) {
 
 Graph import_tvm(std::string_view content, const std::filesystem::path& path, const ImportOptions& options) {
   const JsonGraph source = parse_graph(content, path);
-  const Params params = read_constants(source, path);
+  const Params params = read_constants(source, options.content ? "" : options.beside_weights(path));
   Graph graph = Importer(source, params, options).import();
   const std::vector<std::string> never_empty = find_never_empty(graph);
   if (!never_empty.empty()) graph = Importer(source, params, options).import(never_empty);
@@ -273,11 +277,9 @@ Graph import_tvm(std::string_view content, const std::filesystem::path& path, co
   return graph;
 }
 
-CompileOptions with_graph_defaults(const std::filesystem::path& model, CompileOptions options) {
-  std::error_code unreadable;
-  if (!std::filesystem::is_regular_file(model, unreadable)) return options;
-  if (format_of_model(model) != ModelFormat::kTvm) return options;
-  const JsonGraph graph = parse_graph(MappedFile::open(model, "model")->text(), model);
+CompileOptions with_graph_defaults(std::string_view content, const std::filesystem::path& path,
+                                   CompileOptions options) {
+  const JsonGraph graph = parse_graph(content, path);
   if (!options.precision && setting(graph, "use_fp16") != 0) {
     options.precision = Precision::kFp16;
     if (options.on_note) options.on_note("the graph asks for FP16 with use_fp16");

@@ -13,6 +13,7 @@ Graph import_tvm(std::string_view content, const std::filesystem::path& path, co
 
 /// `options`, in which an unset precision and workspace take the values that a TVM graph asks for. Any other
 /// model leaves them as they are.
-CompileOptions with_graph_defaults(const std::filesystem::path& model, CompileOptions options);
+CompileOptions with_graph_defaults(std::string_view content, const std::filesystem::path& path,
+                                   CompileOptions options);
 
 }  // namespace castiron::tvm

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
 #include "ir/print.h"
@@ -18,14 +19,18 @@ struct Form {
   Item example;
   std::optional<TensorType> list_item;
 
-  /// Takes in what another value at the same place shows. Gives whether that changed the form.
-  bool learn(const Item& item) {
+  /// Takes in what another value at the same place shows. Gives whether that changed the form. `inside` is
+  /// the subgraph that the value belongs to, if any.
+  bool learn(const Item& item, const Nested* inside) {
     if (static_cast<bool>(item.tensor) != static_cast<bool>(example.tensor) ||
         item.list.has_value() != example.list.has_value())
       fail_unsupported("a value is a tensor, a sequence or an empty optional depending on the run");
     if (list_item || !item.list) return false;
     list_item = item.list->item_type();
-    return list_item.has_value();
+    if (!list_item) return false;
+    // A list that starts with its items' extents need not be padded to them later, which would copy it.
+    for (Dim& extent : list_item->shape) extent = inside == nullptr || inside->is_outer(extent) ? extent : 0;
+    return true;
   }
 
   void pack(const Item& item, Builder& builder, std::vector<Val>& tensors) const {
@@ -36,9 +41,9 @@ struct Form {
   }
 };
 
-std::vector<Form> forms_of(const Items& items) {
+std::vector<Form> forms_of(const Items& items, const Nested* inside = nullptr) {
   std::vector<Form> forms;
-  for (const Item& item : items) forms.emplace_back(Form{item}).learn(item);
+  for (const Item& item : items) forms.emplace_back(Form{item}).learn(item, inside);
   return forms;
 }
 
@@ -105,9 +110,10 @@ Items import_if(const Call& call) {
   if (results[0].size() != results[1].size())
     fail_invalid("its branches give {} and {} results", results[1].size(), results[0].size());
   if (const std::optional<int> taken = squeezing_branch(results); taken && known)
-    return assume_branch(call, *taken, "its result has another rank; fix the shapes with --shape to choose");
-  std::vector<Form> forms = forms_of(results[1]);
-  for (size_t i = 0; i < forms.size(); ++i) forms[i].learn(results[0][i]);
+    return assume_branch(call, *taken,
+                         spelled("its result has another rank; fix the shapes with --shape to choose"));
+  std::vector<Form> forms = forms_of(results[1], &nested[1]);
+  for (size_t i = 0; i < forms.size(); ++i) forms[i].learn(results[0][i], nested.data());
   const Branch then_branch{nested[1], pack(forms, results[1], nested[1].builder())};
   return unpack(forms,
                 add_if(condition, then_branch, {nested[0], pack(forms, results[0], nested[0].builder())}));
@@ -146,7 +152,8 @@ Items run_loop(Builder& builder, Val trip_count, Val condition, const Items& ini
     const Pass pass = import_body(loop.body(), unpack(forms, current));
     if (pass.results.size() < initial.size()) fail_invalid("its body gives too few results");
     bool changed = false;
-    for (size_t i = 0; i < forms.size(); ++i) changed = forms[i].learn(pass.results[i]) || changed;
+    for (size_t i = 0; i < forms.size(); ++i)
+      changed = forms[i].learn(pass.results[i], &loop.body()) || changed;
     if (changed) {
       varying.clear();
       continue;

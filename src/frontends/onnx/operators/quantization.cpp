@@ -15,17 +15,28 @@ Val by_axis(Val parameter, int64_t axis, int rank) {
   return parameter.rank() == 1 ? along(parameter, normalize_axis(axis, rank), rank) : parameter;
 }
 
-// The scale or zero point of QuantizeLinear and DequantizeLinear, which may be given for blocks.
-Val parameter_of(const Call& call, int input) {
+// The scale and zero point of QuantizeLinear and DequantizeLinear, which may be given for blocks.
+QuantizationParameters parameters_of(const Call& call) {
   const Val x = call[0];
   const int64_t block = call.integer("block_size", 0);
-  if (block <= 0 || !call.has(input) || product(call[input].shape()) == 1)
-    return by_axis(call.optional(input), call.integer("axis", 1), x.rank());
-  const int axis = normalize_axis(call.integer("axis", 1), x.rank());
+  const int64_t axis = call.integer("axis", 1);
+  if (block <= 0 || product(call[1].shape()) == 1)
+    return {by_axis(call[1], axis, x.rank()), by_axis(call.optional(2), axis, x.rank())};
+  const int blocked = normalize_axis(axis, x.rank());
   Shape shape = x.shape();
-  shape[axis] = ceil_div(shape[axis], block);
-  const Val blocks = expect_shape(call[input], shape, "the scales and zero points");
-  return slice(repeat_each(blocks, axis, block), axis, 0, x.dim(axis));
+  shape[blocked] = ceil_div(shape[blocked], block);
+  const auto checked = [&](Val parameter) {
+    if (!parameter || product(parameter.shape()) == 1) return by_axis(parameter, axis, x.rank());
+    return expect_shape(parameter, shape, "the scales and zero points");
+  };
+  return {checked(call[1]), checked(call.optional(2)), blocked, block};
+}
+
+Rounding rounding_to(const ElementType& type, bool saturate) {
+  if (!is_float(type.dtype)) return to_integers(finite_range(type), type.dtype);
+  return [&type, saturate](Val scaled, Val zero) {
+    return cast_to(zero ? scaled + cast(zero, scaled.dtype()) : scaled, type, saturate);
+  };
 }
 
 Items quantize_linear(const Call& call) {
@@ -34,17 +45,15 @@ Items quantize_linear(const Call& call) {
   const ElementType& type = call.has(2) ? call.element(2) : fallback;
   const DType precision =
       call.dtype("precision", call[0].dtype() == call[1].dtype() ? call[1].dtype() : DType::kF32);
-  const Val steps = cast(call[0], precision) / cast(parameter_of(call, 1), precision);
-  const Val zero = parameter_of(call, 2);
-  if (!is_float(type.dtype)) return {{quantize_steps(steps, zero, finite_range(type), type.dtype), &type}};
-  return {{cast_to(zero ? steps + cast(zero, precision) : steps, type, call.flag("saturate", true)), &type}};
+  const bool saturate = !is_float(type.dtype) || call.flag("saturate", true);
+  return {{quantize(cast(call[0], precision), parameters_of(call), rounding_to(type, saturate)), &type}};
 }
 
 Items dequantize_linear(const Call& call) {
   const bool narrow_scale = call.element(1).narrow_bits != 0;
-  const Val scale = parameter_of(call, 1);
-  const DType dtype = call.dtype("output_dtype", narrow_scale ? DType::kF32 : scale.dtype());
-  return {{cast(dequantize(call[0], scale, parameter_of(call, 2)), dtype), &element_type(dtype)}};
+
+  const DType dtype = call.dtype("output_dtype", narrow_scale ? DType::kF32 : call[1].dtype());
+  return {{dequantize(call[0], parameters_of(call), dtype), &element_type(dtype)}};
 }
 
 Items dynamic_quantize_linear(const Call& call) {
@@ -53,8 +62,9 @@ Items dynamic_quantize_linear(const Call& call) {
   const Val least = minimum(squeeze(reduce(Fn::kMin, all, {0}), 0), 0);
   const Val spread = maximum(squeeze(reduce(Fn::kMax, all, {0}), 0), 0) - least;
   const Val scale = select(equal(spread, 0), 1, spread / kRange.second);
-  const Val zero = quantize_steps(-least / scale, {}, kRange, DType::kU8);
-  return {quantize_steps(call[0] / scale, zero, kRange, DType::kU8), scale, zero};
+  const Rounding rounding = to_integers(kRange, DType::kU8);
+  const Val zero = quantize(-least, {scale}, rounding);
+  return {quantize(call[0], {scale, zero}, rounding), scale, zero};
 }
 
 // The operands are inputs 0 and `b`, and each has its zero point two places later.
@@ -62,7 +72,7 @@ Val integer_matmul(const Call& call, int b) {
   const auto operand = [&](int input, int axis) {
     const Val zero = by_axis(call.optional(input + 2), axis, 2);
     const Val x = call[input];
-    return is_float(x.dtype()) ? dequantize(x, scalar_like(x, 1), zero) : without_zero_point(x, zero);
+    return is_float(x.dtype()) ? dequantize(x, {scalar_like(x, 1), zero}) : without_zero_point(x, zero);
   };
   const Val left = operand(0, 0);
   return matmul(left, operand(b, 1));
@@ -83,8 +93,7 @@ Items requantize(const Call& call, Val sums, int first_axis, int second_axis) {
       cast(sums, DType::kF32) * (scale(1, first_axis) * scale(4, second_axis) / scale(6, second_axis));
   const Val zero = by_axis(call[7], second_axis, sums.rank());
   const ElementType& type = call.element(7);
-  if (is_float(type.dtype)) return {{cast_to(steps + cast(zero, DType::kF32), type, true), &type}};
-  return {{quantize_steps(steps, zero, finite_range(type), type.dtype), &type}};
+  return {{quantize(steps, {scalar_like(steps, 1), zero}, rounding_to(type, true)), &type}};
 }
 
 }  // namespace

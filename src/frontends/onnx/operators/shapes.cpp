@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "frontends/onnx/operators.h"
 
 namespace castiron::onnx {
@@ -55,9 +56,10 @@ Val import_squeeze(const Call& call) {
     } else {
       call.builder().require(
           1 - is_equal(x.dim(axis), 1),
-          fmt::format("it names no axes, so an extent of 1 on the dynamic axis {} would change "
-                      "the rank; fix that shape with --shape",
-                      axis));
+          fmt::format(
+              fmt::runtime(spelled("it names no axes, so an extent of 1 on the dynamic axis {} would change "
+                                   "the rank; fix that shape with --shape")),
+              axis));
     }
   }
   return drop_axes(x, axes);

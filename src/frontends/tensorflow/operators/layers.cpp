@@ -84,13 +84,16 @@ Val fake_quantize(const Call& call) {
   const double first = call.flag("narrow_range") ? 1 : 0;
   const double last = std::exp2(call.integer("num_bits", 8)) - 1;
   const Val scale = (most - least) / (last - first);
+  // TensorFlow rounds halves up, where op::Quantize rounds them to even, so its steps are spelled out.
+  call.builder().set_quantizes(true);
   const Val zero = map(Fn::kFloor, clamp(first - least / scale, first, last) + 0.5);
   const Val low = (first - zero) * scale;
   const Val inside = minimum(maximum(x, low), (last - zero) * scale);
   const Val inverse = (last - first) / (most - least);
   const Val steps = map(Fn::kFloor, (inside - low) * inverse - map(Fn::kFloor, 0.5 - low * inverse) + 0.5);
+  call.builder().set_quantizes(false);
   if (last <= 255 && x.dtype() == DType::kF32)
-    return dequantize(saturate(steps + zero, DType::kU8), scale, saturate(zero, DType::kU8));
+    return dequantize(saturate(steps + zero, DType::kU8), {scale, saturate(zero, DType::kU8)});
   return select(equal(least, 0) & equal(most, 0), 0, steps * scale);
 }
 

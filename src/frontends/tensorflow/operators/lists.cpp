@@ -71,7 +71,8 @@ Items written(const Call& call, const Item& list, Val indices, Val values, bool 
   if (grows || list.list->grows) {
     const Val last = maximum(reduce(Fn::kMax, flatten(cast(indices, DType::kI64)), {0}), -1);
     const Dim length = call.builder().read_dims(last + 1, {.name = "the length of a list", .opt = 8})[0];
-    stack = pad_axis(stack, 0, 0, max(length - stack.dim(0), 0));
+    const Shape added = joined({{max(length - stack.dim(0), 0)}, extents(stack, 1, stack.rank())});
+    if (added[0] != 0) stack = concat({stack, full(call.builder(), added, 0, stack.dtype())}, 0);
   }
   // Unstacking writes all the elements in order, and needs no copy.
   const Val order = indices.node().is_map(Fn::kCast) ? indices.operand(0) : indices;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/size_limits.h"
 #include "frontends/tensorflow/operators.h"
@@ -40,9 +41,10 @@ Val import_squeeze(const Call& call) {
     if (x.dim(axis) == 1) {
       axes.push_back(axis);
     } else {
-      call.builder().require(1 - is_equal(x.dim(axis), 1),
-                             "a dynamic axis is 1, which would change the rank; name the axes to squeeze, or "
-                             "fix it with --shape");
+      call.builder().require(
+          1 - is_equal(x.dim(axis), 1),
+          spelled("a dynamic axis is 1, which would change the rank; name the axes to squeeze, or "
+                  "fix it with --shape"));
     }
   }
   return drop_axes(x, axes);

@@ -1,0 +1,103 @@
+#include "base/options/words.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <limits>
+
+#include "base/text.h"
+
+namespace castiron {
+namespace {
+
+// In the order of the enumerators.
+constexpr std::array<std::string_view, 5> kPrecisions = {"fp32", "tf32", "fp16", "bf16", "int8"};
+
+template <class Number>
+std::optional<Number> as_number(std::string_view word) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
+  return error == std::errc() && end == word.end() ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace
+
+std::string_view name_of(Precision precision) { return kPrecisions.at(static_cast<size_t>(precision)); }
+
+Precision parse_precision(std::string_view word) {
+  return static_cast<Precision>(parse_choice(word, kPrecisions));
+}
+
+size_t parse_choice(std::string_view word, std::span<const std::string_view> choices) {
+  const auto found = std::ranges::find(choices, lowercase(std::string(word)));
+  if (found != choices.end()) return found - choices.begin();
+  std::vector<std::string> sorted(choices.begin(), choices.end());
+  std::ranges::sort(sorted);
+  throw UsageError(fmt::format("'{}' is not one of {}", word, join(sorted, ", ")));
+}
+
+bool parse_switch(std::string_view word) {
+  return parse_choice(word, std::array<std::string_view, 2>{"false", "true"}) == 1;
+}
+
+uint64_t parse_count(std::string_view word, uint64_t most) {
+  const std::optional<uint64_t> count = as_number<uint64_t>(word);
+  if (!count || *count > most)
+    throw UsageError(fmt::format("'{}' is not a whole number from 0 to {}", word, most));
+  return *count;
+}
+
+uint64_t parse_seed(std::string_view word) {
+  const std::optional<uint64_t> seed = as_number<uint64_t>(word);
+  if (!seed)
+    throw UsageError(fmt::format("'{}' is not a seed; give a whole number from 0 to 2^64 - 1", word));
+  return *seed;
+}
+
+double parse_number(std::string_view word) {
+  if (const size_t slash = word.find('/'); slash != std::string_view::npos) {
+    const double divisor = parse_number(word.substr(slash + 1));
+    if (divisor == 0) throw UsageError(fmt::format("'{}' divides by zero", word));
+    return parse_number(word.substr(0, slash)) / divisor;
+  }
+  const std::optional<double> value = as_number<double>(word);
+  if (!value || !std::isfinite(*value)) throw UsageError(fmt::format("'{}' is not a number", word));
+  return *value;
+}
+
+int64_t parse_size(std::string_view word) {
+  constexpr double kLargest = 0x1p60;
+  const size_t digits = std::min(word.find_first_not_of("0123456789."), word.size());
+  std::string unit = lowercase(std::string(word.substr(digits)));
+  std::erase(unit, ' ');
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool is_binary = unit.size() == 2 && unit.back() == 'i';
+  const size_t power = unit.empty() ? 0 : std::string_view("kmgtpe").find(unit.front()) + 1;
+  const double bytes =
+      as_number<double>(word.substr(0, digits)).value_or(NAN) * std::pow(is_binary ? 1024 : 1000, power);
+  if (!(bytes <= kLargest) || (!unit.empty() && (power == 0 || (unit.size() > 1 && !is_binary))))
+    throw UsageError(fmt::format("'{}' is not a size; write it as in 64MiB, or in bytes", word));
+  return static_cast<int64_t>(bytes);
+}
+
+std::vector<int64_t> parse_shape(std::string_view text) {
+  std::vector<int64_t> shape;
+  if (text == "scalar") return shape;
+  for (const std::string_view part : split(text, 'x')) {
+    if (shape.emplace_back(as_number<int64_t>(part).value_or(-1)) < 0)
+      throw UsageError(fmt::format("'{}' is not a shape; write it as in 1x3x224x224", text));
+  }
+  return shape;
+}
+
+std::pair<std::string, std::string> split_binding(std::string_view text, std::string_view form) {
+  const size_t place = text.rfind('=');
+  if (place == std::string_view::npos || place == 0 || place + 1 == text.size())
+    throw UsageError(fmt::format("expected {}, but got '{}'", form, text));
+  return {std::string(text.substr(0, place)), std::string(text.substr(place + 1))};
+}
+
+}  // namespace castiron
