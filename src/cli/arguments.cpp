@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "base/numeric.h"
+#include "base/text.h"
+#include "cli/console.h"
 #include "cli/options.h"
 
 namespace castiron::cli {
@@ -40,6 +42,20 @@ void add_seconds(CLI::App& app, const std::string& flag, const std::string& help
   app.add_option(flag, seconds, help)->type_name("S")->check(check)->capture_default_str();
 }
 
+// What depends on several flags, once all are read.
+void finish(const CLI::App& command, Request& request) {
+  const bool has_pictures = !request.samples.sources.empty() || !request.image.empty() ||
+                            std::ranges::any_of(request.feeds, is_image_name, &NamedFile::path);
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->count() == 0) continue;
+    if (option->get_group() == kModelGroup) request.model_flags.push_back(option->get_name());
+    if (option->get_group() == kImageGroup && !has_pictures)
+      throw CLI::RequiresError(option->get_name(), "--calibrate, or a picture to feed");
+  }
+  request.samples.on_note = print_note;
+  if (!request.samples.sources.empty()) request.compile.samples = iterate_samples(request.samples);
+}
+
 CLI::App& add_command(CLI::App& app, Request& request, Command command, const std::string& name,
                       const std::string& help) {
   CLI::App& sub = *app.add_subcommand(name, help);
@@ -54,21 +70,15 @@ CLI::App& add_command(CLI::App& app, Request& request, Command command, const st
   if (contains(
           std::array{Command::kRun, Command::kBench, Command::kVerify, Command::kCompare, Command::kReduce},
           command)) {
-    add_word(sub, "--seed", "N", "Make the numbers that random operators draw repeatable",
-             [&request](const std::string& word) { request.seed = parse_seed(word); });
+    add_loading_option(sub, request, "seed");
   }
   if (takes_plans && command != Command::kInspect) {
-    sub.add_flag("--map", request.maps_plan,
-                 "Map the plan's file instead of reading it; it must not be overwritten in place meanwhile");
+    add_loading_option(sub, request, "map");
   }
   sub.add_flag("--json", request.json, "Print one JSON object");
   sub.callback([&request, &sub, command] {
     request.command = command;
-    for (const CLI::Option* option : sub.get_options()) {
-      if (option->count() > 0 && option->get_group() == kModelGroup) {
-        request.model_flags.push_back(option->get_name());
-      }
-    }
+    finish(sub, request);
   });
   return sub;
 }
@@ -106,7 +116,8 @@ void add_main_commands(CLI::App& app, Request& request) {
   add_compile_options(build, request);
 
   CLI::App& run = add_command(app, request, Command::kRun, "run", "Run a plan or a model once");
-  add_tensor_files(run, "--feed", "Read inputs from a .npy, .npz, .pb or .bin file (repeatable)",
+  add_tensor_files(run, "--feed",
+                   "Read inputs from a .npy, .npz, .pb or .bin file, or a picture (repeatable)",
                    request.feeds);
   add_bindings(run, "--fetch", "Write an output to a file (repeatable); with none, all are summarised",
                request.fetches);
@@ -127,7 +138,7 @@ void add_main_commands(CLI::App& app, Request& request) {
   inspect.add_flag("--list", request.list_all, "List a plan's steps or a model's nodes")->excludes("--json");
   inspect.add_flag("--graph", request.shows_graph, "Also print the primitives that a model becomes")
       ->excludes("--json");
-  add_import_options(inspect, request.compile);
+  add_import_options(inspect, request);
 }
 
 void add_checking_commands(CLI::App& app, Request& request) {
@@ -157,7 +168,7 @@ void add_editing_commands(CLI::App& app, Request& request) {
         &add_command(app, request, Command::kExtract, "extract",
                      "Cut an ONNX model at --input and --output")}) {
     add_destination(*each, request, "-o", "model");
-    add_import_options(*each, request.compile);
+    add_import_options(*each, request);
   }
   CLI::App& reduce = add_command(app, request, Command::kReduce, "reduce",
                                  "Shrink a failing model to the few nodes that fail");
@@ -173,14 +184,36 @@ void add_editing_commands(CLI::App& app, Request& request) {
   add_compile_options(reduce, request);
 }
 
+std::string suggestion(std::string_view word, std::span<const std::string> choices) {
+  const std::string_view meant = closest_word(word, choices);
+  return meant.empty() ? "" : fmt::format("; did you mean '{}'?", meant);
+}
+
+// A mistyped flag explains whatever else went wrong, so it comes first.
+std::string problem_with(const CLI::App& command, const CLI::Error& error) {
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
+  }
+  for (const std::string& word : command.remaining()) {
+    const std::string flag = word.substr(0, word.find('='));
+    if (flag.starts_with("--") && flag != "--" && !contains(flags, flag))
+      return fmt::format("'{}' is not a flag of {}{}", flag, command.get_name(), suggestion(flag, flags));
+  }
+  return error.what();
+}
+
 std::string usage_error(const CLI::App* app, const CLI::Error& error) {
-  const std::vector<CLI::App*> commands = app->get_subcommands();
-  if (!commands.empty()) {
-    return fmt::format("error: {}\nSee 'castiron {} --help'.\n", error.what(), commands.front()->get_name());
+  if (const std::vector<CLI::App*> given = app->get_subcommands(); !given.empty()) {
+    return fmt::format("error: {}\nSee 'castiron {} --help'.\n", problem_with(*given.front(), error),
+                       given.front()->get_name());
   }
   const std::vector<std::string> unknown = app->remaining();
-  return (unknown.empty() ? "" : fmt::format("error: '{}' is not a command\n\n", unknown.front())) +
-         app->help();
+  if (unknown.empty()) return app->help();
+  std::vector<std::string> commands;
+  for (const CLI::App* each : app->get_subcommands({})) commands.push_back(each->get_name());
+  return fmt::format("error: '{}' is not a command{}\n\n{}", unknown.front(),
+                     suggestion(unknown.front(), commands), app->help());
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/options/table.h"
 #include "castiron/compiler.h"
 #include "tools/bench/load.h"
 #include "tools/files/feeds.h"
@@ -37,8 +38,8 @@ struct Request {
   std::vector<std::string> model_flags;  ///< The flags given that mean nothing for a finished plan.
   std::vector<NamedFile> feeds;
   std::map<std::string, std::filesystem::path> fetches;
-  std::optional<uint64_t> seed;
-  bool maps_plan = false;
+  /// Only its seed and `map` count. The device, threads and plugins are those of `compile`.
+  OpenOptions loading;
   BenchmarkOptions benchmark;
   LoadOptions load;
   bool profile = false;
@@ -46,8 +47,8 @@ struct Request {
   bool json = false;
   bool list_all = false;
   bool shows_graph = false;
-  std::filesystem::path report, graph_folder;
-  std::shared_ptr<SampleFiles> samples = std::make_shared<SampleFiles>();
+  std::filesystem::path report;
+  SampleFiles samples;
 
   // For verify.
   std::filesystem::path model;

@@ -71,7 +71,7 @@ void build(const Request& request) {
 }
 
 void run(const Request& request) {
-  const Feeds feeds(request.feeds);
+  const Feeds feeds(request.feeds, request.samples.images);
   const Engine engine = load(request, feeds).engine;
   const auto fetches = find_fetches(request, engine);
   const NamedTensors outputs = Context(engine).run(feeds.for_inputs(engine.inputs(), print_note));
@@ -107,10 +107,10 @@ void bench(const Request& request) {
   if (request.times_start && !is_plan(request.source))
     fail_invalid("--start times the loading of a plan, but '{}' is not one; build it first",
                  request.source.string());
-  const Feeds feeds(request.feeds);
+  const Feeds feeds(request.feeds, request.samples.images);
   const auto [plan, options, engine] = load(request, feeds);
   const NamedTensors fed = feeds.for_inputs(engine.inputs(), print_note);
-  const NamedTensors inputs = with_sample_inputs(engine.inputs(), fed);
+  const NamedTensors inputs = with_sample_inputs(inputs_to_generate(request, engine), fed);
   BenchReport report{benchmark_with_samples(engine, fed, inputs, request.benchmark)};
   if (request.load.streams > 1)
     report.loads.push_back(run_load(engine, inputs, request.benchmark, {.streams = request.load.streams}));

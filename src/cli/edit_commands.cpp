@@ -1,10 +1,10 @@
 // simplify, extract and reduce.
 #include "base/error.h"
+#include "base/options/words.h"
 #include "base/process.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/sources.h"
-#include "cli/words.h"
 #include "compiler/compile_graph.h"
 #include "tools/reports/check_reports.h"
 #include "tools/reports/reports.h"
@@ -22,6 +22,7 @@ ExitStatus try_part(const Request& request, const fs::path& part) {
   options.outputs.clear();
   options.constants.clear();
   options.samples = nullptr;
+  options.graph_folder.clear();
   options.calibration.save_cache.clear();
   if (options.precision == Precision::kInt8 || options.max_error)
     calibrate_for_timing(options,
@@ -29,7 +30,7 @@ ExitStatus try_part(const Request& request, const fs::path& part) {
   options = for_part(options, import_model(part, import_options(options)));
   const Plan plan = compile(part, options);
   if (!request.reduces_mismatch) return kDone;
-  const uint64_t seed = request.seed.value_or(0);
+  const uint64_t seed = request.loading.engine.seed.value_or(0);
   const Engine engine(plan, engine_options(options, seed));
   const Verdict verdict = verify_engine(engine, with_sample_inputs(engine.inputs(), {}),
                                         {part, options, {}, request.tolerance, seed});

@@ -2,10 +2,11 @@
 #include <new>
 #include <system_error>
 
+#include "base/options/spelling.h"
+#include "base/options/words.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/exec/exec.h"
-#include "cli/words.h"
 
 namespace castiron::cli {
 
@@ -37,6 +38,7 @@ ExitStatus guarded(const std::function<ExitStatus()>& command) {
 
 int main(int count, char** words) {
   using namespace castiron::cli;
+  castiron::set_default_caller(castiron::Caller::kCommandLine);
   return guarded([&] {
     if (count > 1 && std::string_view(words[1]) == "exec") return exec({words + 2, words + count});
     const std::variant<Request, ExitStatus> parsed = parse_arguments(count, words);

@@ -7,19 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "base/options/words.h"
 #include "cli/arguments.h"
-#include "cli/words.h"
 
 namespace castiron::cli {
-
-/// Splits NAME=VALUE at the last `=`, since a model's names may hold any character.
-inline std::pair<std::string, std::string> split_binding(const std::string& text, std::string_view form) {
-  const size_t place = text.rfind('=');
-  if (place == std::string::npos || place == 0 || place + 1 == text.size()) {
-    throw CLI::ValidationError(fmt::format("expected {}, but got '{}'", form, text));
-  }
-  return {text.substr(0, place), text.substr(place + 1)};
-}
 
 /// Lets CLI11 put the flag before the message of an error.
 inline std::function<void(std::string)> checked(const std::function<void(std::string)>& take) {
@@ -43,12 +34,6 @@ inline CLI::Option* add_repeatable(CLI::App& app, const std::string& flag, const
   return add_word(app, flag, form, help, take)->take_all();
 }
 
-template <class T>
-CLI::Option* add_list(CLI::App& app, const std::string& flag, const std::string& form,
-                      const std::string& help, std::vector<T>& list) {
-  return add_repeatable(app, flag, form, help, [&list](const std::string& word) { list.emplace_back(word); });
-}
-
 inline void add_count(CLI::App& app, const std::string& flag, const std::string& help, int& count, int most) {
   app.add_option(flag, count, help)
       ->type_name("N")
@@ -58,11 +43,15 @@ inline void add_count(CLI::App& app, const std::string& flag, const std::string&
 
 /// The options of this group mean nothing for a finished plan.
 inline constexpr const char* kModelGroup = "Options for a model";
+inline constexpr const char* kImageGroup = "Options for pictures";
 
-void add_import_options(CLI::App& app, CompileOptions& options);
-/// Those and all others that shape a plan.
+/// The options of the option table that an import takes, or all those of building.
+void add_import_options(CLI::App& app, Request& request);
 void add_compile_options(CLI::App& app, Request& request);
-/// --precision, and the flags that refine it.
-void add_precision_options(CLI::App& app, Request& request);
+/// One of its options that are only for loading.
+void add_loading_option(CLI::App& app, Request& request, std::string_view key);
+
+/// How pictures become inputs.
+void add_image_options(CLI::App& app, Request& request);
 
 }  // namespace castiron::cli

@@ -8,7 +8,4 @@ namespace castiron::cli {
 /// reads. Every flag that names a file must be listed here.
 void check_files(const Request& request);
 
-/// The name in --dump-graphs' folder for the graph after a pass.
-std::string graph_file_name(int number, const std::string& pass);
-
 }  // namespace castiron::cli

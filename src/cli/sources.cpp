@@ -2,10 +2,11 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/options/words.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "cli/console.h"
-#include "cli/request_files.h"
+#include "compiler/build_files.h"
 #include "plan/summary.h"
 #include "tools/checks/comparison.h"
 
@@ -20,19 +21,22 @@ bool is_plan(const fs::path& path) {
 
 std::optional<Plan> load_if_plan(const Request& request) {
   if (!is_plan(request.source)) {
-    if (request.maps_plan)
+    if (request.loading.map)
       fail_invalid("--map is for a plan, but '{}' is not one; build it first", request.source.string());
     return std::nullopt;
   }
-  if (!request.model_flags.empty() && request.model.empty()) {
+  std::vector<std::string> flags = request.model_flags;
+  // These generate inputs, and take their shapes from it.
+  if (request.command == Command::kBench || request.command == Command::kVerify) std::erase(flags, "--shape");
+  if (!flags.empty() && request.model.empty()) {
     fail_invalid("'{}' is a finished plan, which {} cannot change; build it again from its model",
-                 request.source.string(), join(request.model_flags, ", "));
+                 request.source.string(), join(flags, ", "));
   }
   return open_plan(request);
 }
 
 Plan open_plan(const Request& request) {
-  const bool maps = request.maps_plan || request.command == Command::kInspect;
+  const bool maps = request.loading.map || request.command == Command::kInspect;
   return maps ? Plan::map(request.source) : Plan::load(request.source);
 }
 
@@ -41,20 +45,28 @@ CompileOptions options_of(const Request& request, const Feeds& feeds) {
   feeds.add_shapes(options.shapes);
   options.on_note = print_note;
   options.on_progress = show_progress;
-  if (request.graph_folder.empty()) return options;
-  fs::create_directories(request.graph_folder);
-  options.on_graph = [folder = request.graph_folder, count = std::make_shared<int>()](
-                         const std::string& pass, const std::string& graph) {
-    write_text(folder / graph_file_name((*count)++, pass), graph);
-  };
-  return options;
+  return writing_graphs(std::move(options));
+}
+
+std::vector<TensorInfo> inputs_to_generate(const Request& request, const Engine& engine) {
+  const std::vector<ShapeRange>& shapes = request.compile.shapes;
+  // With a model they are flags of its build, as they were of the plan's.
+  if (shapes.empty() || !is_plan(request.source) || !request.model.empty()) return engine.inputs();
+  for (const ShapeRange& shape : shapes) {
+    if (shape.min != shape.max)
+      throw UsageError(
+          fmt::format("'{}' is a finished plan, so --shape chooses what to run; give one shape for '{}'",
+                      request.source.string(), shape.input));
+  }
+  return at_shapes(engine.inputs(), shapes);
 }
 
 Loaded load(const Request& request, const Feeds& feeds) {
   const CompileOptions& given = request.compile;
   // A check needs a seed, to give the reference the same draws.
-  const std::optional<uint64_t> seed =
-      request.command == Command::kVerify ? request.seed.value_or(0) : request.seed;
+  const std::optional<uint64_t> seed = request.command == Command::kVerify
+                                           ? request.loading.engine.seed.value_or(0)
+                                           : request.loading.engine.seed;
   if (const std::optional<Plan> plan = load_if_plan(request)) {
     Loaded loaded{*plan, {given.device, given.threads, given.plugins, seed}};
     const std::vector<VariantSummary> variants = summarize(*plan).variants;

@@ -18,6 +18,9 @@ Plan open_plan(const Request& request);
 /// the shapes of their feeds.
 CompileOptions options_of(const Request& request, const Feeds& feeds = Feeds({}));
 
+/// The engine's inputs. On a finished plan, --shape says at which shapes to generate them.
+std::vector<TensorInfo> inputs_to_generate(const Request& request, const Engine& engine);
+
 struct Loaded {
   Plan plan;
   EngineOptions options;

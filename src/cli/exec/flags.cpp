@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "base/numeric.h"
-#include "cli/words.h"
+#include "base/options/words.h"
 
 namespace castiron::cli {
 

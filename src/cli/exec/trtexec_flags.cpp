@@ -5,8 +5,9 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/words.h"
+#include "base/text.h"
 #include "cli/exec/trtexec_other_flags.h"
-#include "cli/words.h"
 #include "fusion/region.h"
 
 namespace castiron::cli {

@@ -4,7 +4,8 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "cli/words.h"
+#include "base/options/words.h"
+#include "base/text.h"
 
 namespace castiron::cli {
 namespace {

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/options/words.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "cli/console.h"
-#include "cli/words.h"
 #include "tools/reports/json.h"
 
 namespace castiron::cli {

@@ -55,14 +55,6 @@ EngineOptions engine_options(const CompileOptions& options, std::optional<uint64
   return {options.device.substr(0, options.device.find(',')), options.threads, options.plugins, seed};
 }
 
-Tensor tiled(const Tensor& picture, const TensorInfo& input) {
-  constexpr size_t kBatchedRank = 4;
-  std::vector<int64_t> shape = picture.shape();
-  std::vector<int64_t> strides = dense_strides(shape);
-  if (shape.size() == kBatchedRank) std::tie(shape[0], strides[0]) = std::pair(input.axes[0].opt, 0);
-  return strided_copy(picture, shape, strides);
-}
-
 std::vector<Prediction> top_predictions(const Tensor& scores, std::span<const std::string> listed,
                                         size_t count) {
   std::vector<double> values = to_doubles(scores);

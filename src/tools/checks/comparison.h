@@ -23,9 +23,6 @@ CompileOptions options_for(const Mode& mode, CompileOptions options, const Named
 /// For a plan that was built with these options, on the first of their devices.
 EngineOptions engine_options(const CompileOptions& options, std::optional<uint64_t> seed = std::nullopt);
 
-/// One picture as the whole batch of the first input.
-Tensor tiled(const Tensor& picture, const TensorInfo& input);
-
 struct Prediction {
   int64_t index = 0;
   double score = 0;

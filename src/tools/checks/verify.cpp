@@ -58,6 +58,7 @@ class Prober {
   Prober(const NamedTensors& inputs, const VerifyOptions& options)
       : inputs_(inputs), options_(options.compile), seed_(options.seed) {
     options_.on_note = nullptr;
+    options_.graph_folder.clear();
     // Of several ranges, the one in use is at least as wide as the inputs' own shapes.
     std::set<std::string> ranged;
     if (!std::ranges::all_of(options_.shapes,
@@ -197,7 +198,7 @@ void explain(Verdict& verdict, const Prober& prober, const NamedTensors& expecte
                      "; check that the saved outputs are for these inputs, or save inner tensors too";
   } else if (again.error <= verdict.tolerance) {
     verdict.remark = "a new plan for '" + name +
-                     "' alone is right, so no node can be named; give the flags that the plan was built with";
+                     "' alone is right, so no node can be named; check that the plan is from this model";
   } else {
     verdict.first = find_first(prober, *output, again, has_inner ? saved : NamedTensors(), verdict.tolerance);
   }
@@ -237,10 +238,16 @@ Verdict verify_engine(const Engine& engine, const NamedTensors& inputs, const Ve
     fail_invalid("there is nothing to compare the output '{}' with; check --model and --expect",
                  engine.outputs().at(0).name);
   if (verdict.passes()) return verdict;
-  if (prober) {
-    explain(verdict, *prober, expected, saved, got);
-  } else {
+  if (!prober) {
     verdict.remark = "give --model to find the node where it begins";
+    return verdict;
+  }
+  try {
+    explain(verdict, *prober, expected, saved, got);
+  } catch (const Error& error) {
+    // The verdict stands, whatever becomes of the search for its cause.
+    verdict.remark = fmt::format("no node can be named, because a part of the model does not build alone: {}",
+                                 error.what());
   }
   return verdict;
 }

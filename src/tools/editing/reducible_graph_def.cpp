@@ -122,7 +122,8 @@ class ReducibleGraphDef final : public Reducible {
         pb::Tensor content;
         content.set_dtype(node.attr(0).value().type());
         *content.mutable_tensor_shape() = node.attr(1).value().shape();
-        content.set_tensor_content(constant->tensor.data(), constant->tensor.byte_size());
+        const Tensor values = constant->weight.values();
+        content.set_tensor_content(values.data(), values.byte_size());
         node.set_op("Const");
         node.mutable_attr()->RemoveLast();
         *add_attribute(node, "value").mutable_tensor() = std::move(content);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "frontends/model_files.h"
@@ -25,9 +26,9 @@ const TensorInfo* find_port(std::span<const TensorInfo> ports, std::string_view 
   return found == ports.end() ? nullptr : &*found;
 }
 
-Feeds::Feeds(std::span<const NamedFile> files) {
+Feeds::Feeds(std::span<const NamedFile> files, ImageOptions images) : images_(std::move(images)) {
   for (const NamedFile& file : files) {
-    const bool raw = is_raw_file(file.path);
+    const bool raw = is_raw_file(file.path) || is_image_name(file.path);
     if (!file.name.empty()) {
       entries_.push_back({file, raw ? std::nullopt : std::optional(read_tensor(file.path, file.name))});
       continue;
@@ -47,6 +48,12 @@ void Feeds::add_shapes(std::vector<ShapeRange>& shapes) const {
   }
 }
 
+Tensor Feeds::read_for(const NamedFile& file, const TensorInfo& port) const {
+  if (!is_image_name(file.path)) return read_raw_tensor(file.path, port);
+  const Tensor picture = read_image(file.path, port, images_);
+  return port.axes[0].min > 1 ? tiled(picture, port) : picture;
+}
+
 NamedTensors Feeds::for_ports(std::span<const TensorInfo> ports, std::string_view side) const {
   NamedTensors tensors;
   for (const auto& [file, tensor] : entries_) {
@@ -56,7 +63,7 @@ NamedTensors Feeds::for_ports(std::span<const TensorInfo> ports, std::string_vie
           "the model has no {0} '{1}'; its {0}s are: {2}", side, file.name,
           ports.empty() ? "none" : join(ports, ", ", [](const auto& each) { return "'" + each.name + "'"; }));
     }
-    if (!tensors.emplace(port->name, tensor ? *tensor : read_raw_tensor(file.path, *port)).second)
+    if (!tensors.emplace(port->name, tensor ? *tensor : read_for(file, *port)).second)
       fail_invalid("the {} '{}' is given twice, the second time by '{}'", side, port->name,
                    file.path.string());
   }
@@ -65,6 +72,16 @@ NamedTensors Feeds::for_ports(std::span<const TensorInfo> ports, std::string_vie
 
 NamedTensors Feeds::for_inputs(std::span<const TensorInfo> inputs, const NoteSink& on_note) const {
   NamedTensors tensors = for_ports(inputs, "input");
+  for (const Entry& entry : entries_) {
+    const bool is_unscaled = images_.mean == ImageOptions().mean && images_.scale == ImageOptions().scale;
+    if (on_note && is_image_name(entry.file.path) && is_unscaled &&
+        is_float(find_port(inputs, entry.file.name)->dtype)) {
+      on_note(
+          fmt::format("note: '{}' gets pixels from 0 to 255; if the model expects others, give --image-mean "
+                      "and --image-scale",
+                      entry.file.name));
+    }
+  }
   for (auto& [name, tensor] : tensors) tensor = converted_for(*find_port(inputs, name), tensor, on_note);
   return tensors;
 }

@@ -4,6 +4,7 @@
 
 #include "base/destinations.h"
 #include "castiron/compiler.h"
+#include "tools/files/images.h"
 #include "tools/files/sample_inputs.h"
 #include "tools/files/tensor_files.h"
 
@@ -22,10 +23,11 @@ void protect_tensor_files(const Destinations& destinations, std::span<const Name
 /// The port that answers to `name`, or null.
 const TensorInfo* find_port(std::span<const TensorInfo> ports, std::string_view name);
 
-/// The user's tensors, read before there is an engine to say what raw bytes mean.
+/// The user's tensors, read before there is an engine to say what raw bytes and pictures mean.
 class Feeds {
  public:
-  explicit Feeds(std::span<const NamedFile> files);
+  /// `images` says how a picture becomes an input.
+  explicit Feeds(std::span<const NamedFile> files, ImageOptions images = {});
 
   /// Fixes the shape of each fed input that `shapes` does not name.
   void add_shapes(std::vector<ShapeRange>& shapes) const;
@@ -39,9 +41,12 @@ class Feeds {
  private:
   struct Entry {
     NamedFile file;
-    std::optional<Tensor> tensor;  ///< None for raw bytes.
+    std::optional<Tensor> tensor;  ///< None for raw bytes and for a picture.
   };
+  Tensor read_for(const NamedFile& file, const TensorInfo& port) const;
+
   std::vector<Entry> entries_;
+  ImageOptions images_;
 };
 
 }  // namespace castiron

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include <tuple>
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/numeric.h"
@@ -132,6 +133,14 @@ Tensor read_image(const std::filesystem::path& path, const TensorInfo& input, co
     }
   }
   return converted(result, input.dtype);
+}
+
+Tensor tiled(const Tensor& picture, const TensorInfo& input) {
+  constexpr size_t kBatchedRank = 4;
+  std::vector<int64_t> shape = picture.shape();
+  std::vector<int64_t> strides = dense_strides(shape);
+  if (shape.size() == kBatchedRank) std::tie(shape[0], strides[0]) = std::pair(input.axes[0].opt, 0);
+  return strided_copy(picture, shape, strides);
 }
 
 }  // namespace castiron

@@ -30,4 +30,7 @@ bool is_image_name(const std::filesystem::path& path);
 /// dynamic side takes the extent that the plan is tuned for.
 Tensor read_image(const std::filesystem::path& path, const TensorInfo& input, const ImageOptions& options);
 
+/// One picture as the whole batch that the input is tuned for.
+Tensor tiled(const Tensor& picture, const TensorInfo& input);
+
 }  // namespace castiron

@@ -4,7 +4,11 @@
 #include <random>
 
 #include "base/dtype.h"
+#include "base/error.h"
+#include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "base/text.h"
+#include "frontends/lowerings/inputs.h"
 
 namespace castiron {
 namespace {
@@ -59,6 +63,46 @@ Tensor sample_integers(const TensorInfo& input, std::vector<int64_t> shape, std:
 }
 
 }  // namespace
+
+std::vector<TensorInfo> at_shapes(std::vector<TensorInfo> inputs, std::vector<ShapeRange> shapes) {
+  std::vector<DeclaredInput> declared;
+  for (const TensorInfo& input : inputs) {
+    std::vector<DeclaredAxis> axes;
+    for (const Axis& axis : input.axes) axes.push_back({axis.min == axis.max ? axis.min : -1, axis.name});
+    declared.push_back({input.name, input.dtype, std::move(axes)});
+    for (ShapeRange& shape : shapes) shape.input = input.answers_to(shape.input) ? input.name : shape.input;
+  }
+  MatchedRanges matched = match_ranges(declared, shapes);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!matched.of_inputs[i]) continue;
+    const std::vector<int64_t>& shape = matched.of_inputs[i]->opt;
+    if (shape.size() != inputs[i].axes.size())
+      fail_invalid("input '{}' is given the shape {}, but it has {} axes; give a shape of that form",
+                   inputs[i].name, shape_text(shape), inputs[i].axes.size());
+    // Other inputs follow it on the axes that they share.
+    for (int axis = 0; axis < count_of(shape); ++axis)
+      matched.of_axes.try_emplace(axis_name(declared[i], axis), ShapeRange{.opt = {shape[axis]}});
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (int axis = 0; axis < count_of(inputs[i].axes); ++axis) {
+      const auto named = matched.of_axes.find(axis_name(declared[i], axis));
+      if (named != matched.of_axes.end())
+        inputs[i].axes[axis].opt =
+            matched.of_inputs[i] ? matched.of_inputs[i]->opt[axis] : named->second.opt[0];
+      const Axis& own = inputs[i].axes[axis];
+      if (own.opt < own.min || own.opt > own.max.value_or(own.opt)) {
+        fail_invalid(
+            "axis {} of input '{}' is given the extent {}, but the plan takes {}; choose another, or build "
+            "the plan again",
+            axis, inputs[i].name, own.opt,
+            own.max == own.min ? fmt::format("only {}", own.min)
+            : own.max          ? fmt::format("{} to {}", own.min, *own.max)
+                               : fmt::format("{} or more", own.min));
+      }
+    }
+  }
+  return inputs;
+}
 
 NamedTensors with_sample_inputs(std::span<const TensorInfo> inputs, NamedTensors fed) {
   const Extents extents = fed_extents(inputs, fed);

@@ -29,7 +29,7 @@ std::string text_of(const onnx::pb::Attribute& attribute) {
   return attribute.texts().empty() ? list_text(attribute.integers()) : list_text(attribute.texts());
 }
 
-ListedEnd end_of(const onnx::pb::ValueInfo& info) try {
+ListedPort end_of(const onnx::pb::ValueInfo& info) try {
   const onnx::pb::Type::Dense& type = info.type().tensor();
   const auto extent_text = [](const onnx::pb::Type::Extent& extent) {
     return extent.has_value() ? std::to_string(extent.value()) : extent.has_name() ? extent.name() : "?";

@@ -15,14 +15,14 @@ struct ListedNode {
   std::vector<std::pair<std::string, std::string>> attributes;  ///< Long values are summarised.
 };
 
-struct ListedEnd {
+struct ListedPort {
   std::string name, type;
 };
 
 struct Listing {
   std::string format;
   std::map<std::string, int64_t> opsets;
-  std::vector<ListedEnd> inputs, outputs;
+  std::vector<ListedPort> inputs, outputs;
   /// Those of subgraphs and functions too.
   std::vector<ListedNode> nodes;
 

@@ -27,7 +27,8 @@ void count_primitives(const Graph& graph, GraphSummary& summary) {
     if (node.is<op::Input>()) continue;
     const std::string text = to_string(node.op);
     ++summary.primitives[text.substr(0, text.find(' '))];
-    if (const auto* constant = node.as<op::Constant>()) summary.weight_bytes += constant->tensor.byte_size();
+    if (const auto* constant = node.as<op::Constant>())
+      summary.weight_bytes += constant->weight.stored().byte_size();
     for (const Graph* inner : subgraphs(node.op)) count_primitives(*inner, summary);
   }
 }

@@ -33,6 +33,10 @@ Json variant_json(const VariantSummary& variant) {
           {"inputs", array_of(variant.inputs, tensor_json)},
           {"outputs", array_of(variant.outputs, tensor_json)},
           {"weight_bytes", variant.weight_bytes},
+          {"weights", array_of(variant.weights,
+                               [](const WeightSummary& each) {
+                                 return Json{{"name", each.name}, {"bytes", each.bytes}};
+                               })},
           {"arena_bytes", variant.arena_bytes},
           {"custom_operators", variant.custom_operators},
           {"libraries", variant.libraries},
@@ -93,7 +97,7 @@ Json profile_json(const Profile& profile) {
 
 std::string json_report(const ModelSummary& model) {
   const Listing& listing = model.listing;
-  const auto end_json = [](const ListedEnd& end) { return Json{{"name", end.name}, {"type", end.type}}; };
+  const auto end_json = [](const ListedPort& end) { return Json{{"name", end.name}, {"type", end.type}}; };
   Json json = {{"kind", "model"},
                {"format", listing.format},
                {"opsets", listing.opsets},
@@ -153,6 +157,10 @@ std::string json_report(const PlanSummary& plan) {
   return text_of({{"kind", "plan"},
                   {"format_version", plan.format_version},
                   {"file_bytes", plan.file_bytes},
+                  {"options", array_of(plan.options,
+                                       [](const auto& each) {
+                                         return Json{{"key", each.first}, {"value", each.second}};
+                                       })},
                   {"variants", array_of(plan.variants, variant_json)}});
 }
 

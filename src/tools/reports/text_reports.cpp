@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/dtype.h"
+#include "base/options/table.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "tools/reports/reports.h"
@@ -52,7 +53,7 @@ std::string tuning_text(const TensorInfo& input) {
   return ", tuned for " + join(input.axes, "x", [](const Axis& axis) { return std::to_string(axis.opt); });
 }
 
-std::string ends_text(std::span<const TensorInfo> inputs, std::span<const TensorInfo> outputs, bool tuned) {
+std::string ports_text(std::span<const TensorInfo> inputs, std::span<const TensorInfo> outputs, bool tuned) {
   std::string text;
   for (const TensorInfo& input : inputs) {
     text += fmt::format("input    {}: {}{}", input.name, type_text(input), tuned ? tuning_text(input) : "");
@@ -82,6 +83,38 @@ std::string node_text(const ListedNode& node) {
                                  node.op_type, join(node.inputs, ", "));
   for (const auto& [name, value] : node.attributes) text += fmt::format(" {}={}", name, value);
   return text + (node.name.empty() ? "\n" : "  # " + node.name + "\n");
+}
+
+/// A line for each operator and reason, in the order of their first nodes.
+std::string faults_text(std::span<const Fault> faults) {
+  std::vector<std::pair<const Fault*, int>> groups;
+  std::map<std::pair<std::string, std::string>, size_t> places;
+  for (const Fault& fault : faults) {
+    const auto [entry, is_new] = places.try_emplace({fault.node.op_type, fault.reason}, groups.size());
+    if (is_new) groups.emplace_back(&fault, 0);
+    ++groups[entry->second].second;
+  }
+  return join(groups, "", [](const auto& group) {
+    const auto& [first, count] = group;
+    return fmt::format("  {} (node '{}'{}): {}\n", first->node.op_type, first->node.name,
+                       count > 1 ? fmt::format(" and {} more", count - 1) : "", first->reason);
+  });
+}
+
+/// As flags. There is a range for nearly every layer, so those are only counted.
+std::string options_text(std::span<const std::pair<std::string, std::string>> options) {
+  std::string text;
+  int ranges = 0;
+  for (const auto& [key, value] : options) {
+    const Option* option = find_option(key);
+    if (key == "calibration-range") {
+      ++ranges;
+    } else {
+      text +=
+          fmt::format("option   --{}{}\n", key, option != nullptr && option->is_switch() ? "" : " " + value);
+    }
+  }
+  return ranges > 0 ? text + fmt::format("option   --calibration-range for {} tensors\n", ranges) : text;
 }
 
 std::string steps_text(std::span<const StepSummary> steps, bool each) {
@@ -115,12 +148,12 @@ std::string text_report(const ModelSummary& model, bool with_nodes) {
   for (const auto& [domain, version] : listing.opsets) text += fmt::format(", {} {}", domain, version);
   text += "\n";
   if (model.graph) {
-    text += ends_text(model.graph->inputs, model.graph->outputs, false) +
+    text += ports_text(model.graph->inputs, model.graph->outputs, false) +
             fmt::format("weights  {}\n", bytes_text(model.graph->weight_bytes));
   } else {
-    for (const ListedEnd& input : listing.inputs)
+    for (const ListedPort& input : listing.inputs)
       text += fmt::format("input    {}: {}\n", input.name, input.type);
-    for (const ListedEnd& output : listing.outputs)
+    for (const ListedPort& output : listing.outputs)
       text += fmt::format("output   {}: {}\n", output.name, output.type);
   }
   text += "nodes    " + counts_text(listing.operator_counts());
@@ -129,22 +162,24 @@ std::string text_report(const ModelSummary& model, bool with_nodes) {
   if (with_nodes) text += "\n" + join(listing.nodes, "", node_text);
   if (!model.graph)
     text += "\nThe model does not build:\n" + (model.problem.empty() ? "" : "  " + model.problem + "\n");
-  for (const Fault& fault : model.faults)
-    text += fmt::format("  {}: {}\n", fault.node.to_string(), fault.reason);
-  return text;
+  return text + faults_text(model.faults);
 }
 
 std::string text_report(const PlanSummary& plan, bool with_steps) {
   std::string text =
-      fmt::format("plan     format {}, {}\n", plan.format_version, bytes_text(plan.file_bytes));
+      fmt::format("plan     format {}, {}\n", plan.format_version, bytes_text(plan.file_bytes)) +
+      options_text(plan.options);
   for (const VariantSummary& variant : plan.variants) {
     text += fmt::format("\nvariant  {} {}, {}\n", variant.device, variant.architecture, variant.precision);
-    text += ends_text(variant.inputs, variant.outputs, true);
+    text += ports_text(variant.inputs, variant.outputs, true);
     text += fmt::format("weights  {}\narena    {}\n", bytes_text(variant.weight_bytes),
                         bytes_text(variant.arena_bytes));
     for (const std::string& name : variant.custom_operators) text += fmt::format("custom   {}\n", name);
     for (const std::string& name : variant.libraries) text += fmt::format("library  {}\n", name);
     text += "steps    " + steps_text(variant.steps, with_steps);
+    if (!with_steps) continue;
+    for (const WeightSummary& weight : variant.weights)
+      text += fmt::format("weight   {}: {}\n", weight.name, bytes_text(weight.bytes));
   }
   return text;
 }
