@@ -3,16 +3,18 @@
 from typing import Literal, Unpack, overload
 
 from ._engine import Engine, Network, compile_whole, load
-from ._errors import Error, InternalError, InvalidError, UnsupportedError
+from ._errors import CancelledError, Error, InternalError, InvalidError, UnsupportedError
 from ._fallback import MixedEngine, compile_in_parts
+from ._model import Model
 from ._module._native import Axis, TensorInfo, Value, Window
 from ._module._native import version as __version__
-from ._options import Options, Path
+from ._options import Options, Progress
 from ._session import InferenceSession
 from ._warnings import CastironWarning, NoGpuWarning
 
 __all__ = [
     "Axis",
+    "CancelledError",
     "CastironWarning",
     "Engine",
     "Error",
@@ -23,6 +25,7 @@ __all__ = [
     "Network",
     "NoGpuWarning",
     "Options",
+    "Progress",
     "TensorInfo",
     "UnsupportedError",
     "Value",
@@ -34,13 +37,16 @@ __all__ = [
 
 
 @overload
-def compile(model: Path, *, fallback: None = None, **options: Unpack[Options]) -> Engine: ...
+def compile(model: Model, *, fallback: None = None, **options: Unpack[Options]) -> Engine: ...
 @overload
 def compile(
-    model: Path, *, fallback: Literal["onnxruntime", "tensorflow"], **options: Unpack[Options]
+    model: Model, *, fallback: Literal["onnxruntime", "tensorflow"], **options: Unpack[Options]
 ) -> Engine | MixedEngine: ...
-def compile(model: Path, *, fallback: str | None = None, **options: Unpack[Options]) -> Engine | MixedEngine:
-    """Compiles an ONNX, TensorFlow or TVM model. A `fallback` runs the nodes that Castiron lacks."""
+def compile(model: Model, *, fallback: str | None = None, **options: Unpack[Options]) -> Engine | MixedEngine:
+    """Compiles an ONNX, TensorFlow or TVM model, from its path, its bytes or an onnx.ModelProto.
+
+    A `fallback` runs the nodes that Castiron lacks.
+    """
     if fallback not in (None, "onnxruntime", "tensorflow"):
         raise InvalidError(f"there is no fallback '{fallback}'; use 'onnxruntime' or 'tensorflow'")
     try:

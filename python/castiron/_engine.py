@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
 from ._arrays import like
-from ._errors import Error
+from ._errors import Error, InvalidError
 from ._locks import ProcessLock
+from ._model import Bytes, Model, path_or_bytes
 from ._module import _native
-from ._options import Options, Path, checked_seed, native_options
-from ._scratch import scratch_file
+from ._options import Options, Path, checked_seed, compile_options, open_options
 from ._warnings import warn_of_no_gpu
 
 DEVICE_LIST = re.compile(r"cuda(:\d+)?,cpu|cpu,cuda(:\d+)?")
@@ -25,20 +25,36 @@ class Placement(NamedTuple):
 
 def open_plan(plan: _native.Plan, placement: Placement) -> tuple[_native.Runner, str]:
     """Gives the reason for the device, too."""
-    device, threads, plugins, seed = placement
+    device = placement.device
     first, _, second = device.partition(",") if DEVICE_LIST.fullmatch(device) else (device, "", "")
+
+    def runner_on(name: str) -> _native.Runner:
+        return _native.Runner(plan, open_options(**placement._replace(device=name)._asdict()))
+
     try:
-        runner = _native.Runner(plan, first, threads, plugins, seed)
+        runner = runner_on(first)
         choice = runner.choice
     except Error as error:
         if not second:
             raise
-        runner = _native.Runner(plan, second, threads, plugins, seed)
+        runner = runner_on(second)
         reason = str(error).partition("; ")[0]  # Without the remedy.
         choice = f"the plan runs on {runner.device} and not on {first}, because {reason}"
     if runner.device == "cpu" and first != "cpu" and plan.has_gpu_code:
         warn_of_no_gpu(choice)
     return runner, choice
+
+
+def by_name(names: list[str], arrays: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    """A call's positional inputs together with its named ones."""
+    if len(arrays) > len(names):
+        raise InvalidError(f"{len(arrays)} inputs were given, but the model's are {names}")
+    if any(isinstance(each, Mapping) for each in arrays):
+        raise InvalidError("an input is a dict; give a dict of inputs to engine.run(), or unpack it with **")
+    positional = dict(zip(names, arrays, strict=False))
+    if twice := sorted(positional.keys() & named.keys()):
+        raise InvalidError(f"input '{twice[0]}' was given both by position and by name; give it once")
+    return positional | named
 
 
 class Engine:
@@ -81,11 +97,19 @@ class Engine:
         """Whether the compiler proved that row i of each output depends only on row i of the inputs."""
         return self._open().rows_are_independent
 
+    @property
+    def options(self) -> list[tuple[str, str]]:
+        """The flags that the plan was built with, without their dashes, and their values. No path is kept."""
+        return self._plan.options
+
     def check_device(self) -> None:
         """Raises if the GPU has failed so that only a new process can use it again."""
         self._open().check_device()
 
-    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
+    def __call__(self, /, *arrays: Any, **inputs: Any) -> dict[str, Any]:
+        """Takes the inputs in the order of `inputs`, by name, or some of each."""
+        if arrays:
+            inputs = by_name([port.name for port in self.inputs], arrays, inputs)
         return like(inputs, (self._runner or self._open()).run(inputs, {}))
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -96,15 +120,22 @@ class Engine:
     def save(self, path: Path) -> None:
         self._plan.save(os.fspath(path))
 
+    def to_bytes(self) -> bytes:
+        """The plan, as save() writes it and load() takes it."""
+        return self._plan.to_bytes()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        with scratch_file() as path:
-            self.save(path)
-            return _unpickle, (path.read_bytes(), *self._placement)
+        return _unpickle, (self.to_bytes(), *self._placement)
+
+    def __repr__(self) -> str:
+        try:
+            return f"Engine(device={self.device!r}, inputs={self.inputs}, outputs={self.outputs})"
+        except Error as error:
+            return f"Engine(which cannot run here: {error})"
 
 
 def _unpickle(content: bytes, *placement: Any) -> Engine:
-    with scratch_file(content) as path:
-        return Engine(_native.Plan.load(str(path)), Placement(*placement))
+    return Engine(_native.Plan.from_bytes(content), Placement(*placement))
 
 
 def placement_of(device: str, threads: int, plugins: Sequence[Path], seed: int | None) -> Placement:
@@ -114,18 +145,18 @@ def placement_of(device: str, threads: int, plugins: Sequence[Path], seed: int |
 
 
 def engine_for(plan: _native.Plan, options: Options) -> Engine:
-    device = options.get("device", "auto")
+    device = options.get("device") or "auto"
     placement = placement_of(
         "auto" if device in ("cuda,cpu", "cuda:0,cpu") else device,
-        options.get("threads", 0),
-        options.get("plugins", ()),
+        options.get("threads") or 0,
+        options.get("plugins") or (),
         options.get("seed"),
     )
     return Engine(plan, placement)
 
 
 def load(
-    plan: Path,
+    plan: Path | Bytes,
     device: str = "auto",
     threads: int = 0,
     plugins: Sequence[Path] = (),
@@ -133,22 +164,29 @@ def load(
     seed: int | None = None,
     map: bool = False,
 ) -> Engine:
-    """Opens a plan on the first of its devices that this machine has. Trust it as you would a program.
+    """Opens a plan, from a file or from bytes, on the first of its devices that this machine has.
 
+    Trust a plan as you would a program.
     With `map` the file is mapped and not read, so it must not be overwritten in place while the engine lives.
     """
-    read = _native.Plan.map if map else _native.Plan.load
-    engine = Engine(read(os.fspath(plan)), placement_of(device, threads, plugins, seed))
+    if isinstance(plan, Bytes):
+        read = _native.Plan.from_bytes(bytes(plan))
+    else:
+        read = _native.Plan.open(os.fspath(plan), open_options(map=map))
+    engine = Engine(read, placement_of(device, threads, plugins, seed))
     engine._open()
     return engine
 
 
-def compile_whole(model: Path, options: Options) -> Engine:
-    return engine_for(_native.compile(os.fspath(model), native_options(options)), options)
+def compile_whole(model: Model, options: Options) -> Engine:
+    given, native = path_or_bytes(model), compile_options(options)
+    if isinstance(given, bytes):
+        return engine_for(_native.compile_bytes(given, native), options)
+    return engine_for(_native.compile_file(given, native), options)
 
 
 class Network(_native.Network):
     """A network that is defined by calls. It has the layers of the C++ class, with enumerators as text."""
 
     def build(self, **options: Unpack[Options]) -> Engine:
-        return engine_for(self._build(native_options(options)), options)
+        return engine_for(self._build(compile_options(options)), options)

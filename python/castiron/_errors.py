@@ -12,3 +12,7 @@ class UnsupportedError(Error):
 
 class InternalError(Error):
     """A bug in Castiron."""
+
+
+class CancelledError(Error):
+    """The build's `should_cancel` asked for its end."""

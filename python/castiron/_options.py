@@ -1,85 +1,71 @@
+"""Turns keywords into the text that the compiler's table of options takes."""
+
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
 from ._errors import InvalidError
 from ._module import _native
+from ._module._native import Kind
+from ._samples import KeptSamples, Samples
 from ._warnings import pass_on_note
 
 Path: TypeAlias = str | os.PathLike[str]
 Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
 Shape: TypeAlias = Sequence[int]
+ShapeRange: TypeAlias = int | Shape | tuple[Shape, Shape, Shape]
+
+TABLE = {option.keyword: option for option in _native.option_table()}
+CALLBACKS = ("on_note", "on_progress", "should_cancel")
+
+
+class Progress(NamedTuple):
+    """How far a long phase of a build has come."""
+
+    phase: str
+    done: int
+    total: int
 
 
 class Options(TypedDict, total=False):
-    """The flags of `castiron build`, and the seed of the engine's random operators."""
+    """The flags of `castiron build`, the seed of the engine's random operators, and a build's callbacks."""
 
     device: str
-    targets: Sequence[str]
-    precision: Precision
-    shapes: Mapping[str, Shape | tuple[Shape, Shape, Shape]]
+    threads: int
+    plugins: Sequence[Path]
+    seed: int | None
+    shapes: Mapping[str, ShapeRange] | Sequence[tuple[str, ShapeRange]]
     inputs: Sequence[str]
     outputs: Sequence[str]
     constants: Mapping[str, Any]
     signature: str
     tags: Sequence[str]
-    threads: int
-    effort: int
-    workspace: int
-    allow_fallback: bool
-    pin_to_cpu: Sequence[str]
-    plugins: Sequence[Path]
-    tactics: Sequence[str]
+    external_data: Path
+    precision: Precision
     layer_precisions: Mapping[str, Precision]
     max_error: float
     calibrate: Iterable[Any]
-    calibration_method: Literal["mse", "minmax", "entropy", "percentile"]
+    calibration_method: str
     calibration_cache: Path
+    calibration_ranges: Mapping[str, float]
     save_calibration: Path
-    seed: int | None
-
-
-class Samples:
-    """Gives each pass over the samples a new iterator."""
-
-    def __init__(self, batches: Iterable[Any]) -> None:
-        self.batches = batches
-        self.iterator: Iterator[Any] = iter(())
-
-    def __call__(self, index: int, names: list[str]) -> dict[str, Any] | None:
-        if index == 0:
-            self.iterator = iter(self.batches)
-        return next_batch(self.iterator, names)
-
-
-class KeptSamples:
-    """Passes over an iterator more than once. It keeps copies, since the iterator may refill one buffer."""
-
-    def __init__(self, batches: Iterable[Any]) -> None:
-        self.iterator = iter(batches)
-        self.kept: list[dict[str, Any]] = []
-
-    def __call__(self, index: int, names: list[str]) -> dict[str, Any] | None:
-        if index == len(self.kept):
-            if (batch := next_batch(self.iterator, names)) is None:
-                return None
-            self.kept.append({name: _native.copy_of(array, name) for name, array in batch.items()})
-        return self.kept[index]
-
-
-def next_batch(batches: Iterator[Any], names: list[str]) -> dict[str, Any] | None:
-    for batch in batches:
-        if isinstance(batch, Mapping):
-            return dict(batch)
-        if len(names) != 1:
-            raise InvalidError(
-                f"the model's inputs are {names}; calibrate with dicts that have an array for each"
-            )
-        return {names[0]: batch}
-    return None
+    effort: int
+    targets: Sequence[str]
+    allow_fallback: bool
+    pin_to_cpu: Sequence[str]
+    min_segment_size: int
+    workspace: int | str
+    tactics: Sequence[str]
+    disabled_passes: Sequence[str]
+    dump_graphs: Path
+    force_tactic: str
+    dependent_launch: bool
+    on_note: Callable[[str], object]
+    on_progress: Callable[[Progress], object]
+    should_cancel: Callable[[], bool]
 
 
 def checked_seed(seed: Any) -> int | None:
@@ -90,44 +76,95 @@ def checked_seed(seed: Any) -> int | None:
     return int(seed)
 
 
-def add_shape(result: _native.Options, name: str, given: Any) -> None:
+def scalar_text(value: Any) -> str:
+    return str(value) if isinstance(value, numbers.Real) else os.fsdecode(value)
+
+
+def shape_text(name: str, given: Any) -> str:
+    if isinstance(given, numbers.Integral):
+        return str(given)
     is_fixed = all(isinstance(extent, numbers.Integral) for extent in given)
     if not is_fixed and len(given) != 3:
         raise InvalidError(f"the shape of '{name}' is {given}; give one shape, or the three (min, opt, max)")
-    low, opt, high = ([int(extent) for extent in shape] for shape in ([given] * 3 if is_fixed else given))
-    result.add_shape(name, low, opt, high)
+    shapes = [given] if is_fixed else given
+    return ",".join("x".join(str(int(extent)) for extent in shape) or "scalar" for shape in shapes)
 
 
-def native_options(options: Options) -> _native.Options:
-    rest: dict[str, Any] = dict(options)
-    if unknown := sorted(rest.keys() - Options.__annotations__.keys()):
+def binding_text(keyword: str, name: str, value: Any) -> str:
+    if keyword == "shapes":
+        return f"{name}={shape_text(name, value)}"
+    return f"{name}={','.join(str(each).lower() for each in np.ravel(value))}"
+
+
+def words_of(option: _native.Option, value: Any) -> list[str]:
+    """What would follow each use of the option's flag. Raises a TypeError for a value of another kind."""
+    if option.kind == Kind.VALUE:
+        return [scalar_text(value)]
+    if option.kind in (Kind.SWITCH, Kind.NEGATION):
+        if value not in (False, True):
+            raise TypeError
+        return [str(bool(value) == (option.kind == Kind.SWITCH))]
+    if isinstance(value, str | bytes):
+        raise TypeError
+    if option.kind == Kind.LIST:
+        return [os.fsdecode(each) for each in value]
+    pairs = list(value.items() if isinstance(value, Mapping) else value)
+    if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        raise TypeError
+    return [binding_text(option.keyword, *pair) for pair in pairs]
+
+
+def set_option(native: _native.CompileOptions | _native.OpenOptions, keyword: str, value: Any) -> None:
+    try:
+        words = words_of(TABLE[keyword], value)
+    except TypeError:
+        wanted = Options.__annotations__.get(keyword, bool)
+        raise TypeError(f"the option '{keyword}' takes {wanted}, not {value!r}") from None
+    for word in words:
+        native.set(TABLE[keyword].key, os.fsencode(word))
+
+
+def set_callbacks(native: _native.CompileOptions, options: Options) -> None:
+    on_note, on_progress = options.get("on_note"), options.get("on_progress")
+
+    def receive(content: bytes) -> None:
+        note = content.decode(errors="replace")  # The model's names may be any bytes.
+        pass_on_note(note)
+        if on_note:
+            on_note(note)
+
+    native.set_on_note(receive)
+    if on_progress:
+        native.set_on_progress(lambda phase, done, total: on_progress(Progress(phase, done, total)))
+    if should_cancel := options.get("should_cancel"):
+        native.set_should_cancel(should_cancel)
+
+
+def compile_options(options: Options) -> _native.CompileOptions:
+    """An option that is None keeps its default."""
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(
             f"there is no option '{unknown[0]}'; the options are {', '.join(Options.__annotations__)}"
         )
-    result = _native.Options()
-    result.set_notes(pass_on_note)
-    checked_seed(rest.pop("seed", None))
-    if "precision" in rest:
-        result.set_precision(rest.pop("precision"))
-    for pattern, precision in rest.pop("layer_precisions", {}).items():
-        result.add_layer_precision(pattern, precision)
-    for name, shape in rest.pop("shapes", {}).items():
-        add_shape(result, name, shape)
-    result.constants = [
-        (name, ",".join(str(each).lower() for each in np.ravel(value)))
-        for name, value in rest.pop("constants", {}).items()
-    ]
-    cache, saved = (os.fspath(rest.pop(key, "")) for key in ("calibration_cache", "save_calibration"))
-    result.set_calibration(rest.pop("calibration_method", "percentile"), cache, saved)
-    if (batches := rest.pop("calibrate", None)) is not None:
-        # A budget passes over the samples again, which an iterator allows only once.
-        must_keep = "max_error" in rest and isinstance(batches, Iterator)
-        result.set_samples(KeptSamples(batches) if must_keep else Samples(batches))
-    for key, value in rest.items():
-        try:
-            setattr(result, key, value)
-        except TypeError:
-            raise TypeError(
-                f"the option '{key}' takes {Options.__annotations__[key]}, not {value!r}"
-            ) from None
-    return result
+    checked_seed(options.get("seed"))
+    native = _native.CompileOptions()
+    set_callbacks(native, options)
+    given: dict[str, Any] = {keyword: value for keyword, value in options.items() if value is not None}
+    for keyword, value in given.items():
+        if keyword in CALLBACKS or not TABLE[keyword].is_for_building:
+            continue
+        if TABLE[keyword].kind == Kind.SAMPLES:
+            # A budget passes over the samples again, which an iterator allows only once.
+            must_keep = "max_error" in given and isinstance(value, Iterator)
+            native.set_samples(KeptSamples(value) if must_keep else Samples(value))
+        else:
+            set_option(native, keyword, value)
+    return native
+
+
+def open_options(**options: Any) -> _native.OpenOptions:
+    native = _native.OpenOptions()
+    for keyword, value in options.items():
+        if value is not None:
+            set_option(native, keyword, value)
+    return native

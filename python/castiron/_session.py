@@ -2,11 +2,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, Unpack
 
-from ._engine import Engine, compile_whole
+from ._engine import compile_whole
 from ._errors import InvalidError
+from ._model import Model
 from ._module import _native
-from ._options import Options, Path
-from ._scratch import scratch_file
+from ._options import Options
 from ._warnings import warn_of_no_gpu
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
@@ -23,11 +23,6 @@ class NodeArg:
 def describe(info: _native.TensorInfo) -> NodeArg:
     shape = [axis.min if axis.min == axis.max else axis.name or None for axis in info.axes]
     return NodeArg(info.name, f"tensor({ONNX_NAMES.get(info.dtype, info.dtype)})", shape)
-
-
-def compile_bytes(model: bytes, options: Options) -> Engine:
-    with scratch_file(model, "model-") as path:
-        return compile_whole(path, options)
 
 
 def device_for(providers: Sequence[Provider], provider_options: Sequence[Mapping[str, Any]] | None) -> str:
@@ -58,7 +53,7 @@ class InferenceSession:
 
     def __init__(
         self,
-        path_or_bytes: Path | bytes,
+        path_or_bytes: Model,
         sess_options: Any = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
@@ -67,11 +62,7 @@ class InferenceSession:
         if "device" not in options:
             options["device"] = device_for(providers or (), provider_options)
         options.setdefault("threads", getattr(sess_options, "intra_op_num_threads", 0))
-        self.engine = (
-            compile_bytes(path_or_bytes, options)
-            if isinstance(path_or_bytes, bytes)
-            else compile_whole(path_or_bytes, options)
-        )
+        self.engine = compile_whole(path_or_bytes, options)
 
     def get_inputs(self) -> list[NodeArg]:
         return [describe(each) for each in self.engine.inputs]

@@ -33,9 +33,8 @@ def warn_of_no_gpu(message: str) -> None:
         said_of_no_gpu.add(message)
 
 
-def pass_on_note(content: bytes) -> None:
-    """Takes a note from the compiler. The model's names in it may be any bytes."""
-    note = content.decode(errors="replace")
+def pass_on_note(note: str) -> None:
+    """Logs a note from the compiler, and warns if it is a warning."""
     logging.getLogger("castiron").info(note)
     if note.startswith(WARNING_PREFIX):
         warn(note.removeprefix(WARNING_PREFIX))

@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 import onnx.backend.base
 
-from ._engine import Engine
+from ._engine import Engine, compile_whole
 from ._errors import Error
-from ._session import compile_bytes
 
 
 class Prepared(onnx.backend.base.BackendRep):
@@ -30,9 +29,7 @@ def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prep
     for test_runners_own in ("rtol", "atol"):
         options.pop(test_runners_own, None)
     settings: Any = {"device": device.lower(), **options}
-    return Prepared(
-        compile_bytes(model.SerializeToString(), settings), [each.name for each in model.graph.output]
-    )
+    return Prepared(compile_whole(model, settings), [each.name for each in model.graph.output])
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
@@ -43,14 +40,14 @@ def run_node(
     node: onnx.NodeProto, inputs: Any, device: str = "CPU", opset_version: int | None = None, **options: Any
 ) -> tuple[Any, ...]:
     feeds = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
-    ends = [
+    declared = [
         onnx.helper.make_tensor_value_info(
             name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
         )
         for name, array in feeds.items()
     ]
     graph = onnx.helper.make_graph(
-        [node], "node", ends, [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        [node], "node", declared, [onnx.ValueInfoProto(name=name) for name in node.output if name]
     )
     opsets = [onnx.helper.make_opsetid("", opset_version or onnx.defs.onnx_opset_version())]
     return run_model(onnx.helper.make_model(graph, opset_imports=opsets), feeds, device, **options)

@@ -28,8 +28,13 @@ nb::object to_python(Tensor tensor);
 nb::object to_python(DType dtype, const std::vector<int64_t>& shape, void* data, int gpu,
                      std::shared_ptr<const void> owner);
 
+inline std::span<const std::byte> span_of(const nb::bytes& bytes) {
+  return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
+}
+
 void bind_compiler(nb::module_& module);
 void bind_engine(nb::module_& module);
 void bind_network(nb::module_& module);
+void bind_options(nb::module_& module);
 
 }  // namespace castiron::python

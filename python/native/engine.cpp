@@ -4,6 +4,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <fmt/core.h>
+#include <nanobind/stl/pair.h>
+#include "base/options/table.h"
+#include "base/text.h"
 #include "bindings.h"
 #include "plan/plan_data.h"
 #include "runner.h"
@@ -16,6 +20,39 @@ bool has_code_for(const Plan& plan, fb::Place place) {
                              [&](const auto& variant) { return variant->place == place; });
 }
 
+Plan plan_from_bytes(const nb::bytes& bytes) {
+  const std::span<const std::byte> content = span_of(bytes);
+  const WithoutGil unlocked;
+  return Plan::from_bytes(content);
+}
+
+nb::bytes plan_to_bytes(const Plan& plan) {
+  const size_t size = plan.byte_size();
+  nb::bytes bytes(static_cast<const void*>(nullptr), size);
+  const std::span target(reinterpret_cast<std::byte*>(PyBytes_AsString(bytes.ptr())), size);
+  {
+    const WithoutGil unlocked;
+    plan.to_bytes(target);
+  }
+  return bytes;
+}
+
+nb::str axis_repr(const Axis& axis) {
+  if (axis.min == axis.max) return nb::str("Axis({})").format(axis.min);
+  return nb::str("Axis(name={!r}, min={}, opt={}, max={})").format(axis.name, axis.min, axis.opt, axis.max);
+}
+
+// As in "TensorInfo('ids', int64[batch: 1..8, 128])".
+nb::str tensor_repr(const TensorInfo& info) {
+  const auto axis_text = [](const Axis& axis) {
+    if (axis.min == axis.max) return std::to_string(axis.min);
+    const std::string name = axis.name.empty() ? "?" : axis.name;
+    return axis.max ? fmt::format("{}: {}..{}", name, axis.min, *axis.max) : name;
+  };
+  return nb::str("TensorInfo({!r}, {}[{}])")
+      .format(info.name, name_of(info.dtype), join(info.axes, ", ", axis_text));
+}
+
 }  // namespace
 
 void bind_engine(nb::module_& module) {
@@ -24,24 +61,33 @@ void bind_engine(nb::module_& module) {
       .def_ro("name", &Axis::name)
       .def_ro("min", &Axis::min)
       .def_ro("opt", &Axis::opt)
-      .def_ro("max", &Axis::max);
+      .def_ro("max", &Axis::max)
+      .def("__repr__", axis_repr);
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
       .def_ro("axes", &TensorInfo::axes)
-      .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); });
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
+      .def("__repr__", tensor_repr);
   nb::class_<Plan>(module, "Plan")
-      .def_static("load", &Plan::load, unlocked)
-      .def_static("map", &Plan::map, unlocked)
+      .def_static(
+          "open",
+          [](const std::filesystem::path& path, const OpenOptions& options) {
+            return options.map ? Plan::map(path) : Plan::load(path);
+          },
+          unlocked)
+      .def_static("from_bytes", plan_from_bytes)
+      .def("to_bytes", plan_to_bytes)
+      .def_prop_ro("options", &Plan::options)
       .def("save", &Plan::save, unlocked)
       .def_prop_ro("has_gpu_code", [](const Plan& self) { return has_code_for(self, fb::Place::Device); })
       .def_prop_ro("has_cpu_code", [](const Plan& self) { return has_code_for(self, fb::Place::Host); });
   nb::class_<Runner>(module, "Runner")
       .def(
           "__init__",
-          [](Runner* self, const Plan& plan, const std::string& device, int threads,
-             const std::vector<std::filesystem::path>& plugins,
-             std::optional<uint64_t> seed) { new (self) Runner(plan, {device, threads, plugins, seed}); },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), unlocked)
+          [](Runner* self, const Plan& plan, const OpenOptions& options) {
+            new (self) Runner(plan, options.engine);
+          },
+          unlocked)
       .def("run", &Runner::run)
       .def("check_device", &Runner::check_device, unlocked)
       .def_prop_ro("inputs", [](const Runner& self) { return self.engine().inputs(); })

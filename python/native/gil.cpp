@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include <utility>
 #include "base/error.h"
 
 namespace castiron::python {
@@ -11,7 +12,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Taking the GIL from a busy thread takes Python's switch interval, 5 ms, so this bounds the loss to 5%.
-constexpr std::chrono::milliseconds kSignalPeriod{100};
 
 // Guarded by the GIL.
 uint64_t main_thread = 0;
@@ -71,11 +71,8 @@ WithoutGil::~WithoutGil() { retake_gil(); }
 
 void WithoutGil::poll() {
   if (has_exited) throw PythonHasExited();
-  if (!handles_signals_) return;
-  const Clock::time_point now = Clock::now();
-  if (!next_check_) next_check_ = now + kSignalPeriod;
-  if (now < *next_check_) return;
-  next_check_ = now + kSignalPeriod;
+  // The first period is sat out, so that a short call never waits for the GIL.
+  if (!handles_signals_ || !signal_period_.is_over() || !std::exchange(has_polled_, true)) return;
   const WithGil locked;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }

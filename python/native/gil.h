@@ -4,7 +4,6 @@
 #include <nanobind/nanobind.h>
 
 #include <chrono>
-#include <optional>
 
 #include "base/interrupt.h"
 
@@ -25,7 +24,8 @@ class WithoutGil {
   void poll();
 
   bool handles_signals_;
-  std::optional<std::chrono::steady_clock::time_point> next_check_;
+  Period signal_period_{std::chrono::milliseconds(100)};
+  bool has_polled_ = false;
   InterruptScope interrupt_;
 };
 

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "base/options/spelling.h"
 #include "bindings.h"
 
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): nanobind declares it.
@@ -9,7 +10,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   module.attr("version") = CASTIRON_VERSION;
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     // In the order of Error::Kind.
-    constexpr std::array kClasses = {"InvalidError", "UnsupportedError", "InternalError"};
+    constexpr std::array kClasses = {"InvalidError", "UnsupportedError", "InternalError", "CancelledError"};
     try {
       std::rethrow_exception(thrown);
     } catch (const castiron::Error& error) {
@@ -19,7 +20,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
           message.ptr());
     }
   });
+  castiron::set_default_caller(castiron::Caller::kPython);
   watch_interpreter();
+  bind_options(module);
   bind_engine(module);
   bind_compiler(module);
   bind_network(module);

@@ -128,7 +128,11 @@ void bind_network(nb::module_& module) {
   const nb::class_<Value> value(module, "Value");
   nb::class_<Network::Window>(module, "Window")
       .def(nb::init<Ints, Ints, Ints, Ints>(), "strides"_a = none, "pad_before"_a = none,
-           "pad_after"_a = none, "dilations"_a = none);
+           "pad_after"_a = none, "dilations"_a = none)
+      .def("__repr__", [](const Network::Window& self) {
+        return nb::str("Window(strides={}, pad_before={}, pad_after={}, dilations={})")
+            .format(self.strides, self.pad_before, self.pad_after, self.dilations);
+      });
   nb::class_<Network> network(module, "Network");
   network.def(nb::init<>())
       .def("input",

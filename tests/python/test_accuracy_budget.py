@@ -1,10 +1,11 @@
 """--layer-precision and --max-error. CASTIRON_DEVICE=cuda runs these on a GPU."""
 
+import json
 import shlex
 
 import numpy as np
 import pytest
-from precision_models import DEVICE, build, error_of, layer_precisions, perceptron, rows
+from precision_models import DEVICE, build, error_of, layer_precisions, perceptron, result, rows
 
 FLOATS = "fp32" if DEVICE == "cpu" else "fp16"
 
@@ -35,7 +36,12 @@ def test_the_budget_raises_the_one_layer_that_costs(castiron, tmp_path, int8):
 
     flags = shlex.split(next(line for line in notes.splitlines() if "--layer-precision" in line))
     build(castiron, model, *int8, *flags, plan="again.plan")
-    assert (tmp_path / "again.plan").read_bytes() == (tmp_path / "m.plan").read_bytes()
+    first, again = (
+        json.loads(castiron("inspect", plan, "--json").stdout) for plan in ("m.plan", "again.plan")
+    )
+    assert again["variants"] == first["variants"]
+    feed = rows(tmp_path / "feed.npy", seed=2)
+    assert np.array_equal(result(castiron, "again.plan", feed), result(castiron, "m.plan", feed))
 
 
 def test_a_budget_that_holds_raises_nothing(castiron, tmp_path, int8):

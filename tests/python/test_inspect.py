@@ -31,7 +31,8 @@ def test_every_unsupported_node_is_listed(castiron, tmp_path):
     text = castiron("inspect", model).stdout
     assert "input    x: float32[n]" in text
     assert "'twin' names 2 nodes" in text
-    assert "Warp node 'twin': there is no such operator" in text
+    assert text.count("there is no such operator") == 1
+    assert "Warp (node 'twin' and 1 more): there is no such operator" in text
     report = json.loads(castiron("inspect", model, "--json").stdout)
     assert not report["builds"]
     assert [node["name"] for node in report["unsupported"]] == ["twin", "twin", "far axis"]

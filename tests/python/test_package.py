@@ -45,7 +45,7 @@ def test_only_the_public_interface_is_exported(package, library):
     lines = [line for line in lines if " T castiron_" not in line]
     names = {line.partition(" castiron::")[2].partition("(")[0].partition("::")[0] for line in lines}
     runtime = {"Context", "Engine", "Error", "Plan", "Tensor", "name_of", "size_of"}
-    assert names == runtime | ({"compile", "Network"} if library == "libcastiron.so" else set())
+    assert names == runtime | ({"compile", "set_option", "Network"} if library == "libcastiron.so" else set())
 
 
 def test_the_runtime_needs_no_protobuf(package):

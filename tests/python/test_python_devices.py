@@ -90,19 +90,17 @@ def test_a_tensor_is_exported_while_its_own_gpu_is_current(ci, engine, monkeypat
 def asked(ci, monkeypatch):
     """The devices that reach the compiler and the runtime, on a machine that seems to have every GPU."""
     native, devices = importlib.import_module("castiron._module._native"), []
-    compile_model, make_runner = native.compile, native.Runner
 
-    def compile_for_cpu(model, options):
-        devices.append(("build", options.device))
-        options.device = "cpu"
-        return compile_model(model, options)
+    def on_the_cpu(options, stage):
+        def set_option(self, key, value):
+            if key == "device":
+                devices.append((stage, value.decode()))
+            options.set(self, key, b"cpu" if key == "device" else value)
 
-    def run_on_cpu(plan, device, *rest):
-        devices.append(("run", device))
-        return make_runner(plan, "cpu", *rest)
+        return type("OnTheCpu", (options,), {"set": set_option})
 
-    monkeypatch.setattr(native, "compile", compile_for_cpu)
-    monkeypatch.setattr(native, "Runner", run_on_cpu)
+    monkeypatch.setattr(native, "CompileOptions", on_the_cpu(native.CompileOptions, "build"))
+    monkeypatch.setattr(native, "OpenOptions", on_the_cpu(native.OpenOptions, "run"))
     monkeypatch.setattr(native, "why_no_gpu", lambda ordinal: "")
     return devices
 

@@ -8,13 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from .._engine import by_name
 from .._errors import InvalidError
-from .._options import Options, Path, checked_seed
+from .._model import Model, path_or_bytes
+from .._options import CALLBACKS, Options, checked_seed
 from .part_runner import PartRunner
 from .parts import divide
 from .source import Arrays, Source
 
-PART_OPTIONS = {"device", "targets", "precision", "threads", "effort", "workspace", "plugins", "tactics"}
+PART_OPTIONS = {
+    "device",
+    "targets",
+    "precision",
+    "threads",
+    "effort",
+    "workspace",
+    "plugins",
+    "tactics",
+    "disabled_passes",
+    "force_tactic",
+    "dependent_launch",
+}
+WHOLE_MODEL_OPTIONS = {"inputs", "outputs", "seed", "external_data", *CALLBACKS}
 
 
 class MixedEngine:
@@ -34,8 +49,8 @@ class MixedEngine:
         foreign = [each.part for each in self._runners if each.part.is_foreign or each.has_run_in_framework]
         return [node.name for part in foreign for node in part.nodes]
 
-    def __call__(self, /, **inputs: Any) -> Arrays:
-        return self.run(inputs)
+    def __call__(self, /, *arrays: Any, **inputs: Any) -> Arrays:
+        return self.run(by_name(list(self._source.inputs), arrays, inputs))
 
     def run(self, inputs: Mapping[str, Any]) -> Arrays:
         source = self._source
@@ -65,14 +80,21 @@ class MixedEngine:
             )
         return array
 
+    def __repr__(self) -> str:
+        source = self._source
+        return (
+            f"MixedEngine(inputs={list(source.inputs)}, outputs={list(source.outputs.values())}, "
+            f"fallback_nodes={self.fallback_nodes})"
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         return MixedEngine, self._made_from
 
 
-def compile_in_parts(model: Path, framework: str, options: Options) -> MixedEngine:
-    if unusable := sorted(options.keys() - PART_OPTIONS - {"inputs", "outputs", "seed"}):
+def compile_in_parts(model: Model, framework: str, options: Options) -> MixedEngine:
+    if unusable := sorted(options.keys() - PART_OPTIONS - WHOLE_MODEL_OPTIONS):
         raise InvalidError(f"the model needs its fallback, which cannot take '{unusable[0]}'; leave that out")
     part_options: Any = {key: value for key, value in options.items() if key in PART_OPTIONS}
     part_options["plugins"] = [os.path.abspath(each) for each in options.get("plugins", ())]
-    source = importlib.import_module(f".{framework}", __package__).read(model, options)
+    source = importlib.import_module(f".{framework}", __package__).read(path_or_bytes(model), options)
     return MixedEngine(source, part_options, checked_seed(options.get("seed")))

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -6,7 +7,7 @@ import onnx
 import onnxruntime
 
 from .._errors import UnsupportedError
-from .._options import Options, Path
+from .._options import Options
 from .source import Arrays, Extents, Node, Source, StatedType, mark_foreign, needed_in_order
 
 IR_WITH_OVERLOADED_FUNCTIONS = 10
@@ -66,11 +67,22 @@ def dense_tensor(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     return onnx.numpy_helper.from_array(array, sparse.values.name)
 
 
+def with_weights(given: str | bytes, options: Options) -> onnx.ModelProto:
+    if isinstance(given, bytes):
+        model, folder = onnx.load_from_string(given), None
+    else:
+        model, folder = onnx.load(given, load_external_data=False), os.path.dirname(os.path.abspath(given))
+    # Without a folder, the import refuses weights that are in other files, and says what to give.
+    if (weights := options.get("external_data", folder)) is not None:
+        onnx.load_external_data_for_model(model, os.fspath(weights))
+    return model
+
+
 class OnnxSource(Source):
     framework = "ONNX Runtime"
 
-    def __init__(self, path: Path, options: Options) -> None:
-        model = onnx.shape_inference.infer_shapes(onnx.load(path))
+    def __init__(self, given: str | bytes, options: Options) -> None:
+        model = onnx.shape_inference.infer_shapes(with_weights(given, options))
         graph = model.graph
         self.opsets, self.functions = list(model.opset_import), list(model.functions)
         cuts = list(options.get("inputs", ()))

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._engine import compile_whole
 from .._errors import Error, InvalidError, UnsupportedError
 from .._locks import ProcessLock
 from .._options import Options
-from .._session import compile_bytes
 from .._warnings import warn
 from .parts import Part
 from .source import Arrays, Extents, Source
@@ -88,7 +88,7 @@ class PartRunner:
     def _compile(self, feeds: Arrays, extents: dict[str, Extents]) -> Run | Error:
         model, inputs, outputs = self.source.part(self.part.nodes, feeds, extents, self.part.gives)
         try:
-            engine = compile_bytes(model, self.options | {"outputs": outputs, "seed": self._next_seed()})
+            engine = compile_whole(model, self.options | {"outputs": outputs, "seed": self._next_seed()})
         except (InvalidError, UnsupportedError) as error:
             return error
         return self._renamed(engine.run, inputs, outputs)

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._module import _native
-from .._options import Options, native_options
-from .._scratch import scratch_file
+from .._options import Options, compile_options
 
 Arrays = dict[str, NDArray[Any]]
 Extents = tuple[int | None, ...]
@@ -99,7 +98,6 @@ def needed_in_order(nodes: list[Node], wanted: Iterable[str], given: Iterable[st
 
 
 def mark_foreign(nodes: list[Node], model: bytes, options: Options) -> None:
-    with scratch_file(model, "model-") as path:
-        names = set(_native.unsupported_nodes(str(path), native_options(options)))
+    names = _native.unsupported_nodes(model, compile_options(options))
     for node in nodes:
         node.is_foreign = node.name in names

@@ -9,7 +9,7 @@ from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from .._errors import UnsupportedError
-from .._options import Options, Path
+from .._options import Options
 from .source import Arrays, Extents, Node, Source, StatedType, mark_foreign, needed_in_order
 
 
@@ -17,9 +17,12 @@ def short(tensor: str) -> str:
     return tensor.removesuffix(":0")
 
 
-def frozen(path: pathlib.Path) -> tuple[Any, dict[str, str], dict[str, str]]:
+def frozen(model: str | bytes) -> tuple[Any, dict[str, str], dict[str, str]]:
     """The GraphDef, and for a SavedModel the names of its signature."""
     graph = tf.compat.v1.GraphDef()
+    if isinstance(model, bytes):
+        return graph.FromString(model), {}, {}
+    path = pathlib.Path(model)
     if path.suffix == ".pbtxt":
         return text_format.Parse(path.read_text(), graph), {}, {}
     if not path.is_dir():
@@ -62,8 +65,8 @@ def seed_random_nodes(graph: Any, seeds: np.random.Generator) -> None:
 class TensorFlowSource(Source):
     framework = "TensorFlow"
 
-    def __init__(self, path: Path, options: Options) -> None:
-        graph, self.inputs, self.outputs = frozen(pathlib.Path(path))
+    def __init__(self, model: str | bytes, options: Options) -> None:
+        graph, self.inputs, self.outputs = frozen(model)
         self.versions, self.library = graph.versions, graph.library
         self.types = {node.name: stated_type(node) for node in graph.node if node.op == "Placeholder"}
         self.constant_outputs = {}
