@@ -56,25 +56,6 @@ std::vector<bool> find_widenings(const Graph& graph, const std::vector<bool>& is
   return is_widening;
 }
 
-std::vector<bool> find_tied_weights(const Graph& graph) {
-  std::vector<bool> is_table(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    if (!node.is<op::Gather>()) continue;
-    const ValueId base = graph.under_views(node.inputs[0]);
-    const auto* constant = graph.producer(base).as<op::Constant>();
-    if (constant != nullptr && is_float(constant->weight.dtype()) &&
-        constant->weight.size() >= kLeastTiedElements)
-      is_table[base] = true;
-  }
-  std::vector<bool> is_tied(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    if (!node.is<op::MatMul>()) continue;
-    const ValueId base = graph.under_views(node.inputs[1]);
-    is_tied[base] = is_table[base];
-  }
-  return is_tied;
-}
-
 std::vector<bool> find_statistics(const Graph& graph) {
   std::vector<bool> is_statistic(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -133,6 +114,25 @@ class EpilogueFinder {
 };
 
 }  // namespace
+
+std::vector<bool> find_tied_weights(const Graph& graph) {
+  std::vector<bool> is_table(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!node.is<op::Gather>()) continue;
+    const ValueId base = graph.under_views(node.inputs[0]);
+    const auto* constant = graph.producer(base).as<op::Constant>();
+    if (constant != nullptr && is_float(constant->weight.dtype()) &&
+        constant->weight.size() >= kLeastTiedElements)
+      is_table[base] = true;
+  }
+  std::vector<bool> is_tied(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!node.is<op::MatMul>()) continue;
+    const ValueId base = graph.under_views(node.inputs[1]);
+    is_tied[base] = is_table[base];
+  }
+  return is_tied;
+}
 
 Analysis::Analysis(const Graph& source, const SiteOf& site_of, const op::Loop* loop)
     : graph(source),

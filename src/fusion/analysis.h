@@ -17,6 +17,9 @@ struct Epilogue {
   std::vector<NodeId> members;
 };
 
+/// For each value, whether it is a constant that both a Gather and a GEMM read, and that is stored once.
+std::vector<bool> find_tied_weights(const Graph& graph);
+
 struct Analysis {
   /// `loop` is set if the graph is its body.
   Analysis(const Graph& source, const SiteOf& site_of, const op::Loop* loop);
@@ -31,7 +34,6 @@ struct Analysis {
   const Graph& graph;
   const op::Loop* loop;
   std::vector<Order> orders;
-  /// For each value, whether it is a constant that both a Gather and a GEMM read, and that is stored once.
   std::vector<bool> is_tied;
   std::vector<DType> storage;
   /// For each value, whether a few instructions and no load compute it.

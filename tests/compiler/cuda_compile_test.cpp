@@ -104,13 +104,13 @@ INSTANTIATE_TEST_SUITE_P(, Compiles, testing::Values("sm_80", "sm_86", "sm_90"),
 TEST_P(Compiles, Mma) {
   expect_clean_compiles(dense_layer(300, 1096, 200), GetParam(), Precision::kFp16, "mma_*");
   expect_clean_compiles(conv_layer({64, 64}), GetParam(), Precision::kFp16, "mma_64x64*");
-  expect_clean_compiles(batched_product(33, 21, 17, false), GetParam(), Precision::kBf16, "mma_32x32*");
+  expect_clean_compiles(batched_gemm(33, 21, 17, false), GetParam(), Precision::kBf16, "mma_32x32*");
 }
 
 TEST_P(Compiles, MmaOfBytesAndTf32) {
   expect_clean_compiles(integer_dense_layer(300, 2064, 256, DType::kI8), GetParam(), Precision::kFp16,
                         "mma_128x128*");
-  expect_clean_compiles(batched_product(33, 21, 17, false), GetParam(), Precision::kTf32, "mma_64x64*");
+  expect_clean_compiles(batched_gemm(33, 21, 17, false), GetParam(), Precision::kTf32, "mma_64x64*");
 }
 
 TEST_P(Compiles, Simt) {

@@ -66,8 +66,8 @@ TEST(GpuTactics, PersistentBlocksTakeManyTiles) {
 
 TEST(GpuTactics, GemmsOfOddShapesAndOfTwoInputs) {
   CASTIRON_REQUIRE_GPU();
-  for (const Graph& graph : {dense_layer(37, 45, 19), batched_product(70, 48, 40, false),
-                             batched_product(33, 21, 17, false), batched_product(70, 48, 41, true)}) {
+  for (const Graph& graph : {dense_layer(37, 45, 19), batched_gemm(70, 48, 40, false),
+                             batched_gemm(33, 21, 17, false), batched_gemm(70, 48, 41, true)}) {
     expect_tactics_match_reference(graph, Precision::kFp16, "mma_*", {random_feed(graph)}, kHalfTolerance);
     expect_tactics_match_reference(graph, Precision::kTf32, "mma_*", {random_feed(graph)}, kHalfTolerance);
     expect_tactics_match_reference(graph, Precision::kFp32, "simt_*", {random_feed(graph)}, kExactTolerance);

@@ -82,7 +82,7 @@ Graph integer_conv_layer(const ConvShape& shape, DType dtype) {
   return b.finish();
 }
 
-Graph batched_product(int64_t rows, int64_t depth, int64_t columns, bool transposed) {
+Graph batched_gemm(int64_t rows, int64_t depth, int64_t columns, bool transposed) {
   Builder b;
   const Dim batch = new_symbol(b, "batch", 0, 8, 2);
   const Val left = b.input("a", {DType::kF32, {batch, 3, rows, depth}});

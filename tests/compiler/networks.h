@@ -32,7 +32,7 @@ Graph integer_dense_layer(int64_t rows, int64_t depth, int64_t columns, DType dt
 Graph integer_conv_layer(const ConvShape& shape, DType dtype);
 
 /// A GEMM of two inputs, over the dynamic extent "batch". b is given as [columns, depth] if `transposed`.
-Graph batched_product(int64_t rows, int64_t depth, int64_t columns, bool transposed);
+Graph batched_gemm(int64_t rows, int64_t depth, int64_t columns, bool transposed);
 
 enum class Mask : uint8_t { kNone, kPadding, kCausal };
 

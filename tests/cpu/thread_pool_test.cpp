@@ -9,18 +9,22 @@
 namespace castiron::cpu {
 namespace {
 
-bool runs_each_task_once(ThreadPool& pool, int count) {
+bool runs_each_task_once(ThreadPool& pool, int count, bool backwards = false) {
   std::vector<int> visits(count);
-  pool.run(count, [&](Tasks& tasks) {
-    while (const auto task = tasks.next()) ++visits[*task];
-  });
+  pool.run(
+      count,
+      [&](Tasks& tasks) {
+        while (const auto task = tasks.next()) ++visits[*task];
+      },
+      backwards);
   return std::ranges::count(visits, 1) == count;
 }
 
 TEST(ThreadPool, RunsEachTaskOnce) {
   for (const int threads : {1, 2, 9}) {
     ThreadPool pool(threads);
-    for (int count = 0; count < 300; ++count) ASSERT_TRUE(runs_each_task_once(pool, count));
+    for (int count = 0; count < 300; ++count)
+      ASSERT_TRUE(runs_each_task_once(pool, count) && runs_each_task_once(pool, count, true));
   }
 }
 

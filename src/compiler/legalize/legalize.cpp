@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include <functional>
+#include <map>
 #include "compiler/legalize/conv_lowerings.h"
+#include "fusion/analysis.h"
 #include "ir/math.h"
 #include "ir/rewrite.h"
 
@@ -30,6 +33,28 @@ Val widened(Val x) {
   if (x.node().is_view()) return builder.add(Op(x.node().op), {widened(x.operand(0))});
   const auto* constant = x.node().as<op::Constant>();
   return constant != nullptr ? builder.constant(constant->weight.widened()) : cast(x, DType::kF32);
+}
+
+// The Gather and the GEMM of a tied weight must still read one constant once the GEMM's is widened.
+Graph widen_tied_weights(const Graph& graph) {
+  const std::vector<bool> is_tied = find_tied_weights(graph);
+  std::map<ValueId, Val> tables;
+  const std::function<Val(Builder&, ValueId)> wide = [&](Builder& builder, ValueId value) {
+    const Node& node = graph.producer(value);
+    if (node.is_view()) return builder.add(node.op, {wide(builder, node.inputs[0])});
+    if (!tables.contains(value)) tables[value] = builder.constant(node.as<op::Constant>()->weight.widened());
+    return tables[value];
+  };
+  return rewrite(graph, [&](Rewriter& rewriter, const Node& node) {
+    if (!node.is<op::Gather, op::MatMul>()) return Val();
+    const size_t place = node.is<op::Gather>() ? 0 : 1;
+    const DType dtype = graph.type(node.inputs[place]).dtype;
+    if (!is_tied[graph.under_views(node.inputs[place])] || !is_narrow_float(dtype)) return Val();
+    std::vector<Val> x = rewriter.operands(node);
+    x[place] = wide(rewriter.builder(), node.inputs[place]);
+    x[0] = widened(x[0]);
+    return cast(rewriter.builder().add(node.op, x), dtype);
+  });
 }
 
 // Gives GEMMs of 16-bit floats float32 operands, and one-dimensional convolutions a second axis.
@@ -143,7 +168,7 @@ Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf
   return transform_nested(std::move(graph), [&](const Graph& source) {
     const auto is_gemm = [](const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); };
     if (std::ranges::none_of(source.nodes, is_gemm)) return source;
-    Graph result = rewrite(rewrite(source, to_standard_form), with_stored_weights);
+    Graph result = rewrite(rewrite(widen_tied_weights(source), to_standard_form), with_stored_weights);
     result = rewrite(result, [&](Rewriter& rewriter, const Node& node) {
       return widen_unclaimed_int8(rewriter, node, destination_of);
     });

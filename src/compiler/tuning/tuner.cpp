@@ -85,9 +85,13 @@ class Tuner {
     for (const std::vector<size_t>& numbers : groups_of) winners.push_back(winners_of(numbers));
     groups_.clear();
     for (const TuningJob& job : jobs) chosen.try_emplace(job.region);
-    run_in_parallel(jobs.size(), [&](size_t i) {
-      drop_packed_constants(*jobs[i].region, chosen.at(jobs[i].region) = build_kernels(jobs[i], winners[i]));
-    });
+    run_in_parallel(
+        jobs.size(),
+        [&](size_t i) {
+          drop_packed_constants(*jobs[i].region,
+                                chosen.at(jobs[i].region) = build_kernels(jobs[i], winners[i]));
+        },
+        [&](size_t done) { report("packing weights", done, jobs.size()); });
     std::vector<Kernel*> kernels;
     for (const TuningJob& job : jobs) {
       for (ChosenKernel& each : chosen.at(job.region)) kernels.push_back(&each.kernel);
