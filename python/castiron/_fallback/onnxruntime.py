@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from .._errors import UnsupportedError
+from .._errors import InvalidError, UnsupportedError
 from .._options import Options
 from .source import Arrays, Extents, Node, Source, StatedType, mark_foreign, needed_in_order
 
@@ -72,9 +72,15 @@ def with_weights(given: str | bytes, options: Options) -> onnx.ModelProto:
         model, folder = onnx.load_from_string(given), None
     else:
         model, folder = onnx.load(given, load_external_data=False), os.path.dirname(os.path.abspath(given))
-    # Without a folder, the import refuses weights that are in other files, and says what to give.
-    if (weights := options.get("external_data", folder)) is not None:
-        onnx.load_external_data_for_model(model, os.fspath(weights))
+    weights = options.get("external_data") or folder
+    try:
+        # Left to itself, ONNX Runtime would look for a model's files in the current folder.
+        onnx.load_external_data_for_model(model, os.fspath(weights or os.devnull))
+    except onnx.checker.ValidationError as error:
+        cause = str(error) if weights else "they are in other files"
+        raise InvalidError(
+            f"the model's weights cannot be read: {cause}; give their folder as external_data="
+        ) from None
     return model
 
 
