@@ -130,7 +130,7 @@ class CASTIRON_API Network {
   Value select(std::string_view name, Value condition, Value if_true, Value if_false);
   Value cast(std::string_view name, Value x, DType dtype);
 
-  // Products and windows. Images are [batch, channels, spatial...]. Add a bias with binary(); it is fused.
+  // GEMMs and windows. Images are [batch, channels, spatial...]. Add a bias with binary(); it is fused.
 
   /// NumPy's matmul.
   Value matmul(std::string_view name, Value a, Value b);

@@ -101,7 +101,7 @@ decltype(auto) visit_dtype(DType dtype, Visitor visitor) {
   }
 }
 
-constexpr bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
+constexpr bool is_8_bit_integer(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
 
 template <class T>
 constexpr bool kIsNarrowFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;

@@ -89,7 +89,7 @@ std::optional<Graph> merge_matmuls(const Graph& graph) {
     const std::optional<Linear> linear = as_linear(graph, node, sole_users);
     // Each 8-bit GEMM has scales of its own. Apart, its epilogue applies them; merged, all the int32 sums
     // would be stored and read again.
-    if (linear && !is_byte(linear->weights.dtype())) groups[node.inputs[0]].push_back(*linear);
+    if (linear && !is_8_bit_integer(linear->weights.dtype())) groups[node.inputs[0]].push_back(*linear);
   }
   std::erase_if(groups, [](const auto& entry) { return entry.second.size() < 2; });
   if (groups.empty()) return std::nullopt;

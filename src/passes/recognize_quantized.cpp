@@ -10,7 +10,7 @@
 namespace castiron {
 namespace {
 
-// Beyond this, a sum of products of bytes may not fit int32.
+// Beyond this, a sum of 8-bit products may not fit int32.
 constexpr int64_t kDeepest = (int64_t{1} << 31) / (255 * 255);
 
 // `x` as (cast(steps) - zero) * scale, with all three at its shape: a Dequantize, or the same spelled out, as
@@ -19,7 +19,7 @@ std::optional<Quantized> split(Val x) {
   Quantized parts;
   if (is_float_cast(x)) x = x.operand(0);
   if (const auto* kind = x.node().as_composite<op::Dequantize>()) {
-    if (kind->block != 1 || !is_byte(x.operand(0).dtype()) || x.operand(0).shape() != x.shape())
+    if (kind->block != 1 || !is_8_bit_integer(x.operand(0).dtype()) || x.operand(0).shape() != x.shape())
       return std::nullopt;
     const auto parameter = [&](int operand) {
       return operand < count_of(x.node().inputs)
@@ -36,7 +36,7 @@ std::optional<Quantized> split(Val x) {
     parts.zero = x.operand(1);
     x = x.operand(0);
   }
-  if (!x.node().is_map(Fn::kCast) || !is_byte(x.operand(0).dtype())) return std::nullopt;
+  if (!x.node().is_map(Fn::kCast) || !is_8_bit_integer(x.operand(0).dtype())) return std::nullopt;
   parts.steps = x.operand(0);
   return x.dtype() == DType::kF32 || x.dtype() == DType::kI32 ? std::optional(parts) : std::nullopt;
 }
@@ -160,7 +160,8 @@ Val to_integer_gemm(Rewriter& rewriter, const Node& node) {
 }  // namespace
 
 std::optional<Graph> recognize_quantized(const Graph& graph) {
-  if (std::ranges::none_of(graph.values, [](const Value& value) { return is_byte(value.type.dtype); }))
+  if (std::ranges::none_of(graph.values,
+                           [](const Value& value) { return is_8_bit_integer(value.type.dtype); }))
     return std::nullopt;
   return rewrite(graph, to_integer_gemm);
 }

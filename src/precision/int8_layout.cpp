@@ -10,7 +10,7 @@
 namespace castiron {
 namespace {
 
-// Whether the node gives the same whether it comes before or after the rounding to bytes.
+// Whether the node gives the same whether it comes before or after the rounding to INT8.
 bool commutes_with_rounding(const Graph& graph, const Node& node) {
   if (const auto* reduce = node.as<op::Reduce>()) return reduce->fn == Fn::kMax || reduce->fn == Fn::kMin;
   if (node.is<op::Pad>()) return uniform_value({graph, node.inputs[1]}).has_value();
@@ -66,7 +66,7 @@ class Planner {
     for (const ValueId output : node.outputs) settle(output);
     const ValueId result = node.outputs[0];
     if (is_integer_[id]) {
-      Int8Use& input = want_bytes(node.inputs[0], node.is<op::Conv>());
+      Int8Use& input = want_int8(node.inputs[0], node.is<op::Conv>());
       input.needs_range = true;
       input.is_padded = input.is_padded || pads(node);
       return;
@@ -78,7 +78,7 @@ class Planner {
     const bool makes_floats = !use.is_carried || (use.has_float_reader && !use.is_narrow);
     for (const ValueId input : commutes ? moved_operands(node) : node.inputs) {
       if (use.is_carried) {
-        want_bytes(input, feeds_conv_[result]);
+        want_int8(input, feeds_conv_[result]);
         leaders_[leader_of(input)] = leader_of(result);
       }
       uses_[input].has_float_reader = uses_[input].has_float_reader || makes_floats;
@@ -124,10 +124,10 @@ class Planner {
     const NodeId left = conv_behind({graph_, sum.inputs[0]});
     const NodeId right = conv_behind({graph_, sum.inputs[1]});
     const ValueId stored = sum.inputs[left < right ? 0 : 1];
-    if (left >= 0 && right >= 0 && has_range_(stored)) want_bytes(stored, true);
+    if (left >= 0 && right >= 0 && has_range_(stored)) want_int8(stored, true);
   }
 
-  Int8Use& want_bytes(ValueId value, bool for_conv) {
+  Int8Use& want_int8(ValueId value, bool for_conv) {
     feeds_conv_[value] = feeds_conv_[value] || for_conv;
     uses_[value].group = value;
     return uses_[value];

@@ -1,4 +1,4 @@
-// Which GEMMs run in 8 bits, and which tensors are then held in bytes.
+// Which GEMMs run in 8 bits, and which tensors are then stored in INT8.
 #pragma once
 
 #include <functional>
@@ -18,18 +18,18 @@ std::vector<bool> find_tiny_gemms(const Graph& graph);
 struct Int8Use {
   /// Values that share a scale have the same number here. It is -1 for those that are only floats.
   int group = -1;
-  /// Its bytes are moved or pooled from its operands' bytes, rather than rounded from its floats.
+  /// Its INT8 values are moved or pooled from its operands', rather than rounded from its floats.
   bool is_carried = false;
-  /// Readers of floats get them from its bytes, so that nothing else is stored.
+  /// Readers of floats get them from its INT8 values, so that nothing else is stored.
   bool is_narrow = false;
   bool has_float_reader = false;
-  /// Arithmetic reads its bytes, so the group's range must cover it.
+  /// Arithmetic reads its INT8 values, so the group's range must cover it.
   bool needs_range = false;
   /// A convolution pads it.
   bool is_padded = false;
 };
 
-/// The use of each value if the nodes marked in `is_integer` read bytes. Their inputs must have a range; no
+/// The use of each value if the nodes marked in `is_integer` read INT8. Their inputs must have a range; no
 /// other value without one will need it. Fewer such nodes never need more ranges.
 std::vector<Int8Use> lay_out_int8(const Graph& graph, const std::vector<bool>& is_integer,
                                   const std::function<bool(ValueId)>& has_range);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kUnsignedSteps = 255;
 
-// What a group's bytes must hold.
+// What a group's 8-bit values must hold.
 struct Span {
   double lower = 0;
   double upper = 0;
@@ -51,9 +51,9 @@ Val without_clips(Val x, const Encoding& encoding) {
 }
 
 // Makes the 8-bit copies of a graph's values as the graph is rewritten.
-class ByteCopies {
+class Int8Copies {
  public:
-  ByteCopies(std::vector<Int8Use> uses, const std::vector<double>& largest, const std::vector<Bounds>& bounds)
+  Int8Copies(std::vector<Int8Use> uses, const std::vector<double>& largest, const std::vector<Bounds>& bounds)
       : uses_(std::move(uses)), copies_(uses_.size()) {
     for (size_t value = 0; value < uses_.size(); ++value) {
       if (!uses_[value].needs_range) continue;
@@ -142,20 +142,20 @@ std::vector<bool> Quantizer::integer_gemms(const LayerPrecisions& precisions) {
 
 Graph Quantizer::quantize(const LayerPrecisions& precisions) {
   const std::vector<bool> is_integer = integer_gemms(precisions);
-  ByteCopies bytes(lay_out_int8(graph_, is_integer, [&](ValueId value) { return has_range(value); }),
-                   largest_, bounds_);
+  Int8Copies copies(lay_out_int8(graph_, is_integer, [&](ValueId value) { return has_range(value); }),
+                    largest_, bounds_);
   Builder builder(graph_.symbols);
   Rewriter rewriter(graph_, builder);
   for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
     builder.set_sources(node.sources);
     if (is_integer[id]) {
-      const Val result = quantized_gemm(node.op, bytes[node.inputs[0]], *weights_of(node));
+      const Val result = quantized_gemm(node.op, copies[node.inputs[0]], *weights_of(node));
       rewriter.set(node.outputs[0], cast(result, graph_.type(node.outputs[0]).dtype));
     } else {
       rewriter.copy(node);
     }
-    for (const ValueId output : node.outputs) bytes.add(rewriter, node, output);
+    for (const ValueId output : node.outputs) copies.add(rewriter, node, output);
   }
   for (const Output& output : graph_.outputs) builder.add_output(output.name, rewriter[output.value]);
   return builder.finish();

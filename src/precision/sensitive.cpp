@@ -54,12 +54,13 @@ class Marker {
     return std::span(flow_[gemm].sources).first(std::min<size_t>(flow_[gemm].sources.size(), 3));
   }
 
-  // The floats that are on their way to becoming bytes, as an image's pixels or a quantized activation are.
-  std::vector<bool> find_becoming_bytes() const {
+  // The floats that are on their way to becoming 8-bit integers, as an image's pixels or a quantized
+  // activation are.
+  std::vector<bool> find_becoming_8_bit() const {
     return flow_.reach(
         kToSources,
         [&](int vertex) {
-          return is_byte(dtype(vertex)) && is_any_map(node(vertex), {Fn::kCast, Fn::kSaturate});
+          return is_8_bit_integer(dtype(vertex)) && is_any_map(node(vertex), {Fn::kCast, Fn::kSaturate});
         },
         [&](int from, int to) {
           return flow_[to].readers.size() == 1 &&
@@ -69,21 +70,21 @@ class Marker {
   }
 
   std::vector<bool> find_feeding_rounding() const {
-    const std::vector<bool> becomes_bytes = find_becoming_bytes();
+    const std::vector<bool> becomes_8_bit = find_becoming_8_bit();
     const auto needs_exact_operand = [&](int vertex) {
       const Node& reader = node(vertex);
       if (!reader.is<op::Map>() || !is_real(operand(vertex))) return false;
       if (is_any_map(reader, {Fn::kSin, Fn::kCos, Fn::kTan, Fn::kRem})) return true;
       const bool rounds = is_any_map(reader, {Fn::kFloor, Fn::kCeil, Fn::kRound}) ||
                           (is_cast(vertex) && is_wide_integer(vertex));
-      return rounds && !becomes_bytes[vertex] && !is_quantization(reader);
+      return rounds && !becomes_8_bit[vertex] && !is_quantization(reader);
     };
     // What the model itself has rounded to 16 bits gains nothing from more.
     return flow_.reach(kToSources, needs_exact_operand,
                        [&](int from, int to) { return !is_gemm(node(from)) && is_real(to) && !is_half(to); });
   }
 
-  // Integers that may be large and must be exact, unlike the accumulators of a GEMM of bytes.
+  // Integers that may be large and must be exact, unlike the accumulators of an INT8 GEMM.
   std::vector<bool> find_counts() const {
     const auto among_integers = [&](int /*from*/, int to) { return is_wide_integer(to); };
     const std::vector<bool> is_accumulator = flow_.reach(
@@ -107,7 +108,8 @@ class Marker {
     return flow_.reach(
         kToReaders,
         [&](int vertex) {
-          const bool is_input = flow_[vertex].is_model_input && (is_real(vertex) || is_byte(dtype(vertex)));
+          const bool is_input =
+              flow_[vertex].is_model_input && (is_real(vertex) || is_8_bit_integer(dtype(vertex)));
           return is_input || is_gemm(node(vertex)) || (node(vertex).is<op::Gather>() && is_real(vertex));
         },
         [&](int /*from*/, int to) { return dtype(to) != DType::kBool; });

@@ -48,7 +48,7 @@ TEST(CompilesForHopper, ConvolutionsWithAddedZeros) {
   expect_clean_compiles(conv_layer({256, 512, 3, 1, 1, 2}), "sm_90", Precision::kFp16, "wgmma_*_p*");
 }
 
-TEST(CompilesForHopper, WgmmaOfBytesAndTf32) {
+TEST(CompilesForHopper, WgmmaOfInt8AndTf32) {
   expect_clean_compiles(integer_dense_layer(300, 2064, 256, DType::kU8), "sm_90", Precision::kFp16,
                         "wgmma_128x128*");
   expect_clean_compiles(integer_conv_layer({64, 64}, DType::kI8), "sm_90", Precision::kFp16, "wgmma_256x64*");
@@ -107,7 +107,7 @@ TEST_P(Compiles, Mma) {
   expect_clean_compiles(batched_gemm(33, 21, 17, false), GetParam(), Precision::kBf16, "mma_32x32*");
 }
 
-TEST_P(Compiles, MmaOfBytesAndTf32) {
+TEST_P(Compiles, MmaOfInt8AndTf32) {
   expect_clean_compiles(integer_dense_layer(300, 2064, 256, DType::kI8), GetParam(), Precision::kFp16,
                         "mma_128x128*");
   expect_clean_compiles(batched_gemm(33, 21, 17, false), GetParam(), Precision::kTf32, "mma_64x64*");

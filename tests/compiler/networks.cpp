@@ -24,13 +24,13 @@ Tensor random_bytes(std::vector<int64_t> shape) {
 
 }  // namespace
 
-Graph dense_layer(int64_t rows, int64_t depth, int64_t columns) {
+Graph dense_layer(int64_t size_m, int64_t size_k, int64_t size_n) {
   Builder b;
-  const Dim count = new_symbol(b, "rows", 0, kUnbounded, rows);
-  const Val x = b.input("x", {DType::kF32, {count, depth}});
-  const Val residual = b.input("residual", {DType::kF32, {count, columns}});
-  const Val product = matmul(x, random_weights(b, {depth, columns}, 1 / std::sqrt(depth)));
-  b.add_output("y", map(Fn::kGelu, product + random_weights(b, {columns})) + residual);
+  const Dim count = new_symbol(b, "rows", 0, kUnbounded, size_m);
+  const Val x = b.input("x", {DType::kF32, {count, size_k}});
+  const Val residual = b.input("residual", {DType::kF32, {count, size_n}});
+  const Val product = matmul(x, random_weights(b, {size_k, size_n}, 1 / std::sqrt(size_k)));
+  b.add_output("y", map(Fn::kGelu, product + random_weights(b, {size_n})) + residual);
   return b.finish();
 }
 
@@ -60,15 +60,15 @@ Graph residual_block(int64_t largest_batch) {
   return b.finish();
 }
 
-Graph integer_dense_layer(int64_t rows, int64_t depth, int64_t columns, DType dtype) {
+Graph integer_dense_layer(int64_t size_m, int64_t size_k, int64_t size_n, DType dtype) {
   Builder b;
-  const Dim count = new_symbol(b, "rows", 0, kUnbounded, rows);
-  const Quantized x = quantize(b.input("x", {DType::kF32, {count, depth}}), 1.0 / 64, 0, dtype);
+  const Dim count = new_symbol(b, "rows", 0, kUnbounded, size_m);
+  const Quantized x = quantize(b.input("x", {DType::kF32, {count, size_k}}), 1.0 / 64, 0, dtype);
   const Quantized residual =
-      quantize(b.input("residual", {DType::kF32, {count, columns}}), 1.0 / 32, 0, dtype);
+      quantize(b.input("residual", {DType::kF32, {count, size_n}}), 1.0 / 32, 0, dtype);
   std::vector<double> scales;
-  for (int column = 0; column < columns; ++column) scales.push_back(1.0 / (1024 << column % 3));
-  const Val product = quantized_gemm(op::MatMul{}, x, {random_bytes({depth, columns}), scales});
+  for (int column = 0; column < size_n; ++column) scales.push_back(1.0 / (1024 << column % 3));
+  const Val product = quantized_gemm(op::MatMul{}, x, {random_bytes({size_k, size_n}), scales});
   b.add_output("y", quantize(product + dequantize(residual), 1.0 / 32, 0, dtype).steps);
   b.add_output("residual_steps", residual.steps);
   return b.finish();
@@ -82,12 +82,12 @@ Graph integer_conv_layer(const ConvShape& shape, DType dtype) {
   return b.finish();
 }
 
-Graph batched_gemm(int64_t rows, int64_t depth, int64_t columns, bool transposed) {
+Graph batched_gemm(int64_t size_m, int64_t size_k, int64_t size_n, bool transposed) {
   Builder b;
   const Dim batch = new_symbol(b, "batch", 0, 8, 2);
-  const Val left = b.input("a", {DType::kF32, {batch, 3, rows, depth}});
+  const Val left = b.input("a", {DType::kF32, {batch, 3, size_m, size_k}});
   const Val right = b.input(
-      "b", {DType::kF32, transposed ? Shape{batch, 3, columns, depth} : Shape{batch, 3, depth, columns}});
+      "b", {DType::kF32, transposed ? Shape{batch, 3, size_n, size_k} : Shape{batch, 3, size_k, size_n}});
   const Val stored = map(Fn::kTanh, right);
   b.add_output("y", matmul(left, transposed ? swap_axes(stored, 2, 3) : stored));
   return b.finish();

@@ -6,7 +6,7 @@
 namespace castiron::test {
 
 /// gelu(x w + bias) + residual, over the dynamic extent "rows".
-Graph dense_layer(int64_t rows, int64_t depth, int64_t columns);
+Graph dense_layer(int64_t size_m, int64_t size_k, int64_t size_n);
 
 struct ConvShape {
   int64_t channels = 0;
@@ -26,13 +26,13 @@ Graph residual_block(int64_t largest_batch = 8);
 
 /// A GEMM of `dtype` steps and int8 weights, over the dynamic extent "rows", whose sums are scaled, added
 /// to an 8-bit residual and saturated. All scales are powers of two, so the result is exact.
-Graph integer_dense_layer(int64_t rows, int64_t depth, int64_t columns, DType dtype);
+Graph integer_dense_layer(int64_t size_m, int64_t size_k, int64_t size_n, DType dtype);
 
 /// The int32 sums of a convolution as in conv_layer(), of `dtype` steps and int8 weights.
 Graph integer_conv_layer(const ConvShape& shape, DType dtype);
 
-/// A GEMM of two inputs, over the dynamic extent "batch". b is given as [columns, depth] if `transposed`.
-Graph batched_gemm(int64_t rows, int64_t depth, int64_t columns, bool transposed);
+/// A GEMM of two inputs, over the dynamic extent "batch". b is given as [N, K] if `transposed`.
+Graph batched_gemm(int64_t size_m, int64_t size_k, int64_t size_n, bool transposed);
 
 enum class Mask : uint8_t { kNone, kPadding, kCausal };
 

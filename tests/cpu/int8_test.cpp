@@ -16,7 +16,7 @@ Tensor random_bytes(DType dtype, std::vector<int64_t> shape, unsigned seed) {
 Feeds int8_feeds(const Graph& graph, int64_t extent = 1) {
   Feeds feeds = random_feeds(graph, extent);
   for (Tensor& feed : feeds) {
-    if (is_byte(feed.dtype())) feed = random_bytes(feed.dtype(), feed.shape(), feed.size());
+    if (is_8_bit_integer(feed.dtype())) feed = random_bytes(feed.dtype(), feed.shape(), feed.size());
   }
   return feeds;
 }

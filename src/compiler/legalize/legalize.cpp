@@ -107,7 +107,7 @@ Val with_stored_weights(Rewriter& rewriter, const Node& node) {
 }
 
 bool is_claimed(const Graph& graph, const Node& node, const Destination& destination) {
-  const bool is_integer_gemm = is_byte(graph.type(node.inputs[0]).dtype);
+  const bool is_integer_gemm = is_8_bit_integer(graph.type(node.inputs[0]).dtype);
   if (is_integer_gemm ? !has_integer_weights(graph, node) : graph.type(node.inputs[0]).dtype != DType::kF32)
     return false;
   if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() != 2 || !has_stored_weights(graph, node)))
@@ -116,11 +116,11 @@ bool is_claimed(const Graph& graph, const Node& node, const Destination& destina
          destination.target.claims(graph, node, is_integer_gemm ? Precision::kInt8 : destination.precision);
 }
 
-// Short sums of bytes are exact in floats of any precision, and longer ones need int32.
+// Short sums of 8-bit products are exact in floats of any precision, and longer ones need int32.
 Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
   constexpr int64_t kLongestExactSum = (1 << 24) / (255 * 255);
   const Graph& graph = rewriter.source();
-  if (!node.is<op::MatMul, op::Conv>() || !is_byte(graph.type(node.inputs[0]).dtype) ||
+  if (!node.is<op::MatMul, op::Conv>() || !is_8_bit_integer(graph.type(node.inputs[0]).dtype) ||
       is_claimed(graph, node, destination_of(node))) {
     return {};
   }
@@ -142,8 +142,8 @@ Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& d
     return claimed ? Val() : inline_graph(rewriter.builder(), *composite->body, x)[0];
   const op::Conv& attributes = *node.as<op::Conv>();
   if (claimed) {
-    const int64_t run =
-        destination.target.channel_run(is_byte(x[0].dtype()) ? Precision::kInt8 : destination.precision);
+    const int64_t run = destination.target.channel_run(
+        is_8_bit_integer(x[0].dtype()) ? Precision::kInt8 : destination.precision);
     return widen_few_channels(x[0], x[1], attributes, run);
   }
   constexpr int64_t kFewestFiltersForGemm = 8;
@@ -155,7 +155,8 @@ Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& d
 Val lower_other_gemms(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul>()) return {};
   const Val a = rewriter[node.inputs[0]];
-  return a.dtype() == DType::kF32 || is_byte(a.dtype()) ? Val() : gemm_by_loop(a, rewriter[node.inputs[1]]);
+  return a.dtype() == DType::kF32 || is_8_bit_integer(a.dtype()) ? Val()
+                                                                 : gemm_by_loop(a, rewriter[node.inputs[1]]);
 }
 
 }  // namespace

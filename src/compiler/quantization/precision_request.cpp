@@ -15,7 +15,7 @@ LayerPrecisions as_given(const CompileOptions& options) {
 bool has_integer_gemms(const Graph& graph) {
   bool found = false;
   for_each_node(graph, [&](const Graph& owner, const Node& node) {
-    found = found || (node.is<op::MatMul, op::Conv>() && is_byte(owner.type(node.inputs[0]).dtype));
+    found = found || (node.is<op::MatMul, op::Conv>() && is_8_bit_integer(owner.type(node.inputs[0]).dtype));
   });
   return found;
 }

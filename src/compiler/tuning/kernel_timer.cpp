@@ -19,7 +19,7 @@ Tensor made_up(DType dtype, int64_t size) {
   std::uniform_real_distribution<double> uniform(-1, 1);
   std::vector<double> values(std::min(size, kPeriod), dtype == DType::kBool ? 1 : 0);
   if (is_float(dtype)) std::ranges::generate(values, [&] { return uniform(random); });
-  if (is_byte(dtype)) std::ranges::generate(values, [&] { return random() % 64; });
+  if (is_8_bit_integer(dtype)) std::ranges::generate(values, [&] { return random() % 64; });
   const Tensor period = tensor_of_doubles(values, {std::ssize(values)}, dtype);
   Tensor result(dtype, {size});
   for (size_t done = 0; done < result.byte_size(); done += period.byte_size()) {

@@ -40,7 +40,7 @@ Rounding to_integers(std::pair<double, double> range, DType dtype) {
   return [=](Val scaled, Val zero_point) {
     Val level = map(Fn::kRound, cast(scaled, DType::kF32));
     if (zero_point) level = level + cast(zero_point, DType::kF32);
-    if (is_byte(dtype) && range.second - range.first == 255) return saturate(level, dtype);
+    if (is_8_bit_integer(dtype) && range.second - range.first == 255) return saturate(level, dtype);
     return cast(clamp(level, range.first, range.second), dtype);
   };
 }

@@ -74,10 +74,9 @@ void multiply(const LibraryCall& call, void* stream) {
   const auto x = matrix(call.channels, rows);
   const auto result = matrix(call.filters, rows);
 
-  const auto product =
-      api.create("cublasLtMatmulDescCreate", "cublasLtMatmulDescDestroy", kFloatSums, kFloat);
+  const auto matmul = api.create("cublasLtMatmulDescCreate", "cublasLtMatmulDescDestroy", kFloatSums, kFloat);
   const auto describe = [&](int key, auto value) {
-    api.call("cublasLtMatmulDescSetAttribute", product.get(), key, &value, sizeof(value));
+    api.call("cublasLtMatmulDescSetAttribute", matmul.get(), key, &value, sizeof(value));
   };
   describe(kTransposeA, 1);
   describe(kEpilogue, kEpiloguesWithBias.at(call.activation));
@@ -92,12 +91,12 @@ void multiply(const LibraryCall& call, void* stream) {
 
   std::array<Suggestion, 8> suggestions{};
   int count = 0;
-  api.call("cublasLtMatmulAlgoGetHeuristic", handle, product.get(), weights.get(), x.get(), result.get(),
+  api.call("cublasLtMatmulAlgoGetHeuristic", handle, matmul.get(), weights.get(), x.get(), result.get(),
            result.get(), wishes.get(), count_of(suggestions), suggestions.data(), &count);
   if (count == 0)
     fail_unsupported("cuBLASLt has no kernel for these shapes; build the plan without --tactics");
   const bool adds = call.residual != nullptr;
-  api.call("cublasLtMatmul", handle, product.get(), &kOne, call.weights, weights.get(), call.x, x.get(),
+  api.call("cublasLtMatmul", handle, matmul.get(), &kOne, call.weights, weights.get(), call.x, x.get(),
            adds ? &kOne : &kZero, adds ? call.residual : call.result, result.get(), call.result, result.get(),
            &suggestions.at(std::min<int64_t>(call.choice, count - 1)).algorithm, scratch_of(call),
            kUsableScratch, stream);

@@ -122,7 +122,7 @@ class Lowering {
     const format::InstructionT& producer = *loop_.code[value];
     const auto narrow = static_cast<DType>(producer.source);
     if (producer.op == Op::Convert && producer.dtype == static_cast<uint8_t>(from) &&
-        from == register_type(narrow) && (narrow == to || is_byte(narrow))) {
+        from == register_type(narrow) && (narrow == to || is_8_bit_integer(narrow))) {
       return convert(producer.arguments[0], narrow, to);
     }
     return emit(Op::Convert, to, {value}, {.source = from});

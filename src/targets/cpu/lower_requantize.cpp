@@ -125,7 +125,7 @@ class Folder {
     DType dtype = DType::kF32;
     while (const auto* apply = matcher_.at(*ref).as<loop::Apply>()) {
       ref = apply->arguments[0];
-      if (apply->fn == Fn::kCast && apply->to == DType::kF32 && is_byte(apply->from)) {
+      if (apply->fn == Fn::kCast && apply->to == DType::kF32 && is_8_bit_integer(apply->from)) {
         dtype = apply->from;
         break;
       }

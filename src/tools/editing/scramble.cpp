@@ -11,7 +11,7 @@ namespace castiron {
 Tensor scrambled(const Tensor& tensor) {
   constexpr int64_t kLongestShape = 16;
   const DType dtype = tensor.dtype();
-  if (!is_float(dtype) && !is_byte(dtype) && tensor.size() <= kLongestShape) return tensor;
+  if (!is_float(dtype) && !is_8_bit_integer(dtype) && tensor.size() <= kLongestShape) return tensor;
   std::vector<double> values = to_doubles(tensor);
   double largest = 0;
   for (const double value : values)

@@ -105,7 +105,7 @@ Operators layer_operators() {
       {{"BiasAdd", "BiasAddV1"}, add_bias},
       {{"FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"},
        fake_quantize,
-       "Products of such tensors run on 8-bit kernels."},
+       "GEMMs of such tensors run on 8-bit kernels."},
       {{"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"},
        batch_norm,
        {"y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"}},

@@ -10,8 +10,8 @@ namespace castiron::cpu {
 
 constexpr int64_t kQuad = 4;
 
-/// How one instruction set multiplies bytes. VNNI takes four uint8 activations at once. Without it, the
-/// instruction for that saturates, so activations are widened to int16, and take twice the room.
+/// How one instruction set multiplies 8-bit integers. VNNI takes four uint8 activations at once. Without it,
+/// the instruction for that saturates, so activations are widened to int16, and take twice the room.
 struct Int8Kernels {
   /// Heeds only the result of its Finish, to which it writes whole panels.
   MicroKernel multiply;

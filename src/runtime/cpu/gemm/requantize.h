@@ -19,7 +19,7 @@ struct ColumnTable {
 };
 
 /// Writes (sum + offset) * scale + bias + addend * `addend_scale`, within the bounds of `finish`. For a
-/// result of bytes those must be within its range. `accumulators` has whole panels. The pointers and strides
+/// result of 8 bits those must be within its range. `accumulators` has whole panels. The pointers and strides
 /// of `finish` are to the types that the function was found for.
 using Requantizer = void (*)(const Matrix& accumulators, const ColumnTable& table, float addend_scale,
                              const Finish& finish, Extent extent);

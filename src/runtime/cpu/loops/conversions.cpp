@@ -21,7 +21,7 @@ void cast_all(const void* from, void* to, int64_t count) {
 
 template <class From>
 Conversion conversion_from(DType to) {
-  if (is_byte(to)) return cast_all<From, uint8_t>;
+  if (is_8_bit_integer(to)) return cast_all<From, uint8_t>;
   if (to == DType::kI32) return cast_all<From, int32_t>;
   return to == DType::kF32 ? cast_all<From, float> : nullptr;
 }

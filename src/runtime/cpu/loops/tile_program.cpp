@@ -47,7 +47,7 @@ DType result_type(const TileInstruction& instruction) {
 
 void resolve_function(TileInstruction& instruction) {
   const bool compares_bytes =
-      is_byte(instruction.source) && (instruction.fn == Fn::kMin || instruction.fn == Fn::kMax);
+      is_8_bit_integer(instruction.source) && (instruction.fn == Fn::kMin || instruction.fn == Fn::kMax);
   expect(instruction.fn < Fn::kSelect &&
              (register_type(instruction.source) == instruction.source || compares_bytes) &&
              accepts(instruction.fn, instruction.source),

@@ -30,7 +30,7 @@ std::string wgmma_function(std::string_view name, int n, DType dtype, bool from_
   for (int i = 0; i < count; ++i) {
     registers += fmt::format("{}%{}", i > 0 ? "," : "", i);
     constraints +=
-        fmt::format("{}\"+{}\"(accumulators[{}])", i > 0 ? "," : "", is_byte(dtype) ? 'r' : 'f', i);
+        fmt::format("{}\"+{}\"(accumulators[{}])", i > 0 ? "," : "", is_8_bit_integer(dtype) ? 'r' : 'f', i);
   }
   const std::string a_operand =
       from_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
@@ -38,7 +38,7 @@ std::string wgmma_function(std::string_view name, int n, DType dtype, bool from_
   std::string types = fmt::format("k16.f32.{0}.{0}", type_name(dtype));
   // The signs of the operands, and whether they are transposed.
   std::string_view modes = from_registers ? ", 1, 1, 1" : ", 1, 1, 0, 0";
-  if (is_byte(dtype)) {
+  if (is_8_bit_integer(dtype)) {
     types = dtype == DType::kU8 ? "k32.s32.u8.s8" : "k32.s32.s8.s8";
     modes = "";
   } else if (dtype == DType::kF32) {
@@ -52,9 +52,9 @@ asm volatile("{{.reg .pred p; setp.ne.b32 p, %{count}, 0; "
              : {outputs} : "r"(int(add)), "l"(b), {a_inputs});
 }}
 )",
-      fmt::arg("name", name), fmt::arg("type", is_byte(dtype) ? "i32" : "f32"), fmt::arg("count", count),
-      fmt::arg("a_parameter", from_registers ? "const u32 (&a)[4]" : "u64 a"), fmt::arg("n", n),
-      fmt::arg("types", types), fmt::arg("registers", registers), fmt::arg("a", a_operand),
+      fmt::arg("name", name), fmt::arg("type", is_8_bit_integer(dtype) ? "i32" : "f32"),
+      fmt::arg("count", count), fmt::arg("a_parameter", from_registers ? "const u32 (&a)[4]" : "u64 a"),
+      fmt::arg("n", n), fmt::arg("types", types), fmt::arg("registers", registers), fmt::arg("a", a_operand),
       fmt::arg("b", count + 1), fmt::arg("modes", modes), fmt::arg("outputs", constraints),
       fmt::arg("a_inputs", from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))"));
 }

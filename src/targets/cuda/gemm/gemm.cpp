@@ -54,7 +54,7 @@ bool Gemm::is_depthwise() const {
 int64_t Gemm::taps() const { return conv != nullptr ? b.shape[1].value() * b.shape[2].value() : 1; }
 
 bool Gemm::has_added_zeros() const {
-  if (conv == nullptr || is_byte(types.a)) return false;
+  if (conv == nullptr || is_8_bit_integer(types.a)) return false;
   // A block of one group has zeros only where its channels are padded, and there the next group's are loaded.
   return !conv->attributes.ignored.empty() ||
          (block && (block->channels != b.shape[3].value() || block->channels % kStageChannels != 0));

@@ -126,7 +126,7 @@ int widest_run(const Gemm& gemm) {
     return operand.written && size_of(operand.dtype) > 1;
   };
   const bool stores_int8 =
-      is_byte(gemm.types.a) && std::ranges::none_of(gemm.region.operands, is_wide_result);
+      is_8_bit_integer(gemm.types.a) && std::ranges::none_of(gemm.region.operands, is_wide_result);
   return stores_int8 && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes : kChunkBytes / 2;
 }
 
@@ -135,7 +135,7 @@ int64_t packed_n(const Gemm& gemm) { return round_up(gemm.n.value(), 4 * widest_
 Tensor packed_weights(const Gemm& gemm, const WeightLayout& layout) {
   return gemm.region.packed->get(layout.name(), [&] {
     const Tensor weights = elements_of(gemm);
-    if (is_byte(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
+    if (is_8_bit_integer(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
     const DType dtype = layout.kind == Kind::kNMajor ? weights.dtype() : gemm.types.b;
     return visit_float(dtype, [&]<class T>(T) {
       return visit_float(weights.dtype(),
