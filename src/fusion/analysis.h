@@ -9,8 +9,9 @@
 
 namespace castiron {
 
-/// A GEMM or convolution with the elementwise nodes behind it, whose inner values nothing else
-/// reads.
+/// A GEMM or convolution, the anchor, with the elementwise nodes that follow it: a bias, an activation, a
+/// residual. They run on the accumulators before these are stored, so nothing else may read the values
+/// between them.
 struct Epilogue {
   NodeId anchor = 0;
   /// Ascending. The last one gives the value that is stored; with none, the anchor does.
@@ -33,8 +34,10 @@ struct Analysis {
 
   const Graph& graph;
   const op::Loop* loop;
+  /// For each value, the order of its axes in memory, if it is stored: NHWC around convolutions.
   std::vector<Order> orders;
   std::vector<bool> is_tied;
+  /// For each value, its type in memory, which may be narrower than its type in the graph.
   std::vector<DType> storage;
   /// For each value, whether a few instructions and no load compute it.
   std::vector<bool> is_free;

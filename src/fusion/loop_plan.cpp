@@ -7,6 +7,7 @@
 namespace castiron {
 namespace {
 
+// Limits on one kernel, which keep its registers from spilling and its compilation short.
 constexpr int kMostNodes = 160;
 constexpr int kMostLoads = 24;
 // A kernel this small is bound by its launch, so repeating work in it is cheaper than another kernel.
@@ -60,6 +61,9 @@ class Planner {
     return count_of(entry.requests) - 1;
   }
 
+  // The fusion rule: whether the kernel computes the value in registers, rather than load it. Fusing saves a
+  // store and a load, but only if no other kernel needs the value stored, and it must not repeat arithmetic:
+  // a value under a broadcast, or one that is read at two indices, would be computed more than once.
   bool joins(ValueId value, const LoopPlan::Entry& entry) {
     const NodeId id = graph_.values[value].producer;
     const Node& node = graph_.nodes[id];
@@ -90,7 +94,12 @@ class Planner {
     return extents;
   }
 
-  // The axes that the index does not use become the inner ones; if it uses all, the reduction brings its own.
+  // A kernel has one set of outer axes, which threads or warps divide up, and one set of inner axes, which
+  // its reductions run along. This fits a reduction to them, or gives false if it cannot.
+  //
+  // In a softmax over [rows, columns], the maximum is read at [row, 0]. The column is unused in that index,
+  // so it becomes the inner axis, and the maximum, the sum and the division all share it. If the index uses
+  // every axis, as when the reduction is the kernel's result, the reduction brings inner axes of its own.
   bool place_reduction(const Node& node, const Request& wanted) {
     if (goal_.epilogue != nullptr || wanted.guard != 0) return false;
     const Shape extents = reduced_extents(node, graph_.type(node.inputs[0]).shape);
@@ -118,7 +127,8 @@ class Planner {
     return true;
   }
 
-  // None if the tests can never hold.
+  // A guard is the predicate of a load: the operand of a Pad, or one part of a Concat, exists only for some
+  // indices. Tests that always hold are dropped. Gives none if one never can.
   std::optional<int> add_guard(int parent, std::vector<loop::InRange> tests) {
     const auto never = [](const loop::InRange& test) {
       return test.index.range().max < 0 || surely_at_most(test.extent, test.index) || test.extent == 0;
@@ -137,6 +147,7 @@ class Planner {
     parent.operands.push_back(guard ? request(value, {std::move(index), *guard, parent.repeated}) : -1);
   }
 
+  // Asks for the elements of the node's operands that make up the element `parent`.
   void expand(const Node& node, Request& parent) {
     const auto ask = [&](int operand, Index index, bool repeated) {
       parent.operands.push_back(request(node.inputs[operand], {std::move(index), parent.guard, repeated}));

@@ -1,5 +1,7 @@
-// The one form of everything elementwise, moving or reducing: flat SSA over an iteration space, with no
-// schedule.
+// A loop program is the scalar code for one element of a result, in SSA form, and the axes that it runs over.
+// It is the one form of everything that is elementwise, moves data or reduces, and of a GEMM's epilogue. It
+// says nothing of threads, tiles or vectors: the CUDA target prints it as a kernel's body, and the CPU target
+// interprets it a tile at a time.
 #pragma once
 
 #include <optional>

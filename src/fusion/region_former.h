@@ -9,8 +9,10 @@
 
 namespace castiron {
 
-/// Forms the kernels that compute stored values, with any copies that put their operands in shape.
-/// It appends steps in reverse order of execution.
+/// Forms the kernels that compute stored values. It appends steps in reverse order of execution.
+///
+/// A loop program can load at any index, but GEMM, convolution and attention kernels need a base pointer and
+/// strides, in the type that their MMAs take. Where an operand does not lie so, a copy kernel comes first.
 class RegionFormer {
  public:
   RegionFormer(BufferAssignment& assignment, const SiteOf& site_of, std::vector<Step>& steps)

@@ -13,6 +13,8 @@
 namespace castiron {
 namespace {
 
+// Forms the steps of one graph: the main one, a branch of an If, or the body of a Loop. It visits the nodes
+// in reverse, so by the time that it reaches one, every reader has either fused it or asked for it in memory.
 class BlockFormer {
  public:
   // `loop` is set if the graph is its body.
@@ -102,6 +104,8 @@ class BlockFormer {
     return BlockFormer(graph, site_of_, buffers_, loop).run(inputs);
   }
 
+  // A size that is a formula already, such as a loop's index, is assigned on the host, which saves a
+  // device-to-host copy and the wait for it.
   void add_read(const Node& node, const std::vector<Dim>& symbols) {
     const auto* known = graph_.producer(node.inputs[0]).as<op::DimValue>();
     if (known == nullptr)
@@ -146,6 +150,7 @@ class BlockFormer {
                     node.sources});
     } else if (!node.is<op::Input, op::Constant>() &&
                std::ranges::any_of(node.outputs, [&](ValueId output) { return assignment_.has(output); })) {
+      // Some later kernel loads a result. Otherwise the node has been fused into all of its readers.
       regions_.compute();
     }
   }

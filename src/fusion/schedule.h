@@ -1,4 +1,21 @@
-// A graph after fusion: steps in order, over numbered buffers that have no address yet.
+// Fusion turns a graph into a schedule: steps in order, over numbered buffers that have no address yet. Most
+// steps are regions, and a region is the work of one kernel. Nothing here knows a device: tile sizes, thread
+// mappings and instructions are a Target's choice.
+//
+// fuse() goes through these files in turn:
+//
+//   analysis.h           Facts about the whole graph: each value's memory order and storage type, how often
+//                        it is read, and which elementwise nodes will be the epilogue of which GEMM.
+//   region_former.h      Forms kernels from the graph's outputs back to its inputs. A kernel either computes
+//                        an operand itself, in registers, or loads it. Loading a value gives it a place in
+//                        memory (buffer_assignment.h), and only a value with a place gets a kernel of its
+//                        own.
+//   loop_plan.h          Makes that choice for each operand of an elementwise or reducing kernel.
+//   loop_emit.h          Writes the kernel's scalar code, as a LoopProgram.
+//   in_place.h           Removes the copies whose source is dead afterwards.
+//
+// Reshapes, transposes, slices and broadcasts never become kernels: they only change the index at which their
+// reader loads (indexing.h).
 #pragma once
 
 #include <functional>
