@@ -60,7 +60,7 @@ install(FILES include/castiron/compiler.h include/castiron/network.h DESTINATION
 install(TARGETS castiron_program RUNTIME DESTINATION bin COMPONENT compiler)
 install(TARGETS castiron_messages LIBRARY DESTINATION lib COMPONENT compiler NAMELINK_SKIP)
 install(DIRECTORY docs examples DESTINATION share/castiron COMPONENT compiler PATTERN __pycache__ EXCLUDE)
-install(FILES README.md CHANGELOG.md DESTINATION share/castiron COMPONENT compiler)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/castiron COMPONENT compiler)
 if(CASTIRON_TESTS)
   # So that users can test a card of their own. The tests find NVRTC and the libraries as the program does.
   set_target_properties(compiler_tests PROPERTIES ${castiron_relocatable})

@@ -159,7 +159,7 @@ TEST(CpuInt8, SaturationRoundsHalvesToEven) {
   }
 }
 
-TEST(CpuInt8, PoolsAndClampsBytes) {
+TEST(CpuInt8, PoolsAndClampsInt8) {
   for (const DType dtype : kByteTypes) {
     for (const Fn fn : {Fn::kMax, Fn::kMin}) {
       const Graph graph = graph_of([&](Builder& b) {

@@ -39,7 +39,7 @@ TEST_P(MergeMatmuls, KeepsGemmsWithOtherOperands) {
   EXPECT_EQ(count_nodes<op::MatMul>(graph), 3);
 }
 
-TEST_P(MergeMatmuls, KeepsInt8ProductsApart) {
+TEST_P(MergeMatmuls, KeepsInt8GemmsApart) {
   const Val x = input({extent("b", 2), 6}, DType::kU8);
   const auto sums = [&](int64_t columns, DType dtype) {
     return builder_.add(op::MatMul{}, {x, weights({6, columns}, dtype)});

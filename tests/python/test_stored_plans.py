@@ -38,3 +38,32 @@ def test_format_2_still_draws_and_hides(castiron, tmp_path, device):
     weights = np.exp(x @ x[:, :3].swapaxes(1, 2))
     expected = weights / weights.sum(-1, keepdims=True) @ x[:, :3]
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("device", ["cpu", "auto"])
+def test_format_3_still_swaps_grows_and_packs(castiron, tmp_path, device):
+    """It has a tied FP16 table, a Winograd convolution, and a loop that turns a state and appends it."""
+
+    def pattern(*shape):
+        return np.float32((np.arange(np.prod(shape)).reshape(shape) % 7 - 3) / 8)
+
+    ids, image, states = np.array([5, 1000]), pattern(1, 16, 16, 16), [np.float32([[1, 2, 3, 4]])]
+    np.savez(tmp_path / "in.npz", ids=ids, image=image, start=states[0], steps=np.int64(5))
+    for _ in range(5):
+        states.append(states[-1] @ pattern(4, 4))
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(image[0], ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2)
+    )
+    expected = {
+        "logits": pattern(1024, 64)[ids] @ pattern(1024, 64).T,
+        "blurred": np.einsum("cyxij,fcij->fyx", windows, pattern(16, 16, 3, 3))[None],
+        "last": states[-1],
+        "history": np.concatenate(states),
+    }
+    plan, fetches = PLANS / "in-place-format3.plan", (f"--fetch={name}={name}.npy" for name in expected)
+    castiron("run", plan, "--device", device, "--feed", "in.npz", *fetches)
+    for name, array in expected.items():
+        np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy"), array, atol=1e-4, err_msg=name)
+    text = castiron("inspect", plan, "--list").stdout
+    assert "--precision fp16" in text
+    assert "table: 131.1 kB" in text

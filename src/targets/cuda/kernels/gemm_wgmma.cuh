@@ -7,10 +7,9 @@
 // This file has the pipeline and the MMA. tma_loaders.cuh has the loaders, and tile_scheduler.cuh the choice
 // of tiles. The rest of Config:
 // - A warpgroup holds kBlocksM blocks of 64 x kTileN accumulators. Two warpgroups share a tile, unless
-// kPingPong.
+//   kPingPong.
 // - With kPingPong, two warpgroups take turns on the tensor cores with separate tiles, so that the epilogue
-// of
-//   one hides behind the main loop of the other.
+//   of one hides behind the main loop of the other.
 // - With kMovesRegisters, the producer has a warpgroup to itself, which gives most of its registers away.
 // - kRun: see gemm/weights.h. A thread's accumulators are runs of this many neighbouring columns.
 // - mma() is the generated wgmma call for 64 x kTileN x 32 bytes of K.
