@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include <algorithm>
+#include <optional>
 #include "base/numeric.h"
 
 namespace castiron {
@@ -13,31 +15,42 @@ Dim points_of(const std::vector<loop::Axis>& axes) {
   return points;
 }
 
-// The one load of a loop that fills a buffer with a function of the same elements of another. Otherwise null.
-const loop::Instruction* converted_by(const Region& region) {
+// A loop that reads all of one buffer, and stores a function of each element in the same order in another.
+struct Conversion {
+  const Region& region;
+  const Operand& source;
+  const Operand& target;
+  DType loaded;
+  // Where in the target the elements start.
+  Dim start;
+};
+
+std::optional<Conversion> as_conversion(const Region& region) {
   const auto* program = std::get_if<LoopProgram>(&region.work);
-  if (program == nullptr || !program->inner.empty() || region.operands.size() != 2) return nullptr;
-  const Dim points = points_of(program->outer);
-  if (!(region.operands[0].size == points) || !(region.operands[1].size == points)) return nullptr;
-  const loop::Instruction* source = nullptr;
+  if (program == nullptr || !program->inner.empty() || region.operands.size() != 2) return std::nullopt;
+  const loop::Instruction* only_load = nullptr;
   for (const loop::Instruction& instruction : std::span(program->code).first(program->code.size() - 1)) {
     if (instruction.as<loop::Literal>() != nullptr || instruction.as<loop::Apply>() != nullptr) continue;
-    const auto* load = instruction.as<loop::Load>();
-    if (load == nullptr || source != nullptr || load->guard || load->gathered ||
-        !(load->offset == program->code.back().as<loop::Store>()->offset)) {
-      return nullptr;
-    }
-    source = &instruction;
+    if (instruction.as<loop::Load>() == nullptr || only_load != nullptr) return std::nullopt;
+    only_load = &instruction;
   }
-  return source;
+  if (only_load == nullptr) return std::nullopt;
+  const loop::Load& load = *only_load->as<loop::Load>();
+  const loop::Store& store = *program->code.back().as<loop::Store>();
+  const Dim start = store.offset - load.offset;
+  if (load.guard || load.gathered || start.has_index() ||
+      region.operands[load.operand].size != points_of(program->outer))
+    return std::nullopt;
+  return Conversion{region, region.operands[load.operand], region.operands[store.operand], only_load->dtype,
+                    start};
 }
 
 // Applies `conversion` to the value that instruction `store` of `host` stores.
-void append(Region& host, loop::Ref store, const Region& conversion) {
+void append(Region& host, loop::Ref store, const Conversion& conversion) {
   std::vector<loop::Instruction>& code = std::get<LoopProgram>(host.work).code;
   const loop::Instruction first = code[store];
   std::vector<loop::Ref> renamed;
-  for (loop::Instruction instruction : std::get<LoopProgram>(conversion.work).code) {
+  for (loop::Instruction instruction : std::get<LoopProgram>(conversion.region.work).code) {
     if (instruction.as<loop::Load>() != nullptr) {
       renamed.push_back(first.as<loop::Store>()->value);
       continue;
@@ -48,46 +61,72 @@ void append(Region& host, loop::Ref store, const Region& conversion) {
         instruction.inner = instruction.inner || code[argument].inner;
       }
     } else if (auto* second = std::get_if<loop::Store>(&instruction.op)) {
-      host.operands.push_back(conversion.operands[second->operand]);
-      *second = {count_of(host.operands) - 1, first.as<loop::Store>()->offset, renamed[second->value]};
+      host.operands.push_back(conversion.target);
+      *second = {count_of(host.operands) - 1, first.as<loop::Store>()->offset + conversion.start,
+                 renamed[second->value]};
       instruction.inner = first.inner;
     }
     renamed.push_back(count_of(code));
     code.push_back(std::move(instruction));
   }
-  merge_sources(host.sources, conversion.sources);
+  merge_sources(host.sources, conversion.region.sources);
 }
 
-// Whether `host` took the work of `step`. Each takes one, so that kernels stay small.
-bool absorb(Step& host, const Step& step, DType loaded) {
+// Whether `host` took the conversion's work. Each takes one, so that kernels stay small.
+bool absorb(Step& host, const Conversion& conversion, int device) {
   auto& region = std::get<Region>(host.work);
   const auto* program = std::get_if<LoopProgram>(&region.work);
-  if (program == nullptr || host.device != step.device || program->code.back().dtype != loaded ||
+  if (program == nullptr || host.device != device || program->code.back().dtype != conversion.loaded ||
       std::ranges::count(region.operands, true, &Operand::written) != 1) {
     return false;
   }
   const Dim stored = points_of(program->outer) * (program->code.back().inner ? points_of(program->inner) : 1);
-  if (!(stored == std::get<Region>(step.work).operands[0].size)) return false;
-  append(region, count_of(program->code) - 1, std::get<Region>(step.work));
+  if (stored != conversion.source.size) return false;
+  append(region, count_of(program->code) - 1, conversion);
   host.sources = region.sources;
   return true;
+}
+
+// A check may be what keeps a store within its buffer, so checks go before any kernel that the store could
+// join.
+void hoist_checks(std::vector<Step>& steps) {
+  const auto is_check = [](const Step& step) { return std::holds_alternative<op::Require>(step.work); };
+  const auto may_set_symbols = [&](const Step& step) {
+    return !is_check(step) && !std::holds_alternative<Region>(step.work);
+  };
+  for (auto first = steps.begin(); first != steps.end();) {
+    const auto last = std::find_if(first, steps.end(), may_set_symbols);
+    std::stable_partition(first, last, is_check);
+    first = last == steps.end() ? last : last + 1;
+  }
 }
 
 }  // namespace
 
 void merge_conversions(Block& block) {
+  hoist_checks(block.steps);
   std::unordered_map<int, std::vector<size_t>> writers;
+  // By buffer, one more than the place of the last kernel that reads or writes it.
+  std::unordered_map<int, size_t> free_from;
+
   std::vector<Step> kept;
   for (Step& step : block.steps) {
     if (const auto* region = std::get_if<Region>(&step.work)) {
-      if (const loop::Instruction* load = converted_by(*region)) {
-        const std::vector<size_t>& hosts = writers[region->operands[load->as<loop::Load>()->operand].buffer];
-        if (hosts.size() == 1 && absorb(kept[hosts[0]], step, load->dtype)) continue;
+      if (const std::optional<Conversion> conversion = as_conversion(*region);
+          conversion && writers[conversion->source.buffer].size() == 1) {
+        const size_t host = writers[conversion->source.buffer][0];
+        const int target = conversion->target.buffer;
+        if (host >= free_from[target] && absorb(kept[host], *conversion, step.device)) {
+          writers[target].push_back(host);
+          free_from[target] = host + 1;
+          continue;
+        }
       }
       for (const Operand& operand : region->operands) {
         if (operand.written) writers[operand.buffer].push_back(kept.size());
+        free_from[operand.buffer] = kept.size() + 1;
       }
-    } else if (!std::holds_alternative<op::Require>(step.work)) {
+    } else {
       // A buffer cannot be written before the stage that sizes it.
       writers.clear();
     }

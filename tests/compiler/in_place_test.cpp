@@ -56,6 +56,19 @@ TEST_P(InPlace, ARecurrenceNeitherCopiesNorAsksTheDevice) {
   EXPECT_TRUE(plan_matches_reference(plan, graph, feeds_of_lengths(graph, {5, 0, 1, 2, 40})));
 }
 
+TEST_P(InPlace, TheKernelThatComputesAStateAddsItToTheOutputs) {
+  Builder b;
+  const Val x = b.input("x", {DType::kF32, {new_symbol(b, "steps"), 3, 35}});
+  const Cell cell = [&](Nested&, Val input, const std::vector<Val>& states) {
+    return std::vector{map(Fn::kTanh, input + states[0])};
+  };
+  b.add_output("all", run_recurrence(x, {b.input("start", {DType::kF32, {3, 35}})}, {}, false, cell).outputs);
+  const Graph graph = b.finish();
+  const Plan plan = compile_graph(graph, options());
+  EXPECT_THAT(kinds_in_loops(plan), ElementsAre("loop"));
+  EXPECT_TRUE(plan_matches_reference(plan, graph, feeds_of_lengths(graph, {5, 0, 1, 2})));
+}
+
 TEST_P(InPlace, AScatterInALoopWritesOnlyItsRow) {
   Builder b;
   const Dim steps = new_symbol(b, "steps", 0, 50);
