@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "runtime/cuda/device.h"
@@ -174,7 +175,8 @@ class Call {
       result.device = std::make_shared<DeviceResult>(engine_.cuda_device().value(), bytes);
       copy(result.device->buffer->data(), Memory::kDevice, view, bytes);
     } else {
-      result.tensor = Tensor(view.dtype, shape);
+      const std::shared_ptr<std::byte> memory = allocate_uninitialized(bytes);
+      result.tensor = Tensor(view.dtype, shape, memory.get(), memory);
       copy(result.tensor.data(), Memory::kHost, view, bytes);
     }
   }

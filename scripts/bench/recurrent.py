@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 
 STEPS = 10_000
-TURNS = 15
+TURNS = 40
 
 
 def lstm(hidden: int) -> bytes:
