@@ -43,6 +43,9 @@ endforeach()
 
 if(CASTIRON_TESTS)
   add_subdirectory(tests/fuzz)
+  # Its test compiles this against the archive. It is named here so that clang-tidy takes it for C.
+  add_library(castiron_c_client OBJECT EXCLUDE_FROM_ALL tests/python/clients/options.c)
+  target_include_directories(castiron_c_client PRIVATE include)
 endif()
 
 include(cmake/Package.cmake)

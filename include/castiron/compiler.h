@@ -5,11 +5,11 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include <span>
-#include <string_view>
 #include "castiron/runtime.h"
 
 namespace castiron {

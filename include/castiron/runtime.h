@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,7 +12,6 @@
 #include <string_view>
 #include <vector>
 
-#include <functional>
 #include "castiron/tensor.h"
 
 namespace castiron {

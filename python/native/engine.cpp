@@ -1,11 +1,11 @@
+#include <fmt/core.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <fmt/core.h>
-#include <nanobind/stl/pair.h>
 #include "base/options/table.h"
 #include "base/text.h"
 #include "bindings.h"

@@ -2,8 +2,8 @@
 
 #include <atomic>
 #include <thread>
-
 #include <utility>
+
 #include "base/error.h"
 
 namespace castiron::python {

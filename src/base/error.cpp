@@ -1,4 +1,5 @@
 #include "base/error.h"
+
 #include "base/options/spelling.h"
 
 namespace castiron {

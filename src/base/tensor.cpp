@@ -1,8 +1,8 @@
 #include "castiron/tensor.h"
 
+#include <algorithm>
 #include <array>
 
-#include <algorithm>
 #include "base/dtype.h"
 #include "base/system.h"
 #include "base/tensor_ops.h"

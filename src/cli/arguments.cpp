@@ -1,8 +1,8 @@
 #include "cli/arguments.h"
 
 #include <fmt/core.h>
-
 #include <CLI/CLI.hpp>
+
 #include <cmath>
 
 #include "base/numeric.h"

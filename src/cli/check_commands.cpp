@@ -1,5 +1,6 @@
 // verify and compare.
 #include <array>
+
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/options/words.h"

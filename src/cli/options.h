@@ -2,8 +2,8 @@
 #pragma once
 
 #include <fmt/core.h>
-
 #include <CLI/CLI.hpp>
+
 #include <string>
 #include <vector>
 

@@ -2,6 +2,7 @@
 
 #include <set>
 #include <utility>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"

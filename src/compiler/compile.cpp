@@ -1,7 +1,7 @@
 #include <algorithm>
-
 #include <chrono>
 #include <iterator>
+
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/options/table.h"

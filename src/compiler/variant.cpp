@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
 #include <array>
+
 #include "base/numeric.h"
 #include "compiler/legalize/legalize.h"
 #include "compiler/placement.h"

@@ -1,15 +1,15 @@
 // What fusion hands to a target: the work of one kernel, over buffers that have a type and a memory order.
 #pragma once
 
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include <functional>
-#include <map>
-#include <memory>
-#include <mutex>
 #include "base/options/words.h"
 #include "castiron/compiler.h"
 #include "fusion/loop_program.h"

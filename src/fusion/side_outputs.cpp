@@ -1,9 +1,9 @@
 #include "fusion/side_outputs.h"
 
-#include <unordered_map>
-
 #include <algorithm>
 #include <optional>
+#include <unordered_map>
+
 #include "base/numeric.h"
 
 namespace castiron {

@@ -2,12 +2,12 @@
 // run-time checks that symbolic extents need, and return their operand where they would do nothing.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include <functional>
 #include "ir/builder.h"
 
 namespace castiron {

@@ -2,9 +2,9 @@
 // finds out what each carried value really does, so that the loop moves no data that it need not move, and
 // the host can count without asking the device.
 #include <algorithm>
-
 #include <cmath>
 #include <map>
+
 #include "base/numeric.h"
 #include "ir/math.h"
 #include "ir/rewrite.h"

@@ -1,11 +1,11 @@
 // The container: a header, a table of sections, the sections, and last the metadata.
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 #include <fstream>
 #include <functional>
 
-#include <algorithm>
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"

@@ -1,8 +1,8 @@
 #include "plan/summary.h"
 
+#include <map>
 #include <set>
 
-#include <map>
 #include "base/numeric.h"
 #include "plan/plan_data.h"
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
-
 #include <iomanip>
 #include <sstream>
+#include <utility>
+
 #include "base/error.h"
 #include "base/options/spelling.h"
 #include "base/text.h"

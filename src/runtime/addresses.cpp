@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
-
 #include <utility>
+
 #include "base/error.h"
 #include "base/numeric.h"
 

@@ -1,8 +1,8 @@
-#include "passes/pipeline.h"
-
 #include <random>
+
 #include "ir/evaluate.h"
 #include "passes/harness.h"
+#include "passes/pipeline.h"
 #include "support/random_graph.h"
 
 namespace castiron::test {

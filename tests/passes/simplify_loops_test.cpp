@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "frontends/lowerings/control_flow.h"
 #include "passes/harness.h"
 

@@ -20,7 +20,7 @@ ONES = np.ones((2, 4), np.float32)
 
 
 class Case(NamedTuple):
-    """One value of an option: as text, in Python, and in C++. `refused` has words of the error, if one is due."""
+    """A value as text, in Python, and in C++. `refused` has words of the error, if one is due."""
 
     text: str
     python: object

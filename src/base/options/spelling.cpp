@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <atomic>
+#include <cctype>
 #include <utility>
 
-#include <cctype>
 #include "base/options/table.h"
 
 namespace castiron {
@@ -15,7 +15,7 @@ std::atomic<Caller> default_caller = Caller::kCpp;
 thread_local std::optional<Caller> thread_caller;
 
 std::string spelled_in_cpp(const Option& option, std::string_view value) {
-  const std::string member = fmt::format("options.{}", option.member);
+  std::string member = fmt::format("options.{}", option.member);
   if (option.kind == Option::Kind::kNegation) return member + " = false";
   if (value.empty()) return member;
   if (value == "{}") return member + " = {}";

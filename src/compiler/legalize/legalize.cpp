@@ -1,9 +1,9 @@
 #include "compiler/legalize/legalize.h"
 
 #include <algorithm>
-
 #include <functional>
 #include <map>
+
 #include "compiler/legalize/conv_lowerings.h"
 #include "fusion/analysis.h"
 #include "ir/math.h"

@@ -1,8 +1,8 @@
 #include "compiler/quantization/precision_request.h"
 
 #include <cmath>
-
 #include <limits>
+
 #include "base/error.h"
 
 namespace castiron {
@@ -28,7 +28,7 @@ void check_precision_options(const CompileOptions& options, const Targets& targe
     fail_invalid("the percentile is {}; give one above 0 and at most 100, such as 99.99",
                  calibration.percentile);
   for (const auto& [name, magnitude] : calibration.ranges) {
-    if (!(magnitude >= 0 && magnitude <= std::numeric_limits<float>::max()))
+    if (!(magnitude >= 0) || magnitude > std::numeric_limits<float>::max())
       fail_invalid("the range of '{}' is {}; give its largest magnitude", name, magnitude);
   }
   if (!as_given(options).uses(Precision::kInt8)) {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 #include <deque>
-
 #include <set>
+
 #include "base/disk_cache.h"
 #include "base/error.h"
 #include "base/hash.h"

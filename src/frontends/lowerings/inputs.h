@@ -1,11 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <map>
 #include "castiron/compiler.h"
 #include "ir/builder.h"
 

@@ -1,5 +1,6 @@
 // The main graph: its inputs, its outputs, and the user's cuts.
 #include "frontends/onnx/import_onnx.h"
+
 #include <algorithm>
 #include <unordered_set>
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <list>
+#include <set>
 #include <span>
 #include <vector>
 
-#include <set>
 #include "plan/plan_data.h"
 #include "runtime/cuda/queue.h"
 

@@ -2,8 +2,8 @@
 
 #include <array>
 #include <cmath>
-
 #include <tuple>
+
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/numeric.h"

@@ -1,8 +1,8 @@
 // Candidates for kernels/gemm_wgmma.cuh.
 #include <algorithm>
+#include <array>
 #include <numeric>
 
-#include <array>
 #include "base/error.h"
 #include "base/numeric.h"
 #include "targets/cuda/codegen/wgmma_text.h"
