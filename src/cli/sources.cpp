@@ -50,13 +50,14 @@ CompileOptions options_of(const Request& request, const Feeds& feeds) {
 
 std::vector<TensorInfo> inputs_to_generate(const Request& request, const Engine& engine) {
   const std::vector<ShapeRange>& shapes = request.compile.shapes;
-  // With a model they are flags of its build, as they were of the plan's.
-  if (shapes.empty() || !is_plan(request.source) || !request.model.empty()) return engine.inputs();
+  if (shapes.empty() || !is_plan(request.source)) return engine.inputs();
   for (const ShapeRange& shape : shapes) {
-    if (shape.min != shape.max)
-      throw UsageError(
-          fmt::format("'{}' is a finished plan, so --shape chooses what to run; give one shape for '{}'",
-                      request.source.string(), shape.input));
+    if (shape.min == shape.max) continue;
+    // With a model, a range is a flag of its build, as it was of the plan's.
+    if (!request.model.empty()) return engine.inputs();
+    throw UsageError(
+        fmt::format("'{}' is a finished plan, so --shape chooses what to run; give one shape for '{}'",
+                    request.source.string(), shape.input));
   }
   return at_shapes(engine.inputs(), shapes);
 }

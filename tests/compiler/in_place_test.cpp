@@ -217,5 +217,24 @@ TEST_P(InPlace, NothingIsOverwrittenWhileItIsNeeded) {
   }
 }
 
+TEST(InPlaceOnTheCpu, ACallersWorkspaceChangesNoResult) {
+  for (const unsigned seed : seeds(0, 200)) {
+    const Graph graph = AliasingGraph(seed).make();
+    const Engine engine(compile_graph(graph, options_for("cpu")));
+    const std::map<std::string, Tensor> feed = by_name(graph, random_feed(graph));
+    const std::map<std::string, Tensor> expected = Context(engine).run(feed);
+    Context context(engine);
+    for (const auto& [name, input] : feed)
+      context.set_input(name, {input.dtype(), input.shape(), input.data()});
+    std::vector<std::byte> workspace(context.workspace_bytes());
+    context.set_workspace(workspace.data(), workspace.size());
+    for (int run = 0; run < 2; ++run) {
+      std::ranges::fill(workspace, std::byte{0xff});
+      for (const auto& [name, output] : context.run(feed))
+        ASSERT_TRUE(identical(output, expected.at(name))) << "seed " << seed;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace castiron::test

@@ -51,6 +51,11 @@ def test_a_shape_chooses_what_bench_runs_of_a_plan(castiron, dense_plan):
     castiron.refuses("bench", dense_plan, "--shape", "batch=9", *BRIEFLY, saying=["9", "1 to 8"])
 
 
+def test_a_shape_chooses_what_verify_runs_of_a_plan(castiron, dense_plan, dense_model):
+    for shape in ("batch=5", "x=1x4,2x4,8x4"):
+        assert "right  'y'" in castiron("verify", dense_plan, "--model", dense_model, "--shape", shape).stdout
+
+
 def test_a_picture_is_fed_as_it_is(castiron, tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
     Image.fromarray(pixels).save(tmp_path / "cat.png")
