@@ -71,28 +71,28 @@ bool any_symbol(const Dim& dim, Predicate holds) {
   return false;
 }
 
-// Evaluates a dim in any ring. Atoms are shared, so each is computed once.
-template <class T, class Leaf>
-T fold(const Dim& dim, const Leaf& leaf, std::unordered_map<uint64_t, T>& known) {
-  const auto value_of = [&](const AtomPtr& atom) -> T {
+// Replaces each symbol by `leaf` of it. Atoms are shared, so each is computed once.
+template <class Leaf>
+Dim fold(const Dim& dim, const Leaf& leaf, std::unordered_map<uint64_t, Dim>& known) {
+  const auto value_of = [&](const AtomPtr& atom) -> Dim {
     if (atom->kind == Atom::Kind::kSymbol) return leaf(atom);
     if (const auto found = known.find(atom->hash); found != known.end()) return found->second;
-    T result = fold(atom->operands[0], leaf, known);
+    Dim result = fold(atom->operands[0], leaf, known);
     for (size_t i = 1; i < atom->operands.size(); ++i) {
       result = apply_atom(atom->kind, result, fold(atom->operands[i], leaf, known));
     }
     return known[atom->hash] = result;
   };
-  std::vector<T> parts{dim.constant_term()};
+  // Adding the parts one by one would take time with the square of their number.
+  int64_t constant = dim.constant_term();
+  std::vector<Term> terms;
   for (const Term& term : dim.terms()) {
-    T& part = parts.emplace_back(term.coefficient);
+    Dim part = term.coefficient;
     for (const AtomPtr& atom : term.factors) part = part * value_of(atom);
+    constant = wrapping_add(constant, part.constant_term());
+    terms.insert(terms.end(), part.terms().begin(), part.terms().end());
   }
-  // In pairs, since adding formulas one by one would take time with the square of their number.
-  for (size_t stride = 1; stride < parts.size(); stride *= 2) {
-    for (size_t i = 0; i + stride < parts.size(); i += 2 * stride) parts[i] = parts[i] + parts[i + stride];
-  }
-  return parts[0];
+  return {constant, std::move(terms)};
 }
 
 std::string dim_text(const Dim& dim, int depth);

@@ -14,13 +14,8 @@
 
 namespace castiron {
 
-std::shared_ptr<std::byte> allocate_uninitialized(size_t bytes) {
-  constexpr std::align_val_t kAlignment{64};
-  return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
-          [](std::byte* start) { ::operator delete(start, kAlignment); }};
-}
-
 std::shared_ptr<std::byte> allocate_zeroed(size_t bytes) {
+  constexpr size_t kAlignment = 64;
   constexpr size_t kMapFrom = size_t{256} << 10U;
   if (bytes >= kMapFrom) {
     void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -31,9 +26,9 @@ std::shared_ptr<std::byte> allocate_zeroed(size_t bytes) {
     madvise(mapped, bytes, MADV_HUGEPAGE);
     return {static_cast<std::byte*>(mapped), [bytes](std::byte* start) { munmap(start, bytes); }};
   }
-  std::shared_ptr<std::byte> memory = allocate_uninitialized(bytes);
-  std::memset(memory.get(), 0, bytes);
-  return memory;
+  auto* memory = static_cast<std::byte*>(::operator new(bytes, std::align_val_t{kAlignment}));
+  std::memset(memory, 0, bytes);
+  return {memory, [](std::byte* start) { ::operator delete(start, std::align_val_t{kAlignment}); }};
 }
 
 std::optional<SharedLibrary> SharedLibrary::open(const std::string& name, std::string& why_not) {

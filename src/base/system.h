@@ -11,8 +11,6 @@ namespace castiron {
 
 /// Zeroed memory, aligned to 64 bytes. Large blocks go back to the system when freed.
 std::shared_ptr<std::byte> allocate_zeroed(size_t bytes);
-/// Aligned alike, but from the heap, which reuses its pages. It is for results that are made again and again.
-std::shared_ptr<std::byte> allocate_uninitialized(size_t bytes);
 
 /// A shared library. It stays loaded for the life of the process.
 class SharedLibrary {

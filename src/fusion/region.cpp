@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -37,16 +38,14 @@ class RegionPrinter {
   std::string print(const Dim& dim) {
     return dim
         .substitute([&](const Symbol& symbol) {
-          auto found = std::ranges::find(renamed_, symbol.id, &std::pair<int, Dim>::first);
+          const auto found = renamed_.find(symbol.id);
           if (found != renamed_.end()) return found->second;
           if (!symbol.extent) symbols_.emplace_back(symbol);
           const int number = count_of(renamed_);
           const std::string name =
               symbol.extent ? fmt::format("i{}", number)
                             : fmt::format("s{}<{},{},{}>", number, symbol.min, symbol.opt, symbol.max);
-          return renamed_
-              .emplace_back(symbol.id, Dim(Symbol{number, name, symbol.min, symbol.max, symbol.opt}))
-              .second;
+          return renamed_[symbol.id] = Dim(Symbol{number, name, symbol.min, symbol.max, symbol.opt});
         })
         .to_string();
   }
@@ -138,7 +137,7 @@ class RegionPrinter {
            print_all(Shape{work.outer, work.count, work.inner}, work.extents);
   }
 
-  std::vector<std::pair<int, Dim>> renamed_;
+  std::unordered_map<int, Dim> renamed_;
   std::vector<Dim> symbols_;
 };
 
