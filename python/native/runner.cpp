@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/system.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "runtime/cuda/device.h"
@@ -65,7 +64,7 @@ class Call {
   }
 
   // Kernels write the caller's arrays directly only if all are known to fit. Otherwise they get copies.
-  void run(Context& context, const OutputShapes& output_shapes) {
+  void run(Context& context, const OutputShapes& output_shapes, std::span<const ResultMemory> memories) {
     const bool writes_directly = !targets_.empty() && targets_surely_fit(output_shapes);
     const cuda::DeviceScope scope(engine_.cuda_device());
     for (const Argument& input : inputs_) context.set_input(input.port->name, input.view);
@@ -75,7 +74,10 @@ class Call {
     context.enqueue(stream());
     context.synchronize();
     for (const Argument& target : targets_) check_fit(target, context.output(target.port->name).shape);
-    for (const TensorInfo& port : engine_.outputs()) collect(port, context.output(port.name));
+    for (size_t i = 0; i < memories.size(); ++i) {
+      const TensorInfo& port = engine_.outputs()[i];
+      collect(port, context.output(port.name), memories[i]);
+    }
     for (const Argument& target : direct) context.set_output(target.port->name, nullptr, 0, Memory::kHost);
   }
 
@@ -164,7 +166,7 @@ class Call {
     return all_are_known;
   }
 
-  void collect(const TensorInfo& port, const TensorView& view) {
+  void collect(const TensorInfo& port, const TensorView& view, const ResultMemory& memory) {
     const Extents shape(view.shape.begin(), view.shape.end());
     Result& result = results_.emplace_back(Result{Tensor(view.dtype, shape, nullptr)});
     const size_t bytes = result.tensor.byte_size();
@@ -175,8 +177,7 @@ class Call {
       result.device = std::make_shared<DeviceResult>(engine_.cuda_device().value(), bytes);
       copy(result.device->buffer->data(), Memory::kDevice, view, bytes);
     } else {
-      const std::shared_ptr<std::byte> memory = allocate_uninitialized(bytes);
-      result.tensor = Tensor(view.dtype, shape, memory.get(), memory);
+      result.tensor = memory.take(view.dtype, shape);
       copy(result.tensor.data(), Memory::kHost, view, bytes);
     }
   }
@@ -210,7 +211,7 @@ nb::dict Runner::run(const nb::dict& inputs, const nb::dict& out) {
     const WithoutGil unlocked;
     // A context that has failed or was interrupted may still hold the caller's buffers, so it dies here.
     Context context = spare ? *std::move(spare) : Context(engine_);
-    call.run(context, output_shapes_);
+    call.run(context, output_shapes_, memories_);
     spare = std::move(context);
   }
   idle_.push_back(*std::move(spare));

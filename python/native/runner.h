@@ -4,13 +4,15 @@
 
 #include "bindings.h"
 #include "output_shapes.h"
+#include "result_memory.h"
 
 namespace castiron::python {
 
 /// An engine with a context for each call that is under way.
 class Runner {
  public:
-  Runner(const Plan& plan, const EngineOptions& options) : engine_(plan, options), output_shapes_(plan) {}
+  Runner(const Plan& plan, const EngineOptions& options)
+      : engine_(plan, options), output_shapes_(plan), memories_(engine_.outputs().size()) {}
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
@@ -26,6 +28,8 @@ class Runner {
  private:
   Engine engine_;
   OutputShapes output_shapes_;
+  /// For each output.
+  std::vector<ResultMemory> memories_;
   /// Guarded by the GIL. A lock of its own could be held by another thread at a fork, and stay so in the
   /// child.
   std::vector<Context> idle_;

@@ -84,3 +84,16 @@ def test_a_build_ends_when_it_is_asked_to_or_a_callback_raises(ci):
         with pytest.raises(ZeroDivisionError):
             ci.compile(DIGITS, **{callback: lambda *_: 1 / 0}, **QUICK)
     assert ci.compile(DIGITS, should_cancel=lambda: False, **QUICK).device == "cpu"
+
+
+def test_a_results_memory_is_used_again_only_once_it_is_dropped(ci):
+    engine = ci.compile(parse(SUBTRACT), **QUICK)
+    ones = np.ones((300, 300), np.float32)
+    view = engine(3 * ones, ones)["y"][5:]
+    dropped = engine(ones, ones)["y"].ctypes.data
+    kept = engine(9 * ones[:200], ones[:200])["y"]
+    assert kept.ctypes.data == dropped
+    assert_array_equal(engine(ones, 2 * ones)["y"], -ones)
+    del engine
+    assert_array_equal(view, 2 * ones[5:])
+    assert_array_equal(kept, 8 * ones[:200])
