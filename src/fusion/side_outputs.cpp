@@ -87,24 +87,9 @@ bool absorb(Step& host, const Conversion& conversion, int device) {
   return true;
 }
 
-// A check may be what keeps a store within its buffer, so checks go before any kernel that the store could
-// join.
-void hoist_checks(std::vector<Step>& steps) {
-  const auto is_check = [](const Step& step) { return std::holds_alternative<op::Require>(step.work); };
-  const auto may_set_symbols = [&](const Step& step) {
-    return !is_check(step) && !std::holds_alternative<Region>(step.work);
-  };
-  for (auto first = steps.begin(); first != steps.end();) {
-    const auto last = std::find_if(first, steps.end(), may_set_symbols);
-    std::stable_partition(first, last, is_check);
-    first = last == steps.end() ? last : last + 1;
-  }
-}
-
 }  // namespace
 
 void merge_conversions(Block& block) {
-  hoist_checks(block.steps);
   std::unordered_map<int, std::vector<size_t>> writers;
   // By buffer, one more than the place of the last kernel that reads or writes it.
   std::unordered_map<int, size_t> free_from;
@@ -126,8 +111,9 @@ void merge_conversions(Block& block) {
         if (operand.written) writers[operand.buffer].push_back(kept.size());
         free_from[operand.buffer] = kept.size() + 1;
       }
-    } else {
-      // A buffer cannot be written before the stage that sizes it.
+    } else if (!std::holds_alternative<op::Require>(step.work)) {
+      // A buffer cannot be written before the stage that sizes it. A store may pass a check, since the
+      // assembler runs a stage's checks before its kernels.
       writers.clear();
     }
     kept.push_back(std::move(step));
