@@ -37,7 +37,8 @@ class Weight {
   /// `bytes` holds the codes.
   Weight(Tensor bytes, Codes codes, std::vector<int64_t> shape);
 
-  /// Empty if the compiler made it up. A weight that is computed from others has their names.
+  /// Empty if the compiler made it up. A weight that is folded from others has the name of the largest, and
+  /// one that joins several has all of theirs.
   const std::string& name() const { return name_; }
   void set_name(std::string name) { name_ = std::move(name); }
 

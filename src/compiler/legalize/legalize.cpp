@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "base/numeric.h"
 #include "compiler/legalize/conv_lowerings.h"
 #include "fusion/analysis.h"
 #include "ir/math.h"
@@ -38,6 +39,7 @@ Val widened(Val x) {
 // The Gather and the GEMM of a tied weight must still read one constant once the GEMM's is widened.
 Graph widen_tied_weights(const Graph& graph) {
   const std::vector<bool> is_tied = find_tied_weights(graph);
+  if (!contains(is_tied, true)) return graph;
   std::map<ValueId, Val> tables;
   const std::function<Val(Builder&, ValueId)> wide = [&](Builder& builder, ValueId value) {
     const Node& node = graph.producer(value);

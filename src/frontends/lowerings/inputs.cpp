@@ -165,13 +165,11 @@ std::optional<Tensor> parse_element(std::string_view word, DType dtype) {
 
 Val fixed_input(Builder& builder, const DeclaredInput& input, std::string_view text) {
   std::vector<Val> elements;
-  for (size_t start = 0; start <= text.size();) {
-    const std::string_view word = text.substr(start, text.find(',', start) - start);
+  for (const std::string_view word : split(text, ',')) {
     const std::optional<Tensor> element = parse_element(word, input.dtype);
     if (!element)
       fail_invalid("--constant '{}': '{}' is not a value of type {}", input.name, word, name_of(input.dtype));
     elements.push_back(builder.constant(*element));
-    start += word.size() + 1;
   }
   if (!input.axes) return elements.size() == 1 ? elements[0] : stack(elements, 0);
   Shape shape;

@@ -29,7 +29,7 @@ std::string text_of(const onnx::pb::Attribute& attribute) {
   return attribute.texts().empty() ? list_text(attribute.integers()) : list_text(attribute.texts());
 }
 
-ListedPort end_of(const onnx::pb::ValueInfo& info) try {
+ListedPort port_of(const onnx::pb::ValueInfo& info) try {
   const onnx::pb::Type::Dense& type = info.type().tensor();
   const auto extent_text = [](const onnx::pb::Type::Extent& extent) {
     return extent.has_value() ? std::to_string(extent.value()) : extent.has_name() ? extent.name() : "?";
@@ -63,9 +63,10 @@ Listing list_onnx(const std::filesystem::path& path) {
   std::set<std::string_view> weights;
   for (const onnx::pb::Tensor& tensor : model.graph().initializers()) weights.insert(tensor.name());
   for (const onnx::pb::ValueInfo& input : model.graph().inputs()) {
-    if (!weights.contains(input.name())) listing.inputs.push_back(end_of(input));
+    if (!weights.contains(input.name())) listing.inputs.push_back(port_of(input));
   }
-  for (const onnx::pb::ValueInfo& output : model.graph().outputs()) listing.outputs.push_back(end_of(output));
+  for (const onnx::pb::ValueInfo& output : model.graph().outputs())
+    listing.outputs.push_back(port_of(output));
   add_nodes(model.graph().nodes(), listing);
   for (const onnx::pb::Function& function : model.functions()) add_nodes(function.nodes(), listing);
   return listing;

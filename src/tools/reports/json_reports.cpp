@@ -97,13 +97,15 @@ Json profile_json(const Profile& profile) {
 
 std::string json_report(const ModelSummary& model) {
   const Listing& listing = model.listing;
-  const auto end_json = [](const ListedPort& end) { return Json{{"name", end.name}, {"type", end.type}}; };
+  const auto listed_json = [](const ListedPort& port) {
+    return Json{{"name", port.name}, {"type", port.type}};
+  };
   Json json = {{"kind", "model"},
                {"format", listing.format},
                {"opsets", listing.opsets},
                {"builds", model.graph.has_value()},
-               {"inputs", array_of(listing.inputs, end_json)},
-               {"outputs", array_of(listing.outputs, end_json)}};
+               {"inputs", array_of(listing.inputs, listed_json)},
+               {"outputs", array_of(listing.outputs, listed_json)}};
   if (const std::optional<GraphSummary>& graph = model.graph) {
     json.update({{"inputs", array_of(graph->inputs, tensor_json)},
                  {"outputs", array_of(graph->outputs, tensor_json)},
