@@ -14,6 +14,7 @@
 #include "ir/print.h"
 #include "precision/sensitive.h"
 #include "targets/choose.h"
+#include "fusion/side_by_side.h"
 
 namespace castiron {
 namespace {
@@ -89,8 +90,7 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   const std::array<const Target*, 2> targets{&target, fallback.get()};
   const SiteOf site_of = [&](const Node& node) -> Site {
     if (placement.falls_back(node)) return {.device = 1};
-    const Precision precision = target.precision_for(precisions.of_floats(node));
-    return {0, precision, target.activation_dtype(precision)};
+    return target.site_for(precisions.of_floats(node));
   };
   const auto schedule_of = [&](Graph source) {
     source = legalize(std::move(source), targets, site_of);
@@ -99,7 +99,8 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   };
   if (fallback) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
   Schedule schedule = schedule_of(std::move(graph));
-  if (target.precision_for(Precision::kFp16) == Precision::kFp16) note_layers_in_fp32(schedule, options);
+  if (target.runs_side_by_side()) group_independent_steps(schedule);
+ if (target.precision_for(Precision::kFp16) == Precision::kFp16) note_layers_in_fp32(schedule, options);
 
   ChosenKernels kernels;
   for (int device = 0; device < count_of(targets) && targets.at(device) != nullptr; ++device) {

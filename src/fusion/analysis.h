@@ -41,6 +41,9 @@ struct Analysis {
   std::vector<DType> storage;
   /// For each value, whether a few instructions and no load compute it.
   std::vector<bool> is_free;
+  /// For each value, whether it is part of an attention's bias that each reader computes for itself, from
+  /// values that are much smaller.
+  std::vector<bool> is_inlined;
   /// For each value, whether it is an 8-bit tensor on its way to floats, which each reader does for itself.
   std::vector<bool> is_widening;
   /// For each value, how often it is read, counting each read of a view or a widening of it.

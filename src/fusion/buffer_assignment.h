@@ -12,6 +12,8 @@ struct BufferSlice {
   int buffer = 0;
   Dim offset;
   Shape strides;
+
+ bool operator==(const BufferSlice&) const = default;
 };
 
 /// The values of one graph that are stored. Kernels are formed from the last to the first, so a value that a

@@ -43,11 +43,10 @@ Region RegionFormer::gemm_region(const Node& node) const {
 
 View RegionFormer::matrix_view(Region& region, ValueId value, const AccessPattern& pattern,
                                const Order& order) {
-  View result = view(
-      region, value, pattern,
-      [](const BufferAssignment::AffineAccess& access) { return has_unit_stride(access, 3); }, region.types.a,
-      order);
-  settle_unit_stride(result, 3);
+  const int last = count_of(pattern.extents) - 1;
+  const auto has_lines = [&](const BufferAssignment::AffineAccess& access) { return has_unit_stride(access, last); };
+  View result = view(region, value, pattern, has_lines, region.types.a, order);
+  settle_unit_stride(result, last);
   return result;
 }
 
@@ -59,10 +58,10 @@ View RegionFormer::weights_view(Region& region, const BufferAssignment::AffineAc
                          : assignment_.buffer(assignment_.of(access.base).buffer).constant;
   region.weights_name = weights->name();
   if (region.precision == Precision::kFp32) region.types.b = weights->element_dtype();
-  const bool is_matrix = access.shape[0] * access.shape[1] == 1 && product(access.shape) != 0 &&
+  const bool is_matrix = may_tie && access.shape[0] * access.shape[1] == 1 && product(access.shape) != 0 &&
                          ((access.strides[2] == 1 && surely_at_most(access.shape[2], access.strides[3])) ||
                           (access.strides[3] == 1 && surely_at_most(access.shape[3], access.strides[2])));
-  if (may_tie && analysis_.is_tied[access.base] && is_matrix && access.dtype == region.types.b) {
+  if (analysis_.is_tied[access.base] && is_matrix && access.dtype == region.types.b) {
     return {operand_for(region, assignment_, assignment_.of(access.base).buffer), access.offset, access.shape,
             access.strides};
   }
@@ -151,42 +150,80 @@ void RegionFormer::form_matmul(ValueId root, const Node& node) {
 }
 
 void RegionFormer::form_conv(ValueId root, const Node& node) {
-  const Order channels_last = with_fastest(1, 4);
+  const op::Conv& attributes = *node.as<op::Conv>();
   const Shape& shape = graph_.type(node.outputs[0]).shape;
-  const Shape pixels{shape[0], shape[2], shape[3]};
+  const int rank = count_of(shape);
+  const Order channels_last = with_fastest(1, rank);
+  Shape pixels = shape;
+  pixels.erase(pixels.begin() + 1);
   Region region = gemm_region(node);
   ConvRegion work;
   work.x = matrix_view(region, node.inputs[0], in_order(node.inputs[0], channels_last), channels_last);
-  work.weights = weights_view(
-      region, affine_access(node.inputs[1], in_order(node.inputs[1], channels_last)).value(), false);
-  work.attributes = *node.as<op::Conv>();
-  work.output_height = shape[2];
-  work.output_width = shape[3];
+  work.weights = weights_view(region, affine_access(node.inputs[1], in_order(node.inputs[1], channels_last)).value(), false);
+  work.attributes = in_plane(attributes);
+  work.output_height = shape[rank - 2];
+  work.output_width = shape[rank - 1];
+  if (rank == 5) {
+    const int64_t taps = work.weights.shape[1].value();
+    work.depth = {work.x.shape[1], work.x.strides[1], shape[2], taps, attributes.strides[0], attributes.dilations[0],
+                  attributes.before[0], attributes.after[0]};
+    // The weights are a dense constant, so their planes and rows are one axis.
+    if (work.weights.shape[2] == 1) work.weights.strides[2] = work.weights.strides[1];
+    work.weights.shape[2] = work.weights.shape[2] * taps;
+    for (View* each : {&work.x, &work.weights}) {
+      each->shape.erase(each->shape.begin() + 1);
+      each->strides.erase(each->strides.begin() + 1);
+      if (!each->broadcast_axes.empty()) each->broadcast_axes = {0};
+    }
+  }
   work.epilogue = form_epilogue(region, root, {product(pixels), shape[1]}, [&](const Index& p) {
-    const Index pixel = unravel(p[0], pixels);
-    return Index{pixel[0], p[1], pixel[1], pixel[2]};
+    Index index = unravel(p[0], pixels);
+    index.insert(index.begin() + 1, p[1]);
+    return index;
   });
   region.work = std::move(work);
   add_region(std::move(region));
 }
 
-void RegionFormer::form_attention(const Node& node) {
+// Grouped-query attention repeats each head of its keys and values. This gives a view of the heads before
+// that, and how often each is repeated.
+std::pair<View, int64_t> RegionFormer::shared_heads(Region& region, ValueId value) {
   const Order by_token{0, 2, 1, 3};
+  const Shape& shape = graph_.type(value).shape;
+  const int64_t heads = shape[1].is_constant() && !affine_access(value, as_it_is(value)) ? shape[1].value() : 0;
+  for (int64_t sharers = heads / 2; sharers > 1; --sharers) {
+    if (heads % sharers != 0) continue;
+    const auto found = affine_access(value, {{shape[0], heads / sharers, sharers, shape[2], shape[3]}, [&](const Index& p) {
+                                               return Index{p[0], p[1] * sharers + p[2], p[3], p[4]};
+                                             }});
+    if (!found || found->strides[2] != 0) continue;
+    const AccessPattern firsts{{shape[0], heads / sharers, shape[2], shape[3]},
+                               [&](const Index& p) { return Index{p[0], p[1] * sharers, p[2], p[3]}; }};
+    return {matrix_view(region, value, firsts, by_token), sharers};
+  }
+  return {matrix_view(region, value, as_it_is(value), by_token), 1};
+}
+
+void RegionFormer::form_attention(const Node& node) {
+  enum Input : uint8_t { kQueries, kKeys, kValues, kBias, kSpans };
   Region region = gemm_region(node);
   AttentionRegion work;
-  const auto matrix = [&](int operand) {
-    return matrix_view(region, node.inputs[operand], as_it_is(node.inputs[operand]), by_token);
-  };
-  work.q = matrix(0);
-  work.k = matrix(1);
-  work.v = matrix(2);
-  if (node.inputs.size() > 3)
-    work.bias =
-        view(region, node.inputs[3], as_it_is(node.inputs[3]), nullptr, DType::kF32, axis_range(0, 4));
+  work.attributes = *node.as_composite<op::Attention>();
+  work.q = matrix_view(region, node.inputs[kQueries], as_it_is(node.inputs[kQueries]), {0, 2, 1, 3});
+  std::tie(work.k, work.k_sharers) = shared_heads(region, node.inputs[kKeys]);
+  std::tie(work.v, work.v_sharers) = shared_heads(region, node.inputs[kValues]);
+  if (node.inputs.size() > kBias && !work.attributes.spans_suffice) {
+    const std::vector<loop::Axis> axes = make_axes(graph_, graph_.type(node.inputs[kBias]).shape);
+    const LoopGoal goal{.root = node.inputs[kBias], .index = variables_of(axes), .axes = axes, .owns_root = false,
+                        .device = analysis_.device[node_], .is_bias = true};
+    work.bias = emit_loop(assignment_, goal, std::nullopt, nullptr, region);
+    region.sources = node.sources;
+  }
+  if (node.inputs.size() > kSpans)
+    work.spans = view(region, node.inputs[kSpans], as_it_is(node.inputs[kSpans]), nullptr, std::nullopt, axis_range(0, 4));
   const BufferSlice& result = assignment_.of(node.outputs[0]);
   work.result = {operand_for(region, assignment_, result.buffer, true), result.offset,
                  graph_.type(node.outputs[0]).shape, result.strides};
-  work.attributes = std::get<op::Attention>(node.as<op::Composite>()->kind);
   region.work = std::move(work);
   add_region(std::move(region));
 }

@@ -74,8 +74,7 @@ std::optional<WholeCopy> as_whole_copy(const Step& step) {
   if (load == nullptr || load->offset != store->offset) return std::nullopt;
   const Operand& source = region->operands[load->operand];
   const Operand& target = region->operands[store->operand];
-  Dim points = 1;
-  for (const loop::Axis& axis : program->outer) points = points * axis.extent;
+  const Dim points = points_of(program->outer);
   if (source.dtype != target.dtype || source.size != points) return std::nullopt;
   return WholeCopy{source.buffer, target.buffer, target.size == points};
 }

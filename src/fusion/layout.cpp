@@ -32,7 +32,8 @@ std::optional<Order> inherited_order(const Graph& graph, const Node& node, const
   if (node.is<op::Conv>()) return with_fastest(1, type.rank());
   if (const auto* top_k = node.as<op::TopK>()) return with_fastest(top_k->axis, type.rank());
   // Heads lie side by side, as the projection that follows attention reads them.
-  if (node.is<op::Composite>()) return Order{0, 2, 1, 3};
+  if (node.as_composite<op::Attention>() != nullptr) return Order{0, 2, 1, 3};
+  if (node.as_composite<op::Normalize>() != nullptr) return orders[node.inputs[0]];
   if (node.is<op::Reshape>())
     return reshaped_order(orders[node.inputs[0]], graph.type(node.inputs[0]).shape, type.shape);
   if (const auto* transpose = node.as<op::Transpose>()) {

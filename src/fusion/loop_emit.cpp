@@ -23,7 +23,7 @@ class Emitter {
         program_{plan_.outer, plan_.inner, {}},
         guards_(plan_.guards.size()) {}
 
-  LoopProgram run(const BufferSlice& target) {
+  LoopProgram run(const std::optional<BufferSlice>& target) {
     for (auto each = plan_.entries.rbegin(); each != plan_.entries.rend(); ++each) {
       const auto& [value, entry] = *each;
       const Node& node = graph_.producer(value);
@@ -33,9 +33,12 @@ class Emitter {
         results_[value].push_back(entry.computed ? compute(node, request) : load(value, request));
     }
     const Ref result = results_.at(goal_.root)[0];
-    const int operand = operand_for(region_, assignment_, target.buffer, true);
-    add(loop::Store{operand, target.offset + offset_of(goal_.index, target.strides), result},
-        program_.code[result].dtype);
+    if (target) {
+      const int operand = operand_for(region_, assignment_, target->buffer, true);
+      add(loop::Store{operand, target->offset + offset_of(goal_.index, target->strides), result}, program_.code[result].dtype);
+    } else {
+      program_.code.resize(result + 1);
+    }
     return std::move(program_);
   }
 
@@ -209,7 +212,7 @@ std::string index_message(const Graph& graph, const Node& node, int axis, int fi
                      indexed.size() == 1 ? indexed[0].to_string() : to_string(indexed));
 }
 
-LoopProgram emit_loop(BufferAssignment& assignment, const LoopGoal& goal, const BufferSlice& target,
+LoopProgram emit_loop(BufferAssignment& assignment, const LoopGoal& goal, const std::optional<BufferSlice>& target,
                       const ViewSource& view_of, Region& region) {
   return Emitter(assignment, goal, view_of, region).run(target);
 }

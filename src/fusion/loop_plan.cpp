@@ -74,8 +74,8 @@ class Planner {
     if (analysis_.is_free[value]) return true;
     if (assignment_.has(value) || analysis_.epilogues.contains(value) || !Analysis::is_loop_node(node))
       return false;
-    if (node.is_view() || analysis_.is_widening[value]) return true;
-    if (entry.reads < analysis_.reads[value] || analysis_.device[id] != goal_.device ||
+    if (node.is_view() || analysis_.is_widening[value] || analysis_.is_inlined[value]) return true;
+    if (goal_.is_bias || entry.reads < analysis_.reads[value] || analysis_.device[id] != goal_.device ||
         analysis_.is_assembled(node) || nodes_ >= kMostNodes || loads_ >= kMostLoads) {
       return false;
     }
@@ -94,6 +94,18 @@ class Planner {
     return extents;
   }
 
+  bool is_per_row(int guard, const std::vector<loop::Axis>& row_axes) const {
+    const auto is_fixed_in_row = [&](const Dim& symbol) {
+      return !symbol.symbol()->extent || std::ranges::find(row_axes, symbol, &loop::Axis::variable) != row_axes.end();
+    };
+    for (; guard != 0; guard = plan_.guards[guard].parent) {
+      for (const loop::InRange& test : plan_.guards[guard].tests) {
+        if (!std::ranges::all_of(test.index.symbols(), is_fixed_in_row)) return false;
+      }
+    }
+    return true;
+  }
+
   // A kernel has one set of outer axes, which threads or warps divide up, and one set of inner axes, which
   // its reductions run along. This fits a reduction to them, or gives false if it cannot.
   //
@@ -101,7 +113,7 @@ class Planner {
   // so it becomes the inner axis, and the maximum, the sum and the division all share it. If the index uses
   // every axis, as when the reduction is the kernel's result, the reduction brings inner axes of its own.
   bool place_reduction(const Node& node, const Request& wanted) {
-    if (goal_.epilogue != nullptr || wanted.guard != 0) return false;
+    if (goal_.epilogue != nullptr) return false;
     const Shape extents = reduced_extents(node, graph_.type(node.inputs[0]).shape);
     const auto is_used = [&](const loop::Axis& axis) {
       return std::ranges::any_of(wanted.index,
@@ -111,7 +123,10 @@ class Planner {
     std::vector<loop::Axis> unused;
     for (const loop::Axis& axis : plan_.outer)
       (axis.variable.is_constant() || is_used(axis) ? used : unused).push_back(axis);
-    if (wanted.repeated && !(product(extents_of(used)) == product(graph_.type(node.outputs[0]).shape)))
+    // Under a Pad, a reduction also runs for the rows that are padding, and its result is discarded.
+    const Dim rows = product(graph_.type(node.outputs[0]).shape);
+    if (wanted.guard != 0 ? !is_per_row(wanted.guard, used) || points_of(used).opt() > 2 * rows.opt()
+                          : wanted.repeated && points_of(used) != rows)
       return false;
     if (has_reduction_) {
       const auto is_used_variable = [&](const loop::Axis& axis) {

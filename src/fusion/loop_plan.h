@@ -46,6 +46,8 @@ struct LoopGoal {
   bool owns_root = true;
   int device = 0;
   const Epilogue* epilogue = nullptr;
+  /// Whether the program is the bias of an attention, which takes in only views and Analysis::is_inlined.
+  bool is_bias = false;
 };
 
 /// Works back from the root. A node joins the kernel if only this kernel reads it, at one index and without

@@ -6,33 +6,53 @@
 
 namespace castiron {
 
-std::vector<loop::Ref> loop::Instruction::arguments() const {
-  using Refs = std::vector<Ref>;
+std::vector<loop::Ref*> loop::Instruction::argument_fields() {
+  std::vector<Ref*> fields;
+  std::visit(Overloaded{
+                 [&](Load& load) {
+                   if (load.gathered) fields.push_back(&*load.gathered);
+                   if (load.guard) fields.push_back(&*load.guard);
+                 },
+                 [&](Apply& apply) {
+                   for (Ref& argument : apply.arguments) fields.push_back(&argument);
+                 },
+                 [&](Reduce& reduce) { fields = {&reduce.value}; },
+                 [&](Check& check) { fields = {&check.ok}; },
+                 [&](Store& store) { fields = {&store.value}; },
+                 [](auto&) {},
+             },
+             op);
+  return fields;
+}
+
+std::vector<Dim*> loop::Instruction::formula_fields() {
+  using Fields = std::vector<Dim*>;
   return std::visit(Overloaded{
-                        [](const Load& load) {
-                          Refs refs;
-                          if (load.gathered) refs.push_back(*load.gathered);
-                          if (load.guard) refs.push_back(*load.guard);
-                          return refs;
-                        },
-                        [](const Apply& apply) { return apply.arguments; },
-                        [](const Reduce& reduce) { return Refs{reduce.value}; },
-                        [](const Check& check) { return Refs{check.ok}; },
-                        [](const Store& store) { return Refs{store.value}; },
-                        [](const auto&) { return Refs{}; },
+                        [](Index& index) { return Fields{&index.value}; },
+                        [](InRange& test) { return Fields{&test.index, &test.extent}; },
+                        [](Load& load) { return Fields{&load.offset}; },
+                        [](Store& store) { return Fields{&store.offset}; },
+                        [](auto&) { return Fields{}; },
                     },
                     op);
 }
 
+std::vector<loop::Ref> loop::Instruction::arguments() const {
+  std::vector<Ref> values;
+  for (const Ref* field : const_cast<Instruction*>(this)->argument_fields()) values.push_back(*field);
+  return values;
+}
+
 std::vector<Dim> loop::Instruction::formulas() const {
-  return std::visit(Overloaded{
-                        [](const Index& index) { return Shape{index.value}; },
-                        [](const InRange& test) { return Shape{test.index, test.extent}; },
-                        [](const Load& load) { return Shape{load.offset}; },
-                        [](const Store& store) { return Shape{store.offset}; },
-                        [](const auto&) { return Shape{}; },
-                    },
-                    op);
+  std::vector<Dim> values;
+  for (const Dim* field : const_cast<Instruction*>(this)->formula_fields()) values.push_back(*field);
+  return values;
+}
+
+Dim points_of(const std::vector<loop::Axis>& axes) {
+  Dim points = 1;
+  for (const loop::Axis& axis : axes) points = points * axis.extent;
+  return points;
 }
 
 std::optional<Affine> as_affine(const Dim& formula, const Dim& variable) {

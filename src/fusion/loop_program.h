@@ -60,8 +60,11 @@ struct Reduce {
   Ref value = 0;
 };
 
-/// In an epilogue, the result of the GEMM at this point: int32 for 8-bit operands, else float32.
-struct Accumulator {};
+/// In an epilogue, the result of the GEMM at this point: int32 for 8-bit operands, else float32. A kernel that
+/// has several values for each point numbers them.
+struct Accumulator {
+  int number = 0;
+};
 
 /// Fails the run with the region's message number `message` wherever `ok` is false. Loads are guarded apart.
 struct Check {
@@ -91,6 +94,9 @@ struct Instruction {
   std::vector<Ref> arguments() const;
   /// The formulas that it evaluates.
   std::vector<Dim> formulas() const;
+  /// The same, to change them.
+  std::vector<Ref*> argument_fields();
+  std::vector<Dim*> formula_fields();
 };
 
 /// `variable` is a symbol that runs over [0, extent), or the constant 0 if the extent is at most 1.
@@ -111,6 +117,9 @@ struct LoopProgram {
   std::vector<loop::Axis> inner;
   std::vector<loop::Instruction> code;
 };
+
+/// The product of the axes' extents.
+Dim points_of(const std::vector<loop::Axis>& axes);
 
 /// `formula` = `base` + `stride` * `variable`, where neither depends on the variable.
 struct Affine {

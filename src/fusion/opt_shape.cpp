@@ -16,27 +16,28 @@ class OptShapeSetter {
   void operator()(std::vector<T>& items) const {
     for (T& item : items) (*this)(item);
   }
+  template <class T>
+  void operator()(std::optional<T>& item) const {
+    if (item) (*this)(*item);
+  }
   void operator()(Dim& dim) const { dim = with_opt_shape(dim, opt_shape_); }
   void operator()(Operand& operand) const { all(operand.size); }
   void operator()(View& view) const { all(view.offset, view.shape, view.strides); }
   void operator()(loop::Axis& axis) const { all(axis.variable, axis.extent); }
   void operator()(loop::Instruction& instruction) const {
-    std::visit(Overloaded{[&](loop::Index& op) { all(op.value); },
-                          [&](loop::InRange& op) { all(op.index, op.extent); },
-                          [&](loop::Load& op) { all(op.offset); }, [&](loop::Store& op) { all(op.offset); },
-                          [](auto&) {}},
-               instruction.op);
+    for (Dim* formula : instruction.formula_fields()) all(*formula);
   }
   void operator()(LoopProgram& work) const { all(work.outer, work.inner, work.code); }
   void operator()(MatMulRegion& work) const { all(work.a, work.b, work.epilogue); }
   void operator()(ConvRegion& work) const {
     all(work.x, work.attributes.before, work.attributes.after, work.output_height, work.output_width,
-        work.epilogue);
+        work.epilogue, work.depth);
   }
-  void operator()(AttentionRegion& work) const {
-    all(work.q, work.k, work.v, work.result);
-    if (work.bias) all(*work.bias);
-  }
+  void operator()(ConvDepth& depth) const { all(depth.extent, depth.x_stride, depth.output_extent, depth.before, depth.after); }
+  void operator()(AttentionRegion& work) const { all(work.q, work.k, work.v, work.result, work.bias, work.spans); }
+  void operator()(MomentsRegion& work) const { all(work.x); }
+  void operator()(RecurrentState& state) const { all(state.initial); }
+  void operator()(RecurrenceRegion& work) const { all(work.cell, work.states); }
   void operator()(ScanRegion& work) const { all(work.outer, work.extent, work.inner); }
   void operator()(TopKRegion& work) const { all(work.rows, work.extent, work.k); }
   void operator()(ScatterRegion& work) const { all(work.outer, work.count, work.inner, work.extents); }

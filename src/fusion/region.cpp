@@ -76,7 +76,7 @@ class RegionPrinter {
               return fmt::format("{} {}>{}", name_of(apply.fn), name_of(apply.from), name_of(apply.to));
             },
             [](const loop::Reduce& reduce) { return fmt::format("reduce {}", name_of(reduce.fn)); },
-            [](const loop::Accumulator&) { return std::string("accumulator"); },
+            [](const loop::Accumulator& sum) { return sum.number == 0 ? "accumulator" : fmt::format("accumulator {}", sum.number); },
             [](const loop::Check& check) { return fmt::format("check {}", check.message); },
             [](const loop::Store& store) { return fmt::format("store #{}", store.operand); },
         },
@@ -111,7 +111,10 @@ class RegionPrinter {
 
   std::string print(const ConvRegion& work) {
     const op::Conv& conv = work.attributes;
-    return print_all(work.x, work.weights, to_shape(conv.strides), to_shape(conv.dilations), conv.before,
+    const ConvDepth depth = work.depth.value_or(ConvDepth());
+    const Shape depth_sizes{depth.extent, depth.x_stride, depth.taps, depth.stride, depth.dilation, depth.before, depth.after};
+    const std::string planes = work.depth ? print(depth_sizes) : "";
+    return planes + print_all(work.x, work.weights, to_shape(conv.strides), to_shape(conv.dilations), conv.before,
                      conv.after, Shape{conv.groups, work.output_height, work.output_width}, work.epilogue) +
            (conv.ignored.empty() ? "" : fmt::format("ignored {}\n", std::ranges::count(conv.ignored, true)));
   }
@@ -119,9 +122,22 @@ class RegionPrinter {
   std::string print(const AttentionRegion& work) {
     std::string text = print_all(work.q, work.k, work.v, work.result);
     if (work.bias) text += print(*work.bias);
+    if (work.spans) text += print(*work.spans);
+    if (work.attributes.soft_cap) text += fmt::format("soft_cap {}\n", *work.attributes.soft_cap);
     if (work.attributes.fill_limit) text += fmt::format("fill_limit {}\n", *work.attributes.fill_limit);
     return text +
            fmt::format("scale {} zero_if_masked {}\n", work.attributes.scale, work.attributes.zero_if_masked);
+  }
+
+  std::string print(const MomentsRegion& work) {
+    return print(work.x) + fmt::format("groups {} epsilon {}\n", work.attributes.groups, work.attributes.epsilon);
+  }
+
+  std::string print(const RecurrenceRegion& work) {
+    std::string text = print_all(work.weights, work.cell);
+    for (const RecurrentState& state : work.states)
+      text += print(state.initial) + fmt::format("then %{} to #{}\n", state.next, state.result);
+    return text;
   }
 
   std::string print(const ScanRegion& work) {
@@ -163,8 +179,8 @@ void PackedForms::clear() {
 }
 
 std::string_view kind_of(const Region& region) {
-  static constexpr std::array<std::string_view, 8> kNames = {"loop", "matmul", "conv",    "attention",
-                                                             "scan", "top_k",  "scatter", "nms"};
+  static constexpr std::array<std::string_view, 10> kNames = {"loop", "matmul", "conv",    "attention",
+                                                             "scan", "top_k",  "scatter", "nms", "moments", "recurrence"};
   return kNames.at(region.work.index());
 }
 

@@ -48,6 +48,13 @@ struct MatMulRegion {
   bool is_tied = false;
 };
 
+/// The axis that a convolution of volumes has beyond one of images. The defaults describe a single plane.
+struct ConvDepth {
+  Dim extent = 1, x_stride = 0, output_extent = 1;
+  int64_t taps = 1, stride = 1, dilation = 1;
+  Dim before, after;
+};
+
 /// x [n, h, w, c] with constant weights [o, kernel h, kernel w, c / groups], through the epilogue, whose
 /// outer axes are {n * output h * output w, o}. x's c has stride 1.
 struct ConvRegion {
@@ -55,13 +62,47 @@ struct ConvRegion {
   op::Conv attributes;
   Dim output_height, output_width;
   LoopProgram epilogue;
+  /// Set for volumes. The weights' second axis then runs over the kernel's planes and rows, and the epilogue's
+  /// first over the output's planes too.
+  std::optional<ConvDepth> depth;
 };
 
-/// See op::Attention. The last axis of q, k, v and result has stride 1. The bias is float32.
+/// See op::Attention. The last axis of q, k, v and result has stride 1.
 struct AttentionRegion {
   View q, k, v, result;
-  std::optional<View> bias;
+  /// How many neighbouring heads of q share one of k, and one of v.
+  int64_t k_sharers = 1, v_sharers = 1;
+  /// Its outer axes are batch, head, query and key, and its last instruction gives the float32 bias there. It
+  /// has no gathered load and stores nothing.
+  std::optional<LoopProgram> bias;
+  std::optional<View> spans;
   op::Attention attributes;
+};
+
+/// See op::Moments. x's c has stride 1, and operand `result` is dense.
+struct MomentsRegion {
+  View x;
+  int result = 0;
+  op::Moments attributes;
+};
+
+/// A float32 [batch, units] value that a recurrence carries from step to step.
+struct RecurrentState {
+  View initial;
+  /// The cell's instruction that gives its next value.
+  loop::Ref next = 0;
+  /// The dense operand that takes its last value.
+  int result = 0;
+};
+
+/// All steps of a recurrent layer. Each multiplies the first state by the constant weights
+/// [1, 1, units, gates * units], and then runs the cell, whose outer axes are step, batch and unit. The cell's
+/// Accumulators are the unit's column of each gate, followed by the states. It has no gathered load.
+struct RecurrenceRegion {
+  View weights;
+  int64_t gates = 1;
+  LoopProgram cell;
+  std::vector<RecurrentState> states;
 };
 
 /// Dense [outer, extent, inner] arrays: operand 0 to operand 1.
@@ -120,8 +161,7 @@ class PackedForms {
 };
 
 struct Region {
-  std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion,
-               NmsRegion>
+  std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion, NmsRegion, MomentsRegion, RecurrenceRegion>
       work;
   std::vector<Operand> operands;
   /// What a failed check tells the user.

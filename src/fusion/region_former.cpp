@@ -65,6 +65,7 @@ void RegionFormer::compute() {
     const Node& anchor = graph_.nodes[found->second.anchor];
     return anchor.is<op::Conv>() ? form_conv(value, anchor) : form_matmul(value, anchor);
   }
+  if (node.as_composite<op::Moments>() != nullptr) return form_moments(node);
   if (node.is<op::Composite>()) return form_attention(node);
   if (node.is<op::Scatter>()) return form_scatter(node);
   if (analysis_.is_assembled(node)) return form_concat(node);
@@ -182,27 +183,52 @@ Dense RegionFormer::dense(ValueId value) {
   return {dense_buffer(value, axis_range(0, graph_.type(value).rank())), graph_.type(value)};
 }
 
-// Parts that have no location yet are computed straight into their place.
+// A part that has other readers moves only if they can read it there as well as anywhere.
+void RegionFormer::place_parts(NodeId concat) {
+  constexpr int64_t kChunkBytes = 16;
+  const Node& node = graph_.nodes[concat];
+  const int axis = node.as<op::Concat>()->axis;
+  BufferSlice place = assignment_.of(node.outputs[0]);
+  const DType dtype = assignment_.buffer(place.buffer).dtype;
+  const auto is_aligned = [&](const Dim& step) {
+    return step == 1 || surely_multiple(step * static_cast<int64_t>(size_of(dtype)), kChunkBytes);
+  };
+  for (const ValueId part : node.inputs) {
+    const NodeId producer = graph_.values[part].producer;
+    const Shape& shape = graph_.type(part).shape;
+    const auto long_axes = [&](Order order) {
+      std::erase_if(order, [&](int each) { return shape[each] == 1; });
+      return order;
+    };
+    const bool suits_readers = analysis_.reads[part] == 1 ||
+        (analysis_.storage[part] == dtype && long_axes(analysis_.orders[part]) == long_axes(memory_order(place, shape)) &&
+         is_aligned(place.offset) && std::ranges::all_of(place.strides, is_aligned));
+    if (!assignment_.has(part) && writes_anywhere(part) && suits_readers &&
+        analysis_.stage[producer] == analysis_.stage[concat] && analysis_.device[producer] == analysis_.device[concat])
+      assignment_.set(part, place);
+    place.offset = place.offset + shape[axis] * place.strides[axis];
+  }
+}
+
 void RegionFormer::form_concat(const Node& node) {
   const int axis = node.as<op::Concat>()->axis;
   BufferSlice place = assignment_.of(node.outputs[0]);
   if (analysis_.appends(node) && place.offset == 0)
     assignment_.set_prefix(place.buffer, assignment_.of(node.inputs[0]).buffer);
   for (const ValueId part : node.inputs) {
-    const NodeId producer = graph_.values[part].producer;
-    const bool suits_readers = analysis_.reads[part] == 1 ||
-                               (analysis_.storage[part] == assignment_.buffer(place.buffer).dtype &&
-                                analysis_.orders[part] == memory_order(place, graph_.type(part).shape));
-    if (!assignment_.has(part) && writes_anywhere(part) && suits_readers &&
-        analysis_.stage[producer] == analysis_.stage[node_] &&
-        analysis_.device[producer] == analysis_.device[node_]) {
-      assignment_.set(part, place);
-    } else {
-      copy(part, place);
-    }
+    if (!assignment_.has(part) || assignment_.of(part) != place) copy(part, place);
     place.offset = place.offset + graph_.type(part).shape[axis] * place.strides[axis];
   }
   flush_copies();
+}
+
+void RegionFormer::form_moments(const Node& node) {
+  const auto has_adjacent_channels = [](const BufferAssignment::AffineAccess& access) { return access.strides[2] == 1; };
+  Region region;
+  const View x = view(region, node.inputs[0], as_it_is(node.inputs[0]), has_adjacent_channels, site_of_(node).activations == DType::kF32 ? std::optional(DType::kF32) : std::nullopt, axis_range(0, 3));
+  region.work = MomentsRegion{x, operand_for(region, assignment_, assignment_.of(node.outputs[0]).buffer, true),
+                              *node.as_composite<op::Moments>()};
+  add_region(std::move(region));
 }
 
 // Scan, TopK and Nms: dense operands, and then dense results.

@@ -29,6 +29,11 @@ class RegionFormer {
   /// Adds a step, after the copies that were asked for since the last one.
   void add(Step step);
 
+  /// Gives an assembled Concat a location, and its parts their places in that, where they can be computed.
+  void place_parts(NodeId concat);
+  /// Adds a Loop as one kernel, if it is a recurrent layer that the device takes so.
+  bool form_recurrence(const Node& node);
+
   /// A buffer that holds exactly `value`, in `order` and the model's type: its location, or else a copy.
   int dense_buffer(ValueId value, const Order& order);
   Dense dense(ValueId value);
@@ -68,7 +73,9 @@ class RegionFormer {
                             const std::function<Index(const Index&)>& anchor_index);
   void form_matmul(ValueId root, const Node& node);
   void form_conv(ValueId root, const Node& node);
+  std::pair<View, int64_t> shared_heads(Region& region, ValueId value);
   void form_attention(const Node& node);
+  void form_moments(const Node& node);
 
   void form_concat(const Node& node);
   void form_scatter(const Node& node);

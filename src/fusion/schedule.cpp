@@ -7,7 +7,7 @@
 #include "base/tensor_ops.h"
 #include "fusion/in_place.h"
 #include "fusion/region_former.h"
-#include "fusion/side_outputs.h"
+#include "fusion/merge_loops.h"
 #include "ir/math.h"
 
 namespace castiron {
@@ -41,6 +41,10 @@ class BlockFormer {
       block_.outputs.push_back(passes_through ? inputs[i - 1] : place_output(output));
     }
     if (is_body) block_.proceed = condition(graph_.outputs[0].value);
+    // Before any reader asks where a part is.
+    for (NodeId id = count_of(graph_.nodes) - 1; id >= 0; --id) {
+      if (analysis_.is_assembled(graph_.nodes[id])) regions_.place_parts(id);
+    }
     if (!graph_.nodes.empty()) {
       regions_.begin(count_of(graph_.nodes) - 1);
       regions_.flush_copies();
@@ -53,7 +57,7 @@ class BlockFormer {
     std::ranges::reverse(block_.steps);
     update_in_place(block_, buffers_, first_own_buffer,
                     std::span(inputs).first(is_body ? block_.outputs.size() : 0));
-    merge_conversions(block_);
+    merge_loops(block_, *graph_.symbols);
     return std::move(block_);
   }
 
@@ -73,7 +77,9 @@ class BlockFormer {
     const bool dense_result =
         node.is<op::Scan, op::TopK, op::Scatter, op::Nms, op::Composite, op::Custom>() &&
         std::ranges::is_sorted(analysis_.orders[value]);
-    const bool in_place = !assignment_.has(value) && (regions_.writes_anywhere(value) || dense_result);
+    // Other readers would each need a copy in the order that they prefer.
+    const bool suits_readers = analysis_.reads[value] == 1 || std::ranges::is_sorted(analysis_.orders[value]);
+    const bool in_place = !assignment_.has(value) && suits_readers && (regions_.writes_anywhere(value) || dense_result);
     const TensorType& type = graph_.type(in_place ? value : output);
     const BufferSlice location{fresh(type).buffer, 0, row_major_strides(type.shape)};
     in_place ? assignment_.set(value, location) : regions_.copy(output, location);
@@ -141,6 +147,7 @@ class BlockFormer {
                            nested(*branch->else_branch, operands), results(node), branch->symbols},
                     node.sources});
     } else if (const auto* loop = node.as<op::Loop>()) {
+      if (regions_.form_recurrence(node)) return;
       std::vector<Dense> operands = dense_operands(node, 1);
       const std::vector<Dense> carried = results(node);
       const std::vector<Dense> initial(operands.begin(), operands.begin() + count_of(carried));

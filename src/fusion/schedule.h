@@ -13,6 +13,7 @@
 //   loop_plan.h          Makes that choice for each operand of an elementwise or reducing kernel.
 //   loop_emit.h          Writes the kernel's scalar code, as a LoopProgram.
 //   in_place.h           Removes the copies whose source is dead afterwards.
+//   merge_loops.h        Joins loops that have several results between them.
 //
 // Reshapes, transposes, slices and broadcasts never become kernels: they only change the index at which their
 // reader loads (indexing.h).
@@ -96,6 +97,8 @@ struct Step {
   std::variant<Region, ReadStep, AssignStep, op::Require, IfStep, LoopStep, CustomStep> work;
   Sources sources;
   int device = 0;  ///< See Site.
+  /// Neighbouring steps with one group other than 0 are independent, and may run at once.
+  int group = 0;
 };
 
 struct Schedule {
@@ -119,6 +122,8 @@ struct Site {
   Precision precision = Precision::kFp32;
   /// The type in which GEMMs read activations, and in which others are stored where that is safe.
   DType activations = DType::kF32;
+  /// A recurrent layer with at most this many hidden units becomes one region.
+  int64_t most_recurrent_units = 0;
 };
 
 using SiteOf = std::function<Site(const Node&)>;

@@ -12,14 +12,7 @@ using Axes = std::vector<loop::Axis>;
 std::vector<Dim*> formulas_of(LoopProgram& program) {
   std::vector<Dim*> formulas;
   for (loop::Instruction& instruction : program.code) {
-    std::visit(Overloaded{
-                   [&](loop::Index& index) { formulas.push_back(&index.value); },
-                   [&](loop::InRange& test) { formulas.push_back(&test.index); },
-                   [&](loop::Load& load) { formulas.push_back(&load.offset); },
-                   [&](loop::Store& store) { formulas.push_back(&store.offset); },
-                   [](auto&) {},
-               },
-               instruction.op);
+    for (Dim* formula : instruction.formula_fields()) formulas.push_back(formula);
   }
   return formulas;
 }

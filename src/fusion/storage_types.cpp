@@ -12,7 +12,7 @@ namespace {
 
 enum class Magnitude : uint8_t { kUnknown, kActivation, kHuge };
 
-bool is_gemm(const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); }
+bool is_gemm(const Node& node) { return node.is<op::MatMul, op::Conv>() || node.as_composite<op::Attention>() != nullptr; }
 
 bool has_huge_value(const Tensor& tensor) {
   constexpr float kLargestHalf = 65504;
@@ -87,7 +87,7 @@ std::vector<DType> assign_storage_types(const Graph& graph, const SiteOf& site_o
     const Node& node = graph.nodes[id];
     for (int i = 0; i < count_of(node.inputs); ++i) {
       constexpr int kAttentionBias = 3;
-      const bool is_bias = node.is<op::Composite>() && i == kAttentionBias;
+      const bool is_bias = node.is<op::Composite>() && i >= kAttentionBias;
       if (is_gemm(node) && !is_bias) narrow(graph.under_views(node.inputs[i]), wanted[id]);
       // Rounding would change which elements tie or overlap.
       if (is_bias || node.is<op::TopK, op::Nms, op::Scan>() || wanted[id] == DType::kF32)

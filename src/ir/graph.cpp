@@ -124,6 +124,14 @@ std::vector<const Graph*> subgraphs(const Op& op) {
   return {};
 }
 
+bool are_symbols_used(const Graph& graph, NodeId definer) {
+  SymbolSet used;
+  for (const Node& node : std::span(graph.nodes).subspan(definer + 1)) note_symbols(graph, node, used);
+  return std::ranges::any_of(graph.nodes[definer].defined_symbols(), [&](const Dim& symbol) {
+    return !symbol.is_constant() && used.contains(symbol.symbol()->id);
+  });
+}
+
 Graph remove_dead_nodes(Graph graph) {
   const std::vector<bool> live = find_live_nodes(graph);
   if (!contains(live, false)) return graph;

@@ -110,6 +110,9 @@ class Graph {
 std::vector<std::shared_ptr<const Graph>*> subgraphs(Op& op);
 std::vector<const Graph*> subgraphs(const Op& op);
 
+/// Whether a node after `definer` uses one of the symbols that it defines.
+bool are_symbols_used(const Graph& graph, NodeId definer);
+
 /// Drops the nodes that no output needs. Inputs and Require nodes stay, as do nodes whose symbols are used.
 Graph remove_dead_nodes(Graph graph);
 

@@ -315,6 +315,15 @@ Val conv(Val x, Val w, op::Conv attributes) {
   return cast(x.builder().add(std::move(attributes), {cropped, w}), x.dtype());
 }
 
+op::Conv in_plane(op::Conv attributes) {
+  const auto keep_two = [](auto& list) { list.erase(list.begin(), list.end() - 2); };
+  keep_two(attributes.strides);
+  keep_two(attributes.dilations);
+  keep_two(attributes.before);
+  keep_two(attributes.after);
+  return attributes;
+}
+
 Val composite(decltype(op::Composite::kind) kind, const std::vector<Val>& operands,
               const std::function<Val(std::vector<Val>)>& define) {
   Builder& outer = operands[0].builder();
@@ -336,15 +345,30 @@ Val normalize(Val x, op::Normalize attributes) {
   });
 }
 
-Val attention(Val q, Val k, Val v, Val bias, op::Attention attributes) {
+Val moments(Val x, op::Moments attributes) {
+  return composite(attributes, {x}, [&](const std::vector<Val>& inputs) {
+    const Dim members = floor_div(x.dim(2), attributes.groups);
+    const Val grouped = reshape(inputs[0], {x.dim(0), x.dim(1), attributes.groups, members});
+    const Val center = mean(grouped, {1, 3});
+    const Val deviation = grouped - center;
+    const Val factor = map(Fn::kRsqrt, mean(deviation * deviation, {1, 3}) + attributes.epsilon);
+    return reshape(broadcast_to(concat({center, factor}, 0), {2 * x.dim(0), 1, attributes.groups, members}),
+                   {2, x.dim(0), 1, x.dim(2)});
+  });
+}
+
+Val attention(Val q, Val k, Val v, Val bias, op::Attention attributes, Val spans) {
   if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4)
     fail_invalid("attention needs queries, keys and values of rank 4");
   std::vector<Val> operands{q, with_extents(k, {q.dim(0), q.dim(1), k.dim(2), q.dim(3)}, "the keys"),
                             with_extents(v, {q.dim(0), q.dim(1), k.dim(2), v.dim(3)}, "the values")};
   if (bias) operands.push_back(broadcast_to(bias, {q.dim(0), q.dim(1), q.dim(2), k.dim(2)}));
+  if (spans) operands.push_back(broadcast_to(spans, {q.dim(0), q.dim(1), q.dim(2), 1}));
   return composite(attributes, operands, [&](std::vector<Val> inputs) {
+    if (spans) inputs.pop_back();
     for (Val& input : inputs) input = cast(input, register_type(q.dtype()));
     Val scores = matmul(inputs[0], swap_axes(inputs[1], 2, 3)) * attributes.scale;
+    if (attributes.soft_cap) scores = map(Fn::kTanh, scores) * *attributes.soft_cap;
     if (bias) scores = scores + inputs[3];
     if (attributes.fill_limit)
       scores =

@@ -88,11 +88,15 @@ Val matmul(Val a, Val b);
 /// Negative padding crops.
 Val conv(Val x, Val w, op::Conv attributes);
 
+/// The attributes of a convolution's last two axes.
+op::Conv in_plane(op::Conv attributes);
+
 // Composites, with their definitions.
 
 Val normalize(Val x, op::Normalize attributes);
-/// `bias` may be empty; otherwise it is broadcast to the scores.
-Val attention(Val q, Val k, Val v, Val bias, op::Attention attributes);
+Val moments(Val x, op::Moments attributes);
+/// `bias` and `spans` may be empty; otherwise they are broadcast.
+Val attention(Val q, Val k, Val v, Val bias, op::Attention attributes, Val spans = {});
 
 /// `define` maps the operands to the result, in a graph of their own.
 Val composite(decltype(op::Composite::kind) kind, const std::vector<Val>& operands,

@@ -192,14 +192,19 @@ struct Loop {
   const Dim& index() const { return symbols.at(0); }
 };
 
-/// (q [b, h, m, d], k [b, h, n, d], v [b, h, n, e], optional bias [b, h, m, n]):
-/// softmax(scale * q kᵀ + bias) v. A row whose scores are all -inf gives zeros if `zero_if_masked`, else NaN.
+/// (q [b, h, m, d], k [b, h, n, d], v [b, h, n, e], optional bias [b, h, m, n], optional spans [b, h, m, 1]):
+/// softmax(scale * q kᵀ + bias) v. The spans tell a kernel which keys the bias hides; see base/key_span.h.
+/// A row whose scores are all -inf gives zeros if `zero_if_masked`, else NaN.
 struct Attention {
   double scale = 1;
   bool zero_if_masked = false;
   /// Where the bias is at most this, it replaces the score instead of being added to it, as the fill of a
   /// mask does. So it hides a score that is NaN or infinite.
   std::optional<double> fill_limit;
+  /// With a soft cap, a score is soft_cap * tanh(scale * q kᵀ) + bias.
+  std::optional<double> soft_cap;
+  /// Whether every span is plain, so that a kernel needs no bias.
+  bool spans_suffice = false;
 };
 
 /// (x): x, less its mean if `centered`, over the root of its mean square plus epsilon. No scale or shift.
@@ -207,6 +212,13 @@ struct Normalize {
   std::vector<int> axes;
   double epsilon = 0;
   bool centered = true;
+};
+
+/// (x [n, s, c]) gives float32 [2, n, 1, c]: for each channel the mean of its group, and then the reciprocal of
+/// the root of that group's variance plus epsilon. A group is all s of c / groups neighbouring channels.
+struct Moments {
+  int64_t groups = 1;
+  double epsilon = 0;
 };
 
 /// (x, scale, optional zero point): x / scale + zero point, rounded to the nearest step and saturated. The
@@ -226,7 +238,7 @@ struct Dequantize {
 
 /// A known function with its definition in primitives. A target claims it, or the body is inlined.
 struct Composite {
-  std::variant<Attention, Normalize, Quantize, Dequantize> kind;
+  std::variant<Attention, Normalize, Moments, Quantize, Dequantize> kind;
   std::shared_ptr<const Graph> body;
 };
 

@@ -59,7 +59,7 @@ class Matcher {
     // Weights that something else reads must be stored anyway.
     if (uses_[x.id()] != uses) return std::nullopt;
     found.scores = softmax_operand(is_float_cast(x) && uses_[x[0].id()] == 1 ? x[0] : x);
-    if (!found.scores || !trace(found.scores, found, kMostSteps + 4) || !has_exact_fills(found.steps))
+    if (!found.scores || !trace(found.scores, found, kMostSteps + 4) || !has_exact_fills(found.steps) || !caps_before_masks(found.steps))
       return std::nullopt;
     // Weights that are repeated over the batch of the values are those of repeated scores.
     if (std::ranges::any_of(later, [](const Step& step) { return step.node.is<op::Broadcast>(); }))
@@ -94,7 +94,7 @@ class Matcher {
     if (x.is(Fn::kSelect)) return operand > 0 && Step{x, operand}.fill() <= rounded(kMildestFill, x.dtype());
     if (const auto scaled = as_positive_scale(x)) return scaled->operand == x[operand];
     return operand == 0 &&
-           (x.is(Fn::kSub) || x.is<op::Broadcast>() || is_float_cast(x) || changes_only_batch(x));
+           (x.is(Fn::kSub) || x.is(Fn::kTanh) || x.is<op::Broadcast>() || is_float_cast(x) || changes_only_batch(x));
   }
 
   bool trace(Expr x, Match& found, int depth) const {
@@ -110,6 +110,12 @@ class Matcher {
       }
     }
     return false;
+  }
+
+  static bool caps_before_masks(const std::vector<Step>& steps) {
+    const auto is_cap = [](const Step& step) { return step.node.is(Fn::kTanh); };
+    const auto first = std::ranges::find_if(steps, [&](const Step& step) { return is_cap(step) || step.is_mask(); });
+    return first == steps.end() || std::none_of(first + 1, steps.end(), is_cap);
   }
 
   // A mild fill competes with other masks. A later scale could make any fill milder, and a later cast to
@@ -191,8 +197,10 @@ class Emitter {
       const Val mask = rewriter_[x[1 - step.scores].id()];
       const Val addend = x.is(Fn::kSub) ? -mask : mask;
       bias_ = bias_ ? cast(bias_, x.dtype()) + addend : addend;
+    } else if (x.is(Fn::kTanh)) {
+      attributes_.soft_cap = 1;
     } else if (const auto scaled = as_scaled(x)) {
-      attributes_.scale *= scaled->constant;
+      (attributes_.soft_cap ? *attributes_.soft_cap : attributes_.scale) *= scaled->constant;
       if (attributes_.fill_limit) *attributes_.fill_limit *= scaled->constant;
       if (bias_) bias_ = cast(bias_, register_type(x.dtype())) * scaled->constant;
       if (bias_) bias_ = cast(bias_, x.dtype());

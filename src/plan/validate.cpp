@@ -109,7 +109,7 @@ class Validator {
     for (const auto& map : launch.tensor_maps) check(*map);
     for (const fb::Argument& argument : launch.arguments) {
       const fb::ArgumentKind kind = argument.kind();
-      expect(kind <= fb::ArgumentKind::ErrorCode, "argument");
+      expect(kind <= fb::ArgumentKind::MAX, "argument");
       if (kind == fb::ArgumentKind::Pointer) check_buffer(argument.value());
       if (kind == fb::ArgumentKind::Int32 || kind == fb::ArgumentKind::Int64)
         check_register(argument.value());

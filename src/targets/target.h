@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "castiron/runtime.h"
-#include "fusion/region.h"
+#include "fusion/schedule.h"
 #include "plan/plan_data.h"
 
 namespace castiron {
@@ -115,12 +115,23 @@ class Target {
   /// The type in which its GEMMs of that precision read float activations.
   virtual DType activation_dtype(Precision precision) const = 0;
 
-  /// Whether it takes this node as a region. It is asked about float32 attention, about 2-D convolutions with
-  /// constant weights, and, in kInt8, about GEMMs with one constant int8 matrix; what it leaves becomes
+  /// Whether it takes this node as a region. It is asked about float32 attention, about 2-D and 3-D convolutions
+  /// with constant weights, and, in kInt8, about GEMMs with one constant int8 matrix; what it leaves becomes
   /// float32 GEMMs and loops. It must take all other regions.
   virtual bool claims(const Graph& graph, const Node& node, Precision precision) const = 0;
   /// A convolution whose channels are no multiple of this is rewritten to one whose are.
   virtual int64_t channel_run(Precision /*precision*/) const { return 1; }
+
+  /// See Site::most_recurrent_units.
+  virtual int64_t most_recurrent_units(Precision /*precision*/) const { return 0; }
+  /// Whether its kernels overlap if their steps have one Step::group.
+  virtual bool runs_side_by_side() const { return false; }
+
+  /// How fusion should treat a node of floats for which the user allows `wanted`.
+  Site site_for(Precision wanted) const {
+    const Precision precision = precision_for(wanted);
+    return {0, precision, activation_dtype(precision), most_recurrent_units(precision)};
+  }
 
   /// At least one, each right for every shape in range, the cost model's choice first and its worst last.
   virtual std::vector<Tactic> tactics(const Region& region) const = 0;

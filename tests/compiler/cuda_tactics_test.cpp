@@ -13,6 +13,10 @@ namespace {
 constexpr double kHalfTolerance = 4e-3;
 constexpr double kExactTolerance = 2e-5;
 
+#define CASTIRON_REQUIRE_WGMMA() \
+  CASTIRON_REQUIRE_GPU();        \
+  if (std::string why_not; !cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma) GTEST_SKIP() << "wgmma needs sm_90"
+
 struct Family {
   std::string name, pattern;
   Precision precision;
@@ -23,10 +27,9 @@ class Gemms : public testing::TestWithParam<Family> {
  protected:
   void SetUp() override {
     CASTIRON_REQUIRE_GPU();
-    std::string why_not;
-    if (GetParam().pattern.starts_with("wgmma") &&
-        !cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma)
-      GTEST_SKIP() << "wgmma needs sm_90";
+    if (GetParam().pattern.starts_with("wgmma")) {
+      CASTIRON_REQUIRE_WGMMA();
+    }
   }
 
   static void check(const Graph& graph, const std::vector<std::map<std::string, int64_t>>& sizes) {
@@ -45,7 +48,9 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Gemms,
                                          Family{"mma_bf16", "mma_*", Precision::kBf16, 8 * kHalfTolerance},
                                          Family{"wgmma_tf32", "wgmma_*", Precision::kTf32, kHalfTolerance},
                                          Family{"mma_tf32", "mma_*", Precision::kTf32, kHalfTolerance},
-                                         Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
+                                         Family{"wgmma_fp32", "wgmma_*", Precision::kFp32, kExactTolerance},
+Family{"mma_fp32", "mma_*", Precision::kFp32, kExactTolerance},
+Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
                          [](const auto& each) { return each.param.name; });
 
 TEST_P(Gemms, DenseLayer) { check(dense_layer(300, 1096, 200), {{}, {{"rows", 1}}, {{"rows", 0}}}); }
@@ -55,12 +60,63 @@ TEST_P(Gemms, StridedDilatedConvolution) {
         {{}, {{"batch", 3}, {"height", 32}, {"width", 9}}});
 }
 
-TEST(GpuTactics, PersistentBlocksTakeManyTiles) {
+TEST_P(Gemms, StridedConvolutionOfVolumes) {
+  if (GetParam().precision != Precision::kBf16) check(conv_layer_of_rank(3, {.channels = 40, .filters = 24, .stride = 2, .dilation = 2}), {{}});
+}
+
+TEST_P(Gemms, TwoActivations) { check(batched_gemm(70, 44 * 4, 40, true), {{}, {{"batch", 0}}}); }
+
+TEST(GpuTactics, Fp32KeepsItsInfinitiesOnTensorCores) {
   CASTIRON_REQUIRE_GPU();
-  std::string why_not;
-  if (!cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma)
-    GTEST_SKIP() << "wgmma needs sm_90";
+  Builder b;
+  Tensor weights = random_tensor(DType::kF32, {64, 32}, 3);
+  weights.values<float>()[5] = HUGE_VALF;
+  weights.values<float>()[32 * 7 + 9] = -HUGE_VALF;
+  weights.values<float>()[32 * 7 + 10] = 1;
+  weights.values<float>()[32 * 8 + 11] = NAN;
+  b.add_output("y", matmul(b.input("x", {DType::kF32, {20, 64}}), b.constant(weights)));
+  const Graph graph = b.finish();
+  std::vector<Tensor> feed = random_feed(graph);
+  feed[0].values<float>()[7] = HUGE_VALF;
+  feed[0].values<float>()[64 * 3 + 1] = -HUGE_VALF;
+  feed[0].values<float>()[64 * 4 + 2] = NAN;
+  feed[0].values<float>()[64 * 5] = 0;
+  expect_tactics_match_reference(graph, Precision::kFp32, "*mma_*", {feed}, kExactTolerance);
+}
+
+class Halos : public testing::TestWithParam<int> {};
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Halos, testing::Range(0, 7));
+
+TEST_P(Halos, MatchTheReference) {
+  CASTIRON_REQUIRE_WGMMA();
+  const std::vector graphs{conv_layer({96, 24}), conv_layer({64, 136, 3, 1, 2}), conv_layer({24, 3, 5}),
+                           conv_layer_of_rank(1, {32, 32, 11, 1, 5}), conv_layer_of_rank(3, {32, 40}),
+                           integer_conv_layer({64, 48}, DType::kU8), conv_layer({40, 16})};
+  const Graph& graph = graphs[GetParam()];
+  // The larger feed gives each block several tiles.
+  expect_tactics_match_reference(graph, GetParam() == 6 ? Precision::kTf32 : Precision::kFp16, "wgmma_halo*",
+                                 {random_feed(graph), random_feed(graph, {{"batch", GetParam() == 0 ? 8 : 3}, {"height", 64}, {"width", GetParam() == 0 ? 64 : 9}})},
+                                 kHalfTolerance);
+}
+
+TEST(GpuTactics, GemmsOfTwoActivationsOnWgmma) {
+  CASTIRON_REQUIRE_WGMMA();
+  const Graph graph = batched_gemm(70, 200, 72, false);
+  expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_*", {random_feed(graph)}, kHalfTolerance);
+  Builder b;
+  const Dim size_k = new_symbol(b, "k", 0, 512, 100);
+  const Val left = slice(b.input("a", {DType::kF16, {3, 50, 512}}), 2, 0, size_k);
+  b.add_output("y", matmul(left, b.input("b", {DType::kF16, {size_k, 24}})));
+  const Graph dynamic = b.finish();
+  expect_tactics_match_reference(dynamic, Precision::kFp16, "wgmma_64x64*", {random_feed(dynamic), random_feed(dynamic, {{"k", 0}}), random_feed(dynamic, {{"k", 3}})},
+                                 kHalfTolerance);
+}
+
+TEST(GpuTactics, PersistentBlocksTakeManyTiles) {
+  CASTIRON_REQUIRE_WGMMA();
   const Graph graph = dense_layer(52000, 264, 40);
+  expect_tactics_match_reference(graph, Precision::kFp32, "wgmma_*x64*_p*", {random_feed(graph)}, kExactTolerance);
   expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_*_p*", {random_feed(graph)}, kHalfTolerance);
 }
 
@@ -71,6 +127,15 @@ TEST(GpuTactics, GemmsOfOddShapesAndOfTwoInputs) {
     expect_tactics_match_reference(graph, Precision::kFp16, "mma_*", {random_feed(graph)}, kHalfTolerance);
     expect_tactics_match_reference(graph, Precision::kTf32, "mma_*", {random_feed(graph)}, kHalfTolerance);
     expect_tactics_match_reference(graph, Precision::kFp32, "simt_*", {random_feed(graph)}, kExactTolerance);
+  }
+}
+
+TEST(GpuTactics, ConvolutionsOfVolumes) {
+  CASTIRON_REQUIRE_GPU();
+  for (const ConvShape& shape : {ConvShape{1, 16}, {16, 16, 3, 1, 1, 16}, {16, 8, 1}}) {
+    const Graph graph = conv_layer_of_rank(3, shape);
+    EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kFp16), {random_feed(graph)}, kHalfTolerance));
+    EXPECT_TRUE(matches_reference(graph, options_for("cuda"), {random_feed(graph)}, kExactTolerance));
   }
 }
 
@@ -143,15 +208,51 @@ TEST(GpuTactics, ANanOrAnInfinityStaysInItsWindowsAndItsGroup) {
   }
 }
 
-TEST(GpuTactics, Attention) {
+class Attentions : public testing::TestWithParam<int> {};
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Attentions, testing::Range(0, 13));
+
+TEST_P(Attentions, MatchTheReference) {
   CASTIRON_REQUIRE_GPU();
-  for (const Graph& graph : {attention_layer(64, Mask::kPadding), attention_layer(64, Mask::kNone),
-                             attention_layer(64, Mask::kCausal, 384), attention_layer(24, Mask::kCausal),
-                             attention_layer(128, Mask::kPadding, 128)}) {
-    expect_tactics_match_reference(graph, Precision::kFp16, "*attention*",
-                                   {random_feed(graph), random_feed(graph, {{"length", 1}, {"batch", 5}})},
-                                   2 * kHalfTolerance);
+  const std::vector graphs{attention_layer(64, Mask::kPadding), attention_layer(64, Mask::kNone), attention_layer(64, Mask::kCausal, 384),
+                           attention_layer(24, Mask::kCausal), attention_layer(128, Mask::kPadding, 128), attention_layer(40, Mask::kWindow, 420),
+                           attention_layer(32, Mask::kWindow), attention_layer(64, Mask::kCausalAndPadding), attention_layer(64, Mask::kPositions, 272),
+                           grouped_attention({}), grouped_attention({.key_size = 20, .value_size = 6, .soft_cap = 3}),
+                           grouped_attention({.heads = 2, .key_size = 160, .value_size = 160}),
+                           grouped_attention({.heads = 1, .key_heads = 1, .key_size = 512, .value_size = 512})};
+  const Graph& graph = graphs[GetParam()];
+  const std::vector feeds{random_feed(graph), random_feed(graph, {{"length", 1}, {"batch", 5}}), random_feed(graph, {{"length", 333}, {"batch", 1}, {"queries", 3}})};
+  expect_tactics_match_reference(graph, Precision::kFp16, "*attention*", feeds, 2 * kHalfTolerance);
+  EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kTf32), feeds, 2 * kHalfTolerance));
+  EXPECT_TRUE(matches_reference(graph, options_for("cuda"), feeds, kExactTolerance));
+}
+
+TEST(GpuTactics, AttentionBlocksTakeManyTiles) {
+  CASTIRON_REQUIRE_GPU();
+  const Graph graph = grouped_attention({.heads = 96, .key_heads = 48, .key_size = 8, .value_size = 8});
+  expect_tactics_match_reference(graph, Precision::kFp16, "*attention*", {random_feed(graph, {{"queries", 300}}), random_feed(graph, {{"length", 0}})}, 2 * kHalfTolerance);
+}
+
+TEST(GpuTactics, GroupNorms) {
+  CASTIRON_REQUIRE_GPU();
+  for (const Graph& graph : {group_norm_layer(320, 32), group_norm_layer(6, 6), group_norm_layer(20, 2)}) {
+    const std::vector feeds{random_feed(graph), random_feed(graph, {{"batch", 1}, {"height", 64}, {"width", 61}}), random_feed(graph, {{"batch", 0}})};
+    expect_tactics_match_reference(graph, Precision::kFp32, "moments_*", feeds, kExactTolerance);
+    expect_tactics_match_reference(graph, Precision::kFp16, "moments_*", feeds, 2 * kHalfTolerance);
   }
+}
+
+class Recurrences : public testing::TestWithParam<std::pair<Cell, int>> {};
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Recurrences, testing::Values(std::pair{Cell::kLstm, 256}, std::pair{Cell::kLstm, 20}, std::pair{Cell::kLstm, 512},
+                                                           std::pair{Cell::kGru, 100}, std::pair{Cell::kRnn, 72}));
+
+TEST_P(Recurrences, MatchTheReference) {
+  CASTIRON_REQUIRE_WGMMA();
+  const Graph graph = recurrent_layer(GetParam().first, GetParam().second);
+  const std::vector feeds{random_feed(graph), random_feed(graph, {{"batch", 1}, {"steps", 20}}), random_feed(graph, {{"steps", 0}})};
+  expect_tactics_match_reference(graph, Precision::kFp16, "recurrence_*", feeds, kHalfTolerance);
+  expect_tactics_match_reference(graph, Precision::kFp32, "recurrence_*", feeds, kExactTolerance);
 }
 
 // The batch and the heads of the keys and values turn out to be 1 only when the plan runs.
@@ -205,6 +306,52 @@ TEST(GpuTactics, Loops) {
   }
 }
 
+TEST(GpuTactics, ReductionsThatSpanBlocks) {
+  CASTIRON_REQUIRE_GPU();
+  Builder b;
+  const Val x = b.input("x", {DType::kF32, {3, new_symbol(b, "width", 0, 1 << 20, 40001)}});
+  b.add_output("softmax", softmax(x, {1}));
+  b.add_output("largest", reduce(Fn::kMax, x, {0, 1}));
+  b.add_output("means", mean(b.input("tall", {DType::kF32, {9000, 24}}) + 1, {0}));
+  const Graph graph = b.finish();
+  expect_tactics_match_reference(graph, Precision::kFp32, "*_split*", {random_feed(graph), random_feed(graph, {{"width", 7}})}, kExactTolerance);
+}
+
+TEST(GpuTactics, LoopsThatRepeatRows) {
+  CASTIRON_REQUIRE_GPU();
+  Builder b;
+  b.add_output("y", b.input("x", {DType::kF32, {3, 1000, 40}}) * b.input("scale", {DType::kF32, {3, 1, 40}}));
+  const Graph graph = b.finish();
+  expect_tactics_match_reference(graph, Precision::kFp32, "*_r?", {random_feed(graph)}, 0);
+}
+
+TEST(GpuTactics, TopK) {
+  CASTIRON_REQUIRE_GPU();
+  for (const bool largest : {true, false}) {
+    Builder b;
+    const Dim width = new_symbol(b, "width", 1, 1 << 20, 9000);
+    const Val x = map(Fn::kRound, b.input("x", {DType::kF32, {2, width}}) * 500);
+    const auto [values, indices] = top_k(x, 1, largest ? min(width, 300) : width, largest);
+    b.add_output("values", values);
+    b.add_output("indices", indices);
+    const Graph graph = b.finish();
+    std::vector<Tensor> feed = random_feed(graph);
+    for (const size_t i : {3, 700, 8999}) feed[0].values<float>()[i] = NAN;
+    expect_tactics_match_reference(graph, Precision::kFp32, "top_k*", {feed, random_feed(graph, {{"width", 5}})}, 0);
+  }
+}
+
+TEST(GpuTactics, NmsOfFewAndOfManyBoxes) {
+  CASTIRON_REQUIRE_GPU();
+  Builder b;
+  const Dim count = new_symbol(b, "count", 0, 1 << 20, 700);
+  const Val boxes = b.input("boxes", {DType::kF32, {2, count, 4}});
+  const auto [scores, order] = top_k(b.input("scores", {DType::kF32, {2, 3, count}}), 2, count, true);
+  b.add_output("kept", b.add(op::Nms{}, {boxes, order, less(iota(b, count, 2, 3), 600) & less(-0.5, scores), b.scalar(0.3, DType::kF32)}));
+  const Graph graph = b.finish();
+  EXPECT_TRUE(matches_reference(graph, options_for("cuda"), {random_feed(graph), random_feed(graph, {{"count", 31}}), random_feed(graph, {{"count", 8000}})}, 0));
+}
+
 TEST(GpuTactics, ScansSortsAndScatters) {
   CASTIRON_REQUIRE_GPU();
   Builder b;
@@ -248,7 +395,7 @@ TEST(GpuTactics, KernelsDivideAWideRangeOfShapes) {
 TEST(GpuTactics, AThousandRunsGiveTheSameBits) {
   CASTIRON_REQUIRE_GPU();
   for (const Graph& graph :
-       {residual_block(), dense_layer(64, 4096, 256), attention_layer(64, Mask::kPadding), reductions(768)}) {
+       {residual_block(), dense_layer(64, 4096, 256), attention_layer(64, Mask::kPadding), reductions(768), group_norm_layer(64, 8), recurrent_layer(Cell::kLstm, 128)}) {
     CompileOptions options = options_for("cuda", Precision::kFp16);
     Context context((Engine(compile_graph(graph, options))));
     const std::map<std::string, Tensor> feed = by_name(graph, random_feed(graph));

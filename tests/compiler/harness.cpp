@@ -139,7 +139,7 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
 
 GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision)
     : target(cuda::make_target({device})) {
-  const SiteOf site_of = [&](const Node&) { return Site{0, precision, target->activation_dtype(precision)}; };
+  const SiteOf site_of = [&](const Node&) { return target->site_for(precision); };
   const std::array<const Target*, 1> targets{target.get()};
   schedule = fuse(legalize(optimize(graph), targets, site_of), site_of);
   for_each_step(schedule.main, [&](const Step& step) {

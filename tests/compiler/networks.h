@@ -1,6 +1,8 @@
 // Small networks that reach the edges of the kernels: ragged tiles, padding, strides and dynamic extents.
 #pragma once
 
+#include <optional>
+
 #include "support/data.h"
 
 namespace castiron::test {
@@ -34,10 +36,39 @@ Graph integer_conv_layer(const ConvShape& shape, DType dtype);
 /// A GEMM of two inputs, over the dynamic extent "batch". b is given as [N, K] if `transposed`.
 Graph batched_gemm(int64_t size_m, int64_t size_k, int64_t size_n, bool transposed);
 
-enum class Mask : uint8_t { kNone, kPadding, kCausal };
+/// relu(conv(x) + bias) over one or three spatial axes, with uneven padding and dynamic extents.
+Graph conv_layer_of_rank(int spatial, const ConvShape& shape);
+
+enum class Mask : uint8_t {
+  kNone,
+  kPadding,
+  kCausal,
+  /// A sliding window with a finite fill.
+  kWindow,
+  /// Causal, with padding that is fed, so that some queries see no key.
+  kCausalAndPadding,
+  /// A term for each row and each column of keys that form an image 16 wide. It needs a `length`.
+  kPositions,
+};
 
 /// Attention on packed heads over the dynamic extents "batch" and, unless `length` is given, "length".
 Graph attention_layer(int64_t head_size, Mask mask, std::optional<int64_t> length = std::nullopt);
+
+struct HeadsShape {
+  int64_t heads = 4, key_heads = 2, key_size = 64, value_size = 64;
+  std::optional<double> soft_cap;
+};
+
+/// Causal attention of "queries" that follow "past" keys, with grouped heads, as exporters spell it.
+Graph grouped_attention(const HeadsShape& shape);
+
+/// A convolution and a group norm as PyTorch exports it, on data whose mean is far from 0.
+Graph group_norm_layer(int64_t channels, int64_t groups);
+
+enum class Cell : uint8_t { kRnn, kGru, kLstm };
+
+/// A bidirectional layer over the dynamic extents "steps" and "batch", with its last states.
+Graph recurrent_layer(Cell cell, int64_t units);
 
 /// A layer norm, a softmax, a pooling, a sum over rows and a transpose, each an output.
 Graph reductions(const Dim& width);

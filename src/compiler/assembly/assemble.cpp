@@ -124,8 +124,13 @@ class Assembler {
     variant_->blocks.push_back(std::make_unique<fb::BlockT>());
     const std::map<int, int> outer_mirrors = mirrors_;
     begin_stage(number);
-    for (const Step& step : block.steps)
+    for (size_t i = 0; i < block.steps.size(); ++i) {
+      const Step& step = block.steps[i];
       std::visit([&](const auto& work) { add_work(work, step); }, step.work);
+      // Kernels that run at once count as one step, so that their buffers share no memory.
+      const bool overlaps_next = step.group != 0 && i + 1 < block.steps.size() && block.steps[i + 1].group == step.group;
+      if (std::holds_alternative<Region>(step.work) && !overlaps_next) memory_.next_step();
+    }
     finish();
     mirrors_ = outer_mirrors;
     return number;
@@ -234,12 +239,13 @@ class Assembler {
          to_actions(chosen.kernel, chosen.condition, buffers, program_, sections_)) {
       fb::StepT& added = *stages_[stage_].steps.emplace_back(std::make_unique<fb::StepT>());
       added.action = std::move(action);
+      // A kernel's later launches depend on its first.
+      if (fb::LaunchT* launch = added.action.AsLaunch(); launch != nullptr && work) launch->group = step.group;
       added.first_message = first_message;
       added.tactic = chosen.tactic;
       added.work = std::exchange(work, nullptr);
       label(added, kind_of(region), step.sources);
     }
-    memory_.next_step();
   }
 
   void add_work(const op::Require& require, const Step& step) {

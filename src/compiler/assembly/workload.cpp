@@ -80,15 +80,18 @@ class Counter {
   }
 
   void count(const ConvRegion& work) {
-    const Dim pixels = work.x.shape[0] * work.output_height * work.output_width;
+    const ConvDepth depth = work.depth.value_or(ConvDepth());
+    const Dim pixels = work.x.shape[0] * depth.output_extent * work.output_height * work.output_width;
     const Shape& weights = work.weights.shape;
     // A strided convolution may skip pixels.
-    visit(work.x.operand, min(product(work.x.shape), pixels * weights[1] * weights[2] * work.x.shape[3]));
+    visit(work.x.operand, min(product(work.x.shape) * depth.extent, pixels * weights[1] * weights[2] * work.x.shape[3]));
     visit(work.weights);
     visit(work.epilogue);
     result_.operations = 2 * pixels * product(weights);
-    show("", work.x.shape);
-    result_.size_pattern += fmt::format(" to {}, {}x{}/{}", weights[0].value(), weights[1].value(),
+    Shape shape = work.x.shape;
+    if (work.depth) shape.insert(shape.begin() + 1, depth.extent);
+    show("", shape);
+    result_.size_pattern += fmt::format(" to {}, {}{}x{}/{}", weights[0].value(), work.depth ? fmt::format("{}x", depth.taps) : "", weights[1].value() / depth.taps,
                                         weights[2].value(), work.attributes.strides[0]);
     if (work.attributes.groups > 1)
       result_.size_pattern += fmt::format(", {} groups", work.attributes.groups);
@@ -101,6 +104,21 @@ class Counter {
     show("", work.q.shape);
     show(", ", {work.k.shape[2]});
     result_.size_pattern += " keys";
+  }
+
+  void count(const MomentsRegion& work) {
+    visit(work.x);
+    result_.operations = 3 * product(work.x.shape);
+    show("", work.x.shape);
+    result_.size_pattern += fmt::format(", {} groups", work.attributes.groups);
+  }
+
+  void count(const RecurrenceRegion& work) {
+    visit(work.weights);
+    visit(work.cell);
+    result_.operations = 2 * points_of(work.cell.outer) * work.weights.shape[3];
+    show("", extents_of(work.cell.outer));
+    result_.size_pattern += fmt::format(", {} gates", work.gates);
   }
 
   void count(const ScatterRegion& work) {

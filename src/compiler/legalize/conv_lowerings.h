@@ -16,4 +16,7 @@ Val conv_by_gemm(Val x, Val w, const op::Conv& attributes);
 /// there is no need. `w` is constant.
 Val widen_few_channels(Val x, Val w, const op::Conv& attributes, int64_t run);
 
+/// A convolution of volumes as one of planes, whose channels are those of all the planes that a filter spans.
+Val conv_by_planes(Val x, Val w, const op::Conv& attributes);
+
 }  // namespace castiron

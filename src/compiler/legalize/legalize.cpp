@@ -9,6 +9,10 @@
 #include "fusion/analysis.h"
 #include "ir/math.h"
 #include "ir/rewrite.h"
+#include "compiler/legalize/group_norms.h"
+#include "compiler/legalize/key_spans.h"
+#include "compiler/legalize/nested_concats.h"
+#include "passes/passes.h"
 
 namespace castiron {
 namespace {
@@ -61,7 +65,7 @@ Graph widen_tied_weights(const Graph& graph) {
 
 // Gives GEMMs of 16-bit floats float32 operands, and one-dimensional convolutions a second axis.
 Val to_standard_form(Rewriter& rewriter, const Node& node) {
-  if (!node.is<op::MatMul, op::Conv, op::Composite>()) return {};
+  if (!node.is<op::MatMul, op::Conv, op::Composite>() || node.as_composite<op::Moments>() != nullptr) return {};
   const auto* composite = node.as<op::Composite>();
   const auto* fused = node.as_composite<op::Attention>();
   std::vector<Val> x = rewriter.operands(node);
@@ -112,11 +116,40 @@ bool is_claimed(const Graph& graph, const Node& node, const Destination& destina
   const bool is_integer_gemm = is_8_bit_integer(graph.type(node.inputs[0]).dtype);
   if (is_integer_gemm ? !has_integer_weights(graph, node) : graph.type(node.inputs[0]).dtype != DType::kF32)
     return false;
-  if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() != 2 || !has_stored_weights(graph, node)))
+  if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() > 3 || node.as<op::Conv>()->strides.size() < 2 || !has_stored_weights(graph, node)))
     return false;
-  return (node.is<op::MatMul>() && !is_integer_gemm) ||
+  return (node.is<op::MatMul>() && !is_integer_gemm) || node.as_composite<op::Moments>() != nullptr ||
          destination.target.claims(graph, node, is_integer_gemm ? Precision::kInt8 : destination.precision);
 }
+
+Val lower_unclaimed_volumes(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
+  const auto* attributes = node.as<op::Conv>();
+  if (attributes == nullptr || attributes->strides.size() != 3 || is_claimed(rewriter.source(), node, destination_of(node)))
+    return {};
+  return conv_by_planes(rewriter[node.inputs[0]], rewriter[node.inputs[1]], *attributes);
+}
+
+// Gives fused attention its key spans, which layers with one mask share, and heads that fill whole chunks.
+class AttentionPreparer {
+ public:
+  Val prepare(const std::vector<Val>& x, op::Attention attributes, bool pads_heads) {
+    constexpr int64_t kHeadMultiple = 8;
+    const auto padded = [&](Val heads) {
+      const Dim more = pads_heads ? floor_mod(-heads.dim(3), kHeadMultiple) : 0;
+      return pad(heads, Shape(4, 0), {0, 0, 0, more}, scalar_like(heads, 0));
+    };
+    const Val bias = x.size() > 3 ? x[3] : Val();
+    if (bias && !spans_.contains(bias.id())) spans_[bias.id()] = find_key_spans(bias);
+    const KeySpans spans = bias ? spans_[bias.id()] : KeySpans();
+    attributes.spans_suffice = spans.suffice;
+    const Val q = padded(x[0]);
+    const Val k = padded(x[1]);
+    return slice(attention(q, k, padded(x[2]), bias, attributes, spans.words), 3, 0, x[2].dim(3));
+  }
+
+ private:
+  std::map<ValueId, KeySpans> spans_;
+};
 
 // Short sums of 8-bit products are exact in floats of any precision, and longer ones need int32.
 Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
@@ -135,11 +168,13 @@ Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const Destination
               DType::kI32);
 }
 
-Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
+Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of, AttentionPreparer& preparer) {
   if (!node.is<op::Conv, op::Composite>()) return {};
   const std::vector<Val> x = rewriter.operands(node);
   const Destination destination = destination_of(node);
   const bool claimed = is_claimed(rewriter.source(), node, destination);
+  if (const auto* fused = node.as_composite<op::Attention>(); fused != nullptr && claimed)
+    return preparer.prepare(x, *fused, destination.target.channel_run(destination.precision) > 1);
   if (const auto* composite = node.as<op::Composite>())
     return claimed ? Val() : inline_graph(rewriter.builder(), *composite->body, x)[0];
   const op::Conv& attributes = *node.as<op::Conv>();
@@ -170,15 +205,23 @@ Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf
   };
   return transform_nested(std::move(graph), [&](const Graph& source) {
     const auto is_gemm = [](const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); };
-    if (std::ranges::none_of(source.nodes, is_gemm)) return source;
-    Graph result = rewrite(rewrite(widen_tied_weights(source), to_standard_form), with_stored_weights);
-    result = rewrite(result, [&](Rewriter& rewriter, const Node& node) {
-      return widen_unclaimed_int8(rewriter, node, destination_of);
+    if (std::ranges::none_of(source.nodes, is_gemm)) return nest_concats(source);
+    Graph result = widen_tied_weights(source);
+    if (const std::optional<Graph> split = split_group_norms(result)) result = simplify(*split).value_or(*split);
+    const bool has_narrow_attention = std::ranges::any_of(result.nodes, [&](const Node& node) {
+      return node.as_composite<op::Attention>() != nullptr && is_narrow_float(result.type(node.outputs[0]).dtype);
     });
+    result = rewrite(rewrite(result, to_standard_form), with_stored_weights);
+    // Each layer has widened the mask for itself.
+    if (has_narrow_attention) result = merge_duplicates(result).value_or(result);
+    for (const auto rule : {lower_unclaimed_volumes, widen_unclaimed_int8}) {
+      result = rewrite(result, [&](Rewriter& rewriter, const Node& node) { return rule(rewriter, node, destination_of); });
+    }
+    AttentionPreparer preparer;
     result = rewrite(rewrite(result, with_stored_weights), [&](Rewriter& rewriter, const Node& node) {
-      return lower_unclaimed(rewriter, node, destination_of);
+      return lower_unclaimed(rewriter, node, destination_of, preparer);
     });
-    return rewrite(result, lower_other_gemms);
+    return nest_concats(rewrite(result, lower_other_gemms));
   });
 }
 

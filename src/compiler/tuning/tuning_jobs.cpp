@@ -14,6 +14,17 @@ int64_t round_extent(double extent, const Symbol& symbol) {
   return std::clamp<int64_t>(std::llround(std::round(extent / step) * step), symbol.min, symbol.max);
 }
 
+// The symbol with the range that it is tuned over. An unbounded axis gets the sizes that people use: one that
+// starts at 1 is a batch, and any other a length or a side.
+Symbol tuned_range(Symbol symbol) {
+  constexpr int64_t kLargestBatch = 128;
+  constexpr int64_t kLengthRatio = 3;
+  if (symbol.max < kUnbounded) return symbol;
+  symbol.min = std::max(symbol.min, symbol.opt / kLengthRatio);
+  symbol.max = symbol.opt <= 1 ? kLargestBatch : symbol.opt * kLengthRatio;
+  return symbol;
+}
+
 // From the shapes tuned for to one end of the range, with the work changing about threefold each time.
 std::vector<OptShape> shapes_towards(const std::vector<Dim>& symbols, int64_t Symbol::* end) {
   constexpr double kRatio = 2.8;
@@ -23,12 +34,12 @@ std::vector<OptShape> shapes_towards(const std::vector<Dim>& symbols, int64_t Sy
                     static_cast<double>(std::max<int64_t>(symbol.opt, 1)));
   };
   double total = 0;
-  for (const Dim& dim : symbols) total += growth(*dim.symbol());
+  for (const Dim& dim : symbols) total += growth(tuned_range(*dim.symbol()));
   const int steps = static_cast<int>(std::min(std::round(std::abs(total) / std::log(kRatio)), kMostSteps));
   std::vector<OptShape> shapes(steps);
   for (int step = 1; step <= steps; ++step) {
     for (const Dim& dim : symbols) {
-      const Symbol& symbol = *dim.symbol();
+      const Symbol symbol = tuned_range(*dim.symbol());
       const double extent =
           static_cast<double>(std::max<int64_t>(symbol.opt, 1)) * std::exp(growth(symbol) * step / steps);
       shapes[step - 1][symbol.id] =
@@ -67,8 +78,7 @@ std::vector<TuningJob> list_jobs(Schedule& schedule, int device, bool spans_rang
     return std::ranges::all_of(dim.symbols(), [&](const Dim& symbol) { return contains(known, symbol); });
   };
   std::vector<OptShape> shapes{{}};
-  if (spans_range &&
-      std::ranges::all_of(symbols, [](const Dim& dim) { return dim.range().max < kUnbounded; })) {
+  if (spans_range) {
     const std::vector<OptShape> smaller = shapes_towards(symbols, &Symbol::min);
     shapes.insert(shapes.begin(), smaller.rbegin(), smaller.rend());
     std::ranges::copy_if(

@@ -17,7 +17,7 @@ struct TuningJob {
 };
 
 /// The regions that run on one Site::device. With `spans_range`, each is tuned
-/// at several sizes across the range of the inputs' shapes, if that is wide and bounded.
+/// at several sizes across the range of the inputs' shapes.
 std::vector<TuningJob> list_jobs(Schedule& schedule, int device, bool spans_range);
 
 }  // namespace castiron

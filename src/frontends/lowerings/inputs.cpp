@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <map>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -95,9 +96,9 @@ std::vector<std::string> dynamic_axes(std::span<const DeclaredInput> inputs) {
 
 class InputShapes {
  public:
-  InputShapes(SymbolTable& symbols, std::span<const std::string> never_empty,
+  InputShapes(SymbolTable& symbols, const LeastExtents& least_extents,
               const std::map<std::string, ShapeRange>& axis_ranges)
-      : symbols_(symbols), never_empty_(never_empty), axis_ranges_(axis_ranges) {}
+      : symbols_(symbols), least_extents_(least_extents), axis_ranges_(axis_ranges) {}
 
   Shape shape_of(const DeclaredInput& input, const ShapeRange* range) {
     if (!input.axes && range == nullptr)
@@ -109,7 +110,12 @@ class InputShapes {
       const bool named = !is_placeholder(axes[i].name);
       Symbol symbol{.name = axis_name({input.name, input.dtype, axes}, i),
                     .opt = guess_extent(axes[i].name, i, count_of(axes))};
-      if (contains(never_empty_, symbol.name)) symbol.min = 1;
+      if (const auto least = least_extents_.find(symbol.name); least != least_extents_.end()) {
+        symbol.min = least->second;
+        // Such as the samples of a waveform, of which many make one frame.
+        constexpr int64_t kUsualFrames = 128;
+        if (symbol.opt < symbol.min) symbol.opt = symbol.min * (count_of(axes) <= 3 && i > 0 ? kUsualFrames : 1);
+      }
       const auto found = axis_ranges_.find(symbol.name);
       const ShapeRange* given = range != nullptr              ? range
                                 : found != axis_ranges_.end() ? &found->second
@@ -138,7 +144,7 @@ class InputShapes {
   }
 
   SymbolTable& symbols_;
-  std::span<const std::string> never_empty_;
+  const LeastExtents& least_extents_;
   const std::map<std::string, ShapeRange>& axis_ranges_;
   std::map<std::string, std::vector<Dim>> by_name_;
 };
@@ -223,9 +229,9 @@ MatchedRanges match_ranges(std::span<const DeclaredInput> inputs, std::span<cons
 }
 
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
-                            std::span<const ShapeRange> ranges, std::span<const std::string> never_empty) {
+                            std::span<const ShapeRange> ranges, const LeastExtents& least_extents) {
   const MatchedRanges matched = match_ranges(inputs, ranges);
-  InputShapes maker(builder.symbols(), never_empty, matched.of_axes);
+  InputShapes maker(builder.symbols(), least_extents, matched.of_axes);
   // Inputs with a range go first, so that the others inherit it through the names of their axes.
   std::vector<std::optional<Shape>> shapes(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -239,7 +245,7 @@ std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inp
   return values;
 }
 
-std::vector<std::string> find_never_empty(const Graph& graph) {
+LeastExtents find_least_extents(const Graph& graph) {
   Shape positive;
   for (const Node& node : graph.nodes) {
     if (const auto* check = node.as<op::Require>()) positive.push_back(check->condition);
@@ -247,17 +253,27 @@ std::vector<std::string> find_never_empty(const Graph& graph) {
     const Shape& image = graph.type(node.inputs[0]).shape;
     positive.insert(positive.end(), image.begin() + 2, image.end());
   }
-  std::vector<std::string> names;
+  LeastExtents least;
   for (const ValueId input : graph.inputs) {
     for (const Dim& extent : graph.type(input).shape) {
-      if (extent.range().min > 0 || extent.range().max < kUnbounded || contains(names, extent.symbol()->name))
-        continue;
-      if (std::ranges::any_of(positive,
-                              [&](const Dim& dim) { return dim.substitute(extent, 0).range().max <= 0; }))
-        names.push_back(extent.symbol()->name);
+      if (extent.range().min > 0 || extent.range().max < kUnbounded || least.contains(extent.symbol()->name)) continue;
+      const auto fails_up_to = [&](int64_t last) {
+        Symbol small = *extent.symbol();
+        small.max = last;
+        small.opt = 0;
+        return std::ranges::any_of(positive, [&](const Dim& dim) {
+          return dim.depends_on(small.id) && dim.substitute(extent, Dim(small)).range().max <= 0;
+        });
+      };
+      constexpr int64_t kLargestLeast = 1 << 20;
+      int64_t limit = 0;
+      while (limit < kLargestLeast && fails_up_to(limit)) limit = 2 * limit + 1;
+      if (limit == 0 || limit >= kLargestLeast) continue;
+      const auto extents = std::views::iota(limit / 2, limit + 1);
+ least[extent.symbol()->name] = *std::ranges::partition_point(extents, fails_up_to);
     }
   }
-  return names;
+  return least;
 }
 
 }  // namespace castiron

@@ -38,17 +38,19 @@ MatchedRanges match_ranges(std::span<const DeclaredInput> inputs, std::span<cons
 /// The model's name for a dynamic axis, or one such as "x[0]".
 std::string axis_name(const DeclaredInput& input, int axis);
 
+/// By the name of an axis's symbol.
+using LeastExtents = std::map<std::string, int64_t>;
+
 /// Adds the inputs, with the user's `ranges` on their dynamic axes. Axes of one name share a symbol, unless
-/// their ranges differ. An axis without a range may be empty, unless its symbol's name is in `never_empty`.
+/// their ranges differ. An axis without a range may be empty, unless it is in `least_extents`.
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
-                            std::span<const ShapeRange> ranges, std::span<const std::string> never_empty);
+                            std::span<const ShapeRange> ranges, const LeastExtents& least_extents);
 
 /// The constant that `--constant` puts in place of an input. One value fills the declared shape.
 Val fixed_input(Builder& builder, const DeclaredInput& input, std::string_view text);
 
-/// The names of the inputs' unbounded symbols with which, at 0, a check fails or a convolution has no image.
-/// Importing again with them as `never_empty` makes formulas such as min(height, 1) or (height - 1) / 2
-/// simple.
-std::vector<std::string> find_never_empty(const Graph& graph);
+/// For the inputs' unbounded axes, the extent below which a check fails or a convolution has no image, if that
+/// is above 0. Importing again with these makes formulas such as min(height, 1) or (height - 1) / 2 simple.
+LeastExtents find_least_extents(const Graph& graph);
 
 }  // namespace castiron

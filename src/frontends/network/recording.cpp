@@ -71,8 +71,8 @@ Graph Recording::import(const ImportOptions& options) const {
   }
   if (outputs_.empty()) fail_invalid("the network has no outputs; call mark_output()");
   Graph graph = play(options.shapes, {});
-  const std::vector<std::string> never_empty = find_never_empty(graph);
-  if (!never_empty.empty()) graph = play(options.shapes, never_empty);
+  const LeastExtents least_extents = find_least_extents(graph);
+  if (!least_extents.empty()) graph = play(options.shapes, least_extents);
   return graph;
 }
 
@@ -84,9 +84,9 @@ size_t Recording::add(Step step) {
 }
 
 Graph Recording::play(const std::vector<ShapeRange>& shapes,
-                      const std::vector<std::string>& never_empty) const {
+                      const LeastExtents& least_extents) const {
   Builder builder;
-  const std::vector<Val> inputs = add_inputs(builder, inputs_, shapes, never_empty);
+  const std::vector<Val> inputs = add_inputs(builder, inputs_, shapes, least_extents);
   std::vector<Val> values;
   for (const Step& step : steps_) step(builder, inputs, values);
   for (const auto& [name, value] : outputs_) builder.add_output(name, values[value]);

@@ -49,7 +49,7 @@ class MainGraph {
         frame_{model.opset()},
         scope_(model, builder_, frame_) {}
 
-  Graph import(std::span<const std::string> never_empty = {}) {
+  Graph import(const LeastExtents& least_extents = {}) {
     scope_.declare_initializers(graph_);
     const std::vector<const pb::Node*> nodes = schedule(graph_.nodes(), outputs_, cuts_);
     const bool goes_on = model_.options().on_fault != nullptr;
@@ -62,7 +62,7 @@ class MainGraph {
       report(name);
       inputs.erase(input);
     }
-    const std::vector<Val> values = add_inputs(builder_, inputs, shapes_, never_empty);
+    const std::vector<Val> values = add_inputs(builder_, inputs, shapes_, least_extents);
     for (size_t i = 0; i < inputs.size(); ++i) scope_.define(inputs[i].name, values[i]);
     for (const DeclaredInput& input : inputs) report(input.name);
     if (!goes_on) scope_.import_nodes(nodes);
@@ -246,8 +246,8 @@ Graph import_onnx(std::shared_ptr<const MappedFile> file, const std::filesystem:
   MainGraph main(model, cuts, outputs, options.shapes);
   Graph graph = main.import();
   if (main.has_faults()) return graph;
-  const std::vector<std::string> never_empty = find_never_empty(graph);
-  if (!never_empty.empty()) graph = MainGraph(model, cuts, outputs, options.shapes).import(never_empty);
+  const LeastExtents least_extents = find_least_extents(graph);
+  if (!least_extents.empty()) graph = MainGraph(model, cuts, outputs, options.shapes).import(least_extents);
   return graph;
 }
 

@@ -114,8 +114,8 @@ class MainGraph {
     Graph graph = attempt({});
     // A variable may have been read before its update came to light.
     if (model_.updates().size() > updates) return import();
-    const Names never_empty = find_never_empty(graph);
-    return drop_unused() || !never_empty.empty() ? attempt(never_empty) : graph;
+    const LeastExtents least_extents = find_least_extents(graph);
+    return drop_unused() || !least_extents.empty() ? attempt(least_extents) : graph;
   }
 
   Aliases aliases() const {
@@ -186,7 +186,7 @@ class MainGraph {
     }
   }
 
-  Items add_given(Builder& builder, const Names& never_empty) const {
+  Items add_given(Builder& builder, const LeastExtents& least_extents) const {
     std::vector<DeclaredInput> fed;
     for (size_t i = 0; i < given_.size(); ++i) {
       if (!inputs_[i].fault && !request_.constants.contains(given_[i])) fed.push_back(inputs_[i].declared);
@@ -195,7 +195,7 @@ class MainGraph {
     for (ShapeRange& range : shapes) {
       if (!is_pattern_or_axis(range.input)) range.input = names_of(model_, range.input, true)[0];
     }
-    const std::vector<Val> values = add_inputs(builder, fed, shapes, never_empty);
+    const std::vector<Val> values = add_inputs(builder, fed, shapes, least_extents);
     auto next = values.begin();
     Items items;
     for (size_t i = 0; i < given_.size(); ++i) {
@@ -212,10 +212,10 @@ class MainGraph {
     return items;
   }
 
-  Graph attempt(const Names& never_empty) {
+  Graph attempt(const LeastExtents& least_extents) {
     Builder builder;
     const Body body(model_, model_.graph().node(), given_, request_.outputs, false);
-    Scope scope(model_, body, builder, add_given(builder, never_empty));
+    Scope scope(model_, body, builder, add_given(builder, least_extents));
     scope.note_updates();
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       const std::string name = names_of(model_, request_.outputs[i], false)[0];

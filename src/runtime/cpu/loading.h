@@ -43,6 +43,7 @@ LoadedKernel load(const format::MatMul& matmul, const Signature& signature);
 LoadedKernel load(const format::Conv& conv, const Signature& signature);
 LoadedKernel load(const format::OneDnn& conv, const Signature& signature);
 LoadedKernel load(const format::Attention& attention, const Signature& signature);
+LoadedKernel load(const format::Moments& moments, const Signature& signature);
 LoadedKernel load(const format::Scan& scan, const Signature& signature);
 LoadedKernel load(const format::TopK& top_k, const Signature& signature);
 LoadedKernel load(const format::Scatter& scatter, const Signature& signature);

@@ -35,6 +35,11 @@ struct AttentionSizes {
   Strided<T> q, k, v, result, bias;
 };
 
+template <class T>
+struct MomentsSizes {
+ T images, pixels, channels, offset, image_stride, pixel_stride;
+};
+
 /// For Scan and Scatter.
 template <class T>
 struct AxisSizes {

@@ -51,6 +51,7 @@ constexpr std::array kGenerations = {
                .shared_kib = 227,
                .nvrtc_suffix = "a",
                .has_wgmma = true,
+.has_clusters = true,
                .has_dependent_launch = true,
                .has_known_encoding = true,
                .fp32_macs = 128,

@@ -29,6 +29,8 @@ struct Generation {
 
   /// Warpgroup MMA, fed by TMA.
   bool has_wgmma = false;
+  /// Thread block clusters, whose blocks write to each other's shared memory.
+  bool has_clusters = false;
   /// Programmatic dependent launch: a kernel may start while the one before it drains.
   bool has_dependent_launch = false;
   /// Whether stall_counts.h knows its machine code.

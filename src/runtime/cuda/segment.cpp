@@ -50,32 +50,46 @@ int64_t narrow(int64_t value) {
   return value;
 }
 
+// The values of an ArgumentKind::Overlap.
+enum class Overlap : uint8_t { kNone, kLeads, kFollows };
+
+bool is_skipped(const fb::LaunchT& spec, const Frame& frame) {
+  return std::ranges::any_of(spec.grid, [&](int extent) { return frame.registers[extent] <= 0; });
+}
+
+// The group of the first of `items` that does anything, if that is a kernel that may start early, and else 0.
+int first_group(std::span<const Segment::Item> items, const Frame& frame) {
+  for (const Segment::Item& item : items) {
+    const fb::LaunchT* spec = item.step->action.AsLaunch();
+    if (spec == nullptr || !is_skipped(*spec, frame)) return spec != nullptr && spec->dependent ? spec->group : 0;
+  }
+  return 0;
+}
+
 // A little-endian word serves for 32-bit arguments too.
-int64_t word_of(const fb::Argument& argument, const fb::StepT& step, const Frame& frame) {
+int64_t word_of(const fb::Argument& argument, const fb::StepT& step, const Frame& frame, Overlap overlap) {
   switch (argument.kind()) {
     case fb::ArgumentKind::Pointer: return reinterpret_cast<int64_t>(frame.buffers[argument.value()]);
     case fb::ArgumentKind::Int32: return narrow(frame.registers[argument.value()]);
     case fb::ArgumentKind::Int64: return frame.registers[argument.value()];
     case fb::ArgumentKind::ErrorSlot: return reinterpret_cast<int64_t>(frame.error_slot);
-    default: return step.first_message + 1;
+    case fb::ArgumentKind::Overlap: return static_cast<int64_t>(overlap);
+ default: return step.first_message + 1;
   }
 }
 
-// Gives whether there was anything to launch.
-bool launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, void* stream) {
+void launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, Overlap overlap, void* stream) {
   const fb::LaunchT& spec = *item.step->action.AsLaunch();
   std::array<unsigned, 3> grid{};
-  for (size_t axis = 0; axis < grid.size(); ++axis) {
-    if (frame.registers[spec.grid[axis]] <= 0) return false;
+  for (size_t axis = 0; axis < grid.size(); ++axis)
     grid.at(axis) = static_cast<unsigned>(narrow(frame.registers[spec.grid[axis]]));
-  }
   std::vector<CUtensorMap> maps;
   for (const auto& map : spec.tensor_maps) maps.push_back(encode(*map, frame));
   std::vector<int64_t> words(spec.arguments.size());
   std::vector<void*> arguments;
   for (size_t i = 0; i < words.size(); ++i) {
     const fb::Argument& argument = spec.arguments[i];
-    words[i] = word_of(argument, *item.step, frame);
+    words[i] = word_of(argument, *item.step, frame, overlap);
     arguments.push_back(argument.kind() == fb::ArgumentKind::TensorMap
                             ? static_cast<void*>(&maps[argument.value()])
                             : &words[i]);
@@ -84,11 +98,11 @@ bool launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, 
     LibraryCall call{};
     std::memcpy(&call, words.data(), sizeof(call));
     reinterpret_cast<LibraryFunction>(item.function)(call, stream);
-    return true;
+ return;
   }
-  CUlaunchAttribute overlap{};
-  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  overlap.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchAttribute early_start{};
+  early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early_start.value.programmaticStreamSerializationAllowed = 1;
   const CUlaunchConfig config{grid[0],
                               grid[1],
                               grid[2],
@@ -97,11 +111,10 @@ bool launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, 
                               1,
                               static_cast<unsigned>(spec.shared_bytes),
                               static_cast<CUstream>(stream),
-                              &overlap,
+                              &early_start,
                               spec.dependent && follows_kernel ? 1U : 0U};
   check(driver().cuLaunchKernelEx(&config, static_cast<CUfunction>(item.function), arguments.data(), nullptr),
         "launching a kernel");
-  return true;
 }
 
 }  // namespace
@@ -174,7 +187,8 @@ void Segment::start_timing() {
 
 void Segment::enqueue(const Frame& frame, void* stream, bool capturing) const {
   bool follows_kernel = false;
-  auto event = events_.begin();
+ int last_group = 0;
+ auto event = events_.begin();
   const auto mark = [&] {
     if (event == events_.end()) return;
     capturing ? event->record_in_graph(stream) : event->record(stream);
@@ -182,13 +196,20 @@ void Segment::enqueue(const Frame& frame, void* stream, bool capturing) const {
     follows_kernel = false;
   };
   mark();
-  for (const Item& item : items_) {
+  for (size_t i = 0; i < items_.size(); ++i) {
+    const Item& item = items_[i];
     if (const auto* copy = item.step->action.AsCopy()) {
       copy_async(frame.buffers[copy->target], frame.buffers[copy->source], frame.registers[copy->bytes],
                  stream);
       follows_kernel = false;
-    } else if (launch(item, frame, follows_kernel, stream)) {
-      follows_kernel = item.step->action.AsLaunch()->library.empty();
+    } else if (const fb::LaunchT& spec = *item.step->action.AsLaunch(); !is_skipped(spec, frame)) {
+      const int group = spec.dependent ? spec.group : 0;
+      const Overlap overlap = group == 0 ? Overlap::kNone
+          : follows_kernel && group == last_group ? Overlap::kFollows
+          : group == first_group(std::span(items_).subspan(i + 1), frame) ? Overlap::kLeads : Overlap::kNone;
+      launch(item, frame, follows_kernel, overlap, stream);
+      follows_kernel = spec.library.empty();
+      last_group = group;
     }
     mark();
   }

@@ -8,6 +8,8 @@
 #include "targets/cpu/gemm_tactics.h"
 #include "targets/cpu/lower_loop.h"
 #include "targets/cpu/tuning_device.h"
+#include "runtime/cpu/loops/tile.h"
+#include "base/error.h"
 
 namespace castiron::cpu {
 namespace {
@@ -22,18 +24,55 @@ format::LoopT describe(const LoopProgram& program, CallBuilder& call) {
   return lower_loop(program, choose_tile(program), call);
 }
 
+// The bias as a view, if its program only loads float32 at even steps.
+std::optional<View> stored_bias(const AttentionRegion& work, const Region& region) {
+  const auto* load = work.bias && work.bias->code.size() == 1 ? work.bias->code[0].as<loop::Load>() : nullptr;
+  if (load == nullptr || region.operands[load->operand].dtype != DType::kF32) return std::nullopt;
+  View view{load->operand, load->offset};
+  for (const loop::Axis& axis : work.bias->outer) {
+    const std::optional<Affine> affine = as_affine(view.offset, axis.variable);
+    if (!affine || affine->stride.has_index()) return std::nullopt;
+    view.offset = affine->base;
+    view.strides.push_back(affine->stride);
+  }
+  return view;
+}
+
 format::AttentionT describe(const AttentionRegion& work, CallBuilder& call) {
   const Shape& q = work.q.shape;
-  call.add_sizes(AttentionSizes<Dim>{q[0], q[1], q[2], work.k.shape[2], q[3], work.v.shape[3],
-                                     strided(work.q), strided(work.k), strided(work.v), strided(work.result),
-                                     work.bias ? strided(*work.bias) : Strided<Dim>{}});
+  const std::optional<View> stored = stored_bias(work, call.region());
+  call.add_sizes(AttentionSizes<Dim>{q[0], q[1], q[2], work.k.shape[2], q[3], work.v.shape[3], strided(work.q), strided(work.k),
+                                     strided(work.v), strided(work.result), stored ? strided(*stored) : Strided<Dim>{}});
   for (const View* view : {&work.q, &work.k, &work.v, &work.result}) call.add_buffer(view->operand);
-  if (work.bias) call.add_buffer(work.bias->operand);
-  return {{},
-          static_cast<float>(work.attributes.scale),
-          work.attributes.zero_if_masked,
-          work.bias.has_value(),
-          static_cast<float>(work.attributes.fill_limit.value_or(0))};
+  if (stored) call.add_buffer(stored->operand);
+  format::AttentionT attention;
+  attention.scale = static_cast<float>(work.attributes.scale);
+  attention.zero_if_masked = work.attributes.zero_if_masked;
+  attention.biased = stored.has_value();
+  attention.fill_limit = static_cast<float>(work.attributes.fill_limit.value_or(0));
+  attention.soft_cap = static_cast<float>(work.attributes.soft_cap.value_or(0));
+  attention.k_sharers = work.k_sharers;
+  attention.v_sharers = work.v_sharers;
+  if (work.bias && !stored) {
+    constexpr int kKeyAxis = 3;
+    LoopProgram row = *work.bias;
+    row.code.push_back({loop::Store{work.result.operand, row.outer[kKeyAxis].variable, count_of(row.code) - 1}});
+    attention.bias = std::make_unique<format::LoopT>(lower_loop(row, {.column_axis = kKeyAxis, .most_columns = kTileSize}, call));
+  }
+  if (const std::optional<View>& spans = work.spans) {
+    const int offset = call.parameter(spans->offset);
+    const int batch_stride = call.parameter(spans->strides[0]);
+    attention.span_head_stride = call.parameter(spans->strides[1]);
+    attention.spans = std::make_unique<format::Rows>(call.buffer(spans->operand), offset, batch_stride, call.parameter(spans->strides[2]));
+  }
+  return attention;
+}
+
+format::MomentsT describe(const MomentsRegion& work, CallBuilder& call) {
+  const View& x = work.x;
+  call.add_sizes(MomentsSizes<Dim>{x.shape[0], x.shape[1], x.shape[2], x.offset, x.strides[0], x.strides[1]});
+  for (const int operand : {x.operand, work.result}) call.add_buffer(operand);
+  return {{}, work.attributes.groups, static_cast<float>(work.attributes.epsilon)};
 }
 
 format::ScanT describe(const ScanRegion& work, CallBuilder& call) {
@@ -100,6 +139,7 @@ class CpuTarget final : public Target {
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
     const auto* conv = node.as<op::Conv>();
     if (conv == nullptr) return true;
+ if (conv->strides.size() != 2) return false;
     const Shape& weights = graph.type(node.inputs[1]).shape;
     if (precision == Precision::kInt8 && conv->groups > 1 && weights[1] == 1) return false;
     return !contains(weights, Dim(0));
@@ -109,8 +149,9 @@ class CpuTarget final : public Target {
     return std::visit(Overloaded{
                           [&](const MatMulRegion& work) { return matmul_tactics(region, work); },
                           [&](const ConvRegion& work) { return conv_tactics(region, work); },
-                          [&](const auto& work) {
-                            const auto build = [&region, &work] {
+                          [](const RecurrenceRegion&) -> std::vector<Tactic> { fail_internal("the CPU runs a recurrence as a loop"); },
+[&](const auto& work) {
+ const auto build = [&region, &work] {
                               CallBuilder call(region);
                               return call.finish(describe(work, call));
                             };

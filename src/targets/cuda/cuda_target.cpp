@@ -30,6 +30,8 @@ class CudaTarget final : public Target {
   Precision precision_for(Precision wanted) const override { return wanted; }
   DType activation_dtype(Precision precision) const override { return matrix_dtype_of(precision); }
   bool can_skip_kernels() const override { return true; }
+  int64_t most_recurrent_units(Precision precision) const override { return largest_recurrence(precision, options_); }
+  bool runs_side_by_side() const override { return options_.dependent_launch && options_.generation().has_dependent_launch; }
 
   std::string identity() const override {
     return fmt::format("sm_{} {} {} {}", options_.device.capability, options_.device.sm_count,
@@ -38,12 +40,12 @@ class CudaTarget final : public Target {
 
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
     if (node.is<op::MatMul>()) return true;
-    return node.is<op::Conv>() ? can_convolve(graph, node, precision)
-                               : can_fuse_attention(graph, node, precision);
+    return node.is<op::Conv>() ? can_convolve(graph, node, channel_run(precision))
+                               : can_fuse_attention(graph, node, precision, options_);
   }
 
   int64_t channel_run(Precision precision) const override {
-    if (precision == Precision::kFp32) return 1;
+    
     return kChunkBytes /
            static_cast<int64_t>(precision == Precision::kInt8 ? 1 : size_of(matrix_dtype_of(precision)));
   }
@@ -53,6 +55,10 @@ class CudaTarget final : public Target {
     if (std::holds_alternative<AttentionRegion>(region.work)) return attention_tactics(region, options_);
     if (std::holds_alternative<MatMulRegion>(region.work) || std::holds_alternative<ConvRegion>(region.work))
       return gemm_tactics(region, options_);
+    if (std::holds_alternative<MomentsRegion>(region.work)) return moments_tactics(region, options_);
+    if (std::holds_alternative<RecurrenceRegion>(region.work)) return recurrence_tactics(region, options_);
+    if (std::holds_alternative<TopKRegion>(region.work)) return top_k_tactics(region, options_);
+    if (std::holds_alternative<NmsRegion>(region.work)) return nms_tactics(region, options_);
     return ordered_tactics(region, options_);
   }
 

@@ -11,14 +11,23 @@ using Tactics = std::vector<Tactic>;
 
 Tactics loop_tactics(const Region& region, const TargetOptions& target);
 
-bool can_convolve(const Graph& graph, const Node& node, Precision precision);
+bool can_convolve(const Graph& graph, const Node& node, int64_t channel_run);
 /// For MatMulRegion and ConvRegion.
 Tactics gemm_tactics(const Region& region, const TargetOptions& target);
 
-bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision);
+bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision, const TargetOptions& target);
 Tactics attention_tactics(const Region& region, const TargetOptions& target);
 
-/// For ScanRegion, TopKRegion, ScatterRegion and NmsRegion.
+Tactics moments_tactics(const Region& region, const TargetOptions& target);
+
+/// The most hidden units that recurrence_tactics() takes.
+int64_t largest_recurrence(Precision precision, const TargetOptions& target);
+Tactics recurrence_tactics(const Region& region, const TargetOptions& target);
+
+Tactics top_k_tactics(const Region& region, const TargetOptions& target);
+Tactics nms_tactics(const Region& region, const TargetOptions& target);
+
+/// For ScanRegion and ScatterRegion.
 Tactics ordered_tactics(const Region& region, const TargetOptions& target);
 
 }  // namespace castiron::cuda

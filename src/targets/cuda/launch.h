@@ -39,8 +39,10 @@ struct TensorMap {
 
 struct ErrorSlot {};
 struct ErrorCode {};
+/// See kernels/common.cuh.
+struct Overlap {};
 
-using Argument = std::variant<Pointer, Int32, Int64, TensorMap, ErrorSlot, ErrorCode>;
+using Argument = std::variant<Pointer, Int32, Int64, TensorMap, ErrorSlot, ErrorCode, Overlap>;
 
 struct Launch {
   std::string source;
@@ -56,7 +58,7 @@ struct Launch {
 };
 
 struct Launches final : KernelCode {
-  explicit Launches(Launch only) : list{std::move(only)} {}
+  explicit Launches(std::vector<Launch> launches) : list(std::move(launches)) {}
 
   std::vector<Launch> list;
 

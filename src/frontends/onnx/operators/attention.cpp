@@ -130,7 +130,7 @@ Val rotary_embedding(const Call& call) {
 
 Operators attention_operators() {
   return {
-      {"Attention", import_attention, "Fused unless it has a soft cap or returns its scores."},
+      {"Attention", import_attention, "Fused unless it returns its scores."},
       {"RotaryEmbedding", rotary_embedding},
   };
 }

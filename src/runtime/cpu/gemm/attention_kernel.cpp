@@ -8,6 +8,7 @@
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/cpu/gemm/attention_masks.h"
 
 namespace castiron::cpu {
 namespace {
@@ -17,44 +18,49 @@ using Sizes = AttentionSizes<int64_t>;
 constexpr int64_t kQueriesAtOnce = 4 * kBandRows;
 
 struct Settings {
-  float scale, fill_limit;
-  bool zero_if_masked, biased;
+  float scale, fill_limit, soft_cap;
+  bool zero_if_masked;
+  int64_t k_sharers, v_sharers;
   MicroKernel multiply;
+  TileFunction tanh, product;
+};
+
+struct Keys {
+  int64_t first, end;
+
+  int64_t count() const { return end - first; }
 };
 
 struct Memory {
   Memory(Scratch& scratch, const Sizes& sizes)
-      : score_stride(round_up(sizes.keys, 2 * kPanelWidth) + kPanelWidth),
+      : score_stride(round_up(sizes.keys, 2 * kPanelWidth) + 3 * kPanelWidth),
         keys(scratch.take<float>(packed_size({sizes.size_k, sizes.keys}))),
         values(scratch.take<float>(packed_size({sizes.keys, sizes.value_depth}))),
-        scores(scratch.take<float>(kQueriesAtOnce * score_stride)),
-        bias(scratch.take<float>(sizes.keys)) {}
+        scores(scratch.take<float>(kQueriesAtOnce * score_stride)) {}
 
   int64_t score_stride;
   float* keys;
   float* values;
   float* scores;
-  float* bias;
-};
+  };
 
 class Worker {
  public:
-  Worker(const Settings& settings, const Sizes& sizes, const Call& call, Scratch scratch)
-      : settings_(settings), sizes_(sizes), call_(call), memory_(scratch, sizes) {}
+  Worker(const Settings& settings, const AttentionMasks& masks, const Sizes& sizes, const Call& call, Scratch scratch)
+      : settings_(settings), masks_(masks), sizes_(sizes), call_(call), memory_(scratch, sizes), reader_(masks, call, scratch) {}
 
   void attend(int64_t head, int64_t first, int64_t count) {
     if (head != head_) pack(head);
-    const int64_t keys = keys_that_count(first, count);
-    multiply_matrices(settings_.multiply, {row_of(0, sizes_.q, first), sizes_.q.strides[2]}, keys_, nullptr,
-                      sizes_.size_k, {count, round_up(keys, kPanelWidth)}, memory_.scores,
-                      memory_.score_stride);
+    const Keys keys = masks_.has_spans() ? keys_in_spans(first, count) : Keys{0, keys_that_count(first, count)};
+    multiply_matrices(settings_.multiply, {row_of(0, sizes_.q, first), sizes_.q.strides[2]}, keys_.from(0, keys.first), nullptr,
+                      sizes_.size_k, {count, round_up(keys.count(), kPanelWidth)}, memory_.scores, memory_.score_stride);
     std::array<float, kQueriesAtOnce> factors{};
     for (int64_t i = 0; i < count; ++i) {
       prefetch_next_head(first + i);
       factors[i] = weigh(memory_.scores + i * memory_.score_stride, keys, first + i);
     }
     float* result = row_of(3, sizes_.result, first);
-    multiply_matrices(settings_.multiply, {memory_.scores, memory_.score_stride}, values_, nullptr, keys,
+    multiply_matrices(settings_.multiply, {memory_.scores, memory_.score_stride}, values_.from(keys.first, 0), nullptr, keys.count(),
                       {count, sizes_.value_depth}, result, sizes_.result.strides[2]);
     for (int64_t i = 0; i < count; ++i, result += sizes_.result.strides[2]) {
       for (float& element : std::span(result, sizes_.value_depth)) element *= factors[i];
@@ -63,7 +69,8 @@ class Worker {
 
  private:
   float* row_of(int buffer, const Strided<int64_t>& array, int64_t row) const {
-    return matrix_at<float>(call_.buffers[buffer], array, batch_, head_in_batch_) + row * array.strides[2];
+    const int64_t sharers = buffer == 1 ? settings_.k_sharers : buffer == 2 ? settings_.v_sharers : 1;
+    return matrix_at<float>(call_.buffers[buffer], array, batch_, head_in_batch_ / sharers) + row * array.strides[2];
   }
 
   // A head's rows lie far apart, where the processor would not look ahead by itself.
@@ -82,22 +89,34 @@ class Worker {
   }
 
   void pack(int64_t head) {
+    const auto is_shared = [&](int64_t sharers) { return head_ >= 0 && head / sharers == head_ / sharers; };
+    const bool is_packed = is_shared(settings_.k_sharers) && is_shared(settings_.v_sharers);
     head_ = head;
     batch_ = head / sizes_.heads;
     head_in_batch_ = head % sizes_.heads;
-    key_magnitude_.reset();
+    if (is_packed) return;
+ key_magnitude_.reset();
     keys_ = pack_panels(memory_.keys, row_of(1, sizes_.k, 0), {1, sizes_.k.strides[2]},
                         {sizes_.size_k, sizes_.keys});
     values_ = pack_panels(memory_.values, row_of(2, sizes_.v, 0), {sizes_.v.strides[2], 1},
                           {sizes_.keys, sizes_.value_depth});
   }
 
-  const float* bias_of(int64_t query) const {
-    if (!settings_.biased) return nullptr;
-    const float* bias = row_of(4, sizes_.bias, query);
-    if (sizes_.bias.strides[3] == 1) return bias;
-    copy_matrix(memory_.bias, {}, bias, {0, sizes_.bias.strides[3]}, {1, sizes_.keys}, sizeof(float));
-    return memory_.bias;
+  AttentionMasks::Query query_at(int64_t row) const { return {batch_, head_in_batch_, row}; }
+
+  Keys keys_of(const KeySpan& span) const {
+    const int64_t first = std::min(span.masked_before(), sizes_.keys);
+    return {first, std::max(sizes_.keys - span.masked_behind(), first)};
+  }
+
+  // They start with a whole panel.
+  Keys keys_in_spans(int64_t first, int64_t count) const {
+    Keys all{sizes_.keys, 0};
+    for (int64_t query = first; query < first + count; ++query) {
+      const Keys own = keys_of(reader_.span_of(query_at(query)));
+      if (own.count() > 0) all = {std::min(all.first, own.first), std::max(all.end, own.end)};
+    }
+    return all.count() > 0 ? Keys{all.first / kPanelWidth * kPanelWidth, all.end} : Keys{0, 0};
   }
 
   // The largest element of the keys, or infinity if a key or a value is not finite.
@@ -115,10 +134,10 @@ class Worker {
   // whatever their scores. Those that are so for all of these queries need not be computed.
   int64_t keys_that_count(int64_t first, int64_t count) {
     constexpr float kVanishes = 128;
-    if (!settings_.biased || sizes_.bias.strides[3] != 1 || sizes_.keys == 0) return sizes_.keys;
+    if (!masks_.has_stored_rows(sizes_) || settings_.soft_cap != 0 || sizes_.keys == 0) return sizes_.keys;
     int64_t keys = 0;
     for (int64_t query = first + count - 1; query >= first; --query) {
-      const float* bias = bias_of(query);
+      const float* bias = reader_.bias_of(query_at(query), 0, sizes_.keys);
       if (!(bias[sizes_.keys - 1] < bias[0] - kVanishes)) return sizes_.keys;
       const float largest_score = std::abs(settings_.scale) * static_cast<float>(sizes_.size_k) *
                                   key_magnitude() *
@@ -130,19 +149,39 @@ class Worker {
   }
 
   // Turns one query's scores into weights, and gives the factor that makes them sum to 1.
-  float weigh(float* scores, int64_t keys, int64_t query) const {
-    if (keys == 0) return 0;
-    const float sum =
-        exponentiate_scores(scores, keys, {settings_.scale, bias_of(query), settings_.fill_limit});
+  float weigh(float* scores, const Keys& keys, int64_t query) {
+    if (sizes_.keys == 0) return 0;
+    const KeySpan span = reader_.span_of(query_at(query));
+    const Keys own = masks_.has_spans() ? keys_of(span) : keys;
+    float sum = NAN;
+    if (own.count() > 0) {
+      const bool is_plain = masks_.has_spans() && span.is_plain();
+      const float* bias = is_plain ? nullptr : reader_.bias_of(query_at(query), own.first, own.end);
+      float* const visible = scores + (own.first - keys.first);
+      if (settings_.soft_cap != 0) apply_cap(visible, own.count());
+      sum = exponentiate_scores(visible, own.count(), {settings_.soft_cap != 0 ? settings_.soft_cap : settings_.scale,
+                                                       bias != nullptr ? bias + own.first : nullptr, settings_.fill_limit});
+      std::fill(scores, visible, 0.0F);
+      std::fill(visible + own.count(), scores + keys.count(), 0.0F);
+    }
     if (!std::isnan(sum) || !settings_.zero_if_masked) return 1 / sum;
-    std::fill_n(scores, keys, 0.0F);
+    std::fill_n(scores, keys.count(), 0.0F);
     return 0;
   }
 
+  void apply_cap(float* scores, int64_t count) const {
+    float scale = settings_.scale;
+    const Tile row{reinterpret_cast<std::byte*>(scores), 0, true};
+    settings_.product.on_tiles(row, row, {reinterpret_cast<std::byte*>(&scale)}, {1, count});
+    settings_.tanh.on_tiles(row, row, row, {1, count});
+  }
+
   const Settings& settings_;
+  const AttentionMasks& masks_;
   const Sizes& sizes_;
   const Call& call_;
   Memory memory_;
+ AttentionMasks::Reader reader_;
   int64_t head_ = -1;
   int64_t batch_ = 0;
   int64_t head_in_batch_ = 0;
@@ -152,20 +191,21 @@ class Worker {
 
 class AttentionKernel final : public Kernel {
  public:
-  explicit AttentionKernel(const format::Attention& attention)
-      : settings_{attention.scale(), attention.fill_limit(), attention.zero_if_masked(), attention.biased(),
-                  find_micro_kernel()} {}
+  AttentionKernel(const format::Attention& attention, const Signature& signature)
+      : settings_{attention.scale(), attention.fill_limit(), attention.soft_cap(), attention.zero_if_masked(), attention.k_sharers(),
+                  attention.v_sharers(), find_micro_kernel(), find_tile_function(Fn::kTanh, DType::kF32), find_tile_function(Fn::kMul, DType::kF32)},
+        masks_(attention, signature) {}
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
-    return pool.threads() * measure<Memory>(read_sizes<AttentionSizes>(parameters));
+    return pool.threads() * bytes_each(read_sizes<AttentionSizes>(parameters));
   }
 
   std::optional<int> run(const Call& call) const override {
     const Sizes sizes = read_sizes<AttentionSizes>(call.parameters);
     const int64_t blocks = ceil_div(sizes.queries, kQueriesAtOnce);
     call.pool->run(sizes.batches * sizes.heads * blocks, [&](Tasks& tasks) {
-      Worker worker(settings_, sizes, call,
-                    Scratch(call.scratch).share(tasks.thread(), measure<Memory>(sizes)));
+      Worker worker(settings_, masks_, sizes, call,
+                    Scratch(call.scratch).share(tasks.thread(), bytes_each(sizes)));
       while (const auto task = tasks.next()) {
         const int64_t first = *task % blocks * kQueriesAtOnce;
         worker.attend(*task / blocks, first, std::min(kQueriesAtOnce, sizes.queries - first));
@@ -174,15 +214,19 @@ class AttentionKernel final : public Kernel {
     return std::nullopt;
   }
 
- private:
-  Settings settings_;
+  private:
+ size_t bytes_each(const Sizes& sizes) const { return measure<Memory>(sizes) + masks_.scratch_bytes(sizes.keys); }
+
+ Settings settings_;
+ AttentionMasks masks_;
 };
 
 }  // namespace
 
 LoadedKernel load(const format::Attention& attention, const Signature& signature) {
   signature.expect_at_least(attention.biased() ? 5 : 4, kParameterCount<AttentionSizes>);
-  return std::make_unique<AttentionKernel>(attention);
+  expect(attention.k_sharers() > 0 && attention.v_sharers() > 0, "no head has keys");
+ return std::make_unique<AttentionKernel>(attention, signature);
 }
 
 }  // namespace castiron::cpu

@@ -7,33 +7,34 @@
 #include "base/tensor_ops.h"
 
 namespace castiron::cuda {
-namespace {
 
-// Whether two neighbouring elements can always be loaded at once.
-bool has_even_pairs(const View& view) {
-  const auto is_even = [](const Dim& dim) { return surely_multiple(dim, 2); };
-  return view.strides[3] == 1 && is_even(view.shape[3]) && is_even(view.offset) &&
-         std::all_of(view.strides.begin(), view.strides.end() - 1, is_even);
+AttentionTile tile_of(int64_t value_columns, int queries, int keys, int widest, int step) {
+  const int64_t splits = ceil_div(value_columns, widest);
+  return {queries, keys, static_cast<int>(round_up(ceil_div(value_columns, splits), step)), static_cast<int>(splits)};
 }
 
-}  // namespace
+int padded_head_size(int64_t columns) { return static_cast<int>(round_up(columns, 16)); }
 
-int padded_head_size(const View& view) { return static_cast<int>(round_up(view.shape[3].value(), 16)); }
-
-KernelConfig softmax_config(const Region& region, int keys, int value_size) {
+KernelConfig softmax_config(const Region& region, const AttentionTile& tile) {
   const auto& work = std::get<AttentionRegion>(region.work);
+  const Dim& keys = work.k.shape[2];
   return KernelConfig()
       .type("Element", region.types.a)
-      .number("kKeys", keys)
+      .number("kQueries", tile.queries)
+      .number("kKeys", tile.keys)
       .number("kKeyColumns", work.k.shape[3].value())
-      .number("kKeySize", padded_head_size(work.k))
+      .number("kKeySize", padded_head_size(work.k.shape[3].value()))
       .number("kValueColumns", work.v.shape[3].value())
-      .number("kValueSize", value_size)
+      .number("kValueSize", tile.value_size)
+      .number("kValueSplits", tile.value_splits)
+      .number("kKeySharers", work.k_sharers)
+      .number("kValueSharers", work.v_sharers)
       .flag("kHasBias", work.bias.has_value())
-      .flag("kBiasInPairs", work.bias && has_even_pairs(*work.bias))
-      .flag("kWholeKeys", surely_multiple(work.k.shape[2], keys))
+      .flag("kHasSpans", work.spans.has_value())
+      .flag("kWholeKeys", surely_multiple(keys, tile.keys) && keys.range().min > 0)
       .flag("kZeroIfMasked", work.attributes.zero_if_masked)
       .flag("kPositiveScale", work.attributes.scale > 0)
+      .flag("kHasSoftCap", work.attributes.soft_cap.has_value())
       .flag("kHasFills", work.attributes.fill_limit.has_value());
 }
 
@@ -41,33 +42,30 @@ std::string print_heads(KernelSource& source, const View& view) {
   const Operand& operand = source.region().operands[view.operand];
   const std::string data = source.operand(view.operand);
   const std::string offset = source.size(view.offset);
-  return fmt::format("Heads<{}{}>{{{} + {}, {}}}", operand.written ? "" : "const ", type_name(operand.dtype),
-                     data, offset, source.sizes(view.strides));
+  return fmt::format("Heads<{}{}>{{{} + {}, {}}}", operand.written ? "" : "const ", type_name(operand.dtype), data, offset,
+                     source.sizes({view.strides.begin(), view.strides.end() - 1}));
 }
 
-std::string print_bias(KernelSource& source, const AttentionRegion& work) {
-  return work.bias ? print_heads(source, *work.bias) : "Heads<const f32>{}";
+std::string print_problem(KernelSource& source, const AttentionRegion& work) {
+  const auto real = [](double value) { return literal_text(scalar_tensor(value, DType::kF32)); };
+  const std::string sizes = source.sizes({work.q.shape[0], work.q.shape[1], work.q.shape[2], work.k.shape[2]});
+  return fmt::format("AttentionProblem{{{}, {}, {}, {}, {}}}", sizes, real(work.attributes.scale),
+                     real(work.attributes.soft_cap.value_or(0)), real(work.attributes.fill_limit.value_or(0)),
+                     work.spans ? print_heads(source, *work.spans) : "{}");
 }
 
-std::string print_sizes(KernelSource& source, const AttentionRegion& work) {
-  return fmt::format("AttentionSizes{{{}, {}, {}}}",
-                     source.sizes({work.q.shape[1], work.q.shape[2], work.k.shape[2]}),
-                     literal_text(scalar_tensor(work.attributes.scale, DType::kF32)),
-                     literal_text(scalar_tensor(work.attributes.fill_limit.value_or(0), DType::kF32)));
+Dim count_query_tiles(const AttentionRegion& work, const AttentionTile& tile) {
+  return work.q.shape[0] * work.q.shape[1] * ceil_div(work.q.shape[2], tile.queries) * tile.value_splits;
 }
 
-Dim count_attention_blocks(const AttentionRegion& work, int queries) {
-  return work.q.shape[0] * work.q.shape[1] * ceil_div(work.q.shape[2], queries);
-}
-
-bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision) {
-  // The output of a larger head would not fit the registers.
-  constexpr int64_t kLargestHead = 128;
-  const auto fits = [&](int operand) {
+bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision, const TargetOptions& target) {
+  constexpr int64_t kLargestHead = 512;
+  const auto size_of_head = [&](int operand) {
     const Dim& size = graph.type(node.inputs[operand]).shape[3];
-    return size.is_constant() && size.value() > 0 && size.value() <= kLargestHead && size.value() % 8 == 0;
+    return size.is_constant() && size.value() <= kLargestHead ? size.value() : 0;
   };
-  return matrix_dtype_of(precision) != DType::kF32 && fits(1) && fits(2);
+  return size_of_head(1) > 0 && size_of_head(2) > 0 &&
+         fits_mma_attention(size_of_head(1), size_of_head(2), matrix_dtype_of(precision), target);
 }
 
 Tactics attention_tactics(const Region& region, const TargetOptions& target) {

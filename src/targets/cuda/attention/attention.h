@@ -7,21 +7,33 @@
 
 namespace castiron::cuda {
 
-/// The head size of a view, padded to the K of an MMA.
-int padded_head_size(const View& view);
+/// What one block computes at a time.
+struct AttentionTile {
+  int queries = 0, keys = 0;
+  /// The columns of the output, and how many such tiles span a head.
+  int value_size = 0, value_splits = 1;
+};
 
-/// What kernels/softmax.cuh reads, for tiles of `keys` keys and an output that is `value_size` wide.
-KernelConfig softmax_config(const Region& region, int keys, int value_size);
+/// A tile with as few splits as keep `value_size` within `widest`. It is a multiple of `step`.
+AttentionTile tile_of(int64_t value_columns, int queries, int keys, int widest, int step);
 
-/// The Heads of kernels/softmax.cuh.
+/// A head size, padded to the K of an MMA.
+int padded_head_size(int64_t columns);
+
+/// What kernels/softmax.cuh and kernels/query_tiles.cuh read.
+KernelConfig softmax_config(const Region& region, const AttentionTile& tile);
+
+/// Their Heads and their AttentionProblem.
 std::string print_heads(KernelSource& source, const View& view);
-/// The same for the bias, which may be absent.
-std::string print_bias(KernelSource& source, const AttentionRegion& work);
-/// Its AttentionSizes.
-std::string print_sizes(KernelSource& source, const AttentionRegion& work);
+std::string print_problem(KernelSource& source, const AttentionRegion& work);
 
-/// For blocks that take this many queries each.
-Dim count_attention_blocks(const AttentionRegion& work, int queries);
+/// Defines their struct Bias, for tiles of `keys` keys.
+std::string print_bias(KernelSource& source, const AttentionRegion& work, int keys);
+
+Dim count_query_tiles(const AttentionRegion& work, const AttentionTile& tile);
+
+/// Whether the mma.sync family, which takes whatever the other does, has a tile for such heads.
+bool fits_mma_attention(int64_t key_columns, int64_t value_columns, DType dtype, const TargetOptions& target);
 
 /// Empty where the family does not apply.
 Tactics wgmma_attention_tactics(const Region& region, const TargetOptions& target);

@@ -1,6 +1,7 @@
 // Tactics for kernels/attention_wgmma.cuh.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -10,85 +11,134 @@
 namespace castiron::cuda {
 namespace {
 
-struct Tiling {
-  int warpgroups, keys, stages, blocks_per_sm;
-
-  int queries() const { return 64 * warpgroups; }
-};
-
-// For a full card, the best first: wide blocks share their keys. Narrow ones fill a card that has little to
-// do.
-constexpr std::array<Tiling, 8> kTilings = {{
-    {.warpgroups = 2, .keys = 64, .stages = 4, .blocks_per_sm = 2},
-    {.warpgroups = 2, .keys = 64, .stages = 4, .blocks_per_sm = 1},
-    {.warpgroups = 1, .keys = 64, .stages = 3, .blocks_per_sm = 3},
-    {.warpgroups = 3, .keys = 64, .stages = 4, .blocks_per_sm = 1},
-    {.warpgroups = 2, .keys = 128, .stages = 3, .blocks_per_sm = 1},
-    {.warpgroups = 1, .keys = 128, .stages = 2, .blocks_per_sm = 1},
-    {.warpgroups = 1, .keys = 128, .stages = 4, .blocks_per_sm = 1},
-    {.warpgroups = 1, .keys = 64, .stages = 4, .blocks_per_sm = 1},
-}};
-
 constexpr int kSlabColumns = 64;
 
-int slabs(const View& view) { return static_cast<int>(ceil_div(view.shape[3].value(), kSlabColumns)); }
+// As in kernels/query_tiles.cuh.
+enum class TileOrder : uint8_t { kByHead, kLongestFirst, kInPairs };
+
+struct Tiling {
+  AttentionTile tile;
+  int blocks_per_sm = 1;
+  int stages = 2;
+  int query_stages = 1;
+  TileOrder order = TileOrder::kByHead;
+  bool takes_turns = false;
+
+  int warpgroups() const { return tile.queries / 64; }
+  // With setmaxnreg, the producer's warpgroup and the consumers' share 512 registers for each lane.
+  int producer_registers() const { return warpgroups() == 2 ? 40 : 32; }
+  int consumer_registers() const { return warpgroups() == 3 ? 160 : blocks_per_sm == 2 ? 168 : 232; }
+
+  std::string name() const {
+    constexpr std::array kOrders{"", "_longest", "_pairs"};
+    return fmt::format("wgmma_attention_{}x{}_b{}{}{}", tile.queries, tile.keys, blocks_per_sm,
+                       kOrders.at(static_cast<size_t>(order)), takes_turns ? "_turns" : "");
+  }
+};
 
 int shared_bytes(const AttentionRegion& work, const Tiling& tiling) {
   constexpr int kAlignment = 1024;
   constexpr int kSlabRowBytes = 128;
-  constexpr int kBarrierBytesPerStage = 16;
-  const int slab_rows =
-      tiling.queries() * slabs(work.k) + tiling.stages * tiling.keys * (slabs(work.k) + slabs(work.v));
-  return kAlignment + kSlabRowBytes * slab_rows + kBarrierBytesPerStage * tiling.stages;
+  constexpr int kBarrierBytes = 256;
+  const auto key_slabs = static_cast<int>(ceil_div(work.k.shape[3].value(), kSlabColumns));
+  const auto value_slabs = static_cast<int>(ceil_div(tiling.tile.value_size, kSlabColumns));
+  const int slab_rows = tiling.query_stages * tiling.tile.queries * key_slabs + tiling.stages * tiling.tile.keys * (key_slabs + value_slabs);
+  return kAlignment + kSlabRowBytes * slab_rows + kBarrierBytes;
 }
 
+// A thread holds two rows of the output, of scores, and of the last tile's scores as 16-bit probabilities.
 bool fits_registers(const AttentionRegion& work, const Tiling& tiling) {
-  constexpr int kForAddresses = 28;
-  constexpr int kMostPerThread = 240;
-  // What the warpgroups on an SM share, for each of their lanes.
-  constexpr int kRegisterFile = 512;
-  // A thread holds two rows of scores, and the same as 16-bit probabilities. Its rows may share their bias.
-  const int bias_rows = !work.bias ? 0 : work.bias->strides[2] == 0 ? 1 : 2;
-  const int registers = kForAddresses + kSlabColumns / 2 * slabs(work.v) + tiling.keys * (3 + bias_rows) / 4;
-  return registers <= std::min(kRegisterFile / (tiling.warpgroups * tiling.blocks_per_sm), kMostPerThread);
+  constexpr int kForAddresses = 30;
+  constexpr int kForBias = 32;
+  return kForAddresses + (work.bias ? kForBias : 0) + tiling.tile.value_size / 2 + tiling.tile.keys * 3 / 4 <= tiling.consumer_registers();
 }
 
-// The MappedHeads of the kernel, for tiles of `rows` rows.
-std::string print_mapped_heads(KernelSource& source, const View& view, int rows) {
-  const auto step = [&](int axis) {
-    return contains(view.broadcast_axes, axis) ? min(view.strides[axis], 1) : Dim(1);
-  };
-  const auto stored = [&](int axis) { return select(step(axis), view.shape[axis], 1); };
-  // With no keys nothing is loaded, but a tensor map cannot be empty.
-  const Shape extents{view.shape[3], max(view.shape[2], 1), stored(1), stored(0)};
-  Shape strides(view.strides.rbegin(), view.strides.rend());
-  for (Dim& stride : strides) stride = max(stride, 8);
-  const std::string map = source.tensor_map(
-      view.operand,
-      swizzled_map(source.region().types.a, view.offset, extents, strides, {kSlabColumns, rows, 1, 1}));
-  return fmt::format("MappedHeads{{{}, {}}}", map, source.sizes({step(0), step(1)}));
+// Whether queries differ in how many keys they visit.
+bool is_uneven(const AttentionRegion& work) { return work.spans && work.spans->strides[2] != 0; }
+
+Dim count_items(const AttentionRegion& work, const Tiling& tiling) {
+  AttentionTile item = tiling.tile;
+  item.queries *= tiling.order == TileOrder::kInPairs ? 2 : 1;
+  return count_query_tiles(work, item);
+}
+
+// A warpgroup's step is bound by its MMAs, or by the 16 exponentials that an SM takes in a cycle. The more
+// warpgroups an SM has, the better the two overlap. The constants are empirical estimates.
+double estimate_cycles(const AttentionRegion& work, const TargetOptions& target, const Tiling& tiling) {
+  constexpr double kCyclesPerStep = 150;
+  constexpr double kCyclesPerTile = 1500;
+  const AttentionTile& tile = tiling.tile;
+  const double mma = tile.keys * static_cast<double>(padded_head_size(work.k.shape[3].value()) + tile.value_size) / 32;
+  const double softmax = tile.keys * (work.bias ? 7.0 : 5.0) + kCyclesPerStep;
+  const double tiles_per_sm = std::ceil(static_cast<double>(count_query_tiles(work, tile).opt()) / target.device.sm_count);
+  const double resident = tiling.warpgroups() * std::min<double>(tiles_per_sm, tiling.blocks_per_sm);
+  const double step = std::max(mma, softmax) + std::min(mma, softmax) / (1 + resident);
+  const double steps = std::ceil(static_cast<double>(work.k.shape[2].opt()) / tile.keys);
+  return tiles_per_sm * tiling.warpgroups() * (steps * step + kCyclesPerTile / resident);
+}
+
+// Keys that fit L2 together can be visited in any order.
+TileOrder order_for(const AttentionRegion& work) {
+  constexpr int64_t kCachedElements = 1 << 24;
+  if (!is_uneven(work)) return TileOrder::kByHead;
+  return (product(work.k.shape) + product(work.v.shape)).opt() <= kCachedElements ? TileOrder::kLongestFirst : TileOrder::kInPairs;
+}
+
+std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOptions& target) {
+  constexpr int kWidestOutput = 256;
+  constexpr int kMostStages = 4;
+  constexpr int kReservedSharedBytes = 1024;
+  std::vector<Tiling> tilings;
+  for (const auto& [queries, blocks_per_sm] : {std::pair{128, 1}, {192, 1}, {64, 1}, {64, 2}}) {
+    for (const int keys : {128, 64, 80, 96, 112, 176, 192, 208, 32}) {
+      Tiling tiling{.tile = tile_of(work.v.shape[3].value(), queries, keys, kWidestOutput, 8), .blocks_per_sm = blocks_per_sm,
+                    .order = order_for(work), .takes_turns = queries > 64};
+      const auto fits = [&] {
+        return (shared_bytes(work, tiling) + kReservedSharedBytes) * blocks_per_sm <= target.device.shared_bytes + kReservedSharedBytes;
+      };
+      // A mask's edges fall on the corners of tiles whose sides are powers of two.
+      if (!fits() || !fits_registers(work, tiling) || (is_uneven(work) && 128 % keys != 0)) continue;
+      tiling.query_stages = 2;
+      if (!fits()) tiling.query_stages = 1;
+      // A bias is read through L1, which has what shared memory leaves.
+      while (tiling.stages < (work.bias ? 2 : kMostStages) && fits()) ++tiling.stages;
+      if (!fits()) --tiling.stages;
+      tilings.push_back(tiling);
+    }
+  }
+  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return estimate_cycles(work, target, tiling); });
+  // Whether turns pay depends on the balance of the two, so the best is offered without them too.
+  const auto best = std::ranges::find_if(tilings, &Tiling::takes_turns);
+  if (best != tilings.end()) tilings.insert(best + 1, *best)->takes_turns = false;
+  return tilings;
 }
 
 Kernel build(const Region& region, const TargetOptions& target, const Tiling& tiling) {
   const auto& work = std::get<AttentionRegion>(region.work);
+  const AttentionTile& tile = tiling.tile;
   KernelSource source(region, target);
-  const int value_size = kSlabColumns * slabs(work.v);
-  KernelConfig config = softmax_config(region, tiling.keys, value_size);
-  config.number("kWarpgroups", tiling.warpgroups)
+  KernelConfig config = softmax_config(region, tile);
+  config.number("kWarpgroups", tiling.warpgroups())
       .number("kStages", tiling.stages)
-      .function(wgmma_function("score", tiling.keys, region.types.a))
-      .function(wgmma_function("mix", value_size, region.types.a, true));
-  std::string arguments = print_sizes(source, work);
+      .number("kQueryStages", tiling.query_stages)
+      .number("kOrder", static_cast<int>(tiling.order))
+      .number("kProducerRegisters", tiling.producer_registers())
+      .number("kConsumerRegisters", tiling.consumer_registers())
+      .flag("kTakesTurns", tiling.takes_turns)
+      .function(wgmma_function("score", tile.keys, region.types.a))
+      .function(wgmma_function("mix", tile.value_size, region.types.a, {.a_in_registers = true, .b_is_n_major = true}));
+  const std::string bias = print_bias(source, work, tile.keys);
+  const std::string problem = print_problem(source, work);
+  std::string arguments;
   for (const View* view : {&work.q, &work.k, &work.v})
-    arguments += ", " + print_mapped_heads(source, *view, view == &work.q ? tiling.queries() : tiling.keys);
-  arguments += ", " + print_bias(source, work);
-  arguments += ", " + print_heads(source, work.result);
+    arguments += print_mapped_matrices(source, *view, view == &work.q ? tile.queries : tile.keys, kSlabColumns) + ", ";
+  arguments += "Bias{PARAMETERS}, " + print_heads(source, work.result);
   return source.finish({.entry = "attention",
-                        .headers = {"attention_wgmma.cuh"},
-                        .definitions = config.text(),
-                        .body = "attention_wgmma<Config>(" + arguments + ");\n",
-                        .blocks = count_attention_blocks(work, tiling.queries()),
-                        .threads = 128 * tiling.warpgroups,
+                        .headers = {"scalar.cuh", "attention_wgmma.cuh"},
+                        .definitions = config.text() + bias,
+                        .body = fmt::format("WgmmaAttention<Config>({}).run({});\n", problem, arguments),
+                        .blocks = min(count_items(work, tiling), target.device.sm_count * tiling.blocks_per_sm),
+                        .threads = 2 * tile.queries + (tiling.warpgroups() > 1 ? 128 : 32),
                         .shared_bytes = shared_bytes(work, tiling),
                         .blocks_per_sm = tiling.blocks_per_sm});
 }
@@ -98,19 +148,11 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
 Tactics wgmma_attention_tactics(const Region& region, const TargetOptions& target) {
   const auto& work = std::get<AttentionRegion>(region.work);
   const auto is_mappable = [&](const View& view) { return can_map(view, region.types.a, 2); };
-  if (!target.generation().has_wgmma || !is_mappable(work.q) || !is_mappable(work.k) || !is_mappable(work.v))
+  if (!target.generation().has_wgmma || size_of(region.types.a) != 2 || !is_mappable(work.q) || !is_mappable(work.k) || !is_mappable(work.v))
     return {};
   Tactics tactics;
-  for (const Tiling& tiling : kTilings) {
-    if (!fits_registers(work, tiling) ||
-        shared_bytes(work, tiling) * tiling.blocks_per_sm > target.device.shared_bytes)
-      continue;
-    tactics.push_back({fmt::format("wgmma_attention_{}x{}_s{}_b{}", tiling.queries(), tiling.keys,
-                                   tiling.stages, tiling.blocks_per_sm),
-                       [&region, &target, tiling] { return build(region, target, tiling); }});
-  }
-  if (count_attention_blocks(work, kTilings[0].queries()).opt() < target.device.sm_count)
-    std::ranges::reverse(tactics);
+  for (const Tiling& tiling : list_tilings(work, target))
+    tactics.push_back({tiling.name(), [&region, &target, tiling] { return build(region, target, tiling); }});
   return tactics;
 }
 

@@ -14,11 +14,12 @@ class Bounds {
   }
 
   void add(const LoopProgram& program) {
-    for (const std::vector<loop::Axis>* axes : {&program.outer, &program.inner}) {
-      Dim points = 1;
-      for (const loop::Axis& axis : *axes) points = points * axis.extent;
-      add(points);
-    }
+    add(points_of(program.outer));
+ add(points_of(program.inner));
+    add_formulas(program);
+  }
+
+  void add_formulas(const LoopProgram& program) {
     for (const loop::Instruction& instruction : program.code) {
       // The value of an Index has 64 bits in any kernel.
       if (instruction.as<loop::Index>() != nullptr) continue;
@@ -62,7 +63,8 @@ std::vector<Dim> index_bounds(const Region& region) {
   std::visit(Overloaded{[&](const LoopProgram& program) { bounds.add(program); },
                         [&](const MatMulRegion& work) { bounds.add(work.epilogue); },
                         [&](const ConvRegion& work) { bounds.add(work.epilogue); },
-                        // Its scratch memory holds two indices for each element.
+                        [&](const AttentionRegion& work) { bounds.add_formulas(work.bias.value_or(LoopProgram())); },
+ // Its scratch memory holds two indices for each element.
                         [&](const TopKRegion& work) { bounds.add(work.rows * work.extent * 2); },
                         [](const auto&) {}},
              region.work);

@@ -135,7 +135,7 @@ std::string InstructionPrinter::applied(const loop::Apply& apply, DType dtype) c
   if (apply.fn == Fn::kBitcast)
     return fmt::format("fn_bitcast<{}, {}>({})", type_name(apply.to), type_name(apply.from), arguments);
   const bool has_fast_form = dtype == DType::kF32 &&
-                             (apply.fn == Fn::kSigmoid || apply.fn == Fn::kGelu || apply.fn == Fn::kGeluTanh);
+                             (apply.fn == Fn::kSigmoid || apply.fn == Fn::kGelu || apply.fn == Fn::kGeluTanh || (apply.fn == Fn::kTanh && approximates_tanh_));
   const bool exact = apply.fn == Fn::kMul && is_float(dtype) && has_steps_;
   return fmt::format("{}_{}({})",
                      exact                                             ? "exact"
@@ -158,8 +158,9 @@ std::string InstructionPrinter::expression(loop::Ref ref) {
     const std::string read = fmt::format("widen(*({}))", address(*load, false));
     return load->guard ? fmt::format("{} ? {} : 0", value(*load->guard, "lane"), read) : read;
   }
-  ensure(instruction.as<loop::Accumulator>() != nullptr, "a reduction has no expression");
-  return varies_[ref] ? "accumulators[lane]" : "accumulators[0]";
+  const auto* accumulator = instruction.as<loop::Accumulator>();
+  ensure(accumulator != nullptr, "a reduction has no expression");
+  return fmt::format("accumulators[{}{}]", accumulator->number * width_, varies_[ref] ? " + lane" : "");
 }
 
 std::string InstructionPrinter::statement(loop::Ref ref) {

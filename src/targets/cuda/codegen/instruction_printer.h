@@ -21,6 +21,9 @@ class InstructionPrinter {
   /// From now on inner values have this many copies, and statements refer to number `slot`.
   void keep_slots(int count) { slots_ = count; }
 
+  /// Lets functions be approximated as if the results were stored in 16 bits.
+  void allow_approximations() { rounds_to_half_ = approximates_tanh_ = true; }
+
   bool varies(loop::Ref ref) const { return varies_[ref]; }
   /// The value in lane `lane`, which is an expression.
   std::string value(loop::Ref ref, std::string_view lane) const;
@@ -56,7 +59,8 @@ class InstructionPrinter {
   int width_;
   int slots_ = 0;
   bool rounds_to_half_ = true;
-  bool has_steps_ = false;
+  bool approximates_tanh_ = false;
+ bool has_steps_ = false;
   std::vector<bool> varies_;
 };
 

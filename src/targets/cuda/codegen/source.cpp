@@ -83,8 +83,9 @@ std::string KernelSource::constant(const Tensor& tensor) {
   return add_parameter(fmt::format("const {}*", type_name(tensor.dtype())), Pointer{add_buffer(tensor)});
 }
 
-std::string KernelSource::scratch(const Dim& index_count) {
-  return add_parameter("Index*", Pointer{add_buffer(Kernel::Scratch{index_count * (wide_ ? 8 : 4)})});
+std::string KernelSource::scratch(const Dim& count, std::optional<DType> dtype) {
+  const auto bytes = static_cast<int64_t>(size_of(dtype.value_or(wide_ ? DType::kI64 : DType::kI32)));
+  return add_parameter(fmt::format("{}*", dtype ? type_name(*dtype) : "Index"), Pointer{add_buffer(Kernel::Scratch{count * bytes})});
 }
 
 std::string KernelSource::tensor_map(int operand, TensorMap map) {
@@ -171,8 +172,15 @@ std::string KernelSource::formula(const Dim& dim, bool wide) {
   return "(" + join(terms, " + ") + ")";
 }
 
-Kernel KernelSource::finish(const KernelText& text) {
+Kernel KernelSource::finish_all(const std::vector<KernelText>& texts) {
+  std::vector<Launch> launches;
+  for (const KernelText& text : texts) launches.push_back(launch_of(text));
+  return {buffers_, std::make_shared<Launches>(std::move(launches))};
+}
+
+Launch KernelSource::launch_of(const KernelText& text) const {
   Launch launch;
+  launch.arguments = {Overlap{}};
   launch.dependent = target_.dependent_launch && target_.generation().has_dependent_launch;
   std::string fields;
   std::vector<std::string> field_names;
@@ -185,12 +193,14 @@ Kernel KernelSource::finish(const KernelText& text) {
   launch.source = fmt::format(
       R"(using Index = {index};
 constexpr bool kDependentLaunch = {dependent};
+#define FIRST_PARAMETER "{entry}_param_0"
 {includes}
 struct Parameters {{{fields} }};
 #define PARAMETERS Parameters{{{field_names}}}
 {definitions}
-extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm}) {cluster}{entry}({parameters}) {{
-{body}}}
+extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm}) {cluster}{entry}(Overlap{parameters}) {{
+{body}pdl_finish();
+}}
 )",
       fmt::arg("index", wide_ ? "long long" : "int"), fmt::arg("dependent", launch.dependent),
       fmt::arg("includes",
@@ -201,14 +211,13 @@ extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm}) {cluste
       fmt::arg("cluster", text.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", text.cluster) : ""),
       fmt::arg("entry", text.entry),
       fmt::arg("parameters",
-               join(parameters_, ", ",
-                    [](const Parameter& parameter) { return parameter.type + " " + parameter.name; })),
+               join(parameters_, "", [](const Parameter& parameter) { return ", " + parameter.type + " " + parameter.name; })),
       fmt::arg("body", text.body));
   launch.entry = text.entry;
   launch.grid[0] = text.blocks;
   launch.threads = text.threads;
   launch.shared_bytes = text.shared_bytes;
-  return {buffers_, std::make_shared<Launches>(std::move(launch))};
+  return launch;
 }
 
 }  // namespace castiron::cuda

@@ -41,7 +41,8 @@ class KernelSource {
   /// Each of these gives an expression, and adds the parameters that it needs.
   std::string operand(int index);
   std::string constant(const Tensor& tensor);
-  std::string scratch(const Dim& index_count);
+  /// An array of `count` elements, or without a type, of Index.
+  std::string scratch(const Dim& count, std::optional<DType> dtype = std::nullopt);
   std::string tensor_map(int operand, TensorMap map);
   /// A formula without loop variables, as an Index.
   std::string size(const Dim& dim);
@@ -56,7 +57,9 @@ class KernelSource {
 
   /// The definitions may derive from `Parameters`, a struct of all but the tensor maps, and the body may make
   /// one from the macro PARAMETERS.
-  Kernel finish(const KernelText& text);
+  Kernel finish(const KernelText& text) { return finish_all({text}); }
+  /// For launches that run in order, with the same parameters.
+  Kernel finish_all(const std::vector<KernelText>& texts);
 
  private:
   struct Parameter {
@@ -68,7 +71,8 @@ class KernelSource {
     int factor;
   };
 
-  std::string add_parameter(std::string type, Argument argument);
+  Launch launch_of(const KernelText& text) const;
+ std::string add_parameter(std::string type, Argument argument);
   int add_buffer(Kernel::Buffer buffer);
   int buffer_of(int operand);
   std::string number(const Dim& dim, bool wide);

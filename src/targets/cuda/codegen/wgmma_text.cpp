@@ -20,10 +20,14 @@ bool can_map(const View& view, DType dtype, int free_axes) {
         std::ranges::all_of(stride.terms(), [](const Term& term) { return term.coefficient > 0; });
     if (view.shape[axis].range().max > 1 && !runs_forward) return false;
   }
-  return is_aligned(view, 3, dtype);
+  // TMA fills in zeros behind a row's end, so only its start must be aligned.
+  View starts = view;
+  starts.shape[3] = 0;
+  return is_aligned(starts, 3, dtype);
 }
 
-std::string wgmma_function(std::string_view name, int n, DType dtype, bool from_registers) {
+std::string wgmma_function(std::string_view name, int n, DType dtype, WgmmaOperands operands) {
+ const bool from_registers = operands.a_in_registers;
   const int count = n / 2;
   std::string registers;
   std::string constraints;
@@ -37,7 +41,7 @@ std::string wgmma_function(std::string_view name, int n, DType dtype, bool from_
                      : fmt::format("%{}", count + 2);
   std::string types = fmt::format("k16.f32.{0}.{0}", type_name(dtype));
   // The signs of the operands, and whether they are transposed.
-  std::string_view modes = from_registers ? ", 1, 1, 1" : ", 1, 1, 0, 0";
+  std::string modes = fmt::format(", 1, 1{}, {:d}", from_registers ? "" : ", 0", operands.b_is_n_major);
   if (is_8_bit_integer(dtype)) {
     types = dtype == DType::kU8 ? "k32.s32.u8.s8" : "k32.s32.s8.s8";
     modes = "";
@@ -71,13 +75,37 @@ TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, con
                                              : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   map.extents = extents;
   for (size_t axis = 1; axis < extents.size(); ++axis) {
-    const Dim dense = axis == 1 ? extents[0] * bytes : map.strides.back() * extents[axis - 1];
+    const Dim dense = axis == 1 ? ceil_div(extents[0] * bytes, kChunkBytes) * kChunkBytes : map.strides.back() * extents[axis - 1];
     map.strides.push_back(extents[axis].range().max <= 1 ? dense : strides[axis] * bytes);
   }
   map.swizzle = box[0] * bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
   map.box = std::move(box);
   map.element_strides.assign(extents.size(), 1);
   return map;
+}
+
+TensorMap unrounded(TensorMap map) {
+  if (map.element_type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32) map.element_type = CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  return map;
+}
+
+std::string print_mapped_matrices(KernelSource& source, const View& view, int box_rows, int box_columns) {
+  const auto step = [&](int axis) { return contains(view.broadcast_axes, axis) ? min(view.strides[axis], 1) : Dim(1); };
+  const auto stored = [&](int axis) { return select(step(axis), view.shape[axis], 1); };
+  // A tensor map can have neither an empty axis nor a stride of 0.
+  const Shape extents{max(view.shape[3], 1), max(view.shape[2], 1), stored(1), stored(0)};
+  const DType dtype = source.region().operands[view.operand].dtype;
+  Shape strides(view.strides.rbegin(), view.strides.rend());
+  for (Dim& stride : strides) stride = max(stride, static_cast<int64_t>(kChunkBytes / size_of(dtype)));
+  const TensorMap map = swizzled_map(dtype, view.offset, extents, strides, {box_columns, box_rows, 1, 1});
+  const std::string name = source.tensor_map(view.operand, source.region().precision == Precision::kFp32 ? unrounded(map) : map);
+  return fmt::format("MappedMatrices{{{}, {}}}", name, source.sizes({step(0), step(1)}));
+}
+
+std::string as_ints(KernelSource& source, const Shape& dims) {
+  std::string text;
+  for (const Dim& dim : dims) text += "int(" + source.size(dim) + "), ";
+  return text;
 }
 
 }  // namespace castiron::cuda

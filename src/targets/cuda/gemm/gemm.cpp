@@ -12,6 +12,20 @@ namespace {
 // The K of one pipeline stage in 16 bits. The channels of a block are padded to whole stages.
 constexpr int64_t kStageChannels = 64;
 
+// The cost model compares one family's tactics better than those of two. So the leaders of each come first,
+// for the tuner to decide between them, unless they are far behind.
+std::vector<Candidate> ranked(std::vector<Candidate> first, std::vector<Candidate> second) {
+  constexpr size_t kLeaders = 4;
+  constexpr double kHeadStart = 1.5;
+  for (std::vector<Candidate>* family : {&first, &second}) {
+    std::ranges::stable_sort(*family, {}, &Candidate::cycles);
+    for (Candidate& leader : std::span(*family).first(std::min(family->size(), kLeaders))) leader.cycles /= kHeadStart;
+  }
+  std::ranges::move(second, std::back_inserter(first));
+  std::ranges::stable_sort(first, {}, &Candidate::cycles);
+  return first;
+}
+
 }  // namespace
 
 Gemm::Gemm(const Region& source, const TargetOptions& options)
@@ -65,12 +79,14 @@ std::string print_im2col(KernelSource& source, const Gemm& gemm, const Dim& chan
   const op::Conv& conv = gemm.conv->attributes;
   const std::string data = source.operand(x.operand);
   const std::string offset = source.size(x.offset);
+  const ConvDepth depth = gemm.depth();
   return fmt::format(
-      "Im2col<{}>{{{} + {}, {}}}", type_name(gemm.types.a), data, offset,
+      "Im2col<{}, {}>{{{} + {}, {}}}", type_name(gemm.types.a), gemm.is_volume(), data, offset,
       source.sizes({gemm.m, gemm.k, x.strides[0], x.strides[1], x.strides[2], x.shape[1], x.shape[2],
                     channels, gemm.conv->output_height, gemm.conv->output_width, gemm.b.shape[2],
                     conv.strides[0], conv.strides[1], conv.dilations[0], conv.dilations[1], conv.before[0],
-                    conv.before[1], gemm.block ? gemm.block->filters : 0}));
+                    conv.before[1], gemm.block ? gemm.block->filters : 0, depth.x_stride, depth.extent, depth.output_extent,
+                    gemm.kernel_height(), depth.stride, depth.dilation, depth.before}));
 }
 
 bool is_aligned(const View& view, int axis, DType dtype) {
@@ -82,30 +98,32 @@ bool is_aligned(const View& view, int axis, DType dtype) {
          surely_multiple(view.offset, chunk);
 }
 
-bool can_convolve(const Graph& graph, const Node& node, Precision precision) {
-  constexpr int64_t kMostDepthwiseTaps = 81;
+bool can_convolve(const Graph& graph, const Node& node, int64_t channel_run) {
+ constexpr int64_t kMostDepthwiseTaps = 81;
   const op::Conv& conv = *node.as<op::Conv>();
   const std::vector<int64_t> w = static_shape(graph.type(node.inputs[1]).shape).value();
-  if (element_count(w) == 0 || conv.groups == 1) return element_count(w) != 0;
+  if (conv.strides.size() == 3 && (conv.groups != 1 || w[1] % channel_run != 0)) return false;
+ if (element_count(w) == 0 || conv.groups == 1) return element_count(w) != 0;
   if (w[0] == conv.groups && w[1] == 1) {
     // The kernel unrolls the whole span of a window.
     const auto span = [&](int axis) { return (w[axis + 2] - 1) * conv.dilations[axis] + conv.strides[axis]; };
     return w[2] * w[3] <= kMostDepthwiseTaps && span(0) * span(1) <= 4 * kMostDepthwiseTaps;
   }
-  // Multiplying the zeros between groups pays only on tensor cores.
-  return precision != Precision::kFp32 && block_of_groups(conv.groups, w[0], w[1]).has_value();
+  return block_of_groups(conv.groups, w[0], w[1]).has_value();
 }
 
 Tactics gemm_tactics(const Region& region, const TargetOptions& target) {
   const auto gemm = std::make_shared<const Gemm>(region, target);
   Tactics tactics;
-  // Where wgmma applies it is always the faster, so the families are not mixed.
-  for (const auto family : gemm->is_depthwise()
-                               ? std::vector{depthwise_candidates}
-                               : std::vector{wgmma_candidates, mma_candidates, simt_candidates}) {
-    std::vector<Candidate> candidates = family(gemm);
-    std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
+  const auto add = [&](std::vector<Candidate> candidates) {
     for (Candidate& candidate : candidates) tactics.push_back(std::move(candidate.tactic));
+  };
+  if (gemm->is_depthwise()) {
+    add(ranked(depthwise_candidates(gemm), {}));
+  } else {
+    // Where wgmma applies it is always the faster, so it is not mixed with the other families.
+    add(ranked(wgmma_candidates(gemm), halo_candidates(gemm)));
+    add(ranked(mma_candidates(gemm), simt_candidates(gemm)));
   }
   std::ranges::move(library_tactics(gemm), std::back_inserter(tactics));
   return tactics;

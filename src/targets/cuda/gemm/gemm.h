@@ -45,9 +45,18 @@ struct Gemm {
 
   /// Of A.
   int element_bytes() const { return static_cast<int>(size_of(types.a)); }
-  bool uses_tensor_cores() const { return region.precision != Precision::kFp32; }
+  /// In FP32, weights of 16 bits are widened in registers, which only the kernel without tensor cores does.
+  bool can_use_tensor_cores() const { return region.precision != Precision::kFp32 || types.b == DType::kF32; }
+  /// Whether tensor cores take three products for each; see kernels/fragments.cuh.
+  bool splits_operands() const { return region.precision == Precision::kFp32; }
   /// Whether B is weights that the kernel may pack as it likes.
   bool packs_weights() const { return region.operands[b.operand].buffer < 0; }
+
+  bool b_is_k_major() const { return packs_weights() || b.strides[2] == 1; }
+
+ bool is_volume() const { return conv != nullptr && conv->depth; }
+  ConvDepth depth() const { return is_volume() ? *conv->depth : ConvDepth(); }
+  int64_t kernel_height() const { return b.shape[1].value() / depth().taps; }
 
   /// K is `taps` runs of `channels`.
   int64_t taps() const;
@@ -71,6 +80,7 @@ using SharedGemm = std::shared_ptr<const Gemm>;
 
 /// Each of these is empty where its family does not apply.
 std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm);
+std::vector<Candidate> halo_candidates(const SharedGemm& gemm);
 std::vector<Candidate> mma_candidates(const SharedGemm& gemm);
 std::vector<Candidate> simt_candidates(const SharedGemm& gemm);
 /// The only family for a depthwise convolution.

@@ -89,7 +89,7 @@ Kernel build(const Gemm& gemm, const PlainEpilogue& plain, const std::string& li
     add({gemm.n, gemm.a.shape[1], gemm.a.shape[2], 1, 1, 1, 1, 1, 1, 0, 0});
   }
   launch.library = library;
-  kernel.code = std::make_shared<Launches>(std::move(launch));
+  kernel.code = std::make_shared<Launches>(std::vector{std::move(launch)});
   return kernel;
 }
 
@@ -99,7 +99,7 @@ std::vector<Tactic> library_tactics(const SharedGemm& gemm) {
   const ConvRegion* conv = gemm->conv;
   if (gemm->element_bytes() != 2 || !gemm->packs_weights() || !is_dense(gemm->a) ||
       !is_aligned(gemm->a, 3, gemm->types.a) || !surely_multiple(gemm->n, 8) || gemm->n * gemm->k == 0 ||
-      gemm->has_added_zeros() ||
+      gemm->has_added_zeros() || gemm->is_volume() ||
       (conv != nullptr &&
        (conv->attributes.groups != 1 || conv->attributes.before != conv->attributes.after))) {
     return {};

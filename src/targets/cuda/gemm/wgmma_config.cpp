@@ -33,12 +33,15 @@ constexpr double kSplitKPerColumn = 6;
 constexpr double kClusterLaunch = 400;
 // A block that takes over half an SM's shared memory cannot start while one of the previous kernel is there.
 constexpr double kLostOverlap = 900;
+// With split operands, what a warpgroup does in each step while none of its wgmmas runs.
+constexpr double kSplitPause = 350;
 // Their registers let this many blocks of one warpgroup share an SM.
 constexpr double kMostResidentBlocks = 3;
 
 // As many stages as there are steps and as fit, from a short list so that layers share their cubins.
 WgmmaConfig with_stages(const Gemm& gemm, WgmmaConfig config, int64_t steps, int shared_limit) {
-  WgmmaConfig best = config;
+  config.split = gemm.splits_operands();
+ WgmmaConfig best = config;
   best.stages = 2;
   for (const int stages : {3, 4, 5, 6, 8, 12}) {
     config.stages = stages;
@@ -47,13 +50,18 @@ WgmmaConfig with_stages(const Gemm& gemm, WgmmaConfig config, int64_t steps, int
   return best;
 }
 
+double epilogue_cycles(const Gemm& gemm, const WgmmaConfig& config) {
+  const double per_accumulator = kEpiloguePerAccumulator + kEpiloguePerInstruction * static_cast<double>(gemm.epilogue.code.size());
+  return kEpilogueStart + config.accumulators() * per_accumulator / config.split_k;
+}
+
 }  // namespace
 
 int WgmmaConfig::shared_bytes(const Gemm& gemm) const {
   constexpr int kAlignment = 1024;
   const int split_k_inbox = (split_k - 1) * (8 / split_k) * 32 * tile_n;
-  const int barriers = 8 * (2 * stages + 3);
-  return kAlignment + stages * (tile_m() + tile_n) * wgmma_row_bytes(gemm) + split_k_inbox + barriers;
+  const int barriers = 8 * (3 * stages + 3);
+  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * wgmma_row_bytes(gemm) + split_k_inbox + barriers;
 }
 
 std::string WgmmaConfig::name() const {
@@ -67,32 +75,34 @@ std::string WgmmaConfig::name() const {
 
 // Short rows where long ones would be half padding.
 int wgmma_row_bytes(const Gemm& gemm) {
-  return gemm.channels().value() * gemm.element_bytes() <= 64 ? 64 : 128;
+  return gemm.channels().range().max * gemm.element_bytes() <= 64 && gemm.b_is_k_major() ? 64 : 128;
 }
 
 int wgmma_tile_k(const Gemm& gemm) { return wgmma_row_bytes(gemm) / gemm.element_bytes(); }
 
-int64_t wgmma_channel_steps(const Gemm& gemm) {
-  return ceil_div(gemm.channels().value(), wgmma_tile_k(gemm));
+Dim wgmma_channel_steps(const Gemm& gemm) {
+ return max(ceil_div(gemm.channels(), wgmma_tile_k(gemm)), 1);
 }
 
-int64_t wgmma_k_steps(const Gemm& gemm) { return gemm.taps() * wgmma_channel_steps(gemm); }
+Dim wgmma_k_steps(const Gemm& gemm) { return gemm.taps() * wgmma_channel_steps(gemm); }
 
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
-  return ceil_div(gemm.m, config.tile_m() * (config.multicast ? 2 : 1)) * ceil_div(gemm.n, config.tile_n);
+  return gemm.batches * ceil_div(gemm.m, config.tile_m() * (config.multicast ? 2 : 1)) * ceil_div(gemm.n, config.tile_n);
 }
 
 std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
   constexpr int64_t kMostSplits = 8;
   constexpr int64_t kFewestStepsForMulticast = 4;
   constexpr int64_t kPersistentStages = 8;
-  const int64_t steps = wgmma_k_steps(gemm);
+  const int64_t steps = wgmma_k_steps(gemm).opt();
+  // Each block of a split has a step at any shape.
+  const int64_t fewest_steps = wgmma_k_steps(gemm).range().min;
   const int whole = gemm.target.device.shared_bytes;
   std::vector<WgmmaConfig> configs;
   // For small problems: one tile for each block, with room for two, three or one of them on an SM.
   for (const int limit : {whole / 2 - kReservedSharedBytes, whole / 3 - kReservedSharedBytes, whole}) {
     for (const int n : {16, 32, 48, 64, 96, 128}) {
-      for (int split_k = 1; split_k <= std::min(steps / 2, kMostSplits) || split_k == 1; split_k *= 2)
+      for (int split_k = 1; split_k <= std::min(fewest_steps / 2, kMostSplits) || split_k == 1; split_k *= 2)
         configs.push_back(
             with_stages(gemm, {.tile_n = n, .split_k = split_k}, ceil_div(steps, split_k), limit));
     }
@@ -114,11 +124,18 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
       }
     }
   };
-  add_persistent(true, 1, {64, 128, 192, 256});
-  add_persistent(true, 2, {32, 64, 96, 128});
-  add_persistent(true, 4, {64});
-  add_persistent(false, 1, {96, 128, 192, 256});
-  add_persistent(false, 2, {128});
+  if (gemm.splits_operands()) {
+    // A warpgroup pauses after each step to add up, so two must multiply at once.
+    add_persistent(false, 1, {32, 64, 96, 128});
+  } else {
+    add_persistent(true, 1, {64, 128, 192, 256});
+    add_persistent(true, 2, {32, 64, 96, 128});
+    add_persistent(true, 4, {64});
+    add_persistent(false, 1, {96, 128, 192, 256});
+    add_persistent(false, 2, {128});
+  }
+  // An N-major B comes in slabs of 64 columns.
+  if (!gemm.b_is_k_major()) std::erase_if(configs, [](const WgmmaConfig& config) { return config.tile_n % 64 != 0; });
   return configs;
 }
 
@@ -129,31 +146,37 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
   const auto sm_count = static_cast<double>(device.sm_count);
   const auto blocks =
       static_cast<double>(std::max<int64_t>(count_tiles(gemm, config).opt(), 1) * config.cluster_size());
-  const double steps = std::ceil(static_cast<double>(wgmma_k_steps(gemm)) / config.split_k);
+  const double steps = std::ceil(static_cast<double>(wgmma_k_steps(gemm).opt()) / config.split_k);
   const double waves = std::ceil(blocks / sm_count);
   const int fitting =
       (device.shared_bytes + kReservedSharedBytes) / (config.shared_bytes(gemm) + kReservedSharedBytes);
   const double resident = config.persistent || config.warpgroups > 1
                               ? std::min(fitting, 1)
-                              : std::min({waves, static_cast<double>(fitting), kMostResidentBlocks});
+                              : std::min({waves, static_cast<double>(fitting), config.split ? 1 : kMostResidentBlocks});
 
   // Every type takes as long for the same bytes of K.
   const double row_bytes = wgmma_row_bytes(gemm);
-  const double arithmetic = config.tile_m() * std::max(config.tile_n, kNarrowestFullRateN) * (row_bytes / 2) /
-                            gemm.target.generation().tensor_macs;
+  const double product = config.tile_m() * std::max(config.tile_n, kNarrowestFullRateN) * (row_bytes / 2) / gemm.target.generation().tensor_macs;
+  const double arithmetic = config.split ? std::max(3 * product, 3 * product / config.warpgroups + kSplitPause) : product;
   const double loads = (config.tile_m() + config.tile_n * (config.multicast ? 0.5 : 1)) * row_bytes /
                        (blocks < sm_count ? kL2BytesAlone : kL2BytesShared);
   const double main_loop = steps * std::max({arithmetic, loads, kLoadLatency / (config.stages * resident)});
 
-  const double per_accumulator =
-      kEpiloguePerAccumulator + kEpiloguePerInstruction * static_cast<double>(gemm.epilogue.code.size());
-  const double epilogue = kEpilogueStart + config.accumulators() * per_accumulator / config.split_k;
-  const double reduction = config.split_k > 1 ? kSplitKStart + kSplitKPerColumn * config.tile_n : 0;
+  const double epilogue = epilogue_cycles(gemm, config);
+ const double reduction = config.split_k > 1 ? kSplitKStart + kSplitKPerColumn * config.tile_n : 0;
   const double exposed =
       (config.ping_pong ? 0 : epilogue) + (config.persistent ? 0 : kBlockStart + reduction);
   const double tile = std::max(main_loop + exposed / (resident * resident),
                                (main_loop + epilogue) / (config.ping_pong ? 2 : resident));
   return waves * tile + epilogue + (fitting < 2 ? kLostOverlap : 0) + (config.multicast ? kClusterLaunch : 0);
+}
+
+double estimate_persistent_cycles(const Gemm& gemm, const WgmmaConfig& config, int64_t tiles, double arithmetic, double bytes) {
+  const int sm_count = gemm.target.device.sm_count;
+  const double main_loop = std::max(arithmetic, bytes / (tiles < sm_count ? kL2BytesAlone : kL2BytesShared));
+  const double epilogue = epilogue_cycles(gemm, config);
+  const double tile = config.ping_pong ? std::max(main_loop, (main_loop + epilogue) / 2) : main_loop + epilogue;
+  return static_cast<double>(ceil_div(std::max<int64_t>(tiles, 1), sm_count)) * tile + epilogue + kLostOverlap;
 }
 
 }  // namespace castiron::cuda

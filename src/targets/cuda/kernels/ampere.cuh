@@ -51,20 +51,11 @@ DEVICE void ldmatrix(u32 (&r)[4], const void* row) {
   }
 }
 
-template <class T>
-DEVICE void round_if_tf32(u32 (&r)[4]) {
-  if constexpr (kSame<T, f32>) {
-    UNROLL for (int i = 0; i < 4;
-                ++i) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r[i]) : "f"(__uint_as_float(r[i])));
-  }
-}
-
 /// mma.sync's A fragment: 16 rows by two chunks of K at `corner`, in rows that lie kPitch elements apart.
 template <int kPitch, class T>
 DEVICE void load_fragment_a(u32 (&r)[4], const T* corner) {
   const int lane = threadIdx.x % 32;
   ldmatrix<false>(r, corner + lane % 16 * kPitch + lane / 16 * kChunk<T>);
-  round_if_tf32<T>(r);
 }
 
 /// Two of mma.sync's B fragments: 16 columns by two chunks of K. Shared memory is K-major or N-major.
@@ -80,7 +71,6 @@ DEVICE void load_fragment_b(u32 (&r)[4], const T* corner) {
   } else {
     ldmatrix<true>(r, corner + lane % 16 * kPitch + lane / 16 * 8);
   }
-  round_if_tf32<T>(r);
 }
 
 /// One m16n8 MMA over two chunks of K: d[0..3] += A B. In INT8, B is signed.

@@ -1,115 +1,196 @@
 // Flash attention on wgmma (sm_90): softmax(Q Kᵀ) V with no stored scores.
 //
-// Each of kWarpgroups warpgroups keeps 64 queries and their output. Tiles of kKeys keys and values pass
-// through a ring of kStages stages, which the block's first thread refills by TMA; there is no producer warp.
+// A producer warp loads queries, keys and values by TMA, each through a ring of its own, and runs ahead into
+// the block's next tile of queries. Each of kWarpgroups consumer warpgroups keeps 64 queries and their output.
 // A matrix lies in shared memory as slabs of 64 columns, which are the 128 bytes that the swizzle spans, and
-// TMA pads the last slab with zeros. The wgmma of the probabilities with V is not waited for until the next
-// tile's scores are.
+// TMA pads the last slab with zeros.
+//
+// The softmax overlaps the MMAs in two ways. A warpgroup issues P V of one tile of keys behind Q Kᵀ of the
+// next, and computes that next softmax while P V runs. And with kTakesTurns the warpgroups issue in turn, so
+// that one's MMAs run during the others' softmax.
 //
 // Config::score() and Config::mix() are the generated wgmma calls for Q Kᵀ, and for P V with P in registers.
+// kKeySharers and kValueSharers heads of queries share one head of keys, and of values.
 #pragma once
 
 #include "hopper.cuh"
 #include "softmax.cuh"
 
-/// A [batch, head, row, column] array that TMA reads. The step of an axis that is broadcast is 0, and else 1.
-struct MappedHeads {
-  const TensorMap& map;
-  Index batch_step, head_step;
-
-  DEVICE void load(u32 to, Barrier barrier, int column, Index row, const QueryTile& tile) const {
-    tma_load(to, map, barrier, column, row, tile.head * head_step, tile.batch * batch_step);
-  }
-};
-
-template <class C, class R>
-DEVICE void attention_wgmma(const AttentionSizes& sizes, const MappedHeads& q, const MappedHeads& k,
-                            const MappedHeads& v, const Heads<const float>& bias, const Heads<R>& result) {
-  using Softmax = OnlineSoftmax<C>;
-  constexpr int kKeySlabs = (C::kKeySize + 63) / 64;
-  constexpr int kValueSlabs = C::kValueSize / 64;
-  constexpr int kQuerySlabBytes = 64 * C::kWarpgroups * 128;
-  constexpr int kSlabBytes = C::kKeys * 128;
-  constexpr int kStageBytes = (kKeySlabs + kValueSlabs) * kSlabBytes;
-  static_assert(C::kKeys % 16 == 0 && C::kValueSize % 64 == 0 && C::kStages >= 2);
-  extern __shared__ char memory[];
-  const u32 queries = (shared_address(memory) + 1023) & ~1023U;
-  const u32 stages = queries + kKeySlabs * kQuerySlabBytes;
-  const Barrier full{stages + C::kStages * kStageBytes};
-  const Barrier empty = full[C::kStages];
-
-  if (threadIdx.x == 0) {
-    prefetch_tensor_map(q.map);
-    prefetch_tensor_map(k.map);
-    prefetch_tensor_map(v.map);
-    for (int stage = 0; stage < C::kStages; ++stage) {
-      full[stage].init(1);
-      empty[stage].init(4 * C::kWarpgroups);
-    }
-    fence_barrier_init();
-  }
-  __syncthreads();
-  pdl_launch_dependents();
-  const QueryTile tile(sizes, 64 * C::kWarpgroups);
-  const u32 group = C::kWarpgroups == 1 ? 0 : __shfl_sync(~0U, threadIdx.x / 128, 0);
-  const u32 tiles = u32(sizes.keys + C::kKeys - 1) / C::kKeys;
-  Softmax softmax(sizes, bias, tile, tile.first + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4);
-  const auto load_tile = [&](u32 number) {
-    const u32 to = stages + number % C::kStages * kStageBytes;
-    const Barrier barrier = full[number % C::kStages];
-    barrier.arrive_and_expect(kStageBytes + (number == 0 ? kKeySlabs * kQuerySlabBytes : 0));
-    UNROLL for (int slab = 0; slab < kKeySlabs; ++slab) {
-      if (number == 0) q.load(queries + slab * kQuerySlabBytes, barrier, 64 * slab, tile.first, tile);
-      k.load(to + slab * kSlabBytes, barrier, 64 * slab, number * C::kKeys, tile);
-    }
-    UNROLL for (int slab = 0; slab < kValueSlabs; ++slab) {
-      v.load(to + (kKeySlabs + slab) * kSlabBytes, barrier, 64 * slab, number * C::kKeys, tile);
-    }
-  };
-  pdl_wait();
-  if (threadIdx.x == 0) {
-    for (u32 number = 0; number < lesser<u32>(tiles, C::kStages); ++number) load_tile(number);
+template <class C>
+class WgmmaAttention {
+ public:
+  DEVICE explicit WgmmaAttention(const AttentionProblem& problem) : problem_(problem) {
+    extern __shared__ char memory[];
+    queries_ = (shared_address(memory) + 1023) & ~1023U;
+    keys_ = queries_ + C::kQueryStages * kQueryBytes;
+    values_ = keys_ + C::kStages * kKeyBytes;
+    query_ring_.full = {values_ + C::kStages * kValueBytes};
+    key_ring_.full = query_ring_.full[2 * C::kQueryStages];
+    value_ring_.full = key_ring_.full[2 * C::kStages];
+    key_tiles_ = static_cast<KeyTiles*>(__cvta_shared_to_generic(value_ring_.full[2 * C::kStages].address));
   }
 
-  typename Softmax::Output output = {};
-  fence_operands(output);
+  template <class Bias, class R>
+  DEVICE void run(const MappedMatrices& q, const MappedMatrices& k, const MappedMatrices& v, const Bias& bias, const Heads<R>& result) {
+    if (threadIdx.x == kConsumers) {
+      prefetch_tensor_map(q.map);
+      prefetch_tensor_map(k.map);
+      prefetch_tensor_map(v.map);
+      query_ring_.init(4 * C::kWarpgroups);
+      key_ring_.init(4 * C::kWarpgroups);
+      value_ring_.init(4 * C::kWarpgroups);
+      fence_barrier_init();
+    }
+    __syncthreads();
+    pdl_launch_dependents();
+    if (threadIdx.x >= kConsumers) {
+      if constexpr (C::kWarpgroups > 1) setmaxnreg_decrease<C::kProducerRegisters>();
+      if (threadIdx.x < kConsumers + 32) produce(q, k, v);
+    } else {
+      if constexpr (C::kWarpgroups > 1) setmaxnreg_increase<C::kConsumerRegisters>();
+      consume(bias, result);
+    }
+  }
+
+ private:
+  static constexpr int kConsumers = 128 * C::kWarpgroups;
+  static constexpr int kKeySlabs = (C::kKeySize + 63) / 64;
+  static constexpr int kValueSlabs = (C::kValueSize + 63) / 64;
+  static constexpr int kQuerySlabBytes = C::kQueries * 128;
+  static constexpr int kSlabBytes = C::kKeys * 128;
+  static constexpr int kQueryBytes = kKeySlabs * kQuerySlabBytes;
+  static constexpr int kKeyBytes = kKeySlabs * kSlabBytes;
+  static constexpr int kValueBytes = kValueSlabs * kSlabBytes;
+  static_assert(C::kQueries == 64 * C::kWarpgroups && C::kKeys % 16 == 0 && C::kValueSize % 8 == 0 && C::kStages >= 2);
+
+  using Pipeline = PipelineState<C::kStages>;
+  using Probabilities = u32[C::kKeys / 16][4];
+
+  // The whole warp reads the spans, and its first thread loads.
+  DEVICE void produce(const MappedMatrices& q, const MappedMatrices& k, const MappedMatrices& v) const {
+    PipelineState<C::kQueryStages> query_at;
+    Pipeline at;
+    pdl_wait();
+    for_each_query_tile<C>(problem_, [&](const QueryTile& tile) {
+      const KeyTiles range = key_tiles_of<C>(problem_, tile);
+      if (threadIdx.x == kConsumers) {
+        query_ring_.empty(query_at.stage).wait(query_at.parity ^ 1);
+        key_tiles_[query_at.stage] = range;
+        const Barrier has_queries = query_ring_.full[query_at.stage];
+        has_queries.arrive_and_expect(kQueryBytes);
+        UNROLL for (int slab = 0; slab < kKeySlabs; ++slab)
+          q.load(queries_ + query_at.stage * kQueryBytes + slab * kQuerySlabBytes, has_queries, tile.batch, tile.head, tile.first, 64 * slab);
+        query_at.advance();
 #pragma unroll 1
-  for (u32 number = 0; number < tiles; ++number) {
-    const u32 keys = stages + number % C::kStages * kStageBytes;
-    typename Softmax::Scores bias_tile;
-    typename Softmax::Scores scores;
-    softmax.load_bias(bias_tile, number * C::kKeys);
-    full[number % C::kStages].wait(number / C::kStages & 1);
+        for (u32 number = range.first; number < range.end; ++number, at.advance()) {
+          const Barrier has_keys = key_ring_.acquire(at, kKeyBytes);
+          UNROLL for (int slab = 0; slab < kKeySlabs; ++slab)
+            k.load(keys_ + at.stage * kKeyBytes + slab * kSlabBytes, has_keys, tile.batch, u32(tile.head) / C::kKeySharers, number * C::kKeys, 64 * slab);
+          const Barrier has_values = value_ring_.acquire(at, kValueBytes);
+          UNROLL for (int slab = 0; slab < kValueSlabs; ++slab)
+            v.load(values_ + at.stage * kValueBytes + slab * kSlabBytes, has_values, tile.batch, u32(tile.head) / C::kValueSharers, number * C::kKeys,
+                   tile.first_column + 64 * slab);
+        }
+      }
+      __syncwarp();
+    });
+  }
+
+  DEVICE void issue_scores(float (&scores)[C::kKeys / 2], u32 queries, u32 stage) const {
+    const u64 a = smem_descriptor(queries);
+    const u64 b = smem_descriptor(keys_ + stage * kKeyBytes);
     wgmma_fence();
-    UNROLL for (int d = 0; d < C::kKeySize / 16; ++d) {
-      C::score(scores, smem_descriptor(queries + d / 4 * kQuerySlabBytes + group * 8192) + d % 4 * 2,
-               smem_descriptor(keys + d / 4 * kSlabBytes) + d % 4 * 2, d > 0);
-    }
-    wgmma_commit();
-    wgmma_wait<0>();
-    fence_operands(scores);
-    fence_operands(output);
-    if (number > 0 && threadIdx.x % 32 == 0) empty[(number - 1) % C::kStages].arrive();
-    // Among several warpgroups, refilling a turn later means that the first need not wait for the others.
-    constexpr u32 kLag = C::kWarpgroups > 1 && C::kStages > 2 ? 2 : 1;
-    if (threadIdx.x == 0 && number >= kLag && number - kLag + C::kStages < tiles) {
-      empty[(number - kLag) % C::kStages].wait((number - kLag) / C::kStages & 1);
-      load_tile(number - kLag + C::kStages);
-    }
-    __syncwarp();
-    float correction[2];
-    softmax.update(scores, bias_tile, number * C::kKeys, correction);
-    Softmax::rescale(output, correction);
-    u32 probabilities[C::kKeys / 16][4];
-    UNROLL for (int j = 0; j < C::kKeys / 16; ++j) Softmax::pack(probabilities[j], scores, j);
-    fence_operands(output);
-    wgmma_fence();
-    UNROLL for (int j = 0; j < C::kKeys / 16; ++j)
-        C::mix(output, probabilities[j],
-               smem_descriptor(keys + kKeySlabs * kSlabBytes + j * 2048, kSlabBytes), true);
+    UNROLL for (int d = 0; d < C::kKeySize / 16; ++d)
+      C::score(scores, a + d / 4 * (kQuerySlabBytes / 16) + d % 4 * 2, b + d / 4 * (kSlabBytes / 16) + d % 4 * 2, d > 0);
     wgmma_commit();
   }
-  wgmma_wait<0>();
-  fence_operands(output);
-  softmax.store(output, result, tile);
-}
+
+  DEVICE void issue_mix(float (&output)[C::kValueSize / 2], const Probabilities& probabilities, u32 stage) const {
+    const u64 b = smem_descriptor(values_ + stage * kValueBytes, kSlabBytes);
+    wgmma_fence();
+    UNROLL for (int j = 0; j < C::kKeys / 16; ++j) C::mix(output, probabilities[j], b + j * 128, true);
+    wgmma_commit();
+  }
+
+  template <class Bias, class R>
+  DEVICE void consume(const Bias& bias, const Heads<R>& result) const {
+    using Softmax = OnlineSoftmax<C, Bias>;
+    // A shuffle tells the compiler that the value is the same for the whole warp.
+    const u32 warpgroup = C::kWarpgroups == 1 ? 0 : __shfl_sync(~0U, threadIdx.x / 128, 0);
+    const auto await_turn = [&] {
+      if constexpr (C::kTakesTurns) named_barrier_sync<256>(1 + warpgroup);
+    };
+    const auto pass_turn = [&] {
+      if constexpr (C::kTakesTurns) named_barrier_arrive<256>(warpgroup + 1 == C::kWarpgroups ? 1 : 2 + warpgroup);
+    };
+    if (warpgroup + 1 == C::kWarpgroups) pass_turn();
+    PipelineState<C::kQueryStages> query_at;
+    Pipeline at;
+    pdl_wait();
+    for_each_query_tile<C>(problem_, [&](const QueryTile& tile) {
+      Softmax softmax(problem_, bias, tile, tile.first + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4);
+      const u32 queries = queries_ + query_at.stage * kQueryBytes + warpgroup * 64 * 128;
+      query_ring_.wait(query_at);
+      const u32 first = C::kHasSpans ? __shfl_sync(~0U, key_tiles_[query_at.stage].first, 0) : key_tiles_of<C>(problem_, tile).first;
+      const u32 end = C::kHasSpans ? __shfl_sync(~0U, key_tiles_[query_at.stage].end, 0) : key_tiles_of<C>(problem_, tile).end;
+      typename Softmax::Output output = {};
+      typename Softmax::Scores scores;
+      Probabilities probabilities;
+      const auto take_scores = [&](u32 number) {
+        fence_operands(scores);
+        key_ring_.release(at.stage);
+        if (number + 1 == end) query_ring_.release(query_at.stage);
+        softmax.update(scores, number * C::kKeys);
+      };
+      const auto pack = [&] {
+        UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
+          Softmax::pack(probabilities[j], scores, j);
+          fence_operands(probabilities[j]);
+        }
+        fence_operands(output);
+      };
+
+      key_ring_.wait(at);
+      await_turn();
+      issue_scores(scores, queries, at.stage);
+      pass_turn();
+      wgmma_wait<0>();
+      take_scores(first);
+      pack();
+#pragma unroll 1
+      for (u32 number = first + 1; number < end; ++number) {
+        const Pipeline last = at;
+        at.advance();
+        key_ring_.wait(at);
+        value_ring_.wait(last);
+        await_turn();
+        issue_scores(scores, queries, at.stage);
+        issue_mix(output, probabilities, last.stage);
+        pass_turn();
+        wgmma_wait<1>();
+        take_scores(number);
+        fence_operands(scores);
+        wgmma_wait<0>();
+        fence_operands(output);
+        value_ring_.release(last.stage);
+        softmax.rescale(output);
+        pack();
+      }
+      value_ring_.wait(at);
+      issue_mix(output, probabilities, at.stage);
+      wgmma_wait<0>();
+      fence_operands(output);
+      value_ring_.release(at.stage);
+      at.advance();
+      query_at.advance();
+      softmax.store(output, result);
+    });
+  }
+
+  const AttentionProblem problem_;
+  u32 queries_, keys_, values_;
+  Ring<C::kQueryStages> query_ring_;
+  Ring<C::kStages> key_ring_, value_ring_;
+  /// For each stage of queries.
+  KeyTiles* key_tiles_;
+};

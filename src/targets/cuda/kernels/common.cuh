@@ -1,5 +1,5 @@
 // Types, vector accesses and the launch protocol. Kernels include no toolkit header, so they compile quickly.
-// The generated source defines `Index` and kDependentLaunch before it includes this.
+// The generated source defines `Index`, kDependentLaunch and FIRST_PARAMETER before it includes this.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -151,13 +151,43 @@ DEVICE void store_pack(T* address, const R* values) {
 // Programmatic dependent launch (PDL). A kernel may start while those before it still run. Until it has
 // called pdl_wait() it reads only constants and writes nothing, and every kernel calls it. Activations are
 // never read through restrict pointers, because the compiler would move such loads above the wait.
+//
+// Independent kernels run side by side by the same means. The first of a group leads: it lets the others
+// start only once it has waited itself. They follow: they need not wait, until they end. The runtime passes
+// the role as the kernel's first parameter.
+
+enum class Overlap : u32 { kNone, kLeads, kFollows };
+
+DEVICE Overlap overlap() {
+  u32 role;
+  asm("ld.param.u32 %0, [" FIRST_PARAMETER "];" : "=r"(role));
+  return Overlap(role);
+}
 
 DEVICE void pdl_launch_dependents() {
-  if constexpr (kDependentLaunch) asm volatile("griddepcontrol.launch_dependents;");
+  if constexpr (kDependentLaunch) {
+    if (overlap() != Overlap::kLeads) asm volatile("griddepcontrol.launch_dependents;");
+  }
 }
 
 DEVICE void pdl_wait() {
-  if constexpr (kDependentLaunch) asm volatile("griddepcontrol.wait;" ::: "memory");
+  if constexpr (kDependentLaunch) {
+    if (overlap() == Overlap::kFollows) {
+      // The SM's L1 cache may still hold what an earlier kernel read at the same addresses.
+      asm volatile("fence.acquire.gpu;" ::: "memory");
+    } else {
+      asm volatile("griddepcontrol.wait;" ::: "memory");
+      if (overlap() == Overlap::kLeads) asm volatile("griddepcontrol.launch_dependents;");
+    }
+  }
+}
+
+/// Ends every kernel. The next one waits only for this, so this must outlast those beside it.
+DEVICE void pdl_finish() {
+  if constexpr (kDependentLaunch) {
+    if (overlap() == Overlap::kFollows && blockIdx.x == 0 && threadIdx.x == 0)
+      asm volatile("griddepcontrol.wait;" ::: "memory");
+  }
 }
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
@@ -206,3 +236,6 @@ DEVICE float fast_reciprocal(float x) {
 }
 
 constexpr float kLog2E = 1.4426950408889634F;
+
+/// Its absolute error is under 3e-7.
+DEVICE float fast_tanh(float x) { return 1 - 2 * fast_reciprocal(1 + fast_exp2(2 * kLog2E * x)); }

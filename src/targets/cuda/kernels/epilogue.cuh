@@ -28,8 +28,8 @@ class TileEpilogue {
  public:
   /// Bit i of `owned` says whether the thread finishes its row i.
   DEVICE TileEpilogue(const E& epilogue, Index batch, Index row, Index column, Index rows, Index columns,
-                      u32 owned = ~0U)
-      : epilogue_(epilogue),
+                      u32 owned = ~0U, F layout = {})
+ : epilogue_(epilogue), layout_(layout),
         batch_(batch),
         row_(row),
         column_(column),
@@ -68,13 +68,13 @@ class TileEpilogue {
         UNROLL for (int lane = 0; lane < E::kVector; ++lane) values[lane] =
             accumulator(i, vector * E::kVector + lane);
         if (has_row(i) && has_vector(vector)) {
-          epilogue_.finish(batch_, row_ + F::row(i), column(vector), values, by_column_[vector],
+          epilogue_.finish(batch_, row_ + layout_.row(i), column(vector), values, by_column_[vector],
                            by_element_[vector][i]);
         }
       }
     }
     if constexpr (Config::kAddedZeros) {
-      for (u32 rows = spoilt; rows != 0; rows &= rows - 1) finish_exactly(row_ + F::row(__ffs(rows) - 1));
+      for (u32 rows = spoilt; rows != 0; rows &= rows - 1) finish_exactly(row_ + layout_.row(__ffs(rows) - 1));
     }
   }
 
@@ -110,7 +110,7 @@ class TileEpilogue {
 
   DEVICE Index column(int vector) const { return column_ + F::column(vector * E::kVector); }
   DEVICE bool has_vector(int vector) const { return Config::kWholeColumns || column(vector) < columns_; }
-  DEVICE bool has_row(int i) const { return (owned_ >> i & 1) != 0 && row_ + F::row(i) < rows_; }
+  DEVICE bool has_row(int i) const { return (owned_ >> i & 1) != 0 && row_ + layout_.row(i) < rows_; }
 
   // Points outside the result fetch those of a point inside it, so that no load needs a branch.
   DEVICE void fetch_columns(int vector) {
@@ -119,12 +119,13 @@ class TileEpilogue {
 
   DEVICE void fetch_elements(int vector) {
     UNROLL for (int i = 0; i < F::kRows; ++i) {
-      by_element_[vector][i] = epilogue_.fetch_elements(batch_, has_row(i) ? row_ + F::row(i) : rows_ - 1,
+      by_element_[vector][i] = epilogue_.fetch_elements(batch_, has_row(i) ? row_ + layout_.row(i) : rows_ - 1,
                                                         has_vector(vector) ? column(vector) : 0);
     }
   }
 
   const E& epilogue_;
+ const F layout_;
   Index batch_, row_, column_, rows_, columns_;
   u32 owned_;
   typename E::Columns by_column_[kVectors];

@@ -7,11 +7,12 @@
 // The rest of Config:
 // - kAAligned, kBAligned: the operand can be copied in aligned chunks.
 // - kBIsKMajor: B's elements are contiguous along K, as packed weights are. Otherwise they are along N.
+// - kSplit: float32 operands keep their accuracy; see fragments.cuh.
 // - kRun: see gemm/weights.h. A thread's accumulators are runs of this many neighbouring columns.
 #pragma once
 
-#include "ampere.cuh"
 #include "epilogue.cuh"
+#include "fragments.cuh"
 #include "operands.cuh"
 
 /// The loader of a K-major operand: kLines x kTileK of it to a stage. A thread copies from the same lines at
@@ -104,17 +105,22 @@ DEVICE void gemm_mma(const A& a, const B& b, Index size_n, const E& epilogue) {
     const T* const a_tile = stages + stage * kStageSize + warp_row * kAPitch;
     const T* const b_tile = stages + stage * kStageSize + kASize;
     UNROLL for (int k = 0; k < C::kTileK; k += 2 * kChunk<T>) {
-      u32 a_fragments[kWarpM / 16][4];
-      UNROLL for (int i = 0; i < kWarpM / 16; ++i)
-          load_fragment_a<kAPitch>(a_fragments[i], a_tile + 16 * i * kAPitch + k);
+      u32 bits[4];
+      FragmentA<T, C::kSplit> a_fragments[kWarpM / 16];
+      UNROLL for (int i = 0; i < kWarpM / 16; ++i) {
+        load_fragment_a<kAPitch>(bits, a_tile + 16 * i * kAPitch + k);
+        a_fragments[i].set(bits);
+      }
       UNROLL for (int j = 0; j < kWarpN / 16; ++j) {
         const int column = warp_column + 16 * j;
-        u32 b_fragments[4];
+        
         load_fragment_b<kBPitch, C::kBIsKMajor>(
-            b_fragments, b_tile + (C::kBIsKMajor ? column * kBPitch + k : k * kBPitch + column));
+            bits, b_tile + (C::kBIsKMajor ? column * kBPitch + k : k * kBPitch + column));
+        const FragmentB<T, C::kSplit> left(bits[0], bits[1]);
+        const FragmentB<T, C::kSplit> right(bits[2], bits[3]);
         UNROLL for (int i = 0; i < kWarpM / 16; ++i) {
-          mma_sync<T>(accumulators[i] + 8 * j, a_fragments[i], b_fragments[0], b_fragments[1]);
-          mma_sync<T>(accumulators[i] + 8 * j + 4, a_fragments[i], b_fragments[2], b_fragments[3]);
+          multiply_add(accumulators[i] + 8 * j, a_fragments[i], left);
+          multiply_add(accumulators[i] + 8 * j + 4, a_fragments[i], right);
         }
       }
     }

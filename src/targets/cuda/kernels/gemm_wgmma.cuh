@@ -1,4 +1,4 @@
-// GEMM and implicit-GEMM convolution with constant weights, on wgmma (sm_90).
+// GEMM and implicit-GEMM convolution on wgmma (sm_90).
 //
 // The kernel is warp specialised. One producer thread fills a ring of kStages stages by TMA, and kWarpgroups
 // consumer warpgroups multiply. Each stage has two mbarriers: `full`, on which TMA counts its bytes, and
@@ -11,6 +11,8 @@
 // - With kPingPong, two warpgroups take turns on the tensor cores with separate tiles, so that the epilogue
 //   of one hides behind the main loop of the other.
 // - With kMovesRegisters, the producer has a warpgroup to itself, which gives most of its registers away.
+// - With kSplit, float32 operands keep their accuracy; see wgmma_split.cuh.
+// - kBIsConstant: B may be loaded while the previous kernel runs. kBIsKMajor: it is contiguous along K.
 // - kRun: see gemm/weights.h. A thread's accumulators are runs of this many neighbouring columns.
 // - mma() is the generated wgmma call for 64 x kTileN x 32 bytes of K.
 #pragma once
@@ -18,6 +20,7 @@
 #include "epilogue.cuh"
 #include "split_k.cuh"
 #include "tma_loaders.cuh"
+#include "wgmma_split.cuh"
 
 template <class C>
 class WgmmaGemm {
@@ -29,7 +32,8 @@ class WgmmaGemm {
     const u32 inbox = stages_ + C::kStages * kStageBytes;
     full_ = {inbox + SplitKReduction<C>::kBytes};
     empty_ = full_[C::kStages];
-    turn_ = empty_[C::kStages];
+    is_split_ = empty_[C::kStages];
+ turn_ = is_split_[C::kSplit ? C::kStages : 0];
     split_k_ = {inbox, turn_[2], scheduler_.rank};
   }
 
@@ -42,6 +46,9 @@ class WgmmaGemm {
     if (threadIdx.x >= kConsumers) {
       if constexpr (C::kMovesRegisters) setmaxnreg_decrease<C::kProducerRegisters>();
       if (threadIdx.x == kConsumers) produce(a, b);
+ if constexpr (C::kSplit) {
+ if (threadIdx.x >= kConsumers + 32) split_b();
+}
     } else {
       if constexpr (C::kMovesRegisters) setmaxnreg_increase<C::kConsumerRegisters>();
       consume(epilogue);
@@ -53,7 +60,8 @@ class WgmmaGemm {
   static constexpr int kWarpgroupsOnTile = C::kPingPong ? 1 : C::kWarpgroups;
   static constexpr int kTileM = 64 * C::kBlocksM * kWarpgroupsOnTile;
   static constexpr int kABytes = kTileM * C::kRowBytes;
-  static constexpr int kStageBytes = kABytes + C::kTileN * C::kRowBytes;
+  static constexpr int kBBytes = C::kTileN * C::kRowBytes;
+ static constexpr int kStageBytes = kABytes + kBBytes * (C::kSplit ? 2 : 1);
 
   static_assert(C::kRowBytes == 64 || C::kRowBytes == 128, "a row spans one swizzle");
   static_assert(C::kTileN % 16 == 0 && C::kTileN <= 256 && kTileM <= 256,
@@ -63,7 +71,9 @@ class WgmmaGemm {
   static_assert(!C::kPingPong || (C::kWarpgroups == 2 && C::kPersistent));
   static_assert(C::kSplitK == 1 || (C::kWarpgroups == 1 && C::kBlocksM == 1));
 
-  using Scheduler = TileScheduler<C, kTileM>;
+  static_assert(!C::kSplit || (C::kBlocksM == 1 && !C::kPingPong));
+
+ using Scheduler = TileScheduler<C, kTileM>;
   using Pipeline = PipelineState<C::kStages>;
   using Accumulators = typename C::Accumulator[C::kBlocksM][C::kTileN / 2];
   using Layout = Fragment<2 * C::kBlocksM, 2, 8, 64, C::kTileN / 4, C::kRun, 4 * C::kRun>;
@@ -74,6 +84,7 @@ class WgmmaGemm {
       full_[stage].init(1);
       // With multicast a stage is written in both blocks, so the warps of both must have released it.
       empty_[stage].init(4 * kWarpgroupsOnTile * (C::kMulticast ? 2 : 1));
+ if constexpr (C::kSplit) is_split_[stage].init(kSplittingWarps);
     }
     if constexpr (C::kPingPong) {
       turn_[0].init(4);
@@ -89,14 +100,15 @@ class WgmmaGemm {
   // Starts the filling of a stage. Its barrier also waits for A.
   template <class LoaderB>
   DEVICE void load_b(const LoaderB& b, TileCorner tile, u32 step, u32 stage) const {
-    full_[stage].arrive_and_expect(kStageBytes);
+    full_[stage].arrive_and_expect(kABytes + kBBytes);
     b.load(sizes_, tile, scheduler_.first_step + step, scheduler_.rank,
            stages_ + stage * kStageBytes + kABytes, full_[stage]);
   }
 
   template <class LoaderA, class LoaderB>
   DEVICE void produce(const LoaderA& a, const LoaderB& b) const {
-    // Weights are constants, so they load while the previous kernel still runs: into all stages, and the rest
+    if constexpr (!C::kBIsConstant) pdl_wait();
+ // Weights are constants, so they load while the previous kernel still runs: into all stages, and the rest
     // of the first tile's into L2.
     const TileCorner first = scheduler_.corner_of(scheduler_.first_tile());
     u32 loaded = lesser<u32>(scheduler_.steps, C::kStages);
@@ -128,6 +140,17 @@ class WgmmaGemm {
     }
   }
 
+  DEVICE void split_b() const {
+    Pipeline pipeline;
+    for (u32 number = scheduler_.first_tile(); scheduler_.exists(number); number += scheduler_.tile_stride()) {
+      for (u32 step = 0; step < scheduler_.steps; ++step, pipeline.advance()) {
+        full_[pipeline.stage].wait(pipeline.parity);
+        write_low_parts<kBBytes>(stages_ + pipeline.stage * kStageBytes + kABytes, threadIdx.x - kConsumers - 32);
+        if (threadIdx.x % 32 == 0) is_split_[pipeline.stage].arrive();
+      }
+    }
+  }
+
   DEVICE void release(u32 stage) const {
     const u32 lane = threadIdx.x % 32;
     if constexpr (C::kMulticast) {
@@ -137,10 +160,22 @@ class WgmmaGemm {
     }
   }
 
+  DEVICE void split_main_loop(Accumulators& accumulators, Pipeline& pipeline, u32 warpgroup) const {
+    UNROLL for (int i = 0; i < C::kTileN / 2; ++i) accumulators[0][i] = 0;
+#pragma unroll 1
+    for (u32 step = 0; step < scheduler_.steps; ++step, pipeline.advance()) {
+      const u32 stage = stages_ + pipeline.stage * kStageBytes;
+      full_[pipeline.stage].wait(pipeline.parity);
+      multiply_split<C>(accumulators[0], stage + warpgroup * 64 * C::kRowBytes, stage + kABytes, is_split_[pipeline.stage], pipeline.parity);
+      release(pipeline.stage);
+    }
+  }
+
   // One step's wgmmas stay in flight while the next are issued, so a stage is released a step late.
   DEVICE void main_loop(Accumulators& accumulators, Pipeline& pipeline, u32 warpgroup) const {
     // In a descriptor's units of 16 bytes.
     constexpr int kNextK = 2;
+ constexpr int kNextKOfB = C::kBIsKMajor ? kNextK : 16 * 128 / 16;
     constexpr int kNextBlock = 64 * C::kRowBytes / 16;
     const u32 own_rows = C::kPingPong ? 0 : warpgroup * C::kBlocksM * 64 * C::kRowBytes;
     const u32 steps = scheduler_.steps;
@@ -149,13 +184,13 @@ class WgmmaGemm {
 #pragma unroll 1
     for (u32 step = 0; step < steps; ++step, pipeline.advance()) {
       const u64 a = smem_descriptor<C::kRowBytes>(stages_ + pipeline.stage * kStageBytes + own_rows);
-      const u64 b = smem_descriptor<C::kRowBytes>(stages_ + pipeline.stage * kStageBytes + kABytes);
-      full_[pipeline.stage].wait(pipeline.parity);
-      wgmma_fence();
+      const u64 b = smem_descriptor<C::kRowBytes>(stages_ + pipeline.stage * kStageBytes + kABytes, C::kBIsKMajor ? 16 : 64 * 128);
+ full_[pipeline.stage].wait(pipeline.parity);
+ wgmma_fence();
       UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k) {
         // The very first wgmma overwrites the accumulators, so they are never zeroed.
         UNROLL for (int block = 0; block < C::kBlocksM; ++block) C::mma(
-            accumulators[block], a + block * kNextBlock + k * kNextK, b + k * kNextK, k > 0 || step > 0);
+            accumulators[block], a + block * kNextBlock + k * kNextK, b + k * kNextKOfB, k > 0 || step > 0);
       }
       wgmma_commit();
       wgmma_wait<1>();
@@ -184,7 +219,7 @@ class WgmmaGemm {
          scheduler_.exists(number); number += scheduler_.tile_stride() * (C::kPingPong ? 2 : 1), ++round) {
       const TileCorner tile = scheduler_.corner_of(number);
       TileEpilogue<C, Layout, E> tile_epilogue(
-          epilogue, 0, tile.row + own_row, tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n, owned_rows);
+          epilogue, tile.batch, tile.row + own_row, tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n, owned_rows);
       tile_epilogue.prefetch_constants();
       if (round == 0) pdl_wait();
       tile_epilogue.prefetch_inputs();
@@ -192,8 +227,12 @@ class WgmmaGemm {
       // phase of two rounds ago for its own.
       if constexpr (C::kPingPong) turn_[warpgroup].wait((round & 1) ^ warpgroup ^ 1);
       Accumulators accumulators;
-      main_loop(accumulators, pipeline, warpgroup);
-      if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
+      if constexpr (C::kSplit) {
+ split_main_loop(accumulators, pipeline, warpgroup);
+} else {
+ main_loop(accumulators, pipeline, warpgroup);
+}
+ if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
       if constexpr (C::kSplitK > 1) split_k_.reduce(accumulators[0]);
       // For each eight columns, a thread holds two neighbouring ones of two rows that are eight apart.
       tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]; });
@@ -204,6 +243,6 @@ class WgmmaGemm {
   const GemmSizes sizes_;
   const Scheduler scheduler_;
   u32 stages_;
-  Barrier full_, empty_, turn_;
+  Barrier full_, empty_, is_split_, turn_;
   SplitKReduction<C> split_k_;
 };

@@ -40,6 +40,19 @@ DEVICE void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/// Makes this thread's writes to shared memory visible to wgmma and TMA.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// One of the block's numbered barriers, which ends when kThreads have synced or arrived. 0 is __syncthreads().
+template <int kThreads>
+DEVICE void named_barrier_sync(u32 number) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
+template <int kThreads>
+DEVICE void named_barrier_arrive(u32 number) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
+
 /// A position in a ring of pipeline stages, with the parity of its barriers' current phase.
 template <int kStages>
 struct PipelineState {
@@ -55,6 +68,33 @@ struct PipelineState {
   DEVICE void skip(u32 steps) {
     parity ^= (stage + steps) / kStages & 1;
     stage = (stage + steps) % kStages;
+  }
+};
+
+/// The barriers of such a ring. TMA counts a stage's bytes on `full`, and its readers arrive at `empty`.
+template <int kStages>
+struct Ring {
+  static constexpr int kBytes = 16 * kStages;
+
+  Barrier full;
+
+  DEVICE Barrier empty(u32 stage) const { return full[kStages + stage]; }
+  DEVICE void init(int reading_warps) const {
+    for (int stage = 0; stage < kStages; ++stage) {
+      full[stage].init(1);
+      empty(stage).init(reading_warps);
+    }
+  }
+  /// The producer waits until the stage is free, and gets the barrier for a load of `bytes`.
+  DEVICE Barrier acquire(const PipelineState<kStages>& at, u32 bytes) const {
+    empty(at.stage).wait(at.parity ^ 1);
+    full[at.stage].arrive_and_expect(bytes);
+    return full[at.stage];
+  }
+  DEVICE void wait(const PipelineState<kStages>& at) const { full[at.stage].wait(at.parity); }
+  /// All of a reading warp calls it.
+  DEVICE void release(u32 stage) const {
+    if (threadIdx.x % 32 == 0) empty(stage).arrive();
   }
 };
 
@@ -111,6 +151,24 @@ DEVICE void tma_load(u32 to, const TensorMap& map, Barrier barrier, int x, int y
       : "memory");
 }
 
+DEVICE void tma_load(u32 to, const TensorMap& map, Barrier barrier, int x, int y, int z, int w, int v) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
+      "%6, %7}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
+      : "memory");
+}
+
+/// A [batch, head, row, column] array that TMA reads. The step of an axis that is broadcast is 0, and else 1.
+struct MappedMatrices {
+  const TensorMap& map;
+  Index batch_step, head_step;
+
+  DEVICE void load(u32 to, Barrier barrier, Index batch, Index head, Index row, Index column) const {
+    tma_load(to, map, barrier, column, row, head * head_step, batch * batch_step);
+  }
+};
+
 /// Loads one filter tap of consecutive output pixels. The first one's window starts at (x, y) of image n, and
 /// TMA steps on from there by the convolution's strides, across the ends of lines and of images.
 DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int n,
@@ -119,6 +177,17 @@ DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int c
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
       "%4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
       "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(n), "h"(u16(tap_x)), "h"(u16(tap_y))
+      : "memory");
+}
+
+/// The same for volumes.
+DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int z, int n,
+                            int tap_x, int tap_y, int tap_z) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
+      "%4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(n), "h"(u16(tap_x)), "h"(u16(tap_y)),
+      "h"(u16(tap_z))
       : "memory");
 }
 
@@ -148,12 +217,13 @@ DEVICE void prefetch_to_l2(const void* from, u32 bytes) {
 
 /// The descriptor of an operand in shared memory whose rows have 128 or 64 bytes, with the swizzle of that
 /// width, in groups of eight rows. Adding 2 to it moves 32 bytes along the rows, which is the K of one wgmma.
-/// For an N-major B, `slab_bytes` lie between one 64 columns and the next.
-template <int kRowBytes = 128>
+/// For an N-major B, `slab_bytes` lie between one 64 columns and the next. The swizzle is a function of
+/// the address, so the operand may start at any row, and its groups may lie any kGroupPitch rows apart.
+template <int kRowBytes = 128, int kGroupPitch = 8>
 DEVICE u64 smem_descriptor(u32 address, u32 slab_bytes = 16) {
   // Each field counts 16 bytes: the start, the leading offset, and the stride between groups of eight rows.
   // The top bits choose the swizzle: 1 for 128 bytes, 2 for 64.
-  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 | u64(kRowBytes / 2) << 32 |
+  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 | u64(kRowBytes * kGroupPitch / 16) << 32 |
          u64(128 / kRowBytes) << 62;
 }
 
@@ -171,8 +241,8 @@ template <int N>
 DEVICE void fence_operands(float (&values)[N]) {
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
-template <int N>
-DEVICE void fence_operands(i32 (&values)[N]) {
+template <class Integer, int N>
+DEVICE void fence_operands(Integer (&values)[N]) {
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }
 

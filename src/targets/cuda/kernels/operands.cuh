@@ -42,7 +42,7 @@ struct StridedMatrices {
 
 /// The A of an implicit GEMM over channels-last images: a line is an output pixel, and K runs over the taps
 /// of the filter and, within each, the channels.
-template <class T>
+template <class T, bool kVolume = false>
 struct Im2col {
   const T* data;
   Index lines, size_k;
@@ -52,8 +52,11 @@ struct Im2col {
   /// If not 0, each run of this many columns reads its own run of `channels`, and counts as a batch.
   Index block_columns;
 
+  /// Only for volumes.
+  Index z_stride, depth, output_depth, kernel_height, stride_z, dilation_z, pad_z;
+
   struct Place {
-    Index offset, y, x;
+    Index offset, y, x, z;
   };
   using Line = Place;
   using KOffset = Place;
@@ -65,18 +68,23 @@ struct Im2col {
     const Index row = plain_div(pixel, output_width);
     const Index y = plain_mod(row, output_height) * stride_y - pad_y;
     const Index x = plain_mod(pixel, output_width) * stride_x - pad_x;
-    return {plain_div(row, output_height) * image_stride + y * y_stride + x * x_stride + block * channels,
-            pixel < lines ? y : kOutside, x};
+    const Index plane = plain_div(row, output_height);
+    const Index z = kVolume ? plain_mod(plane, output_depth) * stride_z - pad_z : 0;
+    const Index image = kVolume ? plain_div(plane, output_depth) : plane;
+    return {image * image_stride + z * z_stride + y * y_stride + x * x_stride + block * channels,
+            pixel < lines ? y : kOutside, x, z};
   }
   DEVICE KOffset locate(Index k) const {
     const Index tap = plain_div(k, channels);
-    const Index y = plain_div(tap, kernel_width) * dilation_y;
+    const Index row = plain_div(tap, kernel_width);
+    const Index z = kVolume ? plain_div(row, kernel_height) * dilation_z : 0;
+    const Index y = (kVolume ? plain_mod(row, kernel_height) : row) * dilation_y;
     const Index x = plain_mod(tap, kernel_width) * dilation_x;
-    return {y * y_stride + x * x_stride + plain_mod(k, channels), k < size_k ? y : kOutside, x};
+    return {z * z_stride + y * y_stride + x * x_stride + plain_mod(k, channels), k < size_k ? y : kOutside, x, z};
   }
   DEVICE Guarded<T> at(const Line& pixel, const KOffset& tap) const {
     return {data + (pixel.offset + tap.offset),
-            in_range(pixel.y + tap.y, height) && in_range(pixel.x + tap.x, width)};
+            in_range(pixel.y + tap.y, height) && in_range(pixel.x + tap.x, width) && (!kVolume || in_range(pixel.z + tap.z, depth))};
   }
 
   /// A y that puts any sum of two outside the image, so that one test covers padding and the ends of M and K.

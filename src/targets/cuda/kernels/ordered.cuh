@@ -1,4 +1,4 @@
-// The primitives whose elements depend on one another: scans, sorting, scatters and NMS.
+// The primitives whose elements depend on one another: scans and scatters.
 #pragma once
 
 #include "scalar.cuh"
@@ -38,47 +38,6 @@ DEVICE void scan_by_block(const T* x, T* y, Index extent, Index inner, Combine c
       if (threadIdx.x >= distance) value = combine(totals[threadIdx.x - distance], value);
     }
     if (i < extent) y[start + i * inner] = T(value);
-  }
-}
-
-/// A block for each row. It merges sorted runs of indices, each element finding its place in the other run by
-/// bisection, and keeps only the first k of every run. `scratch` holds two indices for each element.
-template <bool kLargest, class T>
-DEVICE void top_k(const T* x, T* values, i64* indices, Index* scratch, Index extent, Index k) {
-  x += Index(blockIdx.x) * extent;
-  Index* from = scratch + 2 * i64(blockIdx.x) * extent;
-  Index* to = from + extent;
-  const auto is_less = [](auto a, auto b) { return a < b || (b != b && a == a); };
-  const auto precedes = [&](Index i, Index j) {
-    const auto a = widen(x[kLargest ? j : i]);
-    const auto b = widen(x[kLargest ? i : j]);
-    return is_less(a, b) || (!is_less(b, a) && i < j);
-  };
-  for (Index i = threadIdx.x; i < extent; i += blockDim.x) from[i] = i;
-  for (i64 width = 1; width < extent; width *= 2) {
-    __syncthreads();
-    const Index kept = Index(lesser<i64>(width, k));
-    for (Index slot = threadIdx.x; slot < (extent + width - 1) / width * kept; slot += blockDim.x) {
-      const Index run = slot / kept;
-      const Index rank = slot % kept;
-      if (run * width + rank >= extent) break;
-      const Index own = from[run * width + rank];
-      const i64 other = (run ^ 1) * width;
-      Index low = 0;
-      for (Index high = Index(lesser<i64>(kept, extent - other)); low < high;) {
-        const Index middle = (low + high) / 2;
-        precedes(from[other + middle], own) ? low = middle + 1 : high = middle;
-      }
-      if (rank + low < k) to[(run & ~Index(1)) * width + rank + low] = own;
-    }
-    Index* const merged = to;
-    to = from;
-    from = merged;
-  }
-  __syncthreads();
-  for (Index i = threadIdx.x; i < k; i += blockDim.x) {
-    values[Index(blockIdx.x) * k + i] = x[from[i]];
-    indices[Index(blockIdx.x) * k + i] = from[i];
   }
 }
 
@@ -131,37 +90,5 @@ DEVICE void scatter_combine(T* data, const T* updates, const ScatterTargets<kAxe
       data[place * inner + position] = T(total);
     }
     __syncwarp();
-  }
-}
-
-DEVICE float intersection_over_union(const float* a, const float* b) {
-  float shared = 1;
-  float area_a = 1;
-  float area_b = 1;
-  UNROLL for (int axis = 0; axis < 2; ++axis) {
-    const float overlap = fminf(fmaxf(a[axis], a[axis + 2]), fmaxf(b[axis], b[axis + 2])) -
-                          fmaxf(fminf(a[axis], a[axis + 2]), fminf(b[axis], b[axis + 2]));
-    shared = exact_mul(shared, fmaxf(overlap, 0));
-    area_a = exact_mul(area_a, fabsf(a[axis] - a[axis + 2]));
-    area_b = exact_mul(area_b, fabsf(b[axis] - b[axis + 2]));
-  }
-  return shared > 0 ? shared / (area_a + area_b - shared) : 0;
-}
-
-/// Non-maximum suppression, with a block for each class of each group. Each box that is kept strikes out the
-/// later ones that overlap it.
-DEVICE void nms(const float* boxes, const i64* order, const bool* eligible, const float* threshold,
-                bool* kept, Index classes, Index count) {
-  const Index start = Index(blockIdx.x) * count;
-  boxes += Index(blockIdx.x) / classes * count * 4;
-  for (Index i = threadIdx.x; i < count; i += blockDim.x) kept[start + i] = eligible[start + i];
-  __syncthreads();
-  for (Index i = 0; i < count; ++i) {
-    if (!kept[start + i]) continue;
-    for (Index j = i + 1 + threadIdx.x; j < count; j += blockDim.x) {
-      if (intersection_over_union(boxes + 4 * order[start + i], boxes + 4 * order[start + j]) > *threshold)
-        kept[start + j] = false;
-    }
-    __syncthreads();
   }
 }

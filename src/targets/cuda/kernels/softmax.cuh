@@ -5,110 +5,88 @@
 // of every eight columns the two at 2 * (lane % 4). So four neighbouring lanes hold a row between them.
 #pragma once
 
-#include "common.cuh"
+#include "query_tiles.cuh"
 
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000U); }
 
-/// A [batch, head, row, column] array. Only the bias may have a column stride other than 1.
-template <class T>
-struct Heads {
-  T* data;
-  Index batch_stride, head_stride, row_stride, column_stride;
-
-  DEVICE T* row(Index batch, Index head, Index index) const {
-    return data + batch * batch_stride + head * head_stride + index * row_stride;
+/// Lane l of four neighbours gives word i to lane i, and gets word l of each.
+DEVICE void transpose_in_quad(u32 (&words)[4]) {
+  UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool is_upper = (threadIdx.x & bit) != 0;
+    UNROLL for (int i = 0; i < 4; ++i) {
+      if ((i & bit) != 0) continue;
+      const u32 received = __shfl_xor_sync(~0U, is_upper ? words[i] : words[i + bit], bit);
+      words[i] = is_upper ? received : words[i];
+      words[i + bit] = is_upper ? words[i + bit] : received;
+    }
   }
-};
+}
 
-struct AttentionSizes {
-  Index heads, queries, keys;
-  float scale;
-  float fill_limit;  ///< With kHasFills, a bias that is at most this replaces its score.
-};
-
-/// The part of the output that this block computes.
-struct QueryTile {
-  Index batch, head, first;
-
-  DEVICE QueryTile(const AttentionSizes& sizes, int rows) {
-    const Index tiles = plain_div(sizes.queries + rows - 1, Index(rows));
-    const Index pair = plain_div(Index(blockIdx.x), tiles);
-    first = plain_mod(Index(blockIdx.x), tiles) * rows;
-    head = plain_mod(pair, sizes.heads);
-    batch = plain_div(pair, sizes.heads);
-  }
-};
-
-/// Config has kKeys (a tile's), kValueSize (padded to 16), kHasBias, kBiasInPairs, kHasFills, kWholeKeys and
-/// kZeroIfMasked.
-template <class C>
+/// Config has kKeys (a tile's), kValueSize (of the accumulators), kValueColumns (of the whole head), kHasBias,
+/// kHasSpans, kHasFills, kHasSoftCap, kPositiveScale, kWholeKeys and kZeroIfMasked.
+///
+/// The generated type Bias gives the bias of kWidth neighbouring keys in two steps. fetch() makes the loads
+/// that are the same for each tile of keys, and evaluate() does the rest.
+template <class C, class Bias>
 class OnlineSoftmax {
  public:
   using Scores = float[C::kKeys / 2];
   using Output = float[C::kValueSize / 2];
 
-  /// `row` is the upper of the thread's two.
-  DEVICE OnlineSoftmax(const AttentionSizes& sizes, const Heads<const float>& bias, const QueryTile& tile,
-                       Index row)
-      : sizes_(sizes), bias_stride_(bias.column_stride), row_(row) {
-    UNROLL for (int half = 0; half < 2; ++half) bias_[half] =
-        bias.row(tile.batch, tile.head, lesser(row + 8 * half, sizes.queries - 1));
-  }
-
-  /// Issues the loads of a tile's bias, so that they overlap its GEMM.
-  DEVICE void load_bias(Scores& bias, Index first_key) const {
+  /// `row` is the upper of the thread's two. A whole warp constructs it.
+  DEVICE OnlineSoftmax(const AttentionProblem& problem, const Bias& bias, const QueryTile& tile, Index row)
+      : problem_(problem), bias_(bias), tile_(tile), row_(row), spans_{span_of<C>(problem, tile, row), span_of<C>(problem, tile, row + 8)} {
     if constexpr (C::kHasBias) {
-      UNROLL for (int i = 0; i < C::kKeys / 2; i += 2) {
-        const Index key = key_of(first_key, i);
-        const float* row = bias_[i / 2 % 2];
-        if constexpr (C::kBiasInPairs) {
-          const Pack<float, 2> pair = load_pack<2>(row + (exists(key) ? key : 0));
-          bias[i] = pair[0];
-          bias[i + 1] = pair[1];
-        } else {
-          UNROLL for (int e = 0; e < 2; ++e) bias[i + e] =
-              row[(exists(key + e) ? key + e : 0) * bias_stride_];
-        }
-      }
+      UNROLL for (int i = 0; i < C::kKeys / 2; i += Bias::kWidth)
+        fetched_[i / Bias::kWidth] = bias.fetch(tile.batch, tile.head, query_of(i), key_of(0, i));
     }
   }
 
-  /// Turns a tile of Q Kᵀ into unnormalized probabilities, and gives the factors by which the two rows'
-  /// output so far must be multiplied.
-  DEVICE void update(Scores& scores, const Scores& bias, Index first_key, float (&correction)[2]) {
-    // Without a bias the scale is folded into the exponent. With one, it may be near the largest float, so
-    // the maximum is subtracted before anything multiplies it.
-    constexpr bool kScalesFirst = C::kHasBias || !C::kPositiveScale;
-    const float factor = kScalesFirst ? kLog2E : sizes_.scale * kLog2E;
-    if constexpr (kScalesFirst) {
-      UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
-        const bool is_filled = C::kHasFills && bias[i] <= sizes_.fill_limit;
-        scores[i] = is_filled ? bias[i] : fmaf(scores[i], sizes_.scale, C::kHasBias ? bias[i] : 0.0F);
-      }
+  /// Turns a tile of Q Kᵀ into unnormalized probabilities. rescale() must follow before they are used.
+  DEVICE void update(Scores& scores, int first_key) {
+    const bool is_biased = C::kHasBias && (!C::kHasSpans || __any_sync(~0U, !spans_[0].is_plain || !spans_[1].is_plain));
+    // Without a bias the scale is folded into the exponent.
+    float scale = problem_.scale;
+    if constexpr (C::kHasSoftCap || !C::kPositiveScale) {
+      UNROLL for (float& score : scores) score = C::kHasSoftCap ? fast_tanh(score * scale) : score * scale;
+      scale = C::kHasSoftCap ? problem_.soft_cap : 1;
     }
-    if (!C::kWholeKeys && first_key + C::kKeys > sizes_.keys) {
-      UNROLL for (int i = 0; i < C::kKeys / 2; ++i) scores[i] =
-          exists(key_of(first_key, i)) ? scores[i] : minus_infinity();
+    if constexpr (C::kHasBias) {
+      if (is_biased) add_bias(scores, first_key, scale);
     }
+    if (meets_end_of_span(first_key)) mask(scores, first_key);
+    const float factor = is_biased ? kLog2E : scale * kLog2E;
+
+    // The maximum may lag until a probability would pass 2^kSlack, so most tiles need no correction.
+    constexpr float kSlack = 6;
+    float largest[2];
     UNROLL for (int half = 0; half < 2; ++half) {
-      float row_max = row_max_[half];
-      UNROLL for (int j = 0; j < C::kKeys / 4; ++j) row_max = fmaxf(row_max, scores[place(half, j)]);
-      row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, 1));
-      row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, 2));
-      const float base = row_max == minus_infinity() ? 0.0F : row_max;
-      correction[half] = fast_exp2((row_max_[half] - base) * factor);
-      row_max_[half] = row_max;
-      row_sum_[half] *= correction[half];
-      UNROLL for (int j = 0; j < C::kKeys / 4; ++j) {
-        float& score = scores[place(half, j)];
-        score = fast_exp2(kScalesFirst ? (score - base) * factor : fmaf(score, factor, -base * factor));
-        row_sum_[half] += score;
+      largest[half] = row_max_[half];
+      UNROLL for (int j = 0; j < C::kKeys / 4; ++j) largest[half] = fmaxf(largest[half], scores[place(half, j)]);
+    }
+    has_grown_ = __any_sync(~0U, (largest[0] - row_max_[0]) * factor > kSlack || (largest[1] - row_max_[1]) * factor > kSlack);
+    if (has_grown_) {
+      UNROLL for (int half = 0; half < 2; ++half) {
+        largest[half] = fmaxf(largest[half], __shfl_xor_sync(~0U, largest[half], 1));
+        largest[half] = fmaxf(largest[half], __shfl_xor_sync(~0U, largest[half], 2));
+        correction_[half] = fast_exp2((row_max_[half] - base_of(largest[half])) * factor);
+        row_max_[half] = largest[half];
+        row_sum_[half] *= correction_[half];
       }
+    }
+    // A bias may be near the largest float, so there the maximum is subtracted before anything multiplies it.
+    if (is_biased) {
+      UNROLL for (int i = 0; i < C::kKeys / 2; ++i) scores[i] -= base_of(row_max_[i / 2 % 2]);
+    }
+    UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
+      scores[i] = fast_exp2(fmaf(scores[i], factor, is_biased ? 0 : -base_of(row_max_[i / 2 % 2]) * factor));
+      row_sum_[i / 2 % 2] += scores[i];
     }
   }
 
-  static DEVICE void rescale(Output& output, const float (&correction)[2]) {
-    UNROLL for (int i = 0; i < C::kValueSize / 2; ++i) output[i] *= correction[i / 2 % 2];
+  DEVICE void rescale(Output& output) const {
+    if (!has_grown_) return;
+    UNROLL for (int i = 0; i < C::kValueSize / 2; ++i) output[i] *= correction_[i / 2 % 2];
   }
 
   /// The A fragment of P V, for 16 of the tile's keys.
@@ -118,34 +96,80 @@ class OnlineSoftmax {
   }
 
   template <class R>
-  DEVICE void store(const Output& output, const Heads<R>& result, const QueryTile& tile) const {
+  DEVICE void store(const Output& output, const Heads<R>& result) const {
+    const int lane = threadIdx.x % 4;
     UNROLL for (int half = 0; half < 2; ++half) {
       float row_sum = row_sum_[half];
       row_sum += __shfl_xor_sync(~0U, row_sum, 1);
       row_sum += __shfl_xor_sync(~0U, row_sum, 2);
       // With no keys at all the result is an empty sum.
-      const bool zero = (C::kZeroIfMasked && !(row_sum > 0)) || sizes_.keys == 0;
+      const bool zero = (C::kZeroIfMasked && !(row_sum > 0)) || problem_.keys == 0;
       const float factor = fast_reciprocal(row_sum);
-      if (row_ + 8 * half >= sizes_.queries) continue;
-      R* const to = result.row(tile.batch, tile.head, row_ + 8 * half) + threadIdx.x % 4 * 2;
-      UNROLL for (int j = 0; j < C::kValueColumns / 4; j += 2) {
-        const float pair[2] = {zero ? 0.0F : output[place(half, j)] * factor,
-                               zero ? 0.0F : output[place(half, j + 1)] * factor};
-        store_pack<2>(to + 4 * j, pair);
+      const auto value = [&](int block, int e) { return zero ? 0.0F : output[place(half, 2 * block + e)] * factor; };
+      const auto exists = [&](int block) {
+        return row_ + 8 * half < problem_.queries &&
+               (C::kValueSplits * C::kValueSize == C::kValueColumns || tile_.first_column + 8 * block < C::kValueColumns);
+      };
+      R* const to = result.row(tile_.batch, tile_.head, row_ + 8 * half) + tile_.first_column;
+      // Four lanes exchange their 16-bit pairs, so that each stores a whole block of eight columns.
+      constexpr int kExchanged = kNarrowFloat<R> ? C::kValueSize / 32 * 4 : 0;
+      if constexpr (kExchanged > 0) {
+        UNROLL for (int block = 0; block < kExchanged; block += 4) {
+          u32 words[4];
+          UNROLL for (int i = 0; i < 4; ++i) words[i] = R::pack(value(block + i, 0), value(block + i, 1));
+          transpose_in_quad(words);
+          if (exists(block + lane)) *reinterpret_cast<uint4*>(to + 8 * (block + lane)) = {words[0], words[1], words[2], words[3]};
+        }
+      }
+      UNROLL for (int block = kExchanged; block < C::kValueSize / 8; ++block) {
+        const float pair[2] = {value(block, 0), value(block, 1)};
+        if (exists(block)) store_pack<2>(to + 8 * block + 2 * lane, pair);
       }
     }
   }
 
  private:
   static DEVICE constexpr int place(int half, int j) { return j / 2 * 4 + half * 2 + j % 2; }
-  static DEVICE Index key_of(Index first_key, int i) {
-    return first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
-  }
-  DEVICE bool exists(Index key) const { return C::kWholeKeys || key < sizes_.keys; }
+  static DEVICE int key_of(int first_key, int i) { return first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+  static DEVICE float base_of(float largest) { return largest == minus_infinity() ? 0.0F : largest; }
+  DEVICE Index query_of(int i) const { return lesser(row_ + i / 2 % 2 * 8, problem_.queries - 1); }
 
-  const AttentionSizes& sizes_;
-  const float* bias_[2];
-  Index bias_stride_, row_;
+  DEVICE void add_bias(Scores& scores, int first_key, float scale) const {
+    if (first_key >= problem_.keys) return;
+    UNROLL for (int i = 0; i < C::kKeys / 2; i += Bias::kWidth) {
+      // A key beyond the last one takes the bias of one that exists, and is masked afterwards.
+      const int key = C::kWholeKeys ? key_of(first_key, i) : lesser<int>(key_of(first_key, i), problem_.keys - Bias::kWidth);
+      float bias[Bias::kWidth];
+      bias_.evaluate(tile_.batch, tile_.head, query_of(i), key, fetched_[i / Bias::kWidth], bias);
+      UNROLL for (int e = 0; e < Bias::kWidth; ++e) {
+        scores[i + e] = C::kHasFills && bias[e] <= problem_.fill_limit ? bias[e] : fmaf(scores[i + e], scale, bias[e]);
+      }
+    }
+  }
+
+  DEVICE bool meets_end_of_span(int first_key) const {
+    if constexpr (!C::kHasSpans) return !C::kWholeKeys && first_key + C::kKeys > problem_.keys;
+    return __any_sync(~0U, first_key < greater(spans_[0].first, spans_[1].first) ||
+                               first_key + C::kKeys > lesser(spans_[0].end, spans_[1].end));
+  }
+
+  DEVICE void mask(Scores& scores, int first_key) const {
+    UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
+      const KeySpan& span = spans_[i / 2 % 2];
+      const int offset = i / 4 * 8 + i % 2;
+      const bool is_visible = offset < span.end - key_of(first_key, 0) && (!C::kHasSpans || offset >= span.first - key_of(first_key, 0));
+      scores[i] = is_visible ? scores[i] : minus_infinity();
+    }
+  }
+
+  const AttentionProblem& problem_;
+  const Bias& bias_;
+  const QueryTile tile_;
+  const Index row_;
+  const KeySpan spans_[2];
+  typename Bias::Fetched fetched_[C::kKeys / 2 / Bias::kWidth];
   float row_max_[2] = {minus_infinity(), minus_infinity()};
   float row_sum_[2] = {0, 0};
+  float correction_[2];
+  bool has_grown_;
 };

@@ -29,28 +29,70 @@ struct Im2colLoader {
   int channel_steps;
   /// With kGrouped, each run of `block_columns` reads its own run of `block_channels`.
   int block_columns, block_channels;
+  /// With kVolume.
+  int output_depth, stride_z, pad_z, dilation_z, kernel_height;
 
   struct Cursor {
-    int first_channel, x, y, n, channel_step, tap_x, tap_y;
+    int first_channel, x, y, z, n, channel_step, tap_x, tap_y, tap_z;
   };
   DEVICE Cursor start(TileCorner tile, u32 step) const {
     const u32 row = tile.row;
+    const u32 plane = row / output_width / output_height;
+    const u32 kernel_row = step / channel_steps / kernel_width;
     return {C::kGrouped ? int(u32(tile.column) / block_columns * block_channels) : 0,
             int(row % output_width) * stride_x - pad_x,
             int(row / output_width % output_height) * stride_y - pad_y,
-            int(row / output_width / output_height),
+            C::kVolume ? int(plane % output_depth) * stride_z - pad_z : 0,
+            int(C::kVolume ? plane / output_depth : plane),
             int(step % channel_steps),
             int(step / channel_steps % kernel_width),
-            int(step / channel_steps / kernel_width)};
+            int(C::kVolume ? kernel_row % kernel_height : kernel_row),
+            C::kVolume ? int(kernel_row / kernel_height) : 0};
   }
   DEVICE void load_next(Cursor& at, u32 /*step*/, u32 to, Barrier full) const {
-    tma_load_im2col(to, map, full, at.first_channel + at.channel_step * C::kTileK, at.x, at.y, at.n,
-                    at.tap_x * dilation_x, at.tap_y * dilation_y);
+    const int channel = at.first_channel + at.channel_step * C::kTileK;
+    if constexpr (C::kVolume) {
+      tma_load_im2col(to, map, full, channel, at.x, at.y, at.z, at.n, at.tap_x * dilation_x, at.tap_y * dilation_y, at.tap_z * dilation_z);
+    } else {
+      tma_load_im2col(to, map, full, channel, at.x, at.y, at.n, at.tap_x * dilation_x, at.tap_y * dilation_y);
+    }
     if (++at.channel_step < channel_steps) return;
     at.channel_step = 0;
     if (++at.tap_x < kernel_width) return;
     at.tap_x = 0;
-    ++at.tap_y;
+    if (++at.tap_y < kernel_height || !C::kVolume) return;
+    at.tap_y = 0;
+    ++at.tap_z;
+  }
+};
+
+/// A batch of matrices, as A or as B. TMA swizzles them on the way.
+template <class C>
+struct BatchLoader : MappedMatrices {
+  /// A tensor map cannot be empty. So where K is 0, `first_k` lies beyond the map, and zeros arrive.
+  int heads, first_k;
+
+  using Cursor = TileCorner;
+  DEVICE Cursor start(TileCorner tile, u32 /*step*/) const { return tile; }
+  DEVICE void load_next(Cursor& tile, u32 step, u32 to, Barrier full) const {
+    load_box(tile, to, full, tile.row, first_k + step * C::kTileK);
+  }
+
+  /// An N-major B lies in a stage as slabs of 64 columns.
+  DEVICE void load(const GemmSizes&, TileCorner tile, u32 step, u32 /*rank*/, u32 to, Barrier full) const {
+    static_assert(!C::kMulticast && C::kRun == 2, "its columns are neither shared out nor permuted");
+    if constexpr (C::kBIsKMajor) {
+      load_box(tile, to, full, tile.column, first_k + step * C::kTileK);
+    } else {
+      UNROLL for (int column = 0; column < C::kTileN; column += 64)
+        load_box(tile, to + column * C::kRowBytes, full, first_k + step * C::kTileK, tile.column + column);
+    }
+  }
+  DEVICE void prefetch(const GemmSizes&, TileCorner, u32 /*step*/) const {}
+
+ private:
+  DEVICE void load_box(TileCorner tile, u32 to, Barrier full, int row, int column) const {
+    MappedMatrices::load(to, full, u32(tile.batch) / heads, u32(tile.batch) % heads, row, column);
   }
 };
 
@@ -78,17 +120,4 @@ struct PackedWeightLoader {
   DEVICE const char* address(const GemmSizes& sizes, TileCorner tile, u32 step) const {
     return static_cast<const char*>(weights) + (u64(step) * sizes.packed_n + tile.column) * C::kRowBytes;
   }
-};
-
-/// Weights that are tied to an embedding table as B: a plain K-major matrix, which TMA swizzles on the way.
-template <class C>
-struct TiedWeightLoader {
-  static_assert(!C::kMulticast && C::kRun == 2, "a table's columns are neither shared out nor permuted");
-
-  const TensorMap& map;
-
-  DEVICE void load(const GemmSizes&, TileCorner tile, u32 step, u32 /*rank*/, u32 to, Barrier full) const {
-    tma_load(to, map, full, step * C::kTileK, tile.column);
-  }
-  DEVICE void prefetch(const GemmSizes&, TileCorner, u32 /*step*/) const {}
 };

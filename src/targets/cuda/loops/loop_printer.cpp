@@ -1,6 +1,7 @@
 #include "targets/cuda/loops/loop_printer.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "base/error.h"
@@ -23,10 +24,18 @@ Dim total_of(const std::vector<Counter>& counters) {
   return total;
 }
 
+// The points that one thread repeats count as inner ones.
+LoopProgram with_repeats(LoopProgram program, const LoopSchedule& schedule) {
+  if (schedule.repeat == 1) return program;
+  const std::vector<bool> depends = dependence_on(program, program.outer.end()[-2].variable);
+  for (size_t i = 0; i < depends.size(); ++i) program.code[i].inner = depends[i];
+  return program;
+}
+
 class LoopPrinter {
  public:
   LoopPrinter(const Region& region, const TargetOptions& target, const LoopSchedule& schedule)
-      : program_(std::get<LoopProgram>(region.work)),
+      : program_(with_repeats(std::get<LoopProgram>(region.work), schedule)),
         schedule_(schedule),
         source_(region, target),
         printer_(source_, program_, vector_axis(), schedule.width),
@@ -46,33 +55,88 @@ class LoopPrinter {
     const Dim units = total_of(inner_);
     const bool revisits =
         std::ranges::any_of(refs(), [&](Ref ref) { return program_.code[ref].inner && depths_[ref] > 0; });
-    trips_ = units.is_constant() ? std::optional(ceil_div(units.value(), schedule.group)) : std::nullopt;
+    trips_ = units.is_constant() && schedule.splits == 1 ? std::optional(ceil_div(units.value(), schedule.group)) : std::nullopt;
     keeps_row_ = revisits && trips_ && *trips_ > 0 && *trips_ * schedule.width <= kMostKept;
     if (keeps_row_) printer_.keep_slots(static_cast<int>(*trips_));
   }
 
   Kernel print() {
-    const int points_per_block = schedule_.threads / schedule_.group;
-    std::string body = "pdl_launch_dependents();\n" + locate_thread(points_per_block);
+    if (schedule_.repeat > 1) return source_.finish(repeating());
+    if (schedule_.splits == 1) return source_.finish(whole());
+    std::vector<KernelText> launches;
+    for (int depth = 0; depth <= std::ranges::max(depths_); ++depth) launches.push_back(split_pass(depth));
+    return source_.finish_all(launches);
+  }
+
+ private:
+  int points_per_block() const { return schedule_.threads / schedule_.group; }
+
+  // Up to the wait for the previous kernel.
+  std::string start(int splits) {
+    std::string body = "pdl_launch_dependents();\n" + locate_thread(splits);
     for (const Ref ref : refs()) body += printer_.declaration(ref);
     body += outer_statements([&](Ref ref) { return is_early_[ref]; });
-    if (keeps_row_)
-      body += inner_loop(statements([&](Ref ref) { return program_.code[ref].inner && is_early_[ref]; }));
-    body += "pdl_wait();\n";
+    if (keeps_row_) body += inner_loop(statements([&](Ref ref) { return program_.code[ref].inner && is_early_[ref]; }));
+    return body + "pdl_wait();\n";
+  }
+
+  KernelText launch_of(std::string body, int splits) const {
+    const bool reduces = std::ranges::any_of(refs(), [&](Ref ref) { return is_reduce(ref); });
+    return {.entry = reduces ? "reduce" : "elementwise", .headers = {"scalar.cuh", "reduce.cuh"}, .body = std::move(body),
+            .blocks = ceil_div(total_of(outer_), points_per_block()) * splits, .threads = schedule_.threads};
+  }
+
+  KernelText whole() {
+    std::string body = start(1);
     for (int depth = 0; depth <= std::ranges::max(depths_); ++depth) {
       body += outer_statements([&](Ref ref) { return !is_early_[ref] && depths_[ref] == depth; });
       body += pass(depth);
     }
-    const bool reduces = std::ranges::any_of(refs(), [&](Ref ref) { return is_reduce(ref); });
-    return source_.finish({reduces ? "reduce" : "elementwise",
-                           {"scalar.cuh", "reduce.cuh"},
-                           "",
-                           body,
-                           ceil_div(total_of(outer_), points_per_block),
-                           schedule_.threads});
+    return launch_of(body, 1);
   }
 
- private:
+  // A load cannot pass a store, so all of a thread's points are computed before any is stored.
+  KernelText repeating() {
+    printer_.keep_slots(schedule_.repeat);
+    std::string body = start(1);
+    body += outer_statements([&](Ref ref) { return !is_early_[ref]; });
+    for (const bool effects : {false, true}) {
+      body += fmt::format("UNROLL for (int slot = 0; slot < {}; ++slot) {{\n{}}}\n", schedule_.repeat,
+                          statements([&](Ref ref) { return program_.code[ref].inner && has_effect(ref) == effects; }));
+    }
+    return launch_of(body, 1);
+  }
+
+  // Each block finishes the reductions of the earlier passes for itself.
+  KernelText split_pass(int depth) {
+    const std::string own_pass = pass(depth);
+    const int splits = own_pass.empty() ? 1 : schedule_.splits;
+    std::string body = start(splits);
+    for (int known = 0; known <= depth; ++known) {
+      for (const Ref ref : reductions(known)) {
+        body += begin_reduction(ref) +
+                fmt::format("for (int part = member; part < {}; part += {}) {}{} = fn_{}({}, {});\n", schedule_.splits, schedule_.group,
+                            each_lane(printer_.varies(ref)), printer_.value(ref, "lane"), name_of(program_.code[ref].as<loop::Reduce>()->fn),
+                            printer_.value(ref, "lane"), partial(ref, "part")) + end_reduction(ref);
+      }
+      body += outer_statements([&](Ref ref) { return !is_early_[ref] && depths_[ref] == known && (!has_effect(ref) || known == depth); });
+    }
+    body += own_pass;
+    for (const Ref ref : reductions(depth + 1)) {
+      body += fmt::format("if (active && member == 0) {{ {}{} = {}; }}\n", each_lane(printer_.varies(ref)), partial(ref, "split"),
+                          printer_.value(ref, "lane"));
+    }
+    return launch_of(body, splits);
+  }
+
+  // One lane of a reduction's partial result, in scratch memory.
+  std::string partial(Ref ref, std::string_view split) {
+    const int lanes = printer_.varies(ref) ? schedule_.width : 1;
+    std::string& array = partials_[ref];
+    if (array.empty()) array = source_.scratch(total_of(outer_) * schedule_.splits * lanes, program_.code[ref].dtype);
+    return fmt::format("{}[(i64(point) * {} + {}) * {} + lane]", array, schedule_.splits, split, lanes);
+  }
+
   loop::Axis vector_axis() const {
     const std::vector<loop::Axis>& axes = schedule_.along_inner ? program_.inner : program_.outer;
     return axes.empty() ? loop::Axis{0, 1} : axes.back();
@@ -99,6 +163,11 @@ class LoopPrinter {
                           is_vector ? floor_div(axis.extent, schedule_.width) : axis.extent});
       source_.bind(is_vector ? printer_.unit() : axis.variable, counters.back().name);
     }
+    if (has_vector && schedule_.repeat > 1) {
+      Counter& repeated = counters.end()[-2];
+      source_.bind(axes.end()[-2].variable, fmt::format("{} * {} + slot", repeated.name, schedule_.repeat));
+      repeated.extent = floor_div(repeated.extent, schedule_.repeat);
+    }
     if (has_vector && schedule_.cross_axis) {
       source_.bind(printer_.unit(), fmt::format("{} * {} + near", counters.back().name, schedule_.run));
       counters.back().extent = floor_div(counters.back().extent, schedule_.run);
@@ -121,17 +190,16 @@ class LoopPrinter {
   }
 
   // Spare threads repeat the last point without storing, so that all of a block reach its barriers.
-  std::string locate_thread(int points_per_block) {
+  std::string locate_thread(int splits) {
     const std::string total = source_.size(total_of(outer_));
     const std::string own_point =
-        schedule_.along_inner ? fmt::format("/ {}", schedule_.group) : fmt::format("% {}", points_per_block);
+        schedule_.along_inner ? fmt::format("/ {}", schedule_.group) : fmt::format("% {}", points_per_block());
     const std::string member =
-        schedule_.along_inner ? fmt::format("% {}", schedule_.group) : fmt::format("/ {}", points_per_block);
+        schedule_.along_inner ? fmt::format("% {}", schedule_.group) : fmt::format("/ {}", points_per_block());
     return fmt::format(
-               "const Index wanted = Index(blockIdx.x) * {0} + int(threadIdx.x {1});\nconst int member = "
-               "{2};\n"
-               "const bool active = wanted < {3};\nconst Index point = active ? wanted : {3} - 1;\n",
-               points_per_block, own_point, schedule_.group == 1 ? "0" : "threadIdx.x " + member, total) +
+               "const int split = blockIdx.x % {4};\nconst Index wanted = Index(blockIdx.x / {4}) * {0} + int(threadIdx.x {1});\n"
+               "const int member = {2};\nconst bool active = wanted < {3};\nconst Index point = active ? wanted : {3} - 1;\n",
+               points_per_block(), own_point, schedule_.group == 1 ? "0" : "threadIdx.x " + member, total, splits) +
            split("point", outer_);
   }
 
@@ -142,7 +210,7 @@ class LoopPrinter {
       if (is_reduce(ref) || !wanted(ref)) continue;
       const std::string statement = printer_.statement(ref);
       text += has_effect(ref) ? fmt::format("if (active{}) {{\n{}}}\n",
-                                            program_.code[ref].inner ? "" : " && member == 0", statement)
+                                            program_.code[ref].inner ? "" : " && member == 0 && split == 0", statement)
                               : statement;
     }
     return text;
@@ -158,8 +226,8 @@ class LoopPrinter {
     if (body.empty()) return "";
     const Dim units = total_of(inner_);
     if (!trips_ || *trips_ > kMostUnrolled) {
-      return fmt::format("#pragma unroll 8\nfor (Index step = member; step < {}; step += {}) {{\n{}{}}}\n",
-                         source_.size(units), schedule_.group, split("step", inner_), body);
+      return fmt::format("#pragma unroll 8\nfor (Index step = split * {} + member; step < {}; step += {}) {{\n{}{}}}\n",
+                         schedule_.group, source_.size(units), schedule_.group * schedule_.splits, split("step", inner_), body);
     }
     return fmt::format(
         "UNROLL for (int slot = 0; slot < {}; ++slot) {{\nconst Index step = slot * {} + member;\nif ({}) "
@@ -186,35 +254,46 @@ class LoopPrinter {
     return needed;
   }
 
+  std::vector<Ref> reductions(int depth) const {
+    std::vector<Ref> found = refs();
+    std::erase_if(found, [&](Ref ref) { return !is_reduce(ref) || depths_[ref] != depth; });
+    return found;
+  }
+
+  std::string each_lane(bool all) const { return fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) ", all ? schedule_.width : 1); }
+
+  std::string begin_reduction(Ref ref) const {
+    const loop::Instruction& instruction = program_.code[ref];
+    return fmt::format("{}{} = {};\n", each_lane(printer_.varies(ref)), printer_.value(ref, "lane"),
+                       literal_text(identity_of(instruction.as<loop::Reduce>()->fn, instruction.dtype)));
+  }
+
+  // Across the threads of a group.
+  std::string end_reduction(Ref ref) const {
+    const loop::Instruction& instruction = program_.code[ref];
+    const std::string combine = fmt::format("[]({0} a, {0} b) {{ return fn_{1}(a, b); }}", type_name(instruction.dtype),
+                                            name_of(instruction.as<loop::Reduce>()->fn));
+    return schedule_.along_inner
+               ? fmt::format("v{0}[0] = reduce_contiguous<{1}, {2}>(v{0}[0], {3});\n", ref, schedule_.group, schedule_.threads, combine)
+               : fmt::format("reduce_strided<{}, {}>(v{}, {});\n", schedule_.group, schedule_.threads, ref, combine);
+  }
+
   std::string pass(int depth) {
     const std::vector<bool> needed = needed_in_pass(depth);
     std::string before;
     std::string body = statements([&](Ref ref) { return program_.code[ref].inner && needed[ref]; });
     std::string after;
-    for (const Ref ref : refs()) {
-      if (!is_reduce(ref) || depths_[ref] != depth + 1) continue;
+    for (const Ref ref : reductions(depth + 1)) {
       const loop::Reduce& reduce = *program_.code[ref].as<loop::Reduce>();
-      const DType dtype = program_.code[ref].dtype;
-      const auto each_lane = [&](bool all) {
-        return fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) ", all ? schedule_.width : 1);
-      };
-      const std::string total = printer_.value(ref, "lane");
-      const std::string combine =
-          fmt::format("[]({0} a, {0} b) {{ return fn_{1}(a, b); }}", type_name(dtype), name_of(reduce.fn));
-      before += fmt::format("{}{} = {};\n", each_lane(printer_.varies(ref)), total,
-                            literal_text(identity_of(reduce.fn, dtype)));
-      body += fmt::format("{0}{1} = fn_{2}({1}, {3});\n",
-                          each_lane(schedule_.along_inner || printer_.varies(ref)), total, name_of(reduce.fn),
-                          printer_.value(reduce.value, "lane"));
-      after += schedule_.along_inner ? fmt::format("v{0}[0] = reduce_contiguous<{1}, {2}>(v{0}[0], {3});\n",
-                                                   ref, schedule_.group, schedule_.threads, combine)
-                                     : fmt::format("reduce_strided<{}, {}>(v{}, {});\n", schedule_.group,
-                                                   schedule_.threads, ref, combine);
+      before += begin_reduction(ref);
+      body += fmt::format("{0}{1} = fn_{2}({1}, {3});\n", each_lane(schedule_.along_inner || printer_.varies(ref)),
+                          printer_.value(ref, "lane"), name_of(reduce.fn), printer_.value(reduce.value, "lane"));
+      after += end_reduction(ref);
     }
     return before + inner_loop(body) + after;
   }
 
-  const LoopProgram& program_;
+  const LoopProgram program_;
   const LoopSchedule& schedule_;
   KernelSource source_;
   InstructionPrinter printer_;
@@ -224,6 +303,7 @@ class LoopPrinter {
   std::vector<bool> is_early_;
   std::optional<int64_t> trips_;
   bool keeps_row_ = false;
+ std::map<Ref, std::string> partials_;
 };
 
 }  // namespace

@@ -18,6 +18,12 @@ struct LoopSchedule {
   /// For a transpose: after `run` units of the last outer axis, neighbouring threads walk this outer axis.
   std::optional<int> cross_axis;
   int run = 1;
+  /// Without reductions: how many points of the last outer axis but one a thread takes. They share the loads
+  /// that do not depend on that axis, such as a norm's scales.
+  int repeat = 1;
+  /// How many blocks share the inner points of one outer point. Each pass over them is then a launch, which
+  /// leaves its partial results in scratch memory for the next.
+  int splits = 1;
 };
 
 Kernel print_loop(const Region& region, const TargetOptions& target, const LoopSchedule& schedule);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/error.h"
@@ -10,7 +11,7 @@
 namespace castiron::cuda {
 namespace {
 
-int64_t points_of(const std::vector<loop::Axis>& axes) {
+int64_t opt_points(const std::vector<loop::Axis>& axes) {
   int64_t points = 1;
   for (const loop::Axis& axis : axes) points *= std::clamp<int64_t>(axis.extent.opt(), 1, 1 << 30);
   return points;
@@ -57,7 +58,7 @@ class ScheduleLister {
     constexpr int64_t kWorthTuning = 1 << 16;
     const int width = full_width(program_.outer);
     std::vector<LoopSchedule> schedules{{.width = width}};
-    if (points_of(program_.outer) < kWorthTuning) return schedules;
+    if (opt_points(program_.outer) < kWorthTuning) return schedules;
     for (int axis = 0; axis + 1 < count_of(program_.outer); ++axis) {
       if (read_along(program_.outer[axis]) <= read_along(program_.outer.back())) continue;
       const int run = widest_vector(floor_div(program_.outer.back().extent, width), 4);
@@ -65,18 +66,56 @@ class ScheduleLister {
       break;
     }
     // A card starts only so many blocks a microsecond, so a large kernel wants large ones.
-    const bool large = points_of(program_.outer) / width > int64_t{1024} * target_.device.sm_count;
+    const bool large = opt_points(program_.outer) / width > int64_t{1024} * target_.device.sm_count;
     schedules.insert(large ? schedules.end() - 1 : schedules.end(), {.width = width, .threads = 512});
     if (large) schedules.push_back({.width = width, .threads = 1024});
     if (width > 1) schedules.push_back({.width = width / 2, .threads = 256});
+    if (!schedules[0].cross_axis && has_column_loads()) {
+      for (const int repeat : {2, 4}) {
+        if (surely_multiple(program_.outer.end()[-2].extent, repeat))
+          schedules.insert(large ? schedules.begin() : schedules.end(), {.width = width, .threads = 256, .repeat = repeat});
+      }
+    }
     return schedules;
+  }
+
+  // Whether a short program loads a table that is the same for each row.
+  bool has_column_loads() const {
+    constexpr size_t kShortProgram = 32;
+    if (program_.outer.size() < 2 || program_.code.size() > kShortProgram) return false;
+    const std::vector<bool> by_row = dependence_on(program_, program_.outer.end()[-2].variable);
+    const std::vector<bool> by_column = dependence_on(program_, program_.outer.back().variable);
+    for (size_t i = 0; i < by_row.size(); ++i) {
+      if (program_.code[i].as<loop::Load>() != nullptr && by_column[i] && !by_row[i]) return true;
+    }
+    return false;
+  }
+
+  // For few outer points with many inner ones, which blocks of their own would leave most of the card idle.
+  void add_splits(LoopSchedule schedule, std::vector<LoopSchedule>& schedules) const {
+    constexpr int64_t kFewestTrips = 4;
+    // From this many trips of a thread on, a further launch is likely to pay.
+    constexpr int64_t kManyTrips = 32;
+    const int64_t rows = std::max<int64_t>(opt_points(program_.outer) / (schedule.along_inner ? 1 : schedule.width), 1);
+    const int64_t units = opt_points(program_.inner) / (schedule.along_inner ? schedule.width : 1);
+    schedule.threads = 256;
+    const int64_t rows_in_block = schedule.along_inner ? 1 : std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(rows)), 8);
+    schedule.group = static_cast<int>(schedule.threads / rows_in_block);
+    const bool leads = units / schedules[0].group >= kManyTrips;
+    for (const int64_t blocks_per_sm : {2, 8}) {
+      const int64_t to_fill = blocks_per_sm * target_.device.sm_count / ceil_div(rows, rows_in_block);
+      const auto splits = static_cast<int>(std::min(to_fill, units / (schedule.group * kFewestTrips)));
+      if (splits < 4 || splits == schedule.splits) continue;
+      schedule.splits = splits;
+      schedules.insert(leads ? schedules.begin() : schedules.end(), schedule);
+    }
   }
 
   // Groups are as small as still fills the card, because sharing a row costs shuffles and barriers.
   void add_groups(LoopSchedule schedule, std::vector<LoopSchedule>& schedules) const {
-    const int64_t rows = points_of(program_.outer) / (schedule.along_inner ? 1 : schedule.width);
+    const int64_t rows = opt_points(program_.outer) / (schedule.along_inner ? 1 : schedule.width);
     const int64_t units =
-        std::max<int64_t>(points_of(program_.inner) / (schedule.along_inner ? schedule.width : 1), 1);
+        std::max<int64_t>(opt_points(program_.inner) / (schedule.along_inner ? schedule.width : 1), 1);
     const int64_t to_fill = int64_t{target_.device.sm_count} * 512 / std::max<int64_t>(rows, 1);
     const int64_t ideal = std::clamp<int64_t>(schedule.along_inner ? std::max(to_fill, units / 4) : to_fill,
                                               1, schedule.along_inner ? units : ceil_div(units, 4));
@@ -108,6 +147,7 @@ class ScheduleLister {
     std::vector<LoopSchedule> schedules;
     add_groups({.along_inner = along_inner, .width = width}, schedules);
     if (width > 2) add_groups({.along_inner = along_inner, .width = width / 2}, schedules);
+ add_splits({.along_inner = along_inner, .width = width}, schedules);
     return schedules;
   }
 
@@ -126,7 +166,8 @@ Tactics loop_tactics(const Region& region, const TargetOptions& target) {
                                   : !reduces             ? "flat"
                                   : schedule.along_inner ? "rows"
                                                          : "columns";
-    tactics.push_back({fmt::format("{}_v{}_g{}_t{}", kind, schedule.width, schedule.group, schedule.threads),
+    tactics.push_back({fmt::format("{}_v{}_g{}_t{}{}", kind, schedule.width, schedule.group, schedule.threads,
+ schedule.repeat > 1 ? fmt::format("_r{}", schedule.repeat) : schedule.splits > 1 ? fmt::format("_split{}", schedule.splits) : ""),
                        [&region, &target, schedule] { return print_loop(region, target, schedule); }});
   }
   return tactics;

@@ -35,17 +35,6 @@ class OrderedKernels {
     return tactics;
   }
 
-  Tactics operator()(const TopKRegion& work) const {
-    const int threads = work.extent.range().max <= 64     ? 32
-                        : work.extent.range().max <= 2048 ? kThreads
-                                                          : 1024;
-    return {tactic("top_k", 3, work.rows, threads, [&work](KernelSource& source) {
-      const std::string scratch = source.scratch(work.rows * work.extent * 2);
-      return fmt::format("<{}>(ARGUMENTS, {}, {})", work.largest, scratch,
-                         source.sizes({work.extent, work.k}));
-    })};
-  }
-
   Tactics operator()(const ScatterRegion& work) const {
     const auto targets = [&work](KernelSource& source) {
       const std::string indices =
@@ -67,13 +56,6 @@ class OrderedKernels {
                    [&work, targets](KernelSource& source) {
                      const std::string start = targets(source);
                      return start + source.sizes({work.outer, work.count, work.inner}) + ")";
-                   })};
-  }
-
-  Tactics operator()(const NmsRegion& work) const {
-    return {tactic("nms", 5, work.groups * work.classes, work.count.range().max <= kThreads ? kThreads : 1024,
-                   [&work](KernelSource& source) {
-                     return "(ARGUMENTS, " + source.sizes({work.classes, work.count}) + ")";
                    })};
   }
 

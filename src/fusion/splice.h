@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+
+#include "fusion/indexing.h"
+#include "fusion/region.h"
+
+namespace castiron {
+
+/// Copies the code of one region's loop program to the end of another's.
+class Splicer {
+ public:
+  /// Sees each instruction with its new arguments and formulas, but its old operand. It may give the number
+  /// of an instruction that takes its place.
+  using Replace = std::function<std::optional<loop::Ref>(const loop::Instruction&)>;
+
+  /// `program` belongs to `host`, which gains the operands, messages and sources of what is appended.
+  Splicer(Region& host, LoopProgram& program) : host_(host), program_(program) {}
+
+  /// Appends `code`, of `guest`, with `point` for the variables of `axes`. Gives its instructions' new numbers.
+  std::vector<loop::Ref> append(const Region& guest, const std::vector<loop::Instruction>& code,
+                                const std::vector<loop::Axis>& axes, const Index& point, const Replace& replace);
+
+  /// Appends an instruction of the host's own, and finds whether it is inner.
+  loop::Ref add(loop::Instruction instruction);
+
+ private:
+  int operand_for(const Operand& operand);
+
+  Region& host_;
+  LoopProgram& program_;
+};
+
+/// The index along `axes` of their point number `position`.
+Index point_at(const Dim& position, const std::vector<loop::Axis>& axes);
+
+}  // namespace castiron
