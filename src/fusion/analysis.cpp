@@ -199,6 +199,15 @@ bool Analysis::is_loop_node(const Node& node) {
          node.is<op::Iota, op::DimValue, op::Map, op::Pad, op::Concat, op::Gather, op::Reduce>();
 }
 
+bool Analysis::is_stored_as_operand(ValueId value) const {
+  const Node& node = graph.producer(value);
+  if (!node.is_map(Fn::kCast) || !is_float(storage[value]) || size_of(storage[value]) != 2) return false;
+  const ValueId operand = graph.under_views(node.inputs[0]);
+  // Other float32 values are better rounded by the kernel that computes them.
+  return storage[operand] == storage[value] &&
+         (graph.type(operand).dtype == storage[value] || graph.producer(operand).as_composite<op::Attention>() != nullptr);
+}
+
 bool Analysis::appends(const Node& node) const {
   const auto* concat = node.as<op::Concat>();
   if (loop == nullptr || concat == nullptr || !graph.producer(node.inputs[0]).is<op::Input>()) return false;

@@ -31,8 +31,12 @@ std::optional<BufferAssignment::AffineAccess> BufferAssignment::affine_access(
     ValueId value, Index index, const std::vector<loop::Axis>& axes) const {
   const Graph& graph = analysis_.graph;
   Index broadcast;
-  while (!has(value) && !analysis_.epilogues.contains(value) && graph.producer(value).is_view()) {
+  while (!has(value) && !analysis_.epilogues.contains(value) && (graph.producer(value).is_view() || analysis_.is_stored_as_operand(value))) {
     const Node& view = graph.producer(value);
+    if (!view.is_view()) {
+      value = view.inputs[0];
+      continue;
+    }
     const Index outer = std::exchange(index, operand_index(graph, view, index));
     for (size_t axis = 0; view.is<op::Broadcast>() && axis < index.size(); ++axis) {
       if (!(index[axis] == outer[axis])) broadcast.push_back(outer[axis]);

@@ -73,6 +73,7 @@ class BlockFormer {
     while (graph_.producer(value).is<op::Reshape>() && !analysis_.epilogues.contains(value)) {
       value = graph_.producer(value).inputs[0];
     }
+    if (const std::optional<int> buffer = place_attention(value)) return {*buffer, graph_.type(output)};
     const Node& node = graph_.producer(value);
     const bool dense_result =
         node.is<op::Scan, op::TopK, op::Scatter, op::Nms, op::Composite, op::Custom>() &&
@@ -84,6 +85,19 @@ class BlockFormer {
     const BufferSlice location{fresh(type).buffer, 0, row_major_strides(type.shape)};
     in_place ? assignment_.set(value, location) : regions_.copy(output, location);
     return {location.buffer, graph_.type(output)};
+  }
+
+  // Attention writes its heads in any order, as its own type.
+  std::optional<int> place_attention(ValueId output) {
+    const auto* transpose = graph_.producer(output).as<op::Transpose>();
+    ValueId value = transpose != nullptr ? graph_.producer(output).inputs[0] : output;
+    if (analysis_.is_stored_as_operand(value) && analysis_.reads[value] == 1) value = graph_.producer(value).inputs[0];
+    const Order order = transpose != nullptr ? transpose->permutation : axis_range(0, 4);
+    if (graph_.producer(value).as_composite<op::Attention>() == nullptr || analysis_.reads[value] != 1 || order.back() != 3 ||
+        graph_.type(output).dtype != analysis_.storage[value])
+      return std::nullopt;
+    assignment_.set(value, assignment_.allocate(graph_.type(value).shape, analysis_.storage[value], order));
+    return assignment_.of(value).buffer;
   }
 
   Condition condition(ValueId value) {

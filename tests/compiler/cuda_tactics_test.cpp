@@ -90,12 +90,12 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Halos, testing::Range(0, 7));
 
 TEST_P(Halos, MatchTheReference) {
   CASTIRON_REQUIRE_WGMMA();
-  const std::vector graphs{conv_layer({96, 24}), conv_layer({64, 136, 3, 1, 2}), conv_layer({24, 3, 5}),
+  const std::vector graphs{conv_layer({96, 24}), conv_layer({64, 136, 3, 1, 2}), conv_layer({24, 5, 5}),
                            conv_layer_of_rank(1, {32, 32, 11, 1, 5}), conv_layer_of_rank(3, {32, 40}),
                            integer_conv_layer({64, 48}, DType::kU8), conv_layer({40, 16})};
   const Graph& graph = graphs[GetParam()];
   // The larger feed gives each block several tiles.
-  expect_tactics_match_reference(graph, GetParam() == 6 ? Precision::kTf32 : Precision::kFp16, "wgmma_halo*",
+  expect_tactics_match_reference(graph, GetParam() == 6 ? Precision::kTf32 : Precision::kFp16, GetParam() == 0 ? "wgmma_halo*" : GetParam() == 3 ? "wgmma_halo_*x32*" : "wgmma_halo_16x*",
                                  {random_feed(graph), random_feed(graph, {{"batch", GetParam() == 0 ? 8 : 3}, {"height", 64}, {"width", GetParam() == 0 ? 64 : 9}})},
                                  kHalfTolerance);
 }
@@ -106,8 +106,8 @@ TEST(GpuTactics, GemmsOfTwoActivationsOnWgmma) {
   expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_*", {random_feed(graph)}, kHalfTolerance);
   Builder b;
   const Dim size_k = new_symbol(b, "k", 0, 512, 100);
-  const Val left = slice(b.input("a", {DType::kF16, {3, 50, 512}}), 2, 0, size_k);
-  b.add_output("y", matmul(left, b.input("b", {DType::kF16, {size_k, 24}})));
+  const Val right = b.input("b", {DType::kF16, {size_k, 24}});
+  b.add_output("y", matmul(slice(b.input("a", {DType::kF16, {3, 50, 512}}), 2, 0, size_k), right));
   const Graph dynamic = b.finish();
   expect_tactics_match_reference(dynamic, Precision::kFp16, "wgmma_64x64*", {random_feed(dynamic), random_feed(dynamic, {{"k", 0}}), random_feed(dynamic, {{"k", 3}})},
                                  kHalfTolerance);

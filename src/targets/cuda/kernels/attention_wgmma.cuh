@@ -169,7 +169,7 @@ class WgmmaAttention {
         pass_turn();
         wgmma_wait<1>();
         take_scores(number);
-        fence_operands(scores);
+ softmax.await_update();
         wgmma_wait<0>();
         fence_operands(output);
         value_ring_.release(last.stage);

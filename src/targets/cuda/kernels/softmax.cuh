@@ -84,6 +84,12 @@ class OnlineSoftmax {
     }
   }
 
+  /// Keeps what follows behind update(). The assembler would hoist a wait for MMAs above the exponentials that
+  /// are to overlap them, but not across a branch that depends on those. No sum is negative.
+  DEVICE void await_update() const {
+    if (__any_sync(~0U, row_sum_[0] + row_sum_[1] < 0)) __trap();
+  }
+
   DEVICE void rescale(Output& output) const {
     if (!has_grown_) return;
     UNROLL for (int i = 0; i < C::kValueSize / 2; ++i) output[i] *= correction_[i / 2 % 2];
