@@ -80,7 +80,8 @@ bool Placement::absorb_islands(const Block& block, int min_size) {
       const auto* region = std::get_if<Region>(&each->work);
       return region != nullptr && !std::holds_alternative<MatMulRegion>(region->work) &&
              !std::holds_alternative<ConvRegion>(region->work) &&
-             !std::holds_alternative<AttentionRegion>(region->work) && !std::holds_alternative<RecurrenceRegion>(region->work);
+             !std::holds_alternative<AttentionRegion>(region->work) &&
+             !std::holds_alternative<RecurrenceRegion>(region->work);
     };
     if (island && std::ssize(*island) < min_size && std::ranges::all_of(*island, is_light)) {
       for (const Step* each : *island) {

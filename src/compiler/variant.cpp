@@ -10,11 +10,11 @@
 #include "compiler/placement.h"
 #include "compiler/random_state.h"
 #include "compiler/tuning/tuner.h"
+#include "fusion/side_by_side.h"
 #include "ir/infer.h"
 #include "ir/print.h"
 #include "precision/sensitive.h"
 #include "targets/choose.h"
-#include "fusion/side_by_side.h"
 
 namespace castiron {
 namespace {
@@ -100,7 +100,7 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   if (fallback) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
   Schedule schedule = schedule_of(std::move(graph));
   if (target.runs_side_by_side()) group_independent_steps(schedule);
- if (target.precision_for(Precision::kFp16) == Precision::kFp16) note_layers_in_fp32(schedule, options);
+  if (target.precision_for(Precision::kFp16) == Precision::kFp16) note_layers_in_fp32(schedule, options);
 
   ChosenKernels kernels;
   for (int device = 0; device < count_of(targets) && targets.at(device) != nullptr; ++device) {

@@ -45,7 +45,9 @@ std::vector<bool> find_free_values(const Graph& graph) {
 std::vector<bool> find_inlined_values(const Graph& graph, const std::vector<bool>& is_free) {
   constexpr int kMostInstructions = 24;
   constexpr int kBias = 3;
-  const auto long_axes = [&](ValueId value) { return std::ranges::count_if(graph.type(value).shape, [](const Dim& dim) { return dim != 1; }); };
+  const auto long_axes = [&](ValueId value) {
+    return std::ranges::count_if(graph.type(value).shape, [](const Dim& dim) { return dim != 1; });
+  };
   // For each value, what it would cost a reader to make it from smaller ones.
   std::vector<int> costs(graph.values.size(), kMostInstructions + 1);
   for (const Node& node : graph.nodes) {
@@ -53,17 +55,21 @@ std::vector<bool> find_inlined_values(const Graph& graph, const std::vector<bool
     const ValueId value = node.outputs[0];
     int cost = node.is<op::Map>() ? 1 : 0;
     for (const ValueId input : node.inputs) cost += costs[input];
-    if (node.is<op::Broadcast>() && long_axes(node.inputs[0]) < long_axes(value) && cost > kMostInstructions) cost = 1;
-    if (node.is<op::Map>() || node.is_view() || is_free[value]) costs[value] = std::min(cost, kMostInstructions + 1);
+    if (node.is<op::Broadcast>() && long_axes(node.inputs[0]) < long_axes(value) && cost > kMostInstructions)
+      cost = 1;
+    if (node.is<op::Map>() || node.is_view() || is_free[value])
+      costs[value] = std::min(cost, kMostInstructions + 1);
   }
   std::vector<bool> is_wanted(graph.values.size());
   std::vector<bool> is_inlined(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->as_composite<op::Attention>() != nullptr && count_of(node->inputs) > kBias) is_wanted[node->inputs[kBias]] = true;
+    if (node->as_composite<op::Attention>() != nullptr && count_of(node->inputs) > kBias)
+      is_wanted[node->inputs[kBias]] = true;
     if (!(node->is<op::Map>() || node->is_view()) || !is_wanted[node->outputs[0]]) continue;
     const ValueId value = node->outputs[0];
     is_inlined[value] = node->is<op::Map>() && costs[value] <= kMostInstructions && long_axes(value) >= 2;
-    for (const ValueId input : node->inputs) is_wanted[input] = is_wanted[input] || node->is_view() || is_inlined[value];
+    for (const ValueId input : node->inputs)
+      is_wanted[input] = is_wanted[input] || node->is_view() || is_inlined[value];
   }
   return is_inlined;
 }
@@ -170,7 +176,7 @@ Analysis::Analysis(const Graph& source, const SiteOf& site_of, const op::Loop* l
       storage(assign_storage_types(graph, site_of, is_tied)),
       is_free(find_free_values(graph)),
       is_inlined(find_inlined_values(graph, is_free)),
- is_widening(find_widenings(graph, is_free)),
+      is_widening(find_widenings(graph, is_free)),
       reads(count_reads(graph, is_widening)),
       is_statistic(find_statistics(graph)) {
   int stages = 0;
@@ -205,7 +211,8 @@ bool Analysis::is_stored_as_operand(ValueId value) const {
   const ValueId operand = graph.under_views(node.inputs[0]);
   // Other float32 values are better rounded by the kernel that computes them.
   return storage[operand] == storage[value] &&
-         (graph.type(operand).dtype == storage[value] || graph.producer(operand).as_composite<op::Attention>() != nullptr);
+         (graph.type(operand).dtype == storage[value] ||
+          graph.producer(operand).as_composite<op::Attention>() != nullptr);
 }
 
 bool Analysis::appends(const Node& node) const {
@@ -226,9 +233,11 @@ bool Analysis::is_assembled(const Node& node) const {
   if (!node.is<op::Concat>()) return false;
   if (appends(node)) return true;
   const bool small = product(graph.type(node.outputs[0]).shape).opt() <= kSmall;
-  const auto shares_buffer = [&](ValueId part) { return graph.producer(part).is<op::Concat>() && reads[part] > 1; };
-  return node.inputs.size() > (small ? kMostSelectedIfSmall : kMostSelected) || (!small && shares_buffer(node.inputs[0])) ||
-         std::ranges::any_of(node.inputs, from_conv);
+  const auto shares_buffer = [&](ValueId part) {
+    return graph.producer(part).is<op::Concat>() && reads[part] > 1;
+  };
+  return node.inputs.size() > (small ? kMostSelectedIfSmall : kMostSelected) ||
+         (!small && shares_buffer(node.inputs[0])) || std::ranges::any_of(node.inputs, from_conv);
 }
 
 }  // namespace castiron

@@ -29,8 +29,8 @@ struct Analysis {
   static bool is_loop_node(const Node& node);
   /// Whether a Concat's parts are written into its buffer one by one, rather than selected by a loop.
   bool is_assembled(const Node& node) const;
-  /// Whether the value is a cast between floats that is stored in the same type as its operand, and so has the
-  /// same bits.
+  /// Whether the value is a cast between floats that is stored in the same type as its operand, and so has
+  /// the same bits.
   bool is_stored_as_operand(ValueId value) const;
   /// Whether the node is a Concat that adds to the end of a carried value which grows.
   bool appends(const Node& node) const;

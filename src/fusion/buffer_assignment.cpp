@@ -31,7 +31,8 @@ std::optional<BufferAssignment::AffineAccess> BufferAssignment::affine_access(
     ValueId value, Index index, const std::vector<loop::Axis>& axes) const {
   const Graph& graph = analysis_.graph;
   Index broadcast;
-  while (!has(value) && !analysis_.epilogues.contains(value) && (graph.producer(value).is_view() || analysis_.is_stored_as_operand(value))) {
+  while (!has(value) && !analysis_.epilogues.contains(value) &&
+         (graph.producer(value).is_view() || analysis_.is_stored_as_operand(value))) {
     const Node& view = graph.producer(value);
     if (!view.is_view()) {
       value = view.inputs[0];

@@ -13,7 +13,7 @@ struct BufferSlice {
   Dim offset;
   Shape strides;
 
- bool operator==(const BufferSlice&) const = default;
+  bool operator==(const BufferSlice&) const = default;
 };
 
 /// The values of one graph that are stored. Kernels are formed from the last to the first, so a value that a

@@ -44,7 +44,9 @@ Region RegionFormer::gemm_region(const Node& node) const {
 View RegionFormer::matrix_view(Region& region, ValueId value, const AccessPattern& pattern,
                                const Order& order) {
   const int last = count_of(pattern.extents) - 1;
-  const auto has_lines = [&](const BufferAssignment::AffineAccess& access) { return has_unit_stride(access, last); };
+  const auto has_lines = [&](const BufferAssignment::AffineAccess& access) {
+    return has_unit_stride(access, last);
+  };
   View result = view(region, value, pattern, has_lines, region.types.a, order);
   settle_unit_stride(result, last);
   return result;
@@ -159,14 +161,16 @@ void RegionFormer::form_conv(ValueId root, const Node& node) {
   Region region = gemm_region(node);
   ConvRegion work;
   work.x = matrix_view(region, node.inputs[0], in_order(node.inputs[0], channels_last), channels_last);
-  work.weights = weights_view(region, affine_access(node.inputs[1], in_order(node.inputs[1], channels_last)).value(), false);
+  work.weights = weights_view(
+      region, affine_access(node.inputs[1], in_order(node.inputs[1], channels_last)).value(), false);
   work.attributes = in_plane(attributes);
   work.output_height = shape[rank - 2];
   work.output_width = shape[rank - 1];
   if (rank == 5) {
     const int64_t taps = work.weights.shape[1].value();
-    work.depth = {work.x.shape[1], work.x.strides[1], shape[2], taps, attributes.strides[0], attributes.dilations[0],
-                  attributes.before[0], attributes.after[0]};
+    work.depth = {
+        work.x.shape[1],         work.x.strides[1],    shape[2],           taps, attributes.strides[0],
+        attributes.dilations[0], attributes.before[0], attributes.after[0]};
     // The weights are a dense constant, so their planes and rows are one axis.
     if (work.weights.shape[2] == 1) work.weights.strides[2] = work.weights.strides[1];
     work.weights.shape[2] = work.weights.shape[2] * taps;
@@ -190,12 +194,13 @@ void RegionFormer::form_conv(ValueId root, const Node& node) {
 std::pair<View, int64_t> RegionFormer::shared_heads(Region& region, ValueId value) {
   const Order by_token{0, 2, 1, 3};
   const Shape& shape = graph_.type(value).shape;
-  const int64_t heads = shape[1].is_constant() && !affine_access(value, as_it_is(value)) ? shape[1].value() : 0;
+  const int64_t heads =
+      shape[1].is_constant() && !affine_access(value, as_it_is(value)) ? shape[1].value() : 0;
   for (int64_t sharers = heads / 2; sharers > 1; --sharers) {
     if (heads % sharers != 0) continue;
-    const auto found = affine_access(value, {{shape[0], heads / sharers, sharers, shape[2], shape[3]}, [&](const Index& p) {
-                                               return Index{p[0], p[1] * sharers + p[2], p[3], p[4]};
-                                             }});
+    const auto found = affine_access(
+        value, {{shape[0], heads / sharers, sharers, shape[2], shape[3]},
+                [&](const Index& p) { return Index{p[0], p[1] * sharers + p[2], p[3], p[4]}; }});
     if (!found || found->strides[2] != 0) continue;
     const AccessPattern firsts{{shape[0], heads / sharers, shape[2], shape[3]},
                                [&](const Index& p) { return Index{p[0], p[1] * sharers, p[2], p[3]}; }};
@@ -214,13 +219,18 @@ void RegionFormer::form_attention(const Node& node) {
   std::tie(work.v, work.v_sharers) = shared_heads(region, node.inputs[kValues]);
   if (node.inputs.size() > kBias && !work.attributes.spans_suffice) {
     const std::vector<loop::Axis> axes = make_axes(graph_, graph_.type(node.inputs[kBias]).shape);
-    const LoopGoal goal{.root = node.inputs[kBias], .index = variables_of(axes), .axes = axes, .owns_root = false,
-                        .device = analysis_.device[node_], .is_bias = true};
+    const LoopGoal goal{.root = node.inputs[kBias],
+                        .index = variables_of(axes),
+                        .axes = axes,
+                        .owns_root = false,
+                        .device = analysis_.device[node_],
+                        .is_bias = true};
     work.bias = emit_loop(assignment_, goal, std::nullopt, nullptr, region);
     region.sources = node.sources;
   }
   if (node.inputs.size() > kSpans)
-    work.spans = view(region, node.inputs[kSpans], as_it_is(node.inputs[kSpans]), nullptr, std::nullopt, axis_range(0, 4));
+    work.spans = view(region, node.inputs[kSpans], as_it_is(node.inputs[kSpans]), nullptr, std::nullopt,
+                      axis_range(0, 4));
   const BufferSlice& result = assignment_.of(node.outputs[0]);
   work.result = {operand_for(region, assignment_, result.buffer, true), result.offset,
                  graph_.type(node.outputs[0]).shape, result.strides};

@@ -35,7 +35,8 @@ class Emitter {
     const Ref result = results_.at(goal_.root)[0];
     if (target) {
       const int operand = operand_for(region_, assignment_, target->buffer, true);
-      add(loop::Store{operand, target->offset + offset_of(goal_.index, target->strides), result}, program_.code[result].dtype);
+      add(loop::Store{operand, target->offset + offset_of(goal_.index, target->strides), result},
+          program_.code[result].dtype);
     } else {
       program_.code.resize(result + 1);
     }
@@ -212,8 +213,8 @@ std::string index_message(const Graph& graph, const Node& node, int axis, int fi
                      indexed.size() == 1 ? indexed[0].to_string() : to_string(indexed));
 }
 
-LoopProgram emit_loop(BufferAssignment& assignment, const LoopGoal& goal, const std::optional<BufferSlice>& target,
-                      const ViewSource& view_of, Region& region) {
+LoopProgram emit_loop(BufferAssignment& assignment, const LoopGoal& goal,
+                      const std::optional<BufferSlice>& target, const ViewSource& view_of, Region& region) {
   return Emitter(assignment, goal, view_of, region).run(target);
 }
 

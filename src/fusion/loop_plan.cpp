@@ -96,7 +96,8 @@ class Planner {
 
   bool is_per_row(int guard, const std::vector<loop::Axis>& row_axes) const {
     const auto is_fixed_in_row = [&](const Dim& symbol) {
-      return !symbol.symbol()->extent || std::ranges::find(row_axes, symbol, &loop::Axis::variable) != row_axes.end();
+      return !symbol.symbol()->extent ||
+             std::ranges::find(row_axes, symbol, &loop::Axis::variable) != row_axes.end();
     };
     for (; guard != 0; guard = plan_.guards[guard].parent) {
       for (const loop::InRange& test : plan_.guards[guard].tests) {

@@ -60,8 +60,8 @@ struct Reduce {
   Ref value = 0;
 };
 
-/// In an epilogue, the result of the GEMM at this point: int32 for 8-bit operands, else float32. A kernel that
-/// has several values for each point numbers them.
+/// In an epilogue, the result of the GEMM at this point: int32 for 8-bit operands, else float32. A kernel
+/// that has several values for each point numbers them.
 struct Accumulator {
   int number = 0;
 };

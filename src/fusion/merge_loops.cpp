@@ -27,7 +27,8 @@ bool is_elementwise(const LoopProgram& program) {
 bool fit_one_kernel(const LoopProgram& a, const LoopProgram& b, const Dim& points) {
   constexpr size_t kMostInstructions = 64;
   constexpr size_t kMostIfSmall = 320;
-  return a.code.size() + b.code.size() <= (points.is_constant() && points.value() <= kFewPoints ? kMostIfSmall : kMostInstructions);
+  return a.code.size() + b.code.size() <=
+         (points.is_constant() && points.value() <= kFewPoints ? kMostIfSmall : kMostInstructions);
 }
 
 bool touches(const Region& region, int buffer, bool written) {
@@ -42,27 +43,32 @@ std::optional<Dim> whole_walk(const Region& region, const loop::Instruction& ins
   const auto& program = std::get<LoopProgram>(region.work);
   const auto* access = instruction.as<Access>();
   const Dim points = points_of(program.outer) * (instruction.inner ? points_of(program.inner) : 1);
-  if (access == nullptr || points != size || region.operands[access->operand].size != size) return std::nullopt;
+  if (access == nullptr || points != size || region.operands[access->operand].size != size)
+    return std::nullopt;
   return access->offset;
 }
 
 // Appends `guest` to `merged`. What it loads of `merged`'s results must be stored at the same point.
-bool append_reader(Region& merged, const Region& guest, const std::vector<loop::Axis>& axes, const Index& point) {
+bool append_reader(Region& merged, const Region& guest, const std::vector<loop::Axis>& axes,
+                   const Index& point) {
   auto& program = std::get<LoopProgram>(merged.work);
   bool is_whole = true;
-  Splicer(merged, program).append(guest, std::get<LoopProgram>(guest.work).code, axes, point,
-      [&](const loop::Instruction& instruction) -> std::optional<loop::Ref> {
-        const auto* load = instruction.as<loop::Load>();
-        if (load == nullptr || !touches(merged, guest.operands[load->operand].buffer, true)) return std::nullopt;
-        for (const loop::Instruction& earlier : program.code) {
-          const auto* store = earlier.as<loop::Store>();
-          if (store != nullptr && merged.operands[store->operand].buffer == guest.operands[load->operand].buffer &&
-              store->offset == load->offset && !load->gathered && earlier.dtype == instruction.dtype)
-            return store->value;
-        }
-        is_whole = false;
-        return std::nullopt;
-      });
+  Splicer(merged, program)
+      .append(guest, std::get<LoopProgram>(guest.work).code, axes, point,
+              [&](const loop::Instruction& instruction) -> std::optional<loop::Ref> {
+                const auto* load = instruction.as<loop::Load>();
+                if (load == nullptr || !touches(merged, guest.operands[load->operand].buffer, true))
+                  return std::nullopt;
+                for (const loop::Instruction& earlier : program.code) {
+                  const auto* store = earlier.as<loop::Store>();
+                  if (store != nullptr &&
+                      merged.operands[store->operand].buffer == guest.operands[load->operand].buffer &&
+                      store->offset == load->offset && !load->gathered && earlier.dtype == instruction.dtype)
+                    return store->value;
+                }
+                is_whole = false;
+                return std::nullopt;
+              });
   return is_whole;
 }
 
@@ -71,9 +77,11 @@ std::optional<Region> with_reader(const Region& host, const Region& guest) {
   const auto& program = std::get<LoopProgram>(host.work);
   const std::vector<loop::Axis>& axes = std::get<LoopProgram>(guest.work).outer;
   const std::optional<Dim> position = whole_walk<loop::Store>(host, program.code.back(), points_of(axes));
-  if (!position || !fit_one_kernel(program, std::get<LoopProgram>(guest.work), points_of(axes))) return std::nullopt;
+  if (!position || !fit_one_kernel(program, std::get<LoopProgram>(guest.work), points_of(axes)))
+    return std::nullopt;
   Region merged = host;
-  return append_reader(merged, guest, axes, point_at(*position, axes)) ? std::optional(std::move(merged)) : std::nullopt;
+  return append_reader(merged, guest, axes, point_at(*position, axes)) ? std::optional(std::move(merged))
+                                                                       : std::nullopt;
 }
 
 // The reduction `host`, which computes the result of the elementwise `guest` where it would load it.
@@ -94,9 +102,11 @@ std::optional<Region> with_producer(const Region& host, const Region& guest) {
     return whole_walk<loop::Load>(host, instruction, size) == position &&
            touches(guest, host.operands[instruction.as<loop::Load>()->operand].buffer, true);
   };
-  if (std::ranges::none_of(program.code, reads_in_order) || !fit_one_kernel(program, first, size)) return std::nullopt;
+  if (std::ranges::none_of(program.code, reads_in_order) || !fit_one_kernel(program, first, size))
+    return std::nullopt;
   Region merged{LoopProgram{program.outer, program.inner}};
-  return append_reader(merged, guest, first.outer, point_at(position, first.outer)) && append_reader(merged, host, {}, {})
+  return append_reader(merged, guest, first.outer, point_at(position, first.outer)) &&
+                 append_reader(merged, host, {}, {})
              ? std::optional(std::move(merged))
              : std::nullopt;
 }
@@ -144,7 +154,8 @@ class LoopMerger {
       latest = std::max(latest, place_in(operand.written ? last_use_ : last_write_, operand.buffer));
     }
     const auto try_at = [&](int place, std::optional<Region> (*join)(const Region&, const Region&)) {
-      if (place < first_host_ || place <= last_conflict || loop_of(kept[place]) == nullptr || kept[place].device != step.device)
+      if (place < first_host_ || place <= last_conflict || loop_of(kept[place]) == nullptr ||
+          kept[place].device != step.device)
         return false;
       std::optional<Region> merged = join(std::get<Region>(kept[place].work), region);
       if (!merged) return false;
@@ -161,7 +172,8 @@ class LoopMerger {
              (points.is_constant() && points.value() <= kFewPoints && try_at(last_kernel_, with_reader));
     }
     return producer == last_kernel_ && try_at(producer, [](const Region& earlier, const Region& reduction) {
-             return is_elementwise(std::get<LoopProgram>(earlier.work)) ? with_producer(reduction, earlier) : std::nullopt;
+             return is_elementwise(std::get<LoopProgram>(earlier.work)) ? with_producer(reduction, earlier)
+                                                                        : std::nullopt;
            });
   }
 

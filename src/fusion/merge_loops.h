@@ -8,7 +8,8 @@ namespace castiron {
 /// kernels into loops with several stores:
 /// - An elementwise loop moves into the loop whose result it reads, and takes that from registers.
 /// - So does a small one that has as many points as the loop before it, which saves a launch.
-/// - An elementwise loop moves into the reduction that follows it and reads it, as a norm does a residual sum.
+/// - An elementwise loop moves into the reduction that follows it and reads it, as a norm does a residual
+/// sum.
 void merge_loops(Block& block, SymbolTable& symbols);
 
 }  // namespace castiron

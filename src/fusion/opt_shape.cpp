@@ -33,8 +33,12 @@ class OptShapeSetter {
     all(work.x, work.attributes.before, work.attributes.after, work.output_height, work.output_width,
         work.epilogue, work.depth);
   }
-  void operator()(ConvDepth& depth) const { all(depth.extent, depth.x_stride, depth.output_extent, depth.before, depth.after); }
-  void operator()(AttentionRegion& work) const { all(work.q, work.k, work.v, work.result, work.bias, work.spans); }
+  void operator()(ConvDepth& depth) const {
+    all(depth.extent, depth.x_stride, depth.output_extent, depth.before, depth.after);
+  }
+  void operator()(AttentionRegion& work) const {
+    all(work.q, work.k, work.v, work.result, work.bias, work.spans);
+  }
   void operator()(MomentsRegion& work) const { all(work.x); }
   void operator()(RecurrentState& state) const { all(state.initial); }
   void operator()(RecurrenceRegion& work) const { all(work.cell, work.states); }

@@ -45,7 +45,11 @@ class CellWriter {
   /// `states` are inputs of the body; the other carried ones may not be read.
   CellWriter(const Graph& body, const Dim& iteration, LoopProgram& cell, int64_t gates,
              std::vector<ValueId> states, size_t carried_count)
-      : body_(body), iteration_(iteration), cell_(cell), gates_(gates), states_(std::move(states)),
+      : body_(body),
+        iteration_(iteration),
+        cell_(cell),
+        gates_(gates),
+        states_(std::move(states)),
         carried_(body.inputs.begin(), body.inputs.begin() + static_cast<ptrdiff_t>(carried_count)) {}
 
   std::vector<PendingLoad> loads;
@@ -92,7 +96,8 @@ class CellWriter {
     }
     const auto* constant = node.as<op::Constant>();
     if (constant != nullptr && constant->weight.is_uniform())
-      return add(loop::Literal{converted(element_at(constant->weight.stored(), 0), register_type(dtype))}, dtype);
+      return add(loop::Literal{converted(element_at(constant->weight.stored(), 0), register_type(dtype))},
+                 dtype);
     if (const auto state = std::ranges::find(states_, value); state != states_.end()) {
       const auto number = static_cast<int>(gates_ + (state - states_.begin()));
       return index == own_index(shape) ? std::optional(add(loop::Accumulator{number}, dtype)) : std::nullopt;
@@ -119,7 +124,8 @@ class CellWriter {
       if (!argument) return std::nullopt;
       arguments.push_back(*argument);
     }
-    return add(loop::Apply{map.fn, std::move(arguments), body_.type(node.inputs.back()).dtype, map.dtype}, map.dtype);
+    return add(loop::Apply{map.fn, std::move(arguments), body_.type(node.inputs.back()).dtype, map.dtype},
+               map.dtype);
   }
 
   const Graph& body_;
@@ -159,7 +165,8 @@ std::optional<Layer> as_layer(const Graph& graph, const Node& node) {
   if (loop.symbols.size() != 1 || !count || starts != is_less(0, *count)) return std::nullopt;
   Layer layer{.steps = max(*count, 0)};
   for (const Node& each : body.nodes) {
-    if (!each.defined_symbols().empty() || (each.is<op::MatMul>() && std::exchange(layer.gemm, &each) != nullptr))
+    if (!each.defined_symbols().empty() ||
+        (each.is<op::MatMul>() && std::exchange(layer.gemm, &each) != nullptr))
       return std::nullopt;
   }
   if (layer.gemm == nullptr) return std::nullopt;
@@ -167,7 +174,8 @@ std::optional<Layer> as_layer(const Graph& graph, const Node& node) {
   if (weights.dtype != DType::kF32 || !static_shape(weights.shape)) return std::nullopt;
   layer.units = weights.shape.end()[-2].value();
   layer.gates = floor_div(weights.shape.back().value(), layer.units);
-  if (layer.gates < 1 || layer.gates > kMostGates || product(weights.shape) != layer.gates * layer.units * layer.units)
+  if (layer.gates < 1 || layer.gates > kMostGates ||
+      product(weights.shape) != layer.gates * layer.units * layer.units)
     return std::nullopt;
   layer.batch = body.type(layer.gemm->inputs[0]).shape.end()[-2];
   const ValueId multiplied = under_reshapes(body, layer.gemm->inputs[0]);
@@ -179,11 +187,13 @@ std::optional<Layer> as_layer(const Graph& graph, const Node& node) {
     std::vector<size_t>& list = is_stacked ? layer.stacked : layer.states;
     list.insert(body.inputs[i] == multiplied ? list.begin() : list.end(), i);
   }
-  return !layer.states.empty() && body.inputs[layer.states[0]] == multiplied ? std::optional(layer) : std::nullopt;
+  return !layer.states.empty() && body.inputs[layer.states[0]] == multiplied ? std::optional(layer)
+                                                                             : std::nullopt;
 }
 
 // Whether a check of the body holds at every step.
-bool always_holds(const op::Require& check, const Dim& iteration, const Dim& steps, const CellWriter& writer) {
+bool always_holds(const op::Require& check, const Dim& iteration, const Dim& steps,
+                  const CellWriter& writer) {
   return check.condition == is_less(iteration, steps) || writer.at_step(check.condition) == 1;
 }
 
@@ -195,16 +205,20 @@ bool RegionFormer::form_recurrence(const Node& node) {
   const std::optional<Layer> layer = as_layer(graph_, node);
   if (!layer) return false;
   const Site site = site_of_(*layer->gemm);
-  if (layer->units > site.most_recurrent_units ||
-      std::ranges::any_of(body.nodes, [&](const Node& each) { return site_of_(each).device != analysis_.device[node_]; }))
+  if (layer->units > site.most_recurrent_units || std::ranges::any_of(body.nodes, [&](const Node& each) {
+        return site_of_(each).device != analysis_.device[node_];
+      }))
     return false;
 
-  RecurrenceRegion work{.gates = layer->gates, .cell = {make_axes(graph_, {layer->steps, layer->batch, layer->units})}};
+  RecurrenceRegion work{.gates = layer->gates,
+                        .cell = {make_axes(graph_, {layer->steps, layer->batch, layer->units})}};
   const Index point = variables_of(work.cell.outer);
   std::vector<ValueId> state_inputs;
   for (const size_t i : layer->states) state_inputs.push_back(body.inputs[i]);
   CellWriter writer(body, loop.index(), work.cell, layer->gates, state_inputs, node.outputs.size());
-  const auto write_own = [&](ValueId value) { return writer.write(value, writer.own_index(body.type(value).shape)); };
+  const auto write_own = [&](ValueId value) {
+    return writer.write(value, writer.own_index(body.type(value).shape));
+  };
   for (const Node& each : body.nodes) {
     const auto* check = each.as<op::Require>();
     if (check != nullptr && !always_holds(*check, loop.index(), layer->steps, writer)) return false;
@@ -218,21 +232,27 @@ bool RegionFormer::form_recurrence(const Node& node) {
   std::vector<loop::Store> stores;
   for (const size_t i : layer->stacked) {
     const Node& scatter = body.producer(body.outputs[i + 1].value);
-    const std::optional<Dim> row = scatter.inputs.size() == 3 ? formula_of(body, scatter.inputs[2]) : std::nullopt;
-    if (scatter.inputs[0] != body.inputs[i] || scatter.as<op::Scatter>()->axis != 0 || scatter.as<op::Scatter>()->combine ||
-        body.type(body.inputs[i]).shape[0] != layer->steps || (row != loop.index() && row != layer->steps - 1 - loop.index()))
+    const std::optional<Dim> row =
+        scatter.inputs.size() == 3 ? formula_of(body, scatter.inputs[2]) : std::nullopt;
+    if (scatter.inputs[0] != body.inputs[i] || scatter.as<op::Scatter>()->axis != 0 ||
+        scatter.as<op::Scatter>()->combine || body.type(body.inputs[i]).shape[0] != layer->steps ||
+        (row != loop.index() && row != layer->steps - 1 - loop.index()))
       return false;
     const std::optional<Ref> value = write_own(scatter.inputs[1]);
     if (!value) return false;
-    stores.push_back({static_cast<int>(i), (writer.at_step(*row) * layer->batch + point[1]) * layer->units + point[2], *value});
+    stores.push_back({static_cast<int>(i),
+                      (writer.at_step(*row) * layer->batch + point[1]) * layer->units + point[2], *value});
   }
   const Analysis body_analysis(body, site_of_, &loop);
   std::vector<Buffer> unused;
-  const std::vector<loop::Axis> weight_axes = make_axes(graph_, {1, 1, layer->units, layer->gates * layer->units});
+  const std::vector<loop::Axis> weight_axes =
+      make_axes(graph_, {1, 1, layer->units, layer->gates * layer->units});
   Index weight_index(body.type(layer->gemm->inputs[1]).rank() - 2);
   weight_index.insert(weight_index.end(), {weight_axes[2].variable, weight_axes[3].variable});
-  const auto weights = BufferAssignment(body_analysis, unused).affine_access(layer->gemm->inputs[1], weight_index, weight_axes);
-  if (!weights || !weights->is_constant || !weights->offset.is_constant() || !static_shape(weights->strides)) return false;
+  const auto weights = BufferAssignment(body_analysis, unused)
+                           .affine_access(layer->gemm->inputs[1], weight_index, weight_axes);
+  if (!weights || !weights->is_constant || !weights->offset.is_constant() || !static_shape(weights->strides))
+    return false;
 
   // It is a recurrence, so its operands get their locations.
   Region region{.precision = site.precision, .types = {site.activations, site.activations}};
@@ -240,25 +260,32 @@ bool RegionFormer::form_recurrence(const Node& node) {
   region.weights_name = stored->name();
   region.operands.push_back({-1, stored->element_dtype(), stored->size(), stored});
   work.weights = {0, weights->offset, weights->shape, weights->strides};
-  const auto result_of = [&](size_t i) { return operand_for(region, assignment_, assignment_.of(node.outputs[i]).buffer, true); };
+  const auto result_of = [&](size_t i) {
+    return operand_for(region, assignment_, assignment_.of(node.outputs[i]).buffer, true);
+  };
   for (const CellWriter::PendingLoad& load : writer.loads) {
     View source;
     if (const auto* constant = body.producer(load.value).as<op::Constant>()) {
       const DType dtype = constant->weight.element_dtype();
-      const int buffer = assignment_.add_buffer({dtype, constant->weight.size(), stored_as(constant->weight, dtype)});
-      source = {.operand = operand_for(region, assignment_, buffer), .strides = row_major_strides(body.type(load.value).shape)};
+      const int buffer =
+          assignment_.add_buffer({dtype, constant->weight.size(), stored_as(constant->weight, dtype)});
+      source = {.operand = operand_for(region, assignment_, buffer),
+                .strides = row_major_strides(body.type(load.value).shape)};
     } else {
-      const ValueId outer = node.inputs[1 + (std::ranges::find(body.inputs, load.value) - body.inputs.begin())];
+      const ValueId outer =
+          node.inputs[1 + (std::ranges::find(body.inputs, load.value) - body.inputs.begin())];
       source = view(region, outer, as_it_is(outer), nullptr, std::nullopt, analysis_.orders[outer]);
     }
-    work.cell.code[load.ref].op = loop::Load{source.operand, source.offset + offset_of(load.index, source.strides)};
+    work.cell.code[load.ref].op =
+        loop::Load{source.operand, source.offset + offset_of(load.index, source.strides)};
   }
   for (size_t i = 0; i < work.states.size(); ++i) {
     const ValueId initial = node.inputs[1 + layer->states[i]];
     const Shape& shape = graph_.type(initial).shape;
     const Shape extents{layer->batch, layer->units};
     const AccessPattern pattern{extents, [&](const Index& p) { return reshape_index(p, extents, shape); }};
-    work.states[i].initial = view(region, initial, pattern, nullptr, std::nullopt, axis_range(0, count_of(shape)));
+    work.states[i].initial =
+        view(region, initial, pattern, nullptr, std::nullopt, axis_range(0, count_of(shape)));
     work.states[i].result = result_of(layer->states[i]);
   }
   for (loop::Store& store : stores) {
@@ -266,7 +293,8 @@ bool RegionFormer::form_recurrence(const Node& node) {
     work.cell.code.push_back({store, DType::kF32});
   }
   region.work = std::move(work);
-  if (are_symbols_used(graph_, node_)) steps_.push_back({AssignStep{{loop.index()}, {layer->steps}}, node.sources});
+  if (are_symbols_used(graph_, node_))
+    steps_.push_back({AssignStep{{loop.index()}, {layer->steps}}, node.sources});
   add_region(std::move(region));
   return true;
 }

@@ -76,7 +76,9 @@ class RegionPrinter {
               return fmt::format("{} {}>{}", name_of(apply.fn), name_of(apply.from), name_of(apply.to));
             },
             [](const loop::Reduce& reduce) { return fmt::format("reduce {}", name_of(reduce.fn)); },
-            [](const loop::Accumulator& sum) { return sum.number == 0 ? "accumulator" : fmt::format("accumulator {}", sum.number); },
+            [](const loop::Accumulator& sum) {
+              return sum.number == 0 ? "accumulator" : fmt::format("accumulator {}", sum.number);
+            },
             [](const loop::Check& check) { return fmt::format("check {}", check.message); },
             [](const loop::Store& store) { return fmt::format("store #{}", store.operand); },
         },
@@ -112,9 +114,11 @@ class RegionPrinter {
   std::string print(const ConvRegion& work) {
     const op::Conv& conv = work.attributes;
     const ConvDepth depth = work.depth.value_or(ConvDepth());
-    const Shape depth_sizes{depth.extent, depth.x_stride, depth.taps, depth.stride, depth.dilation, depth.before, depth.after};
+    const Shape depth_sizes{depth.extent,   depth.x_stride, depth.taps, depth.stride,
+                            depth.dilation, depth.before,   depth.after};
     const std::string planes = work.depth ? print(depth_sizes) : "";
-    return planes + print_all(work.x, work.weights, to_shape(conv.strides), to_shape(conv.dilations), conv.before,
+    return planes +
+           print_all(work.x, work.weights, to_shape(conv.strides), to_shape(conv.dilations), conv.before,
                      conv.after, Shape{conv.groups, work.output_height, work.output_width}, work.epilogue) +
            (conv.ignored.empty() ? "" : fmt::format("ignored {}\n", std::ranges::count(conv.ignored, true)));
   }
@@ -130,7 +134,8 @@ class RegionPrinter {
   }
 
   std::string print(const MomentsRegion& work) {
-    return print(work.x) + fmt::format("groups {} epsilon {}\n", work.attributes.groups, work.attributes.epsilon);
+    return print(work.x) +
+           fmt::format("groups {} epsilon {}\n", work.attributes.groups, work.attributes.epsilon);
   }
 
   std::string print(const RecurrenceRegion& work) {
@@ -179,8 +184,8 @@ void PackedForms::clear() {
 }
 
 std::string_view kind_of(const Region& region) {
-  static constexpr std::array<std::string_view, 10> kNames = {"loop", "matmul", "conv",    "attention",
-                                                             "scan", "top_k",  "scatter", "nms", "moments", "recurrence"};
+  static constexpr std::array<std::string_view, 10> kNames = {
+      "loop", "matmul", "conv", "attention", "scan", "top_k", "scatter", "nms", "moments", "recurrence"};
   return kNames.at(region.work.index());
 }
 

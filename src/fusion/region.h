@@ -62,8 +62,8 @@ struct ConvRegion {
   op::Conv attributes;
   Dim output_height, output_width;
   LoopProgram epilogue;
-  /// Set for volumes. The weights' second axis then runs over the kernel's planes and rows, and the epilogue's
-  /// first over the output's planes too.
+  /// Set for volumes. The weights' second axis then runs over the kernel's planes and rows, and the
+  /// epilogue's first over the output's planes too.
   std::optional<ConvDepth> depth;
 };
 
@@ -96,8 +96,8 @@ struct RecurrentState {
 };
 
 /// All steps of a recurrent layer. Each multiplies the first state by the constant weights
-/// [1, 1, units, gates * units], and then runs the cell, whose outer axes are step, batch and unit. The cell's
-/// Accumulators are the unit's column of each gate, followed by the states. It has no gathered load.
+/// [1, 1, units, gates * units], and then runs the cell, whose outer axes are step, batch and unit. The
+/// cell's Accumulators are the unit's column of each gate, followed by the states. It has no gathered load.
 struct RecurrenceRegion {
   View weights;
   int64_t gates = 1;
@@ -161,7 +161,8 @@ class PackedForms {
 };
 
 struct Region {
-  std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion, NmsRegion, MomentsRegion, RecurrenceRegion>
+  std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion,
+               NmsRegion, MomentsRegion, RecurrenceRegion>
       work;
   std::vector<Operand> operands;
   /// What a failed check tells the user.

@@ -201,10 +201,12 @@ void RegionFormer::place_parts(NodeId concat) {
       return order;
     };
     const bool suits_readers = analysis_.reads[part] == 1 ||
-        (analysis_.storage[part] == dtype && long_axes(analysis_.orders[part]) == long_axes(memory_order(place, shape)) &&
-         is_aligned(place.offset) && std::ranges::all_of(place.strides, is_aligned));
+                               (analysis_.storage[part] == dtype &&
+                                long_axes(analysis_.orders[part]) == long_axes(memory_order(place, shape)) &&
+                                is_aligned(place.offset) && std::ranges::all_of(place.strides, is_aligned));
     if (!assignment_.has(part) && writes_anywhere(part) && suits_readers &&
-        analysis_.stage[producer] == analysis_.stage[concat] && analysis_.device[producer] == analysis_.device[concat])
+        analysis_.stage[producer] == analysis_.stage[concat] &&
+        analysis_.device[producer] == analysis_.device[concat])
       assignment_.set(part, place);
     place.offset = place.offset + shape[axis] * place.strides[axis];
   }
@@ -223,11 +225,16 @@ void RegionFormer::form_concat(const Node& node) {
 }
 
 void RegionFormer::form_moments(const Node& node) {
-  const auto has_adjacent_channels = [](const BufferAssignment::AffineAccess& access) { return access.strides[2] == 1; };
+  const auto has_adjacent_channels = [](const BufferAssignment::AffineAccess& access) {
+    return access.strides[2] == 1;
+  };
   Region region;
-  const View x = view(region, node.inputs[0], as_it_is(node.inputs[0]), has_adjacent_channels, site_of_(node).activations == DType::kF32 ? std::optional(DType::kF32) : std::nullopt, axis_range(0, 3));
-  region.work = MomentsRegion{x, operand_for(region, assignment_, assignment_.of(node.outputs[0]).buffer, true),
-                              *node.as_composite<op::Moments>()};
+  const View x = view(region, node.inputs[0], as_it_is(node.inputs[0]), has_adjacent_channels,
+                      site_of_(node).activations == DType::kF32 ? std::optional(DType::kF32) : std::nullopt,
+                      axis_range(0, 3));
+  region.work =
+      MomentsRegion{x, operand_for(region, assignment_, assignment_.of(node.outputs[0]).buffer, true),
+                    *node.as_composite<op::Moments>()};
   add_region(std::move(region));
 }
 

@@ -6,8 +6,8 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "fusion/in_place.h"
-#include "fusion/region_former.h"
 #include "fusion/merge_loops.h"
+#include "fusion/region_former.h"
 #include "ir/math.h"
 
 namespace castiron {
@@ -80,7 +80,8 @@ class BlockFormer {
         std::ranges::is_sorted(analysis_.orders[value]);
     // Other readers would each need a copy in the order that they prefer.
     const bool suits_readers = analysis_.reads[value] == 1 || std::ranges::is_sorted(analysis_.orders[value]);
-    const bool in_place = !assignment_.has(value) && suits_readers && (regions_.writes_anywhere(value) || dense_result);
+    const bool in_place =
+        !assignment_.has(value) && suits_readers && (regions_.writes_anywhere(value) || dense_result);
     const TensorType& type = graph_.type(in_place ? value : output);
     const BufferSlice location{fresh(type).buffer, 0, row_major_strides(type.shape)};
     in_place ? assignment_.set(value, location) : regions_.copy(output, location);
@@ -91,10 +92,11 @@ class BlockFormer {
   std::optional<int> place_attention(ValueId output) {
     const auto* transpose = graph_.producer(output).as<op::Transpose>();
     ValueId value = transpose != nullptr ? graph_.producer(output).inputs[0] : output;
-    if (analysis_.is_stored_as_operand(value) && analysis_.reads[value] == 1) value = graph_.producer(value).inputs[0];
+    if (analysis_.is_stored_as_operand(value) && analysis_.reads[value] == 1)
+      value = graph_.producer(value).inputs[0];
     const Order order = transpose != nullptr ? transpose->permutation : axis_range(0, 4);
-    if (graph_.producer(value).as_composite<op::Attention>() == nullptr || analysis_.reads[value] != 1 || order.back() != 3 ||
-        graph_.type(output).dtype != analysis_.storage[value])
+    if (graph_.producer(value).as_composite<op::Attention>() == nullptr || analysis_.reads[value] != 1 ||
+        order.back() != 3 || graph_.type(output).dtype != analysis_.storage[value])
       return std::nullopt;
     assignment_.set(value, assignment_.allocate(graph_.type(value).shape, analysis_.storage[value], order));
     return assignment_.of(value).buffer;

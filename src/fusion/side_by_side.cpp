@@ -44,7 +44,8 @@ class Grouper {
         first_open = count_of(groups);
         continue;
       }
-      int place = is_small(*region) ? std::max(first_open, count_of(groups) - kFurthestMove) : count_of(groups);
+      int place =
+          is_small(*region) ? std::max(first_open, count_of(groups) - kFurthestMove) : count_of(groups);
       for (const Operand& operand : region->operands)
         place = std::max(place, (operand.written ? used_until : written_until)[operand.buffer]);
       while (place < count_of(groups) && count_kernels(groups[place]) >= kLargestGroup) ++place;
@@ -66,7 +67,8 @@ class Grouper {
 
  private:
   static size_t count_kernels(const std::vector<Step>& group) {
-    return std::ranges::count_if(group, [](const Step& step) { return std::holds_alternative<Region>(step.work); });
+    return std::ranges::count_if(group,
+                                 [](const Step& step) { return std::holds_alternative<Region>(step.work); });
   }
 
   // A buffer that extends another shares its memory under a different number.

@@ -17,9 +17,11 @@ class Splicer {
   /// `program` belongs to `host`, which gains the operands, messages and sources of what is appended.
   Splicer(Region& host, LoopProgram& program) : host_(host), program_(program) {}
 
-  /// Appends `code`, of `guest`, with `point` for the variables of `axes`. Gives its instructions' new numbers.
+  /// Appends `code`, of `guest`, with `point` for the variables of `axes`. Gives its instructions' new
+  /// numbers.
   std::vector<loop::Ref> append(const Region& guest, const std::vector<loop::Instruction>& code,
-                                const std::vector<loop::Axis>& axes, const Index& point, const Replace& replace);
+                                const std::vector<loop::Axis>& axes, const Index& point,
+                                const Replace& replace);
 
   /// Appends an instruction of the host's own, and finds whether it is inner.
   loop::Ref add(loop::Instruction instruction);

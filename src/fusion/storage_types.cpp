@@ -12,7 +12,9 @@ namespace {
 
 enum class Magnitude : uint8_t { kUnknown, kActivation, kHuge };
 
-bool is_gemm(const Node& node) { return node.is<op::MatMul, op::Conv>() || node.as_composite<op::Attention>() != nullptr; }
+bool is_gemm(const Node& node) {
+  return node.is<op::MatMul, op::Conv>() || node.as_composite<op::Attention>() != nullptr;
+}
 
 bool has_huge_value(const Tensor& tensor) {
   constexpr float kLargestHalf = 65504;

@@ -214,8 +214,8 @@ struct Normalize {
   bool centered = true;
 };
 
-/// (x [n, s, c]) gives float32 [2, n, 1, c]: for each channel the mean of its group, and then the reciprocal of
-/// the root of that group's variance plus epsilon. A group is all s of c / groups neighbouring channels.
+/// (x [n, s, c]) gives float32 [2, n, 1, c]: for each channel the mean of its group, and then the reciprocal
+/// of the root of that group's variance plus epsilon. A group is all s of c / groups neighbouring channels.
 struct Moments {
   int64_t groups = 1;
   double epsilon = 0;

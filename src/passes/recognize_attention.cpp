@@ -59,7 +59,8 @@ class Matcher {
     // Weights that something else reads must be stored anyway.
     if (uses_[x.id()] != uses) return std::nullopt;
     found.scores = softmax_operand(is_float_cast(x) && uses_[x[0].id()] == 1 ? x[0] : x);
-    if (!found.scores || !trace(found.scores, found, kMostSteps + 4) || !has_exact_fills(found.steps) || !caps_before_masks(found.steps))
+    if (!found.scores || !trace(found.scores, found, kMostSteps + 4) || !has_exact_fills(found.steps) ||
+        !caps_before_masks(found.steps))
       return std::nullopt;
     // Weights that are repeated over the batch of the values are those of repeated scores.
     if (std::ranges::any_of(later, [](const Step& step) { return step.node.is<op::Broadcast>(); }))
@@ -93,8 +94,8 @@ class Matcher {
     if (x.is(Fn::kAdd)) return true;
     if (x.is(Fn::kSelect)) return operand > 0 && Step{x, operand}.fill() <= rounded(kMildestFill, x.dtype());
     if (const auto scaled = as_positive_scale(x)) return scaled->operand == x[operand];
-    return operand == 0 &&
-           (x.is(Fn::kSub) || x.is(Fn::kTanh) || x.is<op::Broadcast>() || is_float_cast(x) || changes_only_batch(x));
+    return operand == 0 && (x.is(Fn::kSub) || x.is(Fn::kTanh) || x.is<op::Broadcast>() || is_float_cast(x) ||
+                            changes_only_batch(x));
   }
 
   bool trace(Expr x, Match& found, int depth) const {
@@ -114,7 +115,8 @@ class Matcher {
 
   static bool caps_before_masks(const std::vector<Step>& steps) {
     const auto is_cap = [](const Step& step) { return step.node.is(Fn::kTanh); };
-    const auto first = std::ranges::find_if(steps, [&](const Step& step) { return is_cap(step) || step.is_mask(); });
+    const auto first =
+        std::ranges::find_if(steps, [&](const Step& step) { return is_cap(step) || step.is_mask(); });
     return first == steps.end() || std::none_of(first + 1, steps.end(), is_cap);
   }
 

@@ -57,7 +57,8 @@ TEST(CompilesForHopper, WgmmaOfInt8AndTf32) {
 
 TEST(CompilesForHopper, Halos) {
   expect_clean_compiles(conv_layer({96, 128}), "sm_90", Precision::kFp16, "wgmma_halo_16x16*");
-  expect_clean_compiles(conv_layer_of_rank(1, {32, 32, 11, 1, 5}), "sm_90", Precision::kFp16, "wgmma_halo_*x32_pingpong");
+  expect_clean_compiles(conv_layer_of_rank(1, {32, 32, 11, 1, 5}), "sm_90", Precision::kFp16,
+                        "wgmma_halo_*x32_pingpong");
 }
 
 TEST(CompilesForHopper, Volumes) {
@@ -75,8 +76,10 @@ TEST(CompilesForHopper, WgmmaWithSplitOperands) {
 TEST(CompilesForHopper, AttentionOfEveryKind) {
   expect_clean_compiles(attention_layer(128, Mask::kNone), "sm_90", Precision::kFp16, "wgmma_attention*");
   expect_clean_compiles(grouped_attention({}), "sm_90", Precision::kFp16, "wgmma_attention*");
-  expect_clean_compiles(attention_layer(64, Mask::kPositions, 272), "sm_90", Precision::kFp16, "wgmma_attention*");
-  expect_clean_compiles(grouped_attention({.key_size = 512, .value_size = 512}), "sm_90", Precision::kFp16, "*attention*");
+  expect_clean_compiles(attention_layer(64, Mask::kPositions, 272), "sm_90", Precision::kFp16,
+                        "wgmma_attention*");
+  expect_clean_compiles(grouped_attention({.key_size = 512, .value_size = 512}), "sm_90", Precision::kFp16,
+                        "*attention*");
 }
 
 TEST(CompilesForHopper, RecurrencesInClusters) {
@@ -156,12 +159,17 @@ TEST_P(Compiles, Attention) {
 
 TEST_P(Compiles, Fp32OnTensorCores) {
   expect_clean_compiles(dense_layer(300, 1096, 200), GetParam(), Precision::kFp32, "mma_128*");
-  expect_clean_compiles(attention_layer(64, Mask::kCausal), GetParam(), Precision::kFp32, "mma_attention_64*");
+  expect_clean_compiles(attention_layer(64, Mask::kCausal), GetParam(), Precision::kFp32,
+                        "mma_attention_64*");
 }
 
-TEST_P(Compiles, Moments) { expect_clean_compiles(group_norm_layer(320, 32), GetParam(), Precision::kFp16, "moments_b4"); }
+TEST_P(Compiles, Moments) {
+  expect_clean_compiles(group_norm_layer(320, 32), GetParam(), Precision::kFp16, "moments_b4");
+}
 
-TEST_P(Compiles, Recurrence) { expect_clean_compiles(recurrent_layer(Cell::kGru, 48), GetParam(), Precision::kFp16, "recurrence_c1"); }
+TEST_P(Compiles, Recurrence) {
+  expect_clean_compiles(recurrent_layer(Cell::kGru, 48), GetParam(), Precision::kFp16, "recurrence_c1");
+}
 
 TEST_P(Compiles, Loops) { expect_clean_compiles(reductions(768), GetParam(), Precision::kFp32, "*"); }
 

@@ -13,9 +13,10 @@ namespace {
 constexpr double kHalfTolerance = 4e-3;
 constexpr double kExactTolerance = 2e-5;
 
-#define CASTIRON_REQUIRE_WGMMA() \
-  CASTIRON_REQUIRE_GPU();        \
-  if (std::string why_not; !cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma) GTEST_SKIP() << "wgmma needs sm_90"
+#define CASTIRON_REQUIRE_WGMMA()                                                                      \
+  CASTIRON_REQUIRE_GPU();                                                                             \
+  if (std::string why_not; !cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma) \
+  GTEST_SKIP() << "wgmma needs sm_90"
 
 struct Family {
   std::string name, pattern;
@@ -49,8 +50,8 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Gemms,
                                          Family{"wgmma_tf32", "wgmma_*", Precision::kTf32, kHalfTolerance},
                                          Family{"mma_tf32", "mma_*", Precision::kTf32, kHalfTolerance},
                                          Family{"wgmma_fp32", "wgmma_*", Precision::kFp32, kExactTolerance},
-Family{"mma_fp32", "mma_*", Precision::kFp32, kExactTolerance},
-Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
+                                         Family{"mma_fp32", "mma_*", Precision::kFp32, kExactTolerance},
+                                         Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
                          [](const auto& each) { return each.param.name; });
 
 TEST_P(Gemms, DenseLayer) { check(dense_layer(300, 1096, 200), {{}, {{"rows", 1}}, {{"rows", 0}}}); }
@@ -61,7 +62,8 @@ TEST_P(Gemms, StridedDilatedConvolution) {
 }
 
 TEST_P(Gemms, StridedConvolutionOfVolumes) {
-  if (GetParam().precision != Precision::kBf16) check(conv_layer_of_rank(3, {.channels = 40, .filters = 24, .stride = 2, .dilation = 2}), {{}});
+  if (GetParam().precision != Precision::kBf16)
+    check(conv_layer_of_rank(3, {.channels = 40, .filters = 24, .stride = 2, .dilation = 2}), {{}});
 }
 
 TEST_P(Gemms, TwoActivations) { check(batched_gemm(70, 44 * 4, 40, true), {{}, {{"batch", 0}}}); }
@@ -90,14 +92,24 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Halos, testing::Range(0, 7));
 
 TEST_P(Halos, MatchTheReference) {
   CASTIRON_REQUIRE_WGMMA();
-  const std::vector graphs{conv_layer({96, 24}), conv_layer({64, 136, 3, 1, 2}), conv_layer({24, 5, 5}),
-                           conv_layer_of_rank(1, {32, 32, 11, 1, 5}), conv_layer_of_rank(3, {32, 40}),
-                           integer_conv_layer({64, 48}, DType::kU8), conv_layer({40, 16})};
+  const std::vector graphs{conv_layer({96, 24}),
+                           conv_layer({64, 136, 3, 1, 2}),
+                           conv_layer({24, 5, 5}),
+                           conv_layer_of_rank(1, {32, 32, 11, 1, 5}),
+                           conv_layer_of_rank(3, {32, 40}),
+                           integer_conv_layer({64, 48}, DType::kU8),
+                           conv_layer({40, 16})};
   const Graph& graph = graphs[GetParam()];
   // The larger feed gives each block several tiles.
-  expect_tactics_match_reference(graph, GetParam() == 6 ? Precision::kTf32 : Precision::kFp16, GetParam() == 0 ? "wgmma_halo*" : GetParam() == 3 ? "wgmma_halo_*x32*" : "wgmma_halo_16x*",
-                                 {random_feed(graph), random_feed(graph, {{"batch", GetParam() == 0 ? 8 : 3}, {"height", 64}, {"width", GetParam() == 0 ? 64 : 9}})},
-                                 kHalfTolerance);
+  expect_tactics_match_reference(
+      graph, GetParam() == 6 ? Precision::kTf32 : Precision::kFp16,
+      GetParam() == 0   ? "wgmma_halo*"
+      : GetParam() == 3 ? "wgmma_halo_*x32*"
+                        : "wgmma_halo_16x*",
+      {random_feed(graph),
+       random_feed(
+           graph, {{"batch", GetParam() == 0 ? 8 : 3}, {"height", 64}, {"width", GetParam() == 0 ? 64 : 9}})},
+      kHalfTolerance);
 }
 
 TEST(GpuTactics, GemmsOfTwoActivationsOnWgmma) {
@@ -109,14 +121,17 @@ TEST(GpuTactics, GemmsOfTwoActivationsOnWgmma) {
   const Val right = b.input("b", {DType::kF16, {size_k, 24}});
   b.add_output("y", matmul(slice(b.input("a", {DType::kF16, {3, 50, 512}}), 2, 0, size_k), right));
   const Graph dynamic = b.finish();
-  expect_tactics_match_reference(dynamic, Precision::kFp16, "wgmma_64x64*", {random_feed(dynamic), random_feed(dynamic, {{"k", 0}}), random_feed(dynamic, {{"k", 3}})},
-                                 kHalfTolerance);
+  expect_tactics_match_reference(
+      dynamic, Precision::kFp16, "wgmma_64x64*",
+      {random_feed(dynamic), random_feed(dynamic, {{"k", 0}}), random_feed(dynamic, {{"k", 3}})},
+      kHalfTolerance);
 }
 
 TEST(GpuTactics, PersistentBlocksTakeManyTiles) {
   CASTIRON_REQUIRE_WGMMA();
   const Graph graph = dense_layer(52000, 264, 40);
-  expect_tactics_match_reference(graph, Precision::kFp32, "wgmma_*x64*_p*", {random_feed(graph)}, kExactTolerance);
+  expect_tactics_match_reference(graph, Precision::kFp32, "wgmma_*x64*_p*", {random_feed(graph)},
+                                 kExactTolerance);
   expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_*_p*", {random_feed(graph)}, kHalfTolerance);
 }
 
@@ -134,7 +149,8 @@ TEST(GpuTactics, ConvolutionsOfVolumes) {
   CASTIRON_REQUIRE_GPU();
   for (const ConvShape& shape : {ConvShape{1, 16}, {16, 16, 3, 1, 1, 16}, {16, 8, 1}}) {
     const Graph graph = conv_layer_of_rank(3, shape);
-    EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kFp16), {random_feed(graph)}, kHalfTolerance));
+    EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kFp16), {random_feed(graph)},
+                                  kHalfTolerance));
     EXPECT_TRUE(matches_reference(graph, options_for("cuda"), {random_feed(graph)}, kExactTolerance));
   }
 }
@@ -214,14 +230,23 @@ INSTANTIATE_TEST_SUITE_P(Gpu, Attentions, testing::Range(0, 13));
 
 TEST_P(Attentions, MatchTheReference) {
   CASTIRON_REQUIRE_GPU();
-  const std::vector graphs{attention_layer(64, Mask::kPadding), attention_layer(64, Mask::kNone), attention_layer(64, Mask::kCausal, 384),
-                           attention_layer(24, Mask::kCausal), attention_layer(128, Mask::kPadding, 128), attention_layer(40, Mask::kWindow, 420),
-                           attention_layer(32, Mask::kWindow), attention_layer(64, Mask::kCausalAndPadding), attention_layer(64, Mask::kPositions, 272),
-                           grouped_attention({}), grouped_attention({.key_size = 20, .value_size = 6, .soft_cap = 3}),
-                           grouped_attention({.heads = 2, .key_size = 160, .value_size = 160}),
-                           grouped_attention({.heads = 1, .key_heads = 1, .key_size = 512, .value_size = 512})};
+  const std::vector graphs{
+      attention_layer(64, Mask::kPadding),
+      attention_layer(64, Mask::kNone),
+      attention_layer(64, Mask::kCausal, 384),
+      attention_layer(24, Mask::kCausal),
+      attention_layer(128, Mask::kPadding, 128),
+      attention_layer(40, Mask::kWindow, 420),
+      attention_layer(32, Mask::kWindow),
+      attention_layer(64, Mask::kCausalAndPadding),
+      attention_layer(64, Mask::kPositions, 272),
+      grouped_attention({}),
+      grouped_attention({.key_size = 20, .value_size = 6, .soft_cap = 3}),
+      grouped_attention({.heads = 2, .key_size = 160, .value_size = 160}),
+      grouped_attention({.heads = 1, .key_heads = 1, .key_size = 512, .value_size = 512})};
   const Graph& graph = graphs[GetParam()];
-  const std::vector feeds{random_feed(graph), random_feed(graph, {{"length", 1}, {"batch", 5}}), random_feed(graph, {{"length", 333}, {"batch", 1}, {"queries", 3}})};
+  const std::vector feeds{random_feed(graph), random_feed(graph, {{"length", 1}, {"batch", 5}}),
+                          random_feed(graph, {{"length", 333}, {"batch", 1}, {"queries", 3}})};
   expect_tactics_match_reference(graph, Precision::kFp16, "*attention*", feeds, 2 * kHalfTolerance);
   EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kTf32), feeds, 2 * kHalfTolerance));
   EXPECT_TRUE(matches_reference(graph, options_for("cuda"), feeds, kExactTolerance));
@@ -230,13 +255,17 @@ TEST_P(Attentions, MatchTheReference) {
 TEST(GpuTactics, AttentionBlocksTakeManyTiles) {
   CASTIRON_REQUIRE_GPU();
   const Graph graph = grouped_attention({.heads = 96, .key_heads = 48, .key_size = 8, .value_size = 8});
-  expect_tactics_match_reference(graph, Precision::kFp16, "*attention*", {random_feed(graph, {{"queries", 300}}), random_feed(graph, {{"length", 0}})}, 2 * kHalfTolerance);
+  expect_tactics_match_reference(
+      graph, Precision::kFp16, "*attention*",
+      {random_feed(graph, {{"queries", 300}}), random_feed(graph, {{"length", 0}})}, 2 * kHalfTolerance);
 }
 
 TEST(GpuTactics, GroupNorms) {
   CASTIRON_REQUIRE_GPU();
   for (const Graph& graph : {group_norm_layer(320, 32), group_norm_layer(6, 6), group_norm_layer(20, 2)}) {
-    const std::vector feeds{random_feed(graph), random_feed(graph, {{"batch", 1}, {"height", 64}, {"width", 61}}), random_feed(graph, {{"batch", 0}})};
+    const std::vector feeds{random_feed(graph),
+                            random_feed(graph, {{"batch", 1}, {"height", 64}, {"width", 61}}),
+                            random_feed(graph, {{"batch", 0}})};
     expect_tactics_match_reference(graph, Precision::kFp32, "moments_*", feeds, kExactTolerance);
     expect_tactics_match_reference(graph, Precision::kFp16, "moments_*", feeds, 2 * kHalfTolerance);
   }
@@ -244,13 +273,16 @@ TEST(GpuTactics, GroupNorms) {
 
 class Recurrences : public testing::TestWithParam<std::pair<Cell, int>> {};
 
-INSTANTIATE_TEST_SUITE_P(Gpu, Recurrences, testing::Values(std::pair{Cell::kLstm, 256}, std::pair{Cell::kLstm, 20}, std::pair{Cell::kLstm, 512},
-                                                           std::pair{Cell::kGru, 100}, std::pair{Cell::kRnn, 72}));
+INSTANTIATE_TEST_SUITE_P(Gpu, Recurrences,
+                         testing::Values(std::pair{Cell::kLstm, 256}, std::pair{Cell::kLstm, 20},
+                                         std::pair{Cell::kLstm, 512}, std::pair{Cell::kGru, 100},
+                                         std::pair{Cell::kRnn, 72}));
 
 TEST_P(Recurrences, MatchTheReference) {
   CASTIRON_REQUIRE_WGMMA();
   const Graph graph = recurrent_layer(GetParam().first, GetParam().second);
-  const std::vector feeds{random_feed(graph), random_feed(graph, {{"batch", 1}, {"steps", 20}}), random_feed(graph, {{"steps", 0}})};
+  const std::vector feeds{random_feed(graph), random_feed(graph, {{"batch", 1}, {"steps", 20}}),
+                          random_feed(graph, {{"steps", 0}})};
   expect_tactics_match_reference(graph, Precision::kFp16, "recurrence_*", feeds, kHalfTolerance);
   expect_tactics_match_reference(graph, Precision::kFp32, "recurrence_*", feeds, kExactTolerance);
 }
@@ -314,7 +346,8 @@ TEST(GpuTactics, ReductionsThatSpanBlocks) {
   b.add_output("largest", reduce(Fn::kMax, x, {0, 1}));
   b.add_output("means", mean(b.input("tall", {DType::kF32, {9000, 24}}) + 1, {0}));
   const Graph graph = b.finish();
-  expect_tactics_match_reference(graph, Precision::kFp32, "*_split*", {random_feed(graph), random_feed(graph, {{"width", 7}})}, kExactTolerance);
+  expect_tactics_match_reference(graph, Precision::kFp32, "*_split*",
+                                 {random_feed(graph), random_feed(graph, {{"width", 7}})}, kExactTolerance);
 }
 
 TEST(GpuTactics, LoopsThatRepeatRows) {
@@ -337,7 +370,8 @@ TEST(GpuTactics, TopK) {
     const Graph graph = b.finish();
     std::vector<Tensor> feed = random_feed(graph);
     for (const size_t i : {3, 700, 8999}) feed[0].values<float>()[i] = NAN;
-    expect_tactics_match_reference(graph, Precision::kFp32, "top_k*", {feed, random_feed(graph, {{"width", 5}})}, 0);
+    expect_tactics_match_reference(graph, Precision::kFp32, "top_k*",
+                                   {feed, random_feed(graph, {{"width", 5}})}, 0);
   }
 }
 
@@ -347,9 +381,12 @@ TEST(GpuTactics, NmsOfFewAndOfManyBoxes) {
   const Dim count = new_symbol(b, "count", 0, 1 << 20, 700);
   const Val boxes = b.input("boxes", {DType::kF32, {2, count, 4}});
   const auto [scores, order] = top_k(b.input("scores", {DType::kF32, {2, 3, count}}), 2, count, true);
-  b.add_output("kept", b.add(op::Nms{}, {boxes, order, less(iota(b, count, 2, 3), 600) & less(-0.5, scores), b.scalar(0.3, DType::kF32)}));
+  b.add_output("kept", b.add(op::Nms{}, {boxes, order, less(iota(b, count, 2, 3), 600) & less(-0.5, scores),
+                                         b.scalar(0.3, DType::kF32)}));
   const Graph graph = b.finish();
-  EXPECT_TRUE(matches_reference(graph, options_for("cuda"), {random_feed(graph), random_feed(graph, {{"count", 31}}), random_feed(graph, {{"count", 8000}})}, 0));
+  EXPECT_TRUE(matches_reference(
+      graph, options_for("cuda"),
+      {random_feed(graph), random_feed(graph, {{"count", 31}}), random_feed(graph, {{"count", 8000}})}, 0));
 }
 
 TEST(GpuTactics, ScansSortsAndScatters) {
@@ -395,7 +432,8 @@ TEST(GpuTactics, KernelsDivideAWideRangeOfShapes) {
 TEST(GpuTactics, AThousandRunsGiveTheSameBits) {
   CASTIRON_REQUIRE_GPU();
   for (const Graph& graph :
-       {residual_block(), dense_layer(64, 4096, 256), attention_layer(64, Mask::kPadding), reductions(768), group_norm_layer(64, 8), recurrent_layer(Cell::kLstm, 128)}) {
+       {residual_block(), dense_layer(64, 4096, 256), attention_layer(64, Mask::kPadding), reductions(768),
+        group_norm_layer(64, 8), recurrent_layer(Cell::kLstm, 128)}) {
     CompileOptions options = options_for("cuda", Precision::kFp16);
     Context context((Engine(compile_graph(graph, options))));
     const std::map<std::string, Tensor> feed = by_name(graph, random_feed(graph));

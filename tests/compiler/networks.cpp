@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "ir/quantized.h"
 #include "frontends/lowerings/recurrence.h"
 #include "frontends/lowerings/shapes.h"
+#include "ir/quantized.h"
 
 namespace castiron::test {
 namespace {
@@ -111,11 +111,13 @@ Graph attention_layer(int64_t head_size, Mask mask, std::optional<int64_t> lengt
     bias = select(less(iota(b, count, 1, 2), iota(b, count, 0, 2)), b.scalar(0, DType::kF32),
                   b.scalar(-HUGE_VAL, DType::kF32));
   } else if (mask == Mask::kWindow) {
-    bias = select(less_equal(map(Fn::kAbs, iota(b, count, 0, 2) - iota(b, count, 1, 2)), 70), b.scalar(0, DType::kF32), b.scalar(-1e9, DType::kF32));
+    bias = select(less_equal(map(Fn::kAbs, iota(b, count, 0, 2) - iota(b, count, 1, 2)), 70),
+                  b.scalar(0, DType::kF32), b.scalar(-1e9, DType::kF32));
   } else if (mask == Mask::kCausalAndPadding) {
     const Val key = iota(b, count, 3, 4);
     const Val start = b.input("start", {DType::kI64, {batch, 1, 1, 1}}) * 50;
-    bias = select(less_equal(key, iota(b, count, 2, 4)) & less_equal(start, key), b.scalar(0, DType::kF32), b.scalar(-3.4e38, DType::kF32));
+    bias = select(less_equal(key, iota(b, count, 2, 4)) & less_equal(start, key), b.scalar(0, DType::kF32),
+                  b.scalar(-3.4e38, DType::kF32));
   } else if (mask == Mask::kPositions) {
     const Val rows = b.input("rows", {DType::kF32, {batch, kHeads, count, floor_div(count, 16), 1}});
     const Val columns = b.input("columns", {DType::kF16, {batch, kHeads, count, 1, 16}});
@@ -132,7 +134,8 @@ Graph conv_layer_of_rank(int spatial, const ConvShape& shape) {
   std::vector<int64_t> kernel{shape.filters, shape.channels / shape.groups};
   op::Conv attributes{.groups = shape.groups};
   for (int axis = 0; axis < spatial; ++axis) {
-    extents.push_back(new_symbol(b, "side" + std::to_string(axis), 5, 2000, spatial == 1 ? 700 : 5 + 6 * axis));
+    extents.push_back(
+        new_symbol(b, "side" + std::to_string(axis), 5, 2000, spatial == 1 ? 700 : 5 + 6 * axis));
     kernel.push_back(shape.kernel);
     attributes.strides.push_back(shape.stride);
     attributes.dilations.push_back(axis == 0 ? shape.dilation : 1);
@@ -150,14 +153,18 @@ Graph grouped_attention(const HeadsShape& shape) {
   const Dim queries = new_symbol(b, "queries", 1, 512, 140);
   const Dim length = new_symbol(b, "length", 0, 1024, 200);
   const auto heads = [&](const std::string& name, int64_t count, const Dim& rows, int64_t size) {
-    return repeat_each(map(Fn::kTanh, b.input(name, {DType::kF32, {2, count, rows, size}})), 1, shape.heads / count);
+    return repeat_each(map(Fn::kTanh, b.input(name, {DType::kF32, {2, count, rows, size}})), 1,
+                       shape.heads / count);
   };
   const Val q = heads("q", shape.heads, queries, shape.key_size);
-  Val scores = matmul(q, swap_axes(heads("k", shape.key_heads, length, shape.key_size), 2, 3)) * (4 / std::sqrt(shape.key_size));
+  Val scores = matmul(q, swap_axes(heads("k", shape.key_heads, length, shape.key_size), 2, 3)) *
+               (4 / std::sqrt(shape.key_size));
   if (shape.soft_cap) scores = map(Fn::kTanh, scores / *shape.soft_cap) * *shape.soft_cap;
-  const Val is_visible = less_equal(iota(b, length, 3, 4), iota(b, queries, 2, 4) + b.dim_value(length - queries));
+  const Val is_visible =
+      less_equal(iota(b, length, 3, 4), iota(b, queries, 2, 4) + b.dim_value(length - queries));
   const Val weights = softmax(select(is_visible, scores, scalar_like(q, -HUGE_VAL)), {3});
-  b.add_output("y", matmul(select(map(Fn::kIsNan, weights), scalar_like(q, 0), weights), heads("v", shape.key_heads, length, shape.value_size)));
+  b.add_output("y", matmul(select(map(Fn::kIsNan, weights), scalar_like(q, 0), weights),
+                           heads("v", shape.key_heads, length, shape.value_size)));
   return b.finish();
 }
 
@@ -185,11 +192,14 @@ Graph recurrent_layer(Cell cell, int64_t units) {
       const auto part = [&](Val all, int number) { return slice(all, 1, number * units, units); };
       const auto gate = [&](int number) { return map(Fn::kSigmoid, part(input + recalled, number)); };
       if (cell == Cell::kRnn) return {map(Fn::kTanh, input + recalled)};
-      if (cell == Cell::kGru) return {gate(0) * last[0] + (1 - gate(0)) * map(Fn::kTanh, part(input, 2) + gate(1) * part(recalled, 2))};
+      if (cell == Cell::kGru)
+        return {gate(0) * last[0] +
+                (1 - gate(0)) * map(Fn::kTanh, part(input, 2) + gate(1) * part(recalled, 2))};
       const Val memory = gate(2) * last[1] + gate(0) * map(Fn::kTanh, part(input + recalled, 3));
       return {gate(1) * map(Fn::kTanh, memory), memory};
     };
-    const Recurrence result = run_recurrence(inputs, std::vector(cell == Cell::kLstm ? 2 : 1, first), backwards ? lengths : Val(), backwards, step);
+    const Recurrence result = run_recurrence(inputs, std::vector(cell == Cell::kLstm ? 2 : 1, first),
+                                             backwards ? lengths : Val(), backwards, step);
     b.add_output(backwards ? "backwards" : "forwards", result.outputs);
     b.add_output(backwards ? "last_backwards" : "last_forwards", result.states.back());
   }

@@ -1,4 +1,5 @@
-// Masks, norms, volumes and Concats whose structure the compiler finds: the results, and the kernels that it saves.
+// Masks, norms, volumes and Concats whose structure the compiler finds: the results, and the kernels that it
+// saves.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -14,14 +15,17 @@ using testing::HasSubstr;
 
 CASTIRON_TEST_ON_EACH_DEVICE(Structure);
 
-Schedule gpu_schedule(const Graph& graph) { return GpuTactics(graph, cuda::typical_device("sm_90"), Precision::kFp16).schedule; }
+Schedule gpu_schedule(const Graph& graph) {
+  return GpuTactics(graph, cuda::typical_device("sm_90"), Precision::kFp16).schedule;
+}
 
 template <class Work>
 std::vector<Work> regions_of(const Schedule& schedule) {
   std::vector<Work> found;
   for_each_step(schedule.main, [&](const Step& step) {
     const auto* region = std::get_if<Region>(&step.work);
-    if (region != nullptr && std::holds_alternative<Work>(region->work)) found.push_back(std::get<Work>(region->work));
+    if (region != nullptr && std::holds_alternative<Work>(region->work))
+      found.push_back(std::get<Work>(region->work));
   });
   return found;
 }
@@ -33,16 +37,22 @@ int64_t largest_buffer(const Schedule& schedule) {
 }
 
 TEST_P(Structure, MasksOfEveryKind) {
-  for (const Graph& graph : {attention_layer(16, Mask::kWindow, 300), attention_layer(16, Mask::kWindow), attention_layer(16, Mask::kCausal),
-                             attention_layer(16, Mask::kCausalAndPadding), attention_layer(16, Mask::kPadding), attention_layer(16, Mask::kPositions, 48)}) {
-    EXPECT_TRUE(matches_reference(graph, options(), {random_feed(graph), random_feed(graph, {{"length", 1}, {"batch", 5}})}));
+  for (const Graph& graph :
+       {attention_layer(16, Mask::kWindow, 300), attention_layer(16, Mask::kWindow),
+        attention_layer(16, Mask::kCausal), attention_layer(16, Mask::kCausalAndPadding),
+        attention_layer(16, Mask::kPadding), attention_layer(16, Mask::kPositions, 48)}) {
+    EXPECT_TRUE(matches_reference(graph, options(),
+                                  {random_feed(graph), random_feed(graph, {{"length", 1}, {"batch", 5}})}));
   }
 }
 
 TEST_P(Structure, GroupedHeadsAndSoftCaps) {
-  for (const Graph& graph : {grouped_attention({.key_size = 16}), grouped_attention({.key_size = 20, .value_size = 6, .soft_cap = 3})}) {
+  for (const Graph& graph : {grouped_attention({.key_size = 16}),
+                             grouped_attention({.key_size = 20, .value_size = 6, .soft_cap = 3})}) {
     EXPECT_THAT(step_kinds(compile_graph(graph, options())), HasSubstr("attention"));
-    EXPECT_TRUE(matches_reference(graph, options(), {random_feed(graph), random_feed(graph, {{"length", 30}}), random_feed(graph, {{"length", 0}})}));
+    EXPECT_TRUE(matches_reference(
+        graph, options(),
+        {random_feed(graph), random_feed(graph, {{"length", 30}}), random_feed(graph, {{"length", 0}})}));
   }
 }
 
@@ -58,7 +68,8 @@ TEST(Masks, AreNeverStored) {
 }
 
 TEST(GroupedHeads, AreNotCopied) {
-  const AttentionRegion work = regions_of<AttentionRegion>(gpu_schedule(grouped_attention({.heads = 12, .key_heads = 3}))).at(0);
+  const AttentionRegion work =
+      regions_of<AttentionRegion>(gpu_schedule(grouped_attention({.heads = 12, .key_heads = 3}))).at(0);
   EXPECT_EQ(work.k_sharers, 4);
   EXPECT_EQ(work.v.shape[1], 3);
 }
@@ -66,13 +77,16 @@ TEST(GroupedHeads, AreNotCopied) {
 TEST_P(Structure, GroupNorms) {
   for (const Graph& graph : {group_norm_layer(40, 4), group_norm_layer(6, 6)}) {
     EXPECT_THAT(step_kinds(compile_graph(graph, options())), HasSubstr("moments"));
-    EXPECT_TRUE(matches_reference(graph, options(), {random_feed(graph), random_feed(graph, {{"height", 64}, {"width", 61}}), random_feed(graph, {{"batch", 0}})}));
+    EXPECT_TRUE(matches_reference(graph, options(),
+                                  {random_feed(graph), random_feed(graph, {{"height", 64}, {"width", 61}}),
+                                   random_feed(graph, {{"batch", 0}})}));
   }
 }
 
 TEST_P(Structure, ANormOfOneLongRowKeepsItsAccuracyBesideALargeMean) {
   Builder b;
-  b.add_output("y", normalize(map(Fn::kRound, b.input("x", {DType::kF32, {1, 65536}}) * 40) + 10000, {{1}, 1e-5}));
+  b.add_output("y",
+               normalize(map(Fn::kRound, b.input("x", {DType::kF32, {1, 65536}}) * 40) + 10000, {{1}, 1e-5}));
   const Graph graph = b.finish();
   EXPECT_THAT(step_kinds(compile_graph(graph, options())), HasSubstr("moments"));
   EXPECT_TRUE(matches_reference(graph, options(), {random_feed(graph)}));
@@ -89,7 +103,9 @@ TEST_P(Structure, ConvolutionsOfVolumes) {
 Graph dense_block() {
   Builder b;
   const auto layer = [&](Val x, int64_t filters) {
-    return maximum(conv(x, random_weights(b, {filters, x.dim(1).value(), 3, 3}, 0.1), {{1, 1}, {1, 1}, {1, 1}, {1, 1}}), 0);
+    return maximum(
+        conv(x, random_weights(b, {filters, x.dim(1).value(), 3, 3}, 0.1), {{1, 1}, {1, 1}, {1, 1}, {1, 1}}),
+        0);
   };
   std::vector parts{layer(b.input("x", {DType::kF32, {2, 16, 20, 20}}), 16)};
   for (int i = 0; i < 4; ++i) parts.push_back(layer(concat(parts, 1), 8));

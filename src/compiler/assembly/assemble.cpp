@@ -128,7 +128,8 @@ class Assembler {
       const Step& step = block.steps[i];
       std::visit([&](const auto& work) { add_work(work, step); }, step.work);
       // Kernels that run at once count as one step, so that their buffers share no memory.
-      const bool overlaps_next = step.group != 0 && i + 1 < block.steps.size() && block.steps[i + 1].group == step.group;
+      const bool overlaps_next =
+          step.group != 0 && i + 1 < block.steps.size() && block.steps[i + 1].group == step.group;
       if (std::holds_alternative<Region>(step.work) && !overlaps_next) memory_.next_step();
     }
     finish();
@@ -240,7 +241,8 @@ class Assembler {
       fb::StepT& added = *stages_[stage_].steps.emplace_back(std::make_unique<fb::StepT>());
       added.action = std::move(action);
       // A kernel's later launches depend on its first.
-      if (fb::LaunchT* launch = added.action.AsLaunch(); launch != nullptr && work) launch->group = step.group;
+      if (fb::LaunchT* launch = added.action.AsLaunch(); launch != nullptr && work)
+        launch->group = step.group;
       added.first_message = first_message;
       added.tactic = chosen.tactic;
       added.work = std::exchange(work, nullptr);

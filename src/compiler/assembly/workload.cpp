@@ -84,15 +84,17 @@ class Counter {
     const Dim pixels = work.x.shape[0] * depth.output_extent * work.output_height * work.output_width;
     const Shape& weights = work.weights.shape;
     // A strided convolution may skip pixels.
-    visit(work.x.operand, min(product(work.x.shape) * depth.extent, pixels * weights[1] * weights[2] * work.x.shape[3]));
+    visit(work.x.operand,
+          min(product(work.x.shape) * depth.extent, pixels * weights[1] * weights[2] * work.x.shape[3]));
     visit(work.weights);
     visit(work.epilogue);
     result_.operations = 2 * pixels * product(weights);
     Shape shape = work.x.shape;
     if (work.depth) shape.insert(shape.begin() + 1, depth.extent);
     show("", shape);
-    result_.size_pattern += fmt::format(" to {}, {}{}x{}/{}", weights[0].value(), work.depth ? fmt::format("{}x", depth.taps) : "", weights[1].value() / depth.taps,
-                                        weights[2].value(), work.attributes.strides[0]);
+    result_.size_pattern += fmt::format(
+        " to {}, {}{}x{}/{}", weights[0].value(), work.depth ? fmt::format("{}x", depth.taps) : "",
+        weights[1].value() / depth.taps, weights[2].value(), work.attributes.strides[0]);
     if (work.attributes.groups > 1)
       result_.size_pattern += fmt::format(", {} groups", work.attributes.groups);
   }

@@ -84,7 +84,8 @@ Val conv_by_gemm(Val x, Val w, const op::Conv& attributes) {
 
 Val conv_by_planes(Val x, Val w, const op::Conv& attributes) {
   const Dim groups = attributes.groups;
-  const Val padded = pad(x, {0, 0, attributes.before[0], 0, 0}, {0, 0, attributes.after[0], 0, 0}, scalar_like(x, 0));
+  const Val padded =
+      pad(x, {0, 0, attributes.before[0], 0, 0}, {0, 0, attributes.after[0], 0, 0}, scalar_like(x, 0));
   const Val windows = window(padded, {{2, w.dim(2), attributes.strides[0], attributes.dilations[0]}});
   const Dim depth = windows.dim(2);
   const Val grouped = reshape(windows, {x.dim(0), groups, w.dim(1), depth, x.dim(3), x.dim(4), w.dim(2)});
@@ -92,7 +93,8 @@ Val conv_by_planes(Val x, Val w, const op::Conv& attributes) {
   const Val planes = reshape(transpose(grouped, {0, 3, 4, 5, 1, 6, 2}),
                              {x.dim(0) * depth, x.dim(3), x.dim(4), x.dim(1) * w.dim(2)});
   const Val filters = reshape(swap_axes(w, 1, 2), {w.dim(0), w.dim(2) * w.dim(1), w.dim(3), w.dim(4)});
-  const Val y = x.builder().add(in_plane(attributes), {move_axis(planes, 3, 1), computed_if_constant(filters)});
+  const Val y =
+      x.builder().add(in_plane(attributes), {move_axis(planes, 3, 1), computed_if_constant(filters)});
   return swap_axes(reshape(y, {x.dim(0), depth, y.dim(1), y.dim(2), y.dim(3)}), 1, 2);
 }
 

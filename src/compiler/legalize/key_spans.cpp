@@ -51,7 +51,8 @@ class Inequalities {
   bool add(Expr mask, const Index& index, bool wanted, int depth = kDeepestFormula) {
     if (depth == 0) return false;
     if (const std::optional<double> value = uniform_value(mask)) return (*value != 0) == wanted;
-    if (mask.node().is_view()) return add(mask[0], operand_index(graph_, mask.node(), index), wanted, depth - 1);
+    if (mask.node().is_view())
+      return add(mask[0], operand_index(graph_, mask.node(), index), wanted, depth - 1);
     if (mask.is(Fn::kNot)) return add(mask[0], index, !wanted, depth - 1);
     if (mask.is(wanted ? Fn::kAnd : Fn::kOr))
       return add(mask[0], index, wanted, depth - 1) && add(mask[1], index, wanted, depth - 1);
@@ -103,12 +104,14 @@ KeySpans solved(Val bias) {
   for (const Dim& extent : bias.shape()) index.push_back(builder.symbols().add_index(extent));
   const Dim query = index[2];
   const Dim key = index[3];
-  for (; choice.node().is_view(); choice = choice[0]) index = operand_index(builder.graph(), choice.node(), index);
+  for (; choice.node().is_view(); choice = choice[0])
+    index = operand_index(builder.graph(), choice.node(), index);
   if (!choice.is(Fn::kSelect)) return {};
   const bool wanted = uniform_value(choice[1]) == 0;
   const double fill = uniform_value(choice[wanted ? 2 : 1]).value_or(0);
   Inequalities inequalities(builder.graph());
-  if (uniform_value(choice[wanted ? 1 : 2]) != 0 || !(fill <= kMasked) || !inequalities.add(choice[0], index, wanted))
+  if (uniform_value(choice[wanted ? 1 : 2]) != 0 || !(fill <= kMasked) ||
+      !inequalities.add(choice[0], index, wanted))
     return {};
 
   const Val queries = iota(builder, bias.dim(2), 2, 4);
@@ -158,7 +161,8 @@ KeySpans find_key_spans(Val bias) {
   const Val mask = broadcast_unchecked(bias.node().is<op::Broadcast>() ? bias.operand(0) : bias, shape);
   KeySpans spans = solved(mask);
   // A bias that differs between heads is mostly one of positions, which masks nothing.
-  if (!spans.words && shape[1] == 1 && (builder.can_fold(mask) || shape[3].range().max >= kFewestKeysToSearch))
+  if (!spans.words && shape[1] == 1 &&
+      (builder.can_fold(mask) || shape[3].range().max >= kFewestKeysToSearch))
     spans.words = searched(mask);
   if (!spans.words || !builder.can_fold(spans.words)) return spans;
 

@@ -6,12 +6,12 @@
 
 #include "base/numeric.h"
 #include "compiler/legalize/conv_lowerings.h"
-#include "fusion/analysis.h"
-#include "ir/math.h"
-#include "ir/rewrite.h"
 #include "compiler/legalize/group_norms.h"
 #include "compiler/legalize/key_spans.h"
 #include "compiler/legalize/nested_concats.h"
+#include "fusion/analysis.h"
+#include "ir/math.h"
+#include "ir/rewrite.h"
 #include "passes/passes.h"
 
 namespace castiron {
@@ -65,7 +65,8 @@ Graph widen_tied_weights(const Graph& graph) {
 
 // Gives GEMMs of 16-bit floats float32 operands, and one-dimensional convolutions a second axis.
 Val to_standard_form(Rewriter& rewriter, const Node& node) {
-  if (!node.is<op::MatMul, op::Conv, op::Composite>() || node.as_composite<op::Moments>() != nullptr) return {};
+  if (!node.is<op::MatMul, op::Conv, op::Composite>() || node.as_composite<op::Moments>() != nullptr)
+    return {};
   const auto* composite = node.as<op::Composite>();
   const auto* fused = node.as_composite<op::Attention>();
   std::vector<Val> x = rewriter.operands(node);
@@ -116,7 +117,8 @@ bool is_claimed(const Graph& graph, const Node& node, const Destination& destina
   const bool is_integer_gemm = is_8_bit_integer(graph.type(node.inputs[0]).dtype);
   if (is_integer_gemm ? !has_integer_weights(graph, node) : graph.type(node.inputs[0]).dtype != DType::kF32)
     return false;
-  if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() > 3 || node.as<op::Conv>()->strides.size() < 2 || !has_stored_weights(graph, node)))
+  if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() > 3 ||
+                              node.as<op::Conv>()->strides.size() < 2 || !has_stored_weights(graph, node)))
     return false;
   return (node.is<op::MatMul>() && !is_integer_gemm) || node.as_composite<op::Moments>() != nullptr ||
          destination.target.claims(graph, node, is_integer_gemm ? Precision::kInt8 : destination.precision);
@@ -124,7 +126,8 @@ bool is_claimed(const Graph& graph, const Node& node, const Destination& destina
 
 Val lower_unclaimed_volumes(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
   const auto* attributes = node.as<op::Conv>();
-  if (attributes == nullptr || attributes->strides.size() != 3 || is_claimed(rewriter.source(), node, destination_of(node)))
+  if (attributes == nullptr || attributes->strides.size() != 3 ||
+      is_claimed(rewriter.source(), node, destination_of(node)))
     return {};
   return conv_by_planes(rewriter[node.inputs[0]], rewriter[node.inputs[1]], *attributes);
 }
@@ -168,7 +171,8 @@ Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const Destination
               DType::kI32);
 }
 
-Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of, AttentionPreparer& preparer) {
+Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of,
+                    AttentionPreparer& preparer) {
   if (!node.is<op::Conv, op::Composite>()) return {};
   const std::vector<Val> x = rewriter.operands(node);
   const Destination destination = destination_of(node);
@@ -207,15 +211,18 @@ Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf
     const auto is_gemm = [](const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); };
     if (std::ranges::none_of(source.nodes, is_gemm)) return nest_concats(source);
     Graph result = widen_tied_weights(source);
-    if (const std::optional<Graph> split = split_group_norms(result)) result = simplify(*split).value_or(*split);
+    if (const std::optional<Graph> split = split_group_norms(result))
+      result = simplify(*split).value_or(*split);
     const bool has_narrow_attention = std::ranges::any_of(result.nodes, [&](const Node& node) {
-      return node.as_composite<op::Attention>() != nullptr && is_narrow_float(result.type(node.outputs[0]).dtype);
+      return node.as_composite<op::Attention>() != nullptr &&
+             is_narrow_float(result.type(node.outputs[0]).dtype);
     });
     result = rewrite(rewrite(result, to_standard_form), with_stored_weights);
     // Each layer has widened the mask for itself.
     if (has_narrow_attention) result = merge_duplicates(result).value_or(result);
     for (const auto rule : {lower_unclaimed_volumes, widen_unclaimed_int8}) {
-      result = rewrite(result, [&](Rewriter& rewriter, const Node& node) { return rule(rewriter, node, destination_of); });
+      result = rewrite(
+          result, [&](Rewriter& rewriter, const Node& node) { return rule(rewriter, node, destination_of); });
     }
     AttentionPreparer preparer;
     result = rewrite(rewrite(result, with_stored_weights), [&](Rewriter& rewriter, const Node& node) {

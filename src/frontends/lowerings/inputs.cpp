@@ -114,7 +114,8 @@ class InputShapes {
         symbol.min = least->second;
         // Such as the samples of a waveform, of which many make one frame.
         constexpr int64_t kUsualFrames = 128;
-        if (symbol.opt < symbol.min) symbol.opt = symbol.min * (count_of(axes) <= 3 && i > 0 ? kUsualFrames : 1);
+        if (symbol.opt < symbol.min)
+          symbol.opt = symbol.min * (count_of(axes) <= 3 && i > 0 ? kUsualFrames : 1);
       }
       const auto found = axis_ranges_.find(symbol.name);
       const ShapeRange* given = range != nullptr              ? range
@@ -256,7 +257,8 @@ LeastExtents find_least_extents(const Graph& graph) {
   LeastExtents least;
   for (const ValueId input : graph.inputs) {
     for (const Dim& extent : graph.type(input).shape) {
-      if (extent.range().min > 0 || extent.range().max < kUnbounded || least.contains(extent.symbol()->name)) continue;
+      if (extent.range().min > 0 || extent.range().max < kUnbounded || least.contains(extent.symbol()->name))
+        continue;
       const auto fails_up_to = [&](int64_t last) {
         Symbol small = *extent.symbol();
         small.max = last;
@@ -270,7 +272,7 @@ LeastExtents find_least_extents(const Graph& graph) {
       while (limit < kLargestLeast && fails_up_to(limit)) limit = 2 * limit + 1;
       if (limit == 0 || limit >= kLargestLeast) continue;
       const auto extents = std::views::iota(limit / 2, limit + 1);
- least[extent.symbol()->name] = *std::ranges::partition_point(extents, fails_up_to);
+      least[extent.symbol()->name] = *std::ranges::partition_point(extents, fails_up_to);
     }
   }
   return least;

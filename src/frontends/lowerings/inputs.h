@@ -49,8 +49,9 @@ std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inp
 /// The constant that `--constant` puts in place of an input. One value fills the declared shape.
 Val fixed_input(Builder& builder, const DeclaredInput& input, std::string_view text);
 
-/// For the inputs' unbounded axes, the extent below which a check fails or a convolution has no image, if that
-/// is above 0. Importing again with these makes formulas such as min(height, 1) or (height - 1) / 2 simple.
+/// For the inputs' unbounded axes, the extent below which a check fails or a convolution has no image, if
+/// that is above 0. Importing again with these makes formulas such as min(height, 1) or (height - 1) / 2
+/// simple.
 LeastExtents find_least_extents(const Graph& graph);
 
 }  // namespace castiron

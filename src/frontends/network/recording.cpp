@@ -83,8 +83,7 @@ size_t Recording::add(Step step) {
   return first;
 }
 
-Graph Recording::play(const std::vector<ShapeRange>& shapes,
-                      const LeastExtents& least_extents) const {
+Graph Recording::play(const std::vector<ShapeRange>& shapes, const LeastExtents& least_extents) const {
   Builder builder;
   const std::vector<Val> inputs = add_inputs(builder, inputs_, shapes, least_extents);
   std::vector<Val> values;

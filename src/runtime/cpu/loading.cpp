@@ -54,7 +54,7 @@ std::unique_ptr<const Kernel> load_kernel(std::span<const std::byte> description
   try_load(root.work_as_Scatter());
   try_load(root.work_as_Nms());
   try_load(root.work_as_OneDnn());
- try_load(root.work_as_Moments());
+  try_load(root.work_as_Moments());
   expect(kernel != nullptr, "the kind of work is unknown");
   return kernel;
 }

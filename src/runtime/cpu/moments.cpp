@@ -1,5 +1,5 @@
-// The mean and variance of groups of channels. Threads take slices of the pixels, whose moments are then joined
-// in a fixed order.
+// The mean and variance of groups of channels. Threads take slices of the pixels, whose moments are then
+// joined in a fixed order.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -33,7 +33,9 @@ struct Partial {
   }
 };
 
-int64_t count_slices(const Sizes& sizes) { return std::clamp<int64_t>(sizes.pixels / (4 * kRun), 1, kMostSlices); }
+int64_t count_slices(const Sizes& sizes) {
+  return std::clamp<int64_t>(sizes.pixels / (4 * kRun), 1, kMostSlices);
+}
 
 void add_run(const float* x, int64_t pixels, const Sizes& sizes, Partial* partials) {
   constexpr int64_t kChannelsAtOnce = 512;
@@ -52,13 +54,15 @@ void add_run(const float* x, int64_t pixels, const Sizes& sizes, Partial* partia
     }
     const auto count = static_cast<double>(pixels);
     for (int64_t i = 0; i < channels; ++i)
-      partials[first + i].add({count, x[first + i] + sums[i] / count, squares[i] - sums[i] / count * sums[i]});
+      partials[first + i].add(
+          {count, x[first + i] + sums[i] / count, squares[i] - sums[i] / count * sums[i]});
   }
 }
 
 class MomentsKernel final : public Kernel {
  public:
-  explicit MomentsKernel(const format::Moments& moments) : groups_(moments.groups()), epsilon_(moments.epsilon()) {}
+  explicit MomentsKernel(const format::Moments& moments)
+      : groups_(moments.groups()), epsilon_(moments.epsilon()) {}
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& /*pool*/) const override {
     const Sizes sizes = read_sizes<MomentsSizes>(parameters);
@@ -71,7 +75,8 @@ class MomentsKernel final : public Kernel {
     auto* const partials = reinterpret_cast<Partial*>(call.scratch);
     call.pool->run(sizes.images * slices, [&](Tasks& tasks) {
       while (const auto task = tasks.next()) {
-        const float* image = reinterpret_cast<const float*>(call.buffers[0]) + sizes.offset + *task / slices * sizes.image_stride;
+        const float* image = reinterpret_cast<const float*>(call.buffers[0]) + sizes.offset +
+                             *task / slices * sizes.image_stride;
         Partial* const own = partials + *task * sizes.channels;
         std::fill_n(own, sizes.channels, Partial());
         const int64_t end = sizes.pixels * (*task % slices + 1) / slices;
@@ -84,7 +89,9 @@ class MomentsKernel final : public Kernel {
     for (int64_t group = 0; group < sizes.images * groups_; ++group) {
       Partial whole;
       for (int64_t slice = group / groups_ * slices; slice < (group / groups_ + 1) * slices; ++slice) {
-        for (const Partial& part : std::span(partials + slice * sizes.channels + group % groups_ * members, members)) whole.add(part);
+        for (const Partial& part :
+             std::span(partials + slice * sizes.channels + group % groups_ * members, members))
+          whole.add(part);
       }
       std::fill_n(means + group * members, members, static_cast<float>(whole.mean));
       std::fill_n(means + sizes.images * sizes.channels + group * members, members,

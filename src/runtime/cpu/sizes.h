@@ -37,7 +37,7 @@ struct AttentionSizes {
 
 template <class T>
 struct MomentsSizes {
- T images, pixels, channels, offset, image_stride, pixel_stride;
+  T images, pixels, channels, offset, image_stride, pixel_stride;
 };
 
 /// For Scan and Scatter.

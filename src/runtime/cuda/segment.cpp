@@ -61,7 +61,8 @@ bool is_skipped(const fb::LaunchT& spec, const Frame& frame) {
 int first_group(std::span<const Segment::Item> items, const Frame& frame) {
   for (const Segment::Item& item : items) {
     const fb::LaunchT* spec = item.step->action.AsLaunch();
-    if (spec == nullptr || !is_skipped(*spec, frame)) return spec != nullptr && spec->dependent ? spec->group : 0;
+    if (spec == nullptr || !is_skipped(*spec, frame))
+      return spec != nullptr && spec->dependent ? spec->group : 0;
   }
   return 0;
 }
@@ -74,11 +75,12 @@ int64_t word_of(const fb::Argument& argument, const fb::StepT& step, const Frame
     case fb::ArgumentKind::Int64: return frame.registers[argument.value()];
     case fb::ArgumentKind::ErrorSlot: return reinterpret_cast<int64_t>(frame.error_slot);
     case fb::ArgumentKind::Overlap: return static_cast<int64_t>(overlap);
- default: return step.first_message + 1;
+    default: return step.first_message + 1;
   }
 }
 
-void launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, Overlap overlap, void* stream) {
+void launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, Overlap overlap,
+            void* stream) {
   const fb::LaunchT& spec = *item.step->action.AsLaunch();
   std::array<unsigned, 3> grid{};
   for (size_t axis = 0; axis < grid.size(); ++axis)
@@ -98,7 +100,7 @@ void launch(const Segment::Item& item, const Frame& frame, bool follows_kernel, 
     LibraryCall call{};
     std::memcpy(&call, words.data(), sizeof(call));
     reinterpret_cast<LibraryFunction>(item.function)(call, stream);
- return;
+    return;
   }
   CUlaunchAttribute early_start{};
   early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -187,8 +189,8 @@ void Segment::start_timing() {
 
 void Segment::enqueue(const Frame& frame, void* stream, bool capturing) const {
   bool follows_kernel = false;
- int last_group = 0;
- auto event = events_.begin();
+  int last_group = 0;
+  auto event = events_.begin();
   const auto mark = [&] {
     if (event == events_.end()) return;
     capturing ? event->record_in_graph(stream) : event->record(stream);
@@ -204,9 +206,11 @@ void Segment::enqueue(const Frame& frame, void* stream, bool capturing) const {
       follows_kernel = false;
     } else if (const fb::LaunchT& spec = *item.step->action.AsLaunch(); !is_skipped(spec, frame)) {
       const int group = spec.dependent ? spec.group : 0;
-      const Overlap overlap = group == 0 ? Overlap::kNone
-          : follows_kernel && group == last_group ? Overlap::kFollows
-          : group == first_group(std::span(items_).subspan(i + 1), frame) ? Overlap::kLeads : Overlap::kNone;
+      const Overlap overlap = group == 0                              ? Overlap::kNone
+                              : follows_kernel && group == last_group ? Overlap::kFollows
+                              : group == first_group(std::span(items_).subspan(i + 1), frame)
+                                  ? Overlap::kLeads
+                                  : Overlap::kNone;
       launch(item, frame, follows_kernel, overlap, stream);
       follows_kernel = spec.library.empty();
       last_group = group;

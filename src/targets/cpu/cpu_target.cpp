@@ -2,14 +2,14 @@
 
 #include <fstream>
 
+#include "base/error.h"
 #include "base/numeric.h"
+#include "runtime/cpu/loops/tile.h"
 #include "runtime/cpu/processor.h"
 #include "runtime/engine_state.h"
 #include "targets/cpu/gemm_tactics.h"
 #include "targets/cpu/lower_loop.h"
 #include "targets/cpu/tuning_device.h"
-#include "runtime/cpu/loops/tile.h"
-#include "base/error.h"
 
 namespace castiron::cpu {
 namespace {
@@ -41,8 +41,9 @@ std::optional<View> stored_bias(const AttentionRegion& work, const Region& regio
 format::AttentionT describe(const AttentionRegion& work, CallBuilder& call) {
   const Shape& q = work.q.shape;
   const std::optional<View> stored = stored_bias(work, call.region());
-  call.add_sizes(AttentionSizes<Dim>{q[0], q[1], q[2], work.k.shape[2], q[3], work.v.shape[3], strided(work.q), strided(work.k),
-                                     strided(work.v), strided(work.result), stored ? strided(*stored) : Strided<Dim>{}});
+  call.add_sizes(AttentionSizes<Dim>{q[0], q[1], q[2], work.k.shape[2], q[3], work.v.shape[3],
+                                     strided(work.q), strided(work.k), strided(work.v), strided(work.result),
+                                     stored ? strided(*stored) : Strided<Dim>{}});
   for (const View* view : {&work.q, &work.k, &work.v, &work.result}) call.add_buffer(view->operand);
   if (stored) call.add_buffer(stored->operand);
   format::AttentionT attention;
@@ -56,14 +57,17 @@ format::AttentionT describe(const AttentionRegion& work, CallBuilder& call) {
   if (work.bias && !stored) {
     constexpr int kKeyAxis = 3;
     LoopProgram row = *work.bias;
-    row.code.push_back({loop::Store{work.result.operand, row.outer[kKeyAxis].variable, count_of(row.code) - 1}});
-    attention.bias = std::make_unique<format::LoopT>(lower_loop(row, {.column_axis = kKeyAxis, .most_columns = kTileSize}, call));
+    row.code.push_back(
+        {loop::Store{work.result.operand, row.outer[kKeyAxis].variable, count_of(row.code) - 1}});
+    attention.bias = std::make_unique<format::LoopT>(
+        lower_loop(row, {.column_axis = kKeyAxis, .most_columns = kTileSize}, call));
   }
   if (const std::optional<View>& spans = work.spans) {
     const int offset = call.parameter(spans->offset);
     const int batch_stride = call.parameter(spans->strides[0]);
     attention.span_head_stride = call.parameter(spans->strides[1]);
-    attention.spans = std::make_unique<format::Rows>(call.buffer(spans->operand), offset, batch_stride, call.parameter(spans->strides[2]));
+    attention.spans = std::make_unique<format::Rows>(call.buffer(spans->operand), offset, batch_stride,
+                                                     call.parameter(spans->strides[2]));
   }
   return attention;
 }
@@ -139,7 +143,7 @@ class CpuTarget final : public Target {
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
     const auto* conv = node.as<op::Conv>();
     if (conv == nullptr) return true;
- if (conv->strides.size() != 2) return false;
+    if (conv->strides.size() != 2) return false;
     const Shape& weights = graph.type(node.inputs[1]).shape;
     if (precision == Precision::kInt8 && conv->groups > 1 && weights[1] == 1) return false;
     return !contains(weights, Dim(0));
@@ -149,9 +153,11 @@ class CpuTarget final : public Target {
     return std::visit(Overloaded{
                           [&](const MatMulRegion& work) { return matmul_tactics(region, work); },
                           [&](const ConvRegion& work) { return conv_tactics(region, work); },
-                          [](const RecurrenceRegion&) -> std::vector<Tactic> { fail_internal("the CPU runs a recurrence as a loop"); },
-[&](const auto& work) {
- const auto build = [&region, &work] {
+                          [](const RecurrenceRegion&) -> std::vector<Tactic> {
+                            fail_internal("the CPU runs a recurrence as a loop");
+                          },
+                          [&](const auto& work) {
+                            const auto build = [&region, &work] {
                               CallBuilder call(region);
                               return call.finish(describe(work, call));
                             };

@@ -30,8 +30,12 @@ class CudaTarget final : public Target {
   Precision precision_for(Precision wanted) const override { return wanted; }
   DType activation_dtype(Precision precision) const override { return matrix_dtype_of(precision); }
   bool can_skip_kernels() const override { return true; }
-  int64_t most_recurrent_units(Precision precision) const override { return largest_recurrence(precision, options_); }
-  bool runs_side_by_side() const override { return options_.dependent_launch && options_.generation().has_dependent_launch; }
+  int64_t most_recurrent_units(Precision precision) const override {
+    return largest_recurrence(precision, options_);
+  }
+  bool runs_side_by_side() const override {
+    return options_.dependent_launch && options_.generation().has_dependent_launch;
+  }
 
   std::string identity() const override {
     return fmt::format("sm_{} {} {} {}", options_.device.capability, options_.device.sm_count,
@@ -45,7 +49,6 @@ class CudaTarget final : public Target {
   }
 
   int64_t channel_run(Precision precision) const override {
-    
     return kChunkBytes /
            static_cast<int64_t>(precision == Precision::kInt8 ? 1 : size_of(matrix_dtype_of(precision)));
   }

@@ -43,7 +43,7 @@ fb::LaunchT stored(const Launch& launch, const Dim& condition, StepWriter& write
             },
             [](ErrorSlot) { return fb::Argument(0, Kind::ErrorSlot); },
             [](ErrorCode) { return fb::Argument(0, Kind::ErrorCode); },
-[](Overlap) { return fb::Argument(0, Kind::Overlap); },
+            [](Overlap) { return fb::Argument(0, Kind::Overlap); },
         },
         argument));
   }

@@ -2,13 +2,13 @@
 // so that their scores never leave its cache.
 #include <cmath>
 
+#include "runtime/cpu/gemm/attention_masks.h"
 #include "runtime/cpu/gemm/bands.h"
 #include "runtime/cpu/gemm/scores.h"
 #include "runtime/cpu/loading.h"
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/cpu/gemm/attention_masks.h"
 
 namespace castiron::cpu {
 namespace {
@@ -42,26 +42,34 @@ struct Memory {
   float* keys;
   float* values;
   float* scores;
-  };
+};
 
 class Worker {
  public:
-  Worker(const Settings& settings, const AttentionMasks& masks, const Sizes& sizes, const Call& call, Scratch scratch)
-      : settings_(settings), masks_(masks), sizes_(sizes), call_(call), memory_(scratch, sizes), reader_(masks, call, scratch) {}
+  Worker(const Settings& settings, const AttentionMasks& masks, const Sizes& sizes, const Call& call,
+         Scratch scratch)
+      : settings_(settings),
+        masks_(masks),
+        sizes_(sizes),
+        call_(call),
+        memory_(scratch, sizes),
+        reader_(masks, call, scratch) {}
 
   void attend(int64_t head, int64_t first, int64_t count) {
     if (head != head_) pack(head);
-    const Keys keys = masks_.has_spans() ? keys_in_spans(first, count) : Keys{0, keys_that_count(first, count)};
-    multiply_matrices(settings_.multiply, {row_of(0, sizes_.q, first), sizes_.q.strides[2]}, keys_.from(0, keys.first), nullptr,
-                      sizes_.size_k, {count, round_up(keys.count(), kPanelWidth)}, memory_.scores, memory_.score_stride);
+    const Keys keys =
+        masks_.has_spans() ? keys_in_spans(first, count) : Keys{0, keys_that_count(first, count)};
+    multiply_matrices(settings_.multiply, {row_of(0, sizes_.q, first), sizes_.q.strides[2]},
+                      keys_.from(0, keys.first), nullptr, sizes_.size_k,
+                      {count, round_up(keys.count(), kPanelWidth)}, memory_.scores, memory_.score_stride);
     std::array<float, kQueriesAtOnce> factors{};
     for (int64_t i = 0; i < count; ++i) {
       prefetch_next_head(first + i);
       factors[i] = weigh(memory_.scores + i * memory_.score_stride, keys, first + i);
     }
     float* result = row_of(3, sizes_.result, first);
-    multiply_matrices(settings_.multiply, {memory_.scores, memory_.score_stride}, values_.from(keys.first, 0), nullptr, keys.count(),
-                      {count, sizes_.value_depth}, result, sizes_.result.strides[2]);
+    multiply_matrices(settings_.multiply, {memory_.scores, memory_.score_stride}, values_.from(keys.first, 0),
+                      nullptr, keys.count(), {count, sizes_.value_depth}, result, sizes_.result.strides[2]);
     for (int64_t i = 0; i < count; ++i, result += sizes_.result.strides[2]) {
       for (float& element : std::span(result, sizes_.value_depth)) element *= factors[i];
     }
@@ -70,7 +78,8 @@ class Worker {
  private:
   float* row_of(int buffer, const Strided<int64_t>& array, int64_t row) const {
     const int64_t sharers = buffer == 1 ? settings_.k_sharers : buffer == 2 ? settings_.v_sharers : 1;
-    return matrix_at<float>(call_.buffers[buffer], array, batch_, head_in_batch_ / sharers) + row * array.strides[2];
+    return matrix_at<float>(call_.buffers[buffer], array, batch_, head_in_batch_ / sharers) +
+           row * array.strides[2];
   }
 
   // A head's rows lie far apart, where the processor would not look ahead by itself.
@@ -95,7 +104,7 @@ class Worker {
     batch_ = head / sizes_.heads;
     head_in_batch_ = head % sizes_.heads;
     if (is_packed) return;
- key_magnitude_.reset();
+    key_magnitude_.reset();
     keys_ = pack_panels(memory_.keys, row_of(1, sizes_.k, 0), {1, sizes_.k.strides[2]},
                         {sizes_.size_k, sizes_.keys});
     values_ = pack_panels(memory_.values, row_of(2, sizes_.v, 0), {sizes_.v.strides[2], 1},
@@ -159,8 +168,9 @@ class Worker {
       const float* bias = is_plain ? nullptr : reader_.bias_of(query_at(query), own.first, own.end);
       float* const visible = scores + (own.first - keys.first);
       if (settings_.soft_cap != 0) apply_cap(visible, own.count());
-      sum = exponentiate_scores(visible, own.count(), {settings_.soft_cap != 0 ? settings_.soft_cap : settings_.scale,
-                                                       bias != nullptr ? bias + own.first : nullptr, settings_.fill_limit});
+      sum = exponentiate_scores(visible, own.count(),
+                                {settings_.soft_cap != 0 ? settings_.soft_cap : settings_.scale,
+                                 bias != nullptr ? bias + own.first : nullptr, settings_.fill_limit});
       std::fill(scores, visible, 0.0F);
       std::fill(visible + own.count(), scores + keys.count(), 0.0F);
     }
@@ -181,7 +191,7 @@ class Worker {
   const Sizes& sizes_;
   const Call& call_;
   Memory memory_;
- AttentionMasks::Reader reader_;
+  AttentionMasks::Reader reader_;
   int64_t head_ = -1;
   int64_t batch_ = 0;
   int64_t head_in_batch_ = 0;
@@ -192,8 +202,15 @@ class Worker {
 class AttentionKernel final : public Kernel {
  public:
   AttentionKernel(const format::Attention& attention, const Signature& signature)
-      : settings_{attention.scale(), attention.fill_limit(), attention.soft_cap(), attention.zero_if_masked(), attention.k_sharers(),
-                  attention.v_sharers(), find_micro_kernel(), find_tile_function(Fn::kTanh, DType::kF32), find_tile_function(Fn::kMul, DType::kF32)},
+      : settings_{attention.scale(),
+                  attention.fill_limit(),
+                  attention.soft_cap(),
+                  attention.zero_if_masked(),
+                  attention.k_sharers(),
+                  attention.v_sharers(),
+                  find_micro_kernel(),
+                  find_tile_function(Fn::kTanh, DType::kF32),
+                  find_tile_function(Fn::kMul, DType::kF32)},
         masks_(attention, signature) {}
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
@@ -214,11 +231,13 @@ class AttentionKernel final : public Kernel {
     return std::nullopt;
   }
 
-  private:
- size_t bytes_each(const Sizes& sizes) const { return measure<Memory>(sizes) + masks_.scratch_bytes(sizes.keys); }
+ private:
+  size_t bytes_each(const Sizes& sizes) const {
+    return measure<Memory>(sizes) + masks_.scratch_bytes(sizes.keys);
+  }
 
- Settings settings_;
- AttentionMasks masks_;
+  Settings settings_;
+  AttentionMasks masks_;
 };
 
 }  // namespace
@@ -226,7 +245,7 @@ class AttentionKernel final : public Kernel {
 LoadedKernel load(const format::Attention& attention, const Signature& signature) {
   signature.expect_at_least(attention.biased() ? 5 : 4, kParameterCount<AttentionSizes>);
   expect(attention.k_sharers() > 0 && attention.v_sharers() > 0, "no head has keys");
- return std::make_unique<AttentionKernel>(attention, signature);
+  return std::make_unique<AttentionKernel>(attention, signature);
 }
 
 }  // namespace castiron::cpu

@@ -15,12 +15,13 @@ AttentionMasks::AttentionMasks(const format::Attention& attention, const Signatu
     : is_stored_(attention.biased()), buffer_count_(signature.constants.size()) {
   if (attention.bias() != nullptr) {
     program_.emplace(*attention.bias(), signature, false);
-    expect(program_->extents.size() == kKeyAxis + 1 && program_->outer_count == kKeyAxis + 1 && program_->passes.size() == 1,
+    expect(program_->extents.size() == kKeyAxis + 1 && program_->outer_count == kKeyAxis + 1 &&
+               program_->passes.size() == 1,
            "a bias has the wrong axes");
   }
   if (const format::Rows* spans = attention.spans()) {
-    spans_ = {signature.buffer(spans->buffer()), signature.parameter(spans->offset()), signature.parameter(spans->batch_stride()),
-              signature.parameter(spans->row_stride())};
+    spans_ = {signature.buffer(spans->buffer()), signature.parameter(spans->offset()),
+              signature.parameter(spans->batch_stride()), signature.parameter(spans->row_stride())};
     span_head_stride_ = signature.parameter(attention.span_head_stride());
   }
 }
@@ -33,7 +34,10 @@ size_t AttentionMasks::scratch_bytes(int64_t keys) const {
 }
 
 AttentionMasks::Reader::Reader(const AttentionMasks& masks, const Call& call, Scratch& scratch)
-    : masks_(masks), sizes_(read_sizes<AttentionSizes>(call.parameters)), row_(scratch.take<float>(sizes_.keys)), call_(call) {
+    : masks_(masks),
+      sizes_(read_sizes<AttentionSizes>(call.parameters)),
+      row_(scratch.take<float>(sizes_.keys)),
+      call_(call) {
   const std::span buffers(scratch.take<std::byte*>(std::ssize(call.buffers)), call.buffers.size());
   std::ranges::copy(call.buffers, buffers.begin());
   buffers[kRowBuffer] = reinterpret_cast<std::byte*>(row_);
@@ -45,14 +49,16 @@ KeySpan AttentionMasks::Reader::span_of(const Query& query) const {
   if (!masks_.spans_) return {};
   const format::Rows& spans = *masks_.spans_;
   const std::span<const int64_t> sizes = call_.parameters;
-  return {reinterpret_cast<const int64_t*>(call_.buffers[spans.buffer()])[
-      sizes[spans.offset()] + query.batch * sizes[spans.batch_stride()] + query.head * sizes[masks_.span_head_stride_] +
-      query.row * sizes[spans.row_stride()]]};
+  return {reinterpret_cast<const int64_t*>(
+      call_.buffers[spans.buffer()])[sizes[spans.offset()] + query.batch * sizes[spans.batch_stride()] +
+                                     query.head * sizes[masks_.span_head_stride_] +
+                                     query.row * sizes[spans.row_stride()]]};
 }
 
 const float* AttentionMasks::Reader::bias_of(const Query& query, int64_t first, int64_t end) {
   if (masks_.is_stored_) {
-    const float* bias = matrix_at<float>(call_.buffers[kStoredBias], sizes_.bias, query.batch, query.head) + query.row * sizes_.bias.strides[2];
+    const float* bias = matrix_at<float>(call_.buffers[kStoredBias], sizes_.bias, query.batch, query.head) +
+                        query.row * sizes_.bias.strides[2];
     if (sizes_.bias.strides[3] == 1) return bias;
     copy_matrix(row_, {}, bias, {0, sizes_.bias.strides[3]}, {1, sizes_.keys}, sizeof(float));
     return row_;

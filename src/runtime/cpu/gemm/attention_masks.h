@@ -14,7 +14,9 @@ class AttentionMasks {
   AttentionMasks(const format::Attention& attention, const Signature& signature);
 
   /// Whether the bias is an array in memory, whose rows are contiguous.
-  bool has_stored_rows(const AttentionSizes<int64_t>& sizes) const { return is_stored_ && sizes.bias.strides[3] == 1; }
+  bool has_stored_rows(const AttentionSizes<int64_t>& sizes) const {
+    return is_stored_ && sizes.bias.strides[3] == 1;
+  }
   bool has_spans() const { return spans_.has_value(); }
 
   /// For one Reader.

@@ -10,7 +10,8 @@ namespace castiron::cuda {
 
 AttentionTile tile_of(int64_t value_columns, int queries, int keys, int widest, int step) {
   const int64_t splits = ceil_div(value_columns, widest);
-  return {queries, keys, static_cast<int>(round_up(ceil_div(value_columns, splits), step)), static_cast<int>(splits)};
+  return {queries, keys, static_cast<int>(round_up(ceil_div(value_columns, splits), step)),
+          static_cast<int>(splits)};
 }
 
 int padded_head_size(int64_t columns) { return static_cast<int>(round_up(columns, 16)); }
@@ -42,13 +43,14 @@ std::string print_heads(KernelSource& source, const View& view) {
   const Operand& operand = source.region().operands[view.operand];
   const std::string data = source.operand(view.operand);
   const std::string offset = source.size(view.offset);
-  return fmt::format("Heads<{}{}>{{{} + {}, {}}}", operand.written ? "" : "const ", type_name(operand.dtype), data, offset,
-                     source.sizes({view.strides.begin(), view.strides.end() - 1}));
+  return fmt::format("Heads<{}{}>{{{} + {}, {}}}", operand.written ? "" : "const ", type_name(operand.dtype),
+                     data, offset, source.sizes({view.strides.begin(), view.strides.end() - 1}));
 }
 
 std::string print_problem(KernelSource& source, const AttentionRegion& work) {
   const auto real = [](double value) { return literal_text(scalar_tensor(value, DType::kF32)); };
-  const std::string sizes = source.sizes({work.q.shape[0], work.q.shape[1], work.q.shape[2], work.k.shape[2]});
+  const std::string sizes =
+      source.sizes({work.q.shape[0], work.q.shape[1], work.q.shape[2], work.k.shape[2]});
   return fmt::format("AttentionProblem{{{}, {}, {}, {}, {}}}", sizes, real(work.attributes.scale),
                      real(work.attributes.soft_cap.value_or(0)), real(work.attributes.fill_limit.value_or(0)),
                      work.spans ? print_heads(source, *work.spans) : "{}");
@@ -58,7 +60,8 @@ Dim count_query_tiles(const AttentionRegion& work, const AttentionTile& tile) {
   return work.q.shape[0] * work.q.shape[1] * ceil_div(work.q.shape[2], tile.queries) * tile.value_splits;
 }
 
-bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision, const TargetOptions& target) {
+bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision,
+                        const TargetOptions& target) {
   constexpr int64_t kLargestHead = 512;
   const auto size_of_head = [&](int operand) {
     const Dim& size = graph.type(node.inputs[operand]).shape[3];

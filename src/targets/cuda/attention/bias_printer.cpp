@@ -6,7 +6,8 @@
 namespace castiron::cuda {
 
 std::string print_bias(KernelSource& source, const AttentionRegion& work, int keys) {
-  if (!work.bias) return "struct Bias : Parameters {\nstatic constexpr int kWidth = 2;\nstruct Fetched {};\n};\n";
+  if (!work.bias)
+    return "struct Bias : Parameters {\nstatic constexpr int kWidth = 2;\nstruct Fetched {};\n};\n";
   const LoopProgram& program = *work.bias;
   const loop::Axis& key = program.outer[3];
   const int width = widest_vector(key.extent, 2);
@@ -28,7 +29,8 @@ std::string print_bias(KernelSource& source, const AttentionRegion& work, int ke
   for (loop::Ref ref = 0; ref < count_of(program.code); ++ref) {
     body += printer.declaration(ref);
     const auto* load = program.code[ref].as<loop::Load>();
-    const auto packed = load != nullptr && field.empty() && repeats(*load) ? printer.packed_load(ref) : std::nullopt;
+    const auto packed =
+        load != nullptr && field.empty() && repeats(*load) ? printer.packed_load(ref) : std::nullopt;
     if (packed && packed->bytes <= 4) {
       field = packed->type + " repeated;";
       fetch = packed->expression;
@@ -46,7 +48,8 @@ DEVICE void evaluate(Index batch, Index head, Index query, Index key, const Fetc
 }}
 }};
 )",
-                     fmt::arg("width", width), fmt::arg("field", field), fmt::arg("fetch", fetch), fmt::arg("body", body),
+                     fmt::arg("width", width), fmt::arg("field", field), fmt::arg("fetch", fetch),
+                     fmt::arg("body", body),
                      fmt::arg("result", printer.value(count_of(program.code) - 1, "lane")));
 }
 

@@ -37,9 +37,11 @@ std::vector<AttentionTile> list_tiles(const HeadSizes& heads, const TargetOption
   std::vector<AttentionTile> tiles;
   for (const auto& [queries, keys] : kQueriesAndKeys) {
     const AttentionTile tile = tile_of(heads.value_columns, queries, keys, kWidestOutput, 16);
-    const int registers = keys * heads.element_bytes / 2 + tile.value_size / 2 + (heads.keeps_queries() ? heads.query_registers() : 0);
+    const int registers = keys * heads.element_bytes / 2 + tile.value_size / 2 +
+                          (heads.keeps_queries() ? heads.query_registers() : 0);
     // The narrowest tiles are for heads that leave no room for others.
-    if (registers <= kMostRegisters && heads.shared_bytes(tile, 2) <= target.device.shared_bytes && (keys > 16 || tiles.size() < 2))
+    if (registers <= kMostRegisters && heads.shared_bytes(tile, 2) <= target.device.shared_bytes &&
+        (keys > 16 || tiles.size() < 2))
       tiles.push_back(tile);
   }
   return tiles;
@@ -51,13 +53,15 @@ double estimate_cycles(const AttentionRegion& work, const TargetOptions& target,
   constexpr double kWarpCyclesPerKey = 16;
   constexpr double kLoadCyclesPerKey = 4;
   constexpr double kCyclesPerTile = 400;
-  const double waves = std::ceil(static_cast<double>(count_query_tiles(work, tile).opt()) / target.device.sm_count);
+  const double waves =
+      std::ceil(static_cast<double>(count_query_tiles(work, tile).opt()) / target.device.sm_count);
   const double tiles = std::ceil(static_cast<double>(work.k.shape[2].opt()) / tile.keys);
   const double arithmetic = std::ceil(waves * tile.queries / kQueriesAtOnce) * tile.keys * kWarpCyclesPerKey;
   return tiles * (arithmetic + waves * tile.keys * kLoadCyclesPerKey + kCyclesPerTile);
 }
 
-Kernel build(const Region& region, const TargetOptions& target, const HeadSizes& heads, const AttentionTile& tile) {
+Kernel build(const Region& region, const TargetOptions& target, const HeadSizes& heads,
+             const AttentionTile& tile) {
   const auto& work = std::get<AttentionRegion>(region.work);
   const std::array inputs{&work.q, &work.k, &work.v};
   KernelSource source(region, target);
@@ -65,31 +69,36 @@ Kernel build(const Region& region, const TargetOptions& target, const HeadSizes&
   config.number("kWarps", tile.queries / 16)
       .flag("kSplit", region.precision == Precision::kFp32)
       .flag("kKeepsQueries", heads.keeps_queries())
-      .flag("kAligned", std::ranges::all_of(inputs, [&](const View* view) { return is_aligned(*view, 3, region.types.a); }));
+      .flag("kAligned", std::ranges::all_of(
+                            inputs, [&](const View* view) { return is_aligned(*view, 3, region.types.a); }));
   const std::string bias = print_bias(source, work, tile.keys);
   std::string arguments = print_problem(source, work);
   for (const View* view : inputs) arguments += ", " + print_heads(source, *view);
   arguments += ", Bias{PARAMETERS}, " + print_heads(source, work.result);
-  return source.finish({.entry = "attention",
-                        .headers = {"scalar.cuh", "attention_mma.cuh"},
-                        .definitions = config.text() + bias,
-                        .body = "attention_mma<Config>(" + arguments + ");\n",
-                        .blocks = count_query_tiles(work, tile),
-                        .threads = 2 * tile.queries,
-                        .shared_bytes = heads.shared_bytes(tile, surely_at_most(work.k.shape[2], tile.keys) ? 1 : 2)});
+  return source.finish(
+      {.entry = "attention",
+       .headers = {"scalar.cuh", "attention_mma.cuh"},
+       .definitions = config.text() + bias,
+       .body = "attention_mma<Config>(" + arguments + ");\n",
+       .blocks = count_query_tiles(work, tile),
+       .threads = 2 * tile.queries,
+       .shared_bytes = heads.shared_bytes(tile, surely_at_most(work.k.shape[2], tile.keys) ? 1 : 2)});
 }
 
 }  // namespace
 
-bool fits_mma_attention(int64_t key_columns, int64_t value_columns, DType dtype, const TargetOptions& target) {
+bool fits_mma_attention(int64_t key_columns, int64_t value_columns, DType dtype,
+                        const TargetOptions& target) {
   return !list_tiles({key_columns, value_columns, static_cast<int>(size_of(dtype))}, target).empty();
 }
 
 Tactics mma_attention_tactics(const Region& region, const TargetOptions& target) {
   const auto& work = std::get<AttentionRegion>(region.work);
-  const HeadSizes heads{work.k.shape[3].value(), work.v.shape[3].value(), static_cast<int>(size_of(region.types.a))};
+  const HeadSizes heads{work.k.shape[3].value(), work.v.shape[3].value(),
+                        static_cast<int>(size_of(region.types.a))};
   std::vector<AttentionTile> tiles = list_tiles(heads, target);
-  std::ranges::stable_sort(tiles, {}, [&](const AttentionTile& tile) { return estimate_cycles(work, target, tile); });
+  std::ranges::stable_sort(tiles, {},
+                           [&](const AttentionTile& tile) { return estimate_cycles(work, target, tile); });
   Tactics tactics;
   for (const AttentionTile& tile : tiles) {
     tactics.push_back({fmt::format("mma_attention_{}x{}", tile.queries, tile.keys),

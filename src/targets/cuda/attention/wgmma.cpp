@@ -42,7 +42,8 @@ int shared_bytes(const AttentionRegion& work, const Tiling& tiling) {
   constexpr int kBarrierBytes = 256;
   const auto key_slabs = static_cast<int>(ceil_div(work.k.shape[3].value(), kSlabColumns));
   const auto value_slabs = static_cast<int>(ceil_div(tiling.tile.value_size, kSlabColumns));
-  const int slab_rows = tiling.query_stages * tiling.tile.queries * key_slabs + tiling.stages * tiling.tile.keys * (key_slabs + value_slabs);
+  const int slab_rows = tiling.query_stages * tiling.tile.queries * key_slabs +
+                        tiling.stages * tiling.tile.keys * (key_slabs + value_slabs);
   return kAlignment + kSlabRowBytes * slab_rows + kBarrierBytes;
 }
 
@@ -50,7 +51,8 @@ int shared_bytes(const AttentionRegion& work, const Tiling& tiling) {
 bool fits_registers(const AttentionRegion& work, const Tiling& tiling) {
   constexpr int kForAddresses = 30;
   constexpr int kForBias = 32;
-  return kForAddresses + (work.bias ? kForBias : 0) + tiling.tile.value_size / 2 + tiling.tile.keys * 3 / 4 <= tiling.consumer_registers();
+  return kForAddresses + (work.bias ? kForBias : 0) + tiling.tile.value_size / 2 + tiling.tile.keys * 3 / 4 <=
+         tiling.consumer_registers();
 }
 
 // Whether queries differ in how many keys they visit.
@@ -68,9 +70,11 @@ double estimate_cycles(const AttentionRegion& work, const TargetOptions& target,
   constexpr double kCyclesPerStep = 150;
   constexpr double kCyclesPerTile = 1500;
   const AttentionTile& tile = tiling.tile;
-  const double mma = tile.keys * static_cast<double>(padded_head_size(work.k.shape[3].value()) + tile.value_size) / 32;
+  const double mma =
+      tile.keys * static_cast<double>(padded_head_size(work.k.shape[3].value()) + tile.value_size) / 32;
   const double softmax = tile.keys * (work.bias ? 7.0 : 5.0) + kCyclesPerStep;
-  const double tiles_per_sm = std::ceil(static_cast<double>(count_query_tiles(work, tile).opt()) / target.device.sm_count);
+  const double tiles_per_sm =
+      std::ceil(static_cast<double>(count_query_tiles(work, tile).opt()) / target.device.sm_count);
   const double resident = tiling.warpgroups() * std::min<double>(tiles_per_sm, tiling.blocks_per_sm);
   const double step = std::max(mma, softmax) + std::min(mma, softmax) / (1 + resident);
   const double steps = std::ceil(static_cast<double>(work.k.shape[2].opt()) / tile.keys);
@@ -81,7 +85,8 @@ double estimate_cycles(const AttentionRegion& work, const TargetOptions& target,
 TileOrder order_for(const AttentionRegion& work) {
   constexpr int64_t kCachedElements = 1 << 24;
   if (!is_uneven(work)) return TileOrder::kByHead;
-  return (product(work.k.shape) + product(work.v.shape)).opt() <= kCachedElements ? TileOrder::kLongestFirst : TileOrder::kInPairs;
+  return (product(work.k.shape) + product(work.v.shape)).opt() <= kCachedElements ? TileOrder::kLongestFirst
+                                                                                  : TileOrder::kInPairs;
 }
 
 std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOptions& target) {
@@ -91,10 +96,13 @@ std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOption
   std::vector<Tiling> tilings;
   for (const auto& [queries, blocks_per_sm] : {std::pair{128, 1}, {192, 1}, {64, 1}, {64, 2}}) {
     for (const int keys : {128, 64, 80, 96, 112, 176, 192, 208, 32}) {
-      Tiling tiling{.tile = tile_of(work.v.shape[3].value(), queries, keys, kWidestOutput, 8), .blocks_per_sm = blocks_per_sm,
-                    .order = order_for(work), .takes_turns = queries > 64};
+      Tiling tiling{.tile = tile_of(work.v.shape[3].value(), queries, keys, kWidestOutput, 8),
+                    .blocks_per_sm = blocks_per_sm,
+                    .order = order_for(work),
+                    .takes_turns = queries > 64};
       const auto fits = [&] {
-        return (shared_bytes(work, tiling) + kReservedSharedBytes) * blocks_per_sm <= target.device.shared_bytes + kReservedSharedBytes;
+        return (shared_bytes(work, tiling) + kReservedSharedBytes) * blocks_per_sm <=
+               target.device.shared_bytes + kReservedSharedBytes;
       };
       // A mask's edges fall on the corners of tiles whose sides are powers of two.
       if (!fits() || !fits_registers(work, tiling) || (is_uneven(work) && 128 % keys != 0)) continue;
@@ -106,7 +114,8 @@ std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOption
       tilings.push_back(tiling);
     }
   }
-  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return estimate_cycles(work, target, tiling); });
+  std::ranges::stable_sort(tilings, {},
+                           [&](const Tiling& tiling) { return estimate_cycles(work, target, tiling); });
   // Whether turns pay depends on the balance of the two, so the best is offered without them too.
   const auto best = std::ranges::find_if(tilings, &Tiling::takes_turns);
   if (best != tilings.end()) tilings.insert(best + 1, *best)->takes_turns = false;
@@ -126,21 +135,24 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
       .number("kConsumerRegisters", tiling.consumer_registers())
       .flag("kTakesTurns", tiling.takes_turns)
       .function(wgmma_function("score", tile.keys, region.types.a))
-      .function(wgmma_function("mix", tile.value_size, region.types.a, {.a_in_registers = true, .b_is_n_major = true}));
+      .function(wgmma_function("mix", tile.value_size, region.types.a,
+                               {.a_in_registers = true, .b_is_n_major = true}));
   const std::string bias = print_bias(source, work, tile.keys);
   const std::string problem = print_problem(source, work);
   std::string arguments;
   for (const View* view : {&work.q, &work.k, &work.v})
-    arguments += print_mapped_matrices(source, *view, view == &work.q ? tile.queries : tile.keys, kSlabColumns) + ", ";
+    arguments +=
+        print_mapped_matrices(source, *view, view == &work.q ? tile.queries : tile.keys, kSlabColumns) + ", ";
   arguments += "Bias{PARAMETERS}, " + print_heads(source, work.result);
-  return source.finish({.entry = "attention",
-                        .headers = {"scalar.cuh", "attention_wgmma.cuh"},
-                        .definitions = config.text() + bias,
-                        .body = fmt::format("WgmmaAttention<Config>({}).run({});\n", problem, arguments),
-                        .blocks = min(count_items(work, tiling), target.device.sm_count * tiling.blocks_per_sm),
-                        .threads = 2 * tile.queries + (tiling.warpgroups() > 1 ? 128 : 32),
-                        .shared_bytes = shared_bytes(work, tiling),
-                        .blocks_per_sm = tiling.blocks_per_sm});
+  return source.finish(
+      {.entry = "attention",
+       .headers = {"scalar.cuh", "attention_wgmma.cuh"},
+       .definitions = config.text() + bias,
+       .body = fmt::format("WgmmaAttention<Config>({}).run({});\n", problem, arguments),
+       .blocks = min(count_items(work, tiling), target.device.sm_count * tiling.blocks_per_sm),
+       .threads = 2 * tile.queries + (tiling.warpgroups() > 1 ? 128 : 32),
+       .shared_bytes = shared_bytes(work, tiling),
+       .blocks_per_sm = tiling.blocks_per_sm});
 }
 
 }  // namespace
@@ -148,7 +160,8 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
 Tactics wgmma_attention_tactics(const Region& region, const TargetOptions& target) {
   const auto& work = std::get<AttentionRegion>(region.work);
   const auto is_mappable = [&](const View& view) { return can_map(view, region.types.a, 2); };
-  if (!target.generation().has_wgmma || size_of(region.types.a) != 2 || !is_mappable(work.q) || !is_mappable(work.k) || !is_mappable(work.v))
+  if (!target.generation().has_wgmma || size_of(region.types.a) != 2 || !is_mappable(work.q) ||
+      !is_mappable(work.k) || !is_mappable(work.v))
     return {};
   Tactics tactics;
   for (const Tiling& tiling : list_tilings(work, target))

@@ -15,7 +15,7 @@ class Bounds {
 
   void add(const LoopProgram& program) {
     add(points_of(program.outer));
- add(points_of(program.inner));
+    add(points_of(program.inner));
     add_formulas(program);
   }
 
@@ -60,14 +60,15 @@ class Bounds {
 std::vector<Dim> index_bounds(const Region& region) {
   Bounds bounds;
   for (const Operand& operand : region.operands) bounds.add(operand.size);
-  std::visit(Overloaded{[&](const LoopProgram& program) { bounds.add(program); },
-                        [&](const MatMulRegion& work) { bounds.add(work.epilogue); },
-                        [&](const ConvRegion& work) { bounds.add(work.epilogue); },
-                        [&](const AttentionRegion& work) { bounds.add_formulas(work.bias.value_or(LoopProgram())); },
- // Its scratch memory holds two indices for each element.
-                        [&](const TopKRegion& work) { bounds.add(work.rows * work.extent * 2); },
-                        [](const auto&) {}},
-             region.work);
+  std::visit(
+      Overloaded{[&](const LoopProgram& program) { bounds.add(program); },
+                 [&](const MatMulRegion& work) { bounds.add(work.epilogue); },
+                 [&](const ConvRegion& work) { bounds.add(work.epilogue); },
+                 [&](const AttentionRegion& work) { bounds.add_formulas(work.bias.value_or(LoopProgram())); },
+                 // Its scratch memory holds two indices for each element.
+                 [&](const TopKRegion& work) { bounds.add(work.rows * work.extent * 2); },
+                 [](const auto&) {}},
+      region.work);
   return bounds.list;
 }
 

@@ -134,8 +134,9 @@ std::string InstructionPrinter::applied(const loop::Apply& apply, DType dtype) c
     return fmt::format("fn_{}<{}>({})", name_of(apply.fn), type_name(apply.to), arguments);
   if (apply.fn == Fn::kBitcast)
     return fmt::format("fn_bitcast<{}, {}>({})", type_name(apply.to), type_name(apply.from), arguments);
-  const bool has_fast_form = dtype == DType::kF32 &&
-                             (apply.fn == Fn::kSigmoid || apply.fn == Fn::kGelu || apply.fn == Fn::kGeluTanh || (apply.fn == Fn::kTanh && approximates_tanh_));
+  const bool has_fast_form =
+      dtype == DType::kF32 && (apply.fn == Fn::kSigmoid || apply.fn == Fn::kGelu ||
+                               apply.fn == Fn::kGeluTanh || (apply.fn == Fn::kTanh && approximates_tanh_));
   const bool exact = apply.fn == Fn::kMul && is_float(dtype) && has_steps_;
   return fmt::format("{}_{}({})",
                      exact                                             ? "exact"

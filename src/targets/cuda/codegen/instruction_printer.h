@@ -60,7 +60,7 @@ class InstructionPrinter {
   int slots_ = 0;
   bool rounds_to_half_ = true;
   bool approximates_tanh_ = false;
- bool has_steps_ = false;
+  bool has_steps_ = false;
   std::vector<bool> varies_;
 };
 

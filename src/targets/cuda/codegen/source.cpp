@@ -85,7 +85,8 @@ std::string KernelSource::constant(const Tensor& tensor) {
 
 std::string KernelSource::scratch(const Dim& count, std::optional<DType> dtype) {
   const auto bytes = static_cast<int64_t>(size_of(dtype.value_or(wide_ ? DType::kI64 : DType::kI32)));
-  return add_parameter(fmt::format("{}*", dtype ? type_name(*dtype) : "Index"), Pointer{add_buffer(Kernel::Scratch{count * bytes})});
+  return add_parameter(fmt::format("{}*", dtype ? type_name(*dtype) : "Index"),
+                       Pointer{add_buffer(Kernel::Scratch{count * bytes})});
 }
 
 std::string KernelSource::tensor_map(int operand, TensorMap map) {
@@ -211,7 +212,8 @@ extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm}) {cluste
       fmt::arg("cluster", text.cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", text.cluster) : ""),
       fmt::arg("entry", text.entry),
       fmt::arg("parameters",
-               join(parameters_, "", [](const Parameter& parameter) { return ", " + parameter.type + " " + parameter.name; })),
+               join(parameters_, "",
+                    [](const Parameter& parameter) { return ", " + parameter.type + " " + parameter.name; })),
       fmt::arg("body", text.body));
   launch.entry = text.entry;
   launch.grid[0] = text.blocks;

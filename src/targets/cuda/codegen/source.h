@@ -72,7 +72,7 @@ class KernelSource {
   };
 
   Launch launch_of(const KernelText& text) const;
- std::string add_parameter(std::string type, Argument argument);
+  std::string add_parameter(std::string type, Argument argument);
   int add_buffer(Kernel::Buffer buffer);
   int buffer_of(int operand);
   std::string number(const Dim& dim, bool wide);

@@ -27,7 +27,7 @@ bool can_map(const View& view, DType dtype, int free_axes) {
 }
 
 std::string wgmma_function(std::string_view name, int n, DType dtype, WgmmaOperands operands) {
- const bool from_registers = operands.a_in_registers;
+  const bool from_registers = operands.a_in_registers;
   const int count = n / 2;
   std::string registers;
   std::string constraints;
@@ -75,7 +75,8 @@ TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, con
                                              : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   map.extents = extents;
   for (size_t axis = 1; axis < extents.size(); ++axis) {
-    const Dim dense = axis == 1 ? ceil_div(extents[0] * bytes, kChunkBytes) * kChunkBytes : map.strides.back() * extents[axis - 1];
+    const Dim dense = axis == 1 ? ceil_div(extents[0] * bytes, kChunkBytes) * kChunkBytes
+                                : map.strides.back() * extents[axis - 1];
     map.strides.push_back(extents[axis].range().max <= 1 ? dense : strides[axis] * bytes);
   }
   map.swizzle = box[0] * bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
@@ -85,12 +86,15 @@ TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, con
 }
 
 TensorMap unrounded(TensorMap map) {
-  if (map.element_type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32) map.element_type = CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  if (map.element_type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32)
+    map.element_type = CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
   return map;
 }
 
 std::string print_mapped_matrices(KernelSource& source, const View& view, int box_rows, int box_columns) {
-  const auto step = [&](int axis) { return contains(view.broadcast_axes, axis) ? min(view.strides[axis], 1) : Dim(1); };
+  const auto step = [&](int axis) {
+    return contains(view.broadcast_axes, axis) ? min(view.strides[axis], 1) : Dim(1);
+  };
   const auto stored = [&](int axis) { return select(step(axis), view.shape[axis], 1); };
   // A tensor map can have neither an empty axis nor a stride of 0.
   const Shape extents{max(view.shape[3], 1), max(view.shape[2], 1), stored(1), stored(0)};
@@ -98,7 +102,8 @@ std::string print_mapped_matrices(KernelSource& source, const View& view, int bo
   Shape strides(view.strides.rbegin(), view.strides.rend());
   for (Dim& stride : strides) stride = max(stride, static_cast<int64_t>(kChunkBytes / size_of(dtype)));
   const TensorMap map = swizzled_map(dtype, view.offset, extents, strides, {box_columns, box_rows, 1, 1});
-  const std::string name = source.tensor_map(view.operand, source.region().precision == Precision::kFp32 ? unrounded(map) : map);
+  const std::string name =
+      source.tensor_map(view.operand, source.region().precision == Precision::kFp32 ? unrounded(map) : map);
   return fmt::format("MappedMatrices{{{}, {}}}", name, source.sizes({step(0), step(1)}));
 }
 

@@ -19,7 +19,7 @@ struct WgmmaOperands {
 
 /// A static member `name(accumulators[n / 2], a, u64 b, bool add)` that issues one wgmma of 64 x `n` x 32
 /// bytes of K. `dtype` is A's, and float32 means TF32. It is generated because the instruction names each
-/// accumulator. 
+/// accumulator.
 std::string wgmma_function(std::string_view name, int n, DType dtype, WgmmaOperands operands = {});
 
 /// A map whose box has swizzled rows of 128 or 64 bytes. `offset` and `strides` are in elements; the stride

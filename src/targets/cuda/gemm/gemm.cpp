@@ -19,7 +19,8 @@ std::vector<Candidate> ranked(std::vector<Candidate> first, std::vector<Candidat
   constexpr double kHeadStart = 1.5;
   for (std::vector<Candidate>* family : {&first, &second}) {
     std::ranges::stable_sort(*family, {}, &Candidate::cycles);
-    for (Candidate& leader : std::span(*family).first(std::min(family->size(), kLeaders))) leader.cycles /= kHeadStart;
+    for (Candidate& leader : std::span(*family).first(std::min(family->size(), kLeaders)))
+      leader.cycles /= kHeadStart;
   }
   std::ranges::move(second, std::back_inserter(first));
   std::ranges::stable_sort(first, {}, &Candidate::cycles);
@@ -80,13 +81,32 @@ std::string print_im2col(KernelSource& source, const Gemm& gemm, const Dim& chan
   const std::string data = source.operand(x.operand);
   const std::string offset = source.size(x.offset);
   const ConvDepth depth = gemm.depth();
-  return fmt::format(
-      "Im2col<{}, {}>{{{} + {}, {}}}", type_name(gemm.types.a), gemm.is_volume(), data, offset,
-      source.sizes({gemm.m, gemm.k, x.strides[0], x.strides[1], x.strides[2], x.shape[1], x.shape[2],
-                    channels, gemm.conv->output_height, gemm.conv->output_width, gemm.b.shape[2],
-                    conv.strides[0], conv.strides[1], conv.dilations[0], conv.dilations[1], conv.before[0],
-                    conv.before[1], gemm.block ? gemm.block->filters : 0, depth.x_stride, depth.extent, depth.output_extent,
-                    gemm.kernel_height(), depth.stride, depth.dilation, depth.before}));
+  return fmt::format("Im2col<{}, {}>{{{} + {}, {}}}", type_name(gemm.types.a), gemm.is_volume(), data, offset,
+                     source.sizes({gemm.m,
+                                   gemm.k,
+                                   x.strides[0],
+                                   x.strides[1],
+                                   x.strides[2],
+                                   x.shape[1],
+                                   x.shape[2],
+                                   channels,
+                                   gemm.conv->output_height,
+                                   gemm.conv->output_width,
+                                   gemm.b.shape[2],
+                                   conv.strides[0],
+                                   conv.strides[1],
+                                   conv.dilations[0],
+                                   conv.dilations[1],
+                                   conv.before[0],
+                                   conv.before[1],
+                                   gemm.block ? gemm.block->filters : 0,
+                                   depth.x_stride,
+                                   depth.extent,
+                                   depth.output_extent,
+                                   gemm.kernel_height(),
+                                   depth.stride,
+                                   depth.dilation,
+                                   depth.before}));
 }
 
 bool is_aligned(const View& view, int axis, DType dtype) {
@@ -99,11 +119,11 @@ bool is_aligned(const View& view, int axis, DType dtype) {
 }
 
 bool can_convolve(const Graph& graph, const Node& node, int64_t channel_run) {
- constexpr int64_t kMostDepthwiseTaps = 81;
+  constexpr int64_t kMostDepthwiseTaps = 81;
   const op::Conv& conv = *node.as<op::Conv>();
   const std::vector<int64_t> w = static_shape(graph.type(node.inputs[1]).shape).value();
   if (conv.strides.size() == 3 && (conv.groups != 1 || w[1] % channel_run != 0)) return false;
- if (element_count(w) == 0 || conv.groups == 1) return element_count(w) != 0;
+  if (element_count(w) == 0 || conv.groups == 1) return element_count(w) != 0;
   if (w[0] == conv.groups && w[1] == 1) {
     // The kernel unrolls the whole span of a window.
     const auto span = [&](int axis) { return (w[axis + 2] - 1) * conv.dilations[axis] + conv.strides[axis]; };

@@ -54,7 +54,7 @@ struct Gemm {
 
   bool b_is_k_major() const { return packs_weights() || b.strides[2] == 1; }
 
- bool is_volume() const { return conv != nullptr && conv->depth; }
+  bool is_volume() const { return conv != nullptr && conv->depth; }
   ConvDepth depth() const { return is_volume() ? *conv->depth : ConvDepth(); }
   int64_t kernel_height() const { return b.shape[1].value() / depth().taps; }
 

@@ -19,7 +19,11 @@ constexpr int kLongestBox = 256;
 class HaloConfig {
  public:
   HaloConfig(const Gemm& gemm, int blocks_m, int tile_n, bool ping_pong, bool is_tall)
-      : wgmma{.warpgroups = 2, .blocks_m = blocks_m, .tile_n = tile_n, .persistent = true, .ping_pong = ping_pong},
+      : wgmma{.warpgroups = 2,
+              .blocks_m = blocks_m,
+              .tile_n = tile_n,
+              .persistent = true,
+              .ping_pong = ping_pong},
         gemm_(&gemm) {
     const int blocks = wgmma.tile_m() / 64;
     block_height = gemm.kernel_height() == 1 ? 1 : 8;
@@ -57,11 +61,13 @@ class HaloConfig {
            weight_stages * wgmma.tile_n * row_bytes + 16 * (patch_stages + weight_stages + 1);
   }
   bool fits() const {
-    return shared_bytes() <= gemm_->target.device.shared_bytes && patch_height <= kLongestBox && patch_width <= kLongestBox * pieces;
+    return shared_bytes() <= gemm_->target.device.shared_bytes && patch_height <= kLongestBox &&
+           patch_width <= kLongestBox * pieces;
   }
 
   Dim count_tiles() const {
-    return gemm_->a.shape[0] * gemm_->depth().output_extent * ceil_div(gemm_->conv->output_height, tile_height()) *
+    return gemm_->a.shape[0] * gemm_->depth().output_extent *
+           ceil_div(gemm_->conv->output_height, tile_height()) *
            ceil_div(gemm_->conv->output_width, tile_width()) * ceil_div(gemm_->n, wgmma.tile_n);
   }
 
@@ -70,7 +76,8 @@ class HaloConfig {
   }
 
   std::string name() const {
-    return fmt::format("wgmma_halo_{}x{}x{}{}", tile_height(), tile_width(), wgmma.tile_n, wgmma.ping_pong ? "_pingpong" : "");
+    return fmt::format("wgmma_halo_{}x{}x{}{}", tile_height(), tile_width(), wgmma.tile_n,
+                       wgmma.ping_pong ? "_pingpong" : "");
   }
 
  private:
@@ -111,8 +118,9 @@ double estimate_cycles(const Gemm& gemm, const HaloConfig& config) {
   const int n = config.wgmma.tile_n;
   const double slices = config.tap_steps() * (config.row_bytes / 32.0) * (config.wgmma.tile_m() / 64.0);
   const double arithmetic = slices * std::max(n / 2.0, 16 + n / 4.0);
-  const double bytes = static_cast<double>(gemm.depth().taps) * config.channel_steps * config.patch_bytes() +
-                       (config.keeps_weights ? 0.0 : static_cast<double>(config.tap_steps()) * n * config.row_bytes);
+  const double bytes =
+      static_cast<double>(gemm.depth().taps) * config.channel_steps * config.patch_bytes() +
+      (config.keeps_weights ? 0.0 : static_cast<double>(config.tap_steps()) * n * config.row_bytes);
   return estimate_persistent_cycles(gemm, config.wgmma, config.count_tiles().opt(), arithmetic, bytes);
 }
 
@@ -141,17 +149,20 @@ Kernel build(const Gemm& gemm, const HaloConfig& config) {
   const std::string epilogue = print_consumers(source, gemm, config.wgmma, config.layout().run, fields);
   const View& x = gemm.a;
   const std::string map = source.tensor_map(
-      x.operand, swizzled_map(gemm.types.a, x.offset, {x.shape[3], x.shape[2], x.shape[1], depth.extent, x.shape[0]},
-                              {1, x.strides[2], x.strides[1], depth.x_stride, x.strides[0]},
-                              {tile_k, config.patch_width / config.pieces, config.patch_height, 1, 1}));
+      x.operand,
+      swizzled_map(gemm.types.a, x.offset, {x.shape[3], x.shape[2], x.shape[1], depth.extent, x.shape[0]},
+                   {1, x.strides[2], x.strides[1], depth.x_stride, x.strides[0]},
+                   {tile_k, config.patch_width / config.pieces, config.patch_height, 1, 1}));
   const std::string weights = source.constant(packed_weights(gemm, config.layout()));
-  const std::string sizes = as_ints(source, {x.shape[0], depth.output_extent, gemm.conv->output_height, gemm.conv->output_width,
-                                             gemm.n, packed_n(gemm), config.channel_steps, depth.taps, depth.stride,
-                                             depth.dilation, depth.before, conv.before[0], conv.before[1]});
+  const std::string sizes =
+      as_ints(source, {x.shape[0], depth.output_extent, gemm.conv->output_height, gemm.conv->output_width,
+                       gemm.n, packed_n(gemm), config.channel_steps, depth.taps, depth.stride, depth.dilation,
+                       depth.before, conv.before[0], conv.before[1]});
   return source.finish({.entry = "conv_halo",
                         .headers = {"scalar.cuh", "conv_halo.cuh"},
                         .definitions = fields.text() + epilogue,
-                        .body = fmt::format("HaloConv<Config>({{{}}}).run({}, {}, Epilogue{{PARAMETERS}});\n", sizes, map, weights),
+                        .body = fmt::format("HaloConv<Config>({{{}}}).run({}, {}, Epilogue{{PARAMETERS}});\n",
+                                            sizes, map, weights),
                         .blocks = min(config.count_tiles(), gemm.target.device.sm_count),
                         .threads = 256 + (config.wgmma.moves_registers() ? 128 : 64),
                         .shared_bytes = config.shared_bytes()});
@@ -165,12 +176,16 @@ std::vector<Candidate> halo_candidates(const SharedGemm& gemm) {
   if (!applies(*gemm)) return candidates;
   for (const int tile_n : {16, 32, 64, 96, 128, 160, 256}) {
     for (int blocks_m = 1; blocks_m <= 4 && blocks_m * tile_n / 2 <= kMostAccumulators; blocks_m *= 2) {
-      for (const auto& [ping_pong, is_tall] : {std::pair{true, false}, {false, false}, {true, true}, {false, true}}) {
+      for (const auto& [ping_pong, is_tall] :
+           {std::pair{true, false}, {false, false}, {true, true}, {false, true}}) {
         const HaloConfig config(*gemm, blocks_m, tile_n, ping_pong, is_tall);
         const auto is_same = [&](const Candidate& known) { return known.tactic.name == config.name(); };
-        if (!config.fits() || (tile_n > 16 && tile_n >= 2 * gemm->n.value()) || std::ranges::any_of(candidates, is_same)) continue;
+        if (!config.fits() || (tile_n > 16 && tile_n >= 2 * gemm->n.value()) ||
+            std::ranges::any_of(candidates, is_same))
+          continue;
         candidates.push_back({estimate_cycles(*gemm, config),
-                              {.name = config.name(), .build = [gemm, config] { return build(*gemm, config); },
+                              {.name = config.name(),
+                               .build = [gemm, config] { return build(*gemm, config); },
                                .weight_layout = config.layout().name()}});
       }
     }

@@ -90,8 +90,6 @@ double estimate_cycles(const Gemm& gemm, const Tiling& tiling, double macs_per_c
   return waves * (steps * std::max(arithmetic + loads / 2, latency) + tiling.m * tiling.n / kResultsPerCycle);
 }
 
-
-
 // The padding is as in the kernel.
 int mma_shared_bytes(const Gemm& gemm, const Tiling& tiling) {
   const int line = tiling.k * gemm.element_bytes() + kChunkBytes;
@@ -115,9 +113,11 @@ Kernel build_mma(const Gemm& gemm, const Tiling& tiling) {
       .number("kWarpsM", tiling.parts_m)
       .number("kWarpsN", tiling.parts_n)
       .number("kStages", tiling.stages)
-      .number("kRun", layout.run).flag("kSplit", gemm.splits_operands())
+      .number("kRun", layout.run)
+      .flag("kSplit", gemm.splits_operands())
       .flag("kAAligned", is_aligned(gemm.a, 3, gemm.types.a))
-      .flag("kBAligned", gemm.packs_weights() || is_aligned(gemm.b, gemm.b_is_k_major() ? 2 : 3, gemm.types.b))
+      .flag("kBAligned",
+            gemm.packs_weights() || is_aligned(gemm.b, gemm.b_is_k_major() ? 2 : 3, gemm.types.b))
       .flag("kBIsKMajor", gemm.b_is_k_major());
   ThreadShare share{.rows = tiling.m / tiling.parts_m / 8,
                     .columns = tiling.n / tiling.parts_n / 4,
@@ -159,10 +159,12 @@ std::vector<Candidate> mma_candidates(const SharedGemm& gemm) {
   std::vector<Candidate> candidates;
   if (!gemm->can_use_tensor_cores()) return candidates;
   // Both the K of a step and the rate of the tensor cores go with the width of the elements.
-  const double macs_per_cycle = 2.0 * gemm->target.generation().mma_sync_macs / gemm->element_bytes() / (gemm->splits_operands() ? 3 : 1);
+  const double macs_per_cycle = 2.0 * gemm->target.generation().mma_sync_macs / gemm->element_bytes() /
+                                (gemm->splits_operands() ? 3 : 1);
   for (Tiling tiling : kMmaTilings) {
     tiling.k = tiling.k * 2 / gemm->element_bytes();
-    if (mma_shared_bytes(*gemm, tiling) > gemm->target.device.shared_bytes || !gemm->fits_block(tiling.n)) continue;
+    if (mma_shared_bytes(*gemm, tiling) > gemm->target.device.shared_bytes || !gemm->fits_block(tiling.n))
+      continue;
     // Split operands take three times the registers.
     if (gemm->splits_operands() && tiling.m * tiling.n > 64 * 32 * tiling.parts_m * tiling.parts_n) continue;
     candidates.push_back({estimate_cycles(*gemm, tiling, macs_per_cycle),
@@ -177,11 +179,12 @@ std::vector<Candidate> mma_candidates(const SharedGemm& gemm) {
 std::vector<Candidate> simt_candidates(const SharedGemm& gemm) {
   std::vector<Candidate> candidates;
   if (gemm->region.precision != Precision::kFp32) return candidates;
- for (const Tiling& tiling : kSimtTilings) {
- if (!gemm->fits_block(tiling.n)) continue;
+  for (const Tiling& tiling : kSimtTilings) {
+    if (!gemm->fits_block(tiling.n)) continue;
     candidates.push_back({estimate_cycles(*gemm, tiling, gemm->target.generation().fp32_macs),
                           {.name = fmt::format("simt_{}x{}x{}", tiling.m, tiling.n, tiling.k),
-                           .build = [gemm, tiling] { return build_simt(*gemm, tiling); }, .weight_layout = WeightLayout{WeightLayout::Kind::kNMajor}.name()}});
+                           .build = [gemm, tiling] { return build_simt(*gemm, tiling); },
+                           .weight_layout = WeightLayout{WeightLayout::Kind::kNMajor}.name()}});
   }
   return candidates;
 }

@@ -30,7 +30,8 @@ struct Spread {
     // Half of the registers that a thread can have, and less where the operands are split.
     const int64_t registers = (warps <= 8 ? 128 : warps <= 12 ? 64 : 32) / (element_bytes == 4 ? 2 : 1);
     register_chunks = std::min(chunks, registers / (8 * pairs));
-    shared_chunks = std::min(chunks - register_chunks, (target.device.shared_bytes - state_bytes()) / block_chunk_bytes());
+    shared_chunks = std::min(chunks - register_chunks,
+                             (target.device.shared_bytes - state_bytes()) / block_chunk_bytes());
   }
 
   const RecurrenceRegion& work;
@@ -52,7 +53,8 @@ Tensor packed(const Region& region, const Spread& spread) {
   const View& view = spread.work.weights;
   const Tensor source = converted(region.operands[view.operand].constant->elements(), DType::kF32);
   const int64_t per_word = 4 / spread.element_bytes;
-  Tensor result(DType::kF32, {spread.blocks * spread.chunks * spread.block_chunk_bytes() / spread.element_bytes});
+  Tensor result(DType::kF32,
+                {spread.blocks * spread.chunks * spread.block_chunk_bytes() / spread.element_bytes});
   int64_t number = 0;
   for (float& element : result.values<float>()) {
     int64_t rest = number++;
@@ -66,7 +68,8 @@ Tensor packed(const Region& region, const Spread& spread) {
     const int64_t k = (16 * take(spread.chunks) + 4 * (lane % 4) + word) * per_word + in_word;
     const int64_t unit = rest * kWarpUnits + lane / 4;
     if (gate >= spread.work.gates || k >= spread.units || unit >= spread.units) continue;
-    element = source.values<float>()[view.offset.value() + k * view.strides[2].value() + (gate * spread.units + unit) * view.strides[3].value()];
+    element = source.values<float>()[view.offset.value() + k * view.strides[2].value() +
+                                     (gate * spread.units + unit) * view.strides[3].value()];
   }
   return converted(result, region.types.a);
 }
@@ -95,10 +98,12 @@ std::string print_cell(KernelSource& source, const RecurrenceRegion& work) {
   std::string stores;
   for (size_t i = 0; i < work.states.size(); ++i) {
     const auto& [initial, next, result] = work.states[i];
-    body += fmt::format("accumulators[{}] = {};\n", work.gates + static_cast<int64_t>(i), printer.value(next, "0"));
+    body += fmt::format("accumulators[{}] = {};\n", work.gates + static_cast<int64_t>(i),
+                        printer.value(next, "0"));
     const std::string data = source.operand(initial.operand);
-    loads += fmt::format("states[{}] = widen({}[{} + sequence * {} + unit * {}]);\n", i, data, source.size(initial.offset),
-                         source.size(initial.strides[0]), source.size(initial.strides[1]));
+    loads += fmt::format("states[{}] = widen({}[{} + sequence * {} + unit * {}]);\n", i, data,
+                         source.size(initial.offset), source.size(initial.strides[0]),
+                         source.size(initial.strides[1]));
     stores += fmt::format("{}[sequence * Config::kUnits + unit] = {}(states[{}]);\n", source.operand(result),
                           type_name(source.region().operands[result].dtype), i);
   }
@@ -113,8 +118,8 @@ DEVICE void store_states(Index sequence, Index unit, const float* states) const 
 {stores}}}
 }};
 )",
-                     fmt::arg("fields", fields), fmt::arg("fetches", fetches), fmt::arg("body", body), fmt::arg("loads", loads),
-                     fmt::arg("stores", stores));
+                     fmt::arg("fields", fields), fmt::arg("fetches", fetches), fmt::arg("body", body),
+                     fmt::arg("loads", loads), fmt::arg("stores", stores));
 }
 
 Kernel build(const Region& region, const TargetOptions& target, const Spread& spread) {
@@ -135,14 +140,16 @@ Kernel build(const Region& region, const TargetOptions& target, const Spread& sp
   const std::string cell = print_cell(source, work);
   const std::string weights = source.constant(packed(region, spread));
   const std::string sizes = source.sizes({work.cell.outer[0].extent, batch});
-  return source.finish({.entry = "recurrence",
-                        .headers = {"scalar.cuh", "recurrence.cuh"},
-                        .definitions = config.text() + cell,
-                        .body = fmt::format("Recurrence<Config, Cell>(Cell{{PARAMETERS}}, {}, {}).run();\n", weights, sizes),
-                        .blocks = ceil_div(batch, kSequences) * spread.blocks,
-                        .threads = static_cast<int>(32 * spread.warps),
-                        .shared_bytes = static_cast<int>(spread.state_bytes() + spread.shared_chunks * spread.block_chunk_bytes()),
-                        .cluster = static_cast<int>(spread.blocks)});
+  return source.finish(
+      {.entry = "recurrence",
+       .headers = {"scalar.cuh", "recurrence.cuh"},
+       .definitions = config.text() + cell,
+       .body = fmt::format("Recurrence<Config, Cell>(Cell{{PARAMETERS}}, {}, {}).run();\n", weights, sizes),
+       .blocks = ceil_div(batch, kSequences) * spread.blocks,
+       .threads = static_cast<int>(32 * spread.warps),
+       .shared_bytes =
+           static_cast<int>(spread.state_bytes() + spread.shared_chunks * spread.block_chunk_bytes()),
+       .cluster = static_cast<int>(spread.blocks)});
 }
 
 }  // namespace
@@ -159,14 +166,18 @@ Tactics recurrence_tactics(const Region& region, const TargetOptions& target) {
   std::vector<int64_t> sizes;
   for (const int64_t blocks : {1, 2, 4, 8}) {
     const int64_t warps = Spread(region, target, blocks).warps;
-    if (warps <= kMostWarps && (blocks == 1 || (target.generation().has_clusters && warps > 1))) sizes.push_back(blocks);
+    if (warps <= kMostWarps && (blocks == 1 || (target.generation().has_clusters && warps > 1)))
+      sizes.push_back(blocks);
   }
-  std::ranges::stable_sort(sizes, {}, [&](int64_t blocks) { return std::max(Spread(region, target, blocks).warps, kBestWarps); });
+  std::ranges::stable_sort(
+      sizes, {}, [&](int64_t blocks) { return std::max(Spread(region, target, blocks).warps, kBestWarps); });
   Tactics tactics;
   for (const int64_t blocks : sizes) {
     const std::string name = fmt::format("recurrence_c{}", blocks);
-    tactics.push_back({.name = name, .build = [&region, &target, blocks] { return build(region, target, {region, target, blocks}); },
-                       .weight_layout = name});
+    tactics.push_back(
+        {.name = name,
+         .build = [&region, &target, blocks] { return build(region, target, {region, target, blocks}); },
+         .weight_layout = name});
   }
   return tactics;
 }

@@ -20,8 +20,8 @@ constexpr int kConsumerRegisters = 232;
 // evenly spaced pixels is a plain GEMM.
 bool needs_im2col(const Gemm& gemm) {
   if (gemm.conv == nullptr || gemm.is_volume()) return gemm.is_volume();
- const op::Conv& conv = gemm.conv->attributes;
- const View& x = gemm.a;
+  const op::Conv& conv = gemm.conv->attributes;
+  const View& x = gemm.a;
   Dim next = x.strides[2];
   for (int axis = 2; axis >= 0; --axis) {
     if (x.shape[axis] == 1) continue;
@@ -49,10 +49,12 @@ std::vector<WindowAxis> window_axes(const Gemm& gemm) {
   std::vector<WindowAxis> axes;
   for (const int axis : {1, 0}) {
     axes.push_back({gemm.a.shape[axis + 1], gemm.a.strides[axis + 1], conv.before[axis], conv.after[axis],
-                    axis == 0 ? gemm.kernel_height() : gemm.b.shape[2].value(), conv.strides[axis], conv.dilations[axis]});
+                    axis == 0 ? gemm.kernel_height() : gemm.b.shape[2].value(), conv.strides[axis],
+                    conv.dilations[axis]});
   }
   if (const ConvDepth depth = gemm.depth(); gemm.is_volume())
-    axes.push_back({depth.extent, depth.x_stride, depth.before, depth.after, depth.taps, depth.stride, depth.dilation});
+    axes.push_back(
+        {depth.extent, depth.x_stride, depth.before, depth.after, depth.taps, depth.stride, depth.dilation});
   return axes;
 }
 
@@ -62,7 +64,8 @@ bool fits_tma_im2col(const Gemm& gemm) {
   const int64_t largest_corner = gemm.is_volume() ? 15 : 127;
   return std::ranges::all_of(window_axes(gemm), [&](const WindowAxis& axis) {
     return axis.before.is_constant() && axis.after.is_constant() && axis.before.value() <= largest_corner &&
-           std::abs(axis.upper_corner()) <= largest_corner && axis.stride <= kLargestStride && axis.reach() <= 2 * largest_corner + 1;
+           std::abs(axis.upper_corner()) <= largest_corner && axis.stride <= kLargestStride &&
+           axis.reach() <= 2 * largest_corner + 1;
   });
 }
 
@@ -84,7 +87,8 @@ WeightLayout layout_of(const Gemm& gemm, const WgmmaConfig& config) {
 
 std::string print_batch(KernelSource& source, const Gemm& gemm, const View& view, int box_rows) {
   const std::string matrices = print_mapped_matrices(source, view, box_rows, wgmma_tile_k(gemm));
-  return fmt::format("BatchLoader<Config>{{{}, {}}}", matrices, as_ints(source, {view.shape[1], is_less(gemm.k, 1) * wgmma_tile_k(gemm)}));
+  return fmt::format("BatchLoader<Config>{{{}, {}}}", matrices,
+                     as_ints(source, {view.shape[1], is_less(gemm.k, 1) * wgmma_tile_k(gemm)}));
 }
 
 // These two give loaders of kernels/tma_loaders.cuh.
@@ -92,12 +96,14 @@ std::string print_a(KernelSource& source, const Gemm& gemm, const WgmmaConfig& c
   const View& a = gemm.a;
   if (!gemm.packs_weights()) return print_batch(source, gemm, a, config.tile_m());
   const auto map_of = [&](const Shape& extents, const Shape& strides) {
-    const TensorMap map = swizzled_map(gemm.types.a, a.offset, extents, strides, {wgmma_tile_k(gemm), config.tile_m()});
+    const TensorMap map =
+        swizzled_map(gemm.types.a, a.offset, extents, strides, {wgmma_tile_k(gemm), config.tile_m()});
     return config.split ? unrounded(map) : map;
   };
   if (!needs_im2col(gemm)) {
     const int row_axis = a.shape[2] != 1 ? 2 : a.shape[1] != 1 ? 1 : 0;
-    return fmt::format("MatrixLoader<Config>{{{}}}", source.tensor_map(a.operand, map_of({a.shape[3], gemm.m}, {1, a.strides[row_axis]})));
+    return fmt::format("MatrixLoader<Config>{{{}}}",
+                       source.tensor_map(a.operand, map_of({a.shape[3], gemm.m}, {1, a.strides[row_axis]})));
   }
   const std::vector<WindowAxis> axes = window_axes(gemm);
   Shape extents{a.shape[3]};
@@ -117,17 +123,21 @@ std::string print_a(KernelSource& source, const Gemm& gemm, const WgmmaConfig& c
   const WindowAxis& x = axes[0];
   const WindowAxis& y = axes[1];
   const GroupBlock block = gemm.block.value_or(GroupBlock());
-  std::string sizes = as_ints(source, {gemm.conv->output_height, gemm.conv->output_width, y.stride, x.stride, y.before, x.before,
-                                       y.dilation, x.dilation, x.taps, wgmma_channel_steps(gemm), block.filters, block.channels});
+  std::string sizes = as_ints(
+      source, {gemm.conv->output_height, gemm.conv->output_width, y.stride, x.stride, y.before, x.before,
+               y.dilation, x.dilation, x.taps, wgmma_channel_steps(gemm), block.filters, block.channels});
   if (gemm.is_volume())
-    sizes += as_ints(source, {gemm.depth().output_extent, axes[2].stride, axes[2].before, axes[2].dilation, y.taps});
+    sizes += as_ints(source,
+                     {gemm.depth().output_extent, axes[2].stride, axes[2].before, axes[2].dilation, y.taps});
   return fmt::format("Im2colLoader<Config>{{{}, {}}}", source.tensor_map(a.operand, map), sizes);
 }
 
 std::string print_b(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {
   if (!gemm.packs_weights())
-    return print_batch(source, gemm, rows_of_b(gemm), gemm.b_is_k_major() ? config.tile_n : wgmma_tile_k(gemm));
-  return fmt::format("PackedWeightLoader<Config>{{{}}}", source.constant(packed_weights(gemm, layout_of(gemm, config))));
+    return print_batch(source, gemm, rows_of_b(gemm),
+                       gemm.b_is_k_major() ? config.tile_n : wgmma_tile_k(gemm));
+  return fmt::format("PackedWeightLoader<Config>{{{}}}",
+                     source.constant(packed_weights(gemm, layout_of(gemm, config))));
 }
 
 // What a consumer thread has left for the epilogue's loads.
@@ -137,9 +147,9 @@ int spare_registers(const WgmmaConfig& config) {
   constexpr int kSharedLimit = 168;
   constexpr int kAloneLimit = 248;
   constexpr int kForMainLoop = 40;
-  const int limit = config.moves_registers()                               ? kConsumerRegisters
+  const int limit = config.moves_registers()                                      ? kConsumerRegisters
                     : config.warpgroups == 1 && config.main_loop_registers() > 64 ? kAloneLimit
-                                                                           : kSharedLimit;
+                                                                                  : kSharedLimit;
   return limit - config.main_loop_registers() - kForMainLoop;
 }
 
@@ -154,24 +164,29 @@ bool walks_columns_first(const Gemm& gemm, const WgmmaConfig& config) {
 Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
   KernelSource source(gemm.region, gemm.target, true);
   KernelConfig fields;
-  fields.number("kWarpgroups", config.warpgroups)
-      
+  fields
+      .number("kWarpgroups", config.warpgroups)
+
       .number("kTileK", wgmma_tile_k(gemm))
       .number("kRowBytes", wgmma_row_bytes(gemm))
       .number("kStages", config.stages)
       .number("kSplitK", config.split_k)
-      
+
       .flag("kPersistent", config.persistent)
-      
+
       .flag("kMulticast", config.multicast)
       .flag("kColumnsFirst", walks_columns_first(gemm, config))
       .flag("kGrouped", gemm.block.has_value())
-      .flag("kVolume", gemm.is_volume()).flag("kBatched", gemm.batches != 1).flag("kSplit", config.split)
-      .flag("kBIsConstant", gemm.region.operands[gemm.b.operand].constant != nullptr).flag("kBIsKMajor", gemm.b_is_k_major())
+      .flag("kVolume", gemm.is_volume())
+      .flag("kBatched", gemm.batches != 1)
+      .flag("kSplit", config.split)
+      .flag("kBIsConstant", gemm.region.operands[gemm.b.operand].constant != nullptr)
+      .flag("kBIsKMajor", gemm.b_is_k_major())
       .function(wgmma_function("mma", config.tile_n, gemm.types.a, {config.split, !gemm.b_is_k_major()}));
   const std::string epilogue = print_consumers(source, gemm, config, layout_of(gemm, config).run, fields);
   const std::string a = print_a(source, gemm, config);
-  const std::string sizes = as_ints(source, {gemm.m, gemm.n, gemm.packs_weights() ? packed_n(gemm) : 0, wgmma_k_steps(gemm), gemm.batches});
+  const std::string sizes = as_ints(
+      source, {gemm.m, gemm.n, gemm.packs_weights() ? packed_n(gemm) : 0, wgmma_k_steps(gemm), gemm.batches});
   const std::string b = print_b(source, gemm, config);
   const Dim tiles = count_tiles(gemm, config);
   const Dim clusters =
@@ -190,19 +205,30 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
 }  // namespace
 
 bool has_wgmma_operands(const Gemm& gemm) {
-  if (!gemm.target.generation().has_wgmma || !gemm.can_use_tensor_cores() || gemm.k == 0 || gemm.n == 0) return false;
+  if (!gemm.target.generation().has_wgmma || !gemm.can_use_tensor_cores() || gemm.k == 0 || gemm.n == 0)
+    return false;
   if (!gemm.packs_weights())
-    return can_map(gemm.a, gemm.types.a, 2) && can_map(rows_of_b(gemm), gemm.types.b, 2) && (gemm.b_is_k_major() || gemm.element_bytes() == 2);
+    return can_map(gemm.a, gemm.types.a, 2) && can_map(rows_of_b(gemm), gemm.types.b, 2) &&
+           (gemm.b_is_k_major() || gemm.element_bytes() == 2);
   View planes = gemm.a;
   planes.shape[0] = gemm.depth().extent;
   planes.strides[0] = gemm.depth().x_stride;
   return gemm.k.is_constant() && can_map(gemm.a, gemm.types.a) && can_map(planes, gemm.types.a);
 }
 
-std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config, int run, KernelConfig& fields) {
-  fields.number("kBlocksM", config.blocks_m).number("kTileN", config.tile_n).number("kRun", run).flag("kPingPong", config.ping_pong)
-      .flag("kMovesRegisters", config.moves_registers()).number("kProducerRegisters", kProducerRegisters).number("kConsumerRegisters", kConsumerRegisters);
-  const ThreadShare share{.rows = 2 * config.blocks_m, .columns = config.tile_n / 4, .run = run, .tile_n = config.tile_n,
+std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config, int run,
+                            KernelConfig& fields) {
+  fields.number("kBlocksM", config.blocks_m)
+      .number("kTileN", config.tile_n)
+      .number("kRun", run)
+      .flag("kPingPong", config.ping_pong)
+      .flag("kMovesRegisters", config.moves_registers())
+      .number("kProducerRegisters", kProducerRegisters)
+      .number("kConsumerRegisters", kConsumerRegisters);
+  const ThreadShare share{.rows = 2 * config.blocks_m,
+                          .columns = config.tile_n / 4,
+                          .run = run,
+                          .tile_n = config.tile_n,
                           .spare_registers = spare_registers(config)};
   return print_epilogue(source, gemm, share, fields);
 }

@@ -41,7 +41,7 @@ constexpr double kMostResidentBlocks = 3;
 // As many stages as there are steps and as fit, from a short list so that layers share their cubins.
 WgmmaConfig with_stages(const Gemm& gemm, WgmmaConfig config, int64_t steps, int shared_limit) {
   config.split = gemm.splits_operands();
- WgmmaConfig best = config;
+  WgmmaConfig best = config;
   best.stages = 2;
   for (const int stages : {3, 4, 5, 6, 8, 12}) {
     config.stages = stages;
@@ -51,7 +51,8 @@ WgmmaConfig with_stages(const Gemm& gemm, WgmmaConfig config, int64_t steps, int
 }
 
 double epilogue_cycles(const Gemm& gemm, const WgmmaConfig& config) {
-  const double per_accumulator = kEpiloguePerAccumulator + kEpiloguePerInstruction * static_cast<double>(gemm.epilogue.code.size());
+  const double per_accumulator =
+      kEpiloguePerAccumulator + kEpiloguePerInstruction * static_cast<double>(gemm.epilogue.code.size());
   return kEpilogueStart + config.accumulators() * per_accumulator / config.split_k;
 }
 
@@ -61,7 +62,8 @@ int WgmmaConfig::shared_bytes(const Gemm& gemm) const {
   constexpr int kAlignment = 1024;
   const int split_k_inbox = (split_k - 1) * (8 / split_k) * 32 * tile_n;
   const int barriers = 8 * (3 * stages + 3);
-  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * wgmma_row_bytes(gemm) + split_k_inbox + barriers;
+  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * wgmma_row_bytes(gemm) + split_k_inbox +
+         barriers;
 }
 
 std::string WgmmaConfig::name() const {
@@ -80,14 +82,13 @@ int wgmma_row_bytes(const Gemm& gemm) {
 
 int wgmma_tile_k(const Gemm& gemm) { return wgmma_row_bytes(gemm) / gemm.element_bytes(); }
 
-Dim wgmma_channel_steps(const Gemm& gemm) {
- return max(ceil_div(gemm.channels(), wgmma_tile_k(gemm)), 1);
-}
+Dim wgmma_channel_steps(const Gemm& gemm) { return max(ceil_div(gemm.channels(), wgmma_tile_k(gemm)), 1); }
 
 Dim wgmma_k_steps(const Gemm& gemm) { return gemm.taps() * wgmma_channel_steps(gemm); }
 
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
-  return gemm.batches * ceil_div(gemm.m, config.tile_m() * (config.multicast ? 2 : 1)) * ceil_div(gemm.n, config.tile_n);
+  return gemm.batches * ceil_div(gemm.m, config.tile_m() * (config.multicast ? 2 : 1)) *
+         ceil_div(gemm.n, config.tile_n);
 }
 
 std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
@@ -135,7 +136,8 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
     add_persistent(false, 2, {128});
   }
   // An N-major B comes in slabs of 64 columns.
-  if (!gemm.b_is_k_major()) std::erase_if(configs, [](const WgmmaConfig& config) { return config.tile_n % 64 != 0; });
+  if (!gemm.b_is_k_major())
+    std::erase_if(configs, [](const WgmmaConfig& config) { return config.tile_n % 64 != 0; });
   return configs;
 }
 
@@ -150,20 +152,23 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
   const double waves = std::ceil(blocks / sm_count);
   const int fitting =
       (device.shared_bytes + kReservedSharedBytes) / (config.shared_bytes(gemm) + kReservedSharedBytes);
-  const double resident = config.persistent || config.warpgroups > 1
-                              ? std::min(fitting, 1)
-                              : std::min({waves, static_cast<double>(fitting), config.split ? 1 : kMostResidentBlocks});
+  const double resident =
+      config.persistent || config.warpgroups > 1
+          ? std::min(fitting, 1)
+          : std::min({waves, static_cast<double>(fitting), config.split ? 1 : kMostResidentBlocks});
 
   // Every type takes as long for the same bytes of K.
   const double row_bytes = wgmma_row_bytes(gemm);
-  const double product = config.tile_m() * std::max(config.tile_n, kNarrowestFullRateN) * (row_bytes / 2) / gemm.target.generation().tensor_macs;
-  const double arithmetic = config.split ? std::max(3 * product, 3 * product / config.warpgroups + kSplitPause) : product;
+  const double product = config.tile_m() * std::max(config.tile_n, kNarrowestFullRateN) * (row_bytes / 2) /
+                         gemm.target.generation().tensor_macs;
+  const double arithmetic =
+      config.split ? std::max(3 * product, 3 * product / config.warpgroups + kSplitPause) : product;
   const double loads = (config.tile_m() + config.tile_n * (config.multicast ? 0.5 : 1)) * row_bytes /
                        (blocks < sm_count ? kL2BytesAlone : kL2BytesShared);
   const double main_loop = steps * std::max({arithmetic, loads, kLoadLatency / (config.stages * resident)});
 
   const double epilogue = epilogue_cycles(gemm, config);
- const double reduction = config.split_k > 1 ? kSplitKStart + kSplitKPerColumn * config.tile_n : 0;
+  const double reduction = config.split_k > 1 ? kSplitKStart + kSplitKPerColumn * config.tile_n : 0;
   const double exposed =
       (config.ping_pong ? 0 : epilogue) + (config.persistent ? 0 : kBlockStart + reduction);
   const double tile = std::max(main_loop + exposed / (resident * resident),
@@ -171,12 +176,15 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
   return waves * tile + epilogue + (fitting < 2 ? kLostOverlap : 0) + (config.multicast ? kClusterLaunch : 0);
 }
 
-double estimate_persistent_cycles(const Gemm& gemm, const WgmmaConfig& config, int64_t tiles, double arithmetic, double bytes) {
+double estimate_persistent_cycles(const Gemm& gemm, const WgmmaConfig& config, int64_t tiles,
+                                  double arithmetic, double bytes) {
   const int sm_count = gemm.target.device.sm_count;
   const double main_loop = std::max(arithmetic, bytes / (tiles < sm_count ? kL2BytesAlone : kL2BytesShared));
   const double epilogue = epilogue_cycles(gemm, config);
-  const double tile = config.ping_pong ? std::max(main_loop, (main_loop + epilogue) / 2) : main_loop + epilogue;
-  return static_cast<double>(ceil_div(std::max<int64_t>(tiles, 1), sm_count)) * tile + epilogue + kLostOverlap;
+  const double tile =
+      config.ping_pong ? std::max(main_loop, (main_loop + epilogue) / 2) : main_loop + epilogue;
+  return static_cast<double>(ceil_div(std::max<int64_t>(tiles, 1), sm_count)) * tile + epilogue +
+         kLostOverlap;
 }
 
 }  // namespace castiron::cuda

@@ -17,8 +17,8 @@ struct WgmmaConfig {
   bool persistent = false;
   bool ping_pong = false;
   bool multicast = false;
- /// Gemm::splits_operands()
- bool split = false;
+  /// Gemm::splits_operands()
+  bool split = false;
 
   int tile_m() const { return 64 * blocks_m * (ping_pong ? 1 : warpgroups); }
   int cluster_size() const { return multicast ? 2 : split_k; }
@@ -26,7 +26,9 @@ struct WgmmaConfig {
   int accumulators() const { return blocks_m * tile_n / 2; }
   /// Those, and with split operands the partial sums and A's fragments.
   int main_loop_registers() const { return split ? 2 * accumulators() + 48 : accumulators(); }
-  bool moves_registers() const { return warpgroups == 2 && (persistent || split) && main_loop_registers() > 64; }
+  bool moves_registers() const {
+    return warpgroups == 2 && (persistent || split) && main_loop_registers() > 64;
+  }
   /// The consumers, and a warp or a warpgroup for the producer.
   int threads() const { return 128 * warpgroups + (moves_registers() || split ? 128 : 32); }
   int shared_bytes(const Gemm& gemm) const;
@@ -48,12 +50,14 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm);
 
 double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config);
 /// For persistent blocks that take `tiles`, each with so many cycles of arithmetic and bytes of loads.
-double estimate_persistent_cycles(const Gemm& gemm, const WgmmaConfig& config, int64_t tiles, double arithmetic, double bytes);
+double estimate_persistent_cycles(const Gemm& gemm, const WgmmaConfig& config, int64_t tiles,
+                                  double arithmetic, double bytes);
 
 /// Whether the card has wgmma, and TMA can load both operands.
 bool has_wgmma_operands(const Gemm& gemm);
 
 /// Sets the fields that describe the consumer warpgroups, and gives their epilogue.
-std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config, int run, KernelConfig& fields);
+std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config, int run,
+                            KernelConfig& fields);
 
 }  // namespace castiron::cuda

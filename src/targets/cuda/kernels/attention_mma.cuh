@@ -15,7 +15,7 @@ DEVICE void load_rows(T* to, const T* corner, Index row_stride, Index rows, int 
     const int row = (done + threadIdx.x) / kAcross;
     const int column = (done + threadIdx.x) % kAcross * kChunk<T>;
     if (kRows * kAcross % (32 * C::kWarps) != 0 && row >= kRows) break;
-    load_chunk<C::kAligned>(to + row * (kPadded + kChunk<T>) + column, [&](int e) {
+    load_chunk<C::kAligned>(to + row * (kPadded + kChunk<T>)+column, [&](int e) {
       return Guarded<T>{corner + row * row_stride + column + e, row < rows && column < columns};
     });
   }
@@ -23,7 +23,8 @@ DEVICE void load_rows(T* to, const T* corner, Index row_stride, Index rows, int 
 
 /// output += P V, for a tile of values in rows of kPitch.
 template <class C, class Softmax, int kPitch, class T>
-DEVICE void mix_values(typename Softmax::Output& output, const typename Softmax::Scores& probabilities, const T* values) {
+DEVICE void mix_values(typename Softmax::Output& output, const typename Softmax::Scores& probabilities,
+                       const T* values) {
   FragmentA<T, C::kSplit> a;
   if constexpr (kSame<T, f32>) {
     // An A fragment has the columns t and t + 4, where a thread has the keys 2t and 2t + 1. B follows suit.
@@ -50,8 +51,9 @@ DEVICE void mix_values(typename Softmax::Output& output, const typename Softmax:
 }
 
 template <class C, class T, class Bias, class R>
-DEVICE void attend(const AttentionProblem& problem, const QueryTile& tile, const Heads<const T>& q, const Heads<const T>& k,
-                   const Heads<const T>& v, const Bias& bias, const Heads<R>& result) {
+DEVICE void attend(const AttentionProblem& problem, const QueryTile& tile, const Heads<const T>& q,
+                   const Heads<const T>& k, const Heads<const T>& v, const Bias& bias,
+                   const Heads<R>& result) {
   using Softmax = OnlineSoftmax<C, Bias>;
   constexpr int kKeyPitch = C::kKeySize + kChunk<T>;
   constexpr int kValuePitch = C::kValueSize + kChunk<T>;
@@ -65,10 +67,12 @@ DEVICE void attend(const AttentionProblem& problem, const QueryTile& tile, const
                                          problem.queries - tile.first, C::kKeyColumns);
   const auto load_stage = [&](Index first_key, int stage) {
     T* const to = stages + stage * kStageSize;
-    load_rows<C, C::kKeys, C::kKeySize>(to, k.row(tile.batch, u32(tile.head) / C::kKeySharers, first_key), k.row_stride,
-                                        problem.keys - first_key, C::kKeyColumns);
-    load_rows<C, C::kKeys, C::kValueSize>(to + C::kKeys * kKeyPitch, v.row(tile.batch, u32(tile.head) / C::kValueSharers, first_key) + tile.first_column,
-                                          v.row_stride, problem.keys - first_key, C::kValueColumns - tile.first_column);
+    load_rows<C, C::kKeys, C::kKeySize>(to, k.row(tile.batch, u32(tile.head) / C::kKeySharers, first_key),
+                                        k.row_stride, problem.keys - first_key, C::kKeyColumns);
+    load_rows<C, C::kKeys, C::kValueSize>(
+        to + C::kKeys * kKeyPitch,
+        v.row(tile.batch, u32(tile.head) / C::kValueSharers, first_key) + tile.first_column, v.row_stride,
+        problem.keys - first_key, C::kValueColumns - tile.first_column);
     cp_async_commit();
   };
   const KeyTiles range = key_tiles_of<C>(problem, tile);

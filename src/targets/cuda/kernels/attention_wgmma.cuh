@@ -1,9 +1,9 @@
 // Flash attention on wgmma (sm_90): softmax(Q Kᵀ) V with no stored scores.
 //
 // A producer warp loads queries, keys and values by TMA, each through a ring of its own, and runs ahead into
-// the block's next tile of queries. Each of kWarpgroups consumer warpgroups keeps 64 queries and their output.
-// A matrix lies in shared memory as slabs of 64 columns, which are the 128 bytes that the swizzle spans, and
-// TMA pads the last slab with zeros.
+// the block's next tile of queries. Each of kWarpgroups consumer warpgroups keeps 64 queries and their
+// output. A matrix lies in shared memory as slabs of 64 columns, which are the 128 bytes that the swizzle
+// spans, and TMA pads the last slab with zeros.
 //
 // The softmax overlaps the MMAs in two ways. A warpgroup issues P V of one tile of keys behind Q Kᵀ of the
 // next, and computes that next softmax while P V runs. And with kTakesTurns the warpgroups issue in turn, so
@@ -31,7 +31,8 @@ class WgmmaAttention {
   }
 
   template <class Bias, class R>
-  DEVICE void run(const MappedMatrices& q, const MappedMatrices& k, const MappedMatrices& v, const Bias& bias, const Heads<R>& result) {
+  DEVICE void run(const MappedMatrices& q, const MappedMatrices& k, const MappedMatrices& v, const Bias& bias,
+                  const Heads<R>& result) {
     if (threadIdx.x == kConsumers) {
       prefetch_tensor_map(q.map);
       prefetch_tensor_map(k.map);
@@ -61,7 +62,8 @@ class WgmmaAttention {
   static constexpr int kQueryBytes = kKeySlabs * kQuerySlabBytes;
   static constexpr int kKeyBytes = kKeySlabs * kSlabBytes;
   static constexpr int kValueBytes = kValueSlabs * kSlabBytes;
-  static_assert(C::kQueries == 64 * C::kWarpgroups && C::kKeys % 16 == 0 && C::kValueSize % 8 == 0 && C::kStages >= 2);
+  static_assert(C::kQueries == 64 * C::kWarpgroups && C::kKeys % 16 == 0 && C::kValueSize % 8 == 0 &&
+                C::kStages >= 2);
 
   using Pipeline = PipelineState<C::kStages>;
   using Probabilities = u32[C::kKeys / 16][4];
@@ -79,17 +81,19 @@ class WgmmaAttention {
         const Barrier has_queries = query_ring_.full[query_at.stage];
         has_queries.arrive_and_expect(kQueryBytes);
         UNROLL for (int slab = 0; slab < kKeySlabs; ++slab)
-          q.load(queries_ + query_at.stage * kQueryBytes + slab * kQuerySlabBytes, has_queries, tile.batch, tile.head, tile.first, 64 * slab);
+            q.load(queries_ + query_at.stage * kQueryBytes + slab * kQuerySlabBytes, has_queries, tile.batch,
+                   tile.head, tile.first, 64 * slab);
         query_at.advance();
 #pragma unroll 1
         for (u32 number = range.first; number < range.end; ++number, at.advance()) {
           const Barrier has_keys = key_ring_.acquire(at, kKeyBytes);
           UNROLL for (int slab = 0; slab < kKeySlabs; ++slab)
-            k.load(keys_ + at.stage * kKeyBytes + slab * kSlabBytes, has_keys, tile.batch, u32(tile.head) / C::kKeySharers, number * C::kKeys, 64 * slab);
+              k.load(keys_ + at.stage * kKeyBytes + slab * kSlabBytes, has_keys, tile.batch,
+                     u32(tile.head) / C::kKeySharers, number * C::kKeys, 64 * slab);
           const Barrier has_values = value_ring_.acquire(at, kValueBytes);
           UNROLL for (int slab = 0; slab < kValueSlabs; ++slab)
-            v.load(values_ + at.stage * kValueBytes + slab * kSlabBytes, has_values, tile.batch, u32(tile.head) / C::kValueSharers, number * C::kKeys,
-                   tile.first_column + 64 * slab);
+              v.load(values_ + at.stage * kValueBytes + slab * kSlabBytes, has_values, tile.batch,
+                     u32(tile.head) / C::kValueSharers, number * C::kKeys, tile.first_column + 64 * slab);
         }
       }
       __syncwarp();
@@ -101,11 +105,13 @@ class WgmmaAttention {
     const u64 b = smem_descriptor(keys_ + stage * kKeyBytes);
     wgmma_fence();
     UNROLL for (int d = 0; d < C::kKeySize / 16; ++d)
-      C::score(scores, a + d / 4 * (kQuerySlabBytes / 16) + d % 4 * 2, b + d / 4 * (kSlabBytes / 16) + d % 4 * 2, d > 0);
+        C::score(scores, a + d / 4 * (kQuerySlabBytes / 16) + d % 4 * 2,
+                 b + d / 4 * (kSlabBytes / 16) + d % 4 * 2, d > 0);
     wgmma_commit();
   }
 
-  DEVICE void issue_mix(float (&output)[C::kValueSize / 2], const Probabilities& probabilities, u32 stage) const {
+  DEVICE void issue_mix(float (&output)[C::kValueSize / 2], const Probabilities& probabilities,
+                        u32 stage) const {
     const u64 b = smem_descriptor(values_ + stage * kValueBytes, kSlabBytes);
     wgmma_fence();
     UNROLL for (int j = 0; j < C::kKeys / 16; ++j) C::mix(output, probabilities[j], b + j * 128, true);
@@ -121,7 +127,8 @@ class WgmmaAttention {
       if constexpr (C::kTakesTurns) named_barrier_sync<256>(1 + warpgroup);
     };
     const auto pass_turn = [&] {
-      if constexpr (C::kTakesTurns) named_barrier_arrive<256>(warpgroup + 1 == C::kWarpgroups ? 1 : 2 + warpgroup);
+      if constexpr (C::kTakesTurns)
+        named_barrier_arrive<256>(warpgroup + 1 == C::kWarpgroups ? 1 : 2 + warpgroup);
     };
     if (warpgroup + 1 == C::kWarpgroups) pass_turn();
     PipelineState<C::kQueryStages> query_at;
@@ -131,8 +138,10 @@ class WgmmaAttention {
       Softmax softmax(problem_, bias, tile, tile.first + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4);
       const u32 queries = queries_ + query_at.stage * kQueryBytes + warpgroup * 64 * 128;
       query_ring_.wait(query_at);
-      const u32 first = C::kHasSpans ? __shfl_sync(~0U, key_tiles_[query_at.stage].first, 0) : key_tiles_of<C>(problem_, tile).first;
-      const u32 end = C::kHasSpans ? __shfl_sync(~0U, key_tiles_[query_at.stage].end, 0) : key_tiles_of<C>(problem_, tile).end;
+      const u32 first = C::kHasSpans ? __shfl_sync(~0U, key_tiles_[query_at.stage].first, 0)
+                                     : key_tiles_of<C>(problem_, tile).first;
+      const u32 end = C::kHasSpans ? __shfl_sync(~0U, key_tiles_[query_at.stage].end, 0)
+                                   : key_tiles_of<C>(problem_, tile).end;
       typename Softmax::Output output = {};
       typename Softmax::Scores scores;
       Probabilities probabilities;
@@ -169,7 +178,7 @@ class WgmmaAttention {
         pass_turn();
         wgmma_wait<1>();
         take_scores(number);
- softmax.await_update();
+        softmax.await_update();
         wgmma_wait<0>();
         fence_operands(output);
         value_ring_.release(last.stage);

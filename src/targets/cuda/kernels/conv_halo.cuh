@@ -1,4 +1,5 @@
-// Convolutions with unit strides on wgmma (sm_90), which load each input pixel once for all of a filter's taps.
+// Convolutions with unit strides on wgmma (sm_90), which load each input pixel once for all of a filter's
+// taps.
 //
 // An implicit GEMM loads its tile of pixels again for each tap, so with few filters L2 is its limit. Here TMA
 // loads the tile with a halo around it, a patch, and each tap is a wgmma on a shifted part of that. The 64
@@ -133,8 +134,9 @@ class HaloConv {
         u32 step = patch / sizes_.channel_steps * kTaps * sizes_.channel_steps + patch % sizes_.channel_steps;
 #pragma unroll 1
         for (int tap = 0; tap < kTaps; ++tap, step += sizes_.channel_steps, at.advance()) {
-          tma_load_bulk(weights_ + at.stage * kTapBytes, weights + (u64(step) * sizes_.packed_filters + column) * C::kRowBytes,
-                        kTapBytes, weight_ring_.acquire(at, kTapBytes));
+          tma_load_bulk(weights_ + at.stage * kTapBytes,
+                        weights + (u64(step) * sizes_.packed_filters + column) * C::kRowBytes, kTapBytes,
+                        weight_ring_.acquire(at, kTapBytes));
         }
       }
       if constexpr (C::kKeepsWeights) break;
@@ -153,7 +155,8 @@ class HaloConv {
     __builtin_assume(steps > 0);
 #pragma unroll 1
     for (u32 step = 0; step < steps; ++step, patch.advance()) {
-      const u64 corner = smem_descriptor<C::kRowBytes, kGroupPitch>(patches_ + patch.stage * kPatchPitch + own);
+      const u64 corner =
+          smem_descriptor<C::kRowBytes, kGroupPitch>(patches_ + patch.stage * kPatchPitch + own);
       patch_ring_.wait(patch);
 #pragma unroll 1
       for (int y = 0; y < C::kTapsY; ++y) {
@@ -165,8 +168,9 @@ class HaloConv {
           wgmma_fence();
           UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k) {
             UNROLL for (int block = 0; block < C::kBlocksM; ++block) {
-              C::mma(accumulators[block], a + (block_y(block) * C::kPatchWidth + block_x(block)) * kNextPixel + 2 * k,
-                     b + 2 * k, k > 0 || !is_first);
+              C::mma(accumulators[block],
+                     a + (block_y(block) * C::kPatchWidth + block_x(block)) * kNextPixel + 2 * k, b + 2 * k,
+                     k > 0 || !is_first);
             }
           }
           wgmma_commit();
@@ -205,11 +209,13 @@ class HaloConv {
       const int y = tile.y + block_y(first_block) + row_in_block / kBlockWidth;
       const int x = tile.x + block_x(first_block) + row_in_block % kBlockWidth;
       u32 inside = 0;
-      UNROLL for (int i = 0; i < Layout::kRows; ++i)
-        inside |= u32(y + Layout::y(i) < sizes_.height && x + Layout::x(i) < sizes_.width) << i;
-      TileEpilogue<C, Layout, E> tile_epilogue(
-          epilogue, 0, (tile.plane * sizes_.height + y) * sizes_.width + x, tile.column + threadIdx.x % 4 * C::kRun,
-          sizes_.images * sizes_.depth * sizes_.height * sizes_.width, sizes_.filters, inside, {{}, sizes_.width});
+      UNROLL for (int i = 0; i < Layout::kRows; ++i) inside |=
+          u32(y + Layout::y(i) < sizes_.height && x + Layout::x(i) < sizes_.width) << i;
+      TileEpilogue<C, Layout, E> tile_epilogue(epilogue, 0,
+                                               (tile.plane * sizes_.height + y) * sizes_.width + x,
+                                               tile.column + threadIdx.x % 4 * C::kRun,
+                                               sizes_.images * sizes_.depth * sizes_.height * sizes_.width,
+                                               sizes_.filters, inside, {{}, sizes_.width});
       tile_epilogue.prefetch_constants();
       if (round == 0) pdl_wait();
       tile_epilogue.prefetch_inputs();

@@ -29,7 +29,8 @@ class TileEpilogue {
   /// Bit i of `owned` says whether the thread finishes its row i.
   DEVICE TileEpilogue(const E& epilogue, Index batch, Index row, Index column, Index rows, Index columns,
                       u32 owned = ~0U, F layout = {})
- : epilogue_(epilogue), layout_(layout),
+      : epilogue_(epilogue),
+        layout_(layout),
         batch_(batch),
         row_(row),
         column_(column),
@@ -74,7 +75,8 @@ class TileEpilogue {
       }
     }
     if constexpr (Config::kAddedZeros) {
-      for (u32 rows = spoilt; rows != 0; rows &= rows - 1) finish_exactly(row_ + layout_.row(__ffs(rows) - 1));
+      for (u32 rows = spoilt; rows != 0; rows &= rows - 1)
+        finish_exactly(row_ + layout_.row(__ffs(rows) - 1));
     }
   }
 
@@ -119,13 +121,13 @@ class TileEpilogue {
 
   DEVICE void fetch_elements(int vector) {
     UNROLL for (int i = 0; i < F::kRows; ++i) {
-      by_element_[vector][i] = epilogue_.fetch_elements(batch_, has_row(i) ? row_ + layout_.row(i) : rows_ - 1,
-                                                        has_vector(vector) ? column(vector) : 0);
+      by_element_[vector][i] = epilogue_.fetch_elements(
+          batch_, has_row(i) ? row_ + layout_.row(i) : rows_ - 1, has_vector(vector) ? column(vector) : 0);
     }
   }
 
   const E& epilogue_;
- const F layout_;
+  const F layout_;
   Index batch_, row_, column_, rows_, columns_;
   u32 owned_;
   typename E::Columns by_column_[kVectors];

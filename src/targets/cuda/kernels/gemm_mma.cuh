@@ -113,7 +113,7 @@ DEVICE void gemm_mma(const A& a, const B& b, Index size_n, const E& epilogue) {
       }
       UNROLL for (int j = 0; j < kWarpN / 16; ++j) {
         const int column = warp_column + 16 * j;
-        
+
         load_fragment_b<kBPitch, C::kBIsKMajor>(
             bits, b_tile + (C::kBIsKMajor ? column * kBPitch + k : k * kBPitch + column));
         const FragmentB<T, C::kSplit> left(bits[0], bits[1]);

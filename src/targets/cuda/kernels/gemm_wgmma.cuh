@@ -33,7 +33,7 @@ class WgmmaGemm {
     full_ = {inbox + SplitKReduction<C>::kBytes};
     empty_ = full_[C::kStages];
     is_split_ = empty_[C::kStages];
- turn_ = is_split_[C::kSplit ? C::kStages : 0];
+    turn_ = is_split_[C::kSplit ? C::kStages : 0];
     split_k_ = {inbox, turn_[2], scheduler_.rank};
   }
 
@@ -46,9 +46,9 @@ class WgmmaGemm {
     if (threadIdx.x >= kConsumers) {
       if constexpr (C::kMovesRegisters) setmaxnreg_decrease<C::kProducerRegisters>();
       if (threadIdx.x == kConsumers) produce(a, b);
- if constexpr (C::kSplit) {
- if (threadIdx.x >= kConsumers + 32) split_b();
-}
+      if constexpr (C::kSplit) {
+        if (threadIdx.x >= kConsumers + 32) split_b();
+      }
     } else {
       if constexpr (C::kMovesRegisters) setmaxnreg_increase<C::kConsumerRegisters>();
       consume(epilogue);
@@ -61,7 +61,7 @@ class WgmmaGemm {
   static constexpr int kTileM = 64 * C::kBlocksM * kWarpgroupsOnTile;
   static constexpr int kABytes = kTileM * C::kRowBytes;
   static constexpr int kBBytes = C::kTileN * C::kRowBytes;
- static constexpr int kStageBytes = kABytes + kBBytes * (C::kSplit ? 2 : 1);
+  static constexpr int kStageBytes = kABytes + kBBytes * (C::kSplit ? 2 : 1);
 
   static_assert(C::kRowBytes == 64 || C::kRowBytes == 128, "a row spans one swizzle");
   static_assert(C::kTileN % 16 == 0 && C::kTileN <= 256 && kTileM <= 256,
@@ -73,7 +73,7 @@ class WgmmaGemm {
 
   static_assert(!C::kSplit || (C::kBlocksM == 1 && !C::kPingPong));
 
- using Scheduler = TileScheduler<C, kTileM>;
+  using Scheduler = TileScheduler<C, kTileM>;
   using Pipeline = PipelineState<C::kStages>;
   using Accumulators = typename C::Accumulator[C::kBlocksM][C::kTileN / 2];
   using Layout = Fragment<2 * C::kBlocksM, 2, 8, 64, C::kTileN / 4, C::kRun, 4 * C::kRun>;
@@ -84,7 +84,7 @@ class WgmmaGemm {
       full_[stage].init(1);
       // With multicast a stage is written in both blocks, so the warps of both must have released it.
       empty_[stage].init(4 * kWarpgroupsOnTile * (C::kMulticast ? 2 : 1));
- if constexpr (C::kSplit) is_split_[stage].init(kSplittingWarps);
+      if constexpr (C::kSplit) is_split_[stage].init(kSplittingWarps);
     }
     if constexpr (C::kPingPong) {
       turn_[0].init(4);
@@ -108,7 +108,7 @@ class WgmmaGemm {
   template <class LoaderA, class LoaderB>
   DEVICE void produce(const LoaderA& a, const LoaderB& b) const {
     if constexpr (!C::kBIsConstant) pdl_wait();
- // Weights are constants, so they load while the previous kernel still runs: into all stages, and the rest
+    // Weights are constants, so they load while the previous kernel still runs: into all stages, and the rest
     // of the first tile's into L2.
     const TileCorner first = scheduler_.corner_of(scheduler_.first_tile());
     u32 loaded = lesser<u32>(scheduler_.steps, C::kStages);
@@ -142,10 +142,12 @@ class WgmmaGemm {
 
   DEVICE void split_b() const {
     Pipeline pipeline;
-    for (u32 number = scheduler_.first_tile(); scheduler_.exists(number); number += scheduler_.tile_stride()) {
+    for (u32 number = scheduler_.first_tile(); scheduler_.exists(number);
+         number += scheduler_.tile_stride()) {
       for (u32 step = 0; step < scheduler_.steps; ++step, pipeline.advance()) {
         full_[pipeline.stage].wait(pipeline.parity);
-        write_low_parts<kBBytes>(stages_ + pipeline.stage * kStageBytes + kABytes, threadIdx.x - kConsumers - 32);
+        write_low_parts<kBBytes>(stages_ + pipeline.stage * kStageBytes + kABytes,
+                                 threadIdx.x - kConsumers - 32);
         if (threadIdx.x % 32 == 0) is_split_[pipeline.stage].arrive();
       }
     }
@@ -166,7 +168,8 @@ class WgmmaGemm {
     for (u32 step = 0; step < scheduler_.steps; ++step, pipeline.advance()) {
       const u32 stage = stages_ + pipeline.stage * kStageBytes;
       full_[pipeline.stage].wait(pipeline.parity);
-      multiply_split<C>(accumulators[0], stage + warpgroup * 64 * C::kRowBytes, stage + kABytes, is_split_[pipeline.stage], pipeline.parity);
+      multiply_split<C>(accumulators[0], stage + warpgroup * 64 * C::kRowBytes, stage + kABytes,
+                        is_split_[pipeline.stage], pipeline.parity);
       release(pipeline.stage);
     }
   }
@@ -175,7 +178,7 @@ class WgmmaGemm {
   DEVICE void main_loop(Accumulators& accumulators, Pipeline& pipeline, u32 warpgroup) const {
     // In a descriptor's units of 16 bytes.
     constexpr int kNextK = 2;
- constexpr int kNextKOfB = C::kBIsKMajor ? kNextK : 16 * 128 / 16;
+    constexpr int kNextKOfB = C::kBIsKMajor ? kNextK : 16 * 128 / 16;
     constexpr int kNextBlock = 64 * C::kRowBytes / 16;
     const u32 own_rows = C::kPingPong ? 0 : warpgroup * C::kBlocksM * 64 * C::kRowBytes;
     const u32 steps = scheduler_.steps;
@@ -184,9 +187,10 @@ class WgmmaGemm {
 #pragma unroll 1
     for (u32 step = 0; step < steps; ++step, pipeline.advance()) {
       const u64 a = smem_descriptor<C::kRowBytes>(stages_ + pipeline.stage * kStageBytes + own_rows);
-      const u64 b = smem_descriptor<C::kRowBytes>(stages_ + pipeline.stage * kStageBytes + kABytes, C::kBIsKMajor ? 16 : 64 * 128);
- full_[pipeline.stage].wait(pipeline.parity);
- wgmma_fence();
+      const u64 b = smem_descriptor<C::kRowBytes>(stages_ + pipeline.stage * kStageBytes + kABytes,
+                                                  C::kBIsKMajor ? 16 : 64 * 128);
+      full_[pipeline.stage].wait(pipeline.parity);
+      wgmma_fence();
       UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k) {
         // The very first wgmma overwrites the accumulators, so they are never zeroed.
         UNROLL for (int block = 0; block < C::kBlocksM; ++block) C::mma(
@@ -218,8 +222,9 @@ class WgmmaGemm {
     for (u32 number = scheduler_.first_tile() + (C::kPingPong ? warpgroup * scheduler_.tile_stride() : 0);
          scheduler_.exists(number); number += scheduler_.tile_stride() * (C::kPingPong ? 2 : 1), ++round) {
       const TileCorner tile = scheduler_.corner_of(number);
-      TileEpilogue<C, Layout, E> tile_epilogue(
-          epilogue, tile.batch, tile.row + own_row, tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n, owned_rows);
+      TileEpilogue<C, Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + own_row,
+                                               tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n,
+                                               owned_rows);
       tile_epilogue.prefetch_constants();
       if (round == 0) pdl_wait();
       tile_epilogue.prefetch_inputs();
@@ -228,11 +233,11 @@ class WgmmaGemm {
       if constexpr (C::kPingPong) turn_[warpgroup].wait((round & 1) ^ warpgroup ^ 1);
       Accumulators accumulators;
       if constexpr (C::kSplit) {
- split_main_loop(accumulators, pipeline, warpgroup);
-} else {
- main_loop(accumulators, pipeline, warpgroup);
-}
- if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
+        split_main_loop(accumulators, pipeline, warpgroup);
+      } else {
+        main_loop(accumulators, pipeline, warpgroup);
+      }
+      if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
       if constexpr (C::kSplitK > 1) split_k_.reduce(accumulators[0]);
       // For each eight columns, a thread holds two neighbouring ones of two rows that are eight apart.
       tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]; });

@@ -43,7 +43,8 @@ DEVICE void fence_barrier_init() {
 /// Makes this thread's writes to shared memory visible to wgmma and TMA.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/// One of the block's numbered barriers, which ends when kThreads have synced or arrived. 0 is __syncthreads().
+/// One of the block's numbered barriers, which ends when kThreads have synced or arrived. 0 is
+/// __syncthreads().
 template <int kThreads>
 DEVICE void named_barrier_sync(u32 number) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
@@ -181,13 +182,13 @@ DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int c
 }
 
 /// The same for volumes.
-DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int z, int n,
-                            int tap_x, int tap_y, int tap_z) {
+DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int z,
+                            int n, int tap_x, int tap_y, int tap_z) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
       "%4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(n), "h"(u16(tap_x)), "h"(u16(tap_y)),
-      "h"(u16(tap_z))
+      "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(n), "h"(u16(tap_x)),
+      "h"(u16(tap_y)), "h"(u16(tap_z))
       : "memory");
 }
 
@@ -223,8 +224,8 @@ template <int kRowBytes = 128, int kGroupPitch = 8>
 DEVICE u64 smem_descriptor(u32 address, u32 slab_bytes = 16) {
   // Each field counts 16 bytes: the start, the leading offset, and the stride between groups of eight rows.
   // The top bits choose the swizzle: 1 for 128 bytes, 2 for 64.
-  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 | u64(kRowBytes * kGroupPitch / 16) << 32 |
-         u64(128 / kRowBytes) << 62;
+  return u64((address & 0x3ffff) >> 4) | u64(slab_bytes >> 4) << 16 |
+         u64(kRowBytes * kGroupPitch / 16) << 32 | u64(128 / kRowBytes) << 62;
 }
 
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

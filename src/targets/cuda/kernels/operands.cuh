@@ -80,11 +80,13 @@ struct Im2col {
     const Index z = kVolume ? plain_div(row, kernel_height) * dilation_z : 0;
     const Index y = (kVolume ? plain_mod(row, kernel_height) : row) * dilation_y;
     const Index x = plain_mod(tap, kernel_width) * dilation_x;
-    return {z * z_stride + y * y_stride + x * x_stride + plain_mod(k, channels), k < size_k ? y : kOutside, x, z};
+    return {z * z_stride + y * y_stride + x * x_stride + plain_mod(k, channels), k < size_k ? y : kOutside, x,
+            z};
   }
   DEVICE Guarded<T> at(const Line& pixel, const KOffset& tap) const {
-    return {data + (pixel.offset + tap.offset),
-            in_range(pixel.y + tap.y, height) && in_range(pixel.x + tap.x, width) && (!kVolume || in_range(pixel.z + tap.z, depth))};
+    return {data + (pixel.offset + tap.offset), in_range(pixel.y + tap.y, height) &&
+                                                    in_range(pixel.x + tap.x, width) &&
+                                                    (!kVolume || in_range(pixel.z + tap.z, depth))};
   }
 
   /// A y that puts any sum of two outside the image, so that one test covers padding and the ends of M and K.

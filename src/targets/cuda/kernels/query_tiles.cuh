@@ -60,12 +60,14 @@ DEVICE void for_each_query_tile(const AttentionProblem& problem, Visit visit) {
 #pragma unroll 1
   for (u32 round = 0;; ++round) {
     const bool goes_back = C::kOrder == kLongestFirst && round % 2 != 0;
-    const u32 item = (C::kOrder == kInPairs ? round / 2 : round) * gridDim.x + (goes_back ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    const u32 item = (C::kOrder == kInPairs ? round / 2 : round) * gridDim.x +
+                     (goes_back ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     if (item >= stripes * per_stripe) return;
     const u32 stripe = C::kOrder == kLongestFirst ? item % stripes : item / per_stripe;
     const u32 place = C::kOrder == kLongestFirst ? item / stripes : item % per_stripe;
     const bool is_second = C::kOrder == kInPairs && round % 2 != 0;
-    if (!is_second || place != tiles - 1 - place) visit(query_tile<C>(problem, stripe, is_second ? place : tiles - 1 - place));
+    if (!is_second || place != tiles - 1 - place)
+      visit(query_tile<C>(problem, stripe, is_second ? place : tiles - 1 - place));
   }
 }
 
@@ -82,7 +84,8 @@ DEVICE KeySpan span_of(const AttentionProblem& problem, const QueryTile& tile, I
   constexpr int kCountBits = 31;
   constexpr i64 kCount = (1LL << kCountBits) - 1;
   const i64 word = *problem.spans.row(tile.batch, tile.head, lesser(row, problem.queries - 1));
-  return {int(word & kCount), int(problem.keys) - int(word >> kCountBits & kCount), word >> 2 * kCountBits == 0};
+  return {int(word & kCount), int(problem.keys) - int(word >> kCountBits & kCount),
+          word >> 2 * kCountBits == 0};
 }
 
 /// Tiles of kKeys keys.
@@ -90,8 +93,8 @@ struct KeyTiles {
   u32 first, end;
 };
 
-/// Those that any of the tile's queries must visit, for which a whole warp calls it. There is at least one: if
-/// no key is visible, it lies beyond the keys.
+/// Those that any of the tile's queries must visit, for which a whole warp calls it. There is at least one:
+/// if no key is visible, it lies beyond the keys.
 template <class C>
 DEVICE KeyTiles key_tiles_of(const AttentionProblem& problem, const QueryTile& tile) {
   u32 first = C::kHasSpans ? ~0U : 0;
@@ -107,5 +110,6 @@ DEVICE KeyTiles key_tiles_of(const AttentionProblem& problem, const QueryTile& t
     end = __reduce_max_sync(~0U, end);
   }
   const u32 beyond = u32(problem.keys) / C::kKeys + 1;
-  return first < end ? KeyTiles{first / C::kKeys, (end + C::kKeys - 1) / C::kKeys} : KeyTiles{beyond, beyond + 1};
+  return first < end ? KeyTiles{first / C::kKeys, (end + C::kKeys - 1) / C::kKeys}
+                     : KeyTiles{beyond, beyond + 1};
 }

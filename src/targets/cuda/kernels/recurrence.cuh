@@ -1,9 +1,9 @@
 // All steps of a recurrent layer in one persistent kernel.
 //
-// A cluster of kBlocks blocks takes eight sequences. Each of its warps has eight hidden units, and keeps their
-// weights as the A fragments of mma.sync: kRegisterChunks in registers, kSharedChunks in shared memory, and
-// any others in L2. The hidden state is B. Two gates share an MMA, so a thread ends with all the gates of one
-// unit for two sequences, and runs the cell on them. It then sends the new state to every block.
+// A cluster of kBlocks blocks takes eight sequences. Each of its warps has eight hidden units, and keeps
+// their weights as the A fragments of mma.sync: kRegisterChunks in registers, kSharedChunks in shared memory,
+// and any others in L2. The hidden state is B. Two gates share an MMA, so a thread ends with all the gates of
+// one unit for two sequences, and runs the cell on them. It then sends the new state to every block.
 //
 // A chunk is 64 bytes of K, which are two MMAs. gemm/recurrence.cpp has the layout.
 //
@@ -17,9 +17,15 @@ template <class C, class Cell>
 class Recurrence {
  public:
   DEVICE Recurrence(const Cell& cell, const void* weights, Index steps, Index batch)
-      : cell_(cell), steps_(steps), batch_(batch), lane_(threadIdx.x % 32), warp_(threadIdx.x / 32),
-        first_unit_((blockIdx.x % C::kBlocks * C::kWarps + warp_) * 8), first_sequence_(Index(blockIdx.x / C::kBlocks) * 8),
-        weights_(static_cast<const uint4*>(weights) + first_unit_ / 8 * C::kChunks * kPerChunk * 32 + lane_) {}
+      : cell_(cell),
+        steps_(steps),
+        batch_(batch),
+        lane_(threadIdx.x % 32),
+        warp_(threadIdx.x / 32),
+        first_unit_((blockIdx.x % C::kBlocks * C::kWarps + warp_) * 8),
+        first_sequence_(Index(blockIdx.x / C::kBlocks) * 8),
+        weights_(static_cast<const uint4*>(weights) + first_unit_ / 8 * C::kChunks * kPerChunk * 32 + lane_) {
+  }
 
   DEVICE void run() {
     extern __shared__ uint4 memory[];
@@ -29,7 +35,8 @@ class Recurrence {
     pdl_launch_dependents();
     uint4 kept[C::kRegisterChunks * kPerChunk];
     UNROLL for (int i = 0; i < C::kRegisterChunks * kPerChunk; ++i) kept[i] = weights_[32 * i];
-    for (int i = 0; i < C::kSharedChunks * kPerChunk; ++i) spilt[32 * i] = weights_[32 * (C::kRegisterChunks * kPerChunk + i)];
+    for (int i = 0; i < C::kSharedChunks * kPerChunk; ++i)
+      spilt[32 * i] = weights_[32 * (C::kRegisterChunks * kPerChunk + i)];
     // The padding of K must be finite.
     for (int i = threadIdx.x; i < sizeof(shared.hidden) / 16; i += blockDim.x) memory[i] = {};
     if constexpr (C::kBlocks > 1) {
@@ -56,7 +63,8 @@ class Recurrence {
       const int buffer = step & 1;
       send(shared, buffer, arrived[buffer], values[0][C::kGates], values[1][C::kGates]);
       typename Cell::Fetched next[2];
-      UNROLL for (int i = 0; i < 2; ++i) next[i] = cell_.fetch(lesser(step + 1, steps_ - 1), sequence(i), unit());
+      UNROLL for (int i = 0; i < 2; ++i) next[i] =
+          cell_.fetch(lesser(step + 1, steps_ - 1), sequence(i), unit());
       if constexpr (C::kBlocks > 1) {
         arrived[buffer].wait(step >> 1 & 1);
       } else {
@@ -64,18 +72,20 @@ class Recurrence {
       }
       // Two sums for each pair of gates halve the chain of dependent MMAs.
       float sums[2][kPairs][4] = {};
-      const uint4* const hidden = reinterpret_cast<const uint4*>(shared.hidden[buffer][lane_ / 4]) + lane_ % 4;
+      const uint4* const hidden =
+          reinterpret_cast<const uint4*>(shared.hidden[buffer][lane_ / 4]) + lane_ % 4;
       UNROLL for (int chunk = 0; chunk < C::kRegisterChunks; ++chunk)
-        multiply(sums, hidden[4 * chunk], [&](int i) { return kept[chunk * kPerChunk + i]; });
+          multiply(sums, hidden[4 * chunk], [&](int i) { return kept[chunk * kPerChunk + i]; });
 #pragma unroll 2
       for (int chunk = 0; chunk < C::kSharedChunks; ++chunk)
-        multiply(sums, hidden[4 * (C::kRegisterChunks + chunk)], [&](int i) { return spilt[32 * (chunk * kPerChunk + i)]; });
+        multiply(sums, hidden[4 * (C::kRegisterChunks + chunk)],
+                 [&](int i) { return spilt[32 * (chunk * kPerChunk + i)]; });
 #pragma unroll 2
       for (int chunk = C::kRegisterChunks + C::kSharedChunks; chunk < C::kChunks; ++chunk)
         multiply(sums, hidden[4 * chunk], [&](int i) { return weights_[32 * (chunk * kPerChunk + i)]; });
       UNROLL for (int i = 0; i < 2; ++i) {
-        UNROLL for (int gate = 0; gate < C::kGates; ++gate)
-          values[i][gate] = sums[0][gate / 2][gate % 2 * 2 + i] + sums[1][gate / 2][gate % 2 * 2 + i];
+        UNROLL for (int gate = 0; gate < C::kGates; ++gate) values[i][gate] =
+            sums[0][gate / 2][gate % 2 * 2 + i] + sums[1][gate / 2][gate % 2 * 2 + i];
         cell_.run(step, sequence(i), unit(), exists(i), fetched[i], values[i]);
         fetched[i] = next[i];
       }
@@ -117,10 +127,13 @@ class Recurrence {
       __syncwarp();
       const int first_element = lane_ % kPieces * kChunk<T>;
       const float4 piece = reinterpret_cast<const float4*>(shared.outbox[warp_])[lane_ % kPieces];
-      const u32 to = shared_address(shared.hidden[buffer][first_element / 8] + first_unit_ + first_element % 8);
+      const u32 to =
+          shared_address(shared.hidden[buffer][first_element / 8] + first_unit_ + first_element % 8);
       UNROLL for (int block = 0; block < C::kBlocks; block += 32 / kPieces) {
         const u32 rank = block + lane_ / kPieces;
-        if (rank < C::kBlocks) store_async(map_to_rank(to, rank), map_to_rank(arrived.address, rank), piece.x, piece.y, piece.z, piece.w);
+        if (rank < C::kBlocks)
+          store_async(map_to_rank(to, rank), map_to_rank(arrived.address, rank), piece.x, piece.y, piece.z,
+                      piece.w);
       }
       __syncwarp();
     }

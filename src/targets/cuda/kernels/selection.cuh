@@ -18,7 +18,9 @@ DEVICE void top_k(const T* x, T* values, i64* indices, Index* scratch, Index ext
   x += Index(blockIdx.x) * extent;
   Index* from = scratch + 2 * i64(blockIdx.x) * extent;
   Index* to = from + extent;
-  const auto precedes = [&](Index i, Index j) { return comes_before<kLargest>(widen(x[i]), i, widen(x[j]), j); };
+  const auto precedes = [&](Index i, Index j) {
+    return comes_before<kLargest>(widen(x[i]), i, widen(x[j]), j);
+  };
   for (Index i = threadIdx.x; i < extent; i += blockDim.x) from[i] = i;
   for (i64 width = 1; width < extent; width *= 2) {
     __syncthreads();
@@ -97,8 +99,8 @@ DEVICE void sort_chunks(const T* x, const SortedChunks<T, kChunk>& sorted) {
   }
 }
 
-/// kGroup threads for each kept element. They find by bisection how many of each chunk come before it, and the
-/// sum is its place in the result.
+/// kGroup threads for each kept element. They find by bisection how many of each chunk come before it, and
+/// the sum is its place in the result.
 template <bool kLargest, int kGroup, class T, int kChunk>
 DEVICE void merge_chunks(const SortedChunks<T, kChunk>& sorted, Index rows, T* values, i64* indices) {
   const Index own = Index(blockIdx.x) * (blockDim.x / kGroup) + threadIdx.x / kGroup;
@@ -111,7 +113,9 @@ DEVICE void merge_chunks(const SortedChunks<T, kChunk>& sorted, Index rows, T* v
     Index low = chunk == own_chunk ? own % sorted.kept() : 0;
     for (Index high = chunk == own_chunk ? 0 : sorted.kept_of(chunk); low < high;) {
       const Index middle = (low + high) / 2;
-      comes_before<kLargest>(widen(others[middle]), chunk, widen(sorted.values[own]), own_chunk) ? low = middle + 1 : high = middle;
+      comes_before<kLargest>(widen(others[middle]), chunk, widen(sorted.values[own]), own_chunk)
+          ? low = middle + 1
+          : high = middle;
     }
     rank += low;
   }
@@ -153,10 +157,10 @@ DEVICE void nms(const float* boxes, const i64* order, const bool* eligible, cons
   }
 }
 
-/// A warp for each box of each class. Bit j of its row of `overlaps` says whether it strikes out the later box
-/// j. Only the rows of eligible boxes are written, from the word that holds their own bit on.
-DEVICE void find_overlaps(const float* boxes, const i64* order, const bool* eligible, const float* threshold, u32* overlaps,
-                          Index lines, Index classes, Index count) {
+/// A warp for each box of each class. Bit j of its row of `overlaps` says whether it strikes out the later
+/// box j. Only the rows of eligible boxes are written, from the word that holds their own bit on.
+DEVICE void find_overlaps(const float* boxes, const i64* order, const bool* eligible, const float* threshold,
+                          u32* overlaps, Index lines, Index classes, Index count) {
   const Index own = Index(blockIdx.x) * (blockDim.x / 32) + threadIdx.x / 32;
   if (own >= lines * count || !eligible[own]) return;
   const Index i = own % count;
@@ -164,8 +168,9 @@ DEVICE void find_overlaps(const float* boxes, const i64* order, const bool* elig
   boxes += own / count / classes * count * 4;
   for (Index word = i / 32; word < words; ++word) {
     const Index j = 32 * word + threadIdx.x % 32;
-    const bool strikes = j > i && j < count && eligible[own - i + j] &&
-                         intersection_over_union(boxes + 4 * order[own], boxes + 4 * order[own - i + j]) > *threshold;
+    const bool strikes =
+        j > i && j < count && eligible[own - i + j] &&
+        intersection_over_union(boxes + 4 * order[own], boxes + 4 * order[own - i + j]) > *threshold;
     const u32 bits = __ballot_sync(~0U, strikes);
     if (threadIdx.x % 32 == 0) overlaps[own * words + word] = bits;
   }
@@ -187,8 +192,10 @@ DEVICE void sweep_overlaps(const bool* eligible, const u32* overlaps, bool* kept
     const u32* const rows = overlaps + (start + 32 * word) * words;
     u32 survivors = alive[word];
     const u32 struck = (survivors >> lane & 1) != 0 ? rows[lane * words + word] : 0;
-    for (u32 left = survivors; left != 0; left &= survivors & (left - 1)) survivors &= ~__shfl_sync(~0U, struck, __ffs(left) - 1);
-    if (threadIdx.x < 32 && 32 * word + lane < count) kept[start + 32 * word + lane] = (survivors >> lane & 1) != 0;
+    for (u32 left = survivors; left != 0; left &= survivors & (left - 1))
+      survivors &= ~__shfl_sync(~0U, struck, __ffs(left) - 1);
+    if (threadIdx.x < 32 && 32 * word + lane < count)
+      kept[start + 32 * word + lane] = (survivors >> lane & 1) != 0;
     for (Index later = word + 1 + threadIdx.x; survivors != 0 && later < words; later += blockDim.x) {
       u32 bits = 0;
       UNROLL for (int i = 0; i < 32; ++i) bits |= (survivors >> i & 1) != 0 ? rows[i * words + later] : 0;

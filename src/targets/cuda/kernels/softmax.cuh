@@ -22,8 +22,8 @@ DEVICE void transpose_in_quad(u32 (&words)[4]) {
   }
 }
 
-/// Config has kKeys (a tile's), kValueSize (of the accumulators), kValueColumns (of the whole head), kHasBias,
-/// kHasSpans, kHasFills, kHasSoftCap, kPositiveScale, kWholeKeys and kZeroIfMasked.
+/// Config has kKeys (a tile's), kValueSize (of the accumulators), kValueColumns (of the whole head),
+/// kHasBias, kHasSpans, kHasFills, kHasSoftCap, kPositiveScale, kWholeKeys and kZeroIfMasked.
 ///
 /// The generated type Bias gives the bias of kWidth neighbouring keys in two steps. fetch() makes the loads
 /// that are the same for each tile of keys, and evaluate() does the rest.
@@ -35,16 +35,21 @@ class OnlineSoftmax {
 
   /// `row` is the upper of the thread's two. A whole warp constructs it.
   DEVICE OnlineSoftmax(const AttentionProblem& problem, const Bias& bias, const QueryTile& tile, Index row)
-      : problem_(problem), bias_(bias), tile_(tile), row_(row), spans_{span_of<C>(problem, tile, row), span_of<C>(problem, tile, row + 8)} {
+      : problem_(problem),
+        bias_(bias),
+        tile_(tile),
+        row_(row),
+        spans_{span_of<C>(problem, tile, row), span_of<C>(problem, tile, row + 8)} {
     if constexpr (C::kHasBias) {
-      UNROLL for (int i = 0; i < C::kKeys / 2; i += Bias::kWidth)
-        fetched_[i / Bias::kWidth] = bias.fetch(tile.batch, tile.head, query_of(i), key_of(0, i));
+      UNROLL for (int i = 0; i < C::kKeys / 2; i += Bias::kWidth) fetched_[i / Bias::kWidth] =
+          bias.fetch(tile.batch, tile.head, query_of(i), key_of(0, i));
     }
   }
 
   /// Turns a tile of Q Kᵀ into unnormalized probabilities. rescale() must follow before they are used.
   DEVICE void update(Scores& scores, int first_key) {
-    const bool is_biased = C::kHasBias && (!C::kHasSpans || __any_sync(~0U, !spans_[0].is_plain || !spans_[1].is_plain));
+    const bool is_biased =
+        C::kHasBias && (!C::kHasSpans || __any_sync(~0U, !spans_[0].is_plain || !spans_[1].is_plain));
     // Without a bias the scale is folded into the exponent.
     float scale = problem_.scale;
     if constexpr (C::kHasSoftCap || !C::kPositiveScale) {
@@ -62,9 +67,11 @@ class OnlineSoftmax {
     float largest[2];
     UNROLL for (int half = 0; half < 2; ++half) {
       largest[half] = row_max_[half];
-      UNROLL for (int j = 0; j < C::kKeys / 4; ++j) largest[half] = fmaxf(largest[half], scores[place(half, j)]);
+      UNROLL for (int j = 0; j < C::kKeys / 4; ++j) largest[half] =
+          fmaxf(largest[half], scores[place(half, j)]);
     }
-    has_grown_ = __any_sync(~0U, (largest[0] - row_max_[0]) * factor > kSlack || (largest[1] - row_max_[1]) * factor > kSlack);
+    has_grown_ = __any_sync(
+        ~0U, (largest[0] - row_max_[0]) * factor > kSlack || (largest[1] - row_max_[1]) * factor > kSlack);
     if (has_grown_) {
       UNROLL for (int half = 0; half < 2; ++half) {
         largest[half] = fmaxf(largest[half], __shfl_xor_sync(~0U, largest[half], 1));
@@ -84,8 +91,8 @@ class OnlineSoftmax {
     }
   }
 
-  /// Keeps what follows behind update(). The assembler would hoist a wait for MMAs above the exponentials that
-  /// are to overlap them, but not across a branch that depends on those. No sum is negative.
+  /// Keeps what follows behind update(). The assembler would hoist a wait for MMAs above the exponentials
+  /// that are to overlap them, but not across a branch that depends on those. No sum is negative.
   DEVICE void await_update() const {
     if (__any_sync(~0U, row_sum_[0] + row_sum_[1] < 0)) __trap();
   }
@@ -111,10 +118,12 @@ class OnlineSoftmax {
       // With no keys at all the result is an empty sum.
       const bool zero = (C::kZeroIfMasked && !(row_sum > 0)) || problem_.keys == 0;
       const float factor = fast_reciprocal(row_sum);
-      const auto value = [&](int block, int e) { return zero ? 0.0F : output[place(half, 2 * block + e)] * factor; };
+      const auto value = [&](int block, int e) {
+        return zero ? 0.0F : output[place(half, 2 * block + e)] * factor;
+      };
       const auto exists = [&](int block) {
-        return row_ + 8 * half < problem_.queries &&
-               (C::kValueSplits * C::kValueSize == C::kValueColumns || tile_.first_column + 8 * block < C::kValueColumns);
+        return row_ + 8 * half < problem_.queries && (C::kValueSplits * C::kValueSize == C::kValueColumns ||
+                                                      tile_.first_column + 8 * block < C::kValueColumns);
       };
       R* const to = result.row(tile_.batch, tile_.head, row_ + 8 * half) + tile_.first_column;
       // Four lanes exchange their 16-bit pairs, so that each stores a whole block of eight columns.
@@ -124,7 +133,8 @@ class OnlineSoftmax {
           u32 words[4];
           UNROLL for (int i = 0; i < 4; ++i) words[i] = R::pack(value(block + i, 0), value(block + i, 1));
           transpose_in_quad(words);
-          if (exists(block + lane)) *reinterpret_cast<uint4*>(to + 8 * (block + lane)) = {words[0], words[1], words[2], words[3]};
+          if (exists(block + lane))
+            *reinterpret_cast<uint4*>(to + 8 * (block + lane)) = {words[0], words[1], words[2], words[3]};
         }
       }
       UNROLL for (int block = kExchanged; block < C::kValueSize / 8; ++block) {
@@ -136,7 +146,9 @@ class OnlineSoftmax {
 
  private:
   static DEVICE constexpr int place(int half, int j) { return j / 2 * 4 + half * 2 + j % 2; }
-  static DEVICE int key_of(int first_key, int i) { return first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+  static DEVICE int key_of(int first_key, int i) {
+    return first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+  }
   static DEVICE float base_of(float largest) { return largest == minus_infinity() ? 0.0F : largest; }
   DEVICE Index query_of(int i) const { return lesser(row_ + i / 2 % 2 * 8, problem_.queries - 1); }
 
@@ -144,11 +156,13 @@ class OnlineSoftmax {
     if (first_key >= problem_.keys) return;
     UNROLL for (int i = 0; i < C::kKeys / 2; i += Bias::kWidth) {
       // A key beyond the last one takes the bias of one that exists, and is masked afterwards.
-      const int key = C::kWholeKeys ? key_of(first_key, i) : lesser<int>(key_of(first_key, i), problem_.keys - Bias::kWidth);
+      const int key = C::kWholeKeys ? key_of(first_key, i)
+                                    : lesser<int>(key_of(first_key, i), problem_.keys - Bias::kWidth);
       float bias[Bias::kWidth];
       bias_.evaluate(tile_.batch, tile_.head, query_of(i), key, fetched_[i / Bias::kWidth], bias);
       UNROLL for (int e = 0; e < Bias::kWidth; ++e) {
-        scores[i + e] = C::kHasFills && bias[e] <= problem_.fill_limit ? bias[e] : fmaf(scores[i + e], scale, bias[e]);
+        scores[i + e] =
+            C::kHasFills && bias[e] <= problem_.fill_limit ? bias[e] : fmaf(scores[i + e], scale, bias[e]);
       }
     }
   }
@@ -163,7 +177,8 @@ class OnlineSoftmax {
     UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
       const KeySpan& span = spans_[i / 2 % 2];
       const int offset = i / 4 * 8 + i % 2;
-      const bool is_visible = offset < span.end - key_of(first_key, 0) && (!C::kHasSpans || offset >= span.first - key_of(first_key, 0));
+      const bool is_visible = offset < span.end - key_of(first_key, 0) &&
+                              (!C::kHasSpans || offset >= span.first - key_of(first_key, 0));
       scores[i] = is_visible ? scores[i] : minus_infinity();
     }
   }

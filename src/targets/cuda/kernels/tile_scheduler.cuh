@@ -33,15 +33,16 @@ class TileScheduler {
         first_step(C::kSplitK > 1 ? rank * u32(sizes.k_steps) / C::kSplitK : 0),
         steps(C::kSplitK > 1 ? (rank + 1) * u32(sizes.k_steps) / C::kSplitK - first_step : sizes.k_steps),
         tiles_m_((u32(sizes.m) + kClusterM - 1) / kClusterM),
-        tiles_n_((u32(sizes.n) + C::kTileN - 1) / C::kTileN), batches_(C::kBatched ? sizes.batches : 1) {}
+        tiles_n_((u32(sizes.n) + C::kTileN - 1) / C::kTileN),
+        batches_(C::kBatched ? sizes.batches : 1) {}
 
   DEVICE u32 first_tile() const { return blockIdx.x / kClusterSize; }
   DEVICE u32 tile_stride() const { return gridDim.x / kClusterSize; }
   DEVICE bool exists(u32 tile) const { return tile < tiles_m_ * tiles_n_ * batches_; }
 
   DEVICE TileCorner corner_of(u32 tile) const {
- const u32 batch = C::kBatched ? tile / (tiles_m_ * tiles_n_) : 0;
- tile -= batch * tiles_m_ * tiles_n_;
+    const u32 batch = C::kBatched ? tile / (tiles_m_ * tiles_n_) : 0;
+    tile -= batch * tiles_m_ * tiles_n_;
     const u32 row = C::kColumnsFirst ? tile / tiles_n_ : tile % tiles_m_;
     const u32 column = C::kColumnsFirst ? tile % tiles_n_ : tile / tiles_m_;
     return {int(row * kClusterM + (C::kMulticast ? rank * kTileM : 0)), int(column * C::kTileN), int(batch)};

@@ -52,7 +52,8 @@ struct Im2colLoader {
   DEVICE void load_next(Cursor& at, u32 /*step*/, u32 to, Barrier full) const {
     const int channel = at.first_channel + at.channel_step * C::kTileK;
     if constexpr (C::kVolume) {
-      tma_load_im2col(to, map, full, channel, at.x, at.y, at.z, at.n, at.tap_x * dilation_x, at.tap_y * dilation_y, at.tap_z * dilation_z);
+      tma_load_im2col(to, map, full, channel, at.x, at.y, at.z, at.n, at.tap_x * dilation_x,
+                      at.tap_y * dilation_y, at.tap_z * dilation_z);
     } else {
       tma_load_im2col(to, map, full, channel, at.x, at.y, at.n, at.tap_x * dilation_x, at.tap_y * dilation_y);
     }
@@ -85,7 +86,7 @@ struct BatchLoader : MappedMatrices {
       load_box(tile, to, full, tile.column, first_k + step * C::kTileK);
     } else {
       UNROLL for (int column = 0; column < C::kTileN; column += 64)
-        load_box(tile, to + column * C::kRowBytes, full, first_k + step * C::kTileK, tile.column + column);
+          load_box(tile, to + column * C::kRowBytes, full, first_k + step * C::kTileK, tile.column + column);
     }
   }
   DEVICE void prefetch(const GemmSizes&, TileCorner, u32 /*step*/) const {}

@@ -1,5 +1,5 @@
-// 3xTF32 on wgmma; fragments.cuh has the arithmetic. A passes through registers, where it is split. B stays in
-// shared memory, and spare warps write its low parts beside it, so the plan holds the weights only once.
+// 3xTF32 on wgmma; fragments.cuh has the arithmetic. A passes through registers, where it is split. B stays
+// in shared memory, and spare warps write its low parts beside it, so the plan holds the weights only once.
 #pragma once
 
 #include "fragments.cuh"

@@ -55,7 +55,9 @@ class LoopPrinter {
     const Dim units = total_of(inner_);
     const bool revisits =
         std::ranges::any_of(refs(), [&](Ref ref) { return program_.code[ref].inner && depths_[ref] > 0; });
-    trips_ = units.is_constant() && schedule.splits == 1 ? std::optional(ceil_div(units.value(), schedule.group)) : std::nullopt;
+    trips_ = units.is_constant() && schedule.splits == 1
+                 ? std::optional(ceil_div(units.value(), schedule.group))
+                 : std::nullopt;
     keeps_row_ = revisits && trips_ && *trips_ > 0 && *trips_ * schedule.width <= kMostKept;
     if (keeps_row_) printer_.keep_slots(static_cast<int>(*trips_));
   }
@@ -76,14 +78,18 @@ class LoopPrinter {
     std::string body = "pdl_launch_dependents();\n" + locate_thread(splits);
     for (const Ref ref : refs()) body += printer_.declaration(ref);
     body += outer_statements([&](Ref ref) { return is_early_[ref]; });
-    if (keeps_row_) body += inner_loop(statements([&](Ref ref) { return program_.code[ref].inner && is_early_[ref]; }));
+    if (keeps_row_)
+      body += inner_loop(statements([&](Ref ref) { return program_.code[ref].inner && is_early_[ref]; }));
     return body + "pdl_wait();\n";
   }
 
   KernelText launch_of(std::string body, int splits) const {
     const bool reduces = std::ranges::any_of(refs(), [&](Ref ref) { return is_reduce(ref); });
-    return {.entry = reduces ? "reduce" : "elementwise", .headers = {"scalar.cuh", "reduce.cuh"}, .body = std::move(body),
-            .blocks = ceil_div(total_of(outer_), points_per_block()) * splits, .threads = schedule_.threads};
+    return {.entry = reduces ? "reduce" : "elementwise",
+            .headers = {"scalar.cuh", "reduce.cuh"},
+            .body = std::move(body),
+            .blocks = ceil_div(total_of(outer_), points_per_block()) * splits,
+            .threads = schedule_.threads};
   }
 
   KernelText whole() {
@@ -101,8 +107,9 @@ class LoopPrinter {
     std::string body = start(1);
     body += outer_statements([&](Ref ref) { return !is_early_[ref]; });
     for (const bool effects : {false, true}) {
-      body += fmt::format("UNROLL for (int slot = 0; slot < {}; ++slot) {{\n{}}}\n", schedule_.repeat,
-                          statements([&](Ref ref) { return program_.code[ref].inner && has_effect(ref) == effects; }));
+      body += fmt::format(
+          "UNROLL for (int slot = 0; slot < {}; ++slot) {{\n{}}}\n", schedule_.repeat,
+          statements([&](Ref ref) { return program_.code[ref].inner && has_effect(ref) == effects; }));
     }
     return launch_of(body, 1);
   }
@@ -115,16 +122,20 @@ class LoopPrinter {
     for (int known = 0; known <= depth; ++known) {
       for (const Ref ref : reductions(known)) {
         body += begin_reduction(ref) +
-                fmt::format("for (int part = member; part < {}; part += {}) {}{} = fn_{}({}, {});\n", schedule_.splits, schedule_.group,
-                            each_lane(printer_.varies(ref)), printer_.value(ref, "lane"), name_of(program_.code[ref].as<loop::Reduce>()->fn),
-                            printer_.value(ref, "lane"), partial(ref, "part")) + end_reduction(ref);
+                fmt::format("for (int part = member; part < {}; part += {}) {}{} = fn_{}({}, {});\n",
+                            schedule_.splits, schedule_.group, each_lane(printer_.varies(ref)),
+                            printer_.value(ref, "lane"), name_of(program_.code[ref].as<loop::Reduce>()->fn),
+                            printer_.value(ref, "lane"), partial(ref, "part")) +
+                end_reduction(ref);
       }
-      body += outer_statements([&](Ref ref) { return !is_early_[ref] && depths_[ref] == known && (!has_effect(ref) || known == depth); });
+      body += outer_statements([&](Ref ref) {
+        return !is_early_[ref] && depths_[ref] == known && (!has_effect(ref) || known == depth);
+      });
     }
     body += own_pass;
     for (const Ref ref : reductions(depth + 1)) {
-      body += fmt::format("if (active && member == 0) {{ {}{} = {}; }}\n", each_lane(printer_.varies(ref)), partial(ref, "split"),
-                          printer_.value(ref, "lane"));
+      body += fmt::format("if (active && member == 0) {{ {}{} = {}; }}\n", each_lane(printer_.varies(ref)),
+                          partial(ref, "split"), printer_.value(ref, "lane"));
     }
     return launch_of(body, splits);
   }
@@ -133,7 +144,8 @@ class LoopPrinter {
   std::string partial(Ref ref, std::string_view split) {
     const int lanes = printer_.varies(ref) ? schedule_.width : 1;
     std::string& array = partials_[ref];
-    if (array.empty()) array = source_.scratch(total_of(outer_) * schedule_.splits * lanes, program_.code[ref].dtype);
+    if (array.empty())
+      array = source_.scratch(total_of(outer_) * schedule_.splits * lanes, program_.code[ref].dtype);
     return fmt::format("{}[(i64(point) * {} + {}) * {} + lane]", array, schedule_.splits, split, lanes);
   }
 
@@ -192,14 +204,17 @@ class LoopPrinter {
   // Spare threads repeat the last point without storing, so that all of a block reach its barriers.
   std::string locate_thread(int splits) {
     const std::string total = source_.size(total_of(outer_));
-    const std::string own_point =
-        schedule_.along_inner ? fmt::format("/ {}", schedule_.group) : fmt::format("% {}", points_per_block());
-    const std::string member =
-        schedule_.along_inner ? fmt::format("% {}", schedule_.group) : fmt::format("/ {}", points_per_block());
+    const std::string own_point = schedule_.along_inner ? fmt::format("/ {}", schedule_.group)
+                                                        : fmt::format("% {}", points_per_block());
+    const std::string member = schedule_.along_inner ? fmt::format("% {}", schedule_.group)
+                                                     : fmt::format("/ {}", points_per_block());
     return fmt::format(
-               "const int split = blockIdx.x % {4};\nconst Index wanted = Index(blockIdx.x / {4}) * {0} + int(threadIdx.x {1});\n"
-               "const int member = {2};\nconst bool active = wanted < {3};\nconst Index point = active ? wanted : {3} - 1;\n",
-               points_per_block(), own_point, schedule_.group == 1 ? "0" : "threadIdx.x " + member, total, splits) +
+               "const int split = blockIdx.x % {4};\nconst Index wanted = Index(blockIdx.x / {4}) * {0} + "
+               "int(threadIdx.x {1});\n"
+               "const int member = {2};\nconst bool active = wanted < {3};\nconst Index point = active ? "
+               "wanted : {3} - 1;\n",
+               points_per_block(), own_point, schedule_.group == 1 ? "0" : "threadIdx.x " + member, total,
+               splits) +
            split("point", outer_);
   }
 
@@ -209,9 +224,10 @@ class LoopPrinter {
     for (const Ref ref : refs()) {
       if (is_reduce(ref) || !wanted(ref)) continue;
       const std::string statement = printer_.statement(ref);
-      text += has_effect(ref) ? fmt::format("if (active{}) {{\n{}}}\n",
-                                            program_.code[ref].inner ? "" : " && member == 0 && split == 0", statement)
-                              : statement;
+      text += has_effect(ref)
+                  ? fmt::format("if (active{}) {{\n{}}}\n",
+                                program_.code[ref].inner ? "" : " && member == 0 && split == 0", statement)
+                  : statement;
     }
     return text;
   }
@@ -226,8 +242,10 @@ class LoopPrinter {
     if (body.empty()) return "";
     const Dim units = total_of(inner_);
     if (!trips_ || *trips_ > kMostUnrolled) {
-      return fmt::format("#pragma unroll 8\nfor (Index step = split * {} + member; step < {}; step += {}) {{\n{}{}}}\n",
-                         schedule_.group, source_.size(units), schedule_.group * schedule_.splits, split("step", inner_), body);
+      return fmt::format(
+          "#pragma unroll 8\nfor (Index step = split * {} + member; step < {}; step += {}) {{\n{}{}}}\n",
+          schedule_.group, source_.size(units), schedule_.group * schedule_.splits, split("step", inner_),
+          body);
     }
     return fmt::format(
         "UNROLL for (int slot = 0; slot < {}; ++slot) {{\nconst Index step = slot * {} + member;\nif ({}) "
@@ -260,7 +278,9 @@ class LoopPrinter {
     return found;
   }
 
-  std::string each_lane(bool all) const { return fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) ", all ? schedule_.width : 1); }
+  std::string each_lane(bool all) const {
+    return fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) ", all ? schedule_.width : 1);
+  }
 
   std::string begin_reduction(Ref ref) const {
     const loop::Instruction& instruction = program_.code[ref];
@@ -271,11 +291,13 @@ class LoopPrinter {
   // Across the threads of a group.
   std::string end_reduction(Ref ref) const {
     const loop::Instruction& instruction = program_.code[ref];
-    const std::string combine = fmt::format("[]({0} a, {0} b) {{ return fn_{1}(a, b); }}", type_name(instruction.dtype),
-                                            name_of(instruction.as<loop::Reduce>()->fn));
-    return schedule_.along_inner
-               ? fmt::format("v{0}[0] = reduce_contiguous<{1}, {2}>(v{0}[0], {3});\n", ref, schedule_.group, schedule_.threads, combine)
-               : fmt::format("reduce_strided<{}, {}>(v{}, {});\n", schedule_.group, schedule_.threads, ref, combine);
+    const std::string combine =
+        fmt::format("[]({0} a, {0} b) {{ return fn_{1}(a, b); }}", type_name(instruction.dtype),
+                    name_of(instruction.as<loop::Reduce>()->fn));
+    return schedule_.along_inner ? fmt::format("v{0}[0] = reduce_contiguous<{1}, {2}>(v{0}[0], {3});\n", ref,
+                                               schedule_.group, schedule_.threads, combine)
+                                 : fmt::format("reduce_strided<{}, {}>(v{}, {});\n", schedule_.group,
+                                               schedule_.threads, ref, combine);
   }
 
   std::string pass(int depth) {
@@ -286,8 +308,9 @@ class LoopPrinter {
     for (const Ref ref : reductions(depth + 1)) {
       const loop::Reduce& reduce = *program_.code[ref].as<loop::Reduce>();
       before += begin_reduction(ref);
-      body += fmt::format("{0}{1} = fn_{2}({1}, {3});\n", each_lane(schedule_.along_inner || printer_.varies(ref)),
-                          printer_.value(ref, "lane"), name_of(reduce.fn), printer_.value(reduce.value, "lane"));
+      body += fmt::format(
+          "{0}{1} = fn_{2}({1}, {3});\n", each_lane(schedule_.along_inner || printer_.varies(ref)),
+          printer_.value(ref, "lane"), name_of(reduce.fn), printer_.value(reduce.value, "lane"));
       after += end_reduction(ref);
     }
     return before + inner_loop(body) + after;
@@ -303,7 +326,7 @@ class LoopPrinter {
   std::vector<bool> is_early_;
   std::optional<int64_t> trips_;
   bool keeps_row_ = false;
- std::map<Ref, std::string> partials_;
+  std::map<Ref, std::string> partials_;
 };
 
 }  // namespace

@@ -73,7 +73,8 @@ class ScheduleLister {
     if (!schedules[0].cross_axis && has_column_loads()) {
       for (const int repeat : {2, 4}) {
         if (surely_multiple(program_.outer.end()[-2].extent, repeat))
-          schedules.insert(large ? schedules.begin() : schedules.end(), {.width = width, .threads = 256, .repeat = repeat});
+          schedules.insert(large ? schedules.begin() : schedules.end(),
+                           {.width = width, .threads = 256, .repeat = repeat});
       }
     }
     return schedules;
@@ -96,10 +97,12 @@ class ScheduleLister {
     constexpr int64_t kFewestTrips = 4;
     // From this many trips of a thread on, a further launch is likely to pay.
     constexpr int64_t kManyTrips = 32;
-    const int64_t rows = std::max<int64_t>(opt_points(program_.outer) / (schedule.along_inner ? 1 : schedule.width), 1);
+    const int64_t rows =
+        std::max<int64_t>(opt_points(program_.outer) / (schedule.along_inner ? 1 : schedule.width), 1);
     const int64_t units = opt_points(program_.inner) / (schedule.along_inner ? schedule.width : 1);
     schedule.threads = 256;
-    const int64_t rows_in_block = schedule.along_inner ? 1 : std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(rows)), 8);
+    const int64_t rows_in_block =
+        schedule.along_inner ? 1 : std::min<int64_t>(std::bit_ceil(static_cast<uint64_t>(rows)), 8);
     schedule.group = static_cast<int>(schedule.threads / rows_in_block);
     const bool leads = units / schedules[0].group >= kManyTrips;
     for (const int64_t blocks_per_sm : {2, 8}) {
@@ -147,7 +150,7 @@ class ScheduleLister {
     std::vector<LoopSchedule> schedules;
     add_groups({.along_inner = along_inner, .width = width}, schedules);
     if (width > 2) add_groups({.along_inner = along_inner, .width = width / 2}, schedules);
- add_splits({.along_inner = along_inner, .width = width}, schedules);
+    add_splits({.along_inner = along_inner, .width = width}, schedules);
     return schedules;
   }
 
@@ -167,7 +170,9 @@ Tactics loop_tactics(const Region& region, const TargetOptions& target) {
                                   : schedule.along_inner ? "rows"
                                                          : "columns";
     tactics.push_back({fmt::format("{}_v{}_g{}_t{}{}", kind, schedule.width, schedule.group, schedule.threads,
- schedule.repeat > 1 ? fmt::format("_r{}", schedule.repeat) : schedule.splits > 1 ? fmt::format("_split{}", schedule.splits) : ""),
+                                   schedule.repeat > 1   ? fmt::format("_r{}", schedule.repeat)
+                                   : schedule.splits > 1 ? fmt::format("_split{}", schedule.splits)
+                                                         : ""),
                        [&region, &target, schedule] { return print_loop(region, target, schedule); }});
   }
   return tactics;

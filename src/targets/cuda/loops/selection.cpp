@@ -12,13 +12,17 @@ namespace {
 constexpr int kThreads = 256;
 
 KernelText launch_of(const std::string& function, const std::string& call, const Dim& blocks, int threads) {
-  return {.entry = function + "_kernel", .headers = {"selection.cuh"},
-          .body = fmt::format("pdl_launch_dependents();\npdl_wait();\n{}{};\n", function, call), .blocks = blocks, .threads = threads};
+  return {.entry = function + "_kernel",
+          .headers = {"selection.cuh"},
+          .body = fmt::format("pdl_launch_dependents();\npdl_wait();\n{}{};\n", function, call),
+          .blocks = blocks,
+          .threads = threads};
 }
 
 std::vector<std::string> all_operands(KernelSource& source) {
   std::vector<std::string> names;
-  for (size_t i = 0; i < source.region().operands.size(); ++i) names.push_back(source.operand(static_cast<int>(i)));
+  for (size_t i = 0; i < source.region().operands.size(); ++i)
+    names.push_back(source.operand(static_cast<int>(i)));
   return names;
 }
 
@@ -28,8 +32,13 @@ Kernel build_by_rows(const Region& region, const TargetOptions& target) {
   KernelSource source(region, target);
   const std::string operands = join(all_operands(source), ", ");
   const std::string scratch = source.scratch(work.rows * work.extent * 2);
-  return source.finish(launch_of("top_k", fmt::format("<{}>({}, {}, {})", work.largest, operands, scratch, source.sizes({work.extent, work.k})),
-                                 work.rows, longest <= 64 ? 32 : longest <= 2048 ? kThreads : 1024));
+  return source.finish(launch_of(
+      "top_k",
+      fmt::format("<{}>({}, {}, {})", work.largest, operands, scratch, source.sizes({work.extent, work.k})),
+      work.rows,
+      longest <= 64     ? 32
+      : longest <= 2048 ? kThreads
+                        : 1024));
 }
 
 Kernel build_by_chunks(const Region& region, const TargetOptions& target, int chunk) {
@@ -42,10 +51,14 @@ Kernel build_by_chunks(const Region& region, const TargetOptions& target, int ch
   const std::vector<std::string> operands = all_operands(source);
   const std::string values = source.scratch(kept, dtype);
   const std::string positions = source.scratch(kept);
-  const std::string sorted = fmt::format("SortedChunks<{}, {}>{{{}, {}, {}}}", type_name(dtype), chunk, values, positions, source.sizes({work.extent, work.k}));
+  const std::string sorted = fmt::format("SortedChunks<{}, {}>{{{}, {}, {}}}", type_name(dtype), chunk,
+                                         values, positions, source.sizes({work.extent, work.k}));
   return source.finish_all(
-      {launch_of("sort_chunks", fmt::format("<{}>({}, {})", work.largest, operands[0], sorted), work.rows * chunks, chunk / 2),
-       launch_of("merge_chunks", fmt::format("<{}, {}>({}, {}, {}, {})", work.largest, group, sorted, source.size(work.rows), operands[1], operands[2]),
+      {launch_of("sort_chunks", fmt::format("<{}>({}, {})", work.largest, operands[0], sorted),
+                 work.rows * chunks, chunk / 2),
+       launch_of("merge_chunks",
+                 fmt::format("<{}, {}>({}, {}, {}, {})", work.largest, group, sorted, source.size(work.rows),
+                             operands[1], operands[2]),
                  ceil_div(kept, kThreads / group), kThreads)});
 }
 
@@ -62,15 +75,20 @@ Kernel build_nms(const Region& region, const TargetOptions& target, bool may_spr
   const std::vector<std::string> operands = all_operands(source);
   std::vector<KernelText> launches;
   if (spreads != 1) {
-    launches.push_back(launch_of("nms", fmt::format("({}, {})", join(operands, ", "), source.sizes({work.classes, work.count})),
-                                 lines * (1 - spreads), work.count.range().max <= kThreads ? kThreads : 1024));
+    launches.push_back(launch_of(
+        "nms", fmt::format("({}, {})", join(operands, ", "), source.sizes({work.classes, work.count})),
+        lines * (1 - spreads), work.count.range().max <= kThreads ? kThreads : 1024));
   }
   if (spreads != 0) {
     const std::string overlaps = source.scratch(matrix * spreads, DType::kU32);
     const std::string sizes = source.sizes({lines, work.classes, work.count});
-    launches.push_back(launch_of("find_overlaps", fmt::format("({}, {}, {})", join(std::span(operands).first(4), ", "), overlaps, sizes),
-                                 ceil_div(lines * work.count, kThreads / 32) * spreads, kThreads));
-    launches.push_back(launch_of("sweep_overlaps", fmt::format("<{}>({}, {}, {}, {})", kMostWords, operands[2], overlaps, operands[4], source.size(work.count)),
+    launches.push_back(
+        launch_of("find_overlaps",
+                  fmt::format("({}, {}, {})", join(std::span(operands).first(4), ", "), overlaps, sizes),
+                  ceil_div(lines * work.count, kThreads / 32) * spreads, kThreads));
+    launches.push_back(launch_of("sweep_overlaps",
+                                 fmt::format("<{}>({}, {}, {}, {})", kMostWords, operands[2], overlaps,
+                                             operands[4], source.size(work.count)),
                                  lines * spreads, kThreads));
   }
   return source.finish_all(launches);
@@ -87,7 +105,8 @@ Tactics top_k_tactics(const Region& region, const TargetOptions& target) {
   const bool prefers_rows = work.extent.is_constant() && work.rows.opt() >= 4 * target.device.sm_count;
   for (const int chunk : {512, 2048}) {
     tactics.insert(prefers_rows ? tactics.end() : tactics.begin(),
-                   {fmt::format("top_k_chunks{}", chunk), [&region, &target, chunk] { return build_by_chunks(region, target, chunk); }});
+                   {fmt::format("top_k_chunks{}", chunk),
+                    [&region, &target, chunk] { return build_by_chunks(region, target, chunk); }});
   }
   return tactics;
 }
