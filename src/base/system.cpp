@@ -11,6 +11,9 @@
 #include "base/cpu_quota.h"
 #include "base/error.h"
 #include "base/text.h"
+#include <fcntl.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
 
 namespace castiron {
 
@@ -35,6 +38,22 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::string& name, std::s
   if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return SharedLibrary(handle);
   why_not = dlerror();
   return std::nullopt;
+}
+
+// The loader knows a library by its file and by its path, so the copy gets a new file that stays open.
+std::optional<SharedLibrary> SharedLibrary::open_copy(const void* address) {
+  Dl_info info{};
+  const int original = dladdr(address, &info) != 0 ? ::open(info.dli_fname, O_RDONLY | O_CLOEXEC) : -1;
+  if (original < 0) return std::nullopt;
+  const int copy = memfd_create("library", MFD_CLOEXEC);
+  constexpr size_t kMostBytes = size_t{1} << 30U;
+  const ssize_t copied = sendfile(copy, original, nullptr, kMostBytes);
+ const bool is_copied = copied == lseek(original, 0, SEEK_END);
+  close(original);
+  std::string why_not;
+  const auto library = is_copied ? open(fmt::format("/proc/self/fd/{}", copy), why_not) : std::nullopt;
+  if (!library) close(copy);
+  return library;
 }
 
 void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_, symbol); }

@@ -10,11 +10,12 @@
 #include "compiler/placement.h"
 #include "compiler/random_state.h"
 #include "compiler/tuning/tuner.h"
-#include "fusion/side_by_side.h"
 #include "ir/infer.h"
 #include "ir/print.h"
 #include "precision/sensitive.h"
 #include "targets/choose.h"
+#include "base/text.h"
+#include "compiler/tuning/tuning_jobs.h"
 
 namespace castiron {
 namespace {
@@ -38,7 +39,7 @@ std::map<ValueId, int64_t> find_index_limits(const Graph& graph) {
   return limits;
 }
 
-// FP32 GEMMs use no tensor cores, so the user should know why a plan of lower precision has some.
+// FP32 GEMMs take several times as long, so the user should know why a plan of lower precision has some.
 void note_layers_in_fp32(const Schedule& schedule, const CompileOptions& options) {
   if (!options.on_note || options.precision.value_or(Precision::kFp32) == Precision::kFp32) return;
   std::vector<std::string> names;
@@ -52,6 +53,24 @@ void note_layers_in_fp32(const Schedule& schedule, const CompileOptions& options
   options.on_note(fmt::format(
       "layers that the model has in FP32, or that handle positions, angles or coordinates, keep FP32: {}",
       some_names(names)));
+}
+
+// Inputs of fixed shapes need no word.
+void note_tuned_shapes(Schedule& schedule, const VariantSpec& spec, const Target& target, const CompileOptions& options) {
+  std::vector<OptShape> shapes{{}};
+  for (const TuningJob& job : list_jobs(schedule, 0, tunes_across_range(target, options))) {
+    if (job.shapes.size() > shapes.size()) shapes = job.shapes;
+  }
+  std::vector<std::string> inputs;
+  for (size_t i = 0; i < spec.inputs.size(); ++i) {
+    const Shape& shape = schedule.inputs[i].type.shape;
+    if (static_shape(shape)) continue;
+    const auto text_at = [&](const OptShape& opt_shape) {
+      return join(shape, "x", [&](const Dim& extent) { return std::to_string(with_opt_shape(extent, opt_shape).opt()); });
+    };
+    inputs.push_back(fmt::format("'{}' at {}", spec.inputs[i].name, join(shapes, ", ", text_at)));
+  }
+  if (!inputs.empty()) options.on_note("tuned for " + join(inputs, "; "));
 }
 
 VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
@@ -92,23 +111,27 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
     if (placement.falls_back(node)) return {.device = 1};
     return target.site_for(precisions.of_floats(node));
   };
-  const auto schedule_of = [&](Graph source) {
-    source = legalize(std::move(source), targets, site_of);
+  SlowPaths slow_paths;
+ const auto schedule_of = [&](Graph source) {
+ source = legalize(std::move(source), targets, site_of, slow_paths);
     verify(source, "legalize");
     return fuse(source, site_of);
   };
   if (fallback) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
   Schedule schedule = schedule_of(std::move(graph));
-  if (target.runs_side_by_side()) group_independent_steps(schedule);
+  
   if (target.precision_for(Precision::kFp16) == Precision::kFp16) note_layers_in_fp32(schedule, options);
 
   ChosenKernels kernels;
   for (int device = 0; device < count_of(targets) && targets.at(device) != nullptr; ++device) {
-    const Target& each = *targets.at(device);
-    choose_kernels(list_jobs(schedule, device, each.can_skip_kernels() && options.effort > 0), each, options,
-                   kernels);
+    choose_kernels(schedule, device, *targets.at(device), options, kernels);
+ }
+  if (options.on_note) {
+    slow_paths.add(schedule, target, target.precision_for(asked));
+    for (const std::string& note : slow_paths.notes()) options.on_note(note);
+    note_tuned_shapes(schedule, spec, target, options);
+    options.on_note(placement.summary(schedule, target.description()));
   }
-  if (options.on_note) options.on_note(placement.summary(schedule, target.description()));
   return assemble(schedule, kernels, spec, sections);
 }
 

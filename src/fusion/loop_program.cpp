@@ -18,7 +18,10 @@ std::vector<loop::Ref*> loop::Instruction::argument_fields() {
                  },
                  [&](Reduce& reduce) { fields = {&reduce.value}; },
                  [&](Check& check) { fields = {&check.ok}; },
-                 [&](Store& store) { fields = {&store.value}; },
+                 [&](Store& store) {
+                   fields = {&store.value};
+                   if (store.guard) fields.push_back(&*store.guard);
+                 },
                  [](auto&) {},
              },
              op);

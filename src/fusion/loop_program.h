@@ -72,11 +72,13 @@ struct Check {
   int message = 0;
 };
 
-/// Converts `value` to the operand's type and writes it. No two points write one element.
+/// Converts `value` to the operand's type and writes it. No two points write one element. Only a GEMM's
+/// epilogue has guards, which skip the write where they are false.
 struct Store {
   int operand = 0;
   Dim offset;
   Ref value = 0;
+  std::optional<Ref> guard;
 };
 
 struct Instruction {

@@ -42,6 +42,7 @@ class OptShapeSetter {
   void operator()(MomentsRegion& work) const { all(work.x); }
   void operator()(RecurrentState& state) const { all(state.initial); }
   void operator()(RecurrenceRegion& work) const { all(work.cell, work.states); }
+  void operator()(SqueezeExciteRegion& work) const { all(work.x, work.reduce, work.expand, work.scale); }
   void operator()(ScanRegion& work) const { all(work.outer, work.extent, work.inner); }
   void operator()(TopKRegion& work) const { all(work.rows, work.extent, work.k); }
   void operator()(ScatterRegion& work) const { all(work.outer, work.count, work.inner, work.extents); }
@@ -64,7 +65,7 @@ Dim with_opt_shape(const Dim& dim, const OptShape& opt_shape) {
 Region with_opt_shape(Region region, const OptShape& opt_shape) {
   if (opt_shape.empty()) return region;
   const OptShapeSetter set_opt_shape(opt_shape);
-  set_opt_shape(region.operands);
+  set_opt_shape.all(region.operands, region.chained);
   std::visit(set_opt_shape, region.work);
   return region;
 }

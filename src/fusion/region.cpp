@@ -28,7 +28,8 @@ class RegionPrinter {
                                              : "in",
                           name_of(operand.dtype), print(operand.size));
     }
-    return text + std::visit([&](const auto& work) { return print(work); }, region.work);
+    text += std::visit([&](const auto& work) { return print(work); }, region.work);
+    return region.chained ? text + print(*region.chained) : text;
   }
 
   /// The symbols met so far, other than loop variables.
@@ -109,7 +110,22 @@ class RegionPrinter {
     return text;
   }
 
-  std::string print(const MatMulRegion& work) { return print_all(work.a, work.b, work.epilogue); }
+  static std::string print(const RowSums& sums) {
+    return fmt::format("sums #{} of {} x {}\n", sums.operand, sums.parts, sums.part_columns);
+  }
+
+  std::string print(const MatMulRegion& work) {
+    std::string text = print_all(work.a, work.b, work.epilogue);
+    if (work.pair_distance != 0) text += fmt::format("pairs {}\n", work.pair_distance);
+    if (work.result_sums) text += print(*work.result_sums);
+    if (work.norm)
+      text += fmt::format("norm {} {} by {}", work.norm->is_centred, work.norm->epsilon, print(work.norm->sums));
+    return text;
+  }
+
+  std::string print(const SqueezeExciteRegion& work) {
+    return print_all(work.x, work.reduce, work.expand, work.scale) + fmt::format("factor {} {}\n", work.factor, work.is_mean);
+  }
 
   std::string print(const ConvRegion& work) {
     const op::Conv& conv = work.attributes;
@@ -172,6 +188,12 @@ std::vector<Dim> symbols_of(const Region& region) {
   return printer.symbols();
 }
 
+Dim product_column(const MatMulRegion& work, const Dim& column, int number) {
+  const int64_t distance = work.pair_distance;
+  return distance == 0 ? column
+                       : (2 * floor_div(column, distance) + number) * distance + floor_mod(column, distance);
+}
+
 Tensor PackedForms::get(const std::string& key, const std::function<Tensor()>& pack) {
   const std::scoped_lock lock(mutex_);
   const auto found = forms_.find(key);
@@ -184,8 +206,8 @@ void PackedForms::clear() {
 }
 
 std::string_view kind_of(const Region& region) {
-  static constexpr std::array<std::string_view, 10> kNames = {
-      "loop", "matmul", "conv", "attention", "scan", "top_k", "scatter", "nms", "moments", "recurrence"};
+  static constexpr std::array<std::string_view, 11> kNames = {
+      "loop", "matmul", "conv", "attention", "scan", "top_k", "scatter", "nms", "moments", "recurrence", "squeeze_excite"};
   return kNames.at(region.work.index());
 }
 

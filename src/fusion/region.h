@@ -39,6 +39,23 @@ struct View {
   std::vector<int> broadcast_axes;
 };
 
+/// The numbers of the Accumulators that a MatMulRegion's epilogue may have beyond the product.
+enum MatMulValue : uint8_t { kPairedProduct = 1, kRowMean, kRowScale };
+
+/// A float32 operand [rows, parts, 2]: the sum and the sum of squares of each part of each row of a matrix.
+struct RowSums {
+  int operand = 0;
+  int64_t parts = 0, part_columns = 0;
+};
+
+/// A norm that a GEMM has taken over. kRowScale is the reciprocal of the row's standard deviation, or, unless
+/// it `is_centred`, of its root mean square.
+struct RowNorm {
+  RowSums sums;
+  bool is_centred = false;
+  double epsilon = 0;
+};
+
 /// a [g, h, m, k] times b [g, h, k, n], through the epilogue, whose outer axes are {g * h, m, n}.
 /// a's k has stride 1. Unless b is constant, so has its k or its n. Any extent may be 0 at run time.
 struct MatMulRegion {
@@ -46,7 +63,21 @@ struct MatMulRegion {
   LoopProgram epilogue;
   /// Whether b is one constant matrix, with no negative stride, in a buffer that other kernels read too.
   bool is_tied = false;
+
+  // The rest is set by the offers of spans/, for one GEMM with constant weights.
+
+  /// If not 0, the columns come in blocks of twice this, and the epilogue runs over the first half of each.
+  /// Its kPairedProduct is the product this many columns further on.
+  int64_t pair_distance = 0;
+  /// Takes the sums of what the epilogue's last instruction stores.
+  std::optional<RowSums> result_sums;
+  std::optional<RowNorm> norm;
+  /// Float32 factors for the k rows of b, which apply before the weights are rounded.
+  std::optional<Tensor> row_factors;
 };
+
+/// The column of b that gives Accumulator `number` of the epilogue's `column`.
+Dim product_column(const MatMulRegion& work, const Dim& column, int number);
 
 /// The axis that a convolution of volumes has beyond one of images. The defaults describe a single plane.
 struct ConvDepth {
@@ -103,6 +134,18 @@ struct RecurrenceRegion {
   int64_t gates = 1;
   LoopProgram cell;
   std::vector<RecurrentState> states;
+};
+
+/// Sums the dense x [images, pixels, channels] over its pixels, and puts those sums through two
+/// GEMMs, whose `a` is not used. Their epilogues store nothing, and give the value of their last instruction.
+/// `scale` has x's axes, and its Accumulator is the second GEMM's result for the image and the channel.
+struct SqueezeExciteRegion {
+  View x;
+  /// The sums are multiplied by `factor`, and if `is_mean`, divided by the count of pixels.
+  double factor = 1;
+  bool is_mean = false;
+  MatMulRegion reduce, expand;
+  LoopProgram scale;
 };
 
 /// Dense [outer, extent, inner] arrays: operand 0 to operand 1.
@@ -162,7 +205,7 @@ class PackedForms {
 
 struct Region {
   std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion,
-               NmsRegion, MomentsRegion, RecurrenceRegion>
+               NmsRegion, MomentsRegion, RecurrenceRegion, SqueezeExciteRegion>
       work;
   std::vector<Operand> operands;
   /// What a failed check tells the user.
@@ -176,6 +219,9 @@ struct Region {
   std::shared_ptr<PackedForms> packed = std::make_shared<PackedForms>();
   /// Node::keeps_fp32 of its GEMM.
   bool keeps_fp32 = false;
+  /// A GEMM that follows that of `work`. Its `a` is not used: it multiplies the values that the first
+  /// epilogue's last instruction gives or stores.
+  std::optional<MatMulRegion> chained;
 };
 
 /// Everything but buffer numbers, names and the values of constants, so that equal layers print equally.

@@ -206,7 +206,7 @@ void for_each_step_to_edit(Block& block, const std::function<void(Step&)>& visit
 }
 
 Schedule fuse(const Graph& graph, const SiteOf& site_of) {
-  Schedule schedule;
+  Schedule schedule{.symbols = graph.symbols};
   for (const ValueId input : graph.inputs) {
     const TensorType& type = graph.type(input);
     schedule.inputs.push_back({count_of(schedule.buffers), type});

@@ -15,6 +15,8 @@
 //   in_place.h           Removes the copies whose source is dead afterwards.
 //   merge_loops.h        Joins loops that have several results between them.
 //
+// spans/ then offers kernels that each do the work of several regions, for the tuner to take or leave.
+//
 // Reshapes, transposes, slices and broadcasts never become kernels: they only change the index at which their
 // reader loads (indexing.h).
 #pragma once
@@ -105,6 +107,8 @@ struct Schedule {
   std::vector<Buffer> buffers;
   std::vector<Dense> inputs;
   Block main;
+  /// The graph's, for new loop variables.
+  std::shared_ptr<SymbolTable> symbols;
 };
 
 /// The symbols that a region's work depends on.

@@ -55,11 +55,20 @@ loop::Ref Splicer::add(loop::Instruction instruction) {
 
 int Splicer::operand_for(const Operand& operand) {
   const auto found = std::ranges::find_if(host_.operands, [&](const Operand& own) {
-    return own.buffer == operand.buffer && own.written == operand.written;
+    return own.buffer >= 0 && own.buffer == operand.buffer && own.written == operand.written;
   });
   if (found != host_.operands.end()) return static_cast<int>(found - host_.operands.begin());
   host_.operands.push_back(operand);
   return count_of(host_.operands) - 1;
+}
+
+MatMulRegion adopt_gemm(Region& host, const Region& guest, const MatMulRegion& work) {
+  MatMulRegion adopted{work.a, work.b, {work.epilogue.outer}};
+ adopted.a.operand = -1;
+  Splicer splicer(host, adopted.epilogue);
+  adopted.b.operand = splicer.operand_for(guest.operands[work.b.operand]);
+  splicer.append(guest, work.epilogue.code, {}, {}, keep_all);
+  return adopted;
 }
 
 Index point_at(const Dim& position, const std::vector<loop::Axis>& axes) {

@@ -26,12 +26,20 @@ class Splicer {
   /// Appends an instruction of the host's own, and finds whether it is inner.
   loop::Ref add(loop::Instruction instruction);
 
- private:
+ /// The host's number for an operand. Weights without a buffer are always added.
   int operand_for(const Operand& operand);
+
+ private:
 
   Region& host_;
   LoopProgram& program_;
 };
+
+/// A Splicer::Replace that keeps every instruction.
+inline std::optional<loop::Ref> keep_all(const loop::Instruction& /*instruction*/) { return std::nullopt; }
+
+/// `work`, which belongs to `guest`, as a part of `host` that does not read its `a`.
+MatMulRegion adopt_gemm(Region& host, const Region& guest, const MatMulRegion& work);
 
 /// The index along `axes` of their point number `position`.
 Index point_at(const Dim& position, const std::vector<loop::Axis>& axes);

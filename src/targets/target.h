@@ -68,6 +68,8 @@ struct Tactic {
   std::string library;
   /// The tactics of a region that agree in this share one copy of the packed weights.
   std::string weight_layout;
+  /// The cost model's estimate, in a unit of the target's; 0 if it has none.
+  double cost = 0;
 };
 
 /// A device in this machine, on which kernels can be timed and plans tried.
@@ -81,15 +83,16 @@ class TuningDevice {
   /// The kind of memory that allocate() gives.
   virtual Memory memory() const = 0;
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) const = 0;
-  /// Between that memory and the host's, in either direction. It is complete when it returns.
+  /// Within that memory, or between it and the host's. It is complete when it returns.
   virtual void copy(void* target, const void* source, size_t bytes) const = 0;
 
   /// How often in a row a kernel should run, so that its time is what it takes within a network.
   virtual int repeats() const = 0;
   /// How many candidates are worth compiling at once.
   virtual size_t compile_batch() const = 0;
-  /// The milliseconds of one run, with the inputs and outputs that the context has.
-  virtual double time(Context& context) const = 0;
+  /// The milliseconds of one run, with the inputs and outputs that the context has. Each measurement is the
+  /// mean of `runs`.
+  virtual double time(Context& context, int runs) const = 0;
 };
 
 class Target {
@@ -126,6 +129,8 @@ class Target {
   virtual int64_t most_recurrent_units(Precision /*precision*/) const { return 0; }
   /// Whether its kernels overlap if their steps have one Step::group.
   virtual bool runs_side_by_side() const { return false; }
+  /// Whether tactics() may be asked about the regions of fusion/spans/offers.h. It may have none for one.
+  virtual bool takes_offers() const { return false; }
 
   /// How fusion should treat a node of floats for which the user allows `wanted`.
   Site site_for(Precision wanted) const {
@@ -135,6 +140,8 @@ class Target {
 
   /// At least one, each right for every shape in range, the cost model's choice first and its worst last.
   virtual std::vector<Tactic> tactics(const Region& region) const = 0;
+  /// Why none of those comes near the device's speed, if so.
+  virtual std::optional<std::string> why_slow(const Region& /*region*/) const { return std::nullopt; }
   /// Whether a kernel that is switched off costs nothing, so that a region may have one for each size.
   virtual bool can_skip_kernels() const { return false; }
   /// Turns the kernels' source into machine code. It calls `advance` on this thread, with the count done and

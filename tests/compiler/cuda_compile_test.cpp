@@ -10,6 +10,7 @@
 #include "targets/cuda/codegen/nvrtc.h"
 #include "targets/cuda/codegen/stall_counts.h"
 #include "targets/cuda/launch.h"
+#include "compiler/span_networks.h"
 
 namespace castiron::test {
 namespace {
@@ -20,7 +21,7 @@ using testing::Not;
 void expect_clean_compiles(const Graph& graph, const std::string& architecture, Precision precision,
                            const std::string& pattern) {
   const cuda::DeviceInfo device = cuda::typical_device(architecture);
-  GpuTactics all(graph, device, precision);
+  GpuTactics all(graph, device, precision, pattern);
   std::erase_if(all.tactics, [&](const Tactic& tactic) { return !matches_wildcard(pattern, tactic.name); });
   ASSERT_FALSE(all.tactics.empty());
   run_in_parallel(all.tactics.size(), [&](size_t i) {
@@ -80,6 +81,16 @@ TEST(CompilesForHopper, AttentionOfEveryKind) {
                         "wgmma_attention*");
   expect_clean_compiles(grouped_attention({.key_size = 512, .value_size = 512}), "sm_90", Precision::kFp16,
                         "*attention*");
+}
+
+TEST(CompilesForHopper, KernelsThatSpanRegions) {
+  expect_clean_compiles(normalized_layers(Norm::kAfter), "sm_90", Precision::kFp16, "wgmma_128x*8_pingpong");
+  expect_clean_compiles(gated_layer(96), "sm_90", Precision::kFp16, "*mma_128x128*");
+  expect_clean_compiles(rotary_attention(), "sm_90", Precision::kFp16, "wgmma_128x128*");
+  expect_clean_compiles(squeeze_excite(144, 6), "sm_90", Precision::kFp16, "squeeze_excite*");
+  expect_clean_compiles(squeeze_excite(144, 6), "sm_80", Precision::kFp32, "squeeze_excite*");
+  expect_clean_compiles(convolutions_in_a_row({64, 256, 1}, 128, 40), "sm_90", Precision::kFp16, "wgmma_chain*");
+  expect_clean_compiles(convolutions_in_a_row({64, 64}, 256, 40), "sm_90", Precision::kFp16, "wgmma_chain*");
 }
 
 TEST(CompilesForHopper, RecurrencesInClusters) {

@@ -13,11 +13,6 @@ namespace {
 constexpr double kHalfTolerance = 4e-3;
 constexpr double kExactTolerance = 2e-5;
 
-#define CASTIRON_REQUIRE_WGMMA()                                                                      \
-  CASTIRON_REQUIRE_GPU();                                                                             \
-  if (std::string why_not; !cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma) \
-  GTEST_SKIP() << "wgmma needs sm_90"
-
 struct Family {
   std::string name, pattern;
   Precision precision;

@@ -12,6 +12,7 @@
 #include "ir/evaluate.h"
 #include "passes/pipeline.h"
 #include "runtime/cuda/device.h"
+#include "compiler/tuning/choose_offers.h"
 
 namespace castiron::test {
 namespace {
@@ -137,11 +138,16 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
   return Reference(graph, feeds).matches(plan, tolerance, options);
 }
 
-GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision)
-    : target(cuda::make_target({device})) {
+GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision, const std::string& pattern)
+ : target(cuda::make_target({device})) {
   const SiteOf site_of = [&](const Node&) { return target->site_for(precision); };
   const std::array<const Target*, 1> targets{target.get()};
-  schedule = fuse(legalize(optimize(graph), targets, site_of), site_of);
+  SlowPaths slow_paths;
+  schedule = fuse(legalize(optimize(graph), targets, site_of, slow_paths), site_of);
+  CompileOptions options = options_for("cuda", precision);
+  options.force_tactic = pattern;
+  RegionTimings timings(*target, options);
+  take_faster_offers(schedule, timings, false);
   for_each_step(schedule.main, [&](const Step& step) {
     if (const auto* region = std::get_if<Region>(&step.work))
       std::ranges::move(target->tactics(*region), std::back_inserter(tactics));
@@ -152,7 +158,7 @@ void expect_tactics_match_reference(const Graph& graph, Precision precision, con
                                     const std::vector<std::vector<Tensor>>& feeds, double tolerance) {
   std::string why_not;
   std::vector<std::string> names;
-  for (const Tactic& tactic : GpuTactics(graph, cuda::find_device(0, why_not).value(), precision).tactics) {
+  for (const Tactic& tactic : GpuTactics(graph, cuda::find_device(0, why_not).value(), precision, pattern).tactics) {
     if (matches_wildcard(pattern, tactic.name) && !contains(names, tactic.name)) names.push_back(tactic.name);
   }
   ASSERT_FALSE(names.empty()) << "no tactic matches " << pattern;

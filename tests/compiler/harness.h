@@ -12,12 +12,18 @@
 #include "plan/summary.h"
 #include "support/data.h"
 #include "targets/cuda/cuda_target.h"
+#include "runtime/cuda/device.h"
 
 namespace castiron::test {
 
 /// Skips the test on a machine without a GPU.
 #define CASTIRON_REQUIRE_GPU() \
   if (const std::string why_not = castiron::test::gpu_problem(); !why_not.empty()) GTEST_SKIP() << why_not
+
+#define CASTIRON_REQUIRE_WGMMA()                                                                      \
+  CASTIRON_REQUIRE_GPU();                                                                             \
+  if (std::string why_not; !cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma) \
+  GTEST_SKIP() << "wgmma needs sm_90"
 
 /// Why there is no GPU to test on; empty if there is one. With CASTIRON_NEEDS_GPU set, that fails the test.
 std::string gpu_problem();
@@ -58,7 +64,8 @@ testing::AssertionResult matches_reference(const Graph& graph, const CompileOpti
 
 /// A graph's regions and their tactics on a GPU.
 struct GpuTactics {
-  GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision);
+  /// Offers are taken as in an untuned build that forces the tactics of `pattern`.
+  GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision, const std::string& pattern = "");
 
   std::unique_ptr<Target> target;
   Schedule schedule;

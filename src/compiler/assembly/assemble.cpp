@@ -21,7 +21,7 @@ class Assembler {
         kernels_(kernels),
         spec_(spec),
         sections_(sections),
-        program_(*variant_, spec.at_opt_shape),
+        program_(*variant_, spec.at_opt_shape, spec.open_symbols),
         memory_(*variant_, program_, sections),
         located_(schedule.buffers.size()) {}
 
@@ -441,7 +441,7 @@ class Assembler {
     result->allocation = memory_.allocation_of(locate(tensor.buffer, fb::Place::Host).buffer);
     for (const Dim& extent : tensor.type.shape) {
       fb::AxisT& axis = *result->axes.emplace_back(std::make_unique<fb::AxisT>());
-      const Interval range = spec_.at_opt_shape ? Interval{extent.opt(), extent.opt()} : extent.range();
+      const Interval range = program_.as_planned(extent).range();
       axis.extent = program_(extent);
       axis.name = extent.is_constant() ? "" : extent.to_string();
       axis.min = std::max<int64_t>(range.min, 0);

@@ -40,8 +40,17 @@ int IntProgram::atom(const Atom& atom) {
   return result;
 }
 
-int IntProgram::operator()(const Dim& dim) {
-  if (dim.is_constant() || at_opt_shape_) return add(fb::IntOp::Constant, dim.opt(), 0);
+Dim IntProgram::as_planned(const Dim& dim) const {
+  if (!at_opt_shape_) return dim;
+  if (open_.empty()) return dim.opt();
+  return dim.substitute([&](const Symbol& symbol) {
+    return contains(open_, Dim(symbol)) ? std::nullopt : std::optional<Dim>(symbol.opt);
+  });
+}
+
+int IntProgram::operator()(const Dim& formula) {
+  const Dim dim = as_planned(formula);
+  if (dim.is_constant()) return add(fb::IntOp::Constant, dim.value(), 0);
   if (const auto found = formulas_.find(dim.hash()); found != formulas_.end()) return found->second;
   std::optional<int> sum;
   if (dim.constant_term() != 0) sum = (*this)(dim.constant_term());

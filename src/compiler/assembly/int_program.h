@@ -13,11 +13,15 @@ namespace castiron {
 /// Writes formulas into a variant's integer program, each subexpression once.
 class IntProgram {
  public:
-  /// With `at_opt_shape`, every symbol is the constant that the plan is tuned for.
-  IntProgram(fb::VariantT& variant, bool at_opt_shape) : variant_(variant), at_opt_shape_(at_opt_shape) {}
+  /// With `at_opt_shape`, every symbol but the `open` ones is the constant that the plan is tuned for.
+  IntProgram(fb::VariantT& variant, bool at_opt_shape, std::vector<Dim> open = {})
+      : variant_(variant), at_opt_shape_(at_opt_shape), open_(std::move(open)) {}
 
-  /// The register that holds `dim`.
-  int operator()(const Dim& dim);
+  /// `dim` with those constants in it.
+  Dim as_planned(const Dim& dim) const;
+
+  /// The register that holds it.
+  int operator()(const Dim& formula);
   std::vector<int> operator()(std::span<const Dim> dims);
   int combine(fb::IntOp op, int a, int b);
 
@@ -33,6 +37,7 @@ class IntProgram {
 
   fb::VariantT& variant_;
   bool at_opt_shape_;
+ std::vector<Dim> open_;
   std::map<std::tuple<fb::IntOp, int64_t, int>, int> instructions_;
   std::unordered_map<uint64_t, int> formulas_;
   std::unordered_map<int, int> symbols_;

@@ -18,6 +18,7 @@ class Counter {
 
   Workload run() {
     std::visit([&](const auto& work) { count(work); }, region_.work);
+    if (region_.chained) count_next(*region_.chained);
     for (int i = 0; i < count_of(visits_); ++i) {
       const Operand& operand = region_.operands[i];
       // Weights that have no buffer are packed in the GEMM's own type.
@@ -121,6 +122,22 @@ class Counter {
     result_.operations = 2 * points_of(work.cell.outer) * work.weights.shape[3];
     show("", extents_of(work.cell.outer));
     result_.size_pattern += fmt::format(", {} gates", work.gates);
+  }
+
+  // A GEMM of what the kernel has computed itself.
+  void count_next(const MatMulRegion& work) {
+    visit(work.b);
+    visit(work.epilogue);
+    result_.operations = result_.operations + 2 * points_of(work.epilogue.outer) * work.b.shape[2];
+    show(", then to ", {work.b.shape[3]});
+  }
+
+  void count(const SqueezeExciteRegion& work) {
+    visit(work.x);
+    result_.operations = product(work.x.shape) + visit(work.scale);
+    show("", work.x.shape);
+    count_next(work.reduce);
+    count_next(work.expand);
   }
 
   void count(const ScatterRegion& work) {

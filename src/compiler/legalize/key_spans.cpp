@@ -142,9 +142,10 @@ Val searched(Val bias) {
   const Val is_masked = less_equal(bias, kMasked);
   const auto along_keys = [](Fn fn, Val x) { return cast(reduce(fn, x, {3}), DType::kI64); };
   const Val first = along_keys(Fn::kMin, select(is_masked, cast(keys, DType::kI32), key));
-  const Val end = along_keys(Fn::kMax, select(is_masked, scalar_like(key, 0), key + 1));
+  const Val end = maximum(along_keys(Fn::kMax, select(is_masked, scalar_like(key, 0), key + 1)), first);
   const Val zeros = along_keys(Fn::kAdd, cast(equal(bias, 0), DType::kI32));
-  return packed(first, end, keys, less(kVisible, reduce(Fn::kMax, bias, {3})), equal(zeros, end - first));
+  const Val largest = reduce(Fn::kMax, bias, {3});
+  return packed(first, end, keys, less(kVisible, largest) | equal(largest, -HUGE_VAL), equal(zeros, end - first));
 }
 
 }  // namespace

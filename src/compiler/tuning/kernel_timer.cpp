@@ -1,34 +1,14 @@
 #include "compiler/tuning/kernel_timer.h"
 
 #include <algorithm>
-#include <cstring>
-#include <random>
 
 #include "base/dtype.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "compiler/tuning/made_up.h"
 
 namespace castiron {
-namespace {
 
-// Floats are small and of both signs. Integers wider than a byte may be indices, so they are 0; bools may be
-// masks, so 1.
-Tensor made_up(DType dtype, int64_t size) {
-  constexpr int64_t kPeriod = 8191;
-  std::minstd_rand random(size);
-  std::uniform_real_distribution<double> uniform(-1, 1);
-  std::vector<double> values(std::min(size, kPeriod), dtype == DType::kBool ? 1 : 0);
-  if (is_float(dtype)) std::ranges::generate(values, [&] { return uniform(random); });
-  if (is_8_bit_integer(dtype)) std::ranges::generate(values, [&] { return random() % 64; });
-  const Tensor period = tensor_of_doubles(values, {std::ssize(values)}, dtype);
-  Tensor result(dtype, {size});
-  for (size_t done = 0; done < result.byte_size(); done += period.byte_size()) {
-    std::memcpy(result.data() + done, period.data(), std::min(period.byte_size(), result.byte_size() - done));
-  }
-  return result;
-}
-
-}  // namespace
 
 KernelTimer::KernelTimer(const Region& region, const Target& target)
     : device_(*target.tuning_device()),
@@ -43,10 +23,8 @@ KernelTimer::KernelTimer(const Region& region, const Target& target)
     (operand.written ? schedule_.main.outputs : schedule_.inputs)
         .push_back({operand.buffer, {operand.dtype, {size}}});
     (operand.written ? spec_.outputs : spec_.inputs).push_back({std::to_string(operand.buffer)});
-    const Tensor data = made_up(operand.dtype, size);
-    memory = device_.allocate(data.byte_size());
-    device_.copy(memory.get(), data.data(), data.byte_size());
-  }
+    memory = made_up(device_, operand.dtype, size);
+ }
   schedule_.main.steps.assign(device_.repeats(), Step{std::move(own)});
 }
 
@@ -75,7 +53,7 @@ KernelTimer::Result KernelTimer::run(const Kernel& kernel) const {
     std::fill_n(window.data(), window.byte_size(), std::byte{0x01});
     device_.copy(start, window.data(), window.byte_size());
   });
-  Result result{device_.time(context) / device_.repeats()};
+  Result result{device_.time(context, 1) / device_.repeats()};
   for_each_window([&](std::byte* start, Tensor& window) {
     device_.copy(window.data(), start, window.byte_size());
     const Tensor floats = converted(window, DType::kF32);

@@ -1,18 +1,19 @@
 #pragma once
 
-#include <optional>
-#include <span>
-
 #include "castiron/compiler.h"
 #include "compiler/assembly/assemble.h"
-#include "compiler/tuning/tuning_jobs.h"
 
 namespace castiron {
 
-/// Chooses a tactic for each region, and builds and compiles its kernel. Equal regions are tuned once,
-/// timings are kept in the disk cache, and a candidate whose output disagrees with the others is rejected.
-/// Without a tuning device, only cached timings and the cost model count.
-void choose_kernels(std::span<const TuningJob> jobs, const Target& target, const CompileOptions& options,
+/// Whether regions get a kernel for each of several sizes across the range of the inputs' shapes.
+inline bool tunes_across_range(const Target& target, const CompileOptions& options) {
+  return target.can_skip_kernels() && options.effort > 0;
+}
+
+/// Settles how the steps of one Site::device run: which offers of fusion/spans/ are taken, which steps run side
+/// by side, and each region's tactic, whose kernel it builds and compiles. Without a tuning device, only cached
+/// timings and the cost model count. For device 0 it moves the steps, so that must come first.
+void choose_kernels(Schedule& schedule, int device, const Target& target, const CompileOptions& options,
                     ChosenKernels& chosen);
 
 }  // namespace castiron

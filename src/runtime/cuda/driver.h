@@ -20,7 +20,7 @@ namespace castiron::cuda {
   X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
   X(cuEventRecordWithFlags) X(cuStreamWaitEvent) X(cuCtxGetDevice) X(cuStreamIsCapturing) X(cuStreamGetId) \
-  X(cuThreadExchangeStreamCaptureMode)
+  X(cuThreadExchangeStreamCaptureMode) X(cuLaunchHostFunc)
 // clang-format on
 
 struct Driver {

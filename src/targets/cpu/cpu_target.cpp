@@ -156,8 +156,9 @@ class CpuTarget final : public Target {
                           [](const RecurrenceRegion&) -> std::vector<Tactic> {
                             fail_internal("the CPU runs a recurrence as a loop");
                           },
-                          [&](const auto& work) {
-                            const auto build = [&region, &work] {
+                          [](const SqueezeExciteRegion&) { return std::vector<Tactic>(); },
+ [&](const auto& work) {
+ const auto build = [&region, &work] {
                               CallBuilder call(region);
                               return call.finish(describe(work, call));
                             };

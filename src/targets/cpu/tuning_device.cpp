@@ -24,7 +24,7 @@ class Host final : public TuningDevice {
   size_t compile_batch() const override { return 1; }
 
   // The fastest of two to five runs, after one that warms the caches.
-  double time(Context& context) const override {
+  double time(Context& context, int runs) const override {
     constexpr int kMostRounds = 5;
     constexpr double kEnoughMilliseconds = 20;
     context.enqueue();
@@ -32,12 +32,12 @@ class Host final : public TuningDevice {
     double spent = 0;
     for (int round = 0; round < 2 || (round < kMostRounds && spent < kEnoughMilliseconds); ++round) {
       const auto start = std::chrono::steady_clock::now();
-      context.enqueue();
-      const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+      for (int run = 0; run < runs; ++run) context.enqueue();
+ const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
       fastest = std::min(fastest, taken.count());
       spent += taken.count();
     }
-    return fastest;
+    return fastest / runs;
   }
 
  private:

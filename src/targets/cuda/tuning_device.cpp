@@ -4,6 +4,9 @@
 #include <cmath>
 
 #include "runtime/cuda/device.h"
+#include <thread>
+#include <chrono>
+#include "runtime/cuda/driver.h"
 
 namespace castiron::cuda {
 namespace {
@@ -35,26 +38,30 @@ class Gpu final : public TuningDevice {
   // In a network a launch overlaps its neighbours, so one alone would look too slow.
   int repeats() const override { return 8; }
   // Enough to keep NVRTC busy on every core.
-  size_t compile_batch() const override { return 192; }
+  size_t compile_batch() const override { return 128; }
 
-  double time(Context& context) const override {
+  double time(Context& context, int runs) const override {
     // The first run launches kernel by kernel, and the second records a graph.
-    constexpr int kWarmUps = 3;
-    constexpr int kRounds = 5;
+    constexpr int kWarmUps = 2;
+    constexpr int kRounds = 4;
     const DeviceScope scope(ordinal_);
     const Stream stream;
     const std::vector<Event> events(kRounds + 1);
     for (int run = 0; run < kWarmUps; ++run) context.enqueue(stream.handle());
+    // The stream pauses until the rounds are queued, so that a busy host leaves no gaps between them.
+    const auto pause = [](void* /*unused*/) { std::this_thread::sleep_for(std::chrono::microseconds(200)); };
+    check(driver().cuLaunchHostFunc(static_cast<CUstream>(stream.handle()), pause, nullptr), "timing a kernel");
+    context.enqueue(stream.handle());
     events[0].record(stream.handle());
     for (int round = 1; round <= kRounds; ++round) {
-      context.enqueue(stream.handle());
-      events[round].record(stream.handle());
+      for (int run = 0; run < runs; ++run) context.enqueue(stream.handle());
+ events[round].record(stream.handle());
     }
     context.synchronize();
     double fastest = HUGE_VAL;
     for (int round = 1; round <= kRounds; ++round)
       fastest = std::min(fastest, events[round].milliseconds_since(events[round - 1]));
-    return fastest;
+    return fastest / runs;
   }
 
  private:

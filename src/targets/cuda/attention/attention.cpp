@@ -31,7 +31,7 @@ KernelConfig softmax_config(const Region& region, const AttentionTile& tile) {
       .number("kKeySharers", work.k_sharers)
       .number("kValueSharers", work.v_sharers)
       .flag("kHasBias", work.bias.has_value())
-      .flag("kHasSpans", work.spans.has_value())
+      .flag("kHasSpans", work.spans && !tile.is_dense)
       .flag("kWholeKeys", surely_multiple(keys, tile.keys) && keys.range().min > 0)
       .flag("kZeroIfMasked", work.attributes.zero_if_masked)
       .flag("kPositiveScale", work.attributes.scale > 0)

@@ -12,6 +12,8 @@ struct AttentionTile {
   int queries = 0, keys = 0;
   /// The columns of the output, and how many such tiles span a head.
   int value_size = 0, value_splits = 1;
+  /// Whether it visits all keys and leaves the masking to the bias, rather than wait for the spans.
+  bool is_dense = false;
 };
 
 /// A tile with as few splits as keep `value_size` within `widest`. It is a multiple of `step`.

@@ -31,8 +31,9 @@ struct Tiling {
 
   std::string name() const {
     constexpr std::array kOrders{"", "_longest", "_pairs"};
-    return fmt::format("wgmma_attention_{}x{}_b{}{}{}", tile.queries, tile.keys, blocks_per_sm,
-                       kOrders.at(static_cast<size_t>(order)), takes_turns ? "_turns" : "");
+    return fmt::format("wgmma_attention_{}x{}_b{}{}{}{}", tile.queries, tile.keys, blocks_per_sm,
+                       kOrders.at(static_cast<size_t>(order)), takes_turns ? "_turns" : "",
+ tile.is_dense ? "_dense" : "");
   }
 };
 
@@ -47,11 +48,18 @@ int shared_bytes(const AttentionRegion& work, const Tiling& tiling) {
   return kAlignment + kSlabRowBytes * slab_rows + kBarrierBytes;
 }
 
+// As that of a padding mask is.
+bool is_bias_of_keys(const AttentionRegion& work) {
+  return work.bias && !dependence_on(*work.bias, work.bias->outer[2].variable).back();
+}
+
+int registers_for_bias(const AttentionRegion& work) { return !work.bias || is_bias_of_keys(work) ? 0 : 32; }
+
 // A thread holds two rows of the output, of scores, and of the last tile's scores as 16-bit probabilities.
 bool fits_registers(const AttentionRegion& work, const Tiling& tiling) {
   constexpr int kForAddresses = 30;
-  constexpr int kForBias = 32;
-  return kForAddresses + (work.bias ? kForBias : 0) + tiling.tile.value_size / 2 + tiling.tile.keys * 3 / 4 <=
+  
+  return kForAddresses + registers_for_bias(work) + tiling.tile.value_size / 2 + tiling.tile.keys * 3 / 4 <=
          tiling.consumer_registers();
 }
 
@@ -72,7 +80,7 @@ double estimate_cycles(const AttentionRegion& work, const TargetOptions& target,
   const AttentionTile& tile = tiling.tile;
   const double mma =
       tile.keys * static_cast<double>(padded_head_size(work.k.shape[3].value()) + tile.value_size) / 32;
-  const double softmax = tile.keys * (work.bias ? 7.0 : 5.0) + kCyclesPerStep;
+  const double softmax = tile.keys * (work.bias && !work.spans ? 7.0 : 5.0) + kCyclesPerStep;
   const double tiles_per_sm =
       std::ceil(static_cast<double>(count_query_tiles(work, tile).opt()) / target.device.sm_count);
   const double resident = tiling.warpgroups() * std::min<double>(tiles_per_sm, tiling.blocks_per_sm);
@@ -108,8 +116,9 @@ std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOption
       if (!fits() || !fits_registers(work, tiling) || (is_uneven(work) && 128 % keys != 0)) continue;
       tiling.query_stages = 2;
       if (!fits()) tiling.query_stages = 1;
-      // A bias is read through L1, which has what shared memory leaves.
-      while (tiling.stages < (work.bias ? 2 : kMostStages) && fits()) ++tiling.stages;
+      // A large bias is read through L1, which has what shared memory leaves.
+      const int most_stages = work.bias && !is_bias_of_keys(work) ? 2 : kMostStages;
+      while (tiling.stages < most_stages && fits()) ++tiling.stages;
       if (!fits()) --tiling.stages;
       tilings.push_back(tiling);
     }
@@ -119,6 +128,14 @@ std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOption
   // Whether turns pay depends on the balance of the two, so the best is offered without them too.
   const auto best = std::ranges::find_if(tilings, &Tiling::takes_turns);
   if (best != tilings.end()) tilings.insert(best + 1, *best)->takes_turns = false;
+  constexpr int64_t kMostDenseKeys = 256;
+  if (work.bias && work.spans && work.k.shape[2].opt() <= kMostDenseKeys) {
+    for (size_t i = std::min<size_t>(tilings.size(), 2); i-- > 0;) {
+      Tiling dense = tilings[i];
+      dense.tile.is_dense = true;
+      tilings.insert(tilings.begin() + static_cast<ptrdiff_t>(i), dense);
+    }
+  }
   return tilings;
 }
 
@@ -134,6 +151,7 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
       .number("kProducerRegisters", tiling.producer_registers())
       .number("kConsumerRegisters", tiling.consumer_registers())
       .flag("kTakesTurns", tiling.takes_turns)
+      .flag("kEarlyBias", is_bias_of_keys(work) && (!work.spans || tile.is_dense))
       .function(wgmma_function("score", tile.keys, region.types.a))
       .function(wgmma_function("mix", tile.value_size, region.types.a,
                                {.a_in_registers = true, .b_is_n_major = true}));

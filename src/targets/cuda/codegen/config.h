@@ -17,7 +17,9 @@ class KernelConfig {
   /// The whole text of a static member function.
   KernelConfig& function(std::string_view text);
 
-  std::string text() const { return "struct Config {\n" + members_ + "};\n"; }
+  /// For a struct of another name.
+ const std::string& members() const { return members_; }
+ std::string text() const { return "struct Config {\n" + members_ + "};\n"; }
 
  private:
   std::string members_;

@@ -65,10 +65,12 @@ std::vector<Dim> index_bounds(const Region& region) {
                  [&](const MatMulRegion& work) { bounds.add(work.epilogue); },
                  [&](const ConvRegion& work) { bounds.add(work.epilogue); },
                  [&](const AttentionRegion& work) { bounds.add_formulas(work.bias.value_or(LoopProgram())); },
-                 // Its scratch memory holds two indices for each element.
+                 [&](const SqueezeExciteRegion& work) { bounds.add(work.scale); },
+ // Its scratch memory holds two indices for each element.
                  [&](const TopKRegion& work) { bounds.add(work.rows * work.extent * 2); },
                  [](const auto&) {}},
       region.work);
+  if (region.chained) bounds.add(region.chained->epilogue);
   return bounds.list;
 }
 

@@ -65,6 +65,9 @@ InstructionPrinter::InstructionPrinter(KernelSource& source, const LoopProgram& 
       rounds_to_half_ = rounds_to_half_ && size_of(stored) <= 2;
     }
   }
+  // Its result goes on to the kernel's next stage.
+  if (program.code.back().as<loop::Store>() == nullptr)
+    rounds_to_half_ = rounds_to_half_ && size_of(source.region().types.a) <= 2;
 }
 
 Dim InstructionPrinter::in_lanes(const Dim& formula) const {
@@ -95,7 +98,8 @@ bool InstructionPrinter::is_contiguous(loop::Ref ref) const {
     if (load->guard && varies_[*load->guard]) return false;
     if (load->gathered && (varies_[*load->gathered] || !is_multiple_of_width(*load->gathered))) return false;
   }
-  const Dim first = in_lanes(instruction.formulas().at(0)) - lane_;
+  if (const auto* store = instruction.as<loop::Store>(); store != nullptr && store->guard && varies_[*store->guard]) return false;
+ const Dim first = in_lanes(instruction.formulas().at(0)) - lane_;
   return !first.depends_on(lane_.symbol()->id) && surely_multiple(first, width_);
 }
 
@@ -171,9 +175,10 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
     return for_lanes(ref, fmt::format("if (!{}) *{} = {};", value(check->ok, "lane"), slot, code));
   }
   if (const auto* store = instruction.as<loop::Store>()) {
+    const std::string guard = store->guard ? fmt::format("if ({}) ", value(*store->guard, "lane")) : "";
     const std::string target = source_.operand(store->operand);
     if (!is_contiguous(ref)) {
-      return for_lanes(ref, fmt::format("{}[{}] = {}({});", target, source_.formula(in_lanes(store->offset)),
+      return for_lanes(ref, fmt::format("{}{}[{}] = {}({});", guard, target, source_.formula(in_lanes(store->offset)),
                                         type_name(source_.region().operands[store->operand].dtype),
                                         value(store->value, "lane")));
     }
@@ -183,7 +188,7 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
                                         last->to == source_.region().operands[store->operand].dtype
                                     ? fmt::format("__float2int_rn({})", value(last->arguments[0], "lane"))
                                     : value(store->value, "lane");
-    return fmt::format("{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n",
+    return fmt::format("{}{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n", guard,
                        type_name(instruction.dtype), width_,
                        for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, target,
                        source_.formula(in_lanes(store->offset).substitute(lane_, 0)));

@@ -16,6 +16,7 @@
 #include "base/system.h"
 #include "runtime/cuda/generations.h"
 #include "targets/cuda/cuda_target.h"
+#include <mutex>
 
 namespace castiron::cuda {
 namespace {
@@ -42,6 +43,14 @@ struct Nvrtc {
 #undef CASTIRON_DECLARE
 };
 
+Nvrtc functions_of(const SharedLibrary& library) {
+  Nvrtc table;
+#define CASTIRON_LOAD(name) table.name = reinterpret_cast<decltype(table.name)>(library.find(#name));
+  CASTIRON_NVRTC_FUNCTIONS(CASTIRON_LOAD)
+#undef CASTIRON_LOAD
+  return table;
+}
+
 std::optional<Nvrtc> open_nvrtc() {
   using Path = std::filesystem::path;
   constexpr std::string_view kFromPythonPackage = "../../nvidia/cu13/lib";
@@ -54,10 +63,7 @@ std::optional<Nvrtc> open_nvrtc() {
     std::string ignored;
     const std::optional<SharedLibrary> library = SharedLibrary::open(folder / "libnvrtc.so.13", ignored);
     if (!library) continue;
-    Nvrtc table;
-#define CASTIRON_LOAD(name) table.name = reinterpret_cast<decltype(table.name)>(library->find(#name));
-    CASTIRON_NVRTC_FUNCTIONS(CASTIRON_LOAD)
-#undef CASTIRON_LOAD
+    const Nvrtc table = functions_of(*library);
     // NVRTC opens this by name alone, and its folder need not be on the loader's path.
     int major = 0;
     int minor = 0;
@@ -72,6 +78,31 @@ const std::optional<Nvrtc>& nvrtc() {
   static const std::optional<Nvrtc> kTable = open_nvrtc();
   return kTable;
 }
+
+// NVRTC's front end runs under a global lock, which leaves many cores waiting. So a long build loads the library
+// several times, and takes the instances in turn. Each costs about 100 MB.
+class Instances {
+ public:
+  Nvrtc next() {
+    constexpr int kCoresEach = 4;
+    constexpr int kMostInstances = 6;
+    // Of kernels compiled so far, which shows that the build is a long one.
+    constexpr int kKernelsEach = 32;
+    const std::scoped_lock lock(mutex_);
+    if (loaded_.empty()) loaded_.push_back(nvrtc().value());
+    if (++compiled_ % kKernelsEach == 0 && !environment("ONE_NVRTC") &&
+        count_of(loaded_) < std::min(available_cores() / kCoresEach, kMostInstances)) {
+      if (const auto copy = SharedLibrary::open_copy(reinterpret_cast<const void*>(loaded_[0].nvrtcVersion)))
+        loaded_.push_back(functions_of(*copy));
+    }
+    return loaded_[compiled_ % loaded_.size()];
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Nvrtc> loaded_;
+  size_t compiled_ = 0;
+};
 
 struct Compiled {
   std::string cubin, log;
@@ -96,7 +127,8 @@ struct Cancellation {
 };
 
 Compiled run_nvrtc(const std::string& source, int capability, bool as_ptx, bool verbose) {
-  const Nvrtc& api = nvrtc().value();
+  static Instances instances;
+  const Nvrtc api = instances.next();
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const KernelHeader& header : kHeaders) {

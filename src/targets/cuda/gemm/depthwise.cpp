@@ -41,7 +41,7 @@ Kernel build(const Gemm& gemm, const Tiling& tiling) {
   const op::Conv& conv = gemm.conv->attributes;
   KernelSource source(gemm.region, gemm.target);
   KernelConfig config;
-  config.number("kTileHeight", tiling.height)
+  config.type("Accumulator", gemm.types.accumulator).number("kTileHeight", tiling.height)
       .number("kTileWidth", tiling.width)
       .number("kHeight", gemm.b.shape[1].value())
       .number("kWidth", gemm.b.shape[2].value())
@@ -51,7 +51,7 @@ Kernel build(const Gemm& gemm, const Tiling& tiling) {
       .number("kDilationX", conv.dilations[1]);
   const std::string epilogue = print_epilogue(
       source, gemm,
-      {.rows = 1, .columns = tiling.channels, .run = tiling.channels, .tile_n = tiling.channels}, config);
+      {.rows = 1, .columns = tiling.channels, .run = tiling.channels, .tile_n = tiling.channels});
   const std::string x = print_im2col(source, gemm, gemm.n);
   const std::string images = source.size(gemm.a.shape[0]);
   const std::string weights = source.constant(packed_weights(gemm, {WeightLayout::Kind::kNMajor}));

@@ -1,7 +1,10 @@
+#include "targets/cuda/gemm/epilogue_printer.h"
+
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "targets/cuda/codegen/instruction_printer.h"
 #include "targets/cuda/gemm/gemm.h"
 #include "targets/cuda/gemm/weights.h"
@@ -22,78 +25,127 @@ struct Fetched {
   }
 };
 
+// Elements come from further away than constants, so they have the first claim on registers.
+void schedule_loads(const EpilogueSteps& steps, const ThreadShare& share, int vectors, KernelConfig& members) {
+  constexpr int kMostAhead = 4;
+  const int element_registers = steps.element_bytes / 4 * share.rows;
+  const int all_element_registers = element_registers * (steps.elements_repeat ? 1 : vectors);
+  const int column_registers = steps.column_bytes / 4;
+  const bool early_elements = all_element_registers <= share.spare_registers;
+  const int left = share.spare_registers - (early_elements ? all_element_registers : 0);
+  const bool early_columns = early_elements && vectors * column_registers <= left;
+  const int late_registers = std::max((early_elements ? 0 : element_registers) + column_registers, 1);
+  members.flag("kEarlyColumns", early_columns)
+      .flag("kEarlyElements", early_elements)
+      .flag("kElementsRepeat", steps.elements_repeat)
+      .number("kVectorsAhead",
+              early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(vectors, kMostAhead)));
+}
+
+// The members for the sums of rows that the epilogue takes, and for those that it reads.
+void describe_rows(KernelSource& source, const MatMulRegion* work, KernelConfig& members) {
+  const std::optional<RowSums> taken = work != nullptr ? work->result_sums : std::nullopt;
+  const std::optional<RowNorm> norm = work != nullptr ? work->norm : std::nullopt;
+  members.number("kSummedColumns", taken ? taken->part_columns : 0).number("kNormParts", norm ? norm->sums.parts : 0);
+  if (taken) {
+    const DType stored = source.region().operands[work->epilogue.code.back().as<loop::Store>()->operand].dtype;
+    members.type("Summed", stored)
+        .function(fmt::format("DEVICE float* result_sums(Index row) const {{ return {} + row * {}; }}\n",
+                              source.operand(taken->operand), 2 * taken->parts));
+  }
+  if (norm) {
+    members.number("kNormColumns", norm->sums.parts * norm->sums.part_columns)
+        .flag("kIsCentred", norm->is_centred)
+        .function(fmt::format("static DEVICE float epsilon() {{ return {}; }}\n"
+                              "DEVICE const float* norm_sums(Index row) const {{ return {} + row * {}; }}\n",
+                              literal_text(scalar_tensor(norm->epsilon, DType::kF32)),
+                              source.operand(norm->sums.operand), 2 * norm->sums.parts));
+  }
+}
+
 }  // namespace
 
-std::string print_epilogue(KernelSource& source, const Gemm& gemm, const ThreadShare& share,
-                           KernelConfig& config) {
-  const LoopProgram& program = gemm.epilogue;
+EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& program, const EpilogueOptions& options) {
   const Dim& row = program.outer.end()[-2].variable;
-  const int width = widest_vector(gemm.n, share.run);
-  InstructionPrinter printer(source, program, program.outer.back(), width);
-  if (gemm.matmul != nullptr) source.bind(program.outer[0].variable, "batch");
+  const Dim& column = program.outer.back().variable;
+  InstructionPrinter printer(source, program, program.outer.back(), options.width);
+  if (program.outer.size() > 2) source.bind(program.outer[0].variable, "batch");
   source.bind(row, "row");
-  source.bind(printer.unit(), fmt::format("plain_div(column, Index({}))", width), "column", width);
+  source.bind(printer.unit(), fmt::format("plain_div(column, Index({}))", options.width), "column", options.width);
 
-  // Room for a float32 scale and bias and a 16-bit residual, and a little more. Further loads are not fetched
-  // ahead.
-  const int most_fetched_bytes = 12 * std::max(width, 8);
+  // Room for a few float32 vectors and a residual. Further loads are not fetched ahead.
+  const int most_fetched_bytes = 16 * std::max(options.width, 8);
   Fetched by_column;
   Fetched by_element;
+  bool elements_repeat = options.vector_step != 0 && !column.is_constant();
   std::string body;
   for (loop::Ref ref = 0; ref < count_of(program.code); ++ref) {
     body += printer.declaration(ref);
-    const auto load =
-        by_column.bytes + by_element.bytes < most_fetched_bytes ? printer.packed_load(ref) : std::nullopt;
+    const auto* spec = program.code[ref].as<loop::Load>();
+    const bool for_all_rows = spec != nullptr && source.region().operands[spec->operand].constant &&
+                              (row.is_constant() || !spec->offset.depends_on(row.symbol()->id));
+    const bool has_room = by_column.bytes + by_element.bytes < most_fetched_bytes &&
+                          (for_all_rows || by_element.bytes < options.most_element_bytes);
+    const auto load = has_room ? printer.packed_load(ref) : std::nullopt;
     if (!load) {
       body += printer.statement(ref);
-      continue;
+    } else if (for_all_rows) {
+      body += printer.unpack(ref, "by_column." + by_column.add(*load, ref));
+    } else {
+      body += printer.unpack(ref, "by_element." + by_element.add(*load, ref));
+      elements_repeat = elements_repeat && spec->offset.substitute(column, column + options.vector_step) == spec->offset;
     }
-    const loop::Load& spec = *program.code[ref].as<loop::Load>();
-    const bool for_all_rows = gemm.region.operands[spec.operand].constant &&
-                              (row.is_constant() || !spec.offset.depends_on(row.symbol()->id));
-    body += printer.unpack(ref, for_all_rows ? "by_column." + by_column.add(*load, ref)
-                                             : "by_element." + by_element.add(*load, ref));
   }
-
-  // Elements come from further away than constants, so they have the first claim on registers.
-  const int vectors = share.columns / width;
-  const int element_registers = by_element.bytes / 4 * share.rows;
-  const int column_registers = by_column.bytes / 4;
-  const bool early_elements = vectors * element_registers <= share.spare_registers;
-  const int left = share.spare_registers - (early_elements ? vectors * element_registers : 0);
-  const bool early_columns = early_elements && vectors * column_registers <= left;
-  const int late_registers = std::max((early_elements ? 0 : element_registers) + column_registers, 1);
-  constexpr int kMostAhead = 4;
-  config.type("Accumulator", gemm.types.accumulator)
-      .flag("kEarlyColumns", early_columns)
-      .flag("kEarlyElements", early_elements)
-      .number("kVectorsAhead",
-              early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(vectors, kMostAhead)))
-      .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))
-      .flag("kAddedZeros", gemm.has_added_zeros());
-
-  const std::string exact = !gemm.has_added_zeros() ? ""
-                                                    : fmt::format(
-                                                          "DEVICE float exact_accumulator(Index row, Index "
-                                                          "column) const {{ return {}.sum(row, column); }}",
-                                                          print_exact_conv(source, gemm));
-  return fmt::format(R"(struct Epilogue : Parameters {{
-static constexpr int kVector = {width};
+  if (options.gives_results) {
+    const auto* store = program.code.back().as<loop::Store>();
+    body += fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) accumulators[lane] = {};\n", options.width,
+                        printer.value(store != nullptr ? store->value : count_of(program.code) - 1, "lane"));
+  }
+  const std::string text = fmt::format(
+      R"(static constexpr int kVector = {width};
+using Accumulator = {accumulator};
 struct Columns {{{column_fields} }};
 struct Elements {{{element_fields} }};
 DEVICE Columns fetch_columns(Index batch, Index column) const {{ return {{{column_loads}}}; }}
 DEVICE Elements fetch_elements(Index batch, Index row, Index column) const {{ return {{{element_loads}}}; }}
-DEVICE void finish(Index batch, Index row, Index column, const {accumulator}* accumulators,
+DEVICE void finish(Index batch, Index row, Index column, Accumulator* accumulators,
                    const Columns& by_column, const Elements& by_element) const {{
 {body}}}
-{exact}
-}};
 )",
-                     fmt::arg("width", width), fmt::arg("column_fields", by_column.fields),
-                     fmt::arg("element_fields", by_element.fields),
-                     fmt::arg("column_loads", by_column.values), fmt::arg("element_loads", by_element.values),
-                     fmt::arg("accumulator", type_name(gemm.types.accumulator)), fmt::arg("body", body),
-                     fmt::arg("exact", exact));
+      fmt::arg("width", options.width), fmt::arg("column_fields", by_column.fields),
+      fmt::arg("element_fields", by_element.fields), fmt::arg("column_loads", by_column.values),
+      fmt::arg("element_loads", by_element.values), fmt::arg("accumulator", type_name(options.accumulator)),
+      fmt::arg("body", body));
+  return {text, by_column.bytes, by_element.bytes, elements_repeat};
+}
+
+std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare share, std::string_view name) {
+  constexpr int kFewestElementBytes = 64;
+  const int pairing = gemm.pairing();
+  const int width = widest_vector(gemm.epilogue.outer.back().extent, share.run / pairing);
+  const bool takes_sums = gemm.matmul != nullptr && gemm.matmul->result_sums;
+  // A norm and sums take two registers for each row, and a pair has twice the values in flight.
+  const bool has_norm = gemm.matmul != nullptr && gemm.matmul->norm;
+  share.spare_registers -= (has_norm ? 2 * share.rows : 0) + (takes_sums ? 2 * share.rows : 0) + (pairing - 1) * 2 * width;
+  const EpilogueSteps steps = print_epilogue_steps(
+      source, gemm.epilogue,
+      {.width = width,
+       .accumulator = gemm.types.accumulator,
+       .gives_results = takes_sums || gemm.is_continued(),
+       .most_element_bytes = std::max(4 * share.spare_registers / share.rows, kFewestElementBytes / pairing),
+       .vector_step = share.is_in_quads && width * pairing == share.run ? 4 * width : 0});
+  KernelConfig members;
+  schedule_loads(steps, share, share.columns / pairing / width, members);
+  describe_rows(source, gemm.matmul, members);
+  members.number("kPairing", pairing)
+      .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))
+      .flag("kAddedZeros", gemm.has_added_zeros());
+  if (gemm.has_added_zeros()) {
+    members.function(
+        fmt::format("DEVICE float exact_accumulator(Index row, Index column) const {{ return {}.sum(row, column); }}\n",
+                    print_exact_conv(source, gemm)));
+  }
+  return fmt::format("struct {} : Parameters {{\n{}{}}};\n", name, members.members(), steps.text);
 }
 
 }  // namespace castiron::cuda

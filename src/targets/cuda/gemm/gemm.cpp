@@ -5,6 +5,8 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "targets/cuda/families.h"
+#include "targets/cuda/gemm/tma_loaders.h"
+#include "base/error.h"
 
 namespace castiron::cuda {
 namespace {
@@ -19,6 +21,7 @@ std::vector<Candidate> ranked(std::vector<Candidate> first, std::vector<Candidat
   constexpr double kHeadStart = 1.5;
   for (std::vector<Candidate>* family : {&first, &second}) {
     std::ranges::stable_sort(*family, {}, &Candidate::cycles);
+ for (Candidate& candidate : *family) candidate.tactic.cost = candidate.cycles;
     for (Candidate& leader : std::span(*family).first(std::min(family->size(), kLeaders)))
       leader.cycles /= kHeadStart;
   }
@@ -29,11 +32,11 @@ std::vector<Candidate> ranked(std::vector<Candidate> first, std::vector<Candidat
 
 }  // namespace
 
-Gemm::Gemm(const Region& source, const TargetOptions& options)
-    : region(source),
+Gemm::Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* later)
+ : region(source),
       target(options),
-      matmul(std::get_if<MatMulRegion>(&source.work)),
-      conv(std::get_if<ConvRegion>(&source.work)),
+      matmul(later != nullptr ? later : std::get_if<MatMulRegion>(&source.work)),
+      conv(later != nullptr ? nullptr : std::get_if<ConvRegion>(&source.work)),
       epilogue(conv != nullptr ? conv->epilogue : matmul->epilogue),
       a(conv != nullptr ? conv->x : matmul->a),
       b(conv != nullptr ? conv->weights : matmul->b),
@@ -43,7 +46,7 @@ Gemm::Gemm(const Region& source, const TargetOptions& options)
                 : block_of_groups(conv->attributes.groups, b.shape[0].value(), b.shape[3].value())),
       batches(conv != nullptr ? 1 : epilogue.outer[0].extent),
       m(epilogue.outer.end()[-2].extent),
-      n(epilogue.outer.back().extent),
+      n(epilogue.outer.back().extent * pairing()),
       k(channels() * taps()) {}
 
 std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64_t channels) {
@@ -132,14 +135,36 @@ bool can_convolve(const Graph& graph, const Node& node, int64_t channel_run) {
   return block_of_groups(conv.groups, w[0], w[1]).has_value();
 }
 
+std::optional<std::string> why_gemm_is_slow(const Region& region, const TargetOptions& target) {
+  // Less takes no longer than a launch on any kernel.
+  constexpr int64_t kLeastProducts = 1 << 26;
+  const Gemm gemm(region, target);
+  if (gemm.is_depthwise() || (gemm.batches * gemm.m * gemm.n * gemm.k).opt() < kLeastProducts) return std::nullopt;
+  if (!gemm.can_use_tensor_cores())
+    return "FP32 arithmetic on 16-bit weights uses no tensor cores; a precision of fp16, bf16 or tf32 would";
+  if (has_wgmma_loaders(gemm)) return std::nullopt;
+  if (!is_aligned(gemm.a, 3, gemm.types.a) ||
+      (!gemm.packs_weights() && !is_aligned(gemm.b, gemm.b_is_k_major() ? 2 : 3, gemm.types.b))) {
+    return fmt::format("the rows of an operand are not known to be multiples of {} elements, so they load one by one",
+                       kChunkBytes / gemm.element_bytes());
+  }
+  if (!target.generation().has_wgmma) return std::nullopt;
+  return gemm.conv != nullptr ? "its padding or stride is dynamic or too large for TMA, so it runs on mma.sync"
+                              : "wgmma cannot read its operands in their memory order, so it runs on mma.sync";
+}
+
 Tactics gemm_tactics(const Region& region, const TargetOptions& target) {
   const auto gemm = std::make_shared<const Gemm>(region, target);
   Tactics tactics;
   const auto add = [&](std::vector<Candidate> candidates) {
     for (Candidate& candidate : candidates) tactics.push_back(std::move(candidate.tactic));
   };
+  if (region.chained) {
+    add(ranked(chain_candidates(gemm), {}));
+    return tactics;
+  }
   if (gemm->is_depthwise()) {
-    add(ranked(depthwise_candidates(gemm), {}));
+ add(ranked(depthwise_candidates(gemm), {}));
   } else {
     // Where wgmma applies it is always the faster, so it is not mixed with the other families.
     add(ranked(wgmma_candidates(gemm), halo_candidates(gemm)));

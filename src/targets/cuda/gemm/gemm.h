@@ -29,7 +29,8 @@ std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64
 /// A MatMulRegion or a ConvRegion, seen as `batches` GEMMs of A [M, K] and B [K, N]. In a convolution, M
 /// counts output pixels, N filters, and K the channels of all the filter's taps.
 struct Gemm {
-  Gemm(const Region& source, const TargetOptions& options);
+  /// `later` is Region::chained, if the GEMM is that one.
+  Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* later = nullptr);
 
   const Region& region;
   const TargetOptions& target;
@@ -68,6 +69,15 @@ struct Gemm {
   }
   /// Whether floats meet zero weights that the model does not have. See kernels/exact_conv.cuh.
   bool has_added_zeros() const;
+
+  /// How many of its columns make one of the epilogue's. A pair's columns are packed side by side.
+  int pairing() const { return matmul != nullptr && matmul->pair_distance != 0 ? 2 : 1; }
+  /// Whether Region::chained follows it.
+  bool is_continued() const { return region.chained && matmul != &*region.chained; }
+  /// Whether four neighbouring threads that share this many columns hold whole parts of a row's sums.
+  bool fits_sums(int columns) const {
+    return matmul == nullptr || !matmul->result_sums || columns % matmul->result_sums->part_columns == 0;
+  }
 };
 
 /// A tactic with the cost model's estimate for it, in clock cycles.
@@ -81,6 +91,7 @@ using SharedGemm = std::shared_ptr<const Gemm>;
 /// Each of these is empty where its family does not apply.
 std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm);
 std::vector<Candidate> halo_candidates(const SharedGemm& gemm);
+std::vector<Candidate> chain_candidates(const SharedGemm& gemm);
 std::vector<Candidate> mma_candidates(const SharedGemm& gemm);
 std::vector<Candidate> simt_candidates(const SharedGemm& gemm);
 /// The only family for a depthwise convolution.
@@ -98,11 +109,12 @@ struct ThreadShare {
   int run = 0;
   int tile_n = 0;
   int spare_registers = 0;
+  /// Whether four neighbouring threads take turns along a row, as after an MMA.
+  bool is_in_quads = false;
 };
 
-/// Gives the struct Epilogue that kernels/epilogue.cuh describes, and sets the fields of `config` that it
-/// reads.
-std::string print_epilogue(KernelSource& source, const Gemm& gemm, const ThreadShare& share,
-                           KernelConfig& config);
+/// Gives the struct that kernels/epilogue.cuh describes.
+std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare share,
+                           std::string_view name = "Epilogue");
 
 }  // namespace castiron::cuda

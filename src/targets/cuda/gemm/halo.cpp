@@ -9,6 +9,7 @@
 #include "targets/cuda/codegen/wgmma_text.h"
 #include "targets/cuda/gemm/weights.h"
 #include "targets/cuda/gemm/wgmma_config.h"
+#include "targets/cuda/gemm/tma_loaders.h"
 
 namespace castiron::cuda {
 namespace {

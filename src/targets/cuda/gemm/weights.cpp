@@ -44,13 +44,16 @@ void for_each_run(const Gemm& gemm, const Tensor& weights, Visit visit) {
   const int64_t channels = gemm.b.shape[is_conv ? 3 : 2].value();
   const int64_t width = is_conv ? gemm.b.shape[2].value() : 1;
   const int64_t taps = gemm.taps();
+  const auto source_of = [&](int64_t column) {
+    return gemm.pairing() == 1 ? column : product_column(*gemm.matmul, column / 2, static_cast<int>(column % 2)).value();
+  };
   for (int64_t first_column = 0; first_column < columns; first_column += kBlock) {
     for (int64_t first = 0; first < channels; first += kBlock) {
       for (int64_t column = first_column; column < std::min(first_column + kBlock, columns); ++column) {
         for (int64_t tap = 0; tap < taps; ++tap) {
           const int64_t start =
               is_conv ? column * strides[0] + tap / width * strides[1] + tap % width * strides[2]
-                      : column * strides[3];
+                      : source_of(column) * strides[3];
           visit(ChannelRun<Source>{column, tap, first, std::min(first + kBlock, channels), source + start,
                                    strides[is_conv ? 3 : 2]});
         }
@@ -79,6 +82,8 @@ Tensor pack(const Gemm& gemm, const Tensor& weights, const WeightLayout& layout,
   Tensor result(
       dtype,
       {layout.kind == Kind::kSwizzled ? (gemm.taps() * channel_steps * n + kWidestTile) * step : n * k});
+  const bool has_factors = gemm.matmul != nullptr && gemm.matmul->row_factors;
+  const float* factors = has_factors ? gemm.matmul->row_factors->values<float>().data() : nullptr;
   T* const out = result.values<T>().data();
   for_each_run<Source>(gemm, weights, [&](const ChannelRun<Source>& run) {
     const int64_t column = permuted(run.column, layout.run);
@@ -86,9 +91,9 @@ Tensor pack(const Gemm& gemm, const Tensor& weights, const WeightLayout& layout,
     const int64_t shift = gemm.block ? run.column % gemm.block->filters / group_filters * own_channels : 0;
     const auto put = [&](auto offset_of) {
       for (int64_t channel = run.first; channel < run.end; ++channel) {
-        T value = convert<T>(run[channel]);
+        T value = factors == nullptr ? convert<T>(run[channel]) : convert<T>(convert<float>(run[channel]) * factors[channel]);
         if constexpr (std::is_same_v<T, float>) value = rounds ? rounded_to_tf32(value) : value;
-        out[offset_of(shift + channel)] = value;
+        out[offset_of(shift + (layout.k_run == kNativeRun ? channel : permuted(channel, layout.k_run)))] = value;
       }
     };
     if (layout.kind == Kind::kSwizzled) {
@@ -118,7 +123,7 @@ Tensor elements_of(const Gemm& gemm) { return gemm.region.operands[gemm.b.operan
 }  // namespace
 
 std::string WeightLayout::name() const {
-  return fmt::format("{} {} {}", static_cast<int>(kind), run, row_bytes);
+  return fmt::format("{} {} {} {}", static_cast<int>(kind), run, row_bytes, k_run);
 }
 
 int widest_run(const Gemm& gemm) {
@@ -127,13 +132,13 @@ int widest_run(const Gemm& gemm) {
   };
   const bool stores_int8 =
       is_8_bit_integer(gemm.types.a) && std::ranges::none_of(gemm.region.operands, is_wide_result);
-  return stores_int8 && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes : kChunkBytes / 2;
+  return stores_int8 && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes : kChunkBytes / 2 * gemm.pairing();
 }
 
 int64_t packed_n(const Gemm& gemm) { return round_up(gemm.n.value(), 4 * widest_run(gemm)); }
 
 Tensor packed_weights(const Gemm& gemm, const WeightLayout& layout) {
-  return gemm.region.packed->get(layout.name(), [&] {
+  return gemm.region.packed->get(fmt::format("{} of #{}", layout.name(), gemm.b.operand), [&] {
     const Tensor weights = elements_of(gemm);
     if (is_8_bit_integer(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
     const DType dtype = layout.kind == Kind::kNMajor ? weights.dtype() : gemm.types.b;

@@ -22,6 +22,8 @@ struct WeightLayout {
   /// columns of the result, and the epilogue stores whole chunks straight from registers.
   int run = kNativeRun;
   int row_bytes = 0;
+  /// The `run` of the GEMM whose accumulators are this one's A, by which K is permuted to match.
+  int k_run = kNativeRun;
 
   std::string name() const;
 };

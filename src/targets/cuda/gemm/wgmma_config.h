@@ -53,8 +53,7 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config);
 double estimate_persistent_cycles(const Gemm& gemm, const WgmmaConfig& config, int64_t tiles,
                                   double arithmetic, double bytes);
 
-/// Whether the card has wgmma, and TMA can load both operands.
-bool has_wgmma_operands(const Gemm& gemm);
+
 
 /// Sets the fields that describe the consumer warpgroups, and gives their epilogue.
 std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config, int run,

@@ -137,6 +137,11 @@ class WgmmaAttention {
     for_each_query_tile<C>(problem_, [&](const QueryTile& tile) {
       Softmax softmax(problem_, bias, tile, tile.first + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4);
       const u32 queries = queries_ + query_at.stage * kQueryBytes + warpgroup * 64 * 128;
+      // The registers of the output are still free, so the first bias can load beside the queries.
+      typename Softmax::Scores first_bias;
+      if constexpr (C::kEarlyBias) {
+        if (problem_.keys > 0) softmax.evaluate_bias(first_bias, 0);
+      }
       query_ring_.wait(query_at);
       const u32 first = C::kHasSpans ? __shfl_sync(~0U, key_tiles_[query_at.stage].first, 0)
                                      : key_tiles_of<C>(problem_, tile).first;
@@ -149,8 +154,7 @@ class WgmmaAttention {
         fence_operands(scores);
         key_ring_.release(at.stage);
         if (number + 1 == end) query_ring_.release(query_at.stage);
-        softmax.update(scores, number * C::kKeys);
-      };
+        };
       const auto pack = [&] {
         UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
           Softmax::pack(probabilities[j], scores, j);
@@ -165,6 +169,7 @@ class WgmmaAttention {
       pass_turn();
       wgmma_wait<0>();
       take_scores(first);
+      softmax.template update<C::kEarlyBias>(scores, first * C::kKeys, first_bias);
       pack();
 #pragma unroll 1
       for (u32 number = first + 1; number < end; ++number) {
@@ -178,6 +183,7 @@ class WgmmaAttention {
         pass_turn();
         wgmma_wait<1>();
         take_scores(number);
+        softmax.update(scores, number * C::kKeys);
         softmax.await_update();
         wgmma_wait<0>();
         fence_operands(output);

@@ -211,7 +211,7 @@ class HaloConv {
       u32 inside = 0;
       UNROLL for (int i = 0; i < Layout::kRows; ++i) inside |=
           u32(y + Layout::y(i) < sizes_.height && x + Layout::x(i) < sizes_.width) << i;
-      TileEpilogue<C, Layout, E> tile_epilogue(epilogue, 0,
+      TileEpilogue<Layout, E> tile_epilogue(epilogue, 0,
                                                (tile.plane * sizes_.height + y) * sizes_.width + x,
                                                tile.column + threadIdx.x % 4 * C::kRun,
                                                sizes_.images * sizes_.depth * sizes_.height * sizes_.width,
@@ -224,7 +224,7 @@ class HaloConv {
       Accumulators accumulators;
       main_loop(accumulators, patch, tap, first_block, warpgroup);
       if constexpr (C::kPingPong) skip_tile();
-      tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]; });
+      tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][wgmma_place(i % 2, j)]; });
     }
   }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "exact_conv.cuh"
+#include "row_norms.cuh"
 
 /// Where a thread's accumulators lie, relative to its first one. Rows come in bunches of kBunch, and columns
 /// in runs of kRun.
@@ -17,13 +18,17 @@ struct Fragment {
   static DEVICE constexpr int column(int j) { return j / kRun * kRunStep + j % kRun; }
 };
 
-/// Of Config it reads:
+/// E also has:
 /// - Accumulator: float32, or int32 in INT8.
 /// - kEarlyColumns, kEarlyElements: there are registers to hold those loads during the main loop. Other loads
 ///   are issued kVectorsAhead vectors before their use.
 /// - kWholeColumns: N is a multiple of the tile's width, so no column needs a test.
 /// - kAddedZeros: E has exact_accumulator(); see exact_conv.cuh.
-template <class Config, class F, class E>
+/// - kElementsRepeat: fetch_elements() gives the same for all of the thread's vectors.
+/// - kPairing: with 2, neighbouring columns of the GEMM are a pair, and one column of E.
+/// - kSummedColumns: if not 0, the results are summed in parts of so many columns, for a later norm.
+/// - kNormParts: if not 0, E needs the norm of each row.
+template <class F, class E>
 class TileEpilogue {
  public:
   /// Bit i of `owned` says whether the thread finishes its row i.
@@ -33,62 +38,94 @@ class TileEpilogue {
         layout_(layout),
         batch_(batch),
         row_(row),
-        column_(column),
+        column_(column / E::kPairing),
         rows_(rows),
-        columns_(columns),
+        columns_(columns / E::kPairing),
         owned_(owned) {}
 
   /// May be called before pdl_wait().
   DEVICE void prefetch_constants() {
-    if constexpr (Config::kEarlyColumns) {
+    if constexpr (E::kEarlyColumns) {
       UNROLL for (int vector = 0; vector < kVectors; ++vector) fetch_columns(vector);
     }
   }
 
   DEVICE void prefetch_inputs() {
-    if constexpr (Config::kEarlyElements) {
+    if constexpr (E::kEarlyElements) {
       UNROLL for (int vector = 0; vector < kVectors; ++vector) fetch_elements(vector);
+    }
+    if constexpr (E::kNormParts > 0) {
+      UNROLL for (int i = 0; i < F::kRows; ++i) norms_[i] = norm_of_row<E>(epilogue_.norm_sums(existing_row(i)));
     }
   }
 
   /// `accumulator(i, j)` is the value of the thread's row i and column j.
   template <class Values>
   DEVICE void finish(Values accumulator) {
+    finish(accumulator, [](int, int, typename E::Accumulator) {});
+  }
+
+  /// For an E that gives its results. `take(i, j, result)` gets each, or 0 beyond the last column.
+  template <class Values, class Take>
+  DEVICE void finish(Values accumulator, Take take) {
     const u32 spoilt = spoilt_rows(accumulator);
     owned_ &= ~spoilt;
     // A load cannot pass a store, so late loads are issued a few vectors ahead by hand.
-    constexpr int kAhead = Config::kVectorsAhead;
+    constexpr int kAhead = E::kVectorsAhead;
     UNROLL for (int vector = -kAhead; vector < kVectors; ++vector) {
       if (vector + kAhead < kVectors) {
-        if constexpr (!Config::kEarlyColumns) fetch_columns(vector + kAhead);
-        if constexpr (!Config::kEarlyElements) fetch_elements(vector + kAhead);
+        if constexpr (!E::kEarlyColumns) fetch_columns(vector + kAhead);
+        if constexpr (!E::kEarlyElements) fetch_elements(vector + kAhead);
       }
       if (vector < 0) continue;
       UNROLL for (int i = 0; i < F::kRows; ++i) {
-        typename Config::Accumulator values[E::kVector];
-        UNROLL for (int lane = 0; lane < E::kVector; ++lane) values[lane] =
-            accumulator(i, vector * E::kVector + lane);
+        // In the order of MatMulValue.
+        typename E::Accumulator values[4 * E::kVector];
+        UNROLL for (int lane = 0; lane < E::kVector; ++lane) {
+          UNROLL for (int half = 0; half < E::kPairing; ++half) values[half * E::kVector + lane] =
+              accumulator(i, vector * kSpan + lane * E::kPairing + half);
+          if constexpr (E::kNormParts > 0) {
+            values[2 * E::kVector + lane] = norms_[i].mean;
+            values[3 * E::kVector + lane] = norms_[i].scale;
+          }
+        }
         if (has_row(i) && has_vector(vector)) {
           epilogue_.finish(batch_, row_ + layout_.row(i), column(vector), values, by_column_[vector],
-                           by_element_[vector][i]);
+                           by_element_[E::kElementsRepeat ? 0 : vector][i]);
         }
+        UNROLL for (int lane = 0; lane < E::kVector; ++lane) take(i, vector * kSpan + lane, has_vector(vector) ? values[lane] : 0);
+        if constexpr (E::kSummedColumns > 0) add_to_sums(i, vector, values);
       }
     }
-    if constexpr (Config::kAddedZeros) {
+    if constexpr (E::kAddedZeros) {
       for (u32 rows = spoilt; rows != 0; rows &= rows - 1)
         finish_exactly(row_ + layout_.row(__ffs(rows) - 1));
     }
   }
 
  private:
-  static constexpr int kVectors = F::kColumns / E::kVector;
+  static constexpr int kSpan = E::kVector * E::kPairing;
+  static constexpr int kVectors = F::kColumns / kSpan;
+
+  // The sums are of the results as they are stored.
+  DEVICE void add_to_sums(int i, int vector, const float* results) {
+    Pack<typename E::Summed, E::kVector> stored;
+    stored.set(results);
+    UNROLL for (int lane = 0; lane < E::kVector; ++lane) sums_[i].add(stored[lane]);
+    if ((vector + 1) * 4 * E::kVector % E::kSummedColumns != 0) return;
+    sums_[i].add_over_quad();
+    const float part[2] = {sums_[i].sum, sums_[i].squares};
+    if (has_row(i) && has_vector(vector) && threadIdx.x % 4 == 0)
+      store_pack<2>(epilogue_.result_sums(row_ + layout_.row(i)) + u32(column(vector)) / E::kSummedColumns * 2, part);
+    sums_[i] = {};
+  }
 
   // One bit for each row that must be computed again. An input that is not finite leaves no accumulator of
   // its row finite, so looking at the first is enough.
   template <class Values>
   DEVICE u32 spoilt_rows(Values accumulator) const {
     u32 rows = 0;
-    if constexpr (Config::kAddedZeros) {
+    if constexpr (E::kAddedZeros) {
       UNROLL for (int i = 0; i < F::kRows; ++i) rows |= u32(has_row(i) && !isfinite(accumulator(i, 0))) << i;
     }
     return rows;
@@ -110,19 +147,22 @@ class TileEpilogue {
     }
   }
 
-  DEVICE Index column(int vector) const { return column_ + F::column(vector * E::kVector); }
-  DEVICE bool has_vector(int vector) const { return Config::kWholeColumns || column(vector) < columns_; }
+  DEVICE Index column(int vector) const { return column_ + F::column(vector * kSpan) / E::kPairing; }
+  DEVICE bool has_vector(int vector) const { return E::kWholeColumns || column(vector) < columns_; }
   DEVICE bool has_row(int i) const { return (owned_ >> i & 1) != 0 && row_ + layout_.row(i) < rows_; }
 
   // Points outside the result fetch those of a point inside it, so that no load needs a branch.
-  DEVICE void fetch_columns(int vector) {
+  DEVICE Index existing_row(int i) const { return has_row(i) ? row_ + layout_.row(i) : rows_ - 1; }
+
+ DEVICE void fetch_columns(int vector) {
     by_column_[vector] = epilogue_.fetch_columns(batch_, has_vector(vector) ? column(vector) : 0);
   }
 
   DEVICE void fetch_elements(int vector) {
+ if (E::kElementsRepeat && vector > 0) return;
     UNROLL for (int i = 0; i < F::kRows; ++i) {
       by_element_[vector][i] = epilogue_.fetch_elements(
-          batch_, has_row(i) ? row_ + layout_.row(i) : rows_ - 1, has_vector(vector) ? column(vector) : 0);
+          batch_, existing_row(i), has_vector(vector) ? column(vector) : 0);
     }
   }
 
@@ -132,4 +172,6 @@ class TileEpilogue {
   u32 owned_;
   typename E::Columns by_column_[kVectors];
   typename E::Elements by_element_[kVectors][F::kRows];
+ RowNorm norms_[F::kRows];
+ RowSums sums_[F::kRows];
 };

@@ -86,7 +86,7 @@ DEVICE void gemm_mma(const A& a, const B& b, Index size_n, const E& epilogue) {
     cp_async_commit();
   };
 
-  TileEpilogue<C, Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + warp_row + lane / 4,
+  TileEpilogue<Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + warp_row + lane / 4,
                                            tile.column + warp_column + lane % 4 * C::kRun, a.lines, size_n);
   tile_epilogue.prefetch_constants();
   pdl_wait();

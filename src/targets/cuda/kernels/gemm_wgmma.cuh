@@ -222,7 +222,7 @@ class WgmmaGemm {
     for (u32 number = scheduler_.first_tile() + (C::kPingPong ? warpgroup * scheduler_.tile_stride() : 0);
          scheduler_.exists(number); number += scheduler_.tile_stride() * (C::kPingPong ? 2 : 1), ++round) {
       const TileCorner tile = scheduler_.corner_of(number);
-      TileEpilogue<C, Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + own_row,
+      TileEpilogue<Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + own_row,
                                                tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n,
                                                owned_rows);
       tile_epilogue.prefetch_constants();
@@ -239,8 +239,8 @@ class WgmmaGemm {
       }
       if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
       if constexpr (C::kSplitK > 1) split_k_.reduce(accumulators[0]);
-      // For each eight columns, a thread holds two neighbouring ones of two rows that are eight apart.
-      tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]; });
+      
+      tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][wgmma_place(i % 2, j)]; });
       if constexpr (!C::kPersistent) break;
     }
   }

@@ -46,8 +46,15 @@ class OnlineSoftmax {
     }
   }
 
-  /// Turns a tile of Q Kᵀ into unnormalized probabilities. rescale() must follow before they are used.
-  DEVICE void update(Scores& scores, int first_key) {
+  /// The bias of a tile of keys.
+  DEVICE void evaluate_bias(Scores& bias, int first_key) const {
+    UNROLL for (int i = 0; i < C::kKeys / 2; i += Bias::kWidth) evaluate_bias(bias + i, first_key, i);
+  }
+
+  /// Turns a tile of Q Kᵀ into unnormalized probabilities. rescale() must follow before they are used. With
+  /// kIsKnown, `known_bias` is the tile's.
+  template <bool kIsKnown = false>
+  DEVICE void update(Scores& scores, int first_key, const float* known_bias = nullptr) {
     const bool is_biased =
         C::kHasBias && (!C::kHasSpans || __any_sync(~0U, !spans_[0].is_plain || !spans_[1].is_plain));
     // Without a bias the scale is folded into the exponent.
@@ -57,7 +64,7 @@ class OnlineSoftmax {
       scale = C::kHasSoftCap ? problem_.soft_cap : 1;
     }
     if constexpr (C::kHasBias) {
-      if (is_biased) add_bias(scores, first_key, scale);
+      if (is_biased) add_bias<kIsKnown>(scores, first_key, scale, known_bias);
     }
     if (meets_end_of_span(first_key)) mask(scores, first_key);
     const float factor = is_biased ? kLog2E : scale * kLog2E;
@@ -152,14 +159,20 @@ class OnlineSoftmax {
   static DEVICE float base_of(float largest) { return largest == minus_infinity() ? 0.0F : largest; }
   DEVICE Index query_of(int i) const { return lesser(row_ + i / 2 % 2 * 8, problem_.queries - 1); }
 
-  DEVICE void add_bias(Scores& scores, int first_key, float scale) const {
+  // A key beyond the last one takes the bias of one that exists, and is masked afterwards.
+  DEVICE void evaluate_bias(float* bias, int first_key, int i) const {
+    const int key = C::kWholeKeys ? key_of(first_key, i)
+                                  : lesser<int>(key_of(first_key, i), problem_.keys - Bias::kWidth);
+    bias_.evaluate(tile_.batch, tile_.head, query_of(i), key, fetched_[i / Bias::kWidth], bias);
+  }
+
+  template <bool kIsKnown>
+  DEVICE void add_bias(Scores& scores, int first_key, float scale, const float* known_bias) const {
     if (first_key >= problem_.keys) return;
     UNROLL for (int i = 0; i < C::kKeys / 2; i += Bias::kWidth) {
-      // A key beyond the last one takes the bias of one that exists, and is masked afterwards.
-      const int key = C::kWholeKeys ? key_of(first_key, i)
-                                    : lesser<int>(key_of(first_key, i), problem_.keys - Bias::kWidth);
-      float bias[Bias::kWidth];
-      bias_.evaluate(tile_.batch, tile_.head, query_of(i), key, fetched_[i / Bias::kWidth], bias);
+      float evaluated[Bias::kWidth];
+      if constexpr (!kIsKnown) evaluate_bias(evaluated, first_key, i);
+      const float* bias = kIsKnown ? known_bias + i : evaluated;
       UNROLL for (int e = 0; e < Bias::kWidth; ++e) {
         scores[i + e] =
             C::kHasFills && bias[e] <= problem_.fill_limit ? bias[e] : fmaf(scores[i + e], scale, bias[e]);

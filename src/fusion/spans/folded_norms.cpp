@@ -1,0 +1,288 @@
+// A norm of the rows of x is y = (x - mean) * scale * gamma + beta, with one mean and one scale for each row. So
+//
+//   y W = (x (gamma W) - mean * column sums of (gamma W)) * scale + beta W,
+//
+// and a GEMM can read x itself. An epilogue that adds y as a residual computes it from x. Both need only each
+// row's sum and sum of squares, which the GEMM that writes x takes on the way.
+#include <algorithm>
+#include <cmath>
+
+#include "base/numeric.h"
+#include "base/tensor_ops.h"
+#include "fusion/spans/forms.h"
+#include "fusion/spans/kinds.h"
+#include "fusion/spans/tidy.h"
+#include "fusion/splice.h"
+
+namespace castiron {
+namespace {
+
+using Floats = std::vector<float>;
+
+struct Norm {
+  Operand x;
+  int y = 0;
+  bool is_centred = false;
+  double epsilon = 0;
+  Floats gamma, beta;
+};
+
+// The values of an instruction that is a constant vector with this index, or one number.
+std::optional<Floats> constant_vector(const Region& region, const LoopValue& value, const Dim& index, int64_t count) {
+  if (const std::optional<double> number = value.literal()) return Floats(count, static_cast<float>(*number));
+  const auto* load = value.instruction().as<loop::Load>();
+  if (load == nullptr || load->guard || load->gathered || !region.operands[load->operand].constant ||
+      !(load->offset - index).is_constant())
+    return std::nullopt;
+  const Tensor all = converted(region.operands[load->operand].constant->elements(), DType::kF32);
+  const std::span<const float> part = all.values<float>().subspan((load->offset - index).value(), count);
+  return Floats(part.begin(), part.end());
+}
+
+// Takes the constant factors and terms off a value, into gamma and beta.
+LoopValue without_affine(const Region& region, LoopValue value, const loop::Axis& column, Norm& norm) {
+  if (!value.is(Fn::kMul) && !value.is(Fn::kAdd)) return value;
+  for (const size_t side : {0, 1}) {
+    const std::optional<Floats> other = constant_vector(region, value[side], column.variable, column.extent.value());
+    if (!other) continue;
+    for (size_t i = 0; i < other->size(); ++i) {
+      if (value.is(Fn::kAdd)) norm.beta[i] += norm.gamma[i] * (*other)[i];
+      if (value.is(Fn::kMul)) norm.gamma[i] *= (*other)[i];
+    }
+    return without_affine(region, value[1 - side], column, norm);
+  }
+  return value;
+}
+
+std::optional<Norm> as_norm(const Region& region) {
+  const auto* program = std::get_if<LoopProgram>(&region.work);
+  if (program == nullptr || program->inner.size() != 1 || !program->inner[0].extent.is_constant() ||
+      !region.messages.empty() || !program->code.back().inner)
+    return std::nullopt;
+  const std::optional<int> y = dense_result(region, *program);
+  if (!y) return std::nullopt;
+  const loop::Axis& column = program->inner[0];
+  Norm norm{.y = *y, .gamma = Floats(column.extent.value(), 1), .beta = Floats(column.extent.value(), 0)};
+  const loop::Store& store = *program->code.back().as<loop::Store>();
+  const LoopValue normalized = without_affine(region, {*program, store.value}, column, norm);
+  if (!normalized.is(Fn::kMul) || !normalized[1].is(Fn::kRsqrt) || !normalized[1][0].is(Fn::kAdd))
+    return std::nullopt;
+  const LoopValue deviation = normalized[0];
+  const std::optional<LoopValue> square = normalized[1][0][0].averaged();
+  const std::optional<double> epsilon = normalized[1][0][1].literal();
+  if (!square || !epsilon || !square->is(Fn::kMul) || (*square)[0] != deviation || (*square)[1] != deviation)
+    return std::nullopt;
+  norm.epsilon = *epsilon;
+  norm.is_centred = deviation.is(Fn::kSub) && deviation[1].averaged() == deviation[0];
+  const auto* load = (norm.is_centred ? deviation[0] : deviation).instruction().as<loop::Load>();
+  if (load == nullptr || load->guard || load->gathered || load->offset != store.offset) return std::nullopt;
+  norm.x = region.operands[load->operand];
+  const Operand& result = region.operands[store.operand];
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  return size_of(result.dtype) == 2 && norm.x.dtype == result.dtype && norm.x.size == result.size &&
+                 std::ranges::all_of(norm.gamma, is_finite)
+             ? std::optional(std::move(norm))
+             : std::nullopt;
+}
+
+Tensor tensor_of(const Floats& values) {
+  Tensor tensor(DType::kF32, {std::ssize(values)});
+  std::ranges::copy(values, tensor.values<float>().begin());
+  return tensor;
+}
+
+// What the GEMM's weights W become.
+struct FoldedWeights {
+  // Gamma, over the power of two that brings it to at most 1, so that no weight overflows.
+  Floats factors;
+ Floats unit{1};
+  // Of the weights as they will be rounded, so that a row's mean cancels exactly; and beta W.
+  Floats column_sums, shifts;
+};
+
+template <class Rounded>
+void sum_columns(const Tensor& weights, const View& b, const Norm& norm, FoldedWeights& folded) {
+  constexpr int64_t kBlock = 32;
+  const float* values = weights.values<float>().data() + b.offset.value();
+  const int64_t row_stride = b.strides[2].value();
+  const int64_t column_stride = b.strides[3].value();
+  for (int64_t first = 0; first < std::ssize(folded.shifts); first += kBlock) {
+    const int64_t end = std::min(first + kBlock, std::ssize(folded.shifts));
+    for (int64_t k = 0; k < std::ssize(norm.beta); ++k) {
+      for (int64_t column = first; column < end; ++column) {
+        const float weight = values[k * row_stride + column * column_stride];
+        folded.column_sums[column] += convert<float>(convert<Rounded>(weight * folded.factors[k]));
+        folded.shifts[column] += weight * norm.beta[k];
+      }
+    }
+  }
+}
+
+FoldedWeights fold_weights(const Region& region, const View& b, const Norm& norm) {
+  FoldedWeights folded{.factors = norm.gamma,
+                       .column_sums = Floats(b.shape[3].value()),
+                       .shifts = Floats(b.shape[3].value())};
+  float largest = 0;
+  for (const float gamma : norm.gamma) largest = std::max(largest, std::abs(gamma));
+  if (largest > 0) folded.unit[0] = std::exp2(std::ceil(std::log2(largest)));
+  for (float& factor : folded.factors) factor /= folded.unit[0];
+  if (norm.is_centred || std::ranges::any_of(norm.beta, [](float beta) { return beta != 0; })) {
+    const Tensor weights = converted(region.operands[b.operand].constant->elements(), DType::kF32);
+    region.types.b == DType::kF16 ? sum_columns<Half>(weights, b, norm, folded)
+                                  : sum_columns<BFloat16>(weights, b, norm, folded);
+  }
+  return folded;
+}
+
+// Rewrites a GEMM that reads y, as its A or in its epilogue, to read x.
+class ReaderRewriter {
+ public:
+  ReaderRewriter(Dataflow& flow, const Region& reader, const Norm& norm)
+      : flow_(flow),
+        reader_(reader),
+        norm_(norm),
+        before_(std::get<MatMulRegion>(reader.work).epilogue),
+        region_(reader),
+        work_(std::get<MatMulRegion>(region_.work)),
+        splicer_(region_, work_.epilogue) {}
+
+  std::optional<Region> run(Operand sums, RowSums layout) {
+    const auto columns = static_cast<int64_t>(norm_.gamma.size());
+    if (!is_layer(reader_) || work_.norm || before_.outer[1].extent * columns != norm_.x.size) return std::nullopt;
+    work_.epilogue.code.clear();
+    if (reader_.operands[work_.a.operand].buffer == norm_.y) {
+      if (!as_dense_matmul(reader_)) return std::nullopt;
+      work_.a.operand = splicer_.operand_for(norm_.x);
+      weights_ = fold_weights(reader_, work_.b, norm_);
+      work_.row_factors = tensor_of(weights_->factors);
+      take_biases();
+    }
+    sums.written = false;
+    layout.operand = splicer_.operand_for(sums);
+    work_.norm = {layout, norm_.is_centred, norm_.epsilon};
+    // The splicer visits the instructions in order.
+    loop::Ref ref = 0;
+    splicer_.append(reader_, before_.code, {}, {},
+                    [&](const loop::Instruction& instruction) { return replace(instruction, ref++); });
+    tidy(region_);
+    const bool reads_y = std::ranges::find(region_.operands, norm_.y, &Operand::buffer) != region_.operands.end();
+    return reads_y ? std::nullopt : std::optional(std::move(region_));
+  }
+
+ private:
+  const Dim& column() const { return before_.outer[2].variable; }
+
+  // A bias that is added to the product at once joins beta W, which saves a load.
+  void take_biases() {
+    const auto is_product = [&](loop::Ref ref) { return before_.code[ref].as<loop::Accumulator>() != nullptr; };
+    std::vector<loop::Ref> users;
+    for (loop::Ref ref = 0; ref < count_of(before_.code); ++ref) {
+      if (std::ranges::any_of(before_.code[ref].arguments(), is_product)) users.push_back(ref);
+    }
+    if (work_.pair_distance != 0 || users.size() != 1) return;
+    const auto* add = before_.code[users[0]].as<loop::Apply>();
+    if (add == nullptr || add->fn != Fn::kAdd) return;
+    const loop::Ref other = add->arguments[is_product(add->arguments[0]) ? 1 : 0];
+    const std::optional<Floats> bias =
+        constant_vector(reader_, {before_, other}, column(), std::ssize(weights_->shifts));
+    if (!bias) return;
+    std::ranges::transform(weights_->shifts, *bias, weights_->shifts.begin(), std::plus());
+    bias_addition_ = users[0];
+  }
+
+  std::optional<loop::Ref> replace(const loop::Instruction& instruction, loop::Ref ref) {
+    if (ref == bias_addition_) return product_;
+    if (const auto* value = instruction.as<loop::Accumulator>(); value != nullptr && weights_) {
+      const Dim at = product_column(work_, column(), value->number);
+      loop::Ref product = splicer_.add(instruction);
+      if (norm_.is_centred)
+        product = apply(Fn::kSub, product, apply(Fn::kMul, row_value(kRowMean), load(weights_->column_sums, at)));
+      const loop::Ref unit = load(weights_->unit, 0);
+      product_ = plus(apply(Fn::kMul, product, apply(Fn::kMul, row_value(kRowScale), unit)), weights_->shifts, at);
+      return product_;
+    }
+    if (!loads_from(reader_, instruction, norm_.y)) return std::nullopt;
+    loop::Load x = *instruction.as<loop::Load>();
+    if (x.gathered || x.offset != position_of(before_.outer) || before_.outer[2].extent != std::ssize(norm_.gamma))
+      return std::nullopt;
+    x.operand = splicer_.operand_for(norm_.x);
+    loop::Ref value = splicer_.add({x});
+    if (norm_.is_centred) value = apply(Fn::kSub, value, row_value(kRowMean));
+    value = apply(Fn::kMul, apply(Fn::kMul, value, row_value(kRowScale)), load(norm_.gamma, column()));
+    return plus(value, norm_.beta, column());
+  }
+
+  loop::Ref apply(Fn fn, loop::Ref a, loop::Ref b) { return splicer_.add({loop::Apply{fn, {a, b}}}); }
+  loop::Ref row_value(MatMulValue which) { return splicer_.add({loop::Accumulator{which}}); }
+
+  // Even one number is loaded, so that layers with different weights are equal regions.
+  loop::Ref load(const Floats& values, const Dim& index) {
+    const auto [entry, added] = constants_.try_emplace(&values);
+    if (added) entry->second = splicer_.operand_for(flow_.new_constant(tensor_of(values)));
+    return splicer_.add({loop::Load{entry->second, index}});
+  }
+
+  loop::Ref plus(loop::Ref value, const Floats& terms, const Dim& index) {
+    const bool are_zero = std::ranges::all_of(terms, [](float term) { return term == 0; });
+    return are_zero ? value : apply(Fn::kAdd, value, load(terms, index));
+  }
+
+  Dataflow& flow_;
+  const Region& reader_;
+  const Norm& norm_;
+  const LoopProgram& before_;
+  Region region_;
+  MatMulRegion& work_;
+  Splicer splicer_;
+  std::optional<FoldedWeights> weights_;
+  std::optional<loop::Ref> bias_addition_;
+  loop::Ref product_ = 0;
+  std::map<const Floats*, int> constants_;
+};
+
+// Narrow parts suit the small tiles of a small GEMM, and wide ones leave fewer sums to read.
+int64_t part_columns(const Dim& rows, int64_t columns) {
+  constexpr int64_t kNarrow = 32;
+  constexpr int64_t kFewElements = 1 << 20;
+  return rows.opt() * columns > kFewElements && columns % (2 * kNarrow) == 0 ? 2 * kNarrow : kNarrow;
+}
+
+}  // namespace
+
+std::optional<Offer> fold_norm(Dataflow& flow, int place) {
+  constexpr int64_t kMostParts = 64;
+  const std::optional<Norm> norm = as_norm(*flow.region(place));
+  const std::optional<int> first = norm && !flow.escapes(norm->y) ? flow.writer(norm->x.buffer) : std::nullopt;
+  if (!first || *first > place) return std::nullopt;
+  Region producer = *flow.region(*first);
+  auto* work = std::get_if<MatMulRegion>(&producer.work);
+  const auto columns = static_cast<int64_t>(norm->gamma.size());
+  if (work == nullptr || !is_layer(producer) || size_of(producer.types.a) != 2 || work->pair_distance != 0 ||
+      work->result_sums || work->epilogue.outer[2].extent != columns || !dense_result(producer, work->epilogue))
+    return std::nullopt;
+  const Dim rows = work->epilogue.outer[1].extent;
+  RowSums layout{.part_columns = part_columns(rows, columns)};
+  layout.parts = columns / layout.part_columns;
+  if (columns % layout.part_columns != 0 || layout.parts > kMostParts) return std::nullopt;
+  for (const int reader : flow.readers(norm->y)) {
+    if (!std::holds_alternative<MatMulRegion>(flow.region(reader)->work)) return std::nullopt;
+  }
+
+  const Operand sums = flow.new_buffer(DType::kF32, rows * layout.parts * 2);
+  Offer offer{{*first, place}};
+  for (const int reader : flow.readers(norm->y)) {
+    std::optional<Region> region = ReaderRewriter(flow, *flow.region(reader), *norm).run(sums, layout);
+    if (!region) return std::nullopt;
+    merge_sources(region->sources, flow.region(place)->sources);
+    offer.replaced.push_back(reader);
+    offer.regions.emplace(reader, *std::move(region));
+  }
+  layout.operand = count_of(producer.operands);
+  producer.operands.push_back(sums);
+  work->result_sums = layout;
+  tidy(producer);
+  offer.regions.emplace(*first, std::move(producer));
+  return offer;
+}
+
+}  // namespace castiron

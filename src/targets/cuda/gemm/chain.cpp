@@ -1,0 +1,90 @@
+// Candidates for kernels/gemm_chain.cuh.
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+#include "targets/cuda/codegen/wgmma_text.h"
+#include "targets/cuda/gemm/tma_loaders.h"
+
+namespace castiron::cuda {
+namespace {
+
+// The second GEMM's accumulators for all of its columns stay in registers.
+constexpr int64_t kWidestResult = 256;
+constexpr int kSlabColumns = 64;
+constexpr int kRun = 8;
+
+int second_columns(const Gemm& gemm) {
+  return static_cast<int>(round_up(gemm.region.chained->b.shape[3].value(), 4 * kRun));
+}
+
+int shared_bytes(const Gemm& gemm, const WgmmaConfig& config) {
+  constexpr int kAlignment = 1024;
+  constexpr int kBarrierBytes = 16;
+  const int stage = std::max((config.tile_m() + config.tile_n) * wgmma_row_bytes(gemm),
+                             second_columns(gemm) * kSlabColumns * gemm.element_bytes());
+  return kAlignment + config.stages * (stage + kBarrierBytes);
+}
+
+Kernel build(const Gemm& first, const WgmmaConfig& config) {
+  constexpr int kRegisters = 184;
+  const Gemm second(first.region, first.target, &*first.region.chained);
+  const int width = second_columns(first);
+  KernelSource source(first.region, first.target, true);
+  KernelConfig fields = loader_config(first, config);
+  fields.type("Element", first.types.a)
+      .number("kWarpgroups", config.warpgroups)
+      .number("kStages", config.stages)
+      .number("kTileN", config.tile_n)
+      .number("kSecondN", width)
+      .number("kRun", kRun)
+      .function(wgmma_function("mma", config.tile_n, first.types.a))
+      .function(wgmma_function("second_mma", width, first.types.a, {.a_in_registers = true}));
+  const auto share_of = [&](int columns, int taken_registers) {
+    return ThreadShare{2, columns / 4, kRun, columns, kRegisters - width / 2 - taken_registers, true};
+  };
+  std::string epilogues = print_epilogue(source, first, share_of(config.tile_n, config.tile_n * 3 / 4), "First");
+  epilogues += print_epilogue(source, second, share_of(width, 16), "Second");
+  const std::string sizes = as_ints(source, {first.m, first.n, packed_n(first), wgmma_k_steps(first), 1});
+  const std::string second_n = source.size(second.n);
+  const std::string a = print_a_loader(source, first, config);
+  const std::string b = print_b_loader(source, first, config);
+  const std::string weights = source.constant(
+      packed_weights(second, {WeightLayout::Kind::kSwizzled, kRun, kSlabColumns * first.element_bytes(), kRun}));
+  return source.finish(
+      {.entry = "gemm_chain",
+       .headers = {"scalar.cuh", "gemm_chain.cuh"},
+       .definitions = fields.text() + epilogues,
+       .body = fmt::format("WgmmaChain<Config>({{{}}}, {}).run({}, {}, {}, First{{PARAMETERS}}, Second{{PARAMETERS}});\n",
+                           sizes, second_n, a, b, weights),
+       .blocks = min(ceil_div(first.m, config.tile_m()), first.target.device.sm_count),
+       .threads = config.warpgroups == 1 ? 160 : 384,
+       .shared_bytes = shared_bytes(first, config)});
+}
+
+}  // namespace
+
+std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
+  constexpr int kMostStages = 8;
+  // With fewer rows, most SMs would idle while a few walk all the columns.
+  constexpr int64_t kFewestRows = 2048;
+  std::vector<Candidate> candidates;
+  if (gemm->element_bytes() != 2 || gemm->block || gemm->is_depthwise() || gemm->has_added_zeros() ||
+      !has_wgmma_loaders(*gemm) || second_columns(*gemm) > kWidestResult || second_columns(*gemm) == 0 || gemm->m.range().max < kFewestRows)
+    return candidates;
+  const DeviceInfo& device = gemm->target.device;
+  const bool is_small = gemm->m.opt() <= int64_t{64} * device.sm_count;
+  for (const int tile_n : {2 * kSlabColumns, kSlabColumns}) {
+    if (tile_n > kSlabColumns && (gemm->n.value() % tile_n != 0 || second_columns(*gemm) > kWidestResult / 2)) continue;
+    WgmmaConfig config{.warpgroups = is_small ? 1 : 2, .tile_n = tile_n, .stages = kMostStages};
+    // A small kernel leaves room for the next one to start beside it.
+    while (config.stages > 3 && shared_bytes(*gemm, config) > device.shared_bytes / (is_small ? 2 : 1)) --config.stages;
+    
+    candidates.push_back({0,
+                          {.name = fmt::format("wgmma_chain_{}x{}", config.tile_m(), tile_n),
+                           .build = [gemm, config] { return build(*gemm, config); }}});
+  }
+  return candidates;
+}
+
+}  // namespace castiron::cuda

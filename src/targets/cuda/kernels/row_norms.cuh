@@ -1,0 +1,49 @@
+// Norms that GEMMs take over; see fusion/spans/folded_norms.cpp. Four neighbouring lanes hold a row between them,
+// and all of a warp calls these functions.
+#pragma once
+
+#include "common.cuh"
+
+/// Of a row, or of some of its columns.
+struct RowSums {
+  float sum = 0, squares = 0;
+
+  DEVICE void add(float value) {
+    sum += value;
+    squares = fmaf(value, value, squares);
+  }
+
+  DEVICE void add_over_quad() {
+    UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
+      sum += __shfl_xor_sync(~0U, sum, bit);
+      squares += __shfl_xor_sync(~0U, squares, bit);
+    }
+  }
+};
+
+struct RowNorm {
+  float mean, scale;
+};
+
+/// E has kNormParts, kNormColumns, kIsCentred and epsilon().
+template <class E>
+DEVICE RowNorm norm_of_row(const float* parts) {
+  constexpr int kParts = E::kNormParts % 8 == 0 ? 2 : 1;
+  RowSums row;
+  UNROLL for (int first = 0; first < E::kNormParts; first += 4 * kParts) {
+    const int part = first + threadIdx.x % 4 * kParts;
+    Pack<float, 2 * kParts> sums = {};
+    if (part < E::kNormParts) sums = load_pack<2 * kParts>(parts + 2 * part);
+    UNROLL for (int i = 0; i < kParts; ++i) {
+      row.sum += sums[2 * i];
+      row.squares += sums[2 * i + 1];
+    }
+  }
+  row.add_over_quad();
+  const float mean = E::kIsCentred ? row.sum * (1.0F / E::kNormColumns) : 0;
+  // Sixteen bits resolve a row only to this part of its mean. A smaller deviation is the rounding of the sums,
+  // and must not be scaled up.
+  constexpr float kResolution = 1.0F / 2048;
+  const float variance = fabsf(row.squares * (1.0F / E::kNormColumns) - mean * mean);
+  return {mean, rsqrtf(variance + mean * mean * (kResolution * kResolution) + E::epsilon())};
+}

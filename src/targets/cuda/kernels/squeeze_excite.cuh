@@ -1,0 +1,184 @@
+// Squeeze-and-excite in one kernel: the mean of each channel over an image, two small dense layers, and the
+// scaling of the image by their result.
+//
+// A cluster takes an image, and each of its blocks one of kChannelParts parts of the channels and one of
+// kPixelParts parts of the pixels. The first layer is linear, so a block applies it to its own part of the sums,
+// and the blocks exchange only the few hidden values. Each then computes the gates of its own channels.
+//
+// Config also has Weight, kThreads, kChannels, kOwnChannels, kHidden and kPaddedHidden; the sizes other than
+// kHidden are multiples of 8. For each part of the channels the weights are [kPaddedHidden][kOwnChannels] and
+// then [kOwnChannels][kPaddedHidden], padded with zeros. The three programs are epilogues; see epilogue.cuh.
+#pragma once
+
+#include "ampere.cuh"
+#include "hopper.cuh"
+
+/// Shares the terms of each of kOutputs sums among neighbouring lanes, and adds them in a fixed order.
+template <int kThreads, int kOutputs, int kTerms>
+struct SharedSums {
+  static DEVICE constexpr int count_lanes(int lanes = 32) {
+    return lanes > 1 && (lanes * kOutputs > kThreads || lanes > kTerms) ? count_lanes(lanes / 2) : lanes;
+  }
+  static constexpr int kLanes = count_lanes();
+  static_assert(kOutputs <= kThreads);
+
+  static DEVICE int output() { return lesser<int>(threadIdx.x / kLanes, kOutputs - 1); }
+  static DEVICE bool is_leader() { return threadIdx.x % kLanes == 0 && threadIdx.x / kLanes < kOutputs; }
+
+  /// The sum of `term(i)` for the thread's output().
+  template <class Term>
+  static DEVICE float sum(Term term) {
+    float total = 0;
+    if (threadIdx.x / 32 * 32 >= kOutputs * kLanes) return total;
+#pragma unroll 4
+    for (int i = threadIdx.x % kLanes; i < kTerms; i += kLanes) total += term(i);
+    UNROLL for (int bit = 1; bit < kLanes; bit *= 2) total += __shfl_xor_sync(~0U, total, bit);
+    return total;
+  }
+};
+
+template <class C>
+class SqueezeExcite {
+ public:
+  template <class T, class Reduce, class Expand, class Scale>
+  static DEVICE void run(const T* x, Index pixels, float factor, const typename C::Weight* weights, const Reduce& reduce,
+                         const Expand& expand, const Scale& scale) {
+    extern __shared__ __align__(32) char memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    const Index image = blockIdx.x / kBlocks;
+    const u32 rank = blockIdx.x % kBlocks;
+    const int first_channel = rank % C::kChannelParts * C::kOwnChannels;
+    set_up(shared, weights + rank % C::kChannelParts * 2 * kLayerSize);
+    const int unit = lesser<int>(threadIdx.x, C::kHidden - 1);
+    const int gated = lesser(first_channel + Gates::output(), C::kChannels - 1);
+    const int own = threadIdx.x % kVectors * 8;
+    const int channel = lesser(first_channel + own, C::kChannels - 8);
+    const auto reduce_constants = reduce.fetch_columns(0, unit);
+    const auto expand_constants = expand.fetch_columns(0, gated);
+    const auto scale_constants = scale.fetch_columns(0, channel);
+    pdl_launch_dependents();
+    pdl_wait();
+
+    const int row = threadIdx.x / kVectors;
+    const bool has_pixels = row < kRows && first_channel + own < C::kChannels;
+    const Index share = (pixels + C::kPixelParts - 1) / C::kPixelParts;
+    const Index first = rank / C::kChannelParts * share + row;
+    const Index end = has_pixels ? lesser(first - row + share, pixels) : 0;
+    sum_pixels(shared, x + image * pixels * C::kChannels + channel, first, end);
+    typename Scale::Elements elements[kAhead];
+    const auto fetch = [&](Index pixel) {
+      UNROLL for (int i = 0; i < kAhead; ++i) {
+        if (pixel + i * kRows < end) elements[i] = scale.fetch_elements(image, pixel + i * kRows, channel);
+      }
+    };
+    fetch(first);
+    cp_async_wait<0>();
+    __syncthreads();
+
+    const float sum = Means::sum([&](int i) { return shared.sums[i][Means::output()]; });
+    if (Means::is_leader()) shared.means[Means::output()] = sum * factor;
+    __syncthreads();
+    float value = hidden_product(shared, rank);
+    reduce.finish(0, image, unit, &value, reduce_constants, reduce.fetch_elements(0, image, unit));
+    if (threadIdx.x < C::kPaddedHidden) shared.hidden[threadIdx.x] = threadIdx.x < C::kHidden ? value : 0;
+    __syncthreads();
+    value = Gates::sum([&](int i) {
+      return dot(shared.weights + kLayerSize + Gates::output() * C::kPaddedHidden + 8 * i, shared.hidden + 8 * i);
+    });
+    expand.finish(0, image, gated, &value, expand_constants, expand.fetch_elements(0, image, gated));
+    if (Gates::is_leader()) shared.gates[Gates::output()] = value;
+    __syncthreads();
+
+    Pack<float, 8> gates = load_pack<8>(shared.gates + own);
+    for (Index pixel = first; pixel < end; fetch(pixel += kAhead * kRows)) {
+      UNROLL for (int i = 0; i < kAhead; ++i) {
+        if (pixel + i * kRows < end)
+          scale.finish(image, pixel + i * kRows, channel, gates.items, scale_constants, elements[i]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kBlocks = C::kChannelParts * C::kPixelParts;
+  static constexpr int kLayerSize = C::kOwnChannels * C::kPaddedHidden;
+  // The threads form kRows rows of kVectors, and each takes 8 channels of every kRows-th pixel.
+  static constexpr int kVectors = C::kOwnChannels / 8;
+  static constexpr int kRows = C::kThreads / kVectors;
+  // The loads that a thread has in flight.
+  static constexpr int kAhead = C::kThreads > 512 ? 4 : 8;
+
+  using Means = SharedSums<C::kThreads, C::kOwnChannels, kRows>;
+  using Hidden = SharedSums<C::kThreads, C::kPaddedHidden, kVectors>;
+  using Gates = SharedSums<C::kThreads, C::kOwnChannels, C::kPaddedHidden / 8>;
+
+  struct Shared {
+    typename C::Weight weights[2 * kLayerSize];
+    float sums[kRows][C::kOwnChannels + 4];
+    float means[C::kOwnChannels], gates[C::kOwnChannels];
+    float own_products[C::kPaddedHidden], hidden[C::kPaddedHidden];
+    float inbox[kBlocks][C::kPaddedHidden];
+    u64 received;
+  };
+
+  static DEVICE float dot(const typename C::Weight* weights, const float* values) {
+    const auto a = load_pack<8>(weights);
+    const auto b = load_pack<8>(values);
+    float sum = 0;
+    UNROLL for (int i = 0; i < 8; ++i) sum = fmaf(a[i], b[i], sum);
+    return sum;
+  }
+
+  static DEVICE void set_up(Shared& shared, const typename C::Weight* weights) {
+    using Weight = typename C::Weight;
+    for (int i = threadIdx.x * kChunk<Weight>; i < 2 * kLayerSize; i += C::kThreads * kChunk<Weight>)
+      cp_async(shared.weights + i, Guarded<Weight>{weights + i, true});
+    cp_async_commit();
+    if constexpr (kBlocks > 1) {
+      if (threadIdx.x == 0) {
+        const Barrier received{shared_address(&shared.received)};
+        received.init(1);
+        received.arrive_and_expect(sizeof(shared.inbox));
+        fence_barrier_init();
+      }
+      cluster_sync();
+    }
+  }
+
+  template <class T>
+  static DEVICE void sum_pixels(Shared& shared, const T* x, Index first, Index end) {
+    float sums[8] = {};
+    for (Index pixel = first; pixel < end; pixel += kAhead * kRows) {
+      Pack<T, 8> loaded[kAhead] = {};
+      UNROLL for (int i = 0; i < kAhead; ++i) {
+        if (pixel + i * kRows < end) loaded[i] = load_pack<8>(x + (pixel + i * kRows) * C::kChannels);
+      }
+      UNROLL for (int i = 0; i < 8 * kAhead; ++i) sums[i % 8] += loaded[i / 8][i % 8];
+    }
+    if (threadIdx.x < kRows * kVectors)
+      store_pack<8>(shared.sums[threadIdx.x / kVectors] + threadIdx.x % kVectors * 8, sums);
+  }
+
+  // The first layer's product for the hidden unit that has the thread's number.
+  static DEVICE float hidden_product(Shared& shared, u32 rank) {
+    const float part = Hidden::sum(
+        [&](int i) { return dot(shared.weights + Hidden::output() * C::kOwnChannels + 8 * i, shared.means + 8 * i); });
+    if (Hidden::is_leader()) shared.own_products[Hidden::output()] = part;
+    __syncthreads();
+    const int unit = lesser<int>(threadIdx.x, C::kPaddedHidden - 1);
+    if constexpr (kBlocks == 1) {
+      return shared.own_products[unit];
+    } else {
+      const Barrier received{shared_address(&shared.received)};
+      for (int i = threadIdx.x; i < kBlocks * C::kPaddedHidden / 4; i += C::kThreads) {
+        const Pack<float, 4> four = load_pack<4>(shared.own_products + i / kBlocks * 4);
+        store_async(map_to_rank(shared_address(shared.inbox[rank] + i / kBlocks * 4), i % kBlocks),
+                    map_to_rank(received.address, i % kBlocks), four[0], four[1], four[2], four[3]);
+      }
+      float sum = 0;
+      if (threadIdx.x >= C::kPaddedHidden) return sum;
+      received.wait(0);
+      UNROLL for (int block = 0; block < kBlocks; ++block) sum += shared.inbox[block][unit];
+      return sum;
+    }
+  }
+};

@@ -1,0 +1,32 @@
+// Small networks for the kernels that span regions.
+#pragma once
+
+#include "compiler/networks.h"
+
+namespace castiron::test {
+
+enum class Norm : uint8_t {
+  /// Layer norms whose results are the residuals, as in BERT.
+  kAfter,
+  /// RMS norms beside the residuals, before gated layers, as in Llama.
+  kBefore,
+};
+
+/// A dense layer and two residual blocks with norms, over the dynamic extents "batch" and "length". The first
+/// layer's bias, and so the mean of its rows, is `offset` plus `spread` times random numbers.
+Graph normalized_layers(Norm norm, double offset = 0, double spread = 1);
+
+/// silu(x a) * (x b), over the dynamic extent "rows".
+Graph gated_layer(int64_t width);
+
+/// Attention with rotary position embeddings, over the dynamic extents "batch" and "length".
+Graph rotary_attention();
+
+/// A squeeze-and-excite block with a residual, over the dynamic extents "batch", "height" and "width".
+Graph squeeze_excite(int64_t channels, int64_t hidden);
+
+/// A convolution and a pointwise one behind it, over the dynamic extent "batch". If the first is pointwise too,
+/// it has a residual and is an output.
+Graph convolutions_in_a_row(const ConvShape& first, int64_t filters, int64_t batch);
+
+}  // namespace castiron::test
