@@ -8,12 +8,12 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "base/cpu_quota.h"
-#include "base/error.h"
-#include "base/text.h"
 #include <fcntl.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
+#include "base/cpu_quota.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace castiron {
 
@@ -48,7 +48,7 @@ std::optional<SharedLibrary> SharedLibrary::open_copy(const void* address) {
   const int copy = memfd_create("library", MFD_CLOEXEC);
   constexpr size_t kMostBytes = size_t{1} << 30U;
   const ssize_t copied = sendfile(copy, original, nullptr, kMostBytes);
- const bool is_copied = copied == lseek(original, 0, SEEK_END);
+  const bool is_copied = copied == lseek(original, 0, SEEK_END);
   close(original);
   std::string why_not;
   const auto library = is_copied ? open(fmt::format("/proc/self/fd/{}", copy), why_not) : std::nullopt;

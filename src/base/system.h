@@ -18,8 +18,8 @@ class SharedLibrary {
   /// Gives none, and the loader's reason in `why_not`, if it cannot be loaded.
   static std::optional<SharedLibrary> open(const std::string& name, std::string& why_not);
 
-  /// Another instance, with globals of its own, of the loaded library that has this address. None if the system
-  /// forbids that.
+  /// Another instance, with globals of its own, of the loaded library that has this address. None if the
+  /// system forbids that.
   static std::optional<SharedLibrary> open_copy(const void* address);
 
   /// Null if the library lacks the symbol.

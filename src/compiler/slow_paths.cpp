@@ -26,16 +26,18 @@ void SlowPaths::add(const Schedule& schedule, const Target& target, Precision pr
     }
     const auto* loop = std::get_if<LoopStep>(&step.work);
     if (loop != nullptr && most_units > 0 && std::ranges::any_of(loop->body.steps, is_gemm)) {
-      add(step.sources, fmt::format("each step of the loop launches its own kernels, since it is not a recurrent layer "
-                                    "with a known count of steps, one GEMM of its state, and at most {} units",
-                                    most_units));
+      add(step.sources,
+          fmt::format("each step of the loop launches its own kernels, since it is not a recurrent layer "
+                      "with a known count of steps, one GEMM of its state, and at most {} units",
+                      most_units));
     }
   });
 }
 
 std::vector<std::string> SlowPaths::notes() const {
   std::vector<std::string> notes;
-  for (const auto& [reason, names] : names_) notes.push_back(fmt::format("slow path for {}: {}", some_names(names), reason));
+  for (const auto& [reason, names] : names_)
+    notes.push_back(fmt::format("slow path for {}: {}", some_names(names), reason));
   return notes;
 }
 

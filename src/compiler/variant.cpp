@@ -6,16 +6,16 @@
 #include <array>
 
 #include "base/numeric.h"
+#include "base/text.h"
 #include "compiler/legalize/legalize.h"
 #include "compiler/placement.h"
 #include "compiler/random_state.h"
 #include "compiler/tuning/tuner.h"
+#include "compiler/tuning/tuning_jobs.h"
 #include "ir/infer.h"
 #include "ir/print.h"
 #include "precision/sensitive.h"
 #include "targets/choose.h"
-#include "base/text.h"
-#include "compiler/tuning/tuning_jobs.h"
 
 namespace castiron {
 namespace {
@@ -56,7 +56,8 @@ void note_layers_in_fp32(const Schedule& schedule, const CompileOptions& options
 }
 
 // Inputs of fixed shapes need no word.
-void note_tuned_shapes(Schedule& schedule, const VariantSpec& spec, const Target& target, const CompileOptions& options) {
+void note_tuned_shapes(Schedule& schedule, const VariantSpec& spec, const Target& target,
+                       const CompileOptions& options) {
   std::vector<OptShape> shapes{{}};
   for (const TuningJob& job : list_jobs(schedule, 0, tunes_across_range(target, options))) {
     if (job.shapes.size() > shapes.size()) shapes = job.shapes;
@@ -66,7 +67,8 @@ void note_tuned_shapes(Schedule& schedule, const VariantSpec& spec, const Target
     const Shape& shape = schedule.inputs[i].type.shape;
     if (static_shape(shape)) continue;
     const auto text_at = [&](const OptShape& opt_shape) {
-      return join(shape, "x", [&](const Dim& extent) { return std::to_string(with_opt_shape(extent, opt_shape).opt()); });
+      return join(shape, "x",
+                  [&](const Dim& extent) { return std::to_string(with_opt_shape(extent, opt_shape).opt()); });
     };
     inputs.push_back(fmt::format("'{}' at {}", spec.inputs[i].name, join(shapes, ", ", text_at)));
   }
@@ -112,20 +114,20 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
     return target.site_for(precisions.of_floats(node));
   };
   SlowPaths slow_paths;
- const auto schedule_of = [&](Graph source) {
- source = legalize(std::move(source), targets, site_of, slow_paths);
+  const auto schedule_of = [&](Graph source) {
+    source = legalize(std::move(source), targets, site_of, slow_paths);
     verify(source, "legalize");
     return fuse(source, site_of);
   };
   if (fallback) placement.absorb_islands(schedule_of(graph).main, options.min_segment_size);
   Schedule schedule = schedule_of(std::move(graph));
-  
+
   if (target.precision_for(Precision::kFp16) == Precision::kFp16) note_layers_in_fp32(schedule, options);
 
   ChosenKernels kernels;
   for (int device = 0; device < count_of(targets) && targets.at(device) != nullptr; ++device) {
     choose_kernels(schedule, device, *targets.at(device), options, kernels);
- }
+  }
   if (options.on_note) {
     slow_paths.add(schedule, target, target.precision_for(asked));
     for (const std::string& note : slow_paths.notes()) options.on_note(note);

@@ -65,7 +65,7 @@ Dim with_opt_shape(const Dim& dim, const OptShape& opt_shape) {
 Region with_opt_shape(Region region, const OptShape& opt_shape) {
   if (opt_shape.empty()) return region;
   const OptShapeSetter set_opt_shape(opt_shape);
-  set_opt_shape.all(region.operands, region.chained);
+  set_opt_shape.all(region.operands, region.summed, region.chained);
   std::visit(set_opt_shape, region.work);
   return region;
 }

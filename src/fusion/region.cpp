@@ -29,7 +29,8 @@ class RegionPrinter {
                           name_of(operand.dtype), print(operand.size));
     }
     text += std::visit([&](const auto& work) { return print(work); }, region.work);
-    return region.chained ? text + print(*region.chained) : text;
+    if (region.summed) text += print(*region.summed);
+ return region.chained ? text + print(*region.chained) : text;
   }
 
   /// The symbols met so far, other than loop variables.
@@ -111,7 +112,7 @@ class RegionPrinter {
   }
 
   static std::string print(const RowSums& sums) {
-    return fmt::format("sums #{} of {} x {}\n", sums.operand, sums.parts, sums.part_columns);
+    return fmt::format("sums #{} of {} by {}\n", sums.operand, sums.columns, sums.part_columns);
   }
 
   std::string print(const MatMulRegion& work) {
@@ -119,12 +120,14 @@ class RegionPrinter {
     if (work.pair_distance != 0) text += fmt::format("pairs {}\n", work.pair_distance);
     if (work.result_sums) text += print(*work.result_sums);
     if (work.norm)
-      text += fmt::format("norm {} {} by {}", work.norm->is_centred, work.norm->epsilon, print(work.norm->sums));
+      text +=
+          fmt::format("norm {} {} by {}", work.norm->is_centred, work.norm->epsilon, print(work.norm->sums));
     return text;
   }
 
   std::string print(const SqueezeExciteRegion& work) {
-    return print_all(work.x, work.reduce, work.expand, work.scale) + fmt::format("factor {} {}\n", work.factor, work.is_mean);
+    return print_all(work.x, work.reduce, work.expand, work.scale) +
+           fmt::format("factor {} {}\n", work.factor, work.is_mean);
   }
 
   std::string print(const ConvRegion& work) {
@@ -207,7 +210,8 @@ void PackedForms::clear() {
 
 std::string_view kind_of(const Region& region) {
   static constexpr std::array<std::string_view, 11> kNames = {
-      "loop", "matmul", "conv", "attention", "scan", "top_k", "scatter", "nms", "moments", "recurrence", "squeeze_excite"};
+      "loop",    "matmul", "conv",    "attention",  "scan",          "top_k",
+      "scatter", "nms",    "moments", "recurrence", "squeeze_excite"};
   return kNames.at(region.work.index());
 }
 

@@ -42,10 +42,13 @@ struct View {
 /// The numbers of the Accumulators that a MatMulRegion's epilogue may have beyond the product.
 enum MatMulValue : uint8_t { kPairedProduct = 1, kRowMean, kRowScale };
 
-/// A float32 operand [rows, parts, 2]: the sum and the sum of squares of each part of each row of a matrix.
+/// A float32 operand [rows, parts(), 2], whose parts add up to the sum and the sum of squares of each row of
+/// a matrix. A tile of at least `part_columns` columns puts its sums in one part, and zeros in its others.
 struct RowSums {
   int operand = 0;
-  int64_t parts = 0, part_columns = 0;
+  int64_t columns = 0, part_columns = 0;
+
+  int64_t parts() const { return (columns + part_columns - 1) / part_columns; }
 };
 
 /// A norm that a GEMM has taken over. kRowScale is the reciprocal of the row's standard deviation, or, unless
@@ -219,6 +222,8 @@ struct Region {
   std::shared_ptr<PackedForms> packed = std::make_shared<PackedForms>();
   /// Node::keeps_fp32 of its GEMM.
   bool keeps_fp32 = false;
+  /// A convolution whose products are added to those of the one in `work`. Its epilogue has only the axes.
+  std::optional<ConvRegion> summed;
   /// A GEMM that follows that of `work`. Its `a` is not used: it multiplies the values that the first
   /// epilogue's last instruction gives or stores.
   std::optional<MatMulRegion> chained;

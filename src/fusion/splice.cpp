@@ -64,7 +64,7 @@ int Splicer::operand_for(const Operand& operand) {
 
 MatMulRegion adopt_gemm(Region& host, const Region& guest, const MatMulRegion& work) {
   MatMulRegion adopted{work.a, work.b, {work.epilogue.outer}};
- adopted.a.operand = -1;
+  adopted.a.operand = -1;
   Splicer splicer(host, adopted.epilogue);
   adopted.b.operand = splicer.operand_for(guest.operands[work.b.operand]);
   splicer.append(guest, work.epilogue.code, {}, {}, keep_all);

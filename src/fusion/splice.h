@@ -26,11 +26,10 @@ class Splicer {
   /// Appends an instruction of the host's own, and finds whether it is inner.
   loop::Ref add(loop::Instruction instruction);
 
- /// The host's number for an operand. Weights without a buffer are always added.
+  /// The host's number for an operand. Weights without a buffer are always added.
   int operand_for(const Operand& operand);
 
  private:
-
   Region& host_;
   LoopProgram& program_;
 };

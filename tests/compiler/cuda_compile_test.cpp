@@ -6,11 +6,11 @@
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "compiler/networks.h"
+#include "compiler/span_networks.h"
 #include "plan/plan_data.h"
 #include "targets/cuda/codegen/nvrtc.h"
 #include "targets/cuda/codegen/stall_counts.h"
 #include "targets/cuda/launch.h"
-#include "compiler/span_networks.h"
 
 namespace castiron::test {
 namespace {
@@ -85,12 +85,14 @@ TEST(CompilesForHopper, AttentionOfEveryKind) {
 
 TEST(CompilesForHopper, KernelsThatSpanRegions) {
   expect_clean_compiles(normalized_layers(Norm::kAfter), "sm_90", Precision::kFp16, "wgmma_128x*8_pingpong");
-  expect_clean_compiles(gated_layer(96), "sm_90", Precision::kFp16, "*mma_128x128*");
+  expect_clean_compiles(projected_block({64, 128, 3, 2}), "sm_90", Precision::kFp16, "wgmma_sum_128x128*");
+ expect_clean_compiles(gated_layer(96), "sm_90", Precision::kFp16, "*mma_128x128*");
   expect_clean_compiles(rotary_attention(), "sm_90", Precision::kFp16, "wgmma_128x128*");
   expect_clean_compiles(squeeze_excite(144, 6), "sm_90", Precision::kFp16, "squeeze_excite*");
   expect_clean_compiles(squeeze_excite(144, 6), "sm_80", Precision::kFp32, "squeeze_excite*");
-  expect_clean_compiles(convolutions_in_a_row({64, 256, 1}, 128, 40), "sm_90", Precision::kFp16, "wgmma_chain*");
-  expect_clean_compiles(convolutions_in_a_row({64, 64}, 256, 40), "sm_90", Precision::kFp16, "wgmma_chain*");
+  expect_clean_compiles(convolutions_in_a_row({64, 256, 1}, 128, 40), "sm_90", Precision::kFp16,
+                        "wgmma_chain*");
+  expect_clean_compiles(convolutions_in_a_row({64, 64}, 256, 8), "sm_90", Precision::kFp16, "wgmma_chain*");
 }
 
 TEST(CompilesForHopper, RecurrencesInClusters) {

@@ -9,10 +9,10 @@
 #include "base/text.h"
 #include "compiler/compile_graph.h"
 #include "compiler/legalize/legalize.h"
+#include "compiler/tuning/choose_offers.h"
 #include "ir/evaluate.h"
 #include "passes/pipeline.h"
 #include "runtime/cuda/device.h"
-#include "compiler/tuning/choose_offers.h"
 
 namespace castiron::test {
 namespace {
@@ -138,8 +138,9 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
   return Reference(graph, feeds).matches(plan, tolerance, options);
 }
 
-GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision, const std::string& pattern)
- : target(cuda::make_target({device})) {
+GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision,
+                       const std::string& pattern)
+    : target(cuda::make_target({device})) {
   const SiteOf site_of = [&](const Node&) { return target->site_for(precision); };
   const std::array<const Target*, 1> targets{target.get()};
   SlowPaths slow_paths;
@@ -158,7 +159,8 @@ void expect_tactics_match_reference(const Graph& graph, Precision precision, con
                                     const std::vector<std::vector<Tensor>>& feeds, double tolerance) {
   std::string why_not;
   std::vector<std::string> names;
-  for (const Tactic& tactic : GpuTactics(graph, cuda::find_device(0, why_not).value(), precision, pattern).tactics) {
+  for (const Tactic& tactic :
+       GpuTactics(graph, cuda::find_device(0, why_not).value(), precision, pattern).tactics) {
     if (matches_wildcard(pattern, tactic.name) && !contains(names, tactic.name)) names.push_back(tactic.name);
   }
   ASSERT_FALSE(names.empty()) << "no tactic matches " << pattern;

@@ -10,9 +10,9 @@
 #include "castiron/compiler.h"
 #include "fusion/schedule.h"
 #include "plan/summary.h"
+#include "runtime/cuda/device.h"
 #include "support/data.h"
 #include "targets/cuda/cuda_target.h"
-#include "runtime/cuda/device.h"
 
 namespace castiron::test {
 
@@ -65,7 +65,8 @@ testing::AssertionResult matches_reference(const Graph& graph, const CompileOpti
 /// A graph's regions and their tactics on a GPU.
 struct GpuTactics {
   /// Offers are taken as in an untuned build that forces the tactics of `pattern`.
-  GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision, const std::string& pattern = "");
+  GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision,
+             const std::string& pattern = "");
 
   std::unique_ptr<Target> target;
   Schedule schedule;

@@ -25,8 +25,12 @@ Graph rotary_attention();
 /// A squeeze-and-excite block with a residual, over the dynamic extents "batch", "height" and "width".
 Graph squeeze_excite(int64_t channels, int64_t hidden);
 
-/// A convolution and a pointwise one behind it, over the dynamic extent "batch". If the first is pointwise too,
-/// it has a residual and is an output.
+/// A residual block whose shortcut is a pointwise convolution, and one more behind it, over the dynamic extent
+/// "batch". `last` is the block's own last convolution, whose stride the shortcut has.
+Graph projected_block(const ConvShape& last);
+
+/// A convolution and a pointwise one behind it, over the dynamic extent "batch". If the first is pointwise
+/// too, it has a residual and a second reader.
 Graph convolutions_in_a_row(const ConvShape& first, int64_t filters, int64_t batch);
 
 }  // namespace castiron::test

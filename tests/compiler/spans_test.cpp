@@ -14,24 +14,29 @@ constexpr double kHalfTolerance = 4e-3;
 constexpr double kExactTolerance = 2e-5;
 
 // The kinds of the regions, each with what it has taken over.
-std::string kernels_of(const Graph& graph, const std::string& forced = "", Precision precision = Precision::kFp16) {
+std::string kernels_of(const Graph& graph, const std::string& forced = "",
+                       Precision precision = Precision::kFp16) {
   std::vector<std::string> kinds;
-  for_each_step(GpuTactics(graph, cuda::typical_device("sm_90"), precision, forced).schedule.main, [&](const Step& step) {
-    const auto* region = std::get_if<Region>(&step.work);
-    if (region == nullptr) return;
-    std::string& kind = kinds.emplace_back(kind_of(*region));
-    const auto* work = std::get_if<MatMulRegion>(&region->work);
-    if (work != nullptr && work->norm) kind += "+norm";
-    if (work != nullptr && work->pair_distance != 0) kind += "+pairs";
-    if (work != nullptr && work->result_sums) kind += "+sums";
-    if (region->chained) kind += "+chain";
-  });
+  for_each_step(GpuTactics(graph, cuda::typical_device("sm_90"), precision, forced).schedule.main,
+                [&](const Step& step) {
+                  const auto* region = std::get_if<Region>(&step.work);
+                  if (region == nullptr) return;
+                  std::string& kind = kinds.emplace_back(kind_of(*region));
+                  const auto* work = std::get_if<MatMulRegion>(&region->work);
+                  if (work != nullptr && work->norm) kind += "+norm";
+                  if (work != nullptr && work->pair_distance != 0) kind += "+pairs";
+                  if (work != nullptr && work->result_sums) kind += "+sums";
+                  if (region->summed) kind += "+sum";
+ if (region->chained) kind += "+chain";
+                });
   return join(kinds, " ");
 }
 
 TEST(Offers, NormsDissolveIntoTheGemmsAroundThem) {
-  EXPECT_EQ(kernels_of(normalized_layers(Norm::kAfter)), "matmul+sums matmul+norm matmul+norm+sums matmul+norm matmul+norm");
-  EXPECT_EQ(kernels_of(normalized_layers(Norm::kBefore)), "matmul+sums matmul+norm+pairs matmul+sums matmul+norm+pairs matmul");
+  EXPECT_EQ(kernels_of(normalized_layers(Norm::kAfter)),
+            "matmul+sums matmul+norm matmul+norm+sums matmul+norm matmul+norm");
+  EXPECT_EQ(kernels_of(normalized_layers(Norm::kBefore)),
+            "matmul+sums matmul+norm+pairs matmul+sums matmul+norm+pairs matmul");
 }
 
 TEST(Offers, NormsOfFloat32StayKernelsOfTheirOwn) {
@@ -54,12 +59,27 @@ TEST(Offers, ConvolutionsAreChainedOnlyIfTimedOrForced) {
   EXPECT_EQ(kernels_of(graph, "wgmma_chain*"), "loop conv+chain");
 }
 
+TEST(Offers, AProjectionJoinsTheLastConvolutionOfItsBlock) {
+  const Graph graph = projected_block({24, 96, 1, 2});
+  EXPECT_EQ(kernels_of(graph), "loop conv conv conv conv");
+  EXPECT_EQ(kernels_of(graph, "wgmma_sum*"), "loop conv conv+sum conv");
+}
+
+TEST(GpuSpans, SummedConvolutions) {
+  CASTIRON_REQUIRE_WGMMA();
+  for (const Graph& graph : {projected_block({24, 96, 1, 2}), projected_block({64, 40, 3})}) {
+    expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_sum_*x64*", {random_feed(graph)}, kHalfTolerance);
+    expect_tactics_match_reference(graph, Precision::kFp32, "wgmma_sum_128x32*", {random_feed(graph)}, kExactTolerance);
+  }
+}
+
 TEST(GpuSpans, FoldedNorms) {
   CASTIRON_REQUIRE_GPU();
   for (const Graph& graph : {normalized_layers(Norm::kAfter, 2), normalized_layers(Norm::kBefore)}) {
     const std::vector feeds{random_feed(graph), random_feed(graph, {{"batch", 1}, {"length", 1}}),
                             random_feed(graph, {{"batch", 0}})};
-    for (const char* pattern : {"*_64x64*k2", "*_128x192*pingpong", "*_256x64*pong", "*_64x96_g1_s3", "mma_128x128x32_w4"}) {
+    for (const char* pattern :
+         {"*_64x64*k2", "*_128x192*pingpong", "*_256x64*pong", "*_64x96_g1_s3", "mma_128x128x32_w4"}) {
       CompileOptions options = options_for("cuda", Precision::kFp16);
       options.force_tactic = pattern;
       EXPECT_TRUE(matches_reference(graph, options, feeds, kHalfTolerance)) << pattern;
@@ -104,14 +124,15 @@ TEST(GpuSpans, SqueezeAndExcite) {
                             random_feed(graph, {{"batch", 1}, {"height", 70}, {"width", 70}}),
                             random_feed(graph, {{"batch", 0}})};
     expect_tactics_match_reference(graph, Precision::kFp16, "squeeze_excite*", feeds, kHalfTolerance);
-    expect_tactics_match_reference(graph, Precision::kFp32, "squeeze_excite_c8*", feeds, kExactTolerance);
+    expect_tactics_match_reference(graph, Precision::kFp32, "squeeze_excite_*_t512", feeds, kExactTolerance);
   }
 }
 
 TEST(GpuSpans, ChainedConvolutions) {
   CASTIRON_REQUIRE_WGMMA();
-  for (const Graph& graph : {convolutions_in_a_row({32, 256, 1}, 40, 60), convolutions_in_a_row({72, 136, 1}, 64, 3),
-                             convolutions_in_a_row({16, 40, 3, 2}, 256, 2)}) {
+  for (const Graph& graph :
+       {convolutions_in_a_row({32, 256, 1}, 40, 60), convolutions_in_a_row({72, 136, 1}, 64, 3),
+        convolutions_in_a_row({16, 40, 3, 2}, 256, 2)}) {
     expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_chain*",
                                    {random_feed(graph), random_feed(graph, {{"batch", 0}})}, kHalfTolerance);
   }
@@ -123,12 +144,16 @@ TEST(GpuSpans, ATunedPlanIsRightAndItsCacheGivesItAgain) {
   CompileOptions options = options_for("cuda", Precision::kFp16);
   options.effort = 2;
   bool tunes_whole_plan = false;
-  options.on_progress = [&](const Progress& progress) { tunes_whole_plan |= progress.phase == "tuning the whole plan"; };
+  options.on_progress = [&](const Progress& progress) {
+    tunes_whole_plan |= progress.phase == "tuning the whole plan";
+  };
   const auto tactics_of = [](const Plan& plan) {
-    return join(summarize(plan).variants.at(0).steps, " ", [](const StepSummary& step) { return step.tactic; });
+    return join(summarize(plan).variants.at(0).steps, " ",
+                [](const StepSummary& step) { return step.tactic; });
   };
   const Plan plan = compile_graph(graph, options);
-  EXPECT_TRUE(plan_matches_reference(plan, graph, {random_feed(graph), random_feed(graph, {{"batch", 9}})}, kHalfTolerance));
+  EXPECT_TRUE(plan_matches_reference(plan, graph, {random_feed(graph), random_feed(graph, {{"batch", 9}})},
+                                     kHalfTolerance));
   tunes_whole_plan = false;
   EXPECT_EQ(tactics_of(compile_graph(graph, options)), tactics_of(plan));
   EXPECT_FALSE(tunes_whole_plan);

@@ -33,8 +33,8 @@ struct VariantSpec {
   std::vector<PortLabel> inputs, outputs;
   /// Fixes every symbol at its opt value, for timing.
   bool at_opt_shape = false;
- /// But for these.
- std::vector<Dim> open_symbols;
+  /// But for these.
+  std::vector<Dim> open_symbols;
   /// Whether the schedule's last input and output are not ports, but those of thread_random_state().
   bool has_random_state = false;
 };

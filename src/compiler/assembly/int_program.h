@@ -37,7 +37,7 @@ class IntProgram {
 
   fb::VariantT& variant_;
   bool at_opt_shape_;
- std::vector<Dim> open_;
+  std::vector<Dim> open_;
   std::map<std::tuple<fb::IntOp, int64_t, int>, int> instructions_;
   std::unordered_map<uint64_t, int> formulas_;
   std::unordered_map<int, int> symbols_;

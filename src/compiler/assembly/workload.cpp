@@ -18,7 +18,11 @@ class Counter {
 
   Workload run() {
     std::visit([&](const auto& work) { count(work); }, region_.work);
-    if (region_.chained) count_next(*region_.chained);
+    if (region_.summed) {
+ result_.size_pattern += ", plus ";
+ count(*region_.summed);
+}
+ if (region_.chained) count_next(*region_.chained);
     for (int i = 0; i < count_of(visits_); ++i) {
       const Operand& operand = region_.operands[i];
       // Weights that have no buffer are packed in the GEMM's own type.
@@ -89,7 +93,7 @@ class Counter {
           min(product(work.x.shape) * depth.extent, pixels * weights[1] * weights[2] * work.x.shape[3]));
     visit(work.weights);
     visit(work.epilogue);
-    result_.operations = 2 * pixels * product(weights);
+    result_.operations = result_.operations + 2 * pixels * product(weights);
     Shape shape = work.x.shape;
     if (work.depth) shape.insert(shape.begin() + 1, depth.extent);
     show("", shape);

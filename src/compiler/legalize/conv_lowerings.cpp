@@ -102,9 +102,10 @@ Val widen_few_channels(Val x, Val w, const op::Conv& attributes, int64_t run) {
   const int64_t row = 8 * run;
   if (x.dim(1).value() % run == 0 || attributes.groups != 1) return {};
   // One pixel is a row of a matrix, which needs no padding.
-  if (is_float(x.dtype()) && x.dim(2) * x.dim(3) * w.dim(2) * w.dim(3) == 1 && attributes.before == Shape{0, 0} &&
-      attributes.after == Shape{0, 0}) {
-    const Val rows = matmul(reshape(x, {x.dim(0), x.dim(1)}), swap_axes(reshape(w, {w.dim(0), w.dim(1)}), 0, 1));
+  if (is_float(x.dtype()) && x.dim(2) * x.dim(3) * w.dim(2) * w.dim(3) == 1 &&
+      attributes.before == Shape{0, 0} && attributes.after == Shape{0, 0}) {
+    const Val rows =
+        matmul(reshape(x, {x.dim(0), x.dim(1)}), swap_axes(reshape(w, {w.dim(0), w.dim(1)}), 0, 1));
     return reshape(rows, {x.dim(0), w.dim(0), 1, 1});
   }
   const bool dilated = attributes.dilations != std::vector<int64_t>{1, 1};

@@ -145,7 +145,8 @@ Val searched(Val bias) {
   const Val end = maximum(along_keys(Fn::kMax, select(is_masked, scalar_like(key, 0), key + 1)), first);
   const Val zeros = along_keys(Fn::kAdd, cast(equal(bias, 0), DType::kI32));
   const Val largest = reduce(Fn::kMax, bias, {3});
-  return packed(first, end, keys, less(kVisible, largest) | equal(largest, -HUGE_VAL), equal(zeros, end - first));
+  return packed(first, end, keys, less(kVisible, largest) | equal(largest, -HUGE_VAL),
+                equal(zeros, end - first));
 }
 
 }  // namespace

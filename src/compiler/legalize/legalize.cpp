@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "base/error.h"
 #include "base/numeric.h"
 #include "compiler/legalize/conv_lowerings.h"
 #include "compiler/legalize/group_norms.h"
@@ -13,7 +14,6 @@
 #include "ir/math.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
-#include "base/error.h"
 
 namespace castiron {
 namespace {
@@ -194,14 +194,16 @@ Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& d
   return by_gemm ? conv_by_gemm(x[0], x[1], attributes) : conv_by_loop(x[0], x[1], attributes);
 }
 
-std::optional<std::string> why_unclaimed(const Graph& graph, const Node& node, const DestinationOf& destination_of) {
+std::optional<std::string> why_unclaimed(const Graph& graph, const Node& node,
+                                         const DestinationOf& destination_of) {
   const bool is_attention = node.as_composite<op::Attention>() != nullptr;
   if ((!is_attention && !node.is<op::MatMul, op::Conv>()) || is_claimed(graph, node, destination_of(node)) ||
       product(graph.type(node.outputs[0]).shape) == 0)
     return std::nullopt;
   const DType dtype = graph.type(node.inputs[0]).dtype;
   if (dtype != DType::kF32) return fmt::format("products of {} run as plain loops", name_of(dtype));
-  if (is_attention) return "attention stores its scores, since its head size is dynamic or too large for a fused kernel";
+  if (is_attention)
+    return "attention stores its scores, since its head size is dynamic or too large for a fused kernel";
   const op::Conv& conv = *node.as<op::Conv>();
   return fmt::format("the convolution unfolds its windows, since {}",
                      !has_stored_weights(graph, node) ? "its weights are not constant"
@@ -218,8 +220,9 @@ Val lower_other_gemms(Rewriter& rewriter, const Node& node) {
 
 }  // namespace
 
-Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf& site_of, SlowPaths& slow_paths) {
- const DestinationOf destination_of = [&](const Node& node) -> Destination {
+Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf& site_of,
+               SlowPaths& slow_paths) {
+  const DestinationOf destination_of = [&](const Node& node) -> Destination {
     const Site where = site_of(node);
     return {*targets[where.device], where.precision};
   };
@@ -242,7 +245,8 @@ Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf
     }
     AttentionPreparer preparer;
     result = rewrite(rewrite(result, with_stored_weights), [&](Rewriter& rewriter, const Node& node) {
-      if (const auto reason = why_unclaimed(rewriter.source(), node, destination_of)) slow_paths.add(node.sources, *reason);
+      if (const auto reason = why_unclaimed(rewriter.source(), node, destination_of))
+        slow_paths.add(node.sources, *reason);
       return lower_unclaimed(rewriter, node, destination_of, preparer);
     });
     return nest_concats(rewrite(result, lower_other_gemms));

@@ -33,7 +33,8 @@ std::optional<double> total_time(const Timings& timings, size_t shape) {
 double gain_of(const Comparison& comparison) {
   constexpr double kUntimedGain = 1e-9;
   const auto any = [](const Timings& timings, const auto& test) {
-    return std::ranges::any_of(timings, [&](const auto& shapes) { return std::ranges::any_of(shapes, test); });
+    return std::ranges::any_of(timings,
+                               [&](const auto& shapes) { return std::ranges::any_of(shapes, test); });
   };
   const auto is_forced = [](const TimedRegion* timed) { return timed->is_forced; };
   if (any(comparison.after, [](const TimedRegion* timed) { return timed->candidates.empty(); })) return 0;
@@ -63,7 +64,8 @@ std::vector<Block*> blocks_of(Schedule& schedule) {
 }
 
 // The new regions are tuned at the shapes of those that they replace.
-Comparison compare(Block& block, Offer offer, const std::map<const Region*, TuningJob>& jobs, RegionTimings& timings) {
+Comparison compare(Block& block, Offer offer, const std::map<const Region*, TuningJob>& jobs,
+                   RegionTimings& timings) {
   Comparison comparison{&block};
   TuningJob shared;
   for (const int place : offer.replaced) {
@@ -100,7 +102,8 @@ bool take_some(Schedule& schedule, RegionTimings& timings, bool spans_range, boo
     std::vector<Offer> taken;
     for (Comparison& comparison : comparisons) {
       const auto fits = [&](const Offer& other) { return are_compatible(*block, comparison.offer, other); };
-      if (comparison.block == block && std::ranges::all_of(taken, fits)) taken.push_back(std::move(comparison.offer));
+      if (comparison.block == block && std::ranges::all_of(taken, fits))
+        taken.push_back(std::move(comparison.offer));
     }
     if (!taken.empty()) take_offers(*block, std::move(taken));
   }

@@ -32,7 +32,9 @@ class Reviser {
   void run() {
     constexpr int64_t kMostWeightBytes = int64_t{768} << 20;
     constexpr double kSlowestPlan = 6;
-    if (!list_decisions() || trials_.empty() || weight_bytes_ > kMostWeightBytes || milliseconds_ > kSlowestPlan) return;
+    if (!list_decisions() || trials_.empty() || weight_bytes_ > kMostWeightBytes ||
+        milliseconds_ > kSlowestPlan)
+      return;
     const DiskCache cache("timings");
     const std::string key = content_key(description_);
     const std::string label = "a whole plan\n";
@@ -47,9 +49,13 @@ class Reviser {
   }
 
  private:
-  static std::string name_of(int decision, int option) { return fmt::format("decision {} option {}", decision, option); }
+  static std::string name_of(int decision, int option) {
+    return fmt::format("decision {} option {}", decision, option);
+  }
 
-  Choice& choice_at(int place) const { return *choices_.at(&std::get<Region>(schedule_.main.steps[place].work)); }
+  Choice& choice_at(int place) const {
+    return *choices_.at(&std::get<Region>(schedule_.main.steps[place].work));
+  }
 
   bool list_decisions() {
     // Equal regions and equal groups are decided together.
@@ -58,7 +64,8 @@ class Reviser {
     for (int place = 0; place < count_of(schedule_.main.steps); ++place) {
       const Step& step = schedule_.main.steps[place];
       if (std::holds_alternative<op::Require>(step.work)) continue;
-      if (!choices_.contains(std::get_if<Region>(&step.work)) || !choice_at(place).timed->can_time) return false;
+      if (!choices_.contains(std::get_if<Region>(&step.work)) || !choice_at(place).timed->can_time)
+        return false;
       const std::string& key = choice_at(place).timed->key;
       regions[key + choice_at(place).tactic].push_back(place);
       description_ += fmt::format("{} {}\n", key, step.group);
@@ -67,7 +74,8 @@ class Reviser {
       groups[step.group].second.push_back(place);
     }
     std::map<std::string, std::vector<int>> equal_groups;
-    for (const auto& [number, group] : groups) std::ranges::copy(group.second, std::back_inserter(equal_groups[group.first]));
+    for (const auto& [number, group] : groups)
+      std::ranges::copy(group.second, std::back_inserter(equal_groups[group.first]));
     for (const auto& [keys, places] : equal_groups) {
       trials_.push_back({count_of(decisions_), 1, HUGE_VAL});
       decisions_.push_back({places});
@@ -106,7 +114,9 @@ class Reviser {
     decisions_.push_back(std::move(decision));
     milliseconds_ += least * count;
     for (const Operand& operand : timed.region.operands) {
-      if (operand.constant && operand.buffer >= 0) weight_bytes_ += operand.size.value() * static_cast<int64_t>(size_of(operand.dtype)) * std::ssize(places);
+      if (operand.constant && operand.buffer >= 0)
+        weight_bytes_ +=
+            operand.size.value() * static_cast<int64_t>(size_of(operand.dtype)) * std::ssize(places);
     }
     weight_bytes_ += packed_bytes(timed.region) * std::ssize(places) * std::ssize(layouts);
   }
@@ -129,7 +139,8 @@ class Reviser {
     constexpr double kMillisecondsByEffort = 1000;
     constexpr double kLeastWin = 0.999;
     const int runs = static_cast<int>(std::ceil(kMillisecondsPerMean / milliseconds_));
-    const double affordable = std::pow(options_.effort, 2) / 2 * kMillisecondsByEffort / (kTimingsPerTrial * runs * milliseconds_);
+    const double affordable =
+        std::pow(options_.effort, 2) / 2 * kMillisecondsByEffort / (kTimingsPerTrial * runs * milliseconds_);
     const size_t count = std::min(trials_.size(), static_cast<size_t>(affordable));
     std::vector<int> best(decisions_.size());
     plan.time(best, runs);
@@ -147,9 +158,12 @@ class Reviser {
       const double again = plan.time(changed, runs);
       if (again < least * kLeastWin) std::tie(best, least) = std::pair(changed, std::max(time, again));
     }
-    if (getenv("RANKS")) fprintf(stderr, "CONTEXT sum %g first %g last %g trials %zu of %zu\n", milliseconds_, first, least, count, trials_.size());
+    if (getenv("RANKS"))
+      fprintf(stderr, "CONTEXT sum %g first %g last %g trials %zu of %zu\n", milliseconds_, first, least,
+              count, trials_.size());
     std::map<std::string, double> found;
-    for (int decision = 0; decision < count_of(best); ++decision) found[name_of(decision, best[decision])] = least;
+    for (int decision = 0; decision < count_of(best); ++decision)
+      found[name_of(decision, best[decision])] = least;
     return found;
   }
 

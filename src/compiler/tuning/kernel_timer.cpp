@@ -9,11 +9,12 @@
 
 namespace castiron {
 
-
 KernelTimer::KernelTimer(const Region& region, const Target& target)
     : device_(*target.tuning_device()),
       spec_{.place = target.place(), .architecture = target.architecture(), .at_opt_shape = true} {
-  Region own = region;
+  if (const auto* work = std::get_if<MatMulRegion>(&region.work); work != nullptr && work->result_sums)
+ uncompared_ = work->result_sums->operand;
+ Region own = region;
   for (Operand& operand : own.operands) {
     operand.buffer = count_of(schedule_.buffers);
     const int64_t size = operand.size.opt();
@@ -24,7 +25,7 @@ KernelTimer::KernelTimer(const Region& region, const Target& target)
         .push_back({operand.buffer, {operand.dtype, {size}}});
     (operand.written ? spec_.outputs : spec_.inputs).push_back({std::to_string(operand.buffer)});
     memory = made_up(device_, operand.dtype, size);
- }
+  }
   schedule_.main.steps.assign(device_.repeats(), Step{std::move(own)});
 }
 
@@ -66,7 +67,8 @@ KernelTimer::Result KernelTimer::run(const Kernel& kernel) const {
 void KernelTimer::for_each_window(const std::function<void(std::byte*, Tensor&)>& visit) const {
   constexpr int64_t kWindow = 16384;
   for (const Dense& output : schedule_.main.outputs) {
-    const int64_t size = output.type.shape[0].value();
+    if (output.buffer == uncompared_) continue;
+ const int64_t size = output.type.shape[0].value();
     Tensor window(output.type.dtype, {std::min(size, kWindow)});
     for (const int64_t first : {int64_t{0}, (size - window.size()) / 2, size - window.size()})
       visit(memory_[output.buffer].get() + first * size_of(window.dtype()), window);

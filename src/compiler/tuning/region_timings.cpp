@@ -10,8 +10,8 @@
 #include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/parallel.h"
-#include "base/text.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "compiler/tuning/kernel_timer.h"
 #include "compiler/tuning/timings.h"
 
@@ -37,15 +37,15 @@ bool agree(const std::vector<float>& a, const std::vector<float>& b) {
   return error <= kTolerance * kTolerance * size;
 }
 
-  // A library may decline any problem.
-  KernelTimer::Result try_out(const KernelTimer& timer, const Kernel& kernel, const Tactic& tactic) {
-    try {
-      return timer.run(kernel);
-    } catch (const Error& error) {
-      if (tactic.library.empty() || error.kind() != Error::Kind::kUnsupported) throw;
-      return {HUGE_VAL};
-    }
+// A library may decline any problem.
+KernelTimer::Result try_out(const KernelTimer& timer, const Kernel& kernel, const Tactic& tactic) {
+  try {
+    return timer.run(kernel);
+  } catch (const Error& error) {
+    if (tactic.library.empty() || error.kind() != Error::Kind::kUnsupported) throw;
+    return {HUGE_VAL};
   }
+}
 
 }  // namespace
 
@@ -68,7 +68,8 @@ double TimedRegion::time_of(const Tactic& tactic) const {
 const Tactic* TimedRegion::best(const std::string* layout) const {
   const Tactic* best = nullptr;
   for (const Tactic& tactic : candidates) {
-    if ((layout == nullptr || tactic.weight_layout == *layout) && (best == nullptr || time_of(tactic) < time_of(*best)))
+    if ((layout == nullptr || tactic.weight_layout == *layout) &&
+        (best == nullptr || time_of(tactic) < time_of(*best)))
       best = &tactic;
   }
   return best;
@@ -100,20 +101,22 @@ void RegionTimings::clear() {
   regions_.clear();
 }
 
-  bool RegionTimings::fits_workspace(const Tactic& tactic) const {
-    int64_t bytes = 0;
-    for (const Kernel::Buffer& buffer : tactic.build().buffers) {
-      if (const auto* scratch = std::get_if<Kernel::Scratch>(&buffer)) bytes += scratch->bytes.opt();
-    }
-    return bytes <= options_.workspace.value();
+bool RegionTimings::fits_workspace(const Tactic& tactic) const {
+  int64_t bytes = 0;
+  for (const Kernel::Buffer& buffer : tactic.build().buffers) {
+    if (const auto* scratch = std::get_if<Kernel::Scratch>(&buffer)) bytes += scratch->bytes.opt();
   }
+  return bytes <= options_.workspace.value();
+}
 
 void RegionTimings::find_candidates(TimedRegion& timed) const {
   std::vector<Tactic> tactics = target_.tactics(timed.region);
   std::erase_if(tactics, [&](const Tactic& tactic) {
     return !tactic.library.empty() && !contains(options_.tactic_libraries, tactic.library);
   });
-  const auto is_forced = [&](const Tactic& tactic) { return matches_wildcard(options_.force_tactic, tactic.name); };
+  const auto is_forced = [&](const Tactic& tactic) {
+    return matches_wildcard(options_.force_tactic, tactic.name);
+  };
   timed.is_forced = std::ranges::any_of(tactics, is_forced);
   if (timed.is_forced) std::erase_if(tactics, std::not_fn(is_forced));
   for (Tactic& tactic : tactics) {
@@ -147,7 +150,8 @@ std::vector<RegionTimings::Batch> RegionTimings::untimed_batches() {
       batches.emplace_back();
     Batch& batch = batches.back();
     batch.regions.push_back(&timed);
-    if (batch.packed.insert(timed.region.packed.get()).second) batch.weight_bytes += packed_bytes(timed.region);
+    if (batch.packed.insert(timed.region.packed.get()).second)
+      batch.weight_bytes += packed_bytes(timed.region);
     for (const Tactic& tactic : timed.candidates) batch.tactics.push_back(&tactic);
   }
   return batches;
@@ -162,11 +166,15 @@ void RegionTimings::time_all() {
   for (size_t i = 0, done = 0; i < batches.size(); ++i) {
     report_progress(options_, "tuning", done, total);
     if (batches[i].kernels.empty()) {
-      compile(batches[i], [&](size_t compiled, size_t all) { report_progress(options_, "compiling candidates", compiled, all); });
+      compile(batches[i], [&](size_t compiled, size_t all) {
+        report_progress(options_, "compiling candidates", compiled, all);
+      });
     }
     if (target_.place() != fb::Place::Host && i + 1 < batches.size() &&
         batches[i].weight_bytes + batches[i + 1].weight_bytes <= 2 * kMostWeightBytes) {
-      run_in_parallel(2, [&](size_t job) { job == 0 ? time(batches[i]) : compile(batches[i + 1], [](size_t, size_t) {}); });
+      run_in_parallel(2, [&](size_t job) {
+        job == 0 ? time(batches[i]) : compile(batches[i + 1], [](size_t, size_t) {});
+      });
     } else {
       time(batches[i]);
     }
@@ -196,34 +204,39 @@ void RegionTimings::time(Batch& batch) const {
   }
 }
 
-  void RegionTimings::time(TimedRegion& timed, std::span<const Kernel> kernels, std::vector<std::string>& notes) const {
-    const KernelTimer timer(timed.region, target_);
-    std::vector<KernelTimer::Result> results;
-    try {
-      for (const Kernel& kernel : kernels)
-        results.push_back(try_out(timer, kernel, timed.candidates[results.size()]));
-    } catch (const Error& error) {
-      // The made-up data may fail one of the region's own checks; the cost model then decides.
-      timed.can_time = false;
- if (error.kind() != Error::Kind::kInternal) return;
-      fail_internal(fmt::format("tactic {} failed: {}", timed.candidates[results.size()].name, error.what()));
-    }
-    std::vector<int64_t> votes;
-    for (const KernelTimer::Result& result : results) {
-      votes.push_back(std::ranges::count_if(results, [&](const KernelTimer::Result& other) {
-        return std::isfinite(other.milliseconds) && agree(other.sample, result.sample);
-      }));
-    }
-    const std::vector<float>& trusted = results[std::ranges::max_element(votes) - votes.begin()].sample;
-    for (size_t i = 0; i < results.size(); ++i) {
-      const bool right = agree(results[i].sample, trusted);
-      timed.milliseconds[timed.candidates[i].name] = right ? results[i].milliseconds : HUGE_VAL;
-      if (!right && std::isfinite(results[i].milliseconds))
-        notes.push_back(fmt::format("warning: tactic {} disagrees with the others and is not used",
-                                     timed.candidates[i].name));
-    }
-if (environment("RANKS")) for (size_t i = 0; i < results.size(); ++i) fprintf(stderr, "RANK %s %s %zu %s %g %g\n", timed.key.c_str(), std::string(kind_of(timed.region)).c_str(), i, timed.candidates[i].name.c_str(), timed.candidates[i].cost, results[i].milliseconds);
-    cache_.put(timed.key, print_timings(timed.milliseconds) + "# " + to_string(timed.region));
+void RegionTimings::time(TimedRegion& timed, std::span<const Kernel> kernels,
+                         std::vector<std::string>& notes) const {
+  const KernelTimer timer(timed.region, target_);
+  std::vector<KernelTimer::Result> results;
+  try {
+    for (const Kernel& kernel : kernels)
+      results.push_back(try_out(timer, kernel, timed.candidates[results.size()]));
+  } catch (const Error& error) {
+    // The made-up data may fail one of the region's own checks; the cost model then decides.
+    timed.can_time = false;
+    if (error.kind() != Error::Kind::kInternal) return;
+    fail_internal(fmt::format("tactic {} failed: {}", timed.candidates[results.size()].name, error.what()));
   }
+  std::vector<int64_t> votes;
+  for (const KernelTimer::Result& result : results) {
+    votes.push_back(std::ranges::count_if(results, [&](const KernelTimer::Result& other) {
+      return std::isfinite(other.milliseconds) && agree(other.sample, result.sample);
+    }));
+  }
+  const std::vector<float>& trusted = results[std::ranges::max_element(votes) - votes.begin()].sample;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const bool right = agree(results[i].sample, trusted);
+    timed.milliseconds[timed.candidates[i].name] = right ? results[i].milliseconds : HUGE_VAL;
+    if (!right && std::isfinite(results[i].milliseconds))
+      notes.push_back(fmt::format("warning: tactic {} disagrees with the others and is not used",
+                                  timed.candidates[i].name));
+  }
+  if (environment("RANKS"))
+    for (size_t i = 0; i < results.size(); ++i)
+      fprintf(stderr, "RANK %s %s %zu %s %g %g\n", timed.key.c_str(),
+              std::string(kind_of(timed.region)).c_str(), i, timed.candidates[i].name.c_str(),
+              timed.candidates[i].cost, results[i].milliseconds);
+  cache_.put(timed.key, print_timings(timed.milliseconds) + "# " + to_string(timed.region));
+}
 
 }  // namespace castiron

@@ -34,8 +34,8 @@ struct TimedRegion {
   const Tactic* best(const std::string* layout = nullptr) const;
 };
 
-/// Times each region's candidates alone. Equal regions are timed once, timings are kept in the disk cache, and a
-/// candidate whose output disagrees with the others is rejected.
+/// Times each region's candidates alone. Equal regions are timed once, timings are kept in the disk cache,
+/// and a candidate whose output disagrees with the others is rejected.
 class RegionTimings {
  public:
   RegionTimings(const Target& target, const CompileOptions& options) : target_(target), options_(options) {}

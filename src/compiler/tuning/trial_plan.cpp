@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/parallel.h"
+#include "base/tensor_ops.h"
 #include "compiler/assembly/assemble.h"
 #include "compiler/tuning/made_up.h"
-#include <utility>
-#include "base/tensor_ops.h"
 
 namespace castiron {
 namespace {
@@ -16,7 +16,8 @@ namespace {
 std::string selector_name(size_t decision) { return fmt::format("option {}", decision); }
 
 // By place, the kernels of each option, each on the condition that it is chosen.
-std::vector<std::vector<ChosenKernel>> build_options(const Block& block, const std::vector<Decision>& decisions,
+std::vector<std::vector<ChosenKernel>> build_options(const Block& block,
+                                                     const std::vector<Decision>& decisions,
                                                      const Shape& selectors, const Target& target) {
   std::vector<std::pair<int, size_t>> regions;
   for (size_t i = 0; i < decisions.size(); ++i) {
@@ -53,7 +54,8 @@ ChosenKernels lay_out_steps(Block& block, const std::vector<Decision>& decisions
   std::vector<std::vector<ChosenKernel>> kernels;
   const auto add = [&](int place, const Dim& condition, int group) {
     block.steps.emplace_back(steps[place]).group = group;
-    for (ChosenKernel& chosen : kernels.emplace_back(options[place])) chosen.condition = chosen.condition * condition;
+    for (ChosenKernel& chosen : kernels.emplace_back(options[place]))
+      chosen.condition = chosen.condition * condition;
   };
   for (int first = 0, end = 0; first < count_of(steps); first = end) {
     const int group = steps[first].group;
@@ -64,7 +66,8 @@ ChosenKernels lay_out_steps(Block& block, const std::vector<Decision>& decisions
   }
   ChosenKernels chosen;
   for (size_t place = 0; place < kernels.size(); ++place) {
-    if (const auto* region = std::get_if<Region>(&block.steps[place].work)) chosen[region] = std::move(kernels[place]);
+    if (const auto* region = std::get_if<Region>(&block.steps[place].work))
+      chosen[region] = std::move(kernels[place]);
   }
   return chosen;
 }
@@ -78,8 +81,8 @@ TrialPlan::TrialPlan(Schedule schedule, const std::vector<Decision>& decisions, 
   for (const Dense& input : inputs) spec.inputs.push_back({std::to_string(input.buffer)});
   for (const Dense& output : schedule.main.outputs) spec.outputs.push_back({std::to_string(output.buffer)});
   SymbolTable symbols = *schedule.symbols;
- for (const Decision& decision : decisions) {
- const Dim selector = symbols.add({.name = "option", .min = 1, .max = decision.options()});
+  for (const Decision& decision : decisions) {
+    const Dim selector = symbols.add({.name = "option", .min = 1, .max = decision.options()});
     spec.inputs.push_back({selector_name(spec.open_symbols.size())});
     spec.open_symbols.push_back(selector);
     schedule.inputs.push_back({count_of(schedule.buffers), {DType::kU8, {selector}}});
@@ -95,7 +98,8 @@ TrialPlan::TrialPlan(Schedule schedule, const std::vector<Decision>& decisions, 
     for (const Dim& extent : input.type.shape) shape.push_back(extent.opt());
     // An integer may be a mask, which should hide nothing.
     memory_.push_back(made_up(device_, input.type.dtype, element_count(shape), 1));
-    context_->set_input(std::to_string(input.buffer), {input.type.dtype, shape, memory_.back().get(), device_.memory()});
+    context_->set_input(std::to_string(input.buffer),
+                        {input.type.dtype, shape, memory_.back().get(), device_.memory()});
   }
   for (const Dense& output : schedule.main.outputs) {
     const int64_t bytes = schedule.buffers[output.buffer].bytes().opt();

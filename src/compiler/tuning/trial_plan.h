@@ -7,8 +7,8 @@
 
 namespace castiron {
 
-/// Something to decide about a whole plan: the tactic of some equal regions, or whether the steps of some groups
-/// run side by side. Option 0 is the default.
+/// Something to decide about a whole plan: the tactic of some equal regions, or whether the steps of some
+/// groups run side by side. Option 0 is the default.
 struct Decision {
   /// The places of the steps in the main block.
   std::vector<int> places;

@@ -34,38 +34,41 @@ Dim result_size(const Region& region) {
   return size;
 }
 
-  // One kernel for each run of shapes with the same winner. It gives way to the next between their sizes.
-  std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const std::string> winners, const Target& target) {
-    const Dim size = result_size(*job.region);
-    const auto size_at = [&](size_t shape) { return with_opt_shape(size, job.shapes[shape]).opt(); };
-    std::vector<ChosenKernel> kernels;
-    Dim has_begun = 1;
-    int64_t border = 0;
-    for (size_t i = 0; i < winners.size(); ++i) {
-      Dim has_ended = 0;
-      if (i + 1 < winners.size()) {
-        if (winners[i] == winners[i + 1] || size_at(i + 1) <= std::max(size_at(i), border)) continue;
-        border = std::max(border, static_cast<int64_t>(std::sqrt(size_at(i)) * std::sqrt(size_at(i + 1))));
-        has_ended = min(max(size - border, 0), 1);
-      }
-      const Region region = with_opt_shape(*job.region, job.shapes[i]);
-      const std::vector<Tactic> tactics = target.tactics(region);
-      const auto found = std::ranges::find(tactics, winners[i], &Tactic::name);
-      ensure(found != tactics.end(), "equal regions have different tactics");
-      kernels.push_back({winners[i], found->build(), has_begun - has_ended});
-      has_begun = has_ended;
+// One kernel for each run of shapes with the same winner. It gives way to the next between their sizes.
+std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const std::string> winners,
+                                        const Target& target) {
+  const Dim size = result_size(*job.region);
+  const auto size_at = [&](size_t shape) { return with_opt_shape(size, job.shapes[shape]).opt(); };
+  std::vector<ChosenKernel> kernels;
+  Dim has_begun = 1;
+  int64_t border = 0;
+  for (size_t i = 0; i < winners.size(); ++i) {
+    Dim has_ended = 0;
+    if (i + 1 < winners.size()) {
+      if (winners[i] == winners[i + 1] || size_at(i + 1) <= std::max(size_at(i), border)) continue;
+      border = std::max(border, static_cast<int64_t>(std::sqrt(size_at(i)) * std::sqrt(size_at(i + 1))));
+      has_ended = min(max(size - border, 0), 1);
     }
-    return kernels;
+    const Region region = with_opt_shape(*job.region, job.shapes[i]);
+    const std::vector<Tactic> tactics = target.tactics(region);
+    const auto found = std::ranges::find(tactics, winners[i], &Tactic::name);
+    ensure(found != tactics.end(), "equal regions have different tactics");
+    kernels.push_back({winners[i], found->build(), has_begun - has_ended});
+    has_begun = has_ended;
   }
+  return kernels;
+}
 
 // A tactic for each shape of one region. They agree in their layout if they can, so that the plan holds the
 // weights once. That is the layout which loses the least against the best tactics.
-std::vector<std::string> winners_of(std::span<const TimedRegion* const> shapes, const CompileOptions& options) {
+std::vector<std::string> winners_of(std::span<const TimedRegion* const> shapes,
+                                    const CompileOptions& options) {
   for (const TimedRegion* timed : shapes) {
     if (!timed->candidates.empty()) continue;
     const Sources& sources = timed->region.sources;
     fail_invalid("{} needs more scratch memory than the workspace of {}; raise --workspace",
-                 sources.empty() ? "a kernel" : sources[0]->to_string(), bytes_text(options.workspace.value()));
+                 sources.empty() ? "a kernel" : sources[0]->to_string(),
+                 bytes_text(options.workspace.value()));
   }
   const std::string* layout = nullptr;
   double least_loss = HUGE_VAL;
@@ -91,10 +94,13 @@ std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::sp
   timings.time_all();
   std::vector<std::vector<std::string>> winners;
   std::vector<Choice> choices;
-  const auto own_shape = [&](size_t job) { return std::ranges::find(jobs[job].shapes, OptShape()) - jobs[job].shapes.begin(); };
+  const auto own_shape = [&](size_t job) {
+    return std::ranges::find(jobs[job].shapes, OptShape()) - jobs[job].shapes.begin();
+  };
   for (size_t i = 0; i < jobs.size(); ++i) {
     winners.push_back(winners_of(timed[i], options));
-    choices.push_back({jobs[i].region, timed[i][own_shape(i)], winners[i][own_shape(i)], timed[i].size() > 1});
+    choices.push_back(
+        {jobs[i].region, timed[i][own_shape(i)], winners[i][own_shape(i)], timed[i].size() > 1});
   }
   if (target.can_skip_kernels() && options.effort > 1) revise_in_context(schedule, choices, target, options);
   for (size_t i = 0; i < jobs.size(); ++i) winners[i][own_shape(i)] = choices[i].tactic;
@@ -110,20 +116,23 @@ void choose_kernels(Schedule& schedule, int device, const Target& target, const 
   if (target.takes_offers()) take_faster_offers(schedule, timings, spans_range);
   if (target.runs_side_by_side()) group_independent_steps(schedule);
   const std::vector<TuningJob> jobs = list_jobs(schedule, device, spans_range);
-  const std::vector<std::vector<std::string>> winners = choose_tactics(schedule, jobs, timings, target, options);
+  const std::vector<std::vector<std::string>> winners =
+      choose_tactics(schedule, jobs, timings, target, options);
   timings.clear();
   for (const TuningJob& job : jobs) chosen.try_emplace(job.region);
   run_in_parallel(
       jobs.size(),
       [&](size_t i) {
-        drop_packed_constants(*jobs[i].region, chosen.at(jobs[i].region) = build_kernels(jobs[i], winners[i], target));
+        drop_packed_constants(*jobs[i].region,
+                              chosen.at(jobs[i].region) = build_kernels(jobs[i], winners[i], target));
       },
       [&](size_t done) { report_progress(options, "packing weights", done, jobs.size()); });
   std::vector<Kernel*> kernels;
   for (const TuningJob& job : jobs) {
     for (ChosenKernel& each : chosen.at(job.region)) kernels.push_back(&each.kernel);
   }
-  target.compile(kernels, [&](size_t done, size_t total) { report_progress(options, "compiling", done, total); });
+  target.compile(kernels,
+                 [&](size_t done, size_t total) { report_progress(options, "compiling", done, total); });
 }
 
 }  // namespace castiron

@@ -15,9 +15,12 @@ std::optional<Offer> chain_gemms(Dataflow& flow, int place) {
   const std::optional<int> earlier = flow.writer(between);
   if (!earlier || *earlier > place) return std::nullopt;
   const Region& first = *flow.region(*earlier);
-  const auto reads_it = [&](const loop::Instruction& instruction) { return loads_from(second, instruction, between); };
+  const auto reads_it = [&](const loop::Instruction& instruction) {
+    return loads_from(second, instruction, between);
+  };
   if (!is_plain_layer(first) || first.precision != second.precision || first.types.b != second.types.b ||
-      !dense_result(first, *epilogue_of(first)) || epilogue_of(first)->outer.back().extent != work->a.shape[3] ||
+      !dense_result(first, *epilogue_of(first)) ||
+      epilogue_of(first)->outer.back().extent != work->a.shape[3] ||
       std::ranges::any_of(work->epilogue.code, reads_it))
     return std::nullopt;
   const std::optional<int> meeting = flow.meeting_place({*earlier, place});

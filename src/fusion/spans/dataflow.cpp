@@ -18,7 +18,8 @@ Dataflow::Dataflow(Schedule& schedule, Block& block) : schedule_(schedule), bloc
       continue;
     }
     for (const Operand& operand : region(place)->operands) {
-      std::vector<int>& places = operand.written ? uses_[operand.buffer].writers : uses_[operand.buffer].readers;
+      std::vector<int>& places =
+          operand.written ? uses_[operand.buffer].writers : uses_[operand.buffer].readers;
       if (!contains(places, place)) places.push_back(place);
     }
   }
@@ -49,8 +50,9 @@ std::optional<int> Dataflow::meeting_place(const std::vector<int>& places) const
     }
     return true;
   };
-  const auto found = std::ranges::find_if(
-      places, [&](int to) { return std::ranges::all_of(places, [&](int from) { return can_move(from, to); }); });
+  const auto found = std::ranges::find_if(places, [&](int to) {
+    return std::ranges::all_of(places, [&](int from) { return can_move(from, to); });
+  });
   return found != places.end() ? std::optional(*found) : std::nullopt;
 }
 
@@ -68,9 +70,11 @@ Operand Dataflow::new_constant(Tensor values) {
 
 loop::Axis Dataflow::new_axis(const Dim& extent) { return {schedule_.symbols->add_index(extent), extent}; }
 
-// The assembler runs a stage's checks before its kernels, wherever they stand. Any other step may size a buffer.
+// The assembler runs a stage's checks before its kernels, wherever they stand. Any other step may size a
+// buffer.
 bool are_dependent(const Step& a, const Step& b) {
-  if (std::holds_alternative<op::Require>(a.work) || std::holds_alternative<op::Require>(b.work)) return false;
+  if (std::holds_alternative<op::Require>(a.work) || std::holds_alternative<op::Require>(b.work))
+    return false;
   const auto* first = std::get_if<Region>(&a.work);
   const auto* second = std::get_if<Region>(&b.work);
   return first == nullptr || second == nullptr || std::ranges::any_of(first->operands, [&](const Operand& x) {

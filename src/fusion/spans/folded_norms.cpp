@@ -1,4 +1,5 @@
-// A norm of the rows of x is y = (x - mean) * scale * gamma + beta, with one mean and one scale for each row. So
+// A norm of the rows of x is y = (x - mean) * scale * gamma + beta, with one mean and one scale for each row.
+// So
 //
 //   y W = (x (gamma W) - mean * column sums of (gamma W)) * scale + beta W,
 //
@@ -28,7 +29,8 @@ struct Norm {
 };
 
 // The values of an instruction that is a constant vector with this index, or one number.
-std::optional<Floats> constant_vector(const Region& region, const LoopValue& value, const Dim& index, int64_t count) {
+std::optional<Floats> constant_vector(const Region& region, const LoopValue& value, const Dim& index,
+                                      int64_t count) {
   if (const std::optional<double> number = value.literal()) return Floats(count, static_cast<float>(*number));
   const auto* load = value.instruction().as<loop::Load>();
   if (load == nullptr || load->guard || load->gathered || !region.operands[load->operand].constant ||
@@ -43,7 +45,8 @@ std::optional<Floats> constant_vector(const Region& region, const LoopValue& val
 LoopValue without_affine(const Region& region, LoopValue value, const loop::Axis& column, Norm& norm) {
   if (!value.is(Fn::kMul) && !value.is(Fn::kAdd)) return value;
   for (const size_t side : {0, 1}) {
-    const std::optional<Floats> other = constant_vector(region, value[side], column.variable, column.extent.value());
+    const std::optional<Floats> other =
+        constant_vector(region, value[side], column.variable, column.extent.value());
     if (!other) continue;
     for (size_t i = 0; i < other->size(); ++i) {
       if (value.is(Fn::kAdd)) norm.beta[i] += norm.gamma[i] * (*other)[i];
@@ -95,7 +98,7 @@ Tensor tensor_of(const Floats& values) {
 struct FoldedWeights {
   // Gamma, over the power of two that brings it to at most 1, so that no weight overflows.
   Floats factors;
- Floats unit{1};
+  Floats unit{1};
   // Of the weights as they will be rounded, so that a row's mean cancels exactly; and beta W.
   Floats column_sums, shifts;
 };
@@ -119,9 +122,8 @@ void sum_columns(const Tensor& weights, const View& b, const Norm& norm, FoldedW
 }
 
 FoldedWeights fold_weights(const Region& region, const View& b, const Norm& norm) {
-  FoldedWeights folded{.factors = norm.gamma,
-                       .column_sums = Floats(b.shape[3].value()),
-                       .shifts = Floats(b.shape[3].value())};
+  FoldedWeights folded{
+      .factors = norm.gamma, .column_sums = Floats(b.shape[3].value()), .shifts = Floats(b.shape[3].value())};
   float largest = 0;
   for (const float gamma : norm.gamma) largest = std::max(largest, std::abs(gamma));
   if (largest > 0) folded.unit[0] = std::exp2(std::ceil(std::log2(largest)));
@@ -148,7 +150,8 @@ class ReaderRewriter {
 
   std::optional<Region> run(Operand sums, RowSums layout) {
     const auto columns = static_cast<int64_t>(norm_.gamma.size());
-    if (!is_layer(reader_) || work_.norm || before_.outer[1].extent * columns != norm_.x.size) return std::nullopt;
+    if (!is_layer(reader_) || work_.norm || before_.outer[1].extent * columns != norm_.x.size)
+      return std::nullopt;
     work_.epilogue.code.clear();
     if (reader_.operands[work_.a.operand].buffer == norm_.y) {
       if (!as_dense_matmul(reader_)) return std::nullopt;
@@ -165,7 +168,8 @@ class ReaderRewriter {
     splicer_.append(reader_, before_.code, {}, {},
                     [&](const loop::Instruction& instruction) { return replace(instruction, ref++); });
     tidy(region_);
-    const bool reads_y = std::ranges::find(region_.operands, norm_.y, &Operand::buffer) != region_.operands.end();
+    const bool reads_y =
+        std::ranges::find(region_.operands, norm_.y, &Operand::buffer) != region_.operands.end();
     return reads_y ? std::nullopt : std::optional(std::move(region_));
   }
 
@@ -174,7 +178,9 @@ class ReaderRewriter {
 
   // A bias that is added to the product at once joins beta W, which saves a load.
   void take_biases() {
-    const auto is_product = [&](loop::Ref ref) { return before_.code[ref].as<loop::Accumulator>() != nullptr; };
+    const auto is_product = [&](loop::Ref ref) {
+      return before_.code[ref].as<loop::Accumulator>() != nullptr;
+    };
     std::vector<loop::Ref> users;
     for (loop::Ref ref = 0; ref < count_of(before_.code); ++ref) {
       if (std::ranges::any_of(before_.code[ref].arguments(), is_product)) users.push_back(ref);
@@ -196,14 +202,17 @@ class ReaderRewriter {
       const Dim at = product_column(work_, column(), value->number);
       loop::Ref product = splicer_.add(instruction);
       if (norm_.is_centred)
-        product = apply(Fn::kSub, product, apply(Fn::kMul, row_value(kRowMean), load(weights_->column_sums, at)));
+        product =
+            apply(Fn::kSub, product, apply(Fn::kMul, row_value(kRowMean), load(weights_->column_sums, at)));
       const loop::Ref unit = load(weights_->unit, 0);
-      product_ = plus(apply(Fn::kMul, product, apply(Fn::kMul, row_value(kRowScale), unit)), weights_->shifts, at);
+      product_ =
+          plus(apply(Fn::kMul, product, apply(Fn::kMul, row_value(kRowScale), unit)), weights_->shifts, at);
       return product_;
     }
     if (!loads_from(reader_, instruction, norm_.y)) return std::nullopt;
     loop::Load x = *instruction.as<loop::Load>();
-    if (x.gathered || x.offset != position_of(before_.outer) || before_.outer[2].extent != std::ssize(norm_.gamma))
+    if (x.gathered || x.offset != position_of(before_.outer) ||
+        before_.outer[2].extent != std::ssize(norm_.gamma))
       return std::nullopt;
     x.operand = splicer_.operand_for(norm_.x);
     loop::Ref value = splicer_.add({x});
@@ -242,9 +251,14 @@ class ReaderRewriter {
 
 // Narrow parts suit the small tiles of a small GEMM, and wide ones leave fewer sums to read.
 int64_t part_columns(const Dim& rows, int64_t columns) {
-  constexpr int64_t kNarrow = 32;
-  constexpr int64_t kFewElements = 1 << 20;
-  return rows.opt() * columns > kFewElements && columns % (2 * kNarrow) == 0 ? 2 * kNarrow : kNarrow;
+  constexpr int64_t kSmall = 1 << 18;
+  constexpr int64_t kLarge = 1 << 21;
+  constexpr int64_t kWidest = 128;
+  constexpr int64_t kEnoughParts = 24;
+  const int64_t elements = rows.opt() * columns;
+  int64_t width = elements <= kSmall || columns < kWidest ? 32 : elements <= kLarge || columns < 4 * kWidest ? 64 : kWidest;
+  while (width < kWidest && columns > kEnoughParts * width) width *= 2;
+  return width;
 }
 
 }  // namespace
@@ -252,23 +266,24 @@ int64_t part_columns(const Dim& rows, int64_t columns) {
 std::optional<Offer> fold_norm(Dataflow& flow, int place) {
   constexpr int64_t kMostParts = 64;
   const std::optional<Norm> norm = as_norm(*flow.region(place));
-  const std::optional<int> first = norm && !flow.escapes(norm->y) ? flow.writer(norm->x.buffer) : std::nullopt;
+  const std::optional<int> first =
+      norm && !flow.escapes(norm->y) ? flow.writer(norm->x.buffer) : std::nullopt;
   if (!first || *first > place) return std::nullopt;
   Region producer = *flow.region(*first);
   auto* work = std::get_if<MatMulRegion>(&producer.work);
   const auto columns = static_cast<int64_t>(norm->gamma.size());
   if (work == nullptr || !is_layer(producer) || size_of(producer.types.a) != 2 || work->pair_distance != 0 ||
-      work->result_sums || work->epilogue.outer[2].extent != columns || !dense_result(producer, work->epilogue))
+      work->result_sums || work->epilogue.outer[2].extent != columns ||
+      !dense_result(producer, work->epilogue))
     return std::nullopt;
   const Dim rows = work->epilogue.outer[1].extent;
-  RowSums layout{.part_columns = part_columns(rows, columns)};
-  layout.parts = columns / layout.part_columns;
-  if (columns % layout.part_columns != 0 || layout.parts > kMostParts) return std::nullopt;
+  RowSums layout{.columns = columns, .part_columns = part_columns(rows, columns)};
+  if (layout.parts() > kMostParts || columns % 8 != 0) return std::nullopt;
   for (const int reader : flow.readers(norm->y)) {
     if (!std::holds_alternative<MatMulRegion>(flow.region(reader)->work)) return std::nullopt;
   }
 
-  const Operand sums = flow.new_buffer(DType::kF32, rows * layout.parts * 2);
+  const Operand sums = flow.new_buffer(DType::kF32, rows * layout.parts() * 2);
   Offer offer{{*first, place}};
   for (const int reader : flow.readers(norm->y)) {
     std::optional<Region> region = ReaderRewriter(flow, *flow.region(reader), *norm).run(sums, layout);

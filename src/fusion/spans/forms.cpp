@@ -25,10 +25,13 @@ const LoopProgram* epilogue_of(const Region& region) {
   return conv != nullptr ? &conv->epilogue : nullptr;
 }
 
-LoopProgram* epilogue_of(Region& region) { return const_cast<LoopProgram*>(epilogue_of(std::as_const(region))); }
+LoopProgram* epilogue_of(Region& region) {
+  return const_cast<LoopProgram*>(epilogue_of(std::as_const(region)));
+}
 
 bool is_layer(const Region& region) {
-  return epilogue_of(region) != nullptr && !region.chained && is_float(region.types.a) && region.messages.empty() &&
+  return epilogue_of(region) != nullptr && !region.chained && is_float(region.types.a) &&
+         region.messages.empty() &&
          std::ranges::find(region.operands, -1, &Operand::buffer) != region.operands.end();
 }
 
@@ -45,14 +48,16 @@ std::optional<MatMulRegion> as_dense_matmul(const Region& region) {
   const auto& conv = std::get<ConvRegion>(region.work);
   const View& weights = conv.weights;
   const op::Conv& attributes = conv.attributes;
-  if (conv.depth || attributes.groups != 1 || !attributes.ignored.empty() ||
+  if (region.summed || conv.depth || attributes.groups != 1 || !attributes.ignored.empty() ||
       weights.shape[1] * weights.shape[2] != 1 || attributes.strides != std::vector<int64_t>{1, 1} ||
       attributes.before != Shape{0, 0} || attributes.after != Shape{0, 0} || !is_dense(region, conv.x))
     return std::nullopt;
   const Dim& channels = weights.shape[3];
   MatMulRegion matmul{
       .a = {conv.x.operand, 0, {1, 1, conv.epilogue.outer[0].extent, channels}, {0, 0, channels, 1}},
-      .b = {weights.operand, weights.offset, {1, 1, channels, weights.shape[0]},
+      .b = {weights.operand,
+            weights.offset,
+            {1, 1, channels, weights.shape[0]},
             {0, 0, weights.strides[3], weights.strides[0]}},
       .epilogue = conv.epilogue};
   matmul.epilogue.outer.insert(matmul.epilogue.outer.begin(), {0, 1});
@@ -68,7 +73,8 @@ Dim position_of(const std::vector<loop::Axis>& axes) {
 std::optional<int> dense_result(const Region& region, const LoopProgram& program) {
   const auto is_store = [](const loop::Instruction& each) { return each.as<loop::Store>() != nullptr; };
   const auto* store = program.code.back().as<loop::Store>();
-  if (store == nullptr || store->guard || std::ranges::count_if(program.code, is_store) != 1) return std::nullopt;
+  if (store == nullptr || store->guard || std::ranges::count_if(program.code, is_store) != 1)
+    return std::nullopt;
   std::vector<loop::Axis> axes = program.outer;
   if (program.code.back().inner) axes.insert(axes.end(), program.inner.begin(), program.inner.end());
   const Operand& result = region.operands[store->operand];
@@ -108,7 +114,9 @@ bool LoopValue::is(Fn fn) const {
   return apply != nullptr && apply->fn == fn;
 }
 
-LoopValue LoopValue::operator[](size_t argument) const { return {*program_, instruction().arguments().at(argument)}; }
+LoopValue LoopValue::operator[](size_t argument) const {
+  return {*program_, instruction().arguments().at(argument)};
+}
 
 std::optional<double> LoopValue::literal() const {
   const auto* literal = instruction().as<loop::Literal>();
@@ -122,12 +130,13 @@ std::optional<LoopValue> LoopValue::summed() const {
 
 std::optional<LoopValue> LoopValue::averaged() const {
   if (!is(Fn::kDiv)) return std::nullopt;
-  
+
   const LoopValue divisor = (*this)[1].is(Fn::kCast) ? (*this)[1][0] : (*this)[1];
   const Dim count = points_of(program_->inner);
   const auto* formula = divisor.instruction().as<loop::Index>();
-  const bool divides_by_count = formula != nullptr ? formula->value == count
-                                                   : count.is_constant() && divisor.literal() == count.value();
+  const bool divides_by_count = formula != nullptr
+                                    ? formula->value == count
+                                    : count.is_constant() && divisor.literal() == count.value();
   return divides_by_count ? (*this)[0].summed() : std::nullopt;
 }
 

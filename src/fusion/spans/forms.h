@@ -15,7 +15,7 @@ LoopProgram* epilogue_of(Region& region);
 
 /// Whether it is one GEMM or convolution of floats, with weights of its own and no check.
 bool is_layer(const Region& region);
-/// Whether it is such a layer, and no offer has changed it.
+/// Whether it is such a layer, with no pairs, sums or norm.
 bool is_plain_layer(const Region& region);
 
 /// A layer as a GEMM whose `a` is all of its buffer, in row-major order. A pointwise convolution is one too.
@@ -48,7 +48,7 @@ class LoopValue {
   /// Its value, if that is the same number everywhere.
   std::optional<double> literal() const;
   /// The value of which this is the sum, or the mean, over the inner axes.
- std::optional<LoopValue> summed() const;
+  std::optional<LoopValue> summed() const;
   std::optional<LoopValue> averaged() const;
 
   bool operator==(const LoopValue&) const = default;

@@ -1,5 +1,5 @@
-// A gated activation reads column c of a GEMM's result with column c + n / 2, and RoPE with the one half a head
-// further on. If the GEMM computes such pairs in one thread, those loops fit its epilogue.
+// A gated activation reads column c of a GEMM's result with column c + n / 2, and RoPE with the one half a
+// head further on. If the GEMM computes such pairs in one thread, those loops fit its epilogue.
 #include <algorithm>
 #include <array>
 
@@ -28,7 +28,8 @@ struct Reader {
 
 // The store, for pairs that start at `first_column`, if it reads no other element of the matrix.
 std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Region& loop,
-                                const LoopProgram& store, int64_t first_column, int64_t distance, int results) {
+                                const LoopProgram& store, int64_t first_column, int64_t distance,
+                                int results) {
   const int64_t width = points_of(store.outer).opt() / matrix.rows.opt();
   if (width % (results * distance) != 0 || first_column + 2 * width / results > matrix.columns)
     return std::nullopt;
@@ -54,15 +55,17 @@ std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Regi
   tidy(program);
   const auto is_unfit = [&](const loop::Instruction& instruction) {
     const auto* load = instruction.as<loop::Load>();
-    return load != nullptr && (load->guard || load->gathered || loads_from(region, instruction, matrix.buffer));
+    return load != nullptr &&
+           (load->guard || load->gathered || loads_from(region, instruction, matrix.buffer));
   };
   if (std::ranges::any_of(program.code, is_unfit)) return std::nullopt;
   return Reader{std::move(region), first_column, distance};
 }
 
-// The columns that the first point loads show where pairs could lie. A rotation has two results for each pair,
-// and a gate has one.
-std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Region& loop, const LoopProgram& store) {
+// The columns that the first point loads show where pairs could lie. A rotation has two results for each
+// pair, and a gate has one.
+std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Region& loop,
+                                const LoopProgram& store) {
   constexpr int64_t kVector = 8;
   std::vector<int64_t> columns;
   for (const loop::Instruction& instruction : store.code) {
@@ -144,7 +147,8 @@ class Pairer {
         if (value == nullptr || value->number != 0) return std::nullopt;
         return splicer_.add({loop::Accumulator{half}});
       };
-      const std::vector<loop::Ref> renamed = splicer_.append(gemm, values, {before.outer[2]}, {column}, number);
+      const std::vector<loop::Ref> renamed =
+          splicer_.append(gemm, values, {before.outer[2]}, {column}, number);
       stores_.at(half) = {store.operand, store.offset.substitute(before.outer[2].variable, column),
                           renamed[store.value]};
     }
@@ -160,13 +164,15 @@ class Pairer {
     };
     const Index point{work_.epilogue.outer[1].variable, floor_div(pair(), reader.distance) - first_block,
                       floor_mod(pair(), reader.distance)};
-    const std::vector<loop::Ref> renamed = splicer_.append(reader.region, program.code, program.outer, point, replace);
+    const std::vector<loop::Ref> renamed =
+        splicer_.append(reader.region, program.code, program.outer, point, replace);
     // What is the same for each block, as a table of angles is, can be loaded for any of them.
     const std::vector<bool> by_block = dependence_on(program, program.outer[1].variable);
     for (size_t ref = 0; ref < renamed.size(); ++ref) {
       auto& op = work_.epilogue.code[renamed[ref]].op;
       if (program.code[ref].as<loop::Store>() != nullptr) std::get<loop::Store>(op).guard = guard;
-      if (program.code[ref].as<loop::Load>() != nullptr && by_block[ref]) std::get<loop::Load>(op).guard = guard;
+      if (program.code[ref].as<loop::Load>() != nullptr && by_block[ref])
+        std::get<loop::Load>(op).guard = guard;
     }
   }
 
@@ -190,7 +196,8 @@ class Pairer {
 
   loop::Ref is_among(int64_t first_block, int64_t blocks) {
     return splicer_.add(
-        {loop::InRange{pair() - first_block * work_.pair_distance, blocks * work_.pair_distance}, DType::kBool});
+        {loop::InRange{pair() - first_block * work_.pair_distance, blocks * work_.pair_distance},
+         DType::kBool});
   }
 
   Region region_;
@@ -204,7 +211,8 @@ class Pairer {
 std::optional<Offer> pair_columns(Dataflow& flow, int place) {
   const Region& gemm = *flow.region(place);
   const auto* work = std::get_if<MatMulRegion>(&gemm.work);
-  if (work == nullptr || !is_layer(gemm) || work->pair_distance != 0 || work->result_sums) return std::nullopt;
+  if (work == nullptr || !is_layer(gemm) || work->pair_distance != 0 || work->result_sums)
+    return std::nullopt;
   const std::optional<int> result = dense_result(gemm, work->epilogue);
   if (!result || flow.escapes(*result) || points_of(work->epilogue.outer).opt() == 0) return std::nullopt;
   const Matrix matrix{*result, work->epilogue.outer[1].extent, work->epilogue.outer[2].extent.value()};
@@ -219,7 +227,7 @@ std::optional<Offer> pair_columns(Dataflow& flow, int place) {
       kept = {std::min(kept.min, read.min), std::max(kept.max, read.max)};
       continue;
     }
-    
+
     offer.replaced.push_back(other);
     std::ranges::move(found, std::back_inserter(readers));
   }

@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "base/numeric.h"
 #include "fusion/spans/forms.h"
 #include "fusion/spans/kinds.h"
 #include "fusion/spans/tidy.h"
 #include "fusion/splice.h"
-#include "base/numeric.h"
 
 namespace castiron {
 namespace {
@@ -28,20 +28,22 @@ std::optional<SqueezeExciteRegion> as_squeeze(const Region& region) {
   const loop::Axis& channel = program->outer.back();
   const Shape shape{points_of(images), points_of(program->inner), channel.extent};
   const Index index{position_of(images), position_of(program->inner), channel.variable};
-  if (load == nullptr || load->guard || load->gathered || load->offset != offset_of(index, row_major_strides(shape)))
+  if (load == nullptr || load->guard || load->gathered ||
+      load->offset != offset_of(index, row_major_strides(shape)))
     return std::nullopt;
   work.x = {load->operand, 0, shape, row_major_strides(shape)};
- return work;
+  return work;
 }
 
 // Follows the results from one region to the next, and gathers those regions into one.
 class Joiner {
  public:
-  Joiner(Dataflow& flow, int place, SqueezeExciteRegion squeeze) : flow_(flow), places_{place}, work_(std::move(squeeze)) {
+  Joiner(Dataflow& flow, int place, SqueezeExciteRegion squeeze)
+      : flow_(flow), places_{place}, work_(std::move(squeeze)) {
     const Region& pool = *flow.region(place);
     region_.operands = {pool.operands[work_.x.operand]};
     region_.sources = pool.sources;
-    
+
     work_.x.operand = 0;
     buffer_ = dense_result(pool, std::get<LoopProgram>(pool.work)).value();
   }
@@ -56,11 +58,7 @@ class Joiner {
     const auto is_passed_on = [&](const Operand& operand) { return contains(passed_, operand.buffer); };
     const std::optional<int> meeting = flow_.meeting_place(places_);
     if (!meeting || std::ranges::any_of(region_.operands, is_passed_on)) return std::nullopt;
-    // A few blocks take each image, which is too few for a large one.
-    constexpr int64_t kLargestImage = 1 << 19;
-    const Shape& x = std::get<SqueezeExciteRegion>(region_.work).x.shape;
-    const bool is_promising = (x[1] * x[2]).opt() <= kLargestImage;
-    return Offer{places_, {{*meeting, std::move(region_)}}, is_promising};
+    return Offer{places_, {{*meeting, std::move(region_)}}};
   }
 
  private:
@@ -99,7 +97,8 @@ class Joiner {
     const Shape& shape = work_.x.shape;
     if (program == nullptr || points_of(program->outer) != product(shape)) return false;
     Index index;
-    for (const Dim& extent : shape) index.push_back(work_.scale.outer.emplace_back(flow_.new_axis(extent)).variable);
+    for (const Dim& extent : shape)
+      index.push_back(work_.scale.outer.emplace_back(flow_.new_axis(extent)).variable);
     Splicer splicer(region_, work_.scale);
     splicer.append(*loop, program->code, program->outer, point_along(program->outer, index, shape),
                    [&](const loop::Instruction& instruction) -> std::optional<loop::Ref> {
@@ -124,7 +123,7 @@ class Joiner {
 
 std::optional<Offer> join_squeeze_excite(Dataflow& flow, int place) {
   const std::optional<SqueezeExciteRegion> squeeze = as_squeeze(*flow.region(place));
- return squeeze ? Joiner(flow, place, *squeeze).run() : std::nullopt;
+  return squeeze ? Joiner(flow, place, *squeeze).run() : std::nullopt;
 }
 
 }  // namespace castiron

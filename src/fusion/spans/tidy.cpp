@@ -16,21 +16,22 @@ bool are_equal(const loop::Instruction& a, const loop::Instruction& b) {
       a.formulas() != b.formulas())
     return false;
   return std::visit(
-      Overloaded{[&](const loop::Literal& literal) {
-                   const Tensor& other = b.as<loop::Literal>()->value;
-                   return literal.value.dtype() == other.dtype() &&
-                          std::memcmp(literal.value.data(), other.data(), other.byte_size()) == 0;
-                 },
-                 [&](const loop::Load& load) {
-                   return load.operand == b.as<loop::Load>()->operand && load.guard == b.as<loop::Load>()->guard;
-                 },
-                 [&](const loop::Apply& apply) {
-                   const loop::Apply& other = *b.as<loop::Apply>();
-                   return apply.fn == other.fn && apply.from == other.from && apply.to == other.to;
-                 },
-                 [&](const loop::Accumulator& value) { return value.number == b.as<loop::Accumulator>()->number; },
-                 [](const loop::Index&) { return true; }, [](const loop::InRange&) { return true; },
-                 [](const auto&) { return false; }},
+      Overloaded{
+          [&](const loop::Literal& literal) {
+            const Tensor& other = b.as<loop::Literal>()->value;
+            return literal.value.dtype() == other.dtype() &&
+                   std::memcmp(literal.value.data(), other.data(), other.byte_size()) == 0;
+          },
+          [&](const loop::Load& load) {
+            return load.operand == b.as<loop::Load>()->operand && load.guard == b.as<loop::Load>()->guard;
+          },
+          [&](const loop::Apply& apply) {
+            const loop::Apply& other = *b.as<loop::Apply>();
+            return apply.fn == other.fn && apply.from == other.from && apply.to == other.to;
+          },
+          [&](const loop::Accumulator& value) { return value.number == b.as<loop::Accumulator>()->number; },
+          [](const loop::Index&) { return true; }, [](const loop::InRange&) { return true; },
+          [](const auto&) { return false; }},
       a.op);
 }
 
@@ -45,12 +46,13 @@ class Folder {
         instruction.op = loop::Literal{scalar_tensor(is_inside ? 1 : 0, DType::kBool)};
     }
     if (const auto* apply = instruction.as<loop::Apply>(); apply != nullptr && apply->fn == Fn::kSelect) {
-      if (const std::optional<bool> known = truth_of(apply->arguments[0])) return apply->arguments[*known ? 1 : 2];
+      if (const std::optional<bool> known = truth_of(apply->arguments[0]))
+        return apply->arguments[*known ? 1 : 2];
     }
     if (auto* load = std::get_if<loop::Load>(&instruction.op)) drop_if_true(load->guard);
     if (auto* store = std::get_if<loop::Store>(&instruction.op)) drop_if_true(store->guard);
-    const auto found =
-        std::ranges::find_if(code, [&](const loop::Instruction& earlier) { return are_equal(earlier, instruction); });
+    const auto found = std::ranges::find_if(
+        code, [&](const loop::Instruction& earlier) { return are_equal(earlier, instruction); });
     if (found != code.end()) return static_cast<loop::Ref>(found - code.begin());
     code.push_back(std::move(instruction));
     return count_of(code) - 1;
@@ -132,7 +134,8 @@ void tidy(Region& region) {
     parts.add_without_a(work.expand);
     parts.add(work.scale);
   }
-  if (region.chained) parts.add_without_a(*region.chained);
+  if (region.summed) parts.operands.insert(parts.operands.end(), {&region.summed->x.operand, &region.summed->weights.operand});
+ if (region.chained) parts.add_without_a(*region.chained);
   // Operands are numbered as they appear, so that equal regions print equally however they came about.
   std::map<int, int> renamed;
   std::vector<Operand> used;
@@ -145,6 +148,8 @@ void tidy(Region& region) {
   region.packed = std::make_shared<PackedForms>();
 }
 
-void drop_store(LoopProgram& program) { program.code.resize(program.code.back().as<loop::Store>()->value + 1); }
+void drop_store(LoopProgram& program) {
+  program.code.resize(program.code.back().as<loop::Store>()->value + 1);
+}
 
 }  // namespace castiron

@@ -5,8 +5,8 @@
 
 namespace castiron {
 
-/// Decides the range tests that it can prove, computes equal instructions once, and drops those that neither a
-/// store nor the last instruction needs. The program has no check.
+/// Decides the range tests that it can prove, computes equal instructions once, and drops those that neither
+/// a store nor the last instruction needs. The program has no check.
 void tidy(LoopProgram& program);
 
 /// Tidies all programs of a region that an offer has made, and drops the operands that nothing uses.

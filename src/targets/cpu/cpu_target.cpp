@@ -157,8 +157,8 @@ class CpuTarget final : public Target {
                             fail_internal("the CPU runs a recurrence as a loop");
                           },
                           [](const SqueezeExciteRegion&) { return std::vector<Tactic>(); },
- [&](const auto& work) {
- const auto build = [&region, &work] {
+                          [&](const auto& work) {
+                            const auto build = [&region, &work] {
                               CallBuilder call(region);
                               return call.finish(describe(work, call));
                             };

@@ -33,7 +33,7 @@ class Host final : public TuningDevice {
     for (int round = 0; round < 2 || (round < kMostRounds && spent < kEnoughMilliseconds); ++round) {
       const auto start = std::chrono::steady_clock::now();
       for (int run = 0; run < runs; ++run) context.enqueue();
- const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+      const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
       fastest = std::min(fastest, taken.count());
       spent += taken.count();
     }

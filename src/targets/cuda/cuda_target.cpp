@@ -30,7 +30,7 @@ class CudaTarget final : public Target {
   Precision precision_for(Precision wanted) const override { return wanted; }
   DType activation_dtype(Precision precision) const override { return matrix_dtype_of(precision); }
   bool can_skip_kernels() const override { return true; }
- bool takes_offers() const override { return true; }
+  bool takes_offers() const override { return true; }
   int64_t most_recurrent_units(Precision precision) const override {
     return largest_recurrence(precision, options_);
   }
@@ -59,8 +59,9 @@ class CudaTarget final : public Target {
     if (std::holds_alternative<AttentionRegion>(region.work)) return attention_tactics(region, options_);
     if (std::holds_alternative<MatMulRegion>(region.work) || std::holds_alternative<ConvRegion>(region.work))
       return gemm_tactics(region, options_);
-    if (std::holds_alternative<SqueezeExciteRegion>(region.work)) return squeeze_excite_tactics(region, options_);
- if (std::holds_alternative<MomentsRegion>(region.work)) return moments_tactics(region, options_);
+    if (std::holds_alternative<SqueezeExciteRegion>(region.work))
+      return squeeze_excite_tactics(region, options_);
+    if (std::holds_alternative<MomentsRegion>(region.work)) return moments_tactics(region, options_);
     if (std::holds_alternative<RecurrenceRegion>(region.work)) return recurrence_tactics(region, options_);
     if (std::holds_alternative<TopKRegion>(region.work)) return top_k_tactics(region, options_);
     if (std::holds_alternative<NmsRegion>(region.work)) return nms_tactics(region, options_);
@@ -68,7 +69,8 @@ class CudaTarget final : public Target {
   }
 
   std::optional<std::string> why_slow(const Region& region) const override {
-    const bool is_gemm = std::holds_alternative<MatMulRegion>(region.work) || std::holds_alternative<ConvRegion>(region.work);
+    const bool is_gemm =
+        std::holds_alternative<MatMulRegion>(region.work) || std::holds_alternative<ConvRegion>(region.work);
     return is_gemm ? why_gemm_is_slow(region, options_) : std::nullopt;
   }
 
@@ -84,8 +86,8 @@ class CudaTarget final : public Target {
         if (entry.second.size() == 0 && !contains(missing, &entry)) missing.push_back(&entry);
       }
     }
-    
- const auto compile_one = [&](size_t i) {
+
+    const auto compile_one = [&](size_t i) {
       missing[i]->second = compile_source(missing[i]->first, options_.device.capability, options_.as_ptx);
       if (!options_.as_ptx) lengthen_stalls(missing[i]->second, options_.device.capability);
     };

@@ -33,7 +33,7 @@ struct Tiling {
     constexpr std::array kOrders{"", "_longest", "_pairs"};
     return fmt::format("wgmma_attention_{}x{}_b{}{}{}{}", tile.queries, tile.keys, blocks_per_sm,
                        kOrders.at(static_cast<size_t>(order)), takes_turns ? "_turns" : "",
- tile.is_dense ? "_dense" : "");
+                       tile.is_dense ? "_dense" : "");
   }
 };
 
@@ -58,7 +58,7 @@ int registers_for_bias(const AttentionRegion& work) { return !work.bias || is_bi
 // A thread holds two rows of the output, of scores, and of the last tile's scores as 16-bit probabilities.
 bool fits_registers(const AttentionRegion& work, const Tiling& tiling) {
   constexpr int kForAddresses = 30;
-  
+
   return kForAddresses + registers_for_bias(work) + tiling.tile.value_size / 2 + tiling.tile.keys * 3 / 4 <=
          tiling.consumer_registers();
 }

@@ -18,8 +18,8 @@ class KernelConfig {
   KernelConfig& function(std::string_view text);
 
   /// For a struct of another name.
- const std::string& members() const { return members_; }
- std::string text() const { return "struct Config {\n" + members_ + "};\n"; }
+  const std::string& members() const { return members_; }
+  std::string text() const { return "struct Config {\n" + members_ + "};\n"; }
 
  private:
   std::string members_;

@@ -66,7 +66,7 @@ std::vector<Dim> index_bounds(const Region& region) {
                  [&](const ConvRegion& work) { bounds.add(work.epilogue); },
                  [&](const AttentionRegion& work) { bounds.add_formulas(work.bias.value_or(LoopProgram())); },
                  [&](const SqueezeExciteRegion& work) { bounds.add(work.scale); },
- // Its scratch memory holds two indices for each element.
+                 // Its scratch memory holds two indices for each element.
                  [&](const TopKRegion& work) { bounds.add(work.rows * work.extent * 2); },
                  [](const auto&) {}},
       region.work);

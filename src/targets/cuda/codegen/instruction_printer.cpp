@@ -98,8 +98,10 @@ bool InstructionPrinter::is_contiguous(loop::Ref ref) const {
     if (load->guard && varies_[*load->guard]) return false;
     if (load->gathered && (varies_[*load->gathered] || !is_multiple_of_width(*load->gathered))) return false;
   }
-  if (const auto* store = instruction.as<loop::Store>(); store != nullptr && store->guard && varies_[*store->guard]) return false;
- const Dim first = in_lanes(instruction.formulas().at(0)) - lane_;
+  if (const auto* store = instruction.as<loop::Store>();
+      store != nullptr && store->guard && varies_[*store->guard])
+    return false;
+  const Dim first = in_lanes(instruction.formulas().at(0)) - lane_;
   return !first.depends_on(lane_.symbol()->id) && surely_multiple(first, width_);
 }
 
@@ -178,9 +180,10 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
     const std::string guard = store->guard ? fmt::format("if ({}) ", value(*store->guard, "lane")) : "";
     const std::string target = source_.operand(store->operand);
     if (!is_contiguous(ref)) {
-      return for_lanes(ref, fmt::format("{}{}[{}] = {}({});", guard, target, source_.formula(in_lanes(store->offset)),
-                                        type_name(source_.region().operands[store->operand].dtype),
-                                        value(store->value, "lane")));
+      return for_lanes(
+          ref, fmt::format("{}{}[{}] = {}({});", guard, target, source_.formula(in_lanes(store->offset)),
+                           type_name(source_.region().operands[store->operand].dtype),
+                           value(store->value, "lane")));
     }
     // Packing four bytes saturates them, and with the rounding takes one instruction for two.
     const auto* last = program_.code[store->value].as<loop::Apply>();

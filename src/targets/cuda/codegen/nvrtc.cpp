@@ -7,6 +7,7 @@
 #include <cstring>
 #include <vector>
 
+#include <mutex>
 #include "base/disk_cache.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -16,7 +17,6 @@
 #include "base/system.h"
 #include "runtime/cuda/generations.h"
 #include "targets/cuda/cuda_target.h"
-#include <mutex>
 
 namespace castiron::cuda {
 namespace {
@@ -79,8 +79,8 @@ const std::optional<Nvrtc>& nvrtc() {
   return kTable;
 }
 
-// NVRTC's front end runs under a global lock, which leaves many cores waiting. So a long build loads the library
-// several times, and takes the instances in turn. Each costs about 100 MB.
+// NVRTC's front end runs under a global lock, which leaves many cores waiting. So a long build loads the
+// library several times, and takes the instances in turn. Each costs about 100 MB.
 class Instances {
  public:
   Nvrtc next() {
@@ -90,7 +90,7 @@ class Instances {
     constexpr int kKernelsEach = 32;
     const std::scoped_lock lock(mutex_);
     if (loaded_.empty()) loaded_.push_back(nvrtc().value());
-    if (++compiled_ % kKernelsEach == 0 && !environment("ONE_NVRTC") &&
+    if (++compiled_ % kKernelsEach == 0 && 
         count_of(loaded_) < std::min(available_cores() / kCoresEach, kMostInstances)) {
       if (const auto copy = SharedLibrary::open_copy(reinterpret_cast<const void*>(loaded_[0].nvrtcVersion)))
         loaded_.push_back(functions_of(*copy));

@@ -27,8 +27,9 @@ int shared_bytes(const Gemm& gemm, const WgmmaConfig& config) {
 }
 
 Kernel build(const Gemm& first, const WgmmaConfig& config) {
-  constexpr int kRegisters = 184;
-  const Gemm second(first.region, first.target, &*first.region.chained);
+  // Of those that a thread has, less what the main loop takes.
+ const int registers = config.warpgroups == 3 ? 112 : 176;
+  const Gemm second(first.region, first.target, &*first.region.chained, nullptr);
   const int width = second_columns(first);
   KernelSource source(first.region, first.target, true);
   KernelConfig fields = loader_config(first, config);
@@ -41,24 +42,26 @@ Kernel build(const Gemm& first, const WgmmaConfig& config) {
       .function(wgmma_function("mma", config.tile_n, first.types.a))
       .function(wgmma_function("second_mma", width, first.types.a, {.a_in_registers = true}));
   const auto share_of = [&](int columns, int taken_registers) {
-    return ThreadShare{2, columns / 4, kRun, columns, kRegisters - width / 2 - taken_registers, true};
+    return ThreadShare{2, columns / 4, kRun, columns, registers - width / 2 - taken_registers, true};
   };
-  std::string epilogues = print_epilogue(source, first, share_of(config.tile_n, config.tile_n * 3 / 4), "First");
-  epilogues += print_epilogue(source, second, share_of(width, 16), "Second");
+  std::string epilogues =
+      print_epilogue(source, first, share_of(config.tile_n, config.tile_n * 3 / 4), "First");
+  epilogues += print_epilogue(source, second, share_of(width, config.tile_n / 2), "Second");
   const std::string sizes = as_ints(source, {first.m, first.n, packed_n(first), wgmma_k_steps(first), 1});
   const std::string second_n = source.size(second.n);
   const std::string a = print_a_loader(source, first, config);
   const std::string b = print_b_loader(source, first, config);
-  const std::string weights = source.constant(
-      packed_weights(second, {WeightLayout::Kind::kSwizzled, kRun, kSlabColumns * first.element_bytes(), kRun}));
+  const std::string weights = source.constant(packed_weights(
+      second, {WeightLayout::Kind::kSwizzled, kRun, kSlabColumns * first.element_bytes(), kRun}));
   return source.finish(
       {.entry = "gemm_chain",
        .headers = {"scalar.cuh", "gemm_chain.cuh"},
        .definitions = fields.text() + epilogues,
-       .body = fmt::format("WgmmaChain<Config>({{{}}}, {}).run({}, {}, {}, First{{PARAMETERS}}, Second{{PARAMETERS}});\n",
-                           sizes, second_n, a, b, weights),
+       .body = fmt::format(
+           "WgmmaChain<Config>({{{}}}, {}).run({}, {}, {}, First{{PARAMETERS}}, Second{{PARAMETERS}});\n",
+           sizes, second_n, a, b, weights),
        .blocks = min(ceil_div(first.m, config.tile_m()), first.target.device.sm_count),
-       .threads = config.warpgroups == 1 ? 160 : 384,
+       .threads = 128 * config.warpgroups + (config.warpgroups == 1 ? 32 : 128),
        .shared_bytes = shared_bytes(first, config)});
 }
 
@@ -70,16 +73,20 @@ std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
   constexpr int64_t kFewestRows = 2048;
   std::vector<Candidate> candidates;
   if (gemm->element_bytes() != 2 || gemm->block || gemm->is_depthwise() || gemm->has_added_zeros() ||
-      !has_wgmma_loaders(*gemm) || second_columns(*gemm) > kWidestResult || second_columns(*gemm) == 0 || gemm->m.range().max < kFewestRows)
+      !has_wgmma_loaders(*gemm) || second_columns(*gemm) > kWidestResult || second_columns(*gemm) == 0 ||
+      gemm->m.range().max < kFewestRows)
     return candidates;
   const DeviceInfo& device = gemm->target.device;
   const bool is_small = gemm->m.opt() <= int64_t{64} * device.sm_count;
-  for (const int tile_n : {2 * kSlabColumns, kSlabColumns}) {
-    if (tile_n > kSlabColumns && (gemm->n.value() % tile_n != 0 || second_columns(*gemm) > kWidestResult / 2)) continue;
-    WgmmaConfig config{.warpgroups = is_small ? 1 : 2, .tile_n = tile_n, .stages = kMostStages};
+  for (const auto& [warpgroups, tile_n] : {std::pair{3, 64}, {2, 128}, {2, 64}, {1, 64}}) {
+    const int64_t widest = warpgroups == 3 ? 96 : tile_n > kSlabColumns ? 128 : warpgroups == 2 ? 192 : kWidestResult;
+    if (is_small != (warpgroups == 1) || second_columns(*gemm) > widest || (tile_n > kSlabColumns && gemm->n.value() % tile_n != 0))
+      continue;
+    WgmmaConfig config{.warpgroups = warpgroups, .tile_n = tile_n, .stages = kMostStages};
     // A small kernel leaves room for the next one to start beside it.
-    while (config.stages > 3 && shared_bytes(*gemm, config) > device.shared_bytes / (is_small ? 2 : 1)) --config.stages;
-    
+    while (config.stages > 3 && shared_bytes(*gemm, config) > device.shared_bytes / (is_small ? 2 : 1))
+      --config.stages;
+
     candidates.push_back({0,
                           {.name = fmt::format("wgmma_chain_{}x{}", config.tile_m(), tile_n),
                            .build = [gemm, config] { return build(*gemm, config); }}});

@@ -41,7 +41,8 @@ Kernel build(const Gemm& gemm, const Tiling& tiling) {
   const op::Conv& conv = gemm.conv->attributes;
   KernelSource source(gemm.region, gemm.target);
   KernelConfig config;
-  config.type("Accumulator", gemm.types.accumulator).number("kTileHeight", tiling.height)
+  config.type("Accumulator", gemm.types.accumulator)
+      .number("kTileHeight", tiling.height)
       .number("kTileWidth", tiling.width)
       .number("kHeight", gemm.b.shape[1].value())
       .number("kWidth", gemm.b.shape[2].value())

@@ -26,12 +26,15 @@ struct Fetched {
 };
 
 // Elements come from further away than constants, so they have the first claim on registers.
-void schedule_loads(const EpilogueSteps& steps, const ThreadShare& share, int vectors, KernelConfig& members) {
+void schedule_loads(const EpilogueSteps& steps, const ThreadShare& share, int vectors,
+                    KernelConfig& members) {
   constexpr int kMostAhead = 4;
   const int element_registers = steps.element_bytes / 4 * share.rows;
   const int all_element_registers = element_registers * (steps.elements_repeat ? 1 : vectors);
   const int column_registers = steps.column_bytes / 4;
-  const bool early_elements = all_element_registers <= share.spare_registers;
+  // The main loop's own registers are free by then, and hold one vector of constants.
+  constexpr int kFreed = 8;
+  const bool early_elements = all_element_registers + std::max(column_registers - kFreed, 0) <= share.spare_registers;
   const int left = share.spare_registers - (early_elements ? all_element_registers : 0);
   const bool early_columns = early_elements && vectors * column_registers <= left;
   const int late_registers = std::max((early_elements ? 0 : element_registers) + column_registers, 1);
@@ -46,32 +49,36 @@ void schedule_loads(const EpilogueSteps& steps, const ThreadShare& share, int ve
 void describe_rows(KernelSource& source, const MatMulRegion* work, KernelConfig& members) {
   const std::optional<RowSums> taken = work != nullptr ? work->result_sums : std::nullopt;
   const std::optional<RowNorm> norm = work != nullptr ? work->norm : std::nullopt;
-  members.number("kSummedColumns", taken ? taken->part_columns : 0).number("kNormParts", norm ? norm->sums.parts : 0);
+  members.number("kSummedColumns", taken ? taken->part_columns : 0)
+      .number("kNormParts", norm ? norm->sums.parts() : 0);
   if (taken) {
-    const DType stored = source.region().operands[work->epilogue.code.back().as<loop::Store>()->operand].dtype;
+    const DType stored =
+        source.region().operands[work->epilogue.code.back().as<loop::Store>()->operand].dtype;
     members.type("Summed", stored)
         .function(fmt::format("DEVICE float* result_sums(Index row) const {{ return {} + row * {}; }}\n",
-                              source.operand(taken->operand), 2 * taken->parts));
+                              source.operand(taken->operand), 2 * taken->parts()));
   }
   if (norm) {
-    members.number("kNormColumns", norm->sums.parts * norm->sums.part_columns)
+    members.number("kNormColumns", norm->sums.columns)
         .flag("kIsCentred", norm->is_centred)
         .function(fmt::format("static DEVICE float epsilon() {{ return {}; }}\n"
                               "DEVICE const float* norm_sums(Index row) const {{ return {} + row * {}; }}\n",
                               literal_text(scalar_tensor(norm->epsilon, DType::kF32)),
-                              source.operand(norm->sums.operand), 2 * norm->sums.parts));
+                              source.operand(norm->sums.operand), 2 * norm->sums.parts()));
   }
 }
 
 }  // namespace
 
-EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& program, const EpilogueOptions& options) {
+EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& program,
+                                   const EpilogueOptions& options) {
   const Dim& row = program.outer.end()[-2].variable;
   const Dim& column = program.outer.back().variable;
   InstructionPrinter printer(source, program, program.outer.back(), options.width);
   if (program.outer.size() > 2) source.bind(program.outer[0].variable, "batch");
   source.bind(row, "row");
-  source.bind(printer.unit(), fmt::format("plain_div(column, Index({}))", options.width), "column", options.width);
+  source.bind(printer.unit(), fmt::format("plain_div(column, Index({}))", options.width), "column",
+              options.width);
 
   // Room for a few float32 vectors and a residual. Further loads are not fetched ahead.
   const int most_fetched_bytes = 16 * std::max(options.width, 8);
@@ -93,13 +100,15 @@ EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& prog
       body += printer.unpack(ref, "by_column." + by_column.add(*load, ref));
     } else {
       body += printer.unpack(ref, "by_element." + by_element.add(*load, ref));
-      elements_repeat = elements_repeat && spec->offset.substitute(column, column + options.vector_step) == spec->offset;
+      elements_repeat =
+          elements_repeat && spec->offset.substitute(column, column + options.vector_step) == spec->offset;
     }
   }
   if (options.gives_results) {
     const auto* store = program.code.back().as<loop::Store>();
-    body += fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) accumulators[lane] = {};\n", options.width,
-                        printer.value(store != nullptr ? store->value : count_of(program.code) - 1, "lane"));
+    body +=
+        fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) accumulators[lane] = {};\n", options.width,
+                    printer.value(store != nullptr ? store->value : count_of(program.code) - 1, "lane"));
   }
   const std::string text = fmt::format(
       R"(static constexpr int kVector = {width};
@@ -124,9 +133,12 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
   const int pairing = gemm.pairing();
   const int width = widest_vector(gemm.epilogue.outer.back().extent, share.run / pairing);
   const bool takes_sums = gemm.matmul != nullptr && gemm.matmul->result_sums;
-  // A norm and sums take two registers for each row, and a pair has twice the values in flight.
+  // Sums take two registers for each row, and so does each part of a norm's that a lane loads. A pair has
+  // twice the values in flight.
   const bool has_norm = gemm.matmul != nullptr && gemm.matmul->norm;
-  share.spare_registers -= (has_norm ? 2 * share.rows : 0) + (takes_sums ? 2 * share.rows : 0) + (pairing - 1) * 2 * width;
+  const int norm_registers = has_norm ? 2 * share.rows * static_cast<int>(ceil_div(gemm.matmul->norm->sums.parts(), 4)) : 0;
+  const bool early_norm = has_norm && norm_registers <= share.spare_registers;
+  share.spare_registers -= (early_norm ? norm_registers : 0) + (has_norm ? 2 * width : 0) + (takes_sums ? 2 * share.rows : 0) + (pairing - 1) * 2 * width;
   const EpilogueSteps steps = print_epilogue_steps(
       source, gemm.epilogue,
       {.width = width,
@@ -137,13 +149,13 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
   KernelConfig members;
   schedule_loads(steps, share, share.columns / pairing / width, members);
   describe_rows(source, gemm.matmul, members);
-  members.number("kPairing", pairing)
+  members.number("kPairing", pairing).flag("kEarlyNorm", early_norm)
       .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))
       .flag("kAddedZeros", gemm.has_added_zeros());
   if (gemm.has_added_zeros()) {
-    members.function(
-        fmt::format("DEVICE float exact_accumulator(Index row, Index column) const {{ return {}.sum(row, column); }}\n",
-                    print_exact_conv(source, gemm)));
+    members.function(fmt::format(
+        "DEVICE float exact_accumulator(Index row, Index column) const {{ return {}.sum(row, column); }}\n",
+        print_exact_conv(source, gemm)));
   }
   return fmt::format("struct {} : Parameters {{\n{}{}}};\n", name, members.members(), steps.text);
 }

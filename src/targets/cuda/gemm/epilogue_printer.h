@@ -29,6 +29,7 @@ struct EpilogueSteps {
 };
 
 /// The program's last two axes are row and column, and one before them is the batch.
-EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& program, const EpilogueOptions& options);
+EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& program,
+                                   const EpilogueOptions& options);
 
 }  // namespace castiron::cuda

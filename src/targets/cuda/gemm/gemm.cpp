@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "targets/cuda/families.h"
 #include "targets/cuda/gemm/tma_loaders.h"
-#include "base/error.h"
 
 namespace castiron::cuda {
 namespace {
@@ -21,7 +21,7 @@ std::vector<Candidate> ranked(std::vector<Candidate> first, std::vector<Candidat
   constexpr double kHeadStart = 1.5;
   for (std::vector<Candidate>* family : {&first, &second}) {
     std::ranges::stable_sort(*family, {}, &Candidate::cycles);
- for (Candidate& candidate : *family) candidate.tactic.cost = candidate.cycles;
+    for (Candidate& candidate : *family) candidate.tactic.cost = candidate.cycles;
     for (Candidate& leader : std::span(*family).first(std::min(family->size(), kLeaders)))
       leader.cycles /= kHeadStart;
   }
@@ -32,11 +32,14 @@ std::vector<Candidate> ranked(std::vector<Candidate> first, std::vector<Candidat
 
 }  // namespace
 
-Gemm::Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* later)
+Gemm::Gemm(const Region& source, const TargetOptions& options)
+    : Gemm(source, options, std::get_if<MatMulRegion>(&source.work), std::get_if<ConvRegion>(&source.work)) {}
+
+Gemm::Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* as_matmul, const ConvRegion* as_conv)
  : region(source),
       target(options),
-      matmul(later != nullptr ? later : std::get_if<MatMulRegion>(&source.work)),
-      conv(later != nullptr ? nullptr : std::get_if<ConvRegion>(&source.work)),
+      matmul(as_matmul),
+      conv(as_conv),
       epilogue(conv != nullptr ? conv->epilogue : matmul->epilogue),
       a(conv != nullptr ? conv->x : matmul->a),
       b(conv != nullptr ? conv->weights : matmul->b),
@@ -67,6 +70,11 @@ std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64
 bool Gemm::is_depthwise() const {
   return conv != nullptr && conv->attributes.groups > 1 && b.shape[3] == 1 &&
          b.shape[0] == conv->attributes.groups;
+}
+
+std::optional<Gemm> Gemm::addend() const {
+  if (!region.summed || conv != std::get_if<ConvRegion>(&region.work)) return std::nullopt;
+  return Gemm(region, target, nullptr, &*region.summed);
 }
 
 int64_t Gemm::taps() const { return conv != nullptr ? b.shape[1].value() * b.shape[2].value() : 1; }
@@ -139,18 +147,21 @@ std::optional<std::string> why_gemm_is_slow(const Region& region, const TargetOp
   // Less takes no longer than a launch on any kernel.
   constexpr int64_t kLeastProducts = 1 << 26;
   const Gemm gemm(region, target);
-  if (gemm.is_depthwise() || (gemm.batches * gemm.m * gemm.n * gemm.k).opt() < kLeastProducts) return std::nullopt;
+  if (gemm.is_depthwise() || (gemm.batches * gemm.m * gemm.n * gemm.k).opt() < kLeastProducts)
+    return std::nullopt;
   if (!gemm.can_use_tensor_cores())
     return "FP32 arithmetic on 16-bit weights uses no tensor cores; a precision of fp16, bf16 or tf32 would";
   if (has_wgmma_loaders(gemm)) return std::nullopt;
   if (!is_aligned(gemm.a, 3, gemm.types.a) ||
       (!gemm.packs_weights() && !is_aligned(gemm.b, gemm.b_is_k_major() ? 2 : 3, gemm.types.b))) {
-    return fmt::format("the rows of an operand are not known to be multiples of {} elements, so they load one by one",
-                       kChunkBytes / gemm.element_bytes());
+    return fmt::format(
+        "the rows of an operand are not known to be multiples of {} elements, so they load one by one",
+        kChunkBytes / gemm.element_bytes());
   }
   if (!target.generation().has_wgmma) return std::nullopt;
-  return gemm.conv != nullptr ? "its padding or stride is dynamic or too large for TMA, so it runs on mma.sync"
-                              : "wgmma cannot read its operands in their memory order, so it runs on mma.sync";
+  return gemm.conv != nullptr
+             ? "its padding or stride is dynamic or too large for TMA, so it runs on mma.sync"
+             : "wgmma cannot read its operands in their memory order, so it runs on mma.sync";
 }
 
 Tactics gemm_tactics(const Region& region, const TargetOptions& target) {
@@ -159,12 +170,12 @@ Tactics gemm_tactics(const Region& region, const TargetOptions& target) {
   const auto add = [&](std::vector<Candidate> candidates) {
     for (Candidate& candidate : candidates) tactics.push_back(std::move(candidate.tactic));
   };
-  if (region.chained) {
-    add(ranked(chain_candidates(gemm), {}));
+  if (region.chained || region.summed) {
+    add(ranked(region.chained ? chain_candidates(gemm) : wgmma_candidates(gemm), {}));
     return tactics;
   }
   if (gemm->is_depthwise()) {
- add(ranked(depthwise_candidates(gemm), {}));
+    add(ranked(depthwise_candidates(gemm), {}));
   } else {
     // Where wgmma applies it is always the faster, so it is not mixed with the other families.
     add(ranked(wgmma_candidates(gemm), halo_candidates(gemm)));

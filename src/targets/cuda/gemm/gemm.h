@@ -29,8 +29,9 @@ std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64
 /// A MatMulRegion or a ConvRegion, seen as `batches` GEMMs of A [M, K] and B [K, N]. In a convolution, M
 /// counts output pixels, N filters, and K the channels of all the filter's taps.
 struct Gemm {
-  /// `later` is Region::chained, if the GEMM is that one.
-  Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* later = nullptr);
+  Gemm(const Region& source, const TargetOptions& options);
+  /// For Region::chained or Region::summed. One of the two is null.
+  Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* as_matmul, const ConvRegion* as_conv);
 
   const Region& region;
   const TargetOptions& target;
@@ -72,11 +73,14 @@ struct Gemm {
 
   /// How many of its columns make one of the epilogue's. A pair's columns are packed side by side.
   int pairing() const { return matmul != nullptr && matmul->pair_distance != 0 ? 2 : 1; }
+  /// The convolution whose K continues this one's.
+  std::optional<Gemm> addend() const;
   /// Whether Region::chained follows it.
   bool is_continued() const { return region.chained && matmul != &*region.chained; }
-  /// Whether four neighbouring threads that share this many columns hold whole parts of a row's sums.
+  /// Whether four neighbouring threads that share this many columns have a part of a row's sums to
+  /// themselves.
   bool fits_sums(int columns) const {
-    return matmul == nullptr || !matmul->result_sums || columns % matmul->result_sums->part_columns == 0;
+    return matmul == nullptr || !matmul->result_sums || columns >= matmul->result_sums->part_columns;
   }
 };
 

@@ -7,9 +7,9 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "targets/cuda/codegen/wgmma_text.h"
+#include "targets/cuda/gemm/tma_loaders.h"
 #include "targets/cuda/gemm/weights.h"
 #include "targets/cuda/gemm/wgmma_config.h"
-#include "targets/cuda/gemm/tma_loaders.h"
 
 namespace castiron::cuda {
 namespace {

@@ -106,7 +106,8 @@ Kernel build_mma(const Gemm& gemm, const Tiling& tiling) {
   KernelSource source(gemm.region, gemm.target);
   const WeightLayout layout = mma_layout(gemm, tiling);
   KernelConfig config;
-  config.type("Element", gemm.types.a).type("Accumulator", gemm.types.accumulator)
+  config.type("Element", gemm.types.a)
+      .type("Accumulator", gemm.types.accumulator)
       .number("kTileM", tiling.m)
       .number("kTileN", tiling.n)
       .number("kTileK", tiling.k)
@@ -122,7 +123,8 @@ Kernel build_mma(const Gemm& gemm, const Tiling& tiling) {
   ThreadShare share{.rows = tiling.m / tiling.parts_m / 8,
                     .columns = tiling.n / tiling.parts_n / 4,
                     .run = layout.run,
-                    .tile_n = tiling.n, .is_in_quads = true};
+                    .tile_n = tiling.n,
+                    .is_in_quads = true};
   share.spare_registers = share.rows * share.columns > 32 ? 24 : 48;
   const std::string epilogue = print_epilogue(source, gemm, share);
   return finish(source, gemm, tiling, layout,
@@ -163,9 +165,10 @@ std::vector<Candidate> mma_candidates(const SharedGemm& gemm) {
                                 (gemm->splits_operands() ? 3 : 1);
   for (Tiling tiling : kMmaTilings) {
     tiling.k = tiling.k * 2 / gemm->element_bytes();
-    if (mma_shared_bytes(*gemm, tiling) > gemm->target.device.shared_bytes || !gemm->fits_block(tiling.n) || !gemm->fits_sums(tiling.n / tiling.parts_n))
- continue;
- // Split operands take three times the registers.
+    if (mma_shared_bytes(*gemm, tiling) > gemm->target.device.shared_bytes || !gemm->fits_block(tiling.n) ||
+        !gemm->fits_sums(tiling.n / tiling.parts_n))
+      continue;
+    // Split operands take three times the registers.
     if (gemm->splits_operands() && tiling.m * tiling.n > 64 * 32 * tiling.parts_m * tiling.parts_n) continue;
     candidates.push_back({estimate_cycles(*gemm, tiling, macs_per_cycle),
                           {.name = fmt::format("mma_{}x{}x{}_w{}", tiling.m, tiling.n, tiling.k,

@@ -79,41 +79,7 @@ std::string print_batch(KernelSource& source, const Gemm& gemm, const View& view
                      as_ints(source, {view.shape[1], is_less(gemm.k, 1) * wgmma_tile_k(gemm)}));
 }
 
-}  // namespace
-
-bool has_wgmma_operands(const Gemm& gemm) {
-  if (!gemm.target.generation().has_wgmma || !gemm.can_use_tensor_cores() || gemm.k == 0 || gemm.n == 0)
-    return false;
-  if (!gemm.packs_weights())
-    return can_map(gemm.a, gemm.types.a, 2) && can_map(rows_of_b(gemm), gemm.types.b, 2) &&
-           (gemm.b_is_k_major() || gemm.element_bytes() == 2);
-  View planes = gemm.a;
-  planes.shape[0] = gemm.depth().extent;
-  planes.strides[0] = gemm.depth().x_stride;
-  return gemm.k.is_constant() && can_map(gemm.a, gemm.types.a) && can_map(planes, gemm.types.a);
-}
-
-bool has_wgmma_loaders(const Gemm& gemm) {
-  return has_wgmma_operands(gemm) && (!needs_im2col(gemm) || fits_tma_im2col(gemm));
-}
-
-KernelConfig loader_config(const Gemm& gemm, const WgmmaConfig& config) {
-  return KernelConfig()
-      .number("kTileK", wgmma_tile_k(gemm))
-      .number("kRowBytes", wgmma_row_bytes(gemm))
-      .flag("kMulticast", config.multicast)
-      .flag("kGrouped", gemm.block.has_value())
-      .flag("kVolume", gemm.is_volume())
-      .flag("kBIsKMajor", gemm.b_is_k_major());
-}
-
-WeightLayout wgmma_layout(const Gemm& gemm, const WgmmaConfig& config) {
-  return {WeightLayout::Kind::kSwizzled,
-          gemm.packs_weights() ? std::gcd(config.tile_n / 4, widest_run(gemm)) : kNativeRun,
-          wgmma_row_bytes(gemm)};
-}
-
-std::string print_a_loader(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {
+std::string print_own_a(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {
   const View& a = gemm.a;
   if (!gemm.packs_weights()) return print_batch(source, gemm, a, config.tile_m());
   const auto map_of = [&](const Shape& extents, const Shape& strides) {
@@ -151,6 +117,50 @@ std::string print_a_loader(KernelSource& source, const Gemm& gemm, const WgmmaCo
     sizes += as_ints(source,
                      {gemm.depth().output_extent, axes[2].stride, axes[2].before, axes[2].dilation, y.taps});
   return fmt::format("Im2colLoader<Config>{{{}, {}}}", source.tensor_map(a.operand, map), sizes);
+}
+
+}  // namespace
+
+bool has_wgmma_operands(const Gemm& gemm) {
+  if (!gemm.target.generation().has_wgmma || !gemm.can_use_tensor_cores() || gemm.k == 0 || gemm.n == 0)
+    return false;
+  if (!gemm.packs_weights())
+    return can_map(gemm.a, gemm.types.a, 2) && can_map(rows_of_b(gemm), gemm.types.b, 2) &&
+           (gemm.b_is_k_major() || gemm.element_bytes() == 2);
+  View planes = gemm.a;
+  planes.shape[0] = gemm.depth().extent;
+  planes.strides[0] = gemm.depth().x_stride;
+  return gemm.k.is_constant() && can_map(gemm.a, gemm.types.a) && can_map(planes, gemm.types.a);
+}
+
+bool has_wgmma_loaders(const Gemm& gemm) {
+  // Summed convolutions share one Config.
+  if (gemm.region.summed && (gemm.conv->attributes.groups != 1 || gemm.is_volume() || gemm.has_added_zeros())) return false;
+  if (gemm.addend() && !has_wgmma_loaders(*gemm.addend())) return false;
+  return has_wgmma_operands(gemm) && (!needs_im2col(gemm) || fits_tma_im2col(gemm));
+}
+
+KernelConfig loader_config(const Gemm& gemm, const WgmmaConfig& config) {
+  return KernelConfig()
+      .number("kTileK", wgmma_tile_k(gemm))
+      .number("kRowBytes", wgmma_row_bytes(gemm))
+      .flag("kMulticast", config.multicast)
+      .flag("kGrouped", gemm.block.has_value())
+      .flag("kVolume", gemm.is_volume())
+      .flag("kBIsKMajor", gemm.b_is_k_major());
+}
+
+WeightLayout wgmma_layout(const Gemm& gemm, const WgmmaConfig& config) {
+  return {WeightLayout::Kind::kSwizzled,
+          gemm.packs_weights() ? std::gcd(config.tile_n / 4, widest_run(gemm)) : kNativeRun,
+          wgmma_row_bytes(gemm)};
+}
+
+std::string print_a_loader(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {
+  std::string own = print_own_a(source, gemm, config);
+  if (!gemm.addend()) return own;
+  const std::string addend = print_own_a(source, *gemm.addend(), config);
+  return fmt::format("summed_loader({}, {}, {})", own, addend, source.size(gemm.taps() * wgmma_channel_steps(gemm)));
 }
 
 std::string print_b_loader(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {

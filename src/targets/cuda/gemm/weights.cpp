@@ -45,7 +45,9 @@ void for_each_run(const Gemm& gemm, const Tensor& weights, Visit visit) {
   const int64_t width = is_conv ? gemm.b.shape[2].value() : 1;
   const int64_t taps = gemm.taps();
   const auto source_of = [&](int64_t column) {
-    return gemm.pairing() == 1 ? column : product_column(*gemm.matmul, column / 2, static_cast<int>(column % 2)).value();
+    return gemm.pairing() == 1
+               ? column
+               : product_column(*gemm.matmul, column / 2, static_cast<int>(column % 2)).value();
   };
   for (int64_t first_column = 0; first_column < columns; first_column += kBlock) {
     for (int64_t first = 0; first < channels; first += kBlock) {
@@ -91,9 +93,11 @@ Tensor pack(const Gemm& gemm, const Tensor& weights, const WeightLayout& layout,
     const int64_t shift = gemm.block ? run.column % gemm.block->filters / group_filters * own_channels : 0;
     const auto put = [&](auto offset_of) {
       for (int64_t channel = run.first; channel < run.end; ++channel) {
-        T value = factors == nullptr ? convert<T>(run[channel]) : convert<T>(convert<float>(run[channel]) * factors[channel]);
+        T value = factors == nullptr ? convert<T>(run[channel])
+                                     : convert<T>(convert<float>(run[channel]) * factors[channel]);
         if constexpr (std::is_same_v<T, float>) value = rounds ? rounded_to_tf32(value) : value;
-        out[offset_of(shift + (layout.k_run == kNativeRun ? channel : permuted(channel, layout.k_run)))] = value;
+        out[offset_of(shift + (layout.k_run == kNativeRun ? channel : permuted(channel, layout.k_run)))] =
+            value;
       }
     };
     if (layout.kind == Kind::kSwizzled) {
@@ -120,6 +124,15 @@ Tensor visit_float(DType dtype, Visitor visitor) {
 
 Tensor elements_of(const Gemm& gemm) { return gemm.region.operands[gemm.b.operand].constant->elements(); }
 
+Tensor pack_own(const Gemm& gemm, const WeightLayout& layout) {
+  const Tensor weights = elements_of(gemm);
+  if (is_8_bit_integer(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
+  const DType dtype = layout.kind == Kind::kNMajor ? weights.dtype() : gemm.types.b;
+  return visit_float(dtype, [&]<class T>(T) {
+    return visit_float(weights.dtype(), [&]<class Source>(Source) { return pack<T, Source>(gemm, weights, layout, dtype); });
+  });
+}
+
 }  // namespace
 
 std::string WeightLayout::name() const {
@@ -139,13 +152,14 @@ int64_t packed_n(const Gemm& gemm) { return round_up(gemm.n.value(), 4 * widest_
 
 Tensor packed_weights(const Gemm& gemm, const WeightLayout& layout) {
   return gemm.region.packed->get(fmt::format("{} of #{}", layout.name(), gemm.b.operand), [&] {
-    const Tensor weights = elements_of(gemm);
-    if (is_8_bit_integer(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
-    const DType dtype = layout.kind == Kind::kNMajor ? weights.dtype() : gemm.types.b;
-    return visit_float(dtype, [&]<class T>(T) {
-      return visit_float(weights.dtype(),
-                         [&]<class Source>(Source) { return pack<T, Source>(gemm, weights, layout, dtype); });
-    });
+    Tensor own = pack_own(gemm, layout);
+    if (!gemm.addend()) return own;
+    // Its steps follow in place of the padding.
+    const Tensor more = pack_own(*gemm.addend(), layout);
+    const size_t own_bytes = own.byte_size() - kWidestTile * layout.row_bytes;
+    Tensor both(own.dtype(), {static_cast<int64_t>(own_bytes / size_of(own.dtype())) + more.size()});
+    std::copy_n(more.data(), more.byte_size(), std::copy_n(own.data(), own_bytes, both.data()));
+    return both;
   });
 }
 

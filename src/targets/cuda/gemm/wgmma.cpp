@@ -4,9 +4,9 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "targets/cuda/codegen/wgmma_text.h"
+#include "targets/cuda/gemm/tma_loaders.h"
 #include "targets/cuda/gemm/weights.h"
 #include "targets/cuda/gemm/wgmma_config.h"
-#include "targets/cuda/gemm/tma_loaders.h"
 
 namespace castiron::cuda {
 namespace {
@@ -39,8 +39,7 @@ bool walks_columns_first(const Gemm& gemm, const WgmmaConfig& config) {
 Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
   KernelSource source(gemm.region, gemm.target, true);
   KernelConfig fields = loader_config(gemm, config);
- fields
-      .number("kWarpgroups", config.warpgroups)
+  fields.number("kWarpgroups", config.warpgroups)
       .number("kStages", config.stages)
       .number("kSplitK", config.split_k)
       .flag("kPersistent", config.persistent)
@@ -48,7 +47,7 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
       .flag("kBatched", gemm.batches != 1)
       .flag("kSplit", config.split)
       .flag("kBIsConstant", gemm.region.operands[gemm.b.operand].constant != nullptr)
-      
+
       .function(wgmma_function("mma", config.tile_n, gemm.types.a, {config.split, !gemm.b_is_k_major()}));
   const std::string epilogue = print_consumers(source, gemm, config, wgmma_layout(gemm, config).run, fields);
   const std::string a = print_a_loader(source, gemm, config);
@@ -73,7 +72,8 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
 
 std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config, int run,
                             KernelConfig& fields) {
-  fields.type("Accumulator", gemm.types.accumulator).number("kBlocksM", config.blocks_m)
+  fields.type("Accumulator", gemm.types.accumulator)
+      .number("kBlocksM", config.blocks_m)
       .number("kTileN", config.tile_n)
       .number("kRun", run)
       .flag("kPingPong", config.ping_pong)
@@ -84,7 +84,8 @@ std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaC
                           .columns = config.tile_n / 4,
                           .run = run,
                           .tile_n = config.tile_n,
-                          .spare_registers = spare_registers(config), .is_in_quads = true};
+                          .spare_registers = spare_registers(config),
+                          .is_in_quads = true};
   return print_epilogue(source, gemm, share);
 }
 
@@ -92,9 +93,11 @@ std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm) {
   std::vector<Candidate> candidates;
   if (!has_wgmma_loaders(*gemm)) return candidates;
   for (const WgmmaConfig& config : list_wgmma_configs(*gemm)) {
-    const std::string name = config.name();
+    const std::string name = (gemm->region.summed ? "wgmma_sum_" : "wgmma_") + config.name();
     const auto is_same = [&](const Candidate& known) { return known.tactic.name == name; };
-    if (!gemm->fits_block(config.tile_n) || !gemm->fits_sums(config.tile_n) || std::ranges::any_of(candidates, is_same)) continue;
+    if (!gemm->fits_block(config.tile_n) || !gemm->fits_sums(config.tile_n) ||
+        std::ranges::any_of(candidates, is_same))
+      continue;
     candidates.push_back({estimate_cycles(*gemm, config),
                           {.name = name,
                            .build = [gemm, config] { return build(*gemm, config); },

@@ -67,7 +67,7 @@ int WgmmaConfig::shared_bytes(const Gemm& gemm) const {
 }
 
 std::string WgmmaConfig::name() const {
-  return fmt::format("wgmma_{}x{}_g{}_s{}{}{}{}", tile_m(), tile_n, warpgroups, stages,
+  return fmt::format("{}x{}_g{}_s{}{}{}{}", tile_m(), tile_n, warpgroups, stages,
                      split_k > 1 ? fmt::format("_splitk{}", split_k) : "",
                      ping_pong    ? "_pingpong"
                      : persistent ? "_persistent"
@@ -77,14 +77,16 @@ std::string WgmmaConfig::name() const {
 
 // Short rows where long ones would be half padding.
 int wgmma_row_bytes(const Gemm& gemm) {
-  return gemm.channels().range().max * gemm.element_bytes() <= 64 && gemm.b_is_k_major() ? 64 : 128;
+  return gemm.channels().range().max * gemm.element_bytes() <= 64 && gemm.b_is_k_major() && !gemm.region.summed ? 64 : 128;
 }
 
 int wgmma_tile_k(const Gemm& gemm) { return wgmma_row_bytes(gemm) / gemm.element_bytes(); }
 
 Dim wgmma_channel_steps(const Gemm& gemm) { return max(ceil_div(gemm.channels(), wgmma_tile_k(gemm)), 1); }
 
-Dim wgmma_k_steps(const Gemm& gemm) { return gemm.taps() * wgmma_channel_steps(gemm); }
+Dim wgmma_k_steps(const Gemm& gemm) {
+  return gemm.taps() * wgmma_channel_steps(gemm) + (gemm.addend() ? wgmma_k_steps(*gemm.addend()) : 0);
+}
 
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
   return gemm.batches * ceil_div(gemm.m, config.tile_m() * (config.multicast ? 2 : 1)) *

@@ -53,8 +53,6 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config);
 double estimate_persistent_cycles(const Gemm& gemm, const WgmmaConfig& config, int64_t tiles,
                                   double arithmetic, double bytes);
 
-
-
 /// Sets the fields that describe the consumer warpgroups, and gives their epilogue.
 std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config, int run,
                             KernelConfig& fields);

@@ -154,7 +154,7 @@ class WgmmaAttention {
         fence_operands(scores);
         key_ring_.release(at.stage);
         if (number + 1 == end) query_ring_.release(query_at.stage);
-        };
+      };
       const auto pack = [&] {
         UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
           Softmax::pack(probabilities[j], scores, j);

@@ -211,11 +211,10 @@ class HaloConv {
       u32 inside = 0;
       UNROLL for (int i = 0; i < Layout::kRows; ++i) inside |=
           u32(y + Layout::y(i) < sizes_.height && x + Layout::x(i) < sizes_.width) << i;
-      TileEpilogue<Layout, E> tile_epilogue(epilogue, 0,
-                                               (tile.plane * sizes_.height + y) * sizes_.width + x,
-                                               tile.column + threadIdx.x % 4 * C::kRun,
-                                               sizes_.images * sizes_.depth * sizes_.height * sizes_.width,
-                                               sizes_.filters, inside, {{}, sizes_.width});
+      TileEpilogue<Layout, E> tile_epilogue(epilogue, 0, (tile.plane * sizes_.height + y) * sizes_.width + x,
+                                            tile.column + threadIdx.x % 4 * C::kRun,
+                                            sizes_.images * sizes_.depth * sizes_.height * sizes_.width,
+                                            sizes_.filters, inside, {{}, sizes_.width});
       tile_epilogue.prefetch_constants();
       if (round == 0) pdl_wait();
       tile_epilogue.prefetch_inputs();

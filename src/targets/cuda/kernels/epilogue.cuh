@@ -20,14 +20,15 @@ struct Fragment {
 
 /// E also has:
 /// - Accumulator: float32, or int32 in INT8.
-/// - kEarlyColumns, kEarlyElements: there are registers to hold those loads during the main loop. Other loads
+/// - kEarlyColumns, kEarlyElements: there are registers to hold all those loads during the main loop. Other
+/// loads
 ///   are issued kVectorsAhead vectors before their use.
 /// - kWholeColumns: N is a multiple of the tile's width, so no column needs a test.
 /// - kAddedZeros: E has exact_accumulator(); see exact_conv.cuh.
 /// - kElementsRepeat: fetch_elements() gives the same for all of the thread's vectors.
 /// - kPairing: with 2, neighbouring columns of the GEMM are a pair, and one column of E.
 /// - kSummedColumns: if not 0, the results are summed in parts of so many columns, for a later norm.
-/// - kNormParts: if not 0, E needs the norm of each row.
+/// - kNormParts: if not 0, E needs the norm of each row. With kEarlyNorm its sums load before the main loop.
 template <class F, class E>
 class TileEpilogue {
  public:
@@ -43,20 +44,20 @@ class TileEpilogue {
         columns_(columns / E::kPairing),
         owned_(owned) {}
 
+  /// Goes on to another tile. Its loads are still to be fetched.
+  DEVICE void move_to(Index row, Index column) {
+    row_ = row;
+    column_ = column / E::kPairing;
+  }
+
   /// May be called before pdl_wait().
   DEVICE void prefetch_constants() {
-    if constexpr (E::kEarlyColumns) {
-      UNROLL for (int vector = 0; vector < kVectors; ++vector) fetch_columns(vector);
-    }
+    UNROLL for (int vector = 0; vector < kEarlyColumns; ++vector) fetch_columns(vector);
   }
 
   DEVICE void prefetch_inputs() {
-    if constexpr (E::kEarlyElements) {
-      UNROLL for (int vector = 0; vector < kVectors; ++vector) fetch_elements(vector);
-    }
-    if constexpr (E::kNormParts > 0) {
-      UNROLL for (int i = 0; i < F::kRows; ++i) norms_[i] = norm_of_row<E>(epilogue_.norm_sums(existing_row(i)));
-    }
+    UNROLL for (int vector = 0; vector < kEarlyElements; ++vector) fetch_elements(vector);
+    if constexpr (E::kEarlyNorm) fetch_parts();
   }
 
   /// `accumulator(i, j)` is the value of the thread's row i and column j.
@@ -68,16 +69,19 @@ class TileEpilogue {
   /// For an E that gives its results. `take(i, j, result)` gets each, or 0 beyond the last column.
   template <class Values, class Take>
   DEVICE void finish(Values accumulator, Take take) {
+    RowNorm norms[F::kRows];
+    if constexpr (E::kNormParts > 0) {
+      if constexpr (!E::kEarlyNorm) fetch_parts();
+      UNROLL for (int i = 0; i < F::kRows; ++i) norms[i] = norm_of_row(parts_[i]);
+    }
     const u32 spoilt = spoilt_rows(accumulator);
     owned_ &= ~spoilt;
     // A load cannot pass a store, so late loads are issued a few vectors ahead by hand.
-    constexpr int kAhead = E::kVectorsAhead;
-    UNROLL for (int vector = -kAhead; vector < kVectors; ++vector) {
-      if (vector + kAhead < kVectors) {
-        if constexpr (!E::kEarlyColumns) fetch_columns(vector + kAhead);
-        if constexpr (!E::kEarlyElements) fetch_elements(vector + kAhead);
-      }
-      if (vector < 0) continue;
+
+    UNROLL for (int vector = 0; vector < kVectors; ++vector) {
+      const int ahead = vector + E::kVectorsAhead;
+      if (ahead >= kEarlyColumns && ahead < kVectors) fetch_columns(ahead);
+      if (ahead >= kEarlyElements && ahead < kVectors) fetch_elements(ahead);
       UNROLL for (int i = 0; i < F::kRows; ++i) {
         // In the order of MatMulValue.
         typename E::Accumulator values[4 * E::kVector];
@@ -85,18 +89,22 @@ class TileEpilogue {
           UNROLL for (int half = 0; half < E::kPairing; ++half) values[half * E::kVector + lane] =
               accumulator(i, vector * kSpan + lane * E::kPairing + half);
           if constexpr (E::kNormParts > 0) {
-            values[2 * E::kVector + lane] = norms_[i].mean;
-            values[3 * E::kVector + lane] = norms_[i].scale;
+            values[2 * E::kVector + lane] = norms[i].mean;
+            values[3 * E::kVector + lane] = norms[i].scale;
           }
         }
         if (has_row(i) && has_vector(vector)) {
           epilogue_.finish(batch_, row_ + layout_.row(i), column(vector), values, by_column_[vector],
                            by_element_[E::kElementsRepeat ? 0 : vector][i]);
         }
-        UNROLL for (int lane = 0; lane < E::kVector; ++lane) take(i, vector * kSpan + lane, has_vector(vector) ? values[lane] : 0);
-        if constexpr (E::kSummedColumns > 0) add_to_sums(i, vector, values);
+        UNROLL for (int lane = 0; lane < E::kVector; ++lane)
+            take(i, vector * kSpan + lane, has_vector(vector) ? values[lane] : 0);
+        if constexpr (E::kSummedColumns > 0) {
+          if (has_vector(vector)) add_to_sums(i, values);
+        }
       }
     }
+    if constexpr (E::kSummedColumns > 0) store_sums();
     if constexpr (E::kAddedZeros) {
       for (u32 rows = spoilt; rows != 0; rows &= rows - 1)
         finish_exactly(row_ + layout_.row(__ffs(rows) - 1));
@@ -106,18 +114,34 @@ class TileEpilogue {
  private:
   static constexpr int kSpan = E::kVector * E::kPairing;
   static constexpr int kVectors = F::kColumns / kSpan;
+  // The vectors whose loads are issued before the main loop.
+  static constexpr int kEarlyColumns = E::kEarlyColumns ? kVectors : E::kVectorsAhead;
+  static constexpr int kEarlyElements = E::kEarlyElements ? kVectors : E::kVectorsAhead;
 
   // The sums are of the results as they are stored.
-  DEVICE void add_to_sums(int i, int vector, const float* results) {
+  DEVICE void add_to_sums(int i, const float* results) {
     Pack<typename E::Summed, E::kVector> stored;
     stored.set(results);
     UNROLL for (int lane = 0; lane < E::kVector; ++lane) sums_[i].add(stored[lane]);
-    if ((vector + 1) * 4 * E::kVector % E::kSummedColumns != 0) return;
-    sums_[i].add_over_quad();
-    const float part[2] = {sums_[i].sum, sums_[i].squares};
-    if (has_row(i) && has_vector(vector) && threadIdx.x % 4 == 0)
-      store_pack<2>(epilogue_.result_sums(row_ + layout_.row(i)) + u32(column(vector)) / E::kSummedColumns * 2, part);
-    sums_[i] = {};
+  }
+
+  // See RowSums of fusion/region.h.
+  DEVICE void store_sums() {
+    constexpr u32 kWidth = 4 * F::kColumns;
+    constexpr u32 kPart = E::kSummedColumns;
+    const u32 lane = threadIdx.x % 4;
+    const u32 start = u32(column_) / kWidth * kWidth;
+    const u32 end = start + kWidth < columns_ ? start + kWidth : start < columns_ ? columns_ + kPart - 1 : 0;
+    UNROLL for (int i = 0; i < F::kRows; ++i) sums_[i].add_over_quad();
+    UNROLL for (u32 step = 0; step <= kWidth / kPart + 1; step += 4) {
+      const u32 part = start / kPart + step + lane;
+      const bool is_first = step + lane == 0;
+      UNROLL for (int i = 0; i < F::kRows; ++i) {
+        const float sums[2] = {is_first ? sums_[i].sum : 0, is_first ? sums_[i].squares : 0};
+        if (has_row(i) && part < end / kPart)
+          store_pack<2>(epilogue_.result_sums(row_ + layout_.row(i)) + 2 * part, sums);
+      }
+    }
   }
 
   // One bit for each row that must be computed again. An input that is not finite leaves no accumulator of
@@ -154,15 +178,19 @@ class TileEpilogue {
   // Points outside the result fetch those of a point inside it, so that no load needs a branch.
   DEVICE Index existing_row(int i) const { return has_row(i) ? row_ + layout_.row(i) : rows_ - 1; }
 
- DEVICE void fetch_columns(int vector) {
+  DEVICE void fetch_parts() {
+    UNROLL for (int i = 0; i < F::kRows; ++i) parts_[i].load(epilogue_.norm_sums(existing_row(i)));
+  }
+
+  DEVICE void fetch_columns(int vector) {
     by_column_[vector] = epilogue_.fetch_columns(batch_, has_vector(vector) ? column(vector) : 0);
   }
 
   DEVICE void fetch_elements(int vector) {
- if (E::kElementsRepeat && vector > 0) return;
+    if (E::kElementsRepeat && vector > 0) return;
     UNROLL for (int i = 0; i < F::kRows; ++i) {
-      by_element_[vector][i] = epilogue_.fetch_elements(
-          batch_, existing_row(i), has_vector(vector) ? column(vector) : 0);
+      by_element_[vector][i] =
+          epilogue_.fetch_elements(batch_, existing_row(i), has_vector(vector) ? column(vector) : 0);
     }
   }
 
@@ -172,6 +200,6 @@ class TileEpilogue {
   u32 owned_;
   typename E::Columns by_column_[kVectors];
   typename E::Elements by_element_[kVectors][F::kRows];
- RowNorm norms_[F::kRows];
- RowSums sums_[F::kRows];
+  RowParts<E> parts_[F::kRows];
+  RowSums sums_[F::kRows];
 };

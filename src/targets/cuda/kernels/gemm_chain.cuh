@@ -1,11 +1,12 @@
 // Two GEMMs back to back on wgmma (sm_90), such as a convolution and the pointwise one behind it.
 //
-// A block takes 64 rows for each of its kWarpgroups, and walks the first GEMM's columns in tiles of kTileN. It
-// puts each tile through the first epilogue, and then multiplies it, straight from its registers, with those
-// rows of the second GEMM's weights. All kSecondN columns of the second result stay in registers meanwhile.
+// A block takes 64 rows for each of its kWarpgroups, and walks the first GEMM's columns in tiles of kTileN.
+// It puts each tile through the first epilogue, and then multiplies it, straight from its registers, with
+// those rows of the second GEMM's weights. All kSecondN columns of the second result stay in registers
+// meanwhile.
 //
-// One producer thread fills a ring by TMA. A stage holds either a step of the first GEMM, as in gemm_wgmma.cuh,
-// or a slab of 64 rows of the second weights.
+// One producer thread fills a ring by TMA. A stage holds either a step of the first GEMM, as in
+// gemm_wgmma.cuh, or a slab of 64 rows of the second weights.
 #pragma once
 
 #include "epilogue.cuh"
@@ -21,8 +22,8 @@ class WgmmaChain {
   }
 
   template <class LoaderA, class First, class Second>
-  DEVICE void run(const LoaderA& a, const PackedWeightLoader<C>& b, const void* second_weights, const First& first,
-                  const Second& second) {
+  DEVICE void run(const LoaderA& a, const PackedWeightLoader<C>& b, const void* second_weights,
+                  const First& first, const Second& second) {
     if (threadIdx.x == kConsumers) {
       prefetch_tensor_map(a.map);
       ring_.init(4 * C::kWarpgroups);
@@ -31,10 +32,10 @@ class WgmmaChain {
     __syncthreads();
     pdl_launch_dependents();
     if (threadIdx.x >= kConsumers) {
-      if constexpr (C::kWarpgroups > 1) setmaxnreg_decrease<40>();
+      if constexpr (C::kWarpgroups > 1) setmaxnreg_decrease<C::kWarpgroups == 3 ? 32 : 40>();
       if (threadIdx.x == kConsumers) produce(a, b, static_cast<const char*>(second_weights));
     } else {
-      if constexpr (C::kWarpgroups > 1) setmaxnreg_increase<232>();
+      if constexpr (C::kWarpgroups > 1) setmaxnreg_increase<C::kWarpgroups == 3 ? 160 : 232>();
       consume(first, second);
     }
   }
@@ -89,7 +90,8 @@ class WgmmaChain {
       const u64 b = smem_descriptor<C::kRowBytes>(stage(at) + kABytes);
       ring_.wait(at);
       wgmma_fence();
-      UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k) C::mma(products, a + 2 * k, b + 2 * k, k > 0 || step > 0);
+      UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k)
+          C::mma(products, a + 2 * k, b + 2 * k, k > 0 || step > 0);
       wgmma_commit();
       wgmma_wait<1>();
       if (step > 0) ring_.release(previous);
@@ -100,11 +102,12 @@ class WgmmaChain {
     ring_.release(previous);
   }
 
-  DEVICE void multiply_second(float (&sums)[C::kSecondN / 2], const float (&values)[C::kTileN / 2], Pipeline& at,
-                              bool adds) const {
+  DEVICE void multiply_second(float (&sums)[C::kSecondN / 2], const float (&values)[C::kTileN / 2],
+                              Pipeline& at, bool adds) const {
     u32 operand[C::kTileN / 16][4];
     UNROLL for (int k = 0; k < C::kTileN / 16; ++k) {
-      UNROLL for (int i = 0; i < 4; ++i) operand[k][i] = C::Element::pack(values[8 * k + 2 * i], values[8 * k + 2 * i + 1]);
+      UNROLL for (int i = 0; i < 4; ++i) operand[k][i] =
+          C::Element::pack(values[8 * k + 2 * i], values[8 * k + 2 * i + 1]);
       fence_operands(operand[k]);
     }
     Pipeline slabs[kSlabs];
@@ -128,23 +131,29 @@ class WgmmaChain {
     const int own_row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     const int own_column = threadIdx.x % 4 * C::kRun;
     Pipeline at;
+    TileEpilogue<Layout<C::kTileN>, First> middle(first, 0, blockIdx.x * kTileM + own_row, own_column, sizes_.m, sizes_.n);
+    middle.prefetch_constants();
     pdl_wait();
+    middle.prefetch_inputs();
     for (int row = blockIdx.x * kTileM; row < sizes_.m; row += gridDim.x * kTileM) {
       float sums[C::kSecondN / 2];
       __builtin_assume(sizes_.n > 0);
 #pragma unroll 1
       for (int column = 0; column < sizes_.n; column += C::kTileN) {
-        TileEpilogue<Layout<C::kTileN>, First> epilogue(first, 0, row + own_row, column + own_column, sizes_.m, sizes_.n);
-        epilogue.prefetch_constants();
-        epilogue.prefetch_inputs();
         float products[C::kTileN / 2];
         multiply_first(products, at, warpgroup);
         float values[C::kTileN / 2];
-        epilogue.finish([&](int i, int j) { return products[wgmma_place(i, j)]; },
+        middle.finish([&](int i, int j) { return products[wgmma_place(i, j)]; },
                         [&](int i, int j, float value) { values[wgmma_place(i, j)] = value; });
+        // The next tile's loads are in flight during both GEMMs.
+        const bool is_last = column + C::kTileN >= sizes_.n;
+        middle.move_to(row + own_row + (is_last ? gridDim.x * kTileM : 0), own_column + (is_last ? 0 : column + C::kTileN));
+        middle.prefetch_constants();
+        middle.prefetch_inputs();
         multiply_second(sums, values, at, column > 0);
       }
-      TileEpilogue<Layout<C::kSecondN>, Second> epilogue(second, 0, row + own_row, own_column, sizes_.m, second_n_);
+      TileEpilogue<Layout<C::kSecondN>, Second> epilogue(second, 0, row + own_row, own_column, sizes_.m,
+                                                         second_n_);
       epilogue.prefetch_constants();
       epilogue.prefetch_inputs();
       epilogue.finish([&](int i, int j) { return sums[wgmma_place(i, j)]; });

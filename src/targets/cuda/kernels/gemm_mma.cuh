@@ -87,7 +87,7 @@ DEVICE void gemm_mma(const A& a, const B& b, Index size_n, const E& epilogue) {
   };
 
   TileEpilogue<Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + warp_row + lane / 4,
-                                           tile.column + warp_column + lane % 4 * C::kRun, a.lines, size_n);
+                                        tile.column + warp_column + lane % 4 * C::kRun, a.lines, size_n);
   tile_epilogue.prefetch_constants();
   pdl_wait();
   UNROLL for (int stage = 0; stage < C::kStages - 1; ++stage) load(stage, stage);

@@ -60,7 +60,7 @@ DEVICE void gemm_simt(const A& a, const B& b, Index size_n, const E& epilogue) {
   StagedLoader<C::kTileM, C::kTileK, kThreads, true, A> a_loader(a, a.batch_of(tile), tile.row);
   StagedLoader<C::kTileN, C::kTileK, kThreads, C::kBIsKMajor, B> b_loader(b, tile.batch, tile.column);
   TileEpilogue<Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + own_row, tile.column + own_column,
-                                           a.lines, size_n);
+                                        a.lines, size_n);
   tile_epilogue.prefetch_constants();
   pdl_wait();
   a_loader.read(a, 0);

@@ -223,8 +223,7 @@ class WgmmaGemm {
          scheduler_.exists(number); number += scheduler_.tile_stride() * (C::kPingPong ? 2 : 1), ++round) {
       const TileCorner tile = scheduler_.corner_of(number);
       TileEpilogue<Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + own_row,
-                                               tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n,
-                                               owned_rows);
+                                            tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n, owned_rows);
       tile_epilogue.prefetch_constants();
       if (round == 0) pdl_wait();
       tile_epilogue.prefetch_inputs();
@@ -239,7 +238,7 @@ class WgmmaGemm {
       }
       if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
       if constexpr (C::kSplitK > 1) split_k_.reduce(accumulators[0]);
-      
+
       tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][wgmma_place(i % 2, j)]; });
       if constexpr (!C::kPersistent) break;
     }

@@ -67,6 +67,34 @@ struct Im2colLoader {
   }
 };
 
+/// Two convolutions as one A. The second's steps follow the first's.
+template <class First, class Second>
+struct SummedLoader : First {
+  Second second;
+  u32 first_steps;
+
+  struct Cursor {
+    typename First::Cursor first;
+    typename Second::Cursor second;
+  };
+  DEVICE Cursor start(TileCorner tile, u32 step) const {
+    prefetch_tensor_map(second.map);
+    return {First::start(tile, step), second.start(tile, step < first_steps ? 0 : step - first_steps)};
+  }
+  DEVICE void load_next(Cursor& at, u32 step, u32 to, Barrier full) const {
+    if (step < first_steps) {
+      First::load_next(at.first, step, to, full);
+    } else {
+      second.load_next(at.second, step - first_steps, to, full);
+    }
+  }
+};
+
+template <class First, class Second>
+DEVICE SummedLoader<First, Second> summed_loader(const First& first, const Second& second, u32 first_steps) {
+  return {first, second, first_steps};
+}
+
 /// A batch of matrices, as A or as B. TMA swizzles them on the way.
 template <class C>
 struct BatchLoader : MappedMatrices {
