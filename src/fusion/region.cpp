@@ -30,7 +30,7 @@ class RegionPrinter {
     }
     text += std::visit([&](const auto& work) { return print(work); }, region.work);
     if (region.summed) text += print(*region.summed);
- return region.chained ? text + print(*region.chained) : text;
+    return region.chained ? text + print(*region.chained) : text;
   }
 
   /// The symbols met so far, other than loop variables.

@@ -68,8 +68,6 @@ struct Tactic {
   std::string library;
   /// The tactics of a region that agree in this share one copy of the packed weights.
   std::string weight_layout;
-  /// The cost model's estimate, in a unit of the target's; 0 if it has none.
-  double cost = 0;
 };
 
 /// A device in this machine, on which kernels can be timed and plans tried.

@@ -84,9 +84,9 @@ TEST(CompilesForHopper, AttentionOfEveryKind) {
 }
 
 TEST(CompilesForHopper, KernelsThatSpanRegions) {
-  expect_clean_compiles(normalized_layers(Norm::kAfter), "sm_90", Precision::kFp16, "wgmma_128x*8_pingpong");
+  expect_clean_compiles(normalized_layers(Norm::kAfter), "sm_90", Precision::kFp16, "wgmma_128x128*");
   expect_clean_compiles(projected_block({64, 128, 3, 2}), "sm_90", Precision::kFp16, "wgmma_sum_128x128*");
- expect_clean_compiles(gated_layer(96), "sm_90", Precision::kFp16, "*mma_128x128*");
+  expect_clean_compiles(gated_layer(96), "sm_90", Precision::kFp16, "*mma_128x128*");
   expect_clean_compiles(rotary_attention(), "sm_90", Precision::kFp16, "wgmma_128x128*");
   expect_clean_compiles(squeeze_excite(144, 6), "sm_90", Precision::kFp16, "squeeze_excite*");
   expect_clean_compiles(squeeze_excite(144, 6), "sm_80", Precision::kFp32, "squeeze_excite*");

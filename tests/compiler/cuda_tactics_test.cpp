@@ -1,6 +1,8 @@
 // Every GPU tactic, forced, against the reference evaluator.
 #include <cmath>
 
+#include <numbers>
+#include "base/tensor_ops.h"
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "compiler/networks.h"
@@ -322,6 +324,33 @@ TEST(GpuTactics, ALoopMayHaveMorePointsThanAnIntCounts) {
   row.values<float>().back() = -2;
   Context context((Engine(compile_graph(b.finish(), options_for("cuda")))));
   EXPECT_EQ(context.run({{"down", column}, {"across", row}}).at("y").values<float>()[0], 7);
+}
+
+// They use the GPU's approximate tanh. Every finite float16 goes through each.
+TEST(GpuTactics, FastActivationsAreWithinTheirRounding) {
+  CASTIRON_REQUIRE_GPU();
+  constexpr int64_t kFinite = 0x7c00;
+  Tensor all(DType::kF16, {2 * kFinite});
+  for (int64_t i = 0; i < all.size(); ++i)
+    all.values<uint16_t>()[i] = static_cast<uint16_t>(i % kFinite | (i < kFinite ? 0 : 0x8000));
+  const std::vector<double> x = to_doubles(all);
+  const std::vector<std::pair<Fn, double (*)(double)>> activations{
+      {Fn::kSigmoid, [](double v) { return v / (1 + std::exp(-v)); }},
+      {Fn::kGelu, [](double v) { return v / 2 * std::erfc(-v / std::numbers::sqrt2); }},
+      {Fn::kGeluTanh,
+       [](double v) { return v / 2 * (1 + std::tanh(0.7978845608 * (v + 0.044715 * v * v * v))); }}};
+  for (const auto& [fn, exact] : activations) {
+    Builder b;
+    const Val wide = cast(b.input("x", {DType::kF16, {2 * kFinite}}), DType::kF32);
+    b.add_output("y", cast(fn == Fn::kSigmoid ? wide * map(fn, wide) : map(fn, wide), DType::kF16));
+    Context context((Engine(compile_graph(b.finish(), options_for("cuda", Precision::kFp16)))));
+    const std::vector<double> y = to_doubles(context.run({{"x", all}}).at("y"));
+    double worst = 0;
+    for (size_t i = 0; i < x.size(); ++i)
+      worst = std::max(worst, std::abs(y[i] - exact(x[i])) - std::abs(exact(x[i])) / 2048);
+    EXPECT_LT(worst, 6e-5) << name_of(fn);
+    std::cout << "WORST " << worst << "\n";
+  }
 }
 
 TEST(GpuTactics, Loops) {

@@ -107,7 +107,8 @@ Graph projected_block(const ConvShape& last) {
   const Val x = net.input("x", {new_symbol(net.b, "batch", 0, 256, 3), 72, 19, 17});
   const Val inner = silu(net.convolve(x, last.channels, 3, last.stride));
   const Val own = net.convolve(inner, last.filters, last.kernel);
-  return net.finish(move_axis(net.convolve(silu(own + net.convolve(x, last.filters, 1, last.stride)), 16), 1, 3));
+  return net.finish(
+      move_axis(net.convolve(silu(own + net.convolve(x, last.filters, 1, last.stride)), 16), 1, 3));
 }
 
 Graph convolutions_in_a_row(const ConvShape& first, int64_t filters, int64_t batch) {

@@ -25,8 +25,8 @@ Graph rotary_attention();
 /// A squeeze-and-excite block with a residual, over the dynamic extents "batch", "height" and "width".
 Graph squeeze_excite(int64_t channels, int64_t hidden);
 
-/// A residual block whose shortcut is a pointwise convolution, and one more behind it, over the dynamic extent
-/// "batch". `last` is the block's own last convolution, whose stride the shortcut has.
+/// A residual block whose shortcut is a pointwise convolution, and one more behind it, over the dynamic
+/// extent "batch". `last` is the block's own last convolution, whose stride the shortcut has.
 Graph projected_block(const ConvShape& last);
 
 /// A convolution and a pointwise one behind it, over the dynamic extent "batch". If the first is pointwise

@@ -27,7 +27,7 @@ std::string kernels_of(const Graph& graph, const std::string& forced = "",
                   if (work != nullptr && work->pair_distance != 0) kind += "+pairs";
                   if (work != nullptr && work->result_sums) kind += "+sums";
                   if (region->summed) kind += "+sum";
- if (region->chained) kind += "+chain";
+                  if (region->chained) kind += "+chain";
                 });
   return join(kinds, " ");
 }
@@ -68,8 +68,10 @@ TEST(Offers, AProjectionJoinsTheLastConvolutionOfItsBlock) {
 TEST(GpuSpans, SummedConvolutions) {
   CASTIRON_REQUIRE_WGMMA();
   for (const Graph& graph : {projected_block({24, 96, 1, 2}), projected_block({64, 40, 3})}) {
-    expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_sum_*x64*", {random_feed(graph)}, kHalfTolerance);
-    expect_tactics_match_reference(graph, Precision::kFp32, "wgmma_sum_128x32*", {random_feed(graph)}, kExactTolerance);
+    expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_sum_*x64*", {random_feed(graph)},
+                                   kHalfTolerance);
+    expect_tactics_match_reference(graph, Precision::kFp32, "wgmma_sum_128x32*", {random_feed(graph)},
+                                   kExactTolerance);
   }
 }
 

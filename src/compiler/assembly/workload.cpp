@@ -19,10 +19,10 @@ class Counter {
   Workload run() {
     std::visit([&](const auto& work) { count(work); }, region_.work);
     if (region_.summed) {
- result_.size_pattern += ", plus ";
- count(*region_.summed);
-}
- if (region_.chained) count_next(*region_.chained);
+      result_.size_pattern += ", plus ";
+      count(*region_.summed);
+    }
+    if (region_.chained) count_next(*region_.chained);
     for (int i = 0; i < count_of(visits_); ++i) {
       const Operand& operand = region_.operands[i];
       // Weights that have no buffer are packed in the GEMM's own type.

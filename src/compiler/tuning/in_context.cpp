@@ -31,7 +31,8 @@ class Reviser {
 
   void run() {
     constexpr int64_t kMostWeightBytes = int64_t{768} << 20;
-    constexpr double kSlowestPlan = 6;
+    // Longer kernels hardly notice their neighbours.
+    constexpr double kSlowestPlan = 1;
     if (!list_decisions() || trials_.empty() || weight_bytes_ > kMostWeightBytes ||
         milliseconds_ > kSlowestPlan)
       return;
@@ -145,7 +146,7 @@ class Reviser {
     std::vector<int> best(decisions_.size());
     plan.time(best, runs);
     double least = plan.time(best, runs);
-    const double first = least;
+
     for (size_t i = 0; i < count; ++i) {
       check_interrupt();
       report_progress(options_, "tuning the whole plan", i, count);
@@ -158,9 +159,7 @@ class Reviser {
       const double again = plan.time(changed, runs);
       if (again < least * kLeastWin) std::tie(best, least) = std::pair(changed, std::max(time, again));
     }
-    if (getenv("RANKS"))
-      fprintf(stderr, "CONTEXT sum %g first %g last %g trials %zu of %zu\n", milliseconds_, first, least,
-              count, trials_.size());
+
     std::map<std::string, double> found;
     for (int decision = 0; decision < count_of(best); ++decision)
       found[name_of(decision, best[decision])] = least;

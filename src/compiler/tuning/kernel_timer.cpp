@@ -13,8 +13,8 @@ KernelTimer::KernelTimer(const Region& region, const Target& target)
     : device_(*target.tuning_device()),
       spec_{.place = target.place(), .architecture = target.architecture(), .at_opt_shape = true} {
   if (const auto* work = std::get_if<MatMulRegion>(&region.work); work != nullptr && work->result_sums)
- uncompared_ = work->result_sums->operand;
- Region own = region;
+    uncompared_ = work->result_sums->operand;
+  Region own = region;
   for (Operand& operand : own.operands) {
     operand.buffer = count_of(schedule_.buffers);
     const int64_t size = operand.size.opt();
@@ -68,7 +68,7 @@ void KernelTimer::for_each_window(const std::function<void(std::byte*, Tensor&)>
   constexpr int64_t kWindow = 16384;
   for (const Dense& output : schedule_.main.outputs) {
     if (output.buffer == uncompared_) continue;
- const int64_t size = output.type.shape[0].value();
+    const int64_t size = output.type.shape[0].value();
     Tensor window(output.type.dtype, {std::min(size, kWindow)});
     for (const int64_t first : {int64_t{0}, (size - window.size()) / 2, size - window.size()})
       visit(memory_[output.buffer].get() + first * size_of(window.dtype()), window);

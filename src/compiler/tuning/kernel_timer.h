@@ -30,8 +30,8 @@ class KernelTimer {
   const TuningDevice& device_;
   Schedule schedule_;
   VariantSpec spec_;
- /// An output that tactics fill in different ways, and so cannot be compared.
- int uncompared_ = -1;
+  /// An output that tactics fill in different ways, and so cannot be compared.
+  int uncompared_ = -1;
   /// For each buffer of the schedule that is not constant, its memory on the device.
   std::vector<std::shared_ptr<std::byte>> memory_;
 };

@@ -10,7 +10,6 @@
 #include "base/interrupt.h"
 #include "base/numeric.h"
 #include "base/parallel.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "compiler/tuning/kernel_timer.h"
 #include "compiler/tuning/timings.h"
@@ -231,11 +230,7 @@ void RegionTimings::time(TimedRegion& timed, std::span<const Kernel> kernels,
       notes.push_back(fmt::format("warning: tactic {} disagrees with the others and is not used",
                                   timed.candidates[i].name));
   }
-  if (environment("RANKS"))
-    for (size_t i = 0; i < results.size(); ++i)
-      fprintf(stderr, "RANK %s %s %zu %s %g %g\n", timed.key.c_str(),
-              std::string(kind_of(timed.region)).c_str(), i, timed.candidates[i].name.c_str(),
-              timed.candidates[i].cost, results[i].milliseconds);
+
   cache_.put(timed.key, print_timings(timed.milliseconds) + "# " + to_string(timed.region));
 }
 

@@ -256,7 +256,9 @@ int64_t part_columns(const Dim& rows, int64_t columns) {
   constexpr int64_t kWidest = 128;
   constexpr int64_t kEnoughParts = 24;
   const int64_t elements = rows.opt() * columns;
-  int64_t width = elements <= kSmall || columns < kWidest ? 32 : elements <= kLarge || columns < 4 * kWidest ? 64 : kWidest;
+  int64_t width = elements <= kSmall || columns < kWidest       ? 32
+                  : elements <= kLarge || columns < 4 * kWidest ? 64
+                                                                : kWidest;
   while (width < kWidest && columns > kEnoughParts * width) width *= 2;
   return width;
 }

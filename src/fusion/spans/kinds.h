@@ -15,8 +15,8 @@ std::optional<Offer> fold_norm(Dataflow& flow, int place);
 /// A mean over pixels, two small GEMMs and the loop that applies their result become one region.
 std::optional<Offer> join_squeeze_excite(Dataflow& flow, int place);
 
-/// Two convolutions whose results are added, as a residual block's last one and its projection are, share their
-/// accumulators.
+/// Two convolutions whose results are added, as a residual block's last one and its projection are, share
+/// their accumulators.
 std::optional<Offer> sum_convolutions(Dataflow& flow, int place);
 
 /// A GEMM or a pointwise convolution takes its input from the registers of the one before it.

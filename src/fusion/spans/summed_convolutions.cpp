@@ -51,7 +51,8 @@ std::optional<Offer> sum_convolutions(Dataflow& flow, int place) {
   const std::optional<int> meeting = flow.meeting_place({*later, place});
   if (!meeting || std::ranges::count_if(before.code, is_addend) != 1 || !load->arguments().empty() ||
       load->formulas()[0] != position_of(before.outer) ||
-      !std::ranges::equal(before.outer, addend->epilogue.outer, {}, &loop::Axis::extent, &loop::Axis::extent) ||
+      !std::ranges::equal(before.outer, addend->epilogue.outer, {}, &loop::Axis::extent,
+                          &loop::Axis::extent) ||
       end_of_sum(before, static_cast<loop::Ref>(load - before.code.begin())) != end_of_product(before))
     return std::nullopt;
 
@@ -68,8 +69,9 @@ std::optional<Offer> sum_convolutions(Dataflow& flow, int place) {
   };
   const Index point{before.outer[0].variable, before.outer[1].variable};
   const loop::Ref rest = splicer.append(first, terms.code, terms.outer, point, without_product).back();
-  splicer.append(second, before.code, {}, {},
-                 [&](const loop::Instruction& each) { return is_addend(each) ? std::optional(rest) : std::nullopt; });
+  splicer.append(second, before.code, {}, {}, [&](const loop::Instruction& each) {
+    return is_addend(each) ? std::optional(rest) : std::nullopt;
+  });
   region.summed = *addend;
   region.summed->epilogue = {before.outer};
   region.summed->x.operand = splicer.operand_for(first.operands[addend->x.operand]);

@@ -134,8 +134,9 @@ void tidy(Region& region) {
     parts.add_without_a(work.expand);
     parts.add(work.scale);
   }
-  if (region.summed) parts.operands.insert(parts.operands.end(), {&region.summed->x.operand, &region.summed->weights.operand});
- if (region.chained) parts.add_without_a(*region.chained);
+  if (region.summed)
+    parts.operands.insert(parts.operands.end(), {&region.summed->x.operand, &region.summed->weights.operand});
+  if (region.chained) parts.add_without_a(*region.chained);
   // Operands are numbered as they appear, so that equal regions print equally however they came about.
   std::map<int, int> renamed;
   std::vector<Operand> used;

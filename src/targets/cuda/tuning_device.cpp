@@ -50,9 +50,9 @@ class Gpu final : public TuningDevice {
     for (int run = 0; run < kWarmUps; ++run) context.enqueue(stream.handle());
     // The stream pauses until the rounds are queued, so that a busy host leaves no gaps between them.
     const auto pause = [](void* /*unused*/) { std::this_thread::sleep_for(std::chrono::microseconds(200)); };
-    
-      check(driver().cuLaunchHostFunc(static_cast<CUstream>(stream.handle()), pause, nullptr),
-            "timing a kernel");
+
+    check(driver().cuLaunchHostFunc(static_cast<CUstream>(stream.handle()), pause, nullptr),
+          "timing a kernel");
     context.enqueue(stream.handle());
     events[0].record(stream.handle());
     for (int round = 1; round <= kRounds; ++round) {

@@ -151,6 +151,7 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
       .number("kProducerRegisters", tiling.producer_registers())
       .number("kConsumerRegisters", tiling.consumer_registers())
       .flag("kTakesTurns", tiling.takes_turns)
+      .flag("kConstantSpans", work.spans && region.operands[work.spans->operand].constant)
       .flag("kEarlyBias", is_bias_of_keys(work) && (!work.spans || tile.is_dense))
       .function(wgmma_function("score", tile.keys, region.types.a))
       .function(wgmma_function("mix", tile.value_size, region.types.a,

@@ -140,6 +140,13 @@ std::string InstructionPrinter::applied(const loop::Apply& apply, DType dtype) c
     return fmt::format("fn_{}<{}>({})", name_of(apply.fn), type_name(apply.to), arguments);
   if (apply.fn == Fn::kBitcast)
     return fmt::format("fn_bitcast<{}, {}>({})", type_name(apply.to), type_name(apply.from), arguments);
+  if (dtype == DType::kF32 && apply.fn == Fn::kMul && rounds_to_half_ && !has_steps_) {
+    for (const int side : {0, 1}) {
+      const auto* gate = program_.code[apply.arguments[side]].as<loop::Apply>();
+      if (gate != nullptr && gate->fn == Fn::kSigmoid && gate->arguments[0] == apply.arguments[1 - side])
+        return fmt::format("fast_silu({})", value(gate->arguments[0], "lane"));
+    }
+  }
   const bool has_fast_form =
       dtype == DType::kF32 && (apply.fn == Fn::kSigmoid || apply.fn == Fn::kGelu ||
                                apply.fn == Fn::kGeluTanh || (apply.fn == Fn::kTanh && approximates_tanh_));

@@ -90,7 +90,7 @@ class Instances {
     constexpr int kKernelsEach = 32;
     const std::scoped_lock lock(mutex_);
     if (loaded_.empty()) loaded_.push_back(nvrtc().value());
-    if (++compiled_ % kKernelsEach == 0 && 
+    if (++compiled_ % kKernelsEach == 0 &&
         count_of(loaded_) < std::min(available_cores() / kCoresEach, kMostInstances)) {
       if (const auto copy = SharedLibrary::open_copy(reinterpret_cast<const void*>(loaded_[0].nvrtcVersion)))
         loaded_.push_back(functions_of(*copy));

@@ -28,7 +28,7 @@ int shared_bytes(const Gemm& gemm, const WgmmaConfig& config) {
 
 Kernel build(const Gemm& first, const WgmmaConfig& config) {
   // Of those that a thread has, less what the main loop takes.
- const int registers = config.warpgroups == 3 ? 112 : 176;
+  const int registers = config.warpgroups == 3 ? 112 : 176;
   const Gemm second(first.region, first.target, &*first.region.chained, nullptr);
   const int width = second_columns(first);
   KernelSource source(first.region, first.target, true);
@@ -79,8 +79,12 @@ std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
   const DeviceInfo& device = gemm->target.device;
   const bool is_small = gemm->m.opt() <= int64_t{64} * device.sm_count;
   for (const auto& [warpgroups, tile_n] : {std::pair{3, 64}, {2, 128}, {2, 64}, {1, 64}}) {
-    const int64_t widest = warpgroups == 3 ? 96 : tile_n > kSlabColumns ? 128 : warpgroups == 2 ? 192 : kWidestResult;
-    if (is_small != (warpgroups == 1) || second_columns(*gemm) > widest || (tile_n > kSlabColumns && gemm->n.value() % tile_n != 0))
+    const int64_t widest = warpgroups == 3         ? 96
+                           : tile_n > kSlabColumns ? 128
+                           : warpgroups == 2       ? 192
+                                                   : kWidestResult;
+    if (is_small != (warpgroups == 1) || second_columns(*gemm) > widest ||
+        (tile_n > kSlabColumns && gemm->n.value() % tile_n != 0))
       continue;
     WgmmaConfig config{.warpgroups = warpgroups, .tile_n = tile_n, .stages = kMostStages};
     // A small kernel leaves room for the next one to start beside it.

@@ -29,20 +29,31 @@ struct Fetched {
 void schedule_loads(const EpilogueSteps& steps, const ThreadShare& share, int vectors,
                     KernelConfig& members) {
   constexpr int kMostAhead = 4;
+  constexpr int kQuads = 8;
   const int element_registers = steps.element_bytes / 4 * share.rows;
   const int all_element_registers = element_registers * (steps.elements_repeat ? 1 : vectors);
   const int column_registers = steps.column_bytes / 4;
   // The main loop's own registers are free by then, and hold one vector of constants.
   constexpr int kFreed = 8;
-  const bool early_elements = all_element_registers + std::max(column_registers - kFreed, 0) <= share.spare_registers;
+  const bool early_elements =
+      all_element_registers + std::max(column_registers - kFreed, 0) <= share.spare_registers;
   const int left = share.spare_registers - (early_elements ? all_element_registers : 0);
   const bool early_columns = early_elements && vectors * column_registers <= left;
-  const int late_registers = std::max((early_elements ? 0 : element_registers) + column_registers, 1);
+  const int late_elements = early_elements ? 0 : element_registers;
+  const auto vectors_ahead = [&](int registers, int for_each) {
+    return std::clamp(registers / std::max(for_each, 1) - 1, 0, std::min(vectors, kMostAhead));
+  };
+  const int ahead = vectors_ahead(left, late_elements + column_registers);
+  const bool shares_columns = !early_columns && share.is_in_quads && vectors > 2 && vectors <= kQuads &&
+                              column_registers > 0 && (ahead == 0 || column_registers > kFreed) &&
+                              left >= column_registers;
   members.flag("kEarlyColumns", early_columns)
+      .flag("kSharesColumns", shares_columns)
       .flag("kEarlyElements", early_elements)
       .flag("kElementsRepeat", steps.elements_repeat)
-      .number("kVectorsAhead",
-              early_columns ? 0 : std::clamp(left / late_registers - 1, 0, std::min(vectors, kMostAhead)));
+      .number("kVectorsAhead", early_columns    ? 0
+                               : shares_columns ? vectors_ahead(left - column_registers, late_elements)
+                                                : ahead);
 }
 
 // The members for the sums of rows that the epilogue takes, and for those that it reads.
@@ -136,9 +147,11 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
   // Sums take two registers for each row, and so does each part of a norm's that a lane loads. A pair has
   // twice the values in flight.
   const bool has_norm = gemm.matmul != nullptr && gemm.matmul->norm;
-  const int norm_registers = has_norm ? 2 * share.rows * static_cast<int>(ceil_div(gemm.matmul->norm->sums.parts(), 4)) : 0;
+  const int norm_registers =
+      has_norm ? 2 * share.rows * static_cast<int>(ceil_div(gemm.matmul->norm->sums.parts(), 4)) : 0;
   const bool early_norm = has_norm && norm_registers <= share.spare_registers;
-  share.spare_registers -= (early_norm ? norm_registers : 0) + (has_norm ? 2 * width : 0) + (takes_sums ? 2 * share.rows : 0) + (pairing - 1) * 2 * width;
+  share.spare_registers -= (early_norm ? norm_registers : 0) + (has_norm ? width : 0) +
+                           (takes_sums ? 2 * share.rows + width : 0) + (pairing - 1) * 2 * width;
   const EpilogueSteps steps = print_epilogue_steps(
       source, gemm.epilogue,
       {.width = width,
@@ -149,7 +162,8 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
   KernelConfig members;
   schedule_loads(steps, share, share.columns / pairing / width, members);
   describe_rows(source, gemm.matmul, members);
-  members.number("kPairing", pairing).flag("kEarlyNorm", early_norm)
+  members.number("kPairing", pairing)
+      .flag("kEarlyNorm", early_norm)
       .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))
       .flag("kAddedZeros", gemm.has_added_zeros());
   if (gemm.has_added_zeros()) {

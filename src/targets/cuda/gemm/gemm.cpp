@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <map>
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
@@ -14,20 +15,19 @@ namespace {
 // The K of one pipeline stage in 16 bits. The channels of a block are padded to whole stages.
 constexpr int64_t kStageChannels = 64;
 
-// The cost model compares one family's tactics better than those of two. So the leaders of each come first,
+// The cost model compares tactics of one style better than those of two. So the leaders of each come first,
 // for the tuner to decide between them, unless they are far behind.
-std::vector<Candidate> ranked(std::vector<Candidate> first, std::vector<Candidate> second) {
-  constexpr size_t kLeaders = 4;
+std::vector<Candidate> ranked(std::vector<Candidate> candidates, std::vector<Candidate> more) {
+  constexpr int kLeaders = 2;
   constexpr double kHeadStart = 1.5;
-  for (std::vector<Candidate>* family : {&first, &second}) {
-    std::ranges::stable_sort(*family, {}, &Candidate::cycles);
-    for (Candidate& candidate : *family) candidate.tactic.cost = candidate.cycles;
-    for (Candidate& leader : std::span(*family).first(std::min(family->size(), kLeaders)))
-      leader.cycles /= kHeadStart;
+  std::ranges::move(more, std::back_inserter(candidates));
+  std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
+  std::map<std::string_view, int> seen;
+  for (Candidate& candidate : candidates) {
+    if (++seen[candidate.style] <= kLeaders) candidate.cycles /= kHeadStart;
   }
-  std::ranges::move(second, std::back_inserter(first));
-  std::ranges::stable_sort(first, {}, &Candidate::cycles);
-  return first;
+  std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
+  return candidates;
 }
 
 }  // namespace
@@ -35,8 +35,9 @@ std::vector<Candidate> ranked(std::vector<Candidate> first, std::vector<Candidat
 Gemm::Gemm(const Region& source, const TargetOptions& options)
     : Gemm(source, options, std::get_if<MatMulRegion>(&source.work), std::get_if<ConvRegion>(&source.work)) {}
 
-Gemm::Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* as_matmul, const ConvRegion* as_conv)
- : region(source),
+Gemm::Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* as_matmul,
+           const ConvRegion* as_conv)
+    : region(source),
       target(options),
       matmul(as_matmul),
       conv(as_conv),

@@ -31,7 +31,8 @@ std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64
 struct Gemm {
   Gemm(const Region& source, const TargetOptions& options);
   /// For Region::chained or Region::summed. One of the two is null.
-  Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* as_matmul, const ConvRegion* as_conv);
+  Gemm(const Region& source, const TargetOptions& options, const MatMulRegion* as_matmul,
+       const ConvRegion* as_conv);
 
   const Region& region;
   const TargetOptions& target;
@@ -88,6 +89,8 @@ struct Gemm {
 struct Candidate {
   double cycles = 0;
   Tactic tactic;
+  /// Candidates that schedule their work alike share this.
+  std::string_view style;
 };
 
 using SharedGemm = std::shared_ptr<const Gemm>;

@@ -187,7 +187,8 @@ std::vector<Candidate> halo_candidates(const SharedGemm& gemm) {
         candidates.push_back({estimate_cycles(*gemm, config),
                               {.name = config.name(),
                                .build = [gemm, config] { return build(*gemm, config); },
-                               .weight_layout = config.layout().name()}});
+                               .weight_layout = config.layout().name()},
+                              ping_pong ? "halo in ping-pong" : "halo"});
       }
     }
   }

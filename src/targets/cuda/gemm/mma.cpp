@@ -187,7 +187,8 @@ std::vector<Candidate> simt_candidates(const SharedGemm& gemm) {
     candidates.push_back({estimate_cycles(*gemm, tiling, gemm->target.generation().fp32_macs),
                           {.name = fmt::format("simt_{}x{}x{}", tiling.m, tiling.n, tiling.k),
                            .build = [gemm, tiling] { return build_simt(*gemm, tiling); },
-                           .weight_layout = WeightLayout{WeightLayout::Kind::kNMajor}.name()}});
+                           .weight_layout = WeightLayout{WeightLayout::Kind::kNMajor}.name()},
+                          "no tensor cores"});
   }
   return candidates;
 }

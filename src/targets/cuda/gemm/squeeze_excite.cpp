@@ -2,13 +2,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include <bit>
+#include <map>
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "targets/cuda/codegen/config.h"
 #include "targets/cuda/families.h"
 #include "targets/cuda/gemm/epilogue_printer.h"
-#include <bit>
 
 namespace castiron::cuda {
 namespace {
@@ -49,7 +50,8 @@ class Layers {
         4.0 * static_cast<double>(work_.x.shape[1].opt() * own_channels_) / partition_.pixel_parts;
     const double waves =
         std::ceil(static_cast<double>(work_.x.shape[0].opt() * partition_.blocks()) / device.sm_count);
-    return kFixedCycles * (partition_.is_one_launch ? 1 : 1.5) + waves * (bytes + static_cast<double>(weight_bytes())) / kBytesPerCycle;
+    return kFixedCycles * (partition_.is_one_launch ? 1 : 1.5) +
+           waves * (bytes + static_cast<double>(weight_bytes())) / kBytesPerCycle;
   }
 
   std::string layout() const { return std::to_string(partition_.channel_parts); }
@@ -59,16 +61,20 @@ class Layers {
     const Dim blocks = work_.x.shape[0] * partition_.blocks();
     // A few blocks need many loads in flight each. Many should rather share an SM.
     const bool is_alone = partition_.threads < kFullSm && 2 * blocks.opt() <= target.device.sm_count;
-    std::string definitions = KernelConfig()
-                                  .type("Weight", region_.types.b)
-                                  .number("kThreads", partition_.threads)
-                                  .number("kAhead", (is_alone ? 16 : 8) / static_cast<int>(size_of(region_.operands[work_.x.operand].dtype))).flag("kIsOneLaunch", partition_.is_one_launch).number("kChannelParts", partition_.channel_parts)
-                                  .number("kPixelParts", partition_.pixel_parts)
-                                  .number("kChannels", channels_)
-                                  .number("kOwnChannels", own_channels_)
-                                  .number("kHidden", hidden_)
-                                  .number("kPaddedHidden", padded_hidden_)
-                                  .text();
+    std::string definitions =
+        KernelConfig()
+            .type("Weight", region_.types.b)
+            .number("kThreads", partition_.threads)
+            .number("kAhead",
+                    (is_alone ? 16 : 8) / static_cast<int>(size_of(region_.operands[work_.x.operand].dtype)))
+            .flag("kIsOneLaunch", partition_.is_one_launch)
+            .number("kChannelParts", partition_.channel_parts)
+            .number("kPixelParts", partition_.pixel_parts)
+            .number("kChannels", channels_)
+            .number("kOwnChannels", own_channels_)
+            .number("kHidden", hidden_)
+            .number("kPaddedHidden", padded_hidden_)
+            .text();
     const auto define = [&](std::string_view name, const LoopProgram& program,
                             const EpilogueOptions& options) {
       definitions += fmt::format("struct {} : Parameters {{\n{}}};\n", name,
@@ -80,7 +86,8 @@ class Layers {
     const std::string x = source.operand(work_.x.operand);
     const std::string pixels = source.size(work_.x.shape[1]);
     const std::string weights = source.constant(region_.packed->get(layout(), [&] { return pack(); }));
-    const std::string sums = partition_.is_one_launch ? "nullptr" : source.scratch(blocks * channels_, DType::kF32);
+    const std::string sums =
+        partition_.is_one_launch ? "nullptr" : source.scratch(blocks * channels_, DType::kF32);
     const KernelText whole{
         .entry = "squeeze_excite",
         .headers = {"scalar.cuh", "squeeze_excite.cuh"},
@@ -147,21 +154,22 @@ Tactics squeeze_excite_tactics(const Region& region, const TargetOptions& target
   // Fewer would waste the sectors of memory.
   constexpr int64_t kFewestChannels = 32;
   constexpr int64_t kPixelsPerUnit = 32;
- constexpr size_t kMostTactics = 6;
+  constexpr size_t kMostTactics = 6;
   const auto& work = std::get<SqueezeExciteRegion>(region.work);
   const int64_t channels = work.reduce.b.shape[2].value();
   if (channels % kVector != 0 || product(work.reduce.b.shape) == 0 ||
       register_type(region.operands[work.x.operand].dtype) != DType::kF32)
     return {};
-  Tactics tactics;
+  std::multimap<double, Tactic> by_cycles;
   const auto add = [&](const Partition& partition) {
     const Layers layers(region, partition);
     if (!layers.fits(target.device)) return;
-    tactics.push_back({.name = fmt::format("squeeze_excite_{}{}_t{}", partition.is_one_launch ? "c" : "split",
-                                           partition.blocks(), partition.threads),
-                       .build = [layers, &target] { return layers.build(target); },
-                       .weight_layout = layers.layout(),
-                       .cost = layers.cycles(target.device)});
+    by_cycles.emplace(
+        layers.cycles(target.device),
+        Tactic{.name = fmt::format("squeeze_excite_{}{}_t{}", partition.is_one_launch ? "c" : "split",
+                                   partition.blocks(), partition.threads),
+               .build = [layers, &target] { return layers.build(target); },
+               .weight_layout = layers.layout()});
   };
   const int64_t pixels = work.x.shape[1].opt();
   const int64_t hidden = work.reduce.b.shape[3].value();
@@ -175,11 +183,16 @@ Tactics squeeze_excite_tactics(const Region& region, const TargetOptions& target
       add({channel_parts, blocks / channel_parts, threads});
   }
   const int64_t wanted = 2 * target.device.sm_count / std::max<int64_t>(work.x.shape[0].opt(), 1);
-  const auto parts = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(std::min(wanted, pixels / (4 * hidden)), 2, 128)));
+  // Each block reads the sums of all parts.
+  const auto most = static_cast<int64_t>(std::sqrt(static_cast<double>(pixels)));
+  const auto parts =
+      static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(std::min(wanted, most), 2, 128)));
   add({1, parts, 512, false});
-  add({1, 2 * parts, 256, false});
-  std::ranges::stable_sort(tactics, {}, &Tactic::cost);
-  tactics.resize(std::min(tactics.size(), kMostTactics));
+  add({1, wanted > most ? parts / 2 : 2 * parts, wanted > most ? kFullSm : 256, false});
+  Tactics tactics;
+  for (auto& [cycles, tactic] : by_cycles) {
+    if (tactics.size() < kMostTactics) tactics.push_back(std::move(tactic));
+  }
   return tactics;
 }
 

@@ -135,7 +135,8 @@ bool has_wgmma_operands(const Gemm& gemm) {
 
 bool has_wgmma_loaders(const Gemm& gemm) {
   // Summed convolutions share one Config.
-  if (gemm.region.summed && (gemm.conv->attributes.groups != 1 || gemm.is_volume() || gemm.has_added_zeros())) return false;
+  if (gemm.region.summed && (gemm.conv->attributes.groups != 1 || gemm.is_volume() || gemm.has_added_zeros()))
+    return false;
   if (gemm.addend() && !has_wgmma_loaders(*gemm.addend())) return false;
   return has_wgmma_operands(gemm) && (!needs_im2col(gemm) || fits_tma_im2col(gemm));
 }
@@ -160,7 +161,8 @@ std::string print_a_loader(KernelSource& source, const Gemm& gemm, const WgmmaCo
   std::string own = print_own_a(source, gemm, config);
   if (!gemm.addend()) return own;
   const std::string addend = print_own_a(source, *gemm.addend(), config);
-  return fmt::format("summed_loader({}, {}, {})", own, addend, source.size(gemm.taps() * wgmma_channel_steps(gemm)));
+  return fmt::format("summed_loader({}, {}, {})", own, addend,
+                     source.size(gemm.taps() * wgmma_channel_steps(gemm)));
 }
 
 std::string print_b_loader(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {

@@ -4,8 +4,10 @@
 #include <bit>
 #include <cmath>
 
+#include <array>
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/parallel.h"
 #include "base/tensor_ops.h"
 
 namespace castiron::cuda {
@@ -49,19 +51,26 @@ void for_each_run(const Gemm& gemm, const Tensor& weights, Visit visit) {
                ? column
                : product_column(*gemm.matmul, column / 2, static_cast<int>(column % 2)).value();
   };
-  for (int64_t first_column = 0; first_column < columns; first_column += kBlock) {
+  const auto visit_block = [&](size_t block) {
+    const int64_t first_column = static_cast<int64_t>(block) * kBlock;
+    std::array<int64_t, kBlock> sources{};
+    for (int64_t i = 0; i < kBlock; ++i) sources.at(i) = source_of(first_column + i);
     for (int64_t first = 0; first < channels; first += kBlock) {
       for (int64_t column = first_column; column < std::min(first_column + kBlock, columns); ++column) {
         for (int64_t tap = 0; tap < taps; ++tap) {
           const int64_t start =
               is_conv ? column * strides[0] + tap / width * strides[1] + tap % width * strides[2]
-                      : source_of(column) * strides[3];
+                      : sources.at(column - first_column) * strides[3];
           visit(ChannelRun<Source>{column, tap, first, std::min(first + kBlock, channels), source + start,
                                    strides[is_conv ? 3 : 2]});
         }
       }
     }
-  }
+  };
+  constexpr int64_t kWorthThreads = 1 << 22;
+  const auto blocks = static_cast<size_t>(ceil_div(columns, kBlock));
+  if (columns * channels * taps >= kWorthThreads) return run_in_parallel(blocks, visit_block);
+  for (size_t block = 0; block < blocks; ++block) visit_block(block);
 }
 
 // To the nearest float with ten bits of fraction, since the tensor cores truncate.
@@ -129,7 +138,8 @@ Tensor pack_own(const Gemm& gemm, const WeightLayout& layout) {
   if (is_8_bit_integer(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
   const DType dtype = layout.kind == Kind::kNMajor ? weights.dtype() : gemm.types.b;
   return visit_float(dtype, [&]<class T>(T) {
-    return visit_float(weights.dtype(), [&]<class Source>(Source) { return pack<T, Source>(gemm, weights, layout, dtype); });
+    return visit_float(weights.dtype(),
+                       [&]<class Source>(Source) { return pack<T, Source>(gemm, weights, layout, dtype); });
   });
 }
 

@@ -28,6 +28,12 @@ int spare_registers(const WgmmaConfig& config) {
   return limit - config.main_loop_registers() - kForMainLoop;
 }
 
+// An epilogue that both uses a norm and sums for the next keeps several values for each of a thread's rows.
+bool spills(const Gemm& gemm, const WgmmaConfig& config) {
+  return gemm.matmul != nullptr && gemm.matmul->norm && gemm.matmul->result_sums && config.blocks_m > 1 &&
+         config.accumulators() > 64;
+}
+
 // The operand that neighbouring tiles share is read from memory once, so that should be the larger.
 bool walks_columns_first(const Gemm& gemm, const WgmmaConfig& config) {
   // Weights mostly stay in L2 anyway, so they must be much the larger to count.
@@ -95,13 +101,16 @@ std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm) {
   for (const WgmmaConfig& config : list_wgmma_configs(*gemm)) {
     const std::string name = (gemm->region.summed ? "wgmma_sum_" : "wgmma_") + config.name();
     const auto is_same = [&](const Candidate& known) { return known.tactic.name == name; };
-    if (!gemm->fits_block(config.tile_n) || !gemm->fits_sums(config.tile_n) ||
+    if (spills(*gemm, config) || !gemm->fits_block(config.tile_n) || !gemm->fits_sums(config.tile_n) ||
         std::ranges::any_of(candidates, is_same))
       continue;
     candidates.push_back({estimate_cycles(*gemm, config),
                           {.name = name,
                            .build = [gemm, config] { return build(*gemm, config); },
-                           .weight_layout = wgmma_layout(*gemm, config).name()}});
+                           .weight_layout = wgmma_layout(*gemm, config).name()},
+                          config.ping_pong    ? "ping-pong"
+                          : config.persistent ? "persistent"
+                                              : "one tile"});
   }
   return candidates;
 }

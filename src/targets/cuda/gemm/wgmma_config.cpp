@@ -12,27 +12,37 @@ namespace {
 // The driver keeps this much of an SM's shared memory for each block.
 constexpr int kReservedSharedBytes = 1024;
 
-// The cost model's constants, in cycles unless they say otherwise. They are empirical estimates for an H100,
-// and serve only to choose the candidates that the tuner times. The rates that a data sheet gives are in
-// generations.h.
+// The cost model's constants, in cycles unless they say otherwise. They are fitted to the times of the GEMMs
+// of ResNet-50, EfficientNet, BERT, ViT and GPT-2 on an H200, and serve only to choose the candidates that
+// the tuner times. The rates that a data sheet gives are in generations.h.
 
 // A wgmma narrower than this takes as long, since it is bound by reading A from shared memory.
-constexpr int kNarrowestFullRateN = 48;
-// What L2 delivers to one SM in a cycle, in bytes: while some SMs idle, and while all load at once.
-constexpr double kL2BytesAlone = 56;
-constexpr double kL2BytesShared = 44;
+constexpr int kNarrowestFullRateN = 60;
+// A step takes its arithmetic, at least this, and a cycle more for so many loaded bytes: with one SM at work,
+// and with all.
+constexpr double kShortestStep = 120;
+constexpr double kBytesAlone = 156;
+constexpr double kBytesShared = 80;
+// What weights still cost if they are multicast, and if they load while the previous kernel runs.
+constexpr double kMulticastShare = 0.77;
+constexpr double kPreloadedShare = 0.7;
 // From the issue of a TMA load to its barrier.
-constexpr double kLoadLatency = 900;
+constexpr double kLoadLatency = 750;
 // From a block's start to its first wgmma.
-constexpr double kBlockStart = 1200;
-constexpr double kEpilogueStart = 300;
-constexpr double kEpiloguePerAccumulator = 4;
-constexpr double kEpiloguePerInstruction = 1.5;
-constexpr double kSplitKStart = 500;
-constexpr double kSplitKPerColumn = 6;
-constexpr double kClusterLaunch = 400;
-// A block that takes over half an SM's shared memory cannot start while one of the previous kernel is there.
-constexpr double kLostOverlap = 900;
+constexpr double kBlockStart = 750;
+constexpr double kEpilogueStart = 350;
+constexpr double kEpiloguePerAccumulator = 7;
+constexpr double kEpiloguePerInstruction = 1.2;
+// An activation such as GELU counts as this many more instructions.
+constexpr int kInstructionsPerActivation = 6;
+// How much longer an epilogue takes while a second warpgroup runs its own, and if a thread has too many
+// accumulators to load a residual early.
+constexpr double kSlowerEpilogue = 1.5;
+constexpr int kMostForEarlyLoads = 96;
+constexpr double kSplitKStart = 320;
+constexpr double kSplitKPerColumn = 13;
+constexpr double kSplitKPerBlock = 200;
+constexpr double kClusterLaunch = 260;
 // With split operands, what a warpgroup does in each step while none of its wgmmas runs.
 constexpr double kSplitPause = 350;
 // Their registers let this many blocks of one warpgroup share an SM.
@@ -51,9 +61,30 @@ WgmmaConfig with_stages(const Gemm& gemm, WgmmaConfig config, int64_t steps, int
 }
 
 double epilogue_cycles(const Gemm& gemm, const WgmmaConfig& config) {
+  int instructions = 0;
+  bool loads_late = false;
+  for (const loop::Instruction& instruction : gemm.epilogue.code) {
+    const auto* apply = instruction.as<loop::Apply>();
+    const auto* load = instruction.as<loop::Load>();
+    const bool is_activation = apply != nullptr && (apply->fn == Fn::kSigmoid || apply->fn == Fn::kGelu ||
+                                                    apply->fn == Fn::kGeluTanh);
+    instructions += 1 + (is_activation ? kInstructionsPerActivation : 0);
+    loads_late = loads_late || (load != nullptr && !gemm.region.operands[load->operand].constant &&
+                                config.accumulators() > kMostForEarlyLoads);
+  }
   const double per_accumulator =
-      kEpiloguePerAccumulator + kEpiloguePerInstruction * static_cast<double>(gemm.epilogue.code.size());
-  return kEpilogueStart + config.accumulators() * per_accumulator / config.split_k;
+      (kEpiloguePerAccumulator + kEpiloguePerInstruction * instructions / gemm.pairing()) *
+      (config.warpgroups > 1 && !config.ping_pong ? kSlowerEpilogue : 1) * (loads_late ? kSlowerEpilogue : 1);
+  return kEpilogueStart + config.accumulators() * per_accumulator / std::min(config.split_k, 2);
+}
+
+double bytes_per_cycle(const Gemm& gemm, double blocks) {
+  return std::lerp(kBytesAlone, kBytesShared, std::min(blocks / gemm.target.device.sm_count, 1.0));
+}
+
+// A cluster lies within one GPC, so large ones leave some SMs idle.
+double usable_sms(const DeviceInfo& device, int cluster_size) {
+  return device.sm_count * (cluster_size == 8 ? 0.73 : cluster_size == 4 ? 0.85 : 1);
 }
 
 }  // namespace
@@ -77,7 +108,10 @@ std::string WgmmaConfig::name() const {
 
 // Short rows where long ones would be half padding.
 int wgmma_row_bytes(const Gemm& gemm) {
-  return gemm.channels().range().max * gemm.element_bytes() <= 64 && gemm.b_is_k_major() && !gemm.region.summed ? 64 : 128;
+  return gemm.channels().range().max * gemm.element_bytes() <= 64 && gemm.b_is_k_major() &&
+                 !gemm.region.summed
+             ? 64
+             : 128;
 }
 
 int wgmma_tile_k(const Gemm& gemm) { return wgmma_row_bytes(gemm) / gemm.element_bytes(); }
@@ -143,15 +177,15 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
   return configs;
 }
 
-// A step is bound by the tensor cores, by what L2 delivers to one SM, or by the latency of a load spread over
-// the stages. Blocks that share an SM hide each other's start and epilogue, and so do ping-pong warpgroups.
+// A step takes its arithmetic and its loads, or else the latency of a load spread over the stages. Blocks
+// that share an SM hide each other's start and epilogue, and so do ping-pong warpgroups.
 double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
   const DeviceInfo& device = gemm.target.device;
-  const auto sm_count = static_cast<double>(device.sm_count);
+
   const auto blocks =
       static_cast<double>(std::max<int64_t>(count_tiles(gemm, config).opt(), 1) * config.cluster_size());
   const double steps = std::ceil(static_cast<double>(wgmma_k_steps(gemm).opt()) / config.split_k);
-  const double waves = std::ceil(blocks / sm_count);
+  const double waves = std::ceil(blocks / usable_sms(device, config.cluster_size()));
   const int fitting =
       (device.shared_bytes + kReservedSharedBytes) / (config.shared_bytes(gemm) + kReservedSharedBytes);
   const double resident =
@@ -165,28 +199,34 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
                          gemm.target.generation().tensor_macs;
   const double arithmetic =
       config.split ? std::max(3 * product, 3 * product / config.warpgroups + kSplitPause) : product;
-  const double loads = (config.tile_m() + config.tile_n * (config.multicast ? 0.5 : 1)) * row_bytes /
-                       (blocks < sm_count ? kL2BytesAlone : kL2BytesShared);
-  const double main_loop = steps * std::max({arithmetic, loads, kLoadLatency / (config.stages * resident)});
+  const double preloaded = std::min(config.stages * resident / (steps * waves), 1.0);
+  const double weights =
+      config.tile_n * (config.multicast ? kMulticastShare : 1) * std::lerp(1, kPreloadedShare, preloaded);
+  const double loads = (config.tile_m() + weights) * row_bytes / bytes_per_cycle(gemm, blocks);
+  const double latency = steps > config.stages ? kLoadLatency / ((config.stages - 1) * resident) : 0;
+  const double main_loop = steps * std::max(std::max(arithmetic, kShortestStep / resident) + loads, latency);
 
   const double epilogue = epilogue_cycles(gemm, config);
-  const double reduction = config.split_k > 1 ? kSplitKStart + kSplitKPerColumn * config.tile_n : 0;
+  const double reduction =
+      config.split_k > 1 ? kSplitKStart + kSplitKPerColumn * config.tile_n + kSplitKPerBlock * config.split_k
+                         : 0;
   const double exposed =
       (config.ping_pong ? 0 : epilogue) + (config.persistent ? 0 : kBlockStart + reduction);
   const double tile = std::max(main_loop + exposed / (resident * resident),
                                (main_loop + epilogue) / (config.ping_pong ? 2 : resident));
-  return waves * tile + epilogue + (fitting < 2 ? kLostOverlap : 0) + (config.multicast ? kClusterLaunch : 0);
+  const double last_tiles = resident * main_loop + std::sqrt(resident) * epilogue + reduction;
+  return (waves - resident) * tile + last_tiles + (config.multicast ? kClusterLaunch : 0);
 }
 
 double estimate_persistent_cycles(const Gemm& gemm, const WgmmaConfig& config, int64_t tiles,
                                   double arithmetic, double bytes) {
   const int sm_count = gemm.target.device.sm_count;
-  const double main_loop = std::max(arithmetic, bytes / (tiles < sm_count ? kL2BytesAlone : kL2BytesShared));
+  const double main_loop = arithmetic + bytes / bytes_per_cycle(gemm, static_cast<double>(tiles));
   const double epilogue = epilogue_cycles(gemm, config);
   const double tile =
       config.ping_pong ? std::max(main_loop, (main_loop + epilogue) / 2) : main_loop + epilogue;
-  return static_cast<double>(ceil_div(std::max<int64_t>(tiles, 1), sm_count)) * tile + epilogue +
-         kLostOverlap;
+  return static_cast<double>(ceil_div(std::max<int64_t>(tiles, 1), sm_count) - 1) * tile + main_loop +
+         epilogue;
 }
 
 }  // namespace castiron::cuda

@@ -72,9 +72,12 @@ class WgmmaAttention {
   DEVICE void produce(const MappedMatrices& q, const MappedMatrices& k, const MappedMatrices& v) const {
     PipelineState<C::kQueryStages> query_at;
     Pipeline at;
-    pdl_wait();
+    if constexpr (!C::kConstantSpans) pdl_wait();
+    bool has_waited = !C::kConstantSpans;
     for_each_query_tile<C>(problem_, [&](const QueryTile& tile) {
       const KeyTiles range = key_tiles_of<C>(problem_, tile);
+      if (!has_waited) pdl_wait();
+      has_waited = true;
       if (threadIdx.x == kConsumers) {
         query_ring_.empty(query_at.stage).wait(query_at.parity ^ 1);
         key_tiles_[query_at.stage] = range;

@@ -18,11 +18,22 @@ struct Fragment {
   static DEVICE constexpr int column(int j) { return j / kRun * kRunStep + j % kRun; }
 };
 
+/// Another lane's value. All of the warp calls it.
+template <class T>
+DEVICE T from_lane(T value, int lane) {
+  u32 words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+  UNROLL for (u32& word : words) word = __shfl_sync(~0U, word, lane);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
 /// E also has:
 /// - Accumulator: float32, or int32 in INT8.
 /// - kEarlyColumns, kEarlyElements: there are registers to hold all those loads during the main loop. Other
 /// loads
 ///   are issued kVectorsAhead vectors before their use.
+/// - kSharesColumns: the eight quads of a warp need the same constants, so each holds one vector's for all.
 /// - kWholeColumns: N is a multiple of the tile's width, so no column needs a test.
 /// - kAddedZeros: E has exact_accumulator(); see exact_conv.cuh.
 /// - kElementsRepeat: fetch_elements() gives the same for all of the thread's vectors.
@@ -52,6 +63,10 @@ class TileEpilogue {
 
   /// May be called before pdl_wait().
   DEVICE void prefetch_constants() {
+    if constexpr (E::kSharesColumns) {
+      const int vector = lesser<int>(threadIdx.x % 32 / 4, kVectors - 1);
+      shared_columns_ = epilogue_.fetch_columns(batch_, has_vector(vector) ? column(vector) : 0);
+    }
     UNROLL for (int vector = 0; vector < kEarlyColumns; ++vector) fetch_columns(vector);
   }
 
@@ -80,7 +95,11 @@ class TileEpilogue {
 
     UNROLL for (int vector = 0; vector < kVectors; ++vector) {
       const int ahead = vector + E::kVectorsAhead;
-      if (ahead >= kEarlyColumns && ahead < kVectors) fetch_columns(ahead);
+      if constexpr (E::kSharesColumns) {
+        by_column_[vector] = from_lane(shared_columns_, 4 * vector + threadIdx.x % 4);
+      } else if (ahead >= kEarlyColumns && ahead < kVectors) {
+        fetch_columns(ahead);
+      }
       if (ahead >= kEarlyElements && ahead < kVectors) fetch_elements(ahead);
       UNROLL for (int i = 0; i < F::kRows; ++i) {
         // In the order of MatMulValue.
@@ -115,7 +134,7 @@ class TileEpilogue {
   static constexpr int kSpan = E::kVector * E::kPairing;
   static constexpr int kVectors = F::kColumns / kSpan;
   // The vectors whose loads are issued before the main loop.
-  static constexpr int kEarlyColumns = E::kEarlyColumns ? kVectors : E::kVectorsAhead;
+  static constexpr int kEarlyColumns = E::kSharesColumns ? 0 : E::kEarlyColumns ? kVectors : E::kVectorsAhead;
   static constexpr int kEarlyElements = E::kEarlyElements ? kVectors : E::kVectorsAhead;
 
   // The sums are of the results as they are stored.
@@ -198,7 +217,7 @@ class TileEpilogue {
   const F layout_;
   Index batch_, row_, column_, rows_, columns_;
   u32 owned_;
-  typename E::Columns by_column_[kVectors];
+  typename E::Columns shared_columns_, by_column_[kVectors];
   typename E::Elements by_element_[kVectors][F::kRows];
   RowParts<E> parts_[F::kRows];
   RowSums sums_[F::kRows];

@@ -131,7 +131,8 @@ class WgmmaChain {
     const int own_row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     const int own_column = threadIdx.x % 4 * C::kRun;
     Pipeline at;
-    TileEpilogue<Layout<C::kTileN>, First> middle(first, 0, blockIdx.x * kTileM + own_row, own_column, sizes_.m, sizes_.n);
+    TileEpilogue<Layout<C::kTileN>, First> middle(first, 0, blockIdx.x * kTileM + own_row, own_column,
+                                                  sizes_.m, sizes_.n);
     middle.prefetch_constants();
     pdl_wait();
     middle.prefetch_inputs();
@@ -144,10 +145,11 @@ class WgmmaChain {
         multiply_first(products, at, warpgroup);
         float values[C::kTileN / 2];
         middle.finish([&](int i, int j) { return products[wgmma_place(i, j)]; },
-                        [&](int i, int j, float value) { values[wgmma_place(i, j)] = value; });
+                      [&](int i, int j, float value) { values[wgmma_place(i, j)] = value; });
         // The next tile's loads are in flight during both GEMMs.
         const bool is_last = column + C::kTileN >= sizes_.n;
-        middle.move_to(row + own_row + (is_last ? gridDim.x * kTileM : 0), own_column + (is_last ? 0 : column + C::kTileN));
+        middle.move_to(row + own_row + (is_last ? gridDim.x * kTileM : 0),
+                       own_column + (is_last ? 0 : column + C::kTileN));
         middle.prefetch_constants();
         middle.prefetch_inputs();
         multiply_second(sums, values, at, column > 0);

@@ -47,16 +47,21 @@ ON_ANY(bool, is_nan, T x) { return x != x; }
 
 // For kernels that round their result to 16 bits. Their errors are far below that rounding.
 DEVICE f32 fast_sigmoid(f32 x) { return fast_reciprocal(1 + fast_exp2(-kLog2E * x)); }
-DEVICE f32 fast_gelu_tanh(f32 x) {
-  return x * fast_reciprocal(1 + fast_exp2(x * fmaf(x * x, -0.10294324F, -2.3022082F)));
+// x * sigmoid(2 * u), with one use of the special function unit. On Hopper its tanh is within 2e-5, so the
+// error is below 1e-5 * |x|.
+DEVICE f32 times_sigmoid(f32 x, f32 u) {
+  f32 tanh;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(u));
+  return fmaf(0.5F * x, tanh, 0.5F * x);
 }
+DEVICE f32 fast_silu(f32 x) { return times_sigmoid(x, 0.5F * x); }
+DEVICE f32 fast_gelu_tanh(f32 x) { return times_sigmoid(x, x * fmaf(x * x, 0.035677408F, 0.79788456F)); }
 // The logit of the normal distribution function is nearly an odd polynomial; this fit is within 1.2e-5 of
 // GELU.
 DEVICE f32 fast_gelu(f32 x) {
   const f32 square = fminf(x * x, 36);
-  return x * fast_reciprocal(1 + fast_exp2(x * fmaf(fmaf(fmaf(2.4835957e-05F, square, 0.00073607091F), square,
-                                                         -0.10598277F),
-                                                    square, -2.3016471F)));
+  return times_sigmoid(x, x * fmaf(fmaf(fmaf(-8.6074868e-06F, square, -0.00025510274F), square, 0.036730829F),
+                                   square, 0.7976901F));
 }
 
 // Integer arithmetic wraps, so it is done unsigned.

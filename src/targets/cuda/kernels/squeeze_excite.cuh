@@ -5,12 +5,13 @@
 // kPixelParts parts of the pixels. The first layer is linear, so a block applies it to its own part of the
 // sums, and the blocks exchange only the few hidden values. Each then computes the gates of its own channels.
 //
-// A large image needs more blocks than a cluster has. Unless kIsOneLaunch, a first launch therefore stores each
-// block's sums, and every block of the second adds all of them up.
+// A large image needs more blocks than a cluster has. Unless kIsOneLaunch, a first launch therefore stores
+// each block's sums, and every block of the second adds all of them up.
 //
-// Config also has Weight, kThreads, kAhead (the loads that a thread has in flight), kChannels, kOwnChannels, kHidden and kPaddedHidden; the sizes other than
-// kHidden are multiples of 8. For each part of the channels the weights are [kPaddedHidden][kOwnChannels] and
-// then [kOwnChannels][kPaddedHidden], padded with zeros. The three programs are epilogues; see epilogue.cuh.
+// Config also has Weight, kThreads, kAhead (the loads that a thread has in flight), kChannels, kOwnChannels,
+// kHidden and kPaddedHidden; the sizes other than kHidden are multiples of 8. For each part of the channels
+// the weights are [kPaddedHidden][kOwnChannels] and then [kOwnChannels][kPaddedHidden], padded with zeros.
+// The three programs are epilogues; see epilogue.cuh.
 #pragma once
 
 #include "ampere.cuh"
@@ -57,8 +58,9 @@ class SqueezeExcite {
   }
 
   template <class T, class Reduce, class Expand, class Scale>
-  static DEVICE void run(const T* x, Index pixels, const float* sums, float factor, const typename C::Weight* weights,
-                         const Reduce& reduce, const Expand& expand, const Scale& scale) {
+  static DEVICE void run(const T* x, Index pixels, const float* sums, float factor,
+                         const typename C::Weight* weights, const Reduce& reduce, const Expand& expand,
+                         const Scale& scale) {
     extern __shared__ __align__(32) char memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const Share share(pixels);
@@ -67,15 +69,16 @@ class SqueezeExcite {
     set_up(shared, weights + share.first_channel * 2 * C::kPaddedHidden);
     const int unit = lesser<int>(threadIdx.x, C::kHidden - 1);
     const int gated = lesser(share.first_channel + Gates::output(), C::kChannels - 1);
-    
+
     const auto reduce_constants = reduce.fetch_columns(0, unit);
     const auto expand_constants = expand.fetch_columns(0, gated);
     const auto scale_constants = scale.fetch_columns(0, channel);
     pdl_launch_dependents();
     pdl_wait();
 
-    if constexpr (C::kIsOneLaunch) sum_pixels(shared, x + image * pixels * C::kChannels + channel, first, end);
- typename Scale::Elements elements[kAhead];
+    if constexpr (C::kIsOneLaunch)
+      sum_pixels(shared, x + image * pixels * C::kChannels + channel, first, end);
+    typename Scale::Elements elements[kAhead];
     const auto fetch = [&](Index pixel) {
       UNROLL for (int i = 0; i < kAhead; ++i) {
         if (pixel + i * kRows < end) elements[i] = scale.fetch_elements(image, pixel + i * kRows, channel);
@@ -114,8 +117,8 @@ class SqueezeExcite {
  private:
   static constexpr int kBlocks = C::kChannelParts * C::kPixelParts;
   static constexpr int kCluster = C::kIsOneLaunch ? kBlocks : 1;
- static_assert(C::kIsOneLaunch || C::kChannelParts == 1);
- static constexpr int kLayerSize = C::kOwnChannels * C::kPaddedHidden;
+  static_assert(C::kIsOneLaunch || C::kChannelParts == 1);
+  static constexpr int kLayerSize = C::kOwnChannels * C::kPaddedHidden;
   // The threads form kRows rows of kVectors, and each takes 8 channels of every kRows-th pixel.
   static constexpr int kVectors = C::kOwnChannels / 8;
   static constexpr int kRows = C::kThreads / kVectors;
@@ -204,8 +207,9 @@ class SqueezeExcite {
       const Barrier received{shared_address(&shared.received)};
       for (int i = threadIdx.x; i < kBlocks * C::kPaddedHidden / 4; i += C::kThreads) {
         const Pack<float, 4> four = load_pack<4>(shared.own_products + i / kBlocks * 4);
-        store_async(map_to_rank(shared_address(shared.inbox[blockIdx.x % kBlocks] + i / kBlocks * 4), i % kBlocks),
-                    map_to_rank(received.address, i % kBlocks), four[0], four[1], four[2], four[3]);
+        store_async(
+            map_to_rank(shared_address(shared.inbox[blockIdx.x % kBlocks] + i / kBlocks * 4), i % kBlocks),
+            map_to_rank(received.address, i % kBlocks), four[0], four[1], four[2], four[3]);
       }
       float sum = 0;
       if (threadIdx.x >= C::kPaddedHidden) return sum;
