@@ -1,14 +1,13 @@
-"""Prints the tables of docs/performance.md. The networks are exported on first use."""
+"""Prints the tables of docs/performance.md."""
 
 import argparse
-import importlib
 import os
-import re
 import tempfile
 from pathlib import Path
 
 from . import cpu, gpu
-from .workload import Runner, list_workloads
+from .suite import Suite
+from .workload import Runner
 
 
 def main() -> None:
@@ -16,7 +15,8 @@ def main() -> None:
     offered = f"for cuda: {' '.join(gpu.TABLES)}; for cpu: {' '.join(cpu.TABLES)}"
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=offered)
     parser.add_argument("--program", type=Path, default=Path("build/castiron"))
-    parser.add_argument("--zoo", type=Path, default=Path(".cache/zoo"), help="holds the networks")
+    parser.add_argument("--zoo", type=Path, default=Path(".cache/zoo"), help="holds the five networks")
+    parser.add_argument("--families", type=Path, default=Path(".cache/families"), help="holds the others")
     parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default="auto")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--match", default="", help="searched for in NETWORK:SHAPE")
@@ -26,18 +26,11 @@ def main() -> None:
     tables = gpu.TABLES if options.device == "cuda" else cpu.TABLES
     if unknown := set(options.tables) - set(tables):
         parser.error(f"there is no table '{unknown.pop()}' for {options.device}; {offered}")
-    if not options.zoo.exists():
-        # Only exporting needs PyTorch. An interrupted export leaves no folder that looks complete.
-        unfinished = options.zoo.with_name(options.zoo.name + ".partial")
-        importlib.import_module(".zoo", __package__).export_all(unfinished)
-        unfinished.rename(options.zoo)
-    workloads = [work for work in list_workloads(options.zoo) if re.search(options.match, work.label)]
-    if not workloads:
-        parser.error(f"no workload in '{options.zoo}' matches '{options.match}'")
+    suite = Suite(options.zoo, options.families, options.match)
     with tempfile.TemporaryDirectory() as scratch:
         runner = Runner(options.program.resolve(), Path(scratch), options.device, options.threads)
         for name in options.tables or tables:
-            tables[name](runner, workloads)
+            tables[name](runner, suite)
 
 
 if __name__ == "__main__":

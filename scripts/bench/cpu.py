@@ -4,10 +4,12 @@ import subprocess
 import sys
 import time
 
+from .suite import Suite
 from .tables import header, ms, row, summary, times
 from .workload import Runner, Workload
 
 LARGEST_BATCH = 10
+LARGEST_FAMILIES = ("diffusion_decoder", "sam_encoder", "llama_prompt")
 TURNS = 3
 # A child starts with its parent's peak memory, so a small process in between reports it.
 MEASURED = (
@@ -32,10 +34,10 @@ def race(runner: Runner, work: Workload, *peers: str) -> list[float]:
     return [min(each) for each in zip(*turns, strict=True)]
 
 
-def speed(runner: Runner, workloads: list[Workload]) -> None:
+def speed(runner: Runner, suite: Suite) -> None:
     header("Workload", "ms", "ONNX Runtime, ms", "Speed-up", "OpenVINO, ms", "Error")
     speedups = {}
-    for work in workloads:
+    for work in suite.zoo():
         if len(work.expected) <= LARGEST_BATCH:
             runner.build(work, "fp32")
             ours, first, second = race(runner, work, "onnxruntime", "openvino")
@@ -44,9 +46,20 @@ def speed(runner: Runner, workloads: list[Workload]) -> None:
     print(f"\n{runner.threads} threads, against ONNX Runtime: {summary(speedups)}.")
 
 
-def int8(runner: Runner, workloads: list[Workload]) -> None:
+def families(runner: Runner, suite: Suite) -> None:
+    header("Network", "ms", "ONNX Runtime, ms", "Speed-up", "Error")
+    speedups = {}
+    for work in suite.families(without=LARGEST_FAMILIES):
+        runner.build(work, "fp32")
+        ours, theirs = race(runner, work, "onnxruntime")
+        speedups[work.label] = theirs / ours
+        row(work.label, ms(ours), ms(theirs), times(theirs / ours), f"{runner.error(work):.0e}")
+    print(f"\n{runner.threads} threads, against ONNX Runtime: {summary(speedups)}.")
+
+
+def int8(runner: Runner, suite: Suite) -> None:
     header("Workload", "INT8, ms", "ONNX Runtime FP32, ms", "Speed-up", "INT8 error")
-    for work in workloads:
+    for work in suite.zoo():
         if work.folder.name == "resnet50" and len(work.expected) <= LARGEST_BATCH:
             runner.build(work, "int8")
             ours, theirs = race(runner, work, "onnxruntime")
@@ -63,9 +76,9 @@ def whole_process(command: list[str]) -> tuple[float, float]:
     return 1000 * min(spans), int(subprocess.check_output([sys.executable, "-c", MEASURED, *command])) / 1000
 
 
-def start(runner: Runner, workloads: list[Workload]) -> None:
+def start(runner: Runner, suite: Suite) -> None:
     header("Process", "To the first result, ms", "Peak memory, MB")
-    for work in workloads:
+    for work in suite.zoo():
         if work.label == "resnet50:1x3x224x224":
             runner.build(work, "fp32")
             for name, command in {
@@ -76,4 +89,4 @@ def start(runner: Runner, workloads: list[Workload]) -> None:
                 row(name, *map(ms, whole_process(command)))
 
 
-TABLES = {table.__name__: table for table in (speed, int8, start)}
+TABLES = {table.__name__: table for table in (speed, families, int8, start)}

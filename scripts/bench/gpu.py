@@ -1,20 +1,22 @@
 """The tables for a GPU."""
 
+import importlib
+import itertools
 import json
 import math
-import os
 from pathlib import Path
 
+from .suite import Suite
 from .tables import chart, header, ms, row, summary, times
-from .workload import Runner, Workload
+from .workload import Runner
 
 PEERS = json.loads(Path(__file__).with_name("peers.json").read_text())
 
 
-def speed(runner: Runner, workloads: list[Workload]) -> None:
+def speed(runner: Runner, suite: Suite) -> None:
     header("Workload", "ms", "PyTorch, ms", "Speed-up", "Error", "Roofline, ms", "Share of roofline")
-    speedups = {}
-    for work in workloads:
+    speedups, card = {}, ""
+    for work in suite.zoo():
         runner.build(work, "fp16")
         report = runner.bench(work, "--profile")
         card, ours, floor = report["device"], report["compute_ms"]["median"], report["profile"]["roofline_ms"]
@@ -22,6 +24,8 @@ def speed(runner: Runner, workloads: list[Workload]) -> None:
         speedups[work.label] = peer / ours
         error = f"{runner.error(work):.4f}"
         row(work.label, ms(ours), ms(peer), times(peer / ours), error, ms(floor), f"{floor / ours:.0%}")
+    if not speedups:
+        return
     if card not in PEERS:
         print(f"\nThere are no PyTorch times for the {card}; scripts/bench/torch_peer.py measures them.")
         return
@@ -30,9 +34,35 @@ def speed(runner: Runner, workloads: list[Workload]) -> None:
     print(f"\n{card}: {summary(speedups)}. The chart is {path}.")
 
 
-def libraries(runner: Runner, workloads: list[Workload]) -> None:
+def families(runner: Runner, suite: Suite) -> None:
+    header("Network", "ms", "PyTorch, ms", "Speed-up", "Error", "Cold build, s")
+    speedups = {}
+    for work in suite.families():
+        seconds = runner.cold_build(work, "fp16")
+        report = runner.bench(work)
+        ours, peer = report["compute_ms"]["median"], PEERS.get(report["device"], {}).get(work.label, math.nan)
+        speedups[work.label] = peer / ours
+        row(work.label, ms(ours), ms(peer), times(peer / ours), f"{runner.error(work):.4f}", f"{seconds:.0f}")
+    print(f"\nAgainst PyTorch: {summary(speedups)}.")
+
+
+def defaults(runner: Runner, suite: Suite) -> None:
+    """Each network has one plan for all of its shapes."""
+    header("Workload", "Precision", "ms with no shape", "Error")
+    for precision, name in itertools.product(("fp32", "fp16"), ("resnet50", "bert_base")):
+        for number, work in enumerate(work for work in suite.zoo() if work.folder.name == name):
+            if number == 0:
+                runner.build(work, precision, shape="")
+            row(work.label, precision, ms(runner.milliseconds(work)), f"{runner.error(work):.0e}")
+
+
+def attention(runner: Runner, _: Suite) -> None:
+    importlib.import_module(".attention", __package__).print_table(runner)
+
+
+def libraries(runner: Runner, suite: Suite) -> None:
     header("Workload", "Own kernels, ms", "With libraries, ms", "Library calls", "Error")
-    for work in workloads:
+    for work in suite.zoo():
         runner.build(work, "fp16")
         alone = runner.milliseconds(work)
         runner.build(work, "fp16", "--tactics", "cublaslt,cudnn")
@@ -43,9 +73,9 @@ def libraries(runner: Runner, workloads: list[Workload]) -> None:
         row(work.label, ms(alone), ms(mixed), f"{calls} of {len(kernels)}", f"{runner.error(work):.4f}")
 
 
-def int8(runner: Runner, workloads: list[Workload]) -> None:
+def int8(runner: Runner, suite: Suite) -> None:
     header("Workload", "FP16, ms", "INT8, ms", "Speed-up", "INT8 samples a second", "INT8 error")
-    for work in workloads:
+    for work in suite.zoo():
         if work.label not in ("resnet50:128x3x224x224", "bert_base:32x384"):
             continue
         runner.build(work, "fp16")
@@ -56,9 +86,9 @@ def int8(runner: Runner, workloads: list[Workload]) -> None:
         row(work.label, ms(half), ms(byte), times(half / byte), rate, f"{runner.error(work):.4f}")
 
 
-def dynamic(runner: Runner, workloads: list[Workload]) -> None:
+def dynamic(runner: Runner, suite: Suite) -> None:
     header("Workload", "Fixed plan, ms", "One plan for 1x16 to 32x384, ms", "Ratio", "Error")
-    texts = [work for work in workloads if work.folder.name == "bert_base"]
+    texts = [work for work in suite.zoo() if work.folder.name == "bert_base"]
     fixed = []
     for work in texts:
         runner.build(work, "fp16")
@@ -76,16 +106,15 @@ def dynamic(runner: Runner, workloads: list[Workload]) -> None:
         )
 
 
-def builds(runner: Runner, workloads: list[Workload]) -> None:
+def builds(runner: Runner, suite: Suite) -> None:
     header("Workload", "Cold build, s", "Warm build, s", "Load to first result, ms")
-    environment = dict(os.environ)
-    for work in workloads:
+    for work in suite.zoo():
         if work.label in ("resnet50:1x3x224x224", "bert_base:1x128"):
-            os.environ["CASTIRON_CACHE"] = str(runner.scratch / f"cache-{work.folder.name}")
-            cold, warm = runner.build(work, "fp16"), runner.build(work, "fp16")
+            cold, warm = runner.cold_build(work, "fp16"), runner.build(work, "fp16")
             row(work.label, f"{cold:.1f}", f"{warm:.1f}", ms(runner.bench(work, "--start")["start_ms"]))
-    os.environ.clear()
-    os.environ.update(environment)
 
 
-TABLES = {table.__name__: table for table in (speed, int8, dynamic, builds, libraries)}
+TABLES = {
+    table.__name__: table
+    for table in (speed, families, attention, defaults, int8, dynamic, builds, libraries)
+}

@@ -23,6 +23,8 @@ def times(ratio: float) -> str:
 
 def summary(speedups: Mapping[str, float]) -> str:
     values = speedups.values()
+    if not values:
+        return "no workload matches"
     return f"geometric mean {times(statistics.geometric_mean(values))}, lowest {times(min(values))}"
 
 

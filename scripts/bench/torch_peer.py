@@ -1,6 +1,6 @@
-"""Times PyTorch's fastest FP16 path on the zoo's workloads, on a GPU.
+"""Times PyTorch's fastest FP16 path on the benchmark's workloads, on a GPU.
 
-    python -m scripts.bench.torch_peer MODE [NAME[:SHAPE] ...]     e.g. compile resnet50:8x3x224x224
+    python -m scripts.bench.torch_peer MODE [NAME[:SHAPE] ...]     e.g. compile resnet50:8x3x224x224 yolo
 
 MODE is `graph` (eager kernels), `compile` (torch.compile with frozen weights) or
 `autotune` (the same with max-autotune). Each is replayed as one CUDA graph, with
@@ -20,12 +20,20 @@ from multiprocessing.synchronize import Barrier, Lock
 import torch
 
 from . import zoo
+from .families import export
+from .suite import FAMILIES
+
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def on_gpu(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.is_floating_point():
         return tensor.cuda()
-    return tensor.cuda().half().contiguous(memory_format=torch.channels_last)
+    return (
+        tensor.cuda()
+        .half()
+        .contiguous(memory_format=CHANNELS_LAST.get(tensor.dim(), torch.contiguous_format))
+    )
 
 
 def median_ms(graph: torch.cuda.CUDAGraph) -> float:
@@ -46,9 +54,11 @@ def measure(mode: str, name: str, shape: tuple[int, ...], ready: Barrier, turn: 
     try:
         torch.set_num_threads(2)
         torch.backends.cudnn.benchmark = True
-        model, sample = zoo.network(name), zoo.inputs(name, shape)
-        exact = model(*(tensor[:1] for tensor in sample))
-        model = model.cuda().half().to(memory_format=torch.channels_last)
+        model, sample = (zoo.network(name), zoo.inputs(name, shape)) if shape else export.network(name)
+        torch.backends.cudnn.allow_tf32 = False
+        exact = export.first_output(model.cuda()(*(tensor.cuda() for tensor in sample)))
+        for parameter in model.half().parameters():
+            parameter.data = on_gpu(parameter.data)
         sample = tuple(on_gpu(tensor) for tensor in sample)
         began = time.monotonic()
         if mode != "graph":
@@ -58,12 +68,12 @@ def measure(mode: str, name: str, shape: tuple[int, ...], ready: Barrier, turn: 
         prepared = time.monotonic() - began
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            output = model(*sample)
+            output = export.first_output(model(*sample))
     finally:
         ready.wait()
     with turn:
         ms = median_ms(graph)
-        error = (output[:1].float().cpu() - exact).norm() / exact.norm()
+        error = (output.float() - exact).norm() / exact.norm()
         print(
             json.dumps(
                 {
@@ -81,9 +91,9 @@ def measure(mode: str, name: str, shape: tuple[int, ...], ready: Barrier, turn: 
 
 
 def workloads(words: list[str]) -> Iterator[tuple[str, tuple[int, ...]]]:
-    for word in words or zoo.WORKLOADS:
+    for word in words or [*zoo.WORKLOADS, *FAMILIES]:
         name, _, shape = word.partition(":")
-        for each in [tuple(map(int, shape.split("x")))] if shape else zoo.WORKLOADS[name]:
+        for each in [tuple(map(int, shape.split("x")))] if shape else zoo.WORKLOADS.get(name, [()]):
             yield name, each
 
 

@@ -2,9 +2,10 @@
 
 import dataclasses
 import json
+import os
 import subprocess
+import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,30 +16,17 @@ from numpy.typing import NDArray
 @dataclasses.dataclass
 class Workload:
     folder: Path
-    shape: str
+    shape: str  # empty if the model fixes it
     feeds: dict[str, NDArray[Any]]
     expected: NDArray[Any]
 
     @property
     def label(self) -> str:
-        return f"{self.folder.name}:{self.shape}"
+        return f"{self.folder.name}:{self.shape}" if self.shape else self.folder.name
 
     @property
     def model(self) -> Path:
         return self.folder / "model.onnx"
-
-
-def list_workloads(zoo: Path) -> Iterator[Workload]:
-    """Each timed shape, with the two exported rows repeated to fill its batch."""
-    for path in sorted(zoo.glob("*/case.json")):
-        case, folder = json.loads(path.read_text()), path.parent
-        for shape in case["timed"]:
-            rows = np.arange(shape[0]) % 2
-            for run in case["runs"]:
-                feeds = {name: np.load(folder / file)[rows] for name, file in run["inputs"].items()}
-                if all(list(array.shape) == shape for array in feeds.values()):
-                    expected = np.load(folder / run["outputs"]["output"])[rows]
-                    yield Workload(folder, "x".join(map(str, shape)), feeds, expected)
 
 
 @dataclasses.dataclass
@@ -49,6 +37,7 @@ class Runner:
     scratch: Path
     device: str
     threads: int
+    cache: Path | None = None
 
     @property
     def plan(self) -> Path:
@@ -58,15 +47,19 @@ class Runner:
         return [str(word) for word in (self.program, *words, "--threads", self.threads)]
 
     def call(self, *words: object) -> str:
-        done = subprocess.run(self.command(*words), capture_output=True, text=True, check=False)
+        environment = os.environ | ({"CASTIRON_CACHE": str(self.cache)} if self.cache else {})
+        done = subprocess.run(
+            self.command(*words), capture_output=True, text=True, check=False, env=environment
+        )
         if done.returncode != 0:
             raise SystemExit(f"castiron {words[0]} failed: {done.stderr}")
         return done.stdout
 
-    def build(self, work: Workload, precision: str, *flags: str, shape: str = "") -> float:
+    def build(self, work: Workload, precision: str, *flags: str, shape: str | None = None) -> float:
         """Gives the seconds taken. INT8 is calibrated on mirrored inputs, so not on those it is judged by."""
         words = ["--device", self.device, "--precision", precision, *flags]
-        words += [f"--shape={name}={shape or work.shape}" for name in work.feeds]
+        shape = work.shape if shape is None else shape
+        words += [f"--shape={name}={shape}" for name in work.feeds if shape]
         if precision == "int8":
             mirrored: dict[str, Any] = {name: np.flip(array[:2], -1) for name, array in work.feeds.items()}
             np.savez(self.scratch / "calibration.npz", **mirrored)
@@ -74,6 +67,11 @@ class Runner:
         began = time.monotonic()
         self.call("build", work.model, "-o", self.plan, *words)
         return time.monotonic() - began
+
+    def cold_build(self, work: Workload, precision: str) -> float:
+        """The seconds of a build with an empty cache, which later builds then use."""
+        self.cache = Path(tempfile.mkdtemp(dir=self.scratch))
+        return self.build(work, precision)
 
     def feed(self, work: Workload) -> str:
         arrays: dict[str, Any] = work.feeds

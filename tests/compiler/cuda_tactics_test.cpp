@@ -348,8 +348,8 @@ TEST(GpuTactics, FastActivationsAreWithinTheirRounding) {
     double worst = 0;
     for (size_t i = 0; i < x.size(); ++i)
       worst = std::max(worst, std::abs(y[i] - exact(x[i])) - std::abs(exact(x[i])) / 2048);
-    EXPECT_LT(worst, 6e-5) << name_of(fn);
-    std::cout << "WORST " << worst << "\n";
+    EXPECT_LT(worst, 3e-5) << name_of(fn);
+    
   }
 }
 

@@ -42,12 +42,14 @@ CASTIRON_TEST_ON_EACH_DEVICE(InPlace);
 
 TEST_P(InPlace, ARecurrenceNeitherCopiesNorAsksTheDevice) {
   Builder b;
-  const Val x = b.input("x", {DType::kF32, {new_symbol(b, "steps"), 2, 200}});
-  const Val weights = random_weights(b, {200, 200}, 0.05);
+  // Too many units for the GPU to make one kernel of the loop.
+  constexpr int64_t kUnits = 520;
+  const Val x = b.input("x", {DType::kF32, {new_symbol(b, "steps"), 2, kUnits}});
+  const Val weights = random_weights(b, {kUnits, kUnits}, 0.03);
   const Cell cell = [&](Nested& body, Val input, const std::vector<Val>& states) {
     return std::vector{map(Fn::kTanh, input + matmul(states[0], body.capture(weights)))};
   };
-  const Recurrence result = run_recurrence(x, {b.input("start", {DType::kF32, {2, 200}})}, {}, false, cell);
+  const Recurrence result = run_recurrence(x, {b.input("start", {DType::kF32, {2, kUnits}})}, {}, false, cell);
   b.add_output("all", result.outputs);
   b.add_output("last", result.states[0]);
   const Graph graph = b.finish();

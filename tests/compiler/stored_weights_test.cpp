@@ -37,8 +37,9 @@ TEST_P(StoredWeights, KeepTheirNames) {
   b.add_output("y", matmul(b.input("x", {DType::kF32, {3, 64}}),
                            named_weights(b, "fc.weight", DType::kF32, {64, 64})));
   const PlanSummary summary = summarize(compile_graph(b.finish(), options()));
-  EXPECT_THAT(summary.variants.at(0).weights,
-              testing::ElementsAre(testing::FieldsAre("fc.weight", 64 * 64 * 4)));
+  // For wgmma, weights end with the padding of one tile.
+  const auto size = testing::AnyOf(64 * 64 * 4, 64 * 64 * 4 + 256 * 128);
+  EXPECT_THAT(summary.variants.at(0).weights, testing::ElementsAre(testing::FieldsAre("fc.weight", size)));
 }
 
 TEST_P(StoredWeights, OfSixteenBitsAreNotWidenedForFp32Arithmetic) {

@@ -60,11 +60,12 @@ std::optional<format::Rows> EpilogueMatcher::stored_rows(int steps, DType dtype)
 
 void EpilogueMatcher::finish(format::EpilogueT& epilogue) {
   if (!current_) return interpret_rest(epilogue);
-  const auto [activation, last] = find_activation();
+  const auto [activation, last, slope] = find_activation();
   const std::optional<format::Rows> result = find_store(last, DType::kF32);
   if (!result) return interpret_rest(epilogue);
   epilogue.result = std::make_unique<format::Rows>(*result);
   epilogue.activation = activation;
+ epilogue.slope = slope;
   if (activation == format::Activation::Function) epilogue.fn = static_cast<uint8_t>(apply_at(last)->fn);
 }
 
@@ -72,9 +73,41 @@ void EpilogueMatcher::interpret_rest(format::EpilogueT& epilogue) {
   epilogue.rest = std::make_unique<format::LoopT>(lower_loop(program_, {1, 2, kTileCapacity}, call_));
 }
 
-// The activation of the current value, and the instruction that gives its result.
-std::pair<format::Activation, Ref> EpilogueMatcher::find_activation() const {
+std::optional<std::pair<Ref, float>> EpilogueMatcher::with_literal(Ref ref, Fn fn) const {
+  const loop::Apply* apply = apply_at(ref);
+  const std::optional<float> value = apply != nullptr && apply->fn == fn ? literal(apply->arguments[1]) : std::nullopt;
+  return value ? std::optional(std::pair(apply->arguments[0], *value)) : std::nullopt;
+}
+
+std::optional<EpilogueMatcher::Activation> EpilogueMatcher::as_hard_swish(Ref result) const {
+  const loop::Apply* product = apply_at(result);
+  if (product == nullptr || product->fn != Fn::kMul || !contains(product->arguments, *current_)) return std::nullopt;
+  Ref gate = product->arguments[product->arguments[0] == *current_ ? 1 : 0];
+  for (const auto& [fn, number] : {std::pair{Fn::kMin, 1.0F}, {Fn::kMax, 0.0F}, {Fn::kAdd, 0.5F}}) {
+    const auto step = with_literal(gate, fn);
+    if (!step || step->second != number) return std::nullopt;
+    gate = step->first;
+  }
+  const auto scaled = with_literal(gate, Fn::kMul);
+  if (!scaled || scaled->first != *current_) return std::nullopt;
+  return Activation{format::Activation::HardSwish, result, scaled->second};
+}
+
+std::optional<EpilogueMatcher::Activation> EpilogueMatcher::as_leaky_relu(Ref result) const {
+  const loop::Apply* choice = apply_at(result);
+  if (choice == nullptr || choice->fn != Fn::kSelect || choice->arguments[2] != *current_) return std::nullopt;
+  const auto scaled = with_literal(choice->arguments[1], Fn::kMul);
+  if (with_literal(choice->arguments[0], Fn::kLess) != std::pair(*current_, 0.0F) || !scaled || scaled->first != *current_)
+    return std::nullopt;
+  return Activation{format::Activation::LeakyRelu, result, scaled->second};
+}
+
+EpilogueMatcher::Activation EpilogueMatcher::find_activation() const {
   const std::vector<Ref>& readers = readers_[*current_];
+  if (readers.size() > 1) {
+    if (const std::optional<Activation> found = as_hard_swish(readers.back())) return *found;
+    if (const std::optional<Activation> found = as_leaky_relu(readers.back())) return *found;
+  }
   const loop::Apply* first = readers.empty() ? nullptr : apply_at(readers[0]);
   if (first == nullptr || arity(first->fn) != 1) return {format::Activation::None, *current_};
   if (readers.size() == 1 && find_tile_function(first->fn, DType::kF32).on_tiles != nullptr) {
@@ -83,8 +116,7 @@ std::pair<format::Activation, Ref> EpilogueMatcher::find_activation() const {
   const bool gates = readers.size() == 2 && first->fn == Fn::kSigmoid &&
                      readers_[readers[0]] == std::vector{readers[1]} && apply_at(readers[1]) != nullptr &&
                      apply_at(readers[1])->fn == Fn::kMul;
-  return gates ? std::pair(format::Activation::Silu, readers[1])
-               : std::pair(format::Activation::None, *current_);
+  return gates ? Activation{format::Activation::Silu, readers[1]} : Activation{format::Activation::None, *current_};
 }
 
 std::optional<format::Rows> EpilogueMatcher::find_store(Ref value, DType dtype) {

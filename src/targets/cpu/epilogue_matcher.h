@@ -32,7 +32,18 @@ class EpilogueMatcher {
 
  private:
   const loop::Apply* apply_at(loop::Ref ref) const { return at(ref).as<loop::Apply>(); }
-  std::pair<format::Activation, loop::Ref> find_activation() const;
+  /// An activation of the current value, and the instruction that gives its result.
+  struct Activation {
+    format::Activation kind = format::Activation::None;
+    loop::Ref result = 0;
+    float slope = 0;
+  };
+
+  Activation find_activation() const;
+  std::optional<Activation> as_hard_swish(loop::Ref result) const;
+  std::optional<Activation> as_leaky_relu(loop::Ref result) const;
+  /// If `ref` is `fn` of some value and a literal, those two.
+  std::optional<std::pair<loop::Ref, float>> with_literal(loop::Ref ref, Fn fn) const;
   std::optional<format::Rows> find_store(loop::Ref value, DType dtype);
   std::optional<format::Rows> as_rows(int operand, Dim offset, DType dtype);
 

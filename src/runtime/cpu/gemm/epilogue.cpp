@@ -11,6 +11,8 @@ format::Rows checked(const format::Rows& rows, const Signature& signature) {
 TileMap find_activation(const format::Epilogue& epilogue) {
   if (epilogue.activation() == format::Activation::None) return nullptr;
   if (epilogue.activation() == format::Activation::Silu) return find_gate();
+  if (epilogue.activation() == format::Activation::HardSwish) return find_hard_swish();
+  if (epilogue.activation() == format::Activation::LeakyRelu) return find_leaky_relu();
   const TileMap function = find_tile_function(static_cast<Fn>(epilogue.fn()), DType::kF32).on_tiles;
   expect(epilogue.activation() == format::Activation::Function && function != nullptr,
          "an activation is unknown");
@@ -29,6 +31,7 @@ Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature,
   if (epilogue.result() != nullptr) {
     result_ = checked(*epilogue.result(), signature);
     activation_ = find_activation(epilogue);
+ if (epilogue.activation() >= format::Activation::HardSwish) slope_ = epilogue.slope();
   } else {
     rest_.emplace(present(epilogue.rest()), signature, true);
   }
@@ -113,7 +116,8 @@ void Epilogue::Writer::flush() {
   if (extent_.size() == 0) return;
   if (!interpreter_) {
     const Tile piece{reinterpret_cast<std::byte*>(finish_.result), finish_.result_stride, true};
-    return epilogue_.activation_(piece, piece, piece,
+    float slope = epilogue_.slope_.value_or(0);
+ return epilogue_.activation_(piece, piece, epilogue_.slope_ ? Tile{reinterpret_cast<std::byte*>(&slope)} : piece,
                                  piece.is_dense(extent_) ? Extent{1, extent_.size()} : extent_);
   }
   interpreter_->start[0] = place_.batch;

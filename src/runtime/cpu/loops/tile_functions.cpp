@@ -200,7 +200,14 @@ TileFunction find_function(Fn fn, DType dtype) {
   return found;
 }
 
+HWY_INLINE Floats hard_swish(Floats x, Floats slope) {
+  return x * at_most(at_least(x * slope + splat(0.5F), splat(0)), splat(1));
+}
+HWY_INLINE Floats leaky_relu(Floats x, Floats slope) { return hn::IfThenElse(x < splat(0), x * slope, x); }
+
 TileMap gate_function() { return map_floats<gate>; }
+TileMap hard_swish_function() { return map_floats<hard_swish>; }
+TileMap leaky_relu_function() { return map_floats<leaky_relu>; }
 
 template <class T>
 void select_typed(void* result, const void* condition, const void* a, const void* b, int64_t count) {
@@ -230,9 +237,15 @@ namespace castiron::cpu {
 
 HWY_EXPORT(find_function);
 HWY_EXPORT(gate_function);
+HWY_EXPORT(hard_swish_function);
+HWY_EXPORT(leaky_relu_function);
 HWY_EXPORT(select_any);
 
 TileMap find_gate() { return HWY_DYNAMIC_DISPATCH(gate_function)(); }
+
+TileMap find_hard_swish() { return HWY_DYNAMIC_DISPATCH(hard_swish_function)(); }
+
+TileMap find_leaky_relu() { return HWY_DYNAMIC_DISPATCH(leaky_relu_function)(); }
 
 TileFunction find_tile_function(Fn fn, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_function)(fn, dtype); }
 

@@ -25,6 +25,10 @@ TileFunction find_tile_function(Fn fn, DType dtype);
 /// The float32 a * sigmoid(b).
 TileMap find_gate();
 
+/// The activations of an epilogue whose second operand is their slope.
+TileMap find_hard_swish();
+TileMap find_leaky_relu();
+
 /// Fn::kSelect on dense arrays of elements of `width` bytes.
 void select_elements(void* result, const void* condition, const void* a, const void* b, int64_t count,
                      size_t width);

@@ -1,0 +1,1 @@
+"""One network of each family that people deploy, with seeded random weights."""
