@@ -33,6 +33,14 @@ std::optional<Graph> merge_duplicates(const Graph& graph);
 /// Where a GEMM's weights are a copy of an embedding table, or of its transpose, makes them a view of it.
 std::optional<Graph> tie_weights(const Graph& graph);
 
+/// Where a counted loop multiplies each step's row of a sequence by constant weights, multiplies the whole
+/// sequence before the loop.
+std::optional<Graph> hoist_projections(const Graph& graph);
+
+/// Where a table is looked up by a function of the distance between two positions, looks up each distance
+/// once.
+std::optional<Graph> share_distances(const Graph& graph);
+
 /// Moves zero padding of the spatial axes into the Conv that reads it.
 std::optional<Graph> fold_pads(const Graph& graph);
 

@@ -23,6 +23,8 @@ constexpr Pass kSimplify{"simplify", simplify};
 constexpr Pass kFoldConstants{"fold_constants", fold_constants};
 constexpr Pass kMergeDuplicates{"merge_duplicates", merge_duplicates};
 constexpr Pass kTieWeights{"tie_weights", tie_weights};
+constexpr Pass kHoistProjections{"hoist_projections", hoist_projections};
+constexpr Pass kShareDistances{"share_distances", share_distances};
 constexpr Pass kFoldPads{"fold_pads", fold_pads};
 constexpr Pass kRecognizeActivations{"recognize_activations", recognize_activations};
 constexpr Pass kRecognizeNorms{"recognize_norms", recognize_norms};
@@ -32,10 +34,12 @@ constexpr Pass kMergeMatmuls{"merge_matmuls", merge_matmuls};
 constexpr Pass kOrderRows{"order_rows", order_rows};
 constexpr Pass kNarrowRows{"narrow_rows", narrow_rows};
 
-constexpr std::array kPasses{kRecognizeQuantized,   kLowerQuantization, kSimplifyLoops,      kSimplify,
-                             kFoldConstants,        kMergeDuplicates,   kTieWeights,         kFoldPads,
-                             kRecognizeActivations, kRecognizeNorms,    kRecognizeAttention, kFoldAffine,
-                             kMergeMatmuls,         kOrderRows,         kNarrowRows};
+constexpr std::array kPasses{
+    kRecognizeQuantized, kLowerQuantization, kSimplifyLoops,        kSimplify,
+    kFoldConstants,      kMergeDuplicates,   kTieWeights,           kHoistProjections,
+    kShareDistances,     kFoldPads,          kRecognizeActivations, kRecognizeNorms,
+    kRecognizeAttention, kFoldAffine,        kMergeMatmuls,         kOrderRows,
+    kNarrowRows};
 
 // Whether anything was replaced.
 bool run_nested(const Pass& pass, Graph& graph) {
@@ -98,6 +102,8 @@ Graph optimize(Graph graph, std::span<const std::string> disabled, const PassObs
   run(kTieWeights);
   const int changes_when_tidy = changes;
 
+  run(kHoistProjections);
+  run(kShareDistances);
   run(kFoldPads);
 
   // These look for scales that fold_affine would move.

@@ -172,6 +172,12 @@ class LoopRewriter {
       const std::vector<Val> x = copier_.operands(node);
       return copier_.set(node.outputs[0], inner_.add(node.op, {as_bound(x[0], x[1]), as_bound(x[1], x[0])}));
     }
+    // A list of one row, which Keras has for a layer's last output, is just a carried value.
+    if (const auto* scatter = node.as<op::Scatter>(); scatter != nullptr && node.inputs.size() == 3) {
+      const std::vector<Val> x = copier_.operands(node);
+      if (!scatter->combine && x[0].dim(scatter->axis) == 1 && x[2].rank() == 0 && uniform_value(x[2]) == 0)
+        return copier_.set(node.outputs[0], reshape(x[1], x[0].shape()));
+    }
     copier_.copy(node);
   }
 

@@ -349,7 +349,6 @@ TEST(GpuTactics, FastActivationsAreWithinTheirRounding) {
     for (size_t i = 0; i < x.size(); ++i)
       worst = std::max(worst, std::abs(y[i] - exact(x[i])) - std::abs(exact(x[i])) / 2048);
     EXPECT_LT(worst, 3e-5) << name_of(fn);
-    
   }
 }
 

@@ -49,7 +49,8 @@ TEST_P(InPlace, ARecurrenceNeitherCopiesNorAsksTheDevice) {
   const Cell cell = [&](Nested& body, Val input, const std::vector<Val>& states) {
     return std::vector{map(Fn::kTanh, input + matmul(states[0], body.capture(weights)))};
   };
-  const Recurrence result = run_recurrence(x, {b.input("start", {DType::kF32, {2, kUnits}})}, {}, false, cell);
+  const Recurrence result =
+      run_recurrence(x, {b.input("start", {DType::kF32, {2, kUnits}})}, {}, false, cell);
   b.add_output("all", result.outputs);
   b.add_output("last", result.states[0]);
   const Graph graph = b.finish();

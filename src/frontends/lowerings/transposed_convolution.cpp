@@ -75,6 +75,10 @@ class SubPixelConvolution {
     return concat(parts, phase_axis);
   }
 
+  // A pixel's filters then lie side by side in the result of a channels-last convolution. Groups must stay
+  // whole.
+  bool has_phases_first() const { return groups_ == 1; }
+
   // [filters * phases, channels / groups, taps...]
   Val weights(const std::vector<PhaseRun>& runs) const {
     Val w = w_;
@@ -86,7 +90,7 @@ class SubPixelConvolution {
     }
     // From [groups, channels, filters, phases..., taps...].
     w = move_axis(split_axis(w, 0, {groups_, floor_div(w.dim(0), groups_)}), 1, 2 + spatial_);
-    return merge_axes(w, 0, 2 + spatial_);
+    return merge_axes(has_phases_first() ? move_axis(w, 1, 1 + spatial_) : w, 0, 2 + spatial_);
   }
 
   Val convolved(const std::vector<PhaseRun>& runs) const {
@@ -106,7 +110,9 @@ class SubPixelConvolution {
       channels.emplace_back(runs[i].phases);
       interleaved.insert(interleaved.end(), {2 + spatial_ + i, 2 + i});
     }
-    return transpose(split_axis(conv(x_, weights(runs), attributes), 1, channels), interleaved);
+    if (has_phases_first()) std::ranges::rotate(channels, channels.begin() + 1);
+    const Val y = split_axis(conv(x_, weights(runs), attributes), 1, channels);
+    return transpose(has_phases_first() ? move_axis(y, 1 + spatial_, 1) : y, interleaved);
   }
 
   Val x_, w_;

@@ -65,7 +65,7 @@ void EpilogueMatcher::finish(format::EpilogueT& epilogue) {
   if (!result) return interpret_rest(epilogue);
   epilogue.result = std::make_unique<format::Rows>(*result);
   epilogue.activation = activation;
- epilogue.slope = slope;
+  epilogue.slope = slope;
   if (activation == format::Activation::Function) epilogue.fn = static_cast<uint8_t>(apply_at(last)->fn);
 }
 
@@ -75,13 +75,15 @@ void EpilogueMatcher::interpret_rest(format::EpilogueT& epilogue) {
 
 std::optional<std::pair<Ref, float>> EpilogueMatcher::with_literal(Ref ref, Fn fn) const {
   const loop::Apply* apply = apply_at(ref);
-  const std::optional<float> value = apply != nullptr && apply->fn == fn ? literal(apply->arguments[1]) : std::nullopt;
+  const std::optional<float> value =
+      apply != nullptr && apply->fn == fn ? literal(apply->arguments[1]) : std::nullopt;
   return value ? std::optional(std::pair(apply->arguments[0], *value)) : std::nullopt;
 }
 
 std::optional<EpilogueMatcher::Activation> EpilogueMatcher::as_hard_swish(Ref result) const {
   const loop::Apply* product = apply_at(result);
-  if (product == nullptr || product->fn != Fn::kMul || !contains(product->arguments, *current_)) return std::nullopt;
+  if (product == nullptr || product->fn != Fn::kMul || !contains(product->arguments, *current_))
+    return std::nullopt;
   Ref gate = product->arguments[product->arguments[0] == *current_ ? 1 : 0];
   for (const auto& [fn, number] : {std::pair{Fn::kMin, 1.0F}, {Fn::kMax, 0.0F}, {Fn::kAdd, 0.5F}}) {
     const auto step = with_literal(gate, fn);
@@ -95,9 +97,11 @@ std::optional<EpilogueMatcher::Activation> EpilogueMatcher::as_hard_swish(Ref re
 
 std::optional<EpilogueMatcher::Activation> EpilogueMatcher::as_leaky_relu(Ref result) const {
   const loop::Apply* choice = apply_at(result);
-  if (choice == nullptr || choice->fn != Fn::kSelect || choice->arguments[2] != *current_) return std::nullopt;
+  if (choice == nullptr || choice->fn != Fn::kSelect || choice->arguments[2] != *current_)
+    return std::nullopt;
   const auto scaled = with_literal(choice->arguments[1], Fn::kMul);
-  if (with_literal(choice->arguments[0], Fn::kLess) != std::pair(*current_, 0.0F) || !scaled || scaled->first != *current_)
+  if (with_literal(choice->arguments[0], Fn::kLess) != std::pair(*current_, 0.0F) || !scaled ||
+      scaled->first != *current_)
     return std::nullopt;
   return Activation{format::Activation::LeakyRelu, result, scaled->second};
 }
@@ -116,7 +120,8 @@ EpilogueMatcher::Activation EpilogueMatcher::find_activation() const {
   const bool gates = readers.size() == 2 && first->fn == Fn::kSigmoid &&
                      readers_[readers[0]] == std::vector{readers[1]} && apply_at(readers[1]) != nullptr &&
                      apply_at(readers[1])->fn == Fn::kMul;
-  return gates ? Activation{format::Activation::Silu, readers[1]} : Activation{format::Activation::None, *current_};
+  return gates ? Activation{format::Activation::Silu, readers[1]}
+               : Activation{format::Activation::None, *current_};
 }
 
 std::optional<format::Rows> EpilogueMatcher::find_store(Ref value, DType dtype) {

@@ -31,7 +31,7 @@ Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature,
   if (epilogue.result() != nullptr) {
     result_ = checked(*epilogue.result(), signature);
     activation_ = find_activation(epilogue);
- if (epilogue.activation() >= format::Activation::HardSwish) slope_ = epilogue.slope();
+    if (epilogue.activation() >= format::Activation::HardSwish) slope_ = epilogue.slope();
   } else {
     rest_.emplace(present(epilogue.rest()), signature, true);
   }
@@ -117,7 +117,8 @@ void Epilogue::Writer::flush() {
   if (!interpreter_) {
     const Tile piece{reinterpret_cast<std::byte*>(finish_.result), finish_.result_stride, true};
     float slope = epilogue_.slope_.value_or(0);
- return epilogue_.activation_(piece, piece, epilogue_.slope_ ? Tile{reinterpret_cast<std::byte*>(&slope)} : piece,
+    return epilogue_.activation_(piece, piece,
+                                 epilogue_.slope_ ? Tile{reinterpret_cast<std::byte*>(&slope)} : piece,
                                  piece.is_dense(extent_) ? Extent{1, extent_.size()} : extent_);
   }
   interpreter_->start[0] = place_.batch;

@@ -84,8 +84,8 @@ class Epilogue {
   float low_, high_;
   format::Rows result_;
   TileMap activation_ = nullptr;
- /// The second operand of an activation that has one.
- std::optional<float> slope_;
+  /// The second operand of an activation that has one.
+  std::optional<float> slope_;
   std::optional<TileProgram> rest_;
   Requantizer requantizer_ = nullptr;
   ColumnTable table_;
