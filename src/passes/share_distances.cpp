@@ -60,12 +60,15 @@ class Diagonals {
     Expr line = matrix[0];
     for (int step = 0; step < kMostSteps; ++step) {
       if (line.is<op::Iota>()) return start;
-      if (const auto* constant = line.as<op::Constant>()) {
-        const std::vector<int64_t> values = to_ints(constant->weight.values());
-        const auto skips = [](int64_t a, int64_t b) { return b <= a || b - 1 != a; };
-        return std::ranges::adjacent_find(values, skips) == values.end()
-                   ? start + builder.dim_value(values[0])
-                   : Val();
+      if (line.is<op::Constant, op::DimValue>()) {
+        const Shape values = line.is<op::DimValue>()
+                                 ? line.as<op::DimValue>()->elements
+                                 : to_shape(to_ints(line.as<op::Constant>()->weight.values()));
+        const auto skips = [](const Dim& a, const Dim& b) {
+          return a.range().max == INT64_MAX || a + 1 != b;
+        };
+        const bool counts_up = !values.empty() && std::ranges::adjacent_find(values, skips) == values.end();
+        return counts_up ? start + builder.dim_value(values[0]) : Val();
       }
       if (line.is(Fn::kAdd) && product(skip_broadcasts(line[1]).shape()) == 1) {
         start = start + reshape(rewriter_[skip_broadcasts(line[1]).id()], {});
