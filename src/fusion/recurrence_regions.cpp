@@ -16,7 +16,7 @@ using loop::Ref;
 
 // The n for which `condition` is index + 1 < n.
 std::optional<Dim> trip_count(const Dim& condition, const Dim& part, const Dim& index) {
-  const Dim count = part + index + 1;
+  Dim count = part + index + 1;
   if (!count.depends_on(index.symbol()->id) && is_less(index + 1, count) == condition) return count;
   for (const Dim& operand : part.atom() != nullptr ? part.atom()->operands : Shape()) {
     if (std::optional<Dim> found = trip_count(condition, operand, index)) return found;

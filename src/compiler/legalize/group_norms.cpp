@@ -48,7 +48,8 @@ std::optional<std::array<Dim, 4>> runs_of(const Normalized& norm) {
   int run = 0;
   for (const int axis : norm.order) {
     if (norm.x.dim(axis) == 1) continue;
-    if (contains(norm.axes, axis) != (run % 2 == 1) && ++run == count_of(runs)) return std::nullopt;
+    if (contains(norm.axes, axis) != (run % 2 == 1)) ++run;
+    if (run == count_of(runs)) return std::nullopt;
     runs.at(run) = runs.at(run) * norm.x.dim(axis);
   }
   auto& [images, pixels, groups, members] = runs;

@@ -77,7 +77,7 @@ class Inequalities {
       return dims->elements[0];
     if (x.node().is_view()) return formula_of(x[0], operand_index(graph_, x.node(), index), depth - 1);
     if (!x.is(Fn::kCast) && !x.is(Fn::kNeg) && !x.is(Fn::kAdd) && !x.is(Fn::kSub)) return std::nullopt;
-    const std::optional<Dim> first = formula_of(x[0], index, depth / 2);
+    std::optional<Dim> first = formula_of(x[0], index, depth / 2);
     if (!first || x.is(Fn::kCast)) return first;
     if (x.is(Fn::kNeg)) return -*first;
     const std::optional<Dim> second = formula_of(x[1], index, depth / 2);

@@ -59,9 +59,8 @@ ChosenKernels lay_out_steps(Block& block, const std::vector<Decision>& decisions
   };
   for (int first = 0, end = 0; first < count_of(steps); first = end) {
     const int group = steps[first].group;
-    do {
+    for (; end < count_of(steps) && (end == first || (group != 0 && steps[end].group == group)); ++end)
       add(end, 1 - is_serial[end], group);
-    } while (++end < count_of(steps) && group != 0 && steps[end].group == group);
     for (int place = first; place < end && is_serial[place] != 0; ++place) add(place, is_serial[place], 0);
   }
   ChosenKernels chosen;
