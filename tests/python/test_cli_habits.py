@@ -1,6 +1,7 @@
 """What a new user tries on the command line."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -85,3 +86,27 @@ def test_a_plan_records_its_options_but_no_path(castiron, tmp_path):
     castiron("build", model, "-o", "m.plan", *flags, *QUICK)
     assert "--precision int8" in castiron("inspect", "m.plan").stdout
     assert b"secret" not in (tmp_path / "m.plan").read_bytes()
+
+
+def test_a_waveform_is_tuned_for_many_frames_of_its_shortest_length(castiron, tmp_path):
+    graph = """(float[batch, 1, samples] x) => (float[batch, 1, frames] y) <int64[3] s = {1, 1, 200}> {
+      w = ConstantOfShape(s)
+      frames_of_x = Conv<strides = [5]>(x, w)
+      y = Conv(frames_of_x, w)
+    }"""
+    onnx.save(parse(graph), tmp_path / "m.onnx")
+    castiron("build", "m.onnx", "-o", "m.plan", *QUICK)
+    samples = int(re.search(r"tuned for 1x1x(\d+)", castiron("inspect", "m.plan").stdout)[1])
+    assert samples > 100 * (200 + 5 * 199)
+
+
+@pytest.mark.parametrize(("depth", "is_slow"), [(511, True), (512, False)])
+def test_a_layer_on_a_slow_path_is_named_with_the_reason(castiron, tmp_path, depth, is_slow):
+    graph = f"""(float16[512, {depth}] a, float16[512, {depth}] b) => (float16[512, 512] y) {{
+      t = Transpose(b)
+      [scores] y = MatMul(a, t)
+    }}"""
+    onnx.save(parse(graph), tmp_path / "m.onnx")
+    built = castiron("build", "m.onnx", "-o", "m.plan", "--device", "cuda", "--target", "sm_90")
+    note = re.search(r"slow path for 'scores'.*multiples of \d+ elements", built.stdout + built.stderr)
+    assert bool(note) == is_slow

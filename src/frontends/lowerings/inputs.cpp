@@ -259,15 +259,17 @@ LeastExtents find_least_extents(const Graph& graph) {
     for (const Dim& extent : graph.type(input).shape) {
       if (extent.range().min > 0 || extent.range().max < kUnbounded || least.contains(extent.symbol()->name))
         continue;
+      const auto fails_within = [&](const Dim& dim, int64_t first, int64_t last) {
+        const Symbol part{extent.symbol()->id, extent.symbol()->name, first, last, first};
+        return dim.depends_on(part.id) && dim.substitute(extent, Dim(part)).range().max <= 0;
+      };
+      // A check that large extents fail too, such as one for equality, is left to give its own message.
+      constexpr int64_t kLargestLeast = 1 << 20;
       const auto fails_up_to = [&](int64_t last) {
-        Symbol small = *extent.symbol();
-        small.max = last;
-        small.opt = 0;
         return std::ranges::any_of(positive, [&](const Dim& dim) {
-          return dim.depends_on(small.id) && dim.substitute(extent, Dim(small)).range().max <= 0;
+          return fails_within(dim, 0, last) && (last == 0 || !fails_within(dim, kLargestLeast, kUnbounded));
         });
       };
-      constexpr int64_t kLargestLeast = 1 << 20;
       int64_t limit = 0;
       while (limit < kLargestLeast && fails_up_to(limit)) limit = 2 * limit + 1;
       if (limit == 0 || limit >= kLargestLeast) continue;
