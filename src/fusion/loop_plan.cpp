@@ -13,12 +13,6 @@ constexpr int kMostLoads = 24;
 // A kernel this small is bound by its launch, so repeating work in it is cheaper than another kernel.
 constexpr int64_t kTinyKernel = 2048;
 
-Shape extents_of(const std::vector<loop::Axis>& axes) {
-  Shape extents;
-  for (const loop::Axis& axis : axes) extents.push_back(axis.extent);
-  return extents;
-}
-
 class Planner {
  public:
   Planner(const BufferAssignment& assignment, const LoopGoal& goal)
@@ -81,7 +75,7 @@ class Planner {
     }
     const Request& first = entry.requests[0];
     if (node.is<op::Reduce>()) return entry.requests.size() == 1 && place_reduction(node, first);
-    if (product(extents_of(plan_.outer)).opt() * product(extents_of(plan_.inner)).opt() <= kTinyKernel)
+    if (points_of(plan_.outer).opt() * points_of(plan_.inner).opt() <= kTinyKernel)
       return entry.requests.size() <= 2;
     // A statistic is repeated along its row, but is computed once for the row if its reduction joins too.
     return entry.requests.size() == 1 && (!first.repeated || node.is<op::Pad>() ||
@@ -134,9 +128,9 @@ class Planner {
         return !axis.variable.is_constant() && is_used(axis);
       };
       return unused.empty() && std::ranges::none_of(plan_.inner, is_used_variable) &&
-             product(extents_of(plan_.inner)) == product(extents);
+             points_of(plan_.inner) == product(extents);
     }
-    if (!unused.empty() && !(product(extents_of(unused)) == product(extents))) return false;
+    if (!unused.empty() && !(points_of(unused) == product(extents))) return false;
     plan_.outer = std::move(used);
     plan_.inner = unused.empty() ? make_axes(graph_, extents) : std::move(unused);
     has_reduction_ = true;

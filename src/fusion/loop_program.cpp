@@ -52,10 +52,22 @@ std::vector<Dim> loop::Instruction::formulas() const {
   return values;
 }
 
-Dim points_of(const std::vector<loop::Axis>& axes) {
-  Dim points = 1;
-  for (const loop::Axis& axis : axes) points = points * axis.extent;
-  return points;
+Shape extents_of(const std::vector<loop::Axis>& axes) {
+  Shape extents;
+  for (const loop::Axis& axis : axes) extents.push_back(axis.extent);
+  return extents;
+}
+
+Dim points_of(const std::vector<loop::Axis>& axes) { return product(extents_of(axes)); }
+
+Dim position_of(const std::vector<loop::Axis>& axes) {
+  Dim position = 0;
+  for (const loop::Axis& axis : axes) position = position * axis.extent + axis.variable;
+  return position;
+}
+
+bool is_elementwise(const LoopProgram& program) {
+  return program.inner.empty() && std::ranges::max(reduction_depths(program)) == 0;
 }
 
 std::optional<Affine> as_affine(const Dim& formula, const Dim& variable) {

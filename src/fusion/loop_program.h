@@ -120,8 +120,16 @@ struct LoopProgram {
   std::vector<loop::Instruction> code;
 };
 
+Shape extents_of(const std::vector<loop::Axis>& axes);
+
 /// The product of the axes' extents.
 Dim points_of(const std::vector<loop::Axis>& axes);
+
+/// The number of the point at which the axes' variables stand.
+Dim position_of(const std::vector<loop::Axis>& axes);
+
+/// Whether it has no reduction.
+bool is_elementwise(const LoopProgram& program);
 
 /// `formula` = `base` + `stride` * `variable`, where neither depends on the variable.
 struct Affine {

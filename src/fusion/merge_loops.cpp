@@ -19,10 +19,6 @@ const LoopProgram* loop_of(const Step& step) {
   return region != nullptr ? std::get_if<LoopProgram>(&region->work) : nullptr;
 }
 
-bool is_elementwise(const LoopProgram& program) {
-  return program.inner.empty() && std::ranges::max(reduction_depths(program)) == 0;
-}
-
 // A long program has no registers left for wide vectors, which only a small kernel can do without.
 bool fit_one_kernel(const LoopProgram& a, const LoopProgram& b, const Dim& points) {
   constexpr size_t kMostInstructions = 64;
@@ -80,8 +76,9 @@ std::optional<Region> with_reader(const Region& host, const Region& guest) {
   if (!position || !fit_one_kernel(program, std::get<LoopProgram>(guest.work), points_of(axes)))
     return std::nullopt;
   Region merged = host;
-  return append_reader(merged, guest, axes, point_at(*position, axes)) ? std::optional(std::move(merged))
-                                                                       : std::nullopt;
+  return append_reader(merged, guest, axes, unravel(*position, extents_of(axes)))
+             ? std::optional(std::move(merged))
+             : std::nullopt;
 }
 
 // The reduction `host`, which computes the result of the elementwise `guest` where it would load it.
@@ -89,15 +86,7 @@ std::optional<Region> with_producer(const Region& host, const Region& guest) {
   const auto& program = std::get<LoopProgram>(host.work);
   const auto& first = std::get<LoopProgram>(guest.work);
   const Dim size = points_of(first.outer);
-  Index variables;
-  Shape extents;
-  for (const std::vector<loop::Axis>* axes : {&program.outer, &program.inner}) {
-    for (const loop::Axis& axis : *axes) {
-      variables.push_back(axis.variable);
-      extents.push_back(axis.extent);
-    }
-  }
-  const Dim position = offset_of(variables, row_major_strides(extents));
+  const Dim position = position_of(program.outer) * points_of(program.inner) + position_of(program.inner);
   const auto reads_in_order = [&](const loop::Instruction& instruction) {
     return whole_walk<loop::Load>(host, instruction, size) == position &&
            touches(guest, host.operands[instruction.as<loop::Load>()->operand].buffer, true);
@@ -105,7 +94,7 @@ std::optional<Region> with_producer(const Region& host, const Region& guest) {
   if (std::ranges::none_of(program.code, reads_in_order) || !fit_one_kernel(program, first, size))
     return std::nullopt;
   Region merged{LoopProgram{program.outer, program.inner}};
-  return append_reader(merged, guest, first.outer, point_at(position, first.outer)) &&
+  return append_reader(merged, guest, first.outer, unravel(position, extents_of(first.outer))) &&
                  append_reader(merged, host, {}, {})
              ? std::optional(std::move(merged))
              : std::nullopt;

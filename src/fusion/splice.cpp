@@ -71,10 +71,4 @@ MatMulRegion adopt_gemm(Region& host, const Region& guest, const MatMulRegion& w
   return adopted;
 }
 
-Index point_at(const Dim& position, const std::vector<loop::Axis>& axes) {
-  Shape extents;
-  for (const loop::Axis& axis : axes) extents.push_back(axis.extent);
-  return unravel(position, extents);
-}
-
 }  // namespace castiron

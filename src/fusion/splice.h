@@ -40,7 +40,4 @@ inline std::optional<loop::Ref> keep_all(const loop::Instruction& /*instruction*
 /// `work`, which belongs to `guest`, as a part of `host` that does not read its `a`.
 MatMulRegion adopt_gemm(Region& host, const Region& guest, const MatMulRegion& work);
 
-/// The index along `axes` of their point number `position`.
-Index point_at(const Dim& position, const std::vector<loop::Axis>& axes);
-
 }  // namespace castiron

@@ -6,12 +6,6 @@
 namespace castiron {
 namespace {
 
-Shape extents_of(std::span<const loop::Axis> axes) {
-  Shape extents;
-  for (const loop::Axis& axis : axes) extents.push_back(axis.extent);
-  return extents;
-}
-
 class Counter {
  public:
   explicit Counter(const Region& region) : region_(region), visits_(region.operands.size()) {}
@@ -52,8 +46,8 @@ class Counter {
 
   // Gives the count of scalar functions.
   Dim visit(const LoopProgram& program) {
-    const Dim outer = product(extents_of(program.outer));
-    const Dim all = outer * product(extents_of(program.inner));
+    const Dim outer = points_of(program.outer);
+    const Dim all = outer * points_of(program.inner);
     Dim functions;
     for (const loop::Instruction& instruction : program.code) {
       const Dim& points = instruction.inner ? all : outer;

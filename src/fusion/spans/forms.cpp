@@ -64,12 +64,6 @@ std::optional<MatMulRegion> as_dense_matmul(const Region& region) {
   return matmul;
 }
 
-Dim position_of(const std::vector<loop::Axis>& axes) {
-  Dim position = 0;
-  for (const loop::Axis& axis : axes) position = position * axis.extent + axis.variable;
-  return position;
-}
-
 std::optional<int> dense_result(const Region& region, const LoopProgram& program) {
   const auto is_store = [](const loop::Instruction& each) { return each.as<loop::Store>() != nullptr; };
   const auto* store = program.code.back().as<loop::Store>();
@@ -84,18 +78,9 @@ std::optional<int> dense_result(const Region& region, const LoopProgram& program
              : std::nullopt;
 }
 
-Index point_along(const std::vector<loop::Axis>& axes, const Index& index, const Shape& shape) {
-  Shape extents;
-  for (const loop::Axis& axis : axes) extents.push_back(axis.extent);
-  return reshape_index(index, shape, extents);
-}
-
 const LoopProgram* as_elementwise(const Region& region) {
   const auto* program = std::get_if<LoopProgram>(&region.work);
-  return program != nullptr && program->inner.empty() && region.messages.empty() &&
-                 std::ranges::max(reduction_depths(*program)) == 0
-             ? program
-             : nullptr;
+  return program != nullptr && is_elementwise(*program) && region.messages.empty() ? program : nullptr;
 }
 
 bool loads_from(const Region& region, const loop::Instruction& instruction, int buffer) {

@@ -24,12 +24,6 @@ std::optional<MatMulRegion> as_dense_matmul(const Region& region);
 /// The buffer of floats that a program fills in the order of its points, with its only store.
 std::optional<int> dense_result(const Region& region, const LoopProgram& program);
 
-/// The number of the point at which a program's variables stand.
-Dim position_of(const std::vector<loop::Axis>& axes);
-
-/// The index along `axes` of the point that has `index` in `shape`, which has as many points.
-Index point_along(const std::vector<loop::Axis>& axes, const Index& index, const Shape& shape);
-
 /// Null unless the region is a loop without reductions or checks.
 const LoopProgram* as_elementwise(const Region& region);
 

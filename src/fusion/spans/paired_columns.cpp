@@ -50,7 +50,8 @@ std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Regi
   for (int result = 0; result < results; ++result) {
     const Dim column = (axes[1].variable * results + result) * distance + axes[2].variable;
     splicer.append(loop, store.code, store.outer,
-                   point_along(store.outer, {axes[0].variable, column}, {matrix.rows, width}), take_pair);
+                   reshape_index({axes[0].variable, column}, {matrix.rows, width}, extents_of(store.outer)),
+                   take_pair);
   }
   tidy(program);
   const auto is_unfit = [&](const loop::Instruction& instruction) {

@@ -100,7 +100,8 @@ class Joiner {
     for (const Dim& extent : shape)
       index.push_back(work_.scale.outer.emplace_back(flow_.new_axis(extent)).variable);
     Splicer splicer(region_, work_.scale);
-    splicer.append(*loop, program->code, program->outer, point_along(program->outer, index, shape),
+    splicer.append(*loop, program->code, program->outer,
+                   reshape_index(index, shape, extents_of(program->outer)),
                    [&](const loop::Instruction& instruction) -> std::optional<loop::Ref> {
                      if (!loads_from(*loop, instruction, buffer_)) return std::nullopt;
                      const loop::Load& load = *instruction.as<loop::Load>();
