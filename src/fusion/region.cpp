@@ -111,6 +111,10 @@ class RegionPrinter {
     return text;
   }
 
+  static std::string print(const op::Moments& moments) {
+    return fmt::format("groups {} epsilon {}\n", moments.groups, moments.epsilon);
+  }
+
   static std::string print(const RowSums& sums) {
     return fmt::format("sums #{} of {} by {}\n", sums.operand, sums.columns, sums.part_columns);
   }
@@ -136,7 +140,7 @@ class RegionPrinter {
     const Shape depth_sizes{depth.extent,   depth.x_stride, depth.taps, depth.stride,
                             depth.dilation, depth.before,   depth.after};
     const std::string planes = work.depth ? print(depth_sizes) : "";
-    return planes +
+    return planes + (work.result_moments ? print(work.result_moments->attributes) : "") +
            print_all(work.x, work.weights, to_shape(conv.strides), to_shape(conv.dilations), conv.before,
                      conv.after, Shape{conv.groups, work.output_height, work.output_width}, work.epilogue) +
            (conv.ignored.empty() ? "" : fmt::format("ignored {}\n", std::ranges::count(conv.ignored, true)));
@@ -152,10 +156,7 @@ class RegionPrinter {
            fmt::format("scale {} zero_if_masked {}\n", work.attributes.scale, work.attributes.zero_if_masked);
   }
 
-  std::string print(const MomentsRegion& work) {
-    return print(work.x) +
-           fmt::format("groups {} epsilon {}\n", work.attributes.groups, work.attributes.epsilon);
-  }
+  std::string print(const MomentsRegion& work) { return print_all(work.x, work.attributes); }
 
   std::string print(const RecurrenceRegion& work) {
     std::string text = print_all(work.weights, work.cell);

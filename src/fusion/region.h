@@ -89,6 +89,12 @@ struct ConvDepth {
   Dim before, after;
 };
 
+/// op::Moments of each image that a convolution stores, in a dense operand.
+struct ResultMoments {
+  int operand = 0;
+  op::Moments attributes;
+};
+
 /// x [n, h, w, c] with constant weights [o, kernel h, kernel w, c / groups], through the epilogue, whose
 /// outer axes are {n * output h * output w, o}. x's c has stride 1.
 struct ConvRegion {
@@ -99,6 +105,8 @@ struct ConvRegion {
   /// Set for volumes. The weights' second axis then runs over the kernel's planes and rows, and the
   /// epilogue's first over the output's planes too.
   std::optional<ConvDepth> depth;
+  /// Set by an offer of spans/.
+  std::optional<ResultMoments> result_moments;
 };
 
 /// See op::Attention. The last axis of q, k, v and result has stride 1.

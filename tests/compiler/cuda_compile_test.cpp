@@ -86,6 +86,9 @@ TEST(CompilesForHopper, AttentionOfEveryKind) {
 TEST(CompilesForHopper, KernelsThatSpanRegions) {
   expect_clean_compiles(normalized_layers(Norm::kAfter), "sm_90", Precision::kFp16, "wgmma_128x128*");
   expect_clean_compiles(projected_block({64, 128, 3, 2}), "sm_90", Precision::kFp16, "wgmma_sum_128x128*");
+  for (const int groups : {256, 32})
+    expect_clean_compiles(normalized_convolution(256, groups), "sm_90", Precision::kFp16,
+                          "wgmma_halo_moments_16x*");
   expect_clean_compiles(gated_layer(96), "sm_90", Precision::kFp16, "*mma_128x128*");
   expect_clean_compiles(rotary_attention(), "sm_90", Precision::kFp16, "wgmma_128x128*");
   expect_clean_compiles(squeeze_excite(144, 6), "sm_90", Precision::kFp16, "squeeze_excite*");

@@ -122,4 +122,15 @@ Graph convolutions_in_a_row(const ConvShape& first, int64_t filters, int64_t bat
   return net.finish(move_axis(silu(z), 1, 3));
 }
 
+Graph normalized_convolution(int64_t filters, int64_t groups, double offset) {
+  Layers net;
+  const Val image =
+      net.input("x", {new_symbol(net.b, "batch", 0, 8, 2), 32, new_symbol(net.b, "height", 1, 128, 19),
+                      new_symbol(net.b, "width", 1, 128, 17)});
+  const Val x = net.convolve(image, filters, 3) + offset;
+  const Val grouped = reshape(x, {x.dim(0), groups, x.dim(2) * x.dim(3) * (filters / groups)});
+  return net.finish(
+      move_axis(net.convolve(silu(reshape(normalize(grouped, {{2}, 1e-5}), x.shape())), 16), 1, 3));
+}
+
 }  // namespace castiron::test

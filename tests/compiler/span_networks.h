@@ -33,4 +33,8 @@ Graph projected_block(const ConvShape& last);
 /// too, it has a residual and a second reader.
 Graph convolutions_in_a_row(const ConvShape& first, int64_t filters, int64_t batch);
 
+/// A 3 x 3 convolution with `offset` added, a group norm and a pointwise convolution, over the dynamic
+/// extents "batch", "height" and "width".
+Graph normalized_convolution(int64_t filters, int64_t groups, double offset = 1);
+
 }  // namespace castiron::test

@@ -26,6 +26,8 @@ std::string kernels_of(const Graph& graph, const std::string& forced = "",
                   if (work != nullptr && work->norm) kind += "+norm";
                   if (work != nullptr && work->pair_distance != 0) kind += "+pairs";
                   if (work != nullptr && work->result_sums) kind += "+sums";
+                  const auto* conv = std::get_if<ConvRegion>(&region->work);
+                  if (conv != nullptr && conv->result_moments) kind += "+moments";
                   if (region->summed) kind += "+sum";
                   if (region->chained) kind += "+chain";
                 });
@@ -63,6 +65,33 @@ TEST(Offers, AProjectionJoinsTheLastConvolutionOfItsBlock) {
   const Graph graph = projected_block({24, 96, 1, 2});
   EXPECT_EQ(kernels_of(graph), "loop conv conv conv conv");
   EXPECT_EQ(kernels_of(graph, "wgmma_sum*"), "loop conv conv+sum conv");
+}
+
+TEST(Offers, AConvolutionTakesTheMomentsOfAResultOf16Bits) {
+  const Graph graph = normalized_convolution(80, 8);
+  EXPECT_EQ(kernels_of(graph), "loop conv moments loop conv");
+  EXPECT_EQ(kernels_of(graph, "wgmma_halo_moments*"), "loop conv+moments loop conv");
+  EXPECT_EQ(kernels_of(graph, "wgmma_halo_moments*", Precision::kTf32), "loop conv moments loop conv");
+}
+
+TEST(GpuSpans, MomentsInTheEpilogue) {
+  CASTIRON_REQUIRE_WGMMA();
+  for (const auto& [filters, groups] : {std::pair{80, 8}, {24, 24}, {128, 32}, {64, 2}, {18, 6}}) {
+    const Graph graph = normalized_convolution(filters, groups);
+    const std::vector feeds{random_feed(graph),
+                            random_feed(graph, {{"batch", 1}, {"height", 3}, {"width", 41}}),
+                            random_feed(graph, {{"batch", 0}})};
+    expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_halo_moments_16x*", feeds,
+                                   2 * kHalfTolerance);
+  }
+}
+
+// FP16 resolves such a result to 1/64, whoever takes its moments.
+TEST(GpuSpans, MomentsInTheEpilogueSurviveALargeMean) {
+  CASTIRON_REQUIRE_WGMMA();
+  const Graph graph = normalized_convolution(32, 8, 30);
+  expect_tactics_match_reference(graph, Precision::kFp16, "wgmma_halo_moments_16x16x32*",
+                                 {random_feed(graph)}, 1.0 / 64);
 }
 
 TEST(GpuSpans, SummedConvolutions) {

@@ -6,7 +6,6 @@
 #include "base/tensor_ops.h"
 
 namespace castiron {
-namespace {
 
 // Axes of extent 1 have any stride.
 bool is_dense(const Region& region, const View& view) {
@@ -16,8 +15,6 @@ bool is_dense(const Region& region, const View& view) {
   }
   return view.offset == 0 && region.operands[view.operand].size == product(view.shape);
 }
-
-}  // namespace
 
 const LoopProgram* epilogue_of(const Region& region) {
   if (const auto* matmul = std::get_if<MatMulRegion>(&region.work)) return &matmul->epilogue;
@@ -30,8 +27,9 @@ LoopProgram* epilogue_of(Region& region) {
 }
 
 bool is_layer(const Region& region) {
-  return epilogue_of(region) != nullptr && !region.chained && is_float(region.types.a) &&
-         region.messages.empty() &&
+  const auto* conv = std::get_if<ConvRegion>(&region.work);
+  return epilogue_of(region) != nullptr && !region.chained && (conv == nullptr || !conv->result_moments) &&
+         is_float(region.types.a) && region.messages.empty() &&
          std::ranges::find(region.operands, -1, &Operand::buffer) != region.operands.end();
 }
 

@@ -9,11 +9,14 @@
 
 namespace castiron {
 
+/// Whether the view is all of its operand, in row-major order.
+bool is_dense(const Region& region, const View& view);
+
 /// Null unless the region is a MatMulRegion or a ConvRegion.
 const LoopProgram* epilogue_of(const Region& region);
 LoopProgram* epilogue_of(Region& region);
 
-/// Whether it is one GEMM or convolution of floats, with weights of its own and no check.
+/// Whether it is one GEMM or convolution of floats, with weights of its own, no check and no moments.
 bool is_layer(const Region& region);
 /// Whether it is such a layer, with no pairs, sums or norm.
 bool is_plain_layer(const Region& region);

@@ -22,4 +22,7 @@ std::optional<Offer> sum_convolutions(Dataflow& flow, int place);
 /// A GEMM or a pointwise convolution takes its input from the registers of the one before it.
 std::optional<Offer> chain_gemms(Dataflow& flow, int place);
 
+/// A convolution takes the statistics of a group or instance norm from its result, as it stores that.
+std::optional<Offer> take_moments(Dataflow& flow, int place);
+
 }  // namespace castiron

@@ -127,6 +127,7 @@ void tidy(Region& region) {
   } else if (auto* conv = std::get_if<ConvRegion>(&region.work)) {
     parts.operands = {&conv->x.operand, &conv->weights.operand};
     parts.add(conv->epilogue);
+    if (conv->result_moments) parts.operands.push_back(&conv->result_moments->operand);
   } else {
     auto& work = std::get<SqueezeExciteRegion>(region.work);
     parts.operands = {&work.x.operand};

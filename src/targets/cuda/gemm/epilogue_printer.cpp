@@ -63,11 +63,8 @@ void describe_rows(KernelSource& source, const MatMulRegion* work, KernelConfig&
   members.number("kSummedColumns", taken ? taken->part_columns : 0)
       .number("kNormParts", norm ? norm->sums.parts() : 0);
   if (taken) {
-    const DType stored =
-        source.region().operands[work->epilogue.code.back().as<loop::Store>()->operand].dtype;
-    members.type("Summed", stored)
-        .function(fmt::format("DEVICE float* result_sums(Index row) const {{ return {} + row * {}; }}\n",
-                              source.operand(taken->operand), 2 * taken->parts()));
+    members.function(fmt::format("DEVICE float* result_sums(Index row) const {{ return {} + row * {}; }}\n",
+                                 source.operand(taken->operand), 2 * taken->parts()));
   }
   if (norm) {
     members.number("kNormColumns", norm->sums.columns)
@@ -151,17 +148,20 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
       has_norm ? 2 * share.rows * static_cast<int>(ceil_div(gemm.matmul->norm->sums.parts(), 4)) : 0;
   const bool early_norm = has_norm && norm_registers <= share.spare_registers;
   share.spare_registers -= (early_norm ? norm_registers : 0) + (has_norm ? width : 0) +
-                           (takes_sums ? 2 * share.rows + width : 0) + (pairing - 1) * 2 * width;
+                           (takes_sums ? 2 * share.rows + width : 0) +
+                           (gemm.takes_moments() ? 3 * width : 0) + (pairing - 1) * 2 * width;
   const EpilogueSteps steps = print_epilogue_steps(
       source, gemm.epilogue,
       {.width = width,
        .accumulator = gemm.types.accumulator,
-       .gives_results = takes_sums || gemm.is_continued(),
+       .gives_results = takes_sums || gemm.takes_moments() || gemm.is_continued(),
        .most_element_bytes = std::max(4 * share.spare_registers / share.rows, kFewestElementBytes / pairing),
        .vector_step = share.is_in_quads && width * pairing == share.run ? 4 * width : 0});
   KernelConfig members;
   schedule_loads(steps, share, share.columns / pairing / width, members);
   describe_rows(source, gemm.matmul, members);
+  if (takes_sums || gemm.takes_moments())
+    members.type("Summed", gemm.region.operands[gemm.epilogue.code.back().as<loop::Store>()->operand].dtype);
   members.number("kPairing", pairing)
       .flag("kEarlyNorm", early_norm)
       .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))

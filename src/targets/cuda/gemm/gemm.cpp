@@ -175,6 +175,10 @@ Tactics gemm_tactics(const Region& region, const TargetOptions& target) {
     add(ranked(region.chained ? chain_candidates(gemm) : wgmma_candidates(gemm), {}));
     return tactics;
   }
+  if (gemm->takes_moments()) {
+    add(ranked(halo_candidates(gemm), {}));
+    return tactics;
+  }
   if (gemm->is_depthwise()) {
     add(ranked(depthwise_candidates(gemm), {}));
   } else {

@@ -76,6 +76,7 @@ struct Gemm {
   int pairing() const { return matmul != nullptr && matmul->pair_distance != 0 ? 2 : 1; }
   /// The convolution whose K continues this one's.
   std::optional<Gemm> addend() const;
+  bool takes_moments() const { return conv != nullptr && conv->result_moments; }
   /// Whether Region::chained follows it.
   bool is_continued() const { return region.chained && matmul != &*region.chained; }
   /// Whether four neighbouring threads that share this many columns have a part of a row's sums to

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "targets/cuda/codegen/wgmma_text.h"
 #include "targets/cuda/gemm/tma_loaders.h"
 #include "targets/cuda/gemm/weights.h"
@@ -66,19 +67,19 @@ class HaloConfig {
            patch_width <= kLongestBox * pieces;
   }
 
-  Dim count_tiles() const {
-    return gemm_->a.shape[0] * gemm_->depth().output_extent *
-           ceil_div(gemm_->conv->output_height, tile_height()) *
-           ceil_div(gemm_->conv->output_width, tile_width()) * ceil_div(gemm_->n, wgmma.tile_n);
+  Dim tiles_per_image() const {
+    return gemm_->depth().output_extent * ceil_div(gemm_->conv->output_height, tile_height()) *
+           ceil_div(gemm_->conv->output_width, tile_width());
   }
+  Dim count_tiles() const { return gemm_->a.shape[0] * tiles_per_image() * ceil_div(gemm_->n, wgmma.tile_n); }
 
   WeightLayout layout() const {
     return {WeightLayout::Kind::kSwizzled, std::gcd(wgmma.tile_n / 4, widest_run(*gemm_)), row_bytes};
   }
 
   std::string name() const {
-    return fmt::format("wgmma_halo_{}x{}x{}{}", tile_height(), tile_width(), wgmma.tile_n,
-                       wgmma.ping_pong ? "_pingpong" : "");
+    return fmt::format("wgmma_halo_{}{}x{}x{}{}", gemm_->takes_moments() ? "moments_" : "", tile_height(),
+                       tile_width(), wgmma.tile_n, wgmma.ping_pong ? "_pingpong" : "");
   }
 
  private:
@@ -108,6 +109,8 @@ bool applies(const Gemm& gemm) {
   constexpr int64_t kWidestFilter = 16;
   constexpr int64_t kLargestDilation = 256;
   if (gemm.conv == nullptr || !has_wgmma_operands(gemm) || gemm.splits_operands() || gemm.block) return false;
+  // Rows that are computed again would be missing from the sums.
+  if (gemm.takes_moments() && gemm.has_added_zeros()) return false;
   const op::Conv& conv = gemm.conv->attributes;
   return conv.strides == std::vector<int64_t>{1, 1} && gemm.taps() > gemm.depth().taps &&
          std::max(gemm.kernel_height(), gemm.b.shape[2].value()) <= kWidestFilter &&
@@ -125,13 +128,45 @@ double estimate_cycles(const Gemm& gemm, const HaloConfig& config) {
   return estimate_persistent_cycles(gemm, config.wgmma, config.count_tiles().opt(), arithmetic, bytes);
 }
 
+// What kernels/column_sums.cuh needs in the convolution, and its own launch.
+struct ColumnSums {
+  int64_t bundle = 0;
+  std::string array = "nullptr";
+  std::optional<KernelText> join;
+};
+
+ColumnSums print_column_sums(KernelSource& source, const Gemm& gemm, const HaloConfig& config) {
+  if (!gemm.takes_moments()) return {};
+  const auto& [operand, moments] = *gemm.conv->result_moments;
+  const Dim& images = gemm.a.shape[0];
+  const Dim pixels = gemm.depth().output_extent * gemm.conv->output_height * gemm.conv->output_width;
+  const int64_t members = gemm.n.value() / moments.groups;
+  const int64_t bundle = std::gcd(members, config.layout().run);
+  const Dim parts = config.tiles_per_image() * (config.wgmma.ping_pong ? 4 : 8);
+  const int threads = parts.opt() * members / bundle <= 1024 ? 128 : 1024;
+  const std::string array =
+      fmt::format("reinterpret_cast<float2*>({})",
+                  source.scratch(2 * gemm.n.value() / bundle * images * parts, DType::kF32));
+  const std::string sizes = source.sizes({images, pixels, moments.groups, members, members / bundle, parts});
+  return {bundle, array,
+          KernelText{.entry = "joined_column_sums",
+                     .headers = {"hopper.cuh", "column_sums.cuh"},
+                     .body = fmt::format("join_column_sums<{}>({{{}}}, {}, {}, {});\n", threads, sizes,
+                                         literal_text(scalar_tensor(moments.epsilon, DType::kF32)), array,
+                                         source.operand(operand)),
+                     .blocks = images * moments.groups,
+                     .threads = threads}};
+}
+
 Kernel build(const Gemm& gemm, const HaloConfig& config) {
   const op::Conv& conv = gemm.conv->attributes;
   const ConvDepth depth = gemm.depth();
   const int tile_k = config.row_bytes / gemm.element_bytes();
   KernelSource source(gemm.region, gemm.target, true);
+  const ColumnSums sums = print_column_sums(source, gemm, config);
   KernelConfig fields;
-  fields.number("kTileK", tile_k)
+  fields.number("kBundle", sums.bundle)
+      .number("kTileK", tile_k)
       .number("kRowBytes", config.row_bytes)
       .number("kBlockHeight", config.block_height)
       .number("kBlocksY", config.blocks_y)
@@ -159,14 +194,17 @@ Kernel build(const Gemm& gemm, const HaloConfig& config) {
       as_ints(source, {x.shape[0], depth.output_extent, gemm.conv->output_height, gemm.conv->output_width,
                        gemm.n, packed_n(gemm), config.channel_steps, depth.taps, depth.stride, depth.dilation,
                        depth.before, conv.before[0], conv.before[1]});
-  return source.finish({.entry = "conv_halo",
-                        .headers = {"scalar.cuh", "conv_halo.cuh"},
-                        .definitions = fields.text() + epilogue,
-                        .body = fmt::format("HaloConv<Config>({{{}}}).run({}, {}, Epilogue{{PARAMETERS}});\n",
-                                            sizes, map, weights),
-                        .blocks = min(config.count_tiles(), gemm.target.device.sm_count),
-                        .threads = 256 + (config.wgmma.moves_registers() ? 128 : 64),
-                        .shared_bytes = config.shared_bytes()});
+  std::vector<KernelText> texts{
+      {.entry = "conv_halo",
+       .headers = {"scalar.cuh", "conv_halo.cuh"},
+       .definitions = fields.text() + epilogue,
+       .body = fmt::format("HaloConv<Config>({{{}}}).run({}, {}, Epilogue{{PARAMETERS}}, {});\n", sizes, map,
+                           weights, sums.array),
+       .blocks = min(config.count_tiles(), gemm.target.device.sm_count),
+       .threads = 256 + (config.wgmma.moves_registers() ? 128 : 64),
+       .shared_bytes = config.shared_bytes()}};
+  if (sums.join) texts.push_back(*sums.join);
+  return source.finish_all(texts);
 }
 
 }  // namespace

@@ -10,8 +10,10 @@
 // - A tile is kBlocksY x kBlocksX blocks of kBlockHeight rows.
 // - A patch is kPatchHeight x kPatchWidth pixels of kRowBytes, and arrives in kPieces boxes along x.
 // - With kKeepsWeights, their ring holds them all, and is filled once.
+// - If kBundle is not 0, each warp leaves a part of the column sums for each tile.
 #pragma once
 
+#include "column_sums.cuh"
 #include "epilogue.cuh"
 #include "hopper.cuh"
 
@@ -40,7 +42,7 @@ class HaloConv {
   }
 
   template <class E>
-  DEVICE void run(const TensorMap& x, const void* weights, const E& epilogue) {
+  DEVICE void run(const TensorMap& x, const void* weights, const E& epilogue, float2* column_sums) {
     if (threadIdx.x == kConsumers) {
       prefetch_tensor_map(x);
       patch_ring_.init(C::kPingPong ? 4 : 8);
@@ -57,7 +59,7 @@ class HaloConv {
       if (threadIdx.x == kConsumers + 32) load_weights(static_cast<const char*>(weights));
     } else {
       if constexpr (C::kMovesRegisters) setmaxnreg_increase<C::kConsumerRegisters>();
-      consume(epilogue);
+      consume(epilogue, column_sums);
     }
   }
 
@@ -190,7 +192,7 @@ class HaloConv {
   }
 
   template <class E>
-  DEVICE void consume(const E& epilogue) const {
+  DEVICE void consume(const E& epilogue, float2* column_sums) const {
     const u32 warpgroup = __shfl_sync(~0U, threadIdx.x / 128, 0);
     const u32 first_block = C::kPingPong ? 0 : warpgroup * C::kBlocksM;
     const int row_in_block = threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
@@ -208,11 +210,12 @@ class HaloConv {
       const Tile tile = tile_of(number);
       const int y = tile.y + block_y(first_block) + row_in_block / kBlockWidth;
       const int x = tile.x + block_x(first_block) + row_in_block % kBlockWidth;
+      const int column = tile.column + threadIdx.x % 4 * C::kRun;
       u32 inside = 0;
       UNROLL for (int i = 0; i < Layout::kRows; ++i) inside |=
           u32(y + Layout::y(i) < sizes_.height && x + Layout::x(i) < sizes_.width) << i;
       TileEpilogue<Layout, E> tile_epilogue(epilogue, 0, (tile.plane * sizes_.height + y) * sizes_.width + x,
-                                            tile.column + threadIdx.x % 4 * C::kRun,
+                                            column,
                                             sizes_.images * sizes_.depth * sizes_.height * sizes_.width,
                                             sizes_.filters, inside, {{}, sizes_.width});
       tile_epilogue.prefetch_constants();
@@ -223,7 +226,15 @@ class HaloConv {
       Accumulators accumulators;
       main_loop(accumulators, patch, tap, first_block, warpgroup);
       if constexpr (C::kPingPong) skip_tile();
-      tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][wgmma_place(i % 2, j)]; });
+      const auto accumulator = [&](int i, int j) { return accumulators[i / 2][wgmma_place(i % 2, j)]; };
+      if constexpr (C::kBundle > 0) {
+        constexpr u32 kWarps = C::kPingPong ? 4 : 8;
+        float2* part = column_sums + number / tiles_n_ * kWarps + threadIdx.x / 32 % kWarps;
+        tile_epilogue.finish(accumulator, ColumnSums<Layout, E, C::kBundle>(part, tiles_ / tiles_n_ * kWarps,
+                                                                            column, sizes_.filters, inside));
+      } else {
+        tile_epilogue.finish(accumulator);
+      }
     }
   }
 

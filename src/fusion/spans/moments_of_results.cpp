@@ -1,0 +1,29 @@
+#include "base/numeric.h"
+#include "fusion/spans/forms.h"
+#include "fusion/spans/kinds.h"
+#include "fusion/spans/tidy.h"
+
+namespace castiron {
+
+std::optional<Offer> take_moments(Dataflow& flow, int place) {
+  const Region& reader = *flow.region(place);
+  const auto* moments = std::get_if<MomentsRegion>(&reader.work);
+  if (moments == nullptr || !is_dense(reader, moments->x)) return std::nullopt;
+  // Plain sums of squares in float32 lose no more to a large mean than storing 16 bits already has.
+  const Operand& x = reader.operands[moments->x.operand];
+  const std::optional<int> writer = size_of(x.dtype) == 2 ? flow.writer(x.buffer) : std::nullopt;
+  if (!writer) return std::nullopt;
+  Region region = *flow.region(*writer);
+  auto* conv = is_layer(region) && !region.summed ? std::get_if<ConvRegion>(&region.work) : nullptr;
+  if (conv == nullptr || dense_result(region, conv->epilogue) != x.buffer ||
+      conv->x.shape[0] != moments->x.shape[0] || conv->epilogue.outer.back().extent != moments->x.shape[2] ||
+      flow.meeting_place({*writer, place}) != writer)
+    return std::nullopt;
+  conv->result_moments = {count_of(region.operands), moments->attributes};
+  region.operands.push_back(reader.operands[moments->result]);
+  merge_sources(region.sources, reader.sources);
+  tidy(region);
+  return Offer{{*writer, place}, {{*writer, std::move(region)}}, false};
+}
+
+}  // namespace castiron
