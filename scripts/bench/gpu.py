@@ -13,6 +13,16 @@ from .workload import Runner
 PEERS = json.loads(Path(__file__).with_name("peers.json").read_text())
 
 
+def summarize(card: str, speedups: dict[str, float]) -> bool:
+    """Tells whether there are workloads, and PyTorch's time for each."""
+    if any(map(math.isnan, speedups.values())):
+        print(f"\nPyTorch's times on the {card} are missing; scripts/bench/torch_peer.py measures them.")
+        return False
+    if speedups:
+        print(f"\n{card}: {summary(speedups)}.")
+    return bool(speedups)
+
+
 def speed(runner: Runner, suite: Suite) -> None:
     header("Workload", "ms", "PyTorch, ms", "Speed-up", "Error", "Roofline, ms", "Share of roofline")
     speedups, card = {}, ""
@@ -24,26 +34,24 @@ def speed(runner: Runner, suite: Suite) -> None:
         speedups[work.label] = peer / ours
         error = f"{runner.error(work):.4f}"
         row(work.label, ms(ours), ms(peer), times(peer / ours), error, ms(floor), f"{floor / ours:.0%}")
-    if not speedups:
-        return
-    if card not in PEERS:
-        print(f"\nThere are no PyTorch times for the {card}; scripts/bench/torch_peer.py measures them.")
+    if not summarize(card, speedups):
         return
     path = runner.program.with_name("performance.svg")
     path.write_text(chart(f"Speed-up over torch.compile in a CUDA graph: FP16, {card}", speedups))
-    print(f"\n{card}: {summary(speedups)}. The chart is {path}.")
+    print(f"The chart is {path}.")
 
 
 def families(runner: Runner, suite: Suite) -> None:
     header("Network", "ms", "PyTorch, ms", "Speed-up", "Error", "Cold build, s")
-    speedups = {}
+    speedups, card = {}, ""
     for work in suite.families():
         seconds = runner.cold_build(work, "fp16")
         report = runner.bench(work)
-        ours, peer = report["compute_ms"]["median"], PEERS.get(report["device"], {}).get(work.label, math.nan)
+        card, ours = report["device"], report["compute_ms"]["median"]
+        peer = PEERS.get(card, {}).get(work.label, math.nan)
         speedups[work.label] = peer / ours
         row(work.label, ms(ours), ms(peer), times(peer / ours), f"{runner.error(work):.4f}", f"{seconds:.0f}")
-    print(f"\nAgainst PyTorch: {summary(speedups)}.")
+    summarize(card, speedups)
 
 
 def defaults(runner: Runner, suite: Suite) -> None:

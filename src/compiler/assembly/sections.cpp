@@ -11,6 +11,9 @@ namespace castiron {
 
 int Sections::add(const Tensor& content) {
   constexpr uintptr_t kAlignment = 64;
+  // Steps that share their weights pass the very same tensor, which need not be read again.
+  const auto same = by_address_.find({content.data(), content.byte_size()});
+  if (same != by_address_.end()) return same->second;
   const uint64_t hash = hash_bytes(bytes_of(content));
   for (auto [each, end] = by_hash_.equal_range(hash); each != end; ++each) {
     const Tensor& known = sections_[each->second];
@@ -22,12 +25,15 @@ int Sections::add(const Tensor& content) {
   const bool aligned = reinterpret_cast<uintptr_t>(content.data()) % kAlignment == 0;
   sections_.push_back(aligned ? content
                               : strided_copy(content, content.shape(), dense_strides(content.shape())));
+  by_address_.emplace(std::pair(sections_.back().data(), content.byte_size()), count_of(sections_) - 1);
   return by_hash_.emplace(hash, count_of(sections_) - 1)->second;
 }
 
 void Sections::truncate(size_t count) {
   sections_.resize(count);
-  std::erase_if(by_hash_, [&](const auto& entry) { return entry.second >= count_of(sections_); });
+  const auto is_dropped = [&](const auto& entry) { return entry.second >= count_of(sections_); };
+  std::erase_if(by_hash_, is_dropped);
+  std::erase_if(by_address_, is_dropped);
 }
 
 }  // namespace castiron

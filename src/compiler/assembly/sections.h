@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <map>
 #include "castiron/tensor.h"
 
 namespace castiron {
@@ -22,6 +23,7 @@ class Sections {
  private:
   std::vector<Tensor>& sections_;
   std::unordered_multimap<uint64_t, int> by_hash_;
+  std::map<std::pair<const std::byte*, size_t>, int> by_address_;
 };
 
 }  // namespace castiron

@@ -13,11 +13,14 @@
 #include "base/text.h"
 #include "compiler/tuning/kernel_timer.h"
 #include "compiler/tuning/timings.h"
+#include "compiler/tuning/trial_budget.h"
 
 namespace castiron {
 namespace {
 
 constexpr std::array<size_t, 4> kCandidatesByEffort = {1, 4, 12, 48};
+// For all regions together. Compiling a candidate takes a core a third of a second.
+constexpr std::array<double, 4> kTrialsByEffort = {0, 320, 640, 1e9};
 // Each candidate holds its packed weights until it is timed.
 constexpr int64_t kMostWeightBytes = 1 << 27;
 
@@ -34,6 +37,17 @@ bool agree(const std::vector<float>& a, const std::vector<float>& b) {
     size += double{b[i]} * b[i];
   }
   return error <= kTolerance * kTolerance * size;
+}
+
+const std::vector<float>& most_common_sample(const std::vector<KernelTimer::Result>& results) {
+  std::vector<int64_t> votes;
+  for (const KernelTimer::Result& result : results) {
+    votes.push_back(std::ranges::count_if(results, [&](const KernelTimer::Result& other) {
+      return std::isfinite(other.milliseconds) && agree(other.sample, result.sample);
+    }));
+    if (2 * votes.back() > std::ssize(results)) break;
+  }
+  return results[std::ranges::max_element(votes) - votes.begin()].sample;
 }
 
 // A library may decline any problem.
@@ -61,7 +75,16 @@ void report_progress(const CompileOptions& options, const std::string& phase, si
 double TimedRegion::time_of(const Tactic& tactic) const {
   constexpr double kUntimed = 1e30;
   const auto found = milliseconds.find(tactic.name);
-  return found != milliseconds.end() ? found->second : kUntimed;
+  const bool counts = found != milliseconds.end() && (is_timed(tactic) || std::isinf(found->second));
+  return counts ? found->second : kUntimed;
+}
+
+std::vector<const Tactic*> TimedRegion::trials() const {
+  std::vector<const Tactic*> tactics;
+  for (const Tactic& tactic : candidates) {
+    if (!skipped.contains(tactic.name)) tactics.push_back(&tactic);
+  }
+  return tactics;
 }
 
 const Tactic* TimedRegion::best(const std::string* layout) const {
@@ -85,11 +108,13 @@ std::vector<const TimedRegion*> RegionTimings::add(const TuningJob& job, bool is
     if (timed == nullptr) {
       timed = &regions_.emplace_back(TimedRegion{key, std::move(region)});
       find_candidates(*timed);
+      newcomers_[opt_shape].push_back(timed);
       if (options_.effort > 0 && (timed->candidates.size() > 1 || target_.takes_offers()))
         timed->milliseconds = cached_timings(cache_, key, text);
     }
     timed->can_time = timed->can_time && job.can_time;
     timed->is_compared = timed->is_compared || is_compared;
+    ++uses_[timed];
     found.push_back(timed);
   }
   return found;
@@ -127,6 +152,25 @@ void RegionTimings::find_candidates(TimedRegion& timed) const {
   }
 }
 
+void RegionTimings::skip_beyond_budget() {
+  // Shapes share most of their kernels, so a further shape costs less than the first.
+  const double for_each_shape = kTrialsByEffort.at(options_.effort) / std::sqrt(newcomers_.size());
+  for (auto& [shape, regions] : newcomers_) {
+    std::erase_if(regions, [](const TimedRegion* timed) { return !timed->can_time; });
+    std::vector<TrialClaim> claims;
+    for (const TimedRegion* timed : regions)
+      claims.push_back({uses_[timed] * likely_time(timed->region), timed->candidates.size()});
+    const std::vector<size_t> trials = share_trials(claims, static_cast<size_t>(for_each_shape));
+    for (size_t i = 0; i < regions.size(); ++i) {
+      for (const Tactic& tactic : std::span(regions[i]->candidates).subspan(trials[i])) {
+        if (tactic.library.empty()) regions[i]->skipped.insert(tactic.name);
+      }
+    }
+  }
+  newcomers_.clear();
+  uses_.clear();
+}
+
 // Regions whose candidates are compiled at once, to keep all cores busy.
 struct RegionTimings::Batch {
   std::vector<TimedRegion*> regions;
@@ -140,9 +184,10 @@ struct RegionTimings::Batch {
 std::vector<RegionTimings::Batch> RegionTimings::untimed_batches() {
   std::vector<Batch> batches;
   for (TimedRegion& timed : regions_) {
-    const auto is_timed = [&](const Tactic& tactic) { return timed.is_timed(tactic); };
+    const std::vector<const Tactic*> trials = timed.trials();
+    const auto is_timed = [&](const Tactic* tactic) { return timed.is_timed(*tactic); };
     if (!timed.can_time || (timed.candidates.size() < 2 && !timed.is_compared) ||
-        std::ranges::all_of(timed.candidates, is_timed))
+        std::ranges::all_of(trials, is_timed))
       continue;
     if (batches.empty() || batches.back().tactics.size() >= target_.tuning_device()->compile_batch() ||
         batches.back().weight_bytes >= kMostWeightBytes)
@@ -151,13 +196,14 @@ std::vector<RegionTimings::Batch> RegionTimings::untimed_batches() {
     batch.regions.push_back(&timed);
     if (batch.packed.insert(timed.region.packed.get()).second)
       batch.weight_bytes += packed_bytes(timed.region);
-    for (const Tactic& tactic : timed.candidates) batch.tactics.push_back(&tactic);
+    batch.tactics.insert(batch.tactics.end(), trials.begin(), trials.end());
   }
   return batches;
 }
 
 // While a GPU times one batch, the host compiles the next.
 void RegionTimings::time_all() {
+  skip_beyond_budget();
   if (target_.tuning_device() == nullptr || options_.effort == 0) return;
   std::vector<Batch> batches = untimed_batches();
   size_t total = 0;
@@ -198,39 +244,40 @@ void RegionTimings::time(Batch& batch) const {
   std::span<const Kernel> rest = batch.kernels;
   for (TimedRegion* timed : batch.regions) {
     check_interrupt();
-    time(*timed, rest.first(timed->candidates.size()), batch.notes);
-    rest = rest.subspan(timed->candidates.size());
+    const size_t count = timed->trials().size();
+    time(*timed, rest.first(count), batch.notes);
+    rest = rest.subspan(count);
   }
 }
 
 void RegionTimings::time(TimedRegion& timed, std::span<const Kernel> kernels,
                          std::vector<std::string>& notes) const {
   const KernelTimer timer(timed.region, target_);
+  const std::vector<const Tactic*> trials = timed.trials();
   std::vector<KernelTimer::Result> results;
   try {
-    for (const Kernel& kernel : kernels)
-      results.push_back(try_out(timer, kernel, timed.candidates[results.size()]));
+    for (const Kernel& kernel : kernels) results.push_back(try_out(timer, kernel, *trials[results.size()]));
   } catch (const Error& error) {
     // The made-up data may fail one of the region's own checks; the cost model then decides.
     timed.can_time = false;
     if (error.kind() != Error::Kind::kInternal) return;
-    fail_internal(fmt::format("tactic {} failed: {}", timed.candidates[results.size()].name, error.what()));
+    fail_internal(fmt::format("tactic {} failed: {}", trials[results.size()]->name, error.what()));
   }
-  std::vector<int64_t> votes;
-  for (const KernelTimer::Result& result : results) {
-    votes.push_back(std::ranges::count_if(results, [&](const KernelTimer::Result& other) {
-      return std::isfinite(other.milliseconds) && agree(other.sample, result.sample);
-    }));
-  }
-  const std::vector<float>& trusted = results[std::ranges::max_element(votes) - votes.begin()].sample;
+  const std::vector<float>& trusted = most_common_sample(results);
+  // Timings that the cache has are kept, so that other models' plans stay as they are. New ones follow their
+  // scale.
+  const double ratio = timed.is_timed(*trials[0]) ? timed.time_of(*trials[0]) / results[0].milliseconds : 1;
+  const double scale = std::isnormal(ratio) ? ratio : 1;
   for (size_t i = 0; i < results.size(); ++i) {
-    const bool right = agree(results[i].sample, trusted);
-    timed.milliseconds[timed.candidates[i].name] = right ? results[i].milliseconds : HUGE_VAL;
-    if (!right && std::isfinite(results[i].milliseconds))
-      notes.push_back(fmt::format("warning: tactic {} disagrees with the others and is not used",
-                                  timed.candidates[i].name));
+    const std::string& name = trials[i]->name;
+    if (agree(results[i].sample, trusted)) {
+      timed.milliseconds.try_emplace(name, scale * results[i].milliseconds);
+      continue;
+    }
+    timed.milliseconds[name] = HUGE_VAL;
+    if (std::isfinite(results[i].milliseconds))
+      notes.push_back(fmt::format("warning: tactic {} disagrees with the others and is not used", name));
   }
-
   cache_.put(timed.key, print_timings(timed.milliseconds) + "# " + to_string(timed.region));
 }
 

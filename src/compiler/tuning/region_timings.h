@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <set>
 #include "base/disk_cache.h"
 #include "castiron/compiler.h"
 #include "compiler/tuning/tuning_jobs.h"
@@ -24,12 +25,17 @@ struct TimedRegion {
   bool is_forced = false;
   /// Empty only for a region of an offer.
   std::vector<Tactic> candidates;
+  /// The candidates for which the build's budget has no trial. They count as untimed, whatever the cache has.
+  std::set<std::string> skipped;
   /// Infinite for a tactic that was rejected.
   std::map<std::string, double> milliseconds;
 
   /// An untimed candidate loses to a timed one, and beats a rejected one.
   double time_of(const Tactic& tactic) const;
-  bool is_timed(const Tactic& tactic) const { return milliseconds.contains(tactic.name); }
+  bool is_timed(const Tactic& tactic) const {
+    return milliseconds.contains(tactic.name) && !skipped.contains(tactic.name);
+  }
+  std::vector<const Tactic*> trials() const;
   /// Null if `layout` is given, and no candidate has it.
   const Tactic* best(const std::string* layout = nullptr) const;
 };
@@ -54,6 +60,7 @@ class RegionTimings {
 
   void find_candidates(TimedRegion& timed) const;
   bool fits_workspace(const Tactic& tactic) const;
+  void skip_beyond_budget();
   std::vector<Batch> untimed_batches();
   void compile(Batch& batch, const std::function<void(size_t, size_t)>& advance) const;
   void time(Batch& batch) const;
@@ -64,6 +71,9 @@ class RegionTimings {
   DiskCache cache_{"timings"};
   std::deque<TimedRegion> regions_;
   std::unordered_map<std::string, TimedRegion*> by_key_;
+  /// Since the last time_all(): for each shape its new regions, and how often each was added.
+  std::map<OptShape, std::vector<TimedRegion*>> newcomers_;
+  std::unordered_map<const TimedRegion*, int> uses_;
 };
 
 /// The size of a region's weights in one layout.
