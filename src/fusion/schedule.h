@@ -101,6 +101,9 @@ struct Step {
   int device = 0;  ///< See Site.
   /// Neighbouring steps with one group other than 0 are independent, and may run at once.
   int group = 0;
+  /// Whether its kernel should begin at the end of its tensors; see directions.h. Results do not depend on
+  /// it.
+  bool goes_backwards = false;
 };
 
 struct Schedule {

@@ -22,6 +22,8 @@ class StepWriter {
   /// The register that holds a formula without loop variables.
   virtual int formula(const Dim& dim) = 0;
   virtual int section(const Tensor& content) = 0;
+  /// See Step::goes_backwards.
+  virtual bool goes_backwards() const = 0;
 
   std::vector<int> formulas(std::span<const Dim> dims) {
     std::vector<int> registers;

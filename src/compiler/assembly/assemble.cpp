@@ -237,7 +237,7 @@ class Assembler {
     const int first_message = add_messages(region.messages);
     std::unique_ptr<fb::WorkT> work = to_work(region, chosen.kernel, chosen.condition, buffers, program_);
     for (fb::ActionUnion& action :
-         to_actions(chosen.kernel, chosen.condition, buffers, program_, sections_)) {
+         to_actions(step, chosen.kernel, chosen.condition, buffers, program_, sections_)) {
       fb::StepT& added = *stages_[stage_].steps.emplace_back(std::make_unique<fb::StepT>());
       added.action = std::move(action);
       // A kernel's later launches depend on its first.

@@ -9,14 +9,16 @@ namespace {
 
 class VariantWriter final : public StepWriter {
  public:
-  VariantWriter(std::span<const int> buffers, IntProgram& program, Sections& sections)
-      : buffers_(buffers), program_(program), sections_(sections) {}
+  VariantWriter(const Step& step, std::span<const int> buffers, IntProgram& program, Sections& sections)
+      : step_(step), buffers_(buffers), program_(program), sections_(sections) {}
 
   int buffer(int number) override { return buffers_[number]; }
   int formula(const Dim& dim) override { return program_(dim); }
   int section(const Tensor& content) override { return sections_.add(content); }
+  bool goes_backwards() const override { return step_.goes_backwards; }
 
  private:
+  const Step& step_;
   std::span<const int> buffers_;
   IntProgram& program_;
   Sections& sections_;
@@ -24,10 +26,10 @@ class VariantWriter final : public StepWriter {
 
 }  // namespace
 
-std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, const Dim& condition,
+std::vector<fb::ActionUnion> to_actions(const Step& step, const Kernel& kernel, const Dim& condition,
                                         std::span<const int> buffers, IntProgram& program,
                                         Sections& sections) {
-  VariantWriter writer(buffers, program, sections);
+  VariantWriter writer(step, buffers, program, sections);
   return kernel.code->steps(condition, writer);
 }
 

@@ -5,13 +5,14 @@
 
 #include "compiler/assembly/int_program.h"
 #include "compiler/assembly/sections.h"
+#include "fusion/schedule.h"
 #include "targets/target.h"
 
 namespace castiron {
 
 /// The stored form of a kernel that runs where `condition` is 1. `buffers` has the variant's number for each
 /// of the kernel's buffers.
-std::vector<fb::ActionUnion> to_actions(const Kernel& kernel, const Dim& condition,
+std::vector<fb::ActionUnion> to_actions(const Step& step, const Kernel& kernel, const Dim& condition,
                                         std::span<const int> buffers, IntProgram& program,
                                         Sections& sections);
 

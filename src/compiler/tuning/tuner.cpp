@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "compiler/tuning/choose_offers.h"
 #include "compiler/tuning/in_context.h"
+#include "fusion/directions.h"
 #include "fusion/side_by_side.h"
 
 namespace castiron {
@@ -115,6 +116,7 @@ void choose_kernels(Schedule& schedule, int device, const Target& target, const 
   RegionTimings timings(target, options);
   if (target.takes_offers()) take_faster_offers(schedule, timings, spans_range);
   if (target.runs_side_by_side()) group_independent_steps(schedule);
+  if (target.place() == fb::Place::Device) alternate_directions(schedule);
   const std::vector<TuningJob> jobs = list_jobs(schedule, device, spans_range);
   const std::vector<std::vector<std::string>> winners =
       choose_tactics(schedule, jobs, timings, target, options);

@@ -44,6 +44,9 @@ fb::LaunchT stored(const Launch& launch, const Dim& condition, StepWriter& write
             [](ErrorSlot) { return fb::Argument(0, Kind::ErrorSlot); },
             [](ErrorCode) { return fb::Argument(0, Kind::ErrorCode); },
             [](Overlap) { return fb::Argument(0, Kind::Overlap); },
+            [&](Direction) {
+              return fb::Argument(writer.formula(writer.goes_backwards() ? 1 : 0), Kind::Int32);
+            },
         },
         argument));
   }

@@ -39,10 +39,11 @@ struct TensorMap {
 
 struct ErrorSlot {};
 struct ErrorCode {};
-/// See kernels/common.cuh.
+/// See kernels/common.cuh for these two.
 struct Overlap {};
+struct Direction {};
 
-using Argument = std::variant<Pointer, Int32, Int64, TensorMap, ErrorSlot, ErrorCode, Overlap>;
+using Argument = std::variant<Pointer, Int32, Int64, TensorMap, ErrorSlot, ErrorCode, Overlap, Direction>;
 
 struct Launch {
   std::string source;

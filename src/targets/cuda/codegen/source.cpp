@@ -181,7 +181,7 @@ Kernel KernelSource::finish_all(const std::vector<KernelText>& texts) {
 
 Launch KernelSource::launch_of(const KernelText& text) const {
   Launch launch;
-  launch.arguments = {Overlap{}};
+  launch.arguments = {Overlap{}, Direction{}};
   launch.dependent = target_.dependent_launch && target_.generation().has_dependent_launch;
   std::string fields;
   std::vector<std::string> field_names;
@@ -194,12 +194,12 @@ Launch KernelSource::launch_of(const KernelText& text) const {
   launch.source = fmt::format(
       R"(using Index = {index};
 constexpr bool kDependentLaunch = {dependent};
-#define FIRST_PARAMETER "{entry}_param_0"
+#define PARAMETER_PREFIX "{entry}_param_"
 {includes}
 struct Parameters {{{fields} }};
 #define PARAMETERS Parameters{{{field_names}}}
 {definitions}
-extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm}) {cluster}{entry}(Overlap{parameters}) {{
+extern "C" __global__ void __launch_bounds__({threads}, {blocks_per_sm}) {cluster}{entry}(Overlap, u32{parameters}) {{
 {body}pdl_finish();
 }}
 )",

@@ -1,5 +1,5 @@
 // Types, vector accesses and the launch protocol. Kernels include no toolkit header, so they compile quickly.
-// The generated source defines `Index`, kDependentLaunch and FIRST_PARAMETER before it includes this.
+// The generated source defines `Index`, kDependentLaunch and PARAMETER_PREFIX before it includes this.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -160,7 +160,7 @@ enum class Overlap : u32 { kNone, kLeads, kFollows };
 
 DEVICE Overlap overlap() {
   u32 role;
-  asm("ld.param.u32 %0, [" FIRST_PARAMETER "];" : "=r"(role));
+  asm("ld.param.u32 %0, [" PARAMETER_PREFIX "0];" : "=r"(role));
   return Overlap(role);
 }
 
@@ -189,6 +189,16 @@ DEVICE void pdl_finish() {
       asm volatile("griddepcontrol.wait;" ::: "memory");
   }
 }
+
+/// Which of `count` pieces of work comes `number`th. The kernel's second parameter says whether it goes
+/// backwards; see fusion/directions.h.
+DEVICE u32 in_order(u32 number, u32 count) {
+  u32 is_backwards;
+  asm("ld.param.u32 %0, [" PARAMETER_PREFIX "1];" : "=r"(is_backwards));
+  return is_backwards != 0 ? count - 1 - number : number;
+}
+
+DEVICE u32 block_number() { return in_order(blockIdx.x, gridDim.x); }
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 

@@ -32,7 +32,8 @@ class HaloConv {
         tiles_x_((u32(sizes.width) + kTileWidth - 1) / kTileWidth),
         tiles_y_((u32(sizes.height) + kTileHeight - 1) / kTileHeight),
         tiles_n_((u32(sizes.filters) + C::kTileN - 1) / C::kTileN),
-        tiles_(tiles_n_ * tiles_x_ * tiles_y_ * sizes.depth * sizes.images) {
+        places_(tiles_x_ * tiles_y_ * sizes.depth * sizes.images),
+        tiles_(tiles_n_ * places_) {
     extern __shared__ char memory[];
     patches_ = (shared_address(memory) + 1023) & ~1023U;
     weights_ = patches_ + C::kPatchStages * kPatchPitch;
@@ -96,8 +97,10 @@ class HaloConv {
     DEVICE int row(int i) const { return y(i) * width + x(i); }
   };
 
+  DEVICE u32 place_of(u32 number) const { return in_order(number / tiles_n_, places_); }
+
   DEVICE Tile tile_of(u32 number) const {
-    const u32 place = number / tiles_n_;
+    const u32 place = place_of(number);
     return {int(number % tiles_n_ * C::kTileN), int(place % tiles_x_ * kTileWidth),
             int(place / tiles_x_ % tiles_y_ * kTileHeight), int(place / tiles_x_ / tiles_y_)};
   }
@@ -229,9 +232,9 @@ class HaloConv {
       const auto accumulator = [&](int i, int j) { return accumulators[i / 2][wgmma_place(i % 2, j)]; };
       if constexpr (C::kBundle > 0) {
         constexpr u32 kWarps = C::kPingPong ? 4 : 8;
-        float2* part = column_sums + number / tiles_n_ * kWarps + threadIdx.x / 32 % kWarps;
-        tile_epilogue.finish(accumulator, ColumnSums<Layout, E, C::kBundle>(part, tiles_ / tiles_n_ * kWarps,
-                                                                            column, sizes_.filters, inside));
+        float2* part = column_sums + place_of(number) * kWarps + threadIdx.x / 32 % kWarps;
+        tile_epilogue.finish(accumulator, ColumnSums<Layout, E, C::kBundle>(part, places_ * kWarps, column,
+                                                                            sizes_.filters, inside));
       } else {
         tile_epilogue.finish(accumulator);
       }
@@ -239,7 +242,7 @@ class HaloConv {
   }
 
   const HaloSizes sizes_;
-  const u32 tiles_x_, tiles_y_, tiles_n_, tiles_;
+  const u32 tiles_x_, tiles_y_, tiles_n_, places_, tiles_;
   u32 patches_, weights_;
   Ring<C::kPatchStages> patch_ring_;
   Ring<C::kWeightStages> weight_ring_;

@@ -13,7 +13,7 @@ DEVICE void depthwise(const Im2col<T>& x, Index images, const W* weights, Index 
   constexpr int kRows = (C::kTileHeight - 1) * C::kStrideY + (C::kHeight - 1) * C::kDilationY + 1;
   constexpr int kColumns = (C::kTileWidth - 1) * C::kStrideX + (C::kWidth - 1) * C::kDilationX + 1;
   pdl_launch_dependents();
-  Index rest = Index(blockIdx.x) * blockDim.x + threadIdx.x;
+  Index rest = Index(block_number()) * blockDim.x + threadIdx.x;
   const auto take = [&](Index extent, int step) {
     const Index count = plain_div(extent + step - 1, Index(step));
     const Index position = plain_mod(rest, count) * step;

@@ -62,7 +62,8 @@ class WgmmaChain {
       prefetch_to_l2(second_weights + u64(slab) * kSlabBytes, kSlabBytes);
     pdl_wait();
     Pipeline at;
-    for (int row = blockIdx.x * kTileM; row < sizes_.m; row += gridDim.x * kTileM) {
+    for (u32 tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
+      const int row = row_of(tile);
       const typename LoaderA::Cursor start = a.start({row, 0, 0}, 0);
       for (int column = 0; column < sizes_.n; column += C::kTileN) {
         typename LoaderA::Cursor cursor = start;
@@ -78,6 +79,10 @@ class WgmmaChain {
       }
     }
   }
+
+  DEVICE u32 tiles() const { return (u32(sizes_.m) + kTileM - 1) / kTileM; }
+  // A tile beyond the last counts as the last.
+  DEVICE int row_of(u32 tile) const { return in_order(lesser(tile, tiles() - 1), tiles()) * kTileM; }
 
   DEVICE u32 stage(const Pipeline& at) const { return stages_ + at.stage * kStageBytes; }
 
@@ -131,12 +136,13 @@ class WgmmaChain {
     const int own_row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     const int own_column = threadIdx.x % 4 * C::kRun;
     Pipeline at;
-    TileEpilogue<Layout<C::kTileN>, First> middle(first, 0, blockIdx.x * kTileM + own_row, own_column,
+    TileEpilogue<Layout<C::kTileN>, First> middle(first, 0, row_of(blockIdx.x) + own_row, own_column,
                                                   sizes_.m, sizes_.n);
     middle.prefetch_constants();
     pdl_wait();
     middle.prefetch_inputs();
-    for (int row = blockIdx.x * kTileM; row < sizes_.m; row += gridDim.x * kTileM) {
+    for (u32 tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
+      const int row = row_of(tile);
       float sums[C::kSecondN / 2];
       __builtin_assume(sizes_.n > 0);
 #pragma unroll 1
@@ -148,7 +154,7 @@ class WgmmaChain {
                       [&](int i, int j, float value) { values[wgmma_place(i, j)] = value; });
         // The next tile's loads are in flight during both GEMMs.
         const bool is_last = column + C::kTileN >= sizes_.n;
-        middle.move_to(row + own_row + (is_last ? gridDim.x * kTileM : 0),
+        middle.move_to((is_last ? row_of(tile + gridDim.x) : row) + own_row,
                        own_column + (is_last ? 0 : column + C::kTileN));
         middle.prefetch_constants();
         middle.prefetch_inputs();

@@ -113,7 +113,7 @@ class WgmmaGemm {
     const TileCorner first = scheduler_.corner_of(scheduler_.first_tile());
     u32 loaded = lesser<u32>(scheduler_.steps, C::kStages);
     for (u32 step = 0; step < loaded; ++step) load_b(b, first, step, step);
-    if (first.row == 0) {
+    if (first.row == scheduler_.first_row()) {
       for (u32 step = loaded; step < scheduler_.steps; ++step)
         b.prefetch(sizes_, first, scheduler_.first_step + step);
     }

@@ -25,8 +25,8 @@ DEVICE void partial_moments(const MomentSizes& sizes, const T* x, Index image_st
   __shared__ float2 by_row[kRows][kLanes * V + 1];
   pdl_launch_dependents();
   const Index slabs = plain_div(sizes.channels + kLanes * V - 1, Index(kLanes * V));
-  const Index first_channel = plain_mod(Index(blockIdx.x), slabs) * kLanes * V;
-  const Index part = plain_div(Index(blockIdx.x), slabs);
+  const Index first_channel = plain_mod(Index(block_number()), slabs) * kLanes * V;
+  const Index part = plain_div(Index(block_number()), slabs);
   const Index split = plain_mod(part, sizes.splits);
   const Index count = sizes.pixels_in(split);
   const int row = threadIdx.x / kLanes;

@@ -39,7 +39,7 @@ enum TileOrder {
 /// A stripe is all the tiles of one head that have the same columns.
 template <class C>
 DEVICE QueryTile query_tile(const AttentionProblem& problem, u32 stripe, u32 number) {
-  const u32 matrix = stripe / C::kValueSplits;
+  const u32 matrix = in_order(stripe / C::kValueSplits, problem.batches * problem.heads);
   return {Index(matrix / u32(problem.heads)), Index(matrix % u32(problem.heads)), Index(number) * C::kQueries,
           int(stripe % C::kValueSplits * C::kValueSize)};
 }

@@ -54,7 +54,8 @@ class SqueezeExcite {
     sum_pixels(shared, x + share.image * pixels * C::kChannels + share.channel, share.first, share.end);
     __syncthreads();
     const float sum = Means::sum([&](int i) { return shared.sums[i][Means::output()]; });
-    if (Means::is_leader()) sums[Index(blockIdx.x) * C::kChannels + Means::output()] = sum;
+    if (Means::is_leader())
+      sums[(share.image * kBlocks + blockIdx.x % kBlocks) * C::kChannels + Means::output()] = sum;
   }
 
   template <class T, class Reduce, class Expand, class Scale>
@@ -133,7 +134,7 @@ class SqueezeExcite {
     Index image, first, end;
     int first_channel, channel;
 
-    DEVICE explicit Share(Index pixels) : image(blockIdx.x / kBlocks) {
+    DEVICE explicit Share(Index pixels) : image(block_number() / kBlocks) {
       const u32 rank = blockIdx.x % kBlocks;
       const int row = threadIdx.x / kVectors;
       const Index count = (pixels + C::kPixelParts - 1) / C::kPixelParts;

@@ -38,6 +38,7 @@ class TileScheduler {
 
   DEVICE u32 first_tile() const { return blockIdx.x / kClusterSize; }
   DEVICE u32 tile_stride() const { return gridDim.x / kClusterSize; }
+  DEVICE int first_row() const { return in_order(0, tiles_m_) * kClusterM; }
   DEVICE bool exists(u32 tile) const { return tile < tiles_m_ * tiles_n_ * batches_; }
 
   DEVICE TileCorner corner_of(u32 tile) const {
@@ -45,7 +46,8 @@ class TileScheduler {
     tile -= batch * tiles_m_ * tiles_n_;
     const u32 row = C::kColumnsFirst ? tile / tiles_n_ : tile % tiles_m_;
     const u32 column = C::kColumnsFirst ? tile % tiles_n_ : tile / tiles_m_;
-    return {int(row * kClusterM + (C::kMulticast ? rank * kTileM : 0)), int(column * C::kTileN), int(batch)};
+    return {int(in_order(row, tiles_m_) * kClusterM + (C::kMulticast ? rank * kTileM : 0)),
+            int(column * C::kTileN), int(C::kBatched ? in_order(batch, batches_) : 0)};
   }
 
   /// The block's number in its cluster.

@@ -209,7 +209,8 @@ class LoopPrinter {
     const std::string member = schedule_.along_inner ? fmt::format("% {}", schedule_.group)
                                                      : fmt::format("/ {}", points_per_block());
     return fmt::format(
-               "const int split = blockIdx.x % {4};\nconst Index wanted = Index(blockIdx.x / {4}) * {0} + "
+               "const int split = block_number() % {4};\nconst Index wanted = Index(block_number() / {4}) * "
+               "{0} + "
                "int(threadIdx.x {1});\n"
                "const int member = {2};\nconst bool active = wanted < {3};\nconst Index point = active ? "
                "wanted : {3} - 1;\n",
