@@ -77,6 +77,8 @@ TEST(CompilesForHopper, WgmmaWithSplitOperands) {
 TEST(CompilesForHopper, AttentionOfEveryKind) {
   expect_clean_compiles(attention_layer(128, Mask::kNone), "sm_90", Precision::kFp16, "wgmma_attention*");
   expect_clean_compiles(grouped_attention({}), "sm_90", Precision::kFp16, "wgmma_attention*");
+  expect_clean_compiles(grouped_attention({.heads = 96, .key_heads = 48}), "sm_90", Precision::kFp16,
+                        "*_chained");
   expect_clean_compiles(attention_layer(64, Mask::kPositions, 272), "sm_90", Precision::kFp16,
                         "wgmma_attention*");
   expect_clean_compiles(grouped_attention({.key_size = 512, .value_size = 512}), "sm_90", Precision::kFp16,

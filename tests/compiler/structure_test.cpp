@@ -7,6 +7,8 @@
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "compiler/networks.h"
+#include "compiler/span_networks.h"
+#include "fusion/directions.h"
 
 namespace castiron::test {
 namespace {
@@ -34,6 +36,21 @@ int64_t largest_buffer(const Schedule& schedule) {
   int64_t largest = 0;
   for (const Buffer& buffer : schedule.buffers) largest = std::max(largest, buffer.size.opt());
   return largest;
+}
+
+TEST(Directions, AlternateOverLargeTensorsAlone) {
+  const auto directions_of = [](const Graph& graph) {
+    Schedule schedule = gpu_schedule(graph);
+    alternate_directions(schedule);
+    std::string text;
+    for_each_step(schedule.main, [&](const Step& step) {
+      if (std::holds_alternative<Region>(step.work)) text += step.goes_backwards ? '<' : '>';
+    });
+    return text;
+  };
+  EXPECT_EQ(directions_of(normalized_convolution(80, 8)), "><><>");
+  EXPECT_EQ(directions_of(attention_layer(64, Mask::kNone)), "><>");
+  EXPECT_EQ(directions_of(attention_layer(64, Mask::kNone, 16)), ">>>");
 }
 
 TEST_P(Structure, MasksOfEveryKind) {

@@ -23,6 +23,7 @@ struct Tiling {
   int query_stages = 1;
   TileOrder order = TileOrder::kByHead;
   bool takes_turns = false;
+  bool chains_tiles = false;
 
   int warpgroups() const { return tile.queries / 64; }
   // With setmaxnreg, the producer's warpgroup and the consumers' share 512 registers for each lane.
@@ -31,9 +32,9 @@ struct Tiling {
 
   std::string name() const {
     constexpr std::array kOrders{"", "_longest", "_pairs"};
-    return fmt::format("wgmma_attention_{}x{}_b{}{}{}{}", tile.queries, tile.keys, blocks_per_sm,
+    return fmt::format("wgmma_attention_{}x{}_b{}{}{}{}{}", tile.queries, tile.keys, blocks_per_sm,
                        kOrders.at(static_cast<size_t>(order)), takes_turns ? "_turns" : "",
-                       tile.is_dense ? "_dense" : "");
+                       chains_tiles ? "_chained" : "", tile.is_dense ? "_dense" : "");
   }
 };
 
@@ -128,6 +129,15 @@ std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOption
   // Whether turns pay depends on the balance of the two, so the best is offered without them too.
   const auto best = std::ranges::find_if(tilings, &Tiling::takes_turns);
   if (best != tilings.end()) tilings.insert(best + 1, *best)->takes_turns = false;
+  // Where blocks take several tiles, the best few are offered with those chained too.
+  constexpr size_t kMostChained = 4;
+  for (size_t i = std::min(tilings.size(), kMostChained); i-- > 0;) {
+    Tiling chained = tilings[i];
+    chained.chains_tiles = true;
+    if (count_query_tiles(work, chained.tile).opt() > target.device.sm_count * chained.blocks_per_sm &&
+        fits_registers(work, chained))
+      tilings.insert(tilings.begin() + static_cast<ptrdiff_t>(i), chained);
+  }
   constexpr int64_t kMostDenseKeys = 256;
   if (work.bias && work.spans && work.k.shape[2].opt() <= kMostDenseKeys) {
     for (size_t i = std::min<size_t>(tilings.size(), 2); i-- > 0;) {
@@ -151,8 +161,9 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
       .number("kProducerRegisters", tiling.producer_registers())
       .number("kConsumerRegisters", tiling.consumer_registers())
       .flag("kTakesTurns", tiling.takes_turns)
+      .flag("kChainsTiles", tiling.chains_tiles)
       .flag("kConstantSpans", work.spans && region.operands[work.spans->operand].constant)
-      .flag("kEarlyBias", is_bias_of_keys(work) && (!work.spans || tile.is_dense))
+      .flag("kEarlyBias", is_bias_of_keys(work) && (!work.spans || tile.is_dense) && !tiling.chains_tiles)
       .function(wgmma_function("score", tile.keys, region.types.a))
       .function(wgmma_function("mix", tile.value_size, region.types.a,
                                {.a_in_registers = true, .b_is_n_major = true}));

@@ -112,7 +112,7 @@ DEVICE void attend(const AttentionProblem& problem, const QueryTile& tile, const
     softmax.rescale(output);
     mix_values<C, Softmax, kValuePitch>(output, scores, keys + C::kKeys * kKeyPitch);
   }
-  softmax.store(output, result);
+  softmax.rows().store(problem, output, result);
 }
 
 /// Each block has one tile.

@@ -7,7 +7,8 @@
 //
 // The softmax overlaps the MMAs in two ways. A warpgroup issues P V of one tile of keys behind Q Kᵀ of the
 // next, and computes that next softmax while P V runs. And with kTakesTurns the warpgroups issue in turn, so
-// that one's MMAs run during the others' softmax.
+// that one's MMAs run during the others' softmax. With kChainsTiles the first of these goes on across tiles
+// of queries, which pays where each has few keys.
 //
 // Config::score() and Config::mix() are the generated wgmma calls for Q Kᵀ, and for P V with P in registers.
 // kKeySharers and kValueSharers heads of queries share one head of keys, and of values.
@@ -136,6 +137,19 @@ class WgmmaAttention {
     if (warpgroup + 1 == C::kWarpgroups) pass_turn();
     PipelineState<C::kQueryStages> query_at;
     Pipeline at;
+    typename Softmax::Output output = {};
+    Probabilities probabilities = {};
+    // The last tile of queries, whose last P V may be left to the next.
+    bool is_pending = false;
+    u32 pending_stage = 0;
+    OutputRows<C> pending_rows = {};
+    const auto store_pending = [&] {
+      wgmma_wait<0>();
+      fence_operands(output);
+      if (!is_pending) return;
+      value_ring_.release(pending_stage);
+      pending_rows.store(problem_, output, result);
+    };
     pdl_wait();
     for_each_query_tile<C>(problem_, [&](const QueryTile& tile) {
       Softmax softmax(problem_, bias, tile, tile.first + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4);
@@ -150,9 +164,7 @@ class WgmmaAttention {
                                      : key_tiles_of<C>(problem_, tile).first;
       const u32 end = C::kHasSpans ? __shfl_sync(~0U, key_tiles_[query_at.stage].end, 0)
                                    : key_tiles_of<C>(problem_, tile).end;
-      typename Softmax::Output output = {};
       typename Softmax::Scores scores;
-      Probabilities probabilities;
       const auto take_scores = [&](u32 number) {
         fence_operands(scores);
         key_ring_.release(at.stage);
@@ -169,10 +181,17 @@ class WgmmaAttention {
       key_ring_.wait(at);
       await_turn();
       issue_scores(scores, queries, at.stage);
+      // With no tile pending its result is dropped. A branch around it would serialize the wgmmas.
+      if constexpr (C::kChainsTiles) issue_mix(output, probabilities, pending_stage);
       pass_turn();
-      wgmma_wait<0>();
+      wgmma_wait<C::kChainsTiles ? 1 : 0>();
       take_scores(first);
       softmax.template update<C::kEarlyBias>(scores, first * C::kKeys, first_bias);
+      if constexpr (C::kChainsTiles) {
+        softmax.await_update();
+        store_pending();
+      }
+      UNROLL for (float& value : output) value = 0;
       pack();
 #pragma unroll 1
       for (u32 number = first + 1; number < end; ++number) {
@@ -195,14 +214,20 @@ class WgmmaAttention {
         pack();
       }
       value_ring_.wait(at);
-      issue_mix(output, probabilities, at.stage);
-      wgmma_wait<0>();
-      fence_operands(output);
-      value_ring_.release(at.stage);
+      is_pending = true;
+      pending_stage = at.stage;
+      pending_rows = softmax.rows();
       at.advance();
       query_at.advance();
-      softmax.store(output, result);
+      if constexpr (!C::kChainsTiles) {
+        issue_mix(output, probabilities, pending_stage);
+        store_pending();
+      }
     });
+    if constexpr (C::kChainsTiles) {
+      issue_mix(output, probabilities, pending_stage);
+      store_pending();
+    }
   }
 
   const AttentionProblem problem_;

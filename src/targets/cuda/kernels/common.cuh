@@ -200,6 +200,9 @@ DEVICE u32 in_order(u32 number, u32 count) {
 
 DEVICE u32 block_number() { return in_order(blockIdx.x, gridDim.x); }
 
+/// Among a thread's accumulators of an MMA, that of its row i, of two that are eight apart, and its column j.
+DEVICE constexpr int accumulator_place(int i, int j) { return j / 2 * 4 + i * 2 + j % 2; }
+
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 template <class T>

@@ -229,7 +229,7 @@ class HaloConv {
       Accumulators accumulators;
       main_loop(accumulators, patch, tap, first_block, warpgroup);
       if constexpr (C::kPingPong) skip_tile();
-      const auto accumulator = [&](int i, int j) { return accumulators[i / 2][wgmma_place(i % 2, j)]; };
+      const auto accumulator = [&](int i, int j) { return accumulators[i / 2][accumulator_place(i % 2, j)]; };
       if constexpr (C::kBundle > 0) {
         constexpr u32 kWarps = C::kPingPong ? 4 : 8;
         float2* part = column_sums + place_of(number) * kWarps + threadIdx.x / 32 % kWarps;

@@ -150,8 +150,8 @@ class WgmmaChain {
         float products[C::kTileN / 2];
         multiply_first(products, at, warpgroup);
         float values[C::kTileN / 2];
-        middle.finish([&](int i, int j) { return products[wgmma_place(i, j)]; },
-                      [&](int i, int j, float value) { values[wgmma_place(i, j)] = value; });
+        middle.finish([&](int i, int j) { return products[accumulator_place(i, j)]; },
+                      [&](int i, int j, float value) { values[accumulator_place(i, j)] = value; });
         // The next tile's loads are in flight during both GEMMs.
         const bool is_last = column + C::kTileN >= sizes_.n;
         middle.move_to((is_last ? row_of(tile + gridDim.x) : row) + own_row,
@@ -164,7 +164,7 @@ class WgmmaChain {
                                                          second_n_);
       epilogue.prefetch_constants();
       epilogue.prefetch_inputs();
-      epilogue.finish([&](int i, int j) { return sums[wgmma_place(i, j)]; });
+      epilogue.finish([&](int i, int j) { return sums[accumulator_place(i, j)]; });
     }
   }
 

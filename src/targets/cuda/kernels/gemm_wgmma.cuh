@@ -239,7 +239,7 @@ class WgmmaGemm {
       if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
       if constexpr (C::kSplitK > 1) split_k_.reduce(accumulators[0]);
 
-      tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][wgmma_place(i % 2, j)]; });
+      tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][accumulator_place(i % 2, j)]; });
       if constexpr (!C::kPersistent) break;
     }
   }

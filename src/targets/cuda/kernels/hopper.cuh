@@ -228,9 +228,6 @@ DEVICE u64 smem_descriptor(u32 address, u32 slab_bytes = 16) {
          u64(kRowBytes * kGroupPitch / 16) << 32 | u64(128 / kRowBytes) << 62;
 }
 
-/// Among a thread's accumulators, that of its row i, of two that are eight apart, and its column j.
-DEVICE constexpr int wgmma_place(int i, int j) { return j / 2 * 4 + i * 2 + j % 2; }
-
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 /// Waits until at most kPending committed groups are still running.

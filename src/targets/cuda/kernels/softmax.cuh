@@ -5,22 +5,9 @@
 // of every eight columns the two at 2 * (lane % 4). So four neighbouring lanes hold a row between them.
 #pragma once
 
-#include "query_tiles.cuh"
+#include "output_rows.cuh"
 
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000U); }
-
-/// Lane l of four neighbours gives word i to lane i, and gets word l of each.
-DEVICE void transpose_in_quad(u32 (&words)[4]) {
-  UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool is_upper = (threadIdx.x & bit) != 0;
-    UNROLL for (int i = 0; i < 4; ++i) {
-      if ((i & bit) != 0) continue;
-      const u32 received = __shfl_xor_sync(~0U, is_upper ? words[i] : words[i + bit], bit);
-      words[i] = is_upper ? received : words[i];
-      words[i + bit] = is_upper ? words[i + bit] : received;
-    }
-  }
-}
 
 /// Config has kKeys (a tile's), kValueSize (of the accumulators), kValueColumns (of the whole head),
 /// kHasBias, kHasSpans, kHasFills, kHasSoftCap, kPositiveScale, kWholeKeys and kZeroIfMasked.
@@ -75,7 +62,7 @@ class OnlineSoftmax {
     UNROLL for (int half = 0; half < 2; ++half) {
       largest[half] = row_max_[half];
       UNROLL for (int j = 0; j < C::kKeys / 4; ++j) largest[half] =
-          fmaxf(largest[half], scores[place(half, j)]);
+          fmaxf(largest[half], scores[accumulator_place(half, j)]);
     }
     has_grown_ = __any_sync(
         ~0U, (largest[0] - row_max_[0]) * factor > kSlack || (largest[1] - row_max_[1]) * factor > kSlack);
@@ -101,7 +88,7 @@ class OnlineSoftmax {
   /// Keeps what follows behind update(). The assembler would hoist a wait for MMAs above the exponentials
   /// that are to overlap them, but not across a branch that depends on those. No sum is negative.
   DEVICE void await_update() const {
-    if (__any_sync(~0U, row_sum_[0] + row_sum_[1] < 0)) __trap();
+    if (__any_sync(~0U, row_sum_[0] + row_sum_[1] < 0)) asm volatile("nanosleep.u32 0;");
   }
 
   DEVICE void rescale(Output& output) const {
@@ -115,44 +102,9 @@ class OnlineSoftmax {
         C::Element::pack(probabilities[8 * block + 2 * i], probabilities[8 * block + 2 * i + 1]);
   }
 
-  template <class R>
-  DEVICE void store(const Output& output, const Heads<R>& result) const {
-    const int lane = threadIdx.x % 4;
-    UNROLL for (int half = 0; half < 2; ++half) {
-      float row_sum = row_sum_[half];
-      row_sum += __shfl_xor_sync(~0U, row_sum, 1);
-      row_sum += __shfl_xor_sync(~0U, row_sum, 2);
-      // With no keys at all the result is an empty sum.
-      const bool zero = (C::kZeroIfMasked && !(row_sum > 0)) || problem_.keys == 0;
-      const float factor = fast_reciprocal(row_sum);
-      const auto value = [&](int block, int e) {
-        return zero ? 0.0F : output[place(half, 2 * block + e)] * factor;
-      };
-      const auto exists = [&](int block) {
-        return row_ + 8 * half < problem_.queries && (C::kValueSplits * C::kValueSize == C::kValueColumns ||
-                                                      tile_.first_column + 8 * block < C::kValueColumns);
-      };
-      R* const to = result.row(tile_.batch, tile_.head, row_ + 8 * half) + tile_.first_column;
-      // Four lanes exchange their 16-bit pairs, so that each stores a whole block of eight columns.
-      constexpr int kExchanged = kNarrowFloat<R> ? C::kValueSize / 32 * 4 : 0;
-      if constexpr (kExchanged > 0) {
-        UNROLL for (int block = 0; block < kExchanged; block += 4) {
-          u32 words[4];
-          UNROLL for (int i = 0; i < 4; ++i) words[i] = R::pack(value(block + i, 0), value(block + i, 1));
-          transpose_in_quad(words);
-          if (exists(block + lane))
-            *reinterpret_cast<uint4*>(to + 8 * (block + lane)) = {words[0], words[1], words[2], words[3]};
-        }
-      }
-      UNROLL for (int block = kExchanged; block < C::kValueSize / 8; ++block) {
-        const float pair[2] = {value(block, 0), value(block, 1)};
-        if (exists(block)) store_pack<2>(to + 8 * block + 2 * lane, pair);
-      }
-    }
-  }
+  DEVICE OutputRows<C> rows() const { return {tile_, row_, {row_sum_[0], row_sum_[1]}}; }
 
  private:
-  static DEVICE constexpr int place(int half, int j) { return j / 2 * 4 + half * 2 + j % 2; }
   static DEVICE int key_of(int first_key, int i) {
     return first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
   }
@@ -187,12 +139,18 @@ class OnlineSoftmax {
   }
 
   DEVICE void mask(Scores& scores, int first_key) const {
-    UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
-      const KeySpan& span = spans_[i / 2 % 2];
-      const int offset = i / 4 * 8 + i % 2;
-      const bool is_visible = offset < span.end - key_of(first_key, 0) &&
-                              (!C::kHasSpans || offset >= span.first - key_of(first_key, 0));
-      scores[i] = is_visible ? scores[i] : minus_infinity();
+    static_assert(C::kKeys / 4 < 64);
+    // A bit for each of the thread's keys in a row that comes before `key`.
+    const auto before = [&](int key) {
+      const u32 offset = lesser(greater(key - key_of(first_key, 0), 0), C::kKeys);
+      return (1ULL << (offset / 8 * 2 + lesser(offset % 8, 2U))) - 1;
+    };
+    UNROLL for (int half = 0; half < 2; ++half) {
+      const u64 visible = before(spans_[half].end) & ~(C::kHasSpans ? before(spans_[half].first) : 0);
+      UNROLL for (int j = 0; j < C::kKeys / 4; ++j) {
+        if ((u32(visible >> j / 32 * 32) & 1U << j % 32) == 0)
+          scores[accumulator_place(half, j)] = minus_infinity();
+      }
     }
   }
 
