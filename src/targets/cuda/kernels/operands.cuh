@@ -12,9 +12,9 @@ struct BlockTile {
   DEVICE BlockTile(Index rows, Index columns, int tile_rows, int tile_columns) {
     const Index across = plain_div(columns + tile_columns - 1, Index(tile_columns));
     const Index down = plain_div(rows + tile_rows - 1, Index(tile_rows));
-    const Index rest = plain_div(Index(block_number()), across);
-    column = plain_mod(Index(block_number()), across) * tile_columns;
-    row = plain_mod(rest, down) * tile_rows;
+    const Index rest = plain_div(Index(blockIdx.x), across);
+    column = plain_mod(Index(blockIdx.x), across) * tile_columns;
+    row = Index(in_order(plain_mod(rest, down), down)) * tile_rows;
     batch = plain_div(rest, down);
   }
 };
