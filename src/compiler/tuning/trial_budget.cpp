@@ -16,8 +16,8 @@ double likely_time(const Region& region) {
                             static_cast<double>(workload.bytes.opt()));
 }
 
-// The best of the first n candidates is slower than the best of all by about 1 / n, so the next one gains 1 /
-// n².
+// The best of the first n candidates trails the best of all in proportion to 1/n, so the gain from one more
+// goes with 1/n².
 std::vector<size_t> share_trials(std::span<const TrialClaim> claims, size_t budget) {
   // Enough for two right kernels to outvote a wrong one.
   constexpr size_t kFewest = 3;
