@@ -39,6 +39,10 @@ bool is_plain_layer(const Region& region) {
          (matmul == nullptr || (matmul->pair_distance == 0 && !matmul->result_sums && !matmul->norm));
 }
 
+const ConvRegion* as_single_conv(const Region& region) {
+  return is_layer(region) && !region.summed ? std::get_if<ConvRegion>(&region.work) : nullptr;
+}
+
 std::optional<MatMulRegion> as_dense_matmul(const Region& region) {
   if (!is_layer(region)) return std::nullopt;
   if (const auto* matmul = std::get_if<MatMulRegion>(&region.work))

@@ -21,6 +21,9 @@ bool is_layer(const Region& region);
 /// Whether it is such a layer, with no pairs, sums or norm.
 bool is_plain_layer(const Region& region);
 
+/// Null unless the region is a layer of one convolution, with none summed into it.
+const ConvRegion* as_single_conv(const Region& region);
+
 /// A layer as a GEMM whose `a` is all of its buffer, in row-major order. A pointwise convolution is one too.
 std::optional<MatMulRegion> as_dense_matmul(const Region& region);
 

@@ -13,13 +13,14 @@ std::optional<Offer> take_moments(Dataflow& flow, int place) {
   const Operand& x = reader.operands[moments->x.operand];
   const std::optional<int> writer = size_of(x.dtype) == 2 ? flow.writer(x.buffer) : std::nullopt;
   if (!writer) return std::nullopt;
-  Region region = *flow.region(*writer);
-  auto* conv = is_layer(region) && !region.summed ? std::get_if<ConvRegion>(&region.work) : nullptr;
-  if (conv == nullptr || dense_result(region, conv->epilogue) != x.buffer ||
+  const Region& producer = *flow.region(*writer);
+  const ConvRegion* conv = as_single_conv(producer);
+  if (conv == nullptr || dense_result(producer, conv->epilogue) != x.buffer ||
       conv->x.shape[0] != moments->x.shape[0] || conv->epilogue.outer.back().extent != moments->x.shape[2] ||
       flow.meeting_place({*writer, place}) != writer)
     return std::nullopt;
-  conv->result_moments = {count_of(region.operands), moments->attributes};
+  Region region = producer;
+  std::get<ConvRegion>(region.work).result_moments = {count_of(region.operands), moments->attributes};
   region.operands.push_back(reader.operands[moments->result]);
   merge_sources(region.sources, reader.sources);
   tidy(region);

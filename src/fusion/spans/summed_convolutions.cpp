@@ -10,10 +10,6 @@
 namespace castiron {
 namespace {
 
-const ConvRegion* as_single_conv(const Region& region) {
-  return is_layer(region) && !region.summed ? std::get_if<ConvRegion>(&region.work) : nullptr;
-}
-
 // The longest sum that has `term` in it, and whose partial sums nothing else reads.
 loop::Ref end_of_sum(const LoopProgram& program, loop::Ref term) {
   std::vector<loop::Ref> readers;

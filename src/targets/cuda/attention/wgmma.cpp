@@ -134,8 +134,7 @@ std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOption
   for (size_t i = std::min(tilings.size(), kMostChained); i-- > 0;) {
     Tiling chained = tilings[i];
     chained.chains_tiles = true;
-    if (count_query_tiles(work, chained.tile).opt() > target.device.sm_count * chained.blocks_per_sm &&
-        fits_registers(work, chained))
+    if (count_query_tiles(work, chained.tile).opt() > target.device.sm_count * chained.blocks_per_sm)
       tilings.insert(tilings.begin() + static_cast<ptrdiff_t>(i), chained);
   }
   constexpr int64_t kMostDenseKeys = 256;
