@@ -1,12 +1,16 @@
 cmake_minimum_required(VERSION 3.25)
 project(castiron VERSION 0.1.0 LANGUAGES C CXX)
 
+option(CASTIRON_RUNTIME_ONLY "Build only the runtime library and castiron-run, without tests" OFF)
 option(CASTIRON_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CASTIRON_PCH "Precompile the standard headers" ON)
 option(CASTIRON_PYTHON "Build the Python module, for Python_EXECUTABLE, which needs nanobind" OFF)
 option(CASTIRON_WERROR "Treat warnings as errors" OFF)
 set(CASTIRON_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize names them")
 
+if(CASTIRON_RUNTIME_ONLY)
+  set(CASTIRON_TESTS OFF)
+endif()
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
@@ -36,8 +40,11 @@ if(CASTIRON_TESTS)
 endif()
 
 # A layer may use only those before it; scripts/check_layers.py sees to that.
-foreach(layer base plan runtime/cpu runtime ir frontends passes fusion precision targets/cpu targets/cuda targets
-              compiler tools cli)
+set(castiron_layers base plan runtime/cpu runtime runner)
+if(NOT CASTIRON_RUNTIME_ONLY)
+  list(APPEND castiron_layers ir frontends passes fusion precision targets/cpu targets/cuda targets compiler tools cli)
+endif()
+foreach(layer IN LISTS castiron_layers)
   add_subdirectory(src/${layer})
 endforeach()
 
@@ -49,7 +56,7 @@ if(CASTIRON_TESTS)
 endif()
 
 include(cmake/Package.cmake)
-if(NOT SKBUILD)
+if(NOT SKBUILD AND NOT CASTIRON_RUNTIME_ONLY)
   add_subdirectory(examples)
 endif()
 if(CASTIRON_PYTHON)

@@ -14,7 +14,8 @@ sanitized := CC=clang-19 CXX=clang++-19 cmake -S . -G Ninja
 override MODEL := $(value MODEL)
 export MODEL MODEL_CACHE
 
-.PHONY: program everything configure test test-gpu lint format demo package check-models bench fuzz check-threads clean
+.PHONY: program everything configure test test-gpu lint format demo package release check-models bench fuzz check-threads \
+        check-arm clean
 .NOTPARALLEL:
 
 program: configure
@@ -62,6 +63,12 @@ check-models: program
 	@$(SETUP) models
 	$(PYTHON) -m scripts.pretrained --program $(castiron) --cache "$$MODEL_CACHE" \
 	    --device $(DEVICE:auto=cpu) $(MODELS)
+
+check-arm: program
+	scripts/check-arm $(FLAGS)
+
+release:
+	scripts/release $(FLAGS)
 
 bench: program
 	@$(SETUP) models

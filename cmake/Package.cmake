@@ -25,14 +25,6 @@ function(castiron_shared_library name file_name)
                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endfunction()
 
-castiron_shared_library(runtime castiron_runtime base plan runtime)
-castiron_shared_library(castiron castiron base plan runtime compiler)
-
-set(castiron_products castiron_program castiron_messages castiron_shared_castiron castiron_shared_runtime)
-# Unlike RUNPATH, RPATH also finds what the bundled libraries themselves need.
-set(castiron_relocatable INSTALL_RPATH $ORIGIN/../lib LINK_FLAGS -Wl,--disable-new-dtags)
-set_target_properties(${castiron_products} PROPERTIES ${castiron_relocatable})
-
 # castiron_install_library(NAME PACKAGE COMPONENT DESCRIPTION)
 # Installs castiron::NAME as a package of its own, for CMake and for pkg-config.
 function(castiron_install_library name package component description)
@@ -50,24 +42,6 @@ function(castiron_install_library name package component description)
           DESTINATION lib/cmake/${package} COMPONENT ${component})
 endfunction()
 
-include(CMakePackageConfigHelpers)
-castiron_install_library(runtime castiron-runtime runtime "Runs Castiron's plans")
-castiron_install_library(castiron castiron compiler "Compiles neural networks to plans, and runs them")
-install(DIRECTORY include/castiron DESTINATION include COMPONENT runtime
-        REGEX "(compiler|network)\\.h" EXCLUDE)
-install(FILES LICENSE DESTINATION share/castiron COMPONENT runtime)
-install(FILES include/castiron/compiler.h include/castiron/network.h DESTINATION include/castiron COMPONENT compiler)
-install(TARGETS castiron_program RUNTIME DESTINATION bin COMPONENT compiler)
-install(TARGETS castiron_messages LIBRARY DESTINATION lib COMPONENT compiler NAMELINK_SKIP)
-install(DIRECTORY docs examples DESTINATION share/castiron COMPONENT compiler PATTERN __pycache__ EXCLUDE)
-install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/castiron COMPONENT compiler)
-if(CASTIRON_TESTS)
-  # So that users can test a card of their own. The tests find NVRTC and the libraries as the program does.
-  set_target_properties(compiler_tests PROPERTIES ${castiron_relocatable})
-  install(TARGETS compiler_tests RUNTIME DESTINATION libexec COMPONENT gpu_tests EXCLUDE_FROM_ALL)
-  install(PROGRAMS scripts/test-gpu DESTINATION libexec COMPONENT gpu_tests EXCLUDE_FROM_ALL)
-endif()
-
 # castiron_bundle(COMPONENT PREFIX TARGET package...)
 # Makes a component of the libraries that the target needs and a bare system lacks, with their licences.
 function(castiron_bundle component prefix target)
@@ -81,14 +55,6 @@ function(castiron_bundle component prefix target)
             RENAME ${package}.txt COMPONENT ${component} EXCLUDE_FROM_ALL OPTIONAL)
   endforeach()
 endfunction()
-
-set(castiron_runtime_credits libflatbuffers-dev libfmt-dev libhwy-dev libxxhash-dev)
-set(castiron_credits ${castiron_runtime_credits} libcli11-dev libleveldb-dev libprotobuf-dev libsnappy-dev
-                     libexif-dev libminizip-dev libstb-dev nlohmann-json3-dev)
-castiron_bundle(runtime_bundle . castiron_shared_runtime ${castiron_runtime_credits})
-castiron_bundle(compiler_bundle . castiron_program ${castiron_credits})
-
-add_custom_target(archive)
 
 # castiron_archive(NAME component...)
 function(castiron_archive name)
@@ -107,8 +73,48 @@ function(castiron_archive name)
   add_dependencies(archive ${name}-archive)
 endfunction()
 
+add_custom_target(archive)
+include(CMakePackageConfigHelpers)
+# Unlike RUNPATH, RPATH also finds what the bundled libraries themselves need.
+set(castiron_relocatable INSTALL_RPATH $ORIGIN/../lib LINK_FLAGS -Wl,--disable-new-dtags)
+
+castiron_shared_library(runtime castiron_runtime base plan runtime)
+set(castiron_products castiron_shared_runtime castiron_run)
+set_target_properties(${castiron_products} PROPERTIES ${castiron_relocatable})
+castiron_install_library(runtime castiron-runtime runtime "Runs Castiron's plans")
+install(TARGETS castiron_run RUNTIME DESTINATION bin COMPONENT runtime)
+install(DIRECTORY include/castiron DESTINATION include COMPONENT runtime
+        REGEX "(compiler|network)\\.h" EXCLUDE)
+install(FILES LICENSE DESTINATION share/castiron COMPONENT runtime)
+set(castiron_runtime_credits libflatbuffers-dev libfmt-dev libhwy-dev libxxhash-dev)
+castiron_bundle(runtime_bundle . castiron_shared_runtime ${castiron_runtime_credits})
+castiron_archive(castiron-runtime runtime runtime_bundle)
+
+if(CASTIRON_RUNTIME_ONLY)
+  return()
+endif()
+
+castiron_shared_library(castiron castiron base plan runtime compiler)
+list(APPEND castiron_products castiron_program castiron_messages castiron_shared_castiron)
+set_target_properties(${castiron_products} PROPERTIES ${castiron_relocatable})
+castiron_install_library(castiron castiron compiler "Compiles neural networks to plans, and runs them")
+install(FILES include/castiron/compiler.h include/castiron/network.h DESTINATION include/castiron COMPONENT compiler)
+install(TARGETS castiron_program RUNTIME DESTINATION bin COMPONENT compiler)
+install(TARGETS castiron_messages LIBRARY DESTINATION lib COMPONENT compiler NAMELINK_SKIP)
+install(DIRECTORY docs examples DESTINATION share/castiron COMPONENT compiler PATTERN __pycache__ EXCLUDE)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/castiron COMPONENT compiler)
+if(CASTIRON_TESTS)
+  # So that users can test a card of their own. The tests find NVRTC and the libraries as the program does.
+  set_target_properties(compiler_tests PROPERTIES ${castiron_relocatable})
+  install(TARGETS compiler_tests RUNTIME DESTINATION libexec COMPONENT gpu_tests EXCLUDE_FROM_ALL)
+  install(PROGRAMS scripts/test-gpu DESTINATION libexec COMPONENT gpu_tests EXCLUDE_FROM_ALL)
+endif()
+
+set(castiron_credits ${castiron_runtime_credits} libcli11-dev libleveldb-dev libprotobuf-dev libsnappy-dev
+                     libexif-dev libminizip-dev libstb-dev nlohmann-json3-dev)
+castiron_bundle(compiler_bundle . castiron_program ${castiron_credits})
+
 castiron_archive(castiron runtime compiler compiler_bundle gpu_tests)
 if(CASTIRON_TESTS)
   add_dependencies(castiron-archive compiler_tests)
 endif()
-castiron_archive(castiron-runtime runtime runtime_bundle)

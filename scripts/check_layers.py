@@ -14,6 +14,7 @@ LAYERS = [
     "plan/",
     "runtime/cpu/",
     "runtime/",
+    "runner/",
     "ir/",
     "frontends/",
     "passes/",
@@ -48,6 +49,8 @@ def fault_of(user: str, layer: str, header: str) -> str | None:
         return "is relative; name it from src/"
     if (used := layer_of(header)) and LAYERS.index(used) > LAYERS.index(layer):
         return f"goes up from {layer} to {used}; move what both need to the lower layer"
+    if layer == "runner/" and used in ("plan/", "runtime/cpu/", "runtime/"):
+        return "is inside the runtime library; use castiron/c_api.h"
     for device, users in DEVICE_USERS.items():
         if header.startswith(device) and not user.startswith(users):
             return "belongs to one device; ask the Target instead"

@@ -102,6 +102,9 @@ castiron_status castiron_enqueue(castiron_context* context, void* stream);
 castiron_status castiron_synchronize(castiron_context* context);
 /* An output of the last run, valid until the next. On a GPU it is in device memory, unless it was set. */
 castiron_status castiron_get_output(const castiron_context* context, const char* name, castiron_view* output);
+/* Waits as castiron_synchronize() does, and copies that output to host memory. */
+castiron_status castiron_copy_output(castiron_context* context, const char* name, void* data,
+                                     size_t capacity);
 
 /* The rest is in libcastiron, and not in libcastiron_runtime. */
 

@@ -173,6 +173,9 @@ class CASTIRON_API Context {
   /// The shape and place of an output of the last enqueue(), valid until the next one.
   TensorView output(std::string_view name) const;
 
+  /// Waits as synchronize() does, and copies that output to the start of `target`, which is host memory.
+  void copy_output(std::string_view name, std::span<std::byte> target);
+
  private:
   std::unique_ptr<detail::ContextState> state_;
 };

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/npy.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "cli/console.h"
@@ -13,7 +14,6 @@
 #include "compiler/compile_graph.h"
 #include "frontends/import.h"
 #include "ir/print.h"
-#include "tools/files/npy.h"
 #include "tools/reports/check_reports.h"
 #include "tools/reports/reports.h"
 

@@ -195,3 +195,10 @@ castiron_status castiron_get_output(const castiron_context* context, const char*
                static_cast<castiron_memory>(view.memory)};
   });
 }
+
+castiron_status castiron_copy_output(castiron_context* context, const char* name, void* data,
+                                     size_t capacity) {
+  return as_status({context, name}, [&] {
+    context->context.copy_output(name, {static_cast<std::byte*>(data), data != nullptr ? capacity : 0});
+  });
+}

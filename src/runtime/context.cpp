@@ -102,6 +102,24 @@ class detail::ContextState {
     return finished_->output(index);
   }
 
+  void copy_output(std::string_view name, std::span<std::byte> target) {
+    const cuda::DeviceScope scope(engine_->cuda_device());
+    const TensorView view = output(name);
+    const size_t bytes = element_count(view.shape) * size_of(view.dtype);
+    if (bytes > target.size()) {
+      fail_invalid("output '{}' takes {} bytes, but the buffer holds {}; give a larger one", name, bytes,
+                   target.size());
+    }
+    synchronize();
+    if (bytes == 0) return;
+    if (view.memory == Memory::kDevice) {
+      cuda::copy_async(target.data(), view.data, bytes, queue_->stream());
+      cuda::synchronize(queue_->stream());
+    } else {
+      std::memmove(target.data(), view.data, bytes);
+    }
+  }
+
   std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs) {
     const cuda::DeviceScope scope(engine_->cuda_device());
     // The tensors may die when this returns, so their bindings must not outlive it.
@@ -185,5 +203,9 @@ void Context::enqueue(void* stream) { state_->enqueue(stream); }
 void Context::synchronize() { state_->synchronize(); }
 
 TensorView Context::output(std::string_view name) const { return state_->output(name); }
+
+void Context::copy_output(std::string_view name, std::span<std::byte> target) {
+  state_->copy_output(name, target);
+}
 
 }  // namespace castiron

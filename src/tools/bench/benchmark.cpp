@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/tensor_ops.h"
@@ -74,24 +73,6 @@ Samples time_on_gpu(const Engine& engine, const NamedTensors& inputs, const Benc
 }
 
 }  // namespace
-
-Statistics statistics_of(std::vector<double> samples) {
-  ensure(!samples.empty(), "statistics need samples");
-  std::ranges::sort(samples);
-  const auto percentile = [&](double fraction) {
-    const double place = fraction * static_cast<double>(samples.size() - 1);
-    const auto below = static_cast<size_t>(place);
-    const double above = samples[std::min(below + 1, samples.size() - 1)];
-    return samples[below] + (above - samples[below]) * (place - static_cast<double>(below));
-  };
-  return {.min = samples.front(),
-          .median = percentile(0.5),
-          .mean = std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size()),
-          .p90 = percentile(0.9),
-          .p95 = percentile(0.95),
-          .p99 = percentile(0.99),
-          .max = samples.back()};
-}
 
 double time_start(const std::function<Plan()>& open_plan, const EngineOptions& options,
                   const NamedTensors& inputs) {

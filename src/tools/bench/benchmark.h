@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/statistics.h"
 #include "tools/files/sample_inputs.h"
 
 namespace castiron {
@@ -13,13 +14,6 @@ struct BenchmarkOptions {
   double warm_up_seconds = 0.2;
   double duration_seconds = 3;
 };
-
-struct Statistics {
-  double min = 0, median = 0, mean = 0, p90 = 0, p95 = 0, p99 = 0, max = 0;
-};
-
-/// Percentiles interpolate between neighbours, as NumPy's do. `samples` is not empty.
-Statistics statistics_of(std::vector<double> samples);
 
 struct BenchmarkResult {
   std::string device;

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/files/npy.h"
+#include "base/npy.h"
 
 namespace castiron {
 

@@ -5,10 +5,10 @@
 #include <cmath>
 
 #include "base/dtype.h"
+#include "base/npy.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
-#include "tools/files/npy.h"
 #include "tools/files/npz.h"
 
 namespace castiron {

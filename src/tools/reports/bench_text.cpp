@@ -7,13 +7,6 @@
 namespace castiron {
 namespace {
 
-std::string latency_text(const Statistics& ms, size_t count) {
-  return fmt::format(
-      "latency     {:.4g} ms (median of {})\n"
-      "            min {:.4g}, mean {:.4g}, p90 {:.4g}, p95 {:.4g}, p99 {:.4g}, max {:.4g}\n",
-      ms.median, count, ms.min, ms.mean, ms.p90, ms.p95, ms.p99, ms.max);
-}
-
 std::string load_text(const LoadResult& load) {
   std::string text =
       fmt::format("\n{} stream{}, {} transfers\n", load.options.streams, load.options.streams == 1 ? "" : "s",

@@ -1,4 +1,4 @@
-#include "tools/files/npy.h"
+#include "base/npy.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>

@@ -1,4 +1,4 @@
-#include "tools/files/npy.h"
+#include "base/npy.h"
 
 #include <algorithm>
 #include <array>
