@@ -77,4 +77,8 @@ bool matches_wildcard(std::string_view pattern, std::string_view text) {
   return fnmatch(escaped.c_str(), std::string(text).c_str(), 0) == 0;
 }
 
+std::string cuda_version_text(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
 }  // namespace castiron

@@ -43,4 +43,7 @@ std::string fill_placeholders(std::string_view message, std::span<const std::str
 /// Whether all of `text` matches `pattern`, in which only `*` and `?` are special.
 bool matches_wildcard(std::string_view pattern, std::string_view text);
 
+/// "12.3" for 12030, as the driver numbers the versions of CUDA.
+std::string cuda_version_text(int version);
+
 }  // namespace castiron

@@ -99,8 +99,9 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const CompileOptions& options, Sections& sections) {
   graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)));
   const Precision asked = options.precision.value_or(Precision::kFp32);
-  VariantSpec spec = with_ports(
-      {target.place(), target.architecture(), std::string(name_of(target.precision_for(asked)))}, graph);
+  VariantSpec spec = with_ports({target.place(), target.architecture(),
+                                 std::string(name_of(target.precision_for(asked))), target.least_cuda()},
+                                graph);
   if (std::optional<Graph> threaded = thread_random_state(graph)) {
     graph = *std::move(threaded);
     spec.has_random_state = true;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/numeric.h"
+#include "base/text.h"
 #include "plan/plan_data.h"
 
 namespace castiron {
@@ -75,6 +76,7 @@ VariantSummary summarize(const Plan& plan, const fb::VariantT& variant) {
   VariantSummary summary{device_name(variant.place), variant.architecture, variant.precision,
                          describe_ports(variant.inputs), describe_ports(variant.outputs)};
   summary.arena_bytes = variant.arena_bytes;
+  if (variant.place == fb::Place::Device) summary.least_cuda = cuda_version_text(variant.least_cuda);
   std::set<int> sections;
   for (const fb::Allocation& allocation : variant.allocations) {
     if (allocation.storage() == fb::Storage::Weight && sections.insert(allocation.index()).second)

@@ -38,6 +38,8 @@ struct VariantSummary {
   std::vector<std::string> custom_operators, libraries;
   /// Those that have a name, in the order of their first use.
   std::vector<WeightSummary> weights;
+  /// The oldest CUDA whose driver loads it, such as "12.0". Empty on the CPU.
+  std::string least_cuda;
 };
 
 struct PlanSummary {

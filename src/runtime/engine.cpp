@@ -5,9 +5,9 @@
 #include "base/system.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
-#include "runtime/cuda/generations.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/engine_state.h"
+#include "runtime/plan_parts.h"
 #include "runtime/workspace.h"
 
 namespace castiron {
@@ -29,23 +29,6 @@ std::vector<TensorInfo> merge_ports(const std::vector<const fb::VariantT*>& vari
     }
   }
   return merged;
-}
-
-struct Fit {
-  std::optional<cuda::DeviceInfo> gpu;
-  std::string why_not;  // Empty if the variant's code suits the machine and the request.
-};
-
-Fit fit_of(const fb::VariantT& variant, const std::string& device, std::optional<int> ordinal) {
-  Fit fit;
-  if (variant.place == fb::Place::Device && ordinal) {
-    fit.gpu = cuda::find_device(*ordinal, fit.why_not);
-    if (fit.gpu && !cuda::runs_on(variant.architecture, *fit.gpu))
-      fit.why_not = fmt::format("the {} is sm_{}", fit.gpu->name, fit.gpu->capability);
-  } else if (variant.architecture != detail::host_architecture() || (device != "auto" && device != "cpu")) {
-    fit.why_not = fmt::format("'{}' on {} was asked for", device, detail::host_architecture());
-  }
-  return fit;
 }
 
 }  // namespace
@@ -86,24 +69,16 @@ void EngineState::unload() {
   own_variants_.clear();
 }
 
-// A part of a plan is its variants for one architecture. The first that fits the machine and loads is taken.
 void EngineState::choose_part(const PlanData& plan, const std::string& device) {
-  const std::optional<int> ordinal = device == "auto" ? 0 : cuda::parse_device(device);
-  if (!ordinal && device != "cpu")
-    fail_invalid("there is no device '{}'; use auto, cpu, cuda or cuda:N", device);
   std::vector<std::string> passed_over;
   std::vector<std::string> reasons;
   std::optional<Error> failure;
-  for (const auto& variant : plan.metadata.variants) {
-    const std::string& architecture = variant->architecture;
-    if (contains(passed_over, architecture)) continue;
-    const Fit fit = fit_of(*variant, device, ordinal);
-    std::string why_not = fit.why_not;
+  for (auto [architecture, gpu, why_not] : rank_parts(plan.metadata, device)) {
     try {
       if (why_not.empty()) {
-        cuda_device_ = fit.gpu ? std::optional(fit.gpu->ordinal) : std::nullopt;
+        cuda_device_ = gpu ? std::optional(gpu->ordinal) : std::nullopt;
         load_part(plan, architecture);
-        device_name_ = fit.gpu ? fit.gpu->name : "cpu";
+        device_name_ = gpu ? gpu->name : "cpu";
         choice_ = fmt::format("the code for {} runs on {}", architecture, device_name_);
         if (!passed_over.empty())
           choice_ += fmt::format("; that for {} does not, because {}", join(passed_over, " and "),

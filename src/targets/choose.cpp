@@ -9,6 +9,7 @@
 #include "runtime/cuda/generations.h"
 #include "runtime/cuda/libraries.h"
 #include "targets/cpu/cpu_target.h"
+#include "targets/cuda/codegen/nvrtc_library.h"
 #include "targets/cuda/cuda_target.h"
 
 namespace castiron {
@@ -30,30 +31,44 @@ void check_libraries(const CompileOptions& options, const Target& target) {
   }
 }
 
+// None, with the reason, unless there is a card, and an NVRTC for it and its driver.
+std::optional<cuda::TargetOptions> own_card(int ordinal, std::string& why_not) {
+  const std::optional<cuda::DeviceInfo> here = cuda::find_device(ordinal, why_not);
+  if (!here) return std::nullopt;
+  const cuda::Nvrtc* nvrtc = cuda::choose_nvrtc({here->capability}, here->driver_version, why_not);
+  if (nvrtc == nullptr) return std::nullopt;
+  return cuda::TargetOptions{.device = *here, .is_here = true, .nvrtc = nvrtc};
+}
+
+// The card in this machine tunes the target if it is of that kind, and its driver loads the code.
+std::optional<cuda::TargetOptions> named_card(const std::string& name, int ordinal, std::string& why_not) {
+  const cuda::Architecture architecture = cuda::Architecture::of_target(name);
+  const std::optional<cuda::DeviceInfo> here = cuda::find_device(ordinal, why_not);
+  const cuda::Nvrtc* nvrtc = cuda::choose_nvrtc(architecture, std::nullopt, why_not);
+  if (nvrtc == nullptr) return std::nullopt;
+  const bool is_here = here && !architecture.is_ptx && here->capability == architecture.capability &&
+                       nvrtc->least_cuda(architecture) <= here->driver_version;
+  return cuda::TargetOptions{.device = is_here ? *here : architecture.typical_device(),
+                             .is_here = is_here,
+                             .as_ptx = architecture.is_ptx,
+                             .nvrtc = nvrtc};
+}
+
 // False, with the reason, if there is no GPU to build for.
 bool add_gpus(int ordinal, const CompileOptions& options, Targets& targets, std::string& why_not) {
-  const std::optional<cuda::DeviceInfo> here = cuda::find_device(ordinal, why_not);
-  if ((!here && options.targets.empty()) || !cuda::has_compiler(why_not)) return false;
-  if (options.device == "auto" && options.targets.empty() && !cuda::can_open(ordinal, why_not)) return false;
-  const auto add = [&](const cuda::DeviceInfo& device, bool is_here, bool as_ptx) {
-    targets.push_back(cuda::make_target({.device = device,
-                                         .is_here = is_here,
-                                         .dependent_launch = options.dependent_launch,
-                                         .as_ptx = as_ptx}));
+  const auto add = [&](std::optional<cuda::TargetOptions> card) {
+    if (!card) return false;
+    card->dependent_launch = options.dependent_launch;
+    if (options.device == "auto" && card->is_here) {
+      if (options.targets.empty() && !cuda::can_open(ordinal, why_not)) return false;
+      note(options, fmt::format("building for cuda:0, the {}", card->device.name));
+    }
+    targets.push_back(cuda::make_target(*card));
+    return true;
   };
-  if (options.targets.empty()) add(*here, true, false);
-  for (const std::string& architecture : options.targets) {
-    if (architecture == cuda::kPortableTarget) continue;
-    const cuda::DeviceInfo typical = cuda::typical_device(architecture);
-    const bool is_here = here && here->capability == typical.capability;
-    add(is_here ? *here : typical, is_here, false);
-  }
-  // An engine takes the first variant that fits, and this one fits every card.
-  if (contains(options.targets, cuda::kPortableTarget))
-    add(cuda::typical_device(cuda::kPortableTarget), false, true);
-  if (options.device == "auto" && targets.back()->tuning_device() != nullptr)
-    note(options, fmt::format("building for cuda:0, the {}", here->name));
-  return true;
+  if (options.targets.empty()) return add(own_card(ordinal, why_not));
+  return std::ranges::all_of(
+      options.targets, [&](const std::string& name) { return add(named_card(name, ordinal, why_not)); });
 }
 
 void add_cpu(const CompileOptions& options, bool is_only, Targets& targets) {
@@ -103,8 +118,7 @@ Targets choose_targets(const CompileOptions& options) {
 
 std::string why_no_gpu(int ordinal) {
   std::string why_not;
-  const bool is_usable =
-      cuda::find_device(ordinal, why_not) && cuda::has_compiler(why_not) && cuda::can_open(ordinal, why_not);
+  const bool is_usable = own_card(ordinal, why_not) && cuda::can_open(ordinal, why_not);
   return is_usable ? "" : why_not;
 }
 

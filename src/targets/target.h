@@ -106,6 +106,8 @@ class Target {
   virtual fb::Place place() const = 0;
   /// The name of its code in a plan: "sm_90", "x86_64", ...
   virtual std::string architecture() const = 0;
+  /// The oldest driver that loads that code; see Variant::least_cuda in plan.fbs.
+  virtual int least_cuda() const { return 0; }
   /// For messages: "the GPU (sm_90)", "the CPU".
   virtual std::string description() const = 0;
   /// Everything that timings depend on, such as the processor's name and the thread count.

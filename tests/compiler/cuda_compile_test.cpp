@@ -9,6 +9,7 @@
 #include "compiler/span_networks.h"
 #include "plan/plan_data.h"
 #include "targets/cuda/codegen/nvrtc.h"
+#include "targets/cuda/codegen/nvrtc_library.h"
 #include "targets/cuda/codegen/stall_counts.h"
 #include "targets/cuda/launch.h"
 
@@ -20,7 +21,9 @@ using testing::Not;
 
 void expect_clean_compiles(const Graph& graph, const std::string& architecture, Precision precision,
                            const std::string& pattern) {
-  const cuda::DeviceInfo device = cuda::typical_device(architecture);
+  const cuda::Architecture target = cuda::Architecture::of_target(architecture);
+  const cuda::DeviceInfo device = target.typical_device();
+  const cuda::Nvrtc& nvrtc = *cuda::Nvrtc::find(13);
   GpuTactics all(graph, device, precision, pattern);
   std::erase_if(all.tactics, [&](const Tactic& tactic) { return !matches_wildcard(pattern, tactic.name); });
   ASSERT_FALSE(all.tactics.empty());
@@ -28,7 +31,7 @@ void expect_clean_compiles(const Graph& graph, const std::string& architecture, 
     SCOPED_TRACE(all.tactics[i].name);
     const Kernel kernel = all.tactics[i].build();
     for (const cuda::Launch& launch : cuda::launches_of(kernel)) {
-      const std::string report = cuda::resource_report(launch.source, device.capability);
+      const std::string report = cuda::resource_report(nvrtc, launch.source, target);
       EXPECT_THAT(report, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
       EXPECT_THAT(report, Not(HasSubstr("Potential Performance Loss")));
       EXPECT_LE(launch.shared_bytes, device.shared_bytes);
@@ -111,7 +114,7 @@ TEST(CompilesForHopper, WideIndicesOnlyForALoopThatNeedsThem) {
     Builder b;
     const Val x = b.input("x", {DType::kF32, {count, 1}});
     b.add_output("y", reduce(Fn::kMax, x - swap_axes(x, 0, 1), {0, 1}));
-    const GpuTactics all(b.finish(), cuda::typical_device("sm_90"), Precision::kFp32);
+    const GpuTactics all(b.finish(), cuda::Architecture{90}.typical_device(), Precision::kFp32);
     const Kernel kernel = all.tactics.at(0).build();
     EXPECT_THAT(cuda::launches_of(kernel).at(0).source, HasSubstr(type));
   }

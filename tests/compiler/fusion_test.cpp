@@ -109,7 +109,7 @@ TEST(Fusion, HalfPrecisionStoresActivationsButNotStatisticsOrMasks) {
   b.add_output("y", reduce(Fn::kAdd, squares, {0}) + reduce(Fn::kAdd, squares, {1}) +
                         reduce(Fn::kMax, masked, {0}) + reduce(Fn::kMax, masked, {1}));
   b.add_output("z", matmul(x, x));
-  const GpuTactics fused(b.finish(), cuda::typical_device("sm_90"), Precision::kFp16);
+  const GpuTactics fused(b.finish(), cuda::Architecture{90}.typical_device(), Precision::kFp16);
   // Only the converted input and x are narrow.
   EXPECT_EQ(std::ranges::count(fused.schedule.buffers, DType::kF16, &Buffer::dtype), 2);
 }

@@ -115,7 +115,7 @@ TEST(Variants, PtxServesACardThatHasNoCodeOfItsOwn) {
   CompileOptions options = options_for("cuda", Precision::kFp16);
   options.targets = {"compute_80", "sm_87"};
   const Plan plan = compile_graph(graph, options);
-  EXPECT_EQ(summarize(plan).variants.at(1).architecture, "compute_80");
+  EXPECT_EQ(summarize(plan).variants.at(0).architecture, "compute_80");
   CASTIRON_REQUIRE_GPU();
   EXPECT_TRUE(plan_matches_reference(plan, graph, {random_feed(graph)}, 4e-3));
 }

@@ -17,7 +17,7 @@ constexpr double kExactTolerance = 2e-5;
 std::string kernels_of(const Graph& graph, const std::string& forced = "",
                        Precision precision = Precision::kFp16) {
   std::vector<std::string> kinds;
-  for_each_step(GpuTactics(graph, cuda::typical_device("sm_90"), precision, forced).schedule.main,
+  for_each_step(GpuTactics(graph, cuda::Architecture{90}.typical_device(), precision, forced).schedule.main,
                 [&](const Step& step) {
                   const auto* region = std::get_if<Region>(&step.work);
                   if (region == nullptr) return;

@@ -18,7 +18,7 @@ using testing::HasSubstr;
 CASTIRON_TEST_ON_EACH_DEVICE(Structure);
 
 Schedule gpu_schedule(const Graph& graph) {
-  return GpuTactics(graph, cuda::typical_device("sm_90"), Precision::kFp16).schedule;
+  return GpuTactics(graph, cuda::Architecture{90}.typical_device(), Precision::kFp16).schedule;
 }
 
 template <class Work>

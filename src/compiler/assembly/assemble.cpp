@@ -28,6 +28,7 @@ class Assembler {
   std::unique_ptr<fb::VariantT> run() {
     variant_->place = spec_.place;
     variant_->architecture = spec_.architecture;
+    variant_->least_cuda = spec_.least_cuda;
     variant_->precision = spec_.precision;
     for (int i = 0; i < count_of(spec_.inputs); ++i) {
       memory_.add_input_symbols(schedule_.inputs[i].type.shape);

@@ -30,6 +30,8 @@ struct VariantSpec {
   fb::Place place = fb::Place::Host;
   std::string architecture;
   std::string precision;
+  /// See Target::least_cuda().
+  int least_cuda = 0;
   std::vector<PortLabel> inputs, outputs;
   /// Fixes every symbol at its opt value, for timing.
   bool at_opt_shape = false;

@@ -51,15 +51,17 @@ std::optional<DeviceInfo> find_device(int ordinal, std::string& why_not) {
   const auto attribute = [&](CUdevice_attribute which) { return attribute_of(device, which); };
   std::array<char, 256> name{};
   check(driver().cuDeviceGetName(name.data(), name.size(), device), "describing the device");
-  DeviceInfo info{ordinal, name.data(),
+  DeviceInfo info{ordinal,
+                  name.data(),
                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
                       attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
                   attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                  attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+                  attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                  driver().version};
   const Generation& oldest = generations().front();
   if (info.capability >= oldest.capability) return info;
-  why_not = fmt::format("the {} is sm_{}, and Castiron needs {} or later", info.name, info.capability,
-                        oldest.name());
+  why_not = fmt::format("the {} is sm_{}, and Castiron needs sm_{} or later", info.name, info.capability,
+                        oldest.capability);
   return std::nullopt;
 }
 

@@ -11,12 +11,18 @@
 
 namespace castiron::cuda {
 
+// Versions of CUDA are numbered as the driver does it: 12030 is 12.3.
+
+/// The oldest driver that Castiron works with, and the oldest NVRTC.
+constexpr int kOldestCuda = 12000;
+
 struct DeviceInfo {
   int ordinal = 0;
   std::string name;
   int capability = 0;  ///< 90 for sm_90.
   int sm_count = 0;
-  int shared_bytes = 0;  ///< The most that one block may use.
+  int shared_bytes = 0;    ///< The most that one block may use.
+  int driver_version = 0;  ///< The latest CUDA that its driver supports.
 };
 
 /// The GPU with this ordinal if Castiron can use it; otherwise none, with the reason in `why_not`.

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/system.h"
+#include "base/text.h"
 
 namespace castiron::cuda {
 namespace {
@@ -21,19 +22,17 @@ Driver open_driver() {
   const std::optional<SharedLibrary> library = SharedLibrary::open("libcuda.so.1", reason);
   if (!library) return {.problem = "the NVIDIA driver (libcuda.so.1) is not installed"};
   bool complete = true;
-#define CASTIRON_TEXT(name) #name
-#define CASTIRON_LOAD(name)                                                                \
-  table.name = reinterpret_cast<decltype(table.name)>(library->find(CASTIRON_TEXT(name))); \
+#define CASTIRON_LOAD(name, since, suffix)                                          \
+  table.name = reinterpret_cast<decltype(table.name)>(library->find(#name suffix)); \
   complete = complete && table.name != nullptr;
   CASTIRON_DRIVER_FUNCTIONS(CASTIRON_LOAD)
 #undef CASTIRON_LOAD
-#undef CASTIRON_TEXT
-  int version = 0;
-  if (table.cuDriverGetVersion != nullptr) table.cuDriverGetVersion(&version);
-  if (!complete || version / 1000 < CUDA_VERSION / 1000) {
+  if (table.cuDriverGetVersion != nullptr) table.cuDriverGetVersion(&table.version);
+  if (!complete || table.version < kOldestCuda) {
     table.problem = fmt::format(
-        "the NVIDIA driver supports CUDA {}.{}, and Castiron needs one for CUDA {} (release 580 or later)",
-        version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
+        "the NVIDIA driver supports CUDA {}, and Castiron needs CUDA {} (update the driver to release 525 or "
+        "later)",
+        cuda_version_text(table.version), cuda_version_text(kOldestCuda));
   } else if (const CUresult result = table.cuInit(0); result != CUDA_SUCCESS) {
     table.problem = fmt::format("the NVIDIA driver does not start ({})", describe(table, result));
   }
@@ -42,7 +41,7 @@ Driver open_driver() {
 
 Driver forked_driver() {
   Driver table;
-#define CASTIRON_REFUSE(name) table.name = [](auto...) { return CUDA_ERROR_NOT_INITIALIZED; };
+#define CASTIRON_REFUSE(name, since, suffix) table.name = [](auto...) { return CUDA_ERROR_NOT_INITIALIZED; };
   CASTIRON_DRIVER_FUNCTIONS(CASTIRON_REFUSE)
 #undef CASTIRON_REFUSE
   table.problem =

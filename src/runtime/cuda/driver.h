@@ -2,32 +2,47 @@
 #pragma once
 
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 #include <string>
 #include <string_view>
 
+#include "runtime/cuda/device.h"
+
 namespace castiron::cuda {
 
-// cuda.h renames many of these to their current versions, and the table follows it.
+// Each entry point with the version of CUDA that gave it the form that Castiron calls, and the suffix under
+// which the driver exports that form. All are in CUDA 12.0, and later drivers keep them, whichever form the
+// cuda.h at hand would choose.
 // clang-format off
 #define CASTIRON_DRIVER_FUNCTIONS(X) \
-  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGetCount) \
-  X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) \
-  X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) \
-  X(cuMemcpyAsync) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamBeginCapture) \
-  X(cuStreamEndCapture) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) \
-  X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
-  X(cuFuncSetAttribute) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col) \
-  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
-  X(cuEventRecordWithFlags) X(cuStreamWaitEvent) X(cuCtxGetDevice) X(cuStreamIsCapturing) X(cuStreamGetId) \
-  X(cuThreadExchangeStreamCaptureMode) X(cuLaunchHostFunc)
+  X(cuInit, 2000, "") X(cuDriverGetVersion, 2020, "") X(cuGetErrorName, 6000, "") \
+  X(cuGetErrorString, 6000, "") X(cuDeviceGetCount, 2000, "") X(cuDeviceGet, 2000, "") \
+  X(cuDeviceGetName, 2000, "") X(cuDeviceGetAttribute, 2000, "") X(cuDevicePrimaryCtxRetain, 7000, "") \
+  X(cuCtxPushCurrent, 4000, "_v2") X(cuCtxPopCurrent, 4000, "_v2") X(cuCtxGetDevice, 2000, "") \
+  X(cuMemAlloc, 3020, "_v2") X(cuMemFree, 3020, "_v2") X(cuMemHostAlloc, 2020, "") \
+  X(cuMemFreeHost, 2000, "") X(cuMemcpyAsync, 4000, "") X(cuStreamCreate, 2000, "") \
+  X(cuStreamDestroy, 4000, "_v2") X(cuStreamSynchronize, 2000, "") X(cuStreamWaitEvent, 3020, "") \
+  X(cuStreamGetId, 12000, "") X(cuStreamBeginCapture, 10010, "_v2") X(cuStreamEndCapture, 10000, "") \
+  X(cuStreamIsCapturing, 10000, "") X(cuThreadExchangeStreamCaptureMode, 10010, "") \
+  X(cuEventCreate, 2000, "") X(cuEventDestroy, 4000, "_v2") X(cuEventRecord, 2000, "") \
+  X(cuEventRecordWithFlags, 11010, "") X(cuEventSynchronize, 2000, "") X(cuEventElapsedTime, 2000, "") \
+  X(cuModuleLoadData, 2000, "") X(cuModuleUnload, 2000, "") X(cuModuleGetFunction, 2000, "") \
+  X(cuFuncSetAttribute, 9000, "") X(cuLaunchKernelEx, 11060, "") X(cuLaunchHostFunc, 10000, "") \
+  X(cuTensorMapEncodeTiled, 12000, "") X(cuTensorMapEncodeIm2col, 12000, "") \
+  X(cuGraphInstantiateWithFlags, 11040, "") X(cuGraphLaunch, 10000, "") X(cuGraphDestroy, 10000, "") \
+  X(cuGraphExecDestroy, 10000, "")
 // clang-format on
 
 struct Driver {
-#define CASTIRON_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+#define CASTIRON_DECLARE(name, since, suffix) \
+  static_assert((since) <= kOldestCuda);      \
+  PFN_##name##_v##since name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   CASTIRON_DRIVER_FUNCTIONS(CASTIRON_DECLARE)
 #undef CASTIRON_DECLARE
 
+  /// The latest CUDA that it supports.
+  int version = 0;
   /// Why the driver cannot be used; empty if it can.
   std::string problem;
 };

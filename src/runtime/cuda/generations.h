@@ -1,16 +1,18 @@
 // The one place that knows how NVIDIA's GPUs differ. Other code asks for a feature, never for a number.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "castiron/tensor.h"
 #include "runtime/cuda/device.h"
 
 namespace castiron::cuda {
 
-/// The architecture whose kernels are PTX, which the driver compiles for any card that Castiron supports.
-constexpr std::string_view kPortableTarget = "compute_80";
+/// The types that a generation's tensor cores multiply through mma.sync.
+enum class TensorCores : uint8_t { kNone, kFp16AndInt8, kAll };
 
 struct Generation {
   int capability = 0;  ///< 90 for sm_90.
@@ -21,13 +23,20 @@ struct Generation {
   /// The most that one block may use.
   int shared_kib = 0;
 
+  /// The first version of NVRTC that compiles Castiron's kernels for it, and the first that no longer does.
+  int first_nvrtc = kOldestCuda;
+  std::optional<int> dropped_by_nvrtc;
   /// Follows the number in NVRTC's name for it. "a" unlocks instructions that no other generation has.
   std::string_view nvrtc_suffix;
-  /// The capability of an earlier generation whose machine code it takes too, or 0. Other code of its family
-  /// would run as well, but may count on more shared memory than it has.
-  int also_runs = 0;
+  /// A Jetson shares no machine code with other cards.
+  bool is_jetson = false;
 
-  /// Warpgroup MMA, fed by TMA.
+  TensorCores tensor_cores = TensorCores::kAll;
+  /// Copies from global to shared memory that need no registers.
+  bool has_cp_async = true;
+  /// The Tensor Memory Accelerator, which copies whole tiles.
+  bool has_tma = false;
+  /// Warpgroup MMA.
   bool has_wgmma = false;
   /// Thread block clusters, whose blocks write to each other's shared memory.
   bool has_clusters = false;
@@ -44,8 +53,8 @@ struct Generation {
   /// instruction.
   int mma_sync_macs = 0;
 
-  /// "sm_90"
-  std::string name() const { return "sm_" + std::to_string(capability); }
+  /// Whether mma.sync takes operands of this type. float32 stands for TF32.
+  bool multiplies(DType dtype) const;
 };
 
 /// Ascending.
@@ -55,10 +64,25 @@ std::span<const Generation> generations();
 /// that.
 Generation generation_of(int capability);
 
-/// The typical card of an architecture such as "sm_86", or of kPortableTarget.
-DeviceInfo typical_device(std::string_view architecture);
+/// What kernels are compiled to: machine code, as "sm_86", or PTX that the driver finishes, as "compute_86".
+struct Architecture {
+  int capability = 0;
+  bool is_ptx = false;
 
-/// Whether a plan's code for `architecture` runs on the device.
-bool runs_on(std::string_view architecture, const DeviceInfo& device);
+  /// None unless the name has one of those forms, and is that of a supported card.
+  static std::optional<Architecture> parse(std::string_view name);
+  /// For a name that a user gives, which must have a row.
+  static Architecture of_target(std::string_view name);
+
+  std::string name() const;
+  /// What its kernels may use. PTX has only what later cards have too.
+  Generation features() const;
+  /// The card to build for when none is at hand.
+  DeviceInfo typical_device() const;
+  /// Machine code runs on the later cards of its major version, and PTX on all later cards.
+  bool runs_on(const DeviceInfo& device) const;
+  /// Of two that run on a card, machine code comes before PTX, and then the later before the earlier.
+  bool is_closer_than(const Architecture& other) const;
+};
 
 }  // namespace castiron::cuda

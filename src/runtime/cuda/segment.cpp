@@ -14,6 +14,20 @@ namespace castiron::cuda {
 namespace {
 
 constexpr size_t kMostBindings = 32;
+// The first driver whose graphs can hold a programmatic dependent launch.
+constexpr int kDependentLaunchInGraphs = 12030;
+
+// On Blackwell, drivers of CUDA 12 and 13 can set a bit with which TMA reads beyond a small tensor. NVIDIA's
+// notes on release 595.71.05 say to clear it.
+void mend_small_map(CUtensorMap& map, std::span<const cuuint64_t> extents,
+                    std::span<const cuuint64_t> strides) {
+  constexpr cuuint64_t kSmallBytes = 128 << 10;
+  constexpr int kFirstUnaffected = 14000;
+  for (size_t axis = 1; axis < extents.size(); ++axis) {
+    if (extents[axis] > 0 && (extents[axis] - 1) * strides[axis - 1] >= kSmallBytes) return;
+  }
+  if (driver().version < kFirstUnaffected) map.opaque[1] &= ~(cuuint64_t{1} << 21U);
+}
 
 CUtensorMap encode(const fb::TensorMapT& map, const Frame& frame) {
   std::array<cuuint64_t, 5> extents{};
@@ -39,6 +53,7 @@ CUtensorMap encode(const fb::TensorMapT& map, const Frame& frame) {
                   map.upper_corner.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                   swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describing a tensor for TMA");
+  mend_small_map(result, extents, strides);
   return result;
 }
 
@@ -188,6 +203,7 @@ void Segment::start_timing() {
 }
 
 void Segment::enqueue(const Frame& frame, void* stream, bool capturing) const {
+  const bool may_overlap = !capturing || driver().version >= kDependentLaunchInGraphs;
   bool follows_kernel = false;
   int last_group = 0;
   auto event = events_.begin();
@@ -212,7 +228,7 @@ void Segment::enqueue(const Frame& frame, void* stream, bool capturing) const {
                                   ? Overlap::kLeads
                                   : Overlap::kNone;
       launch(item, frame, follows_kernel, overlap, stream);
-      follows_kernel = spec.library.empty();
+      follows_kernel = may_overlap && spec.library.empty();
       last_group = group;
     }
     mark();

@@ -1,6 +1,7 @@
 castiron_layer(cuda_target FOLDERS attention codegen gemm loops USES castiron_fusion castiron_runtime)
 target_link_libraries(castiron_cuda_target PRIVATE castiron_cuda_headers)
-set_source_files_properties(codegen/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS CASTIRON_NVRTC_DIR="${CASTIRON_NVRTC_DIR}")
+set_source_files_properties(codegen/nvrtc_library.cpp PROPERTIES COMPILE_DEFINITIONS
+                            CASTIRON_NVRTC_DIRS="${CASTIRON_NVRTC_DIRS}")
 
 # The kernel headers travel inside the compiler, as a list of {name, text}.
 file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*.cuh)

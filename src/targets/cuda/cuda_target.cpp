@@ -6,6 +6,7 @@
 #include "base/numeric.h"
 #include "base/parallel.h"
 #include "targets/cuda/codegen/nvrtc.h"
+#include "targets/cuda/codegen/nvrtc_library.h"
 #include "targets/cuda/codegen/stall_counts.h"
 #include "targets/cuda/families.h"
 #include "targets/cuda/gemm/gemm.h"
@@ -22,9 +23,8 @@ class CudaTarget final : public Target {
         device_(options_.is_here ? make_tuning_device(options_.device.ordinal) : nullptr) {}
 
   fb::Place place() const override { return fb::Place::Device; }
-  std::string architecture() const override {
-    return options_.as_ptx ? std::string(kPortableTarget) : options_.generation().name();
-  }
+  std::string architecture() const override { return options_.architecture().name(); }
+  int least_cuda() const override { return options_.nvrtc->least_cuda(options_.architecture()); }
   std::string description() const override { return "the GPU (" + architecture() + ")"; }
   const TuningDevice* tuning_device() const override { return device_.get(); }
   Precision precision_for(Precision wanted) const override { return wanted; }
@@ -39,8 +39,8 @@ class CudaTarget final : public Target {
   }
 
   std::string identity() const override {
-    return fmt::format("sm_{} {} {} {}", options_.device.capability, options_.device.sm_count,
-                       options_.dependent_launch, compiler_identity());
+    return fmt::format("{} {} {} {}", architecture(), options_.device.sm_count, options_.dependent_launch,
+                       kernels_identity());
   }
 
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
@@ -88,7 +88,7 @@ class CudaTarget final : public Target {
     }
 
     const auto compile_one = [&](size_t i) {
-      missing[i]->second = compile_source(missing[i]->first, options_.device.capability, options_.as_ptx);
+      missing[i]->second = compile_source(*options_.nvrtc, missing[i]->first, options_.architecture());
       if (!options_.as_ptx) lengthen_stalls(missing[i]->second, options_.device.capability);
     };
     run_in_parallel(missing.size(), compile_one, [&](size_t done) { advance(done, missing.size()); });

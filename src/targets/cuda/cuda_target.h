@@ -7,6 +7,8 @@
 
 namespace castiron::cuda {
 
+class Nvrtc;
+
 struct TargetOptions {
   DeviceInfo device;
   /// Whether that is a card in this machine.
@@ -14,13 +16,13 @@ struct TargetOptions {
   bool dependent_launch = true;
   /// Whether kernels are left as PTX, for the driver to finish.
   bool as_ptx = false;
+  /// Only compiling and least_cuda() need it.
+  const Nvrtc* nvrtc = nullptr;
 
-  Generation generation() const { return generation_of(device.capability); }
+  Architecture architecture() const { return {device.capability, as_ptx}; }
+  Generation generation() const { return architecture().features(); }
 };
 
 std::unique_ptr<Target> make_target(const TargetOptions& options);
-
-/// Whether NVRTC can be loaded. If not, `why_not` says so, with the remedy.
-bool has_compiler(std::string& why_not);
 
 }  // namespace castiron::cuda

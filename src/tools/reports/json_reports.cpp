@@ -29,6 +29,7 @@ Json step_json(const StepSummary& step) {
 Json variant_json(const VariantSummary& variant) {
   return {{"device", variant.device},
           {"architecture", variant.architecture},
+          {"least_cuda", variant.least_cuda.empty() ? Json() : Json(variant.least_cuda)},
           {"precision", variant.precision},
           {"inputs", array_of(variant.inputs, tensor_json)},
           {"outputs", array_of(variant.outputs, tensor_json)},

@@ -170,7 +170,8 @@ std::string text_report(const PlanSummary& plan, bool with_steps) {
       fmt::format("plan     format {}, {}\n", plan.format_version, bytes_text(plan.file_bytes)) +
       options_text(plan.options);
   for (const VariantSummary& variant : plan.variants) {
-    text += fmt::format("\nvariant  {} {}, {}\n", variant.device, variant.architecture, variant.precision);
+    text += fmt::format("\nvariant  {} {}, {}{}\n", variant.device, variant.architecture, variant.precision,
+                        variant.least_cuda.empty() ? "" : ", for drivers from CUDA " + variant.least_cuda);
     text += ports_text(variant.inputs, variant.outputs, true);
     text += fmt::format("weights  {}\narena    {}\n", bytes_text(variant.weight_bytes),
                         bytes_text(variant.arena_bytes));
