@@ -8,6 +8,10 @@ target_compile_options(castiron_options INTERFACE -Wall -Wextra -Wno-missing-fie
                        # GCC 12 and 13 raise these falsely inside std::string, std::vector and std::optional.
                        $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds
                                                 -Wno-stringop-overflow -Wno-stringop-overread>)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # As on x86, char is signed, and a multiplication is fused with an addition only where a kernel asks for that.
+  target_compile_options(castiron_options INTERFACE -fsigned-char -ffp-contract=off -Wno-psabi)
+endif()
 target_link_libraries(castiron_options INTERFACE fmt::fmt)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
