@@ -148,6 +148,13 @@ TEST(CpuInt8, Convolutions) {
   expect_conv({6, 12, 3, 2, 1, 2}, 6, "int8_direct");
   expect_conv({3, 32, 7, 2}, 20, "int8_stem");
   expect_conv({1, 5, 4, 4}, 15, "int8_stem");
+  // An odd number of quads in each pixel, and an even one in each row of the window.
+  expect_conv({9, 20, 2}, 6, "int8_stem");
+}
+
+// Read in place, these images have taps that lie wholly in the padding, whose weights are stepped over.
+TEST(CpuInt8, ConvolutionsThatSkipTaps) {
+  for (const int64_t channels : {20, 24}) expect_conv({channels, 20, 3, 1, 4}, 8, "int8_direct");
 }
 
 TEST(CpuInt8, SaturationRoundsHalvesToEven) {

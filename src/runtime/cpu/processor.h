@@ -7,8 +7,18 @@
 
 namespace castiron::cpu {
 
-/// On Arm there is only the baseline, which is NEON.
-enum class InstructionSet : uint8_t { kBaseline, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni };
+/// Each architecture's are in the order from worst to best.
+enum class InstructionSet : uint8_t {
+  kBaseline,  ///< What the compiler assumes. On Arm that is NEON.
+  // Arm
+  kDotProduct,
+  kI8mm,
+  // x86
+  kAvx2,
+  kAvx2Vnni,
+  kAvx512,
+  kAvx512Vnni,
+};
 
 /// "baseline", "avx2", "avx2-vnni", ...
 std::string_view name_of(InstructionSet set);

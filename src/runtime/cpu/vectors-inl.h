@@ -13,8 +13,7 @@
 #include <limits>
 #include <numbers>
 
-// An array of vectors stays in registers only if every loop over it is unrolled.
-#define CASTIRON_UNROLLED _Pragma("GCC unroll 32")
+#include "runtime/cpu/unrolled.h"
 
 // GCC interleaves independent chains of steps only when asked to.
 #if HWY_COMPILER_GCC_ACTUAL

@@ -19,6 +19,15 @@ TileMap find_activation(const format::Epilogue& epilogue) {
   return function;
 }
 
+// A plan has the offsets for activations that are `plain`, and for ones `raised` by 128. Lowering them by 128
+// needs the opposite correction. Like the accumulators, these wrap.
+Tensor offsets_for_lowered(const int32_t* plain, const int32_t* raised, int64_t count) {
+  Tensor lowered(DType::kI32, {count});
+  const std::span<int32_t> values = lowered.values<int32_t>();
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<int32_t>(int64_t{2} * plain[i] - raised[i]);
+  return lowered;
+}
+
 }  // namespace
 
 Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature,
@@ -50,8 +59,13 @@ void Epilogue::load_requantizer(const format::Requantize& stored, const Signatur
   const int64_t length = integers.columns + kPanelWidth;
   expect(bytes.size() == ColumnTable::kArrays * length * sizeof(float), "the scales have the wrong size");
   const auto* floats = reinterpret_cast<const float*>(bytes.data());
-  table_ = {reinterpret_cast<const int32_t*>(bytes.data()) + (integers.shifted ? length : 0),
-            floats + 2 * length, floats + 3 * length};
+  const auto* offsets = reinterpret_cast<const int32_t*>(bytes.data());
+  if (integers.shift > 0) offsets += length;
+  if (integers.shift < 0) {
+    offsets_ = offsets_for_lowered(offsets, offsets + length, length);
+    offsets = offsets_.values<int32_t>().data();
+  }
+  table_ = {offsets, floats + 2 * length, floats + 3 * length};
 }
 
 size_t Epilogue::scratch_bytes() const {

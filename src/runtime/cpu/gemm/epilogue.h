@@ -21,8 +21,8 @@ class Epilogue {
   /// The int32 accumulators of an 8-bit GEMM.
   struct IntegerSums {
     int64_t columns;
-    /// Whether 128 was added to the activations.
-    bool shifted;
+    /// What was added to the activations: 0, 128 or -128.
+    int shift;
   };
 
   Epilogue(const format::Epilogue& epilogue, const Signature& signature,
@@ -89,6 +89,8 @@ class Epilogue {
   std::optional<TileProgram> rest_;
   Requantizer requantizer_ = nullptr;
   ColumnTable table_;
+  /// Holds the table's offsets, if they are not the plan's own.
+  Tensor offsets_;
   float addend_scale_ = 1;
   DType addend_dtype_ = DType::kF32;
   DType dtype_ = DType::kF32;

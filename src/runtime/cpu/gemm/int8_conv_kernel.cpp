@@ -25,13 +25,17 @@ class Int8ConvKernel final : public Kernel {
         kernels_(find_int8_kernels(signature.instructions, conv.quantized()->is_signed())),
         gemm_(conv.blocking(),
               {present(conv.epilogue()), signature,
-               Epilogue::IntegerSums{groups_ * filter_.weights.columns, kernels_.shifts}},
+               Epilogue::IntegerSums{groups_ * filter_.weights.columns, kernels_.shift}},
               kernels_.multiply),
         zeros_(quads_) {
     expect(conv.method() <= ConvMethod::Stem, "the method of convolution is unknown");
     expect(quads_ * filter_.down.size() * filter_.across.size() == filter_.weights.size_k &&
                channels_ > (quads_ - 1) * kQuad && channels_ <= quads_ * kQuad,
            "the weights do not fit the window");
+    // A block of K must not end within a pair of quads.
+    expect(conv.blocking()->size_k() % 2 == 0, "a block size is out of range");
+    if (kernels_.pairs_quads)
+      filter_.weights = filter_.weights.with_paired_quads(is_stem_ ? filter_.across.size() * quads_ : quads_);
   }
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {

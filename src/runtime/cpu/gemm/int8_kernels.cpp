@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/numeric.h"
+#include "runtime/cpu/arm/int8_kernels.h"
 #include "runtime/cpu/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,7 +17,42 @@ HWY_BEFORE_NAMESPACE();
 namespace castiron::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+// The compiler vectorises these two. Widened activations come in the order 0, 2, 1, 3.
+template <class T>
+void widen(const std::byte* from, int64_t quads, float* to) {
+  const T* __restrict bytes = reinterpret_cast<const T*>(from);
+  auto* __restrict wide = reinterpret_cast<int16_t*>(to);
+  for (int64_t i = 0; i < quads * kQuad; i += kQuad) {
+    for (int j = 0; j < kQuad; ++j) wide[i + j] = int16_t{bytes[i + j % 2 * 2 + j / 2]};
+  }
+}
+
+template <uint8_t kMask>
+void flip(const std::byte* from, int64_t quads, float* to) {
+  auto* bytes = reinterpret_cast<std::byte*>(to);
+  for (int64_t i = 0; i < quads * kQuad; ++i) bytes[i] = from[i] ^ std::byte{kMask};
+}
+
+#if HWY_ARCH_ARM_A64
+
+Int8Kernels byte_kernels(InstructionSet set, bool is_signed) {
+  if (set == InstructionSet::kI8mm) {
+    return {.multiply = is_signed ? arm::multiply_by_smmla : arm::multiply_by_usmmla,
+            .prepare = flip<0>,
+            .is_native = true,
+            .pairs_quads = true};
+  }
+  if (set == InstructionSet::kDotProduct) {
+    if (is_signed) return {.multiply = arm::multiply_by_sdot, .prepare = flip<0>, .is_native = true};
+    return {.multiply = arm::multiply_by_sdot, .prepare = flip<0x80>, .shift = -128};
+  }
+  return {
+      .multiply = arm::multiply_by_smlal, .prepare = is_signed ? widen<int8_t> : widen<uint8_t>, .spread = 2};
+}
+
+#else
+
+constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 constexpr int64_t kStripWidth = kMostVectors * kLanes;
 
 HWY_INLINE Ints load_bits(const float* from) { return hn::BitCast(kInts, load(from)); }
@@ -28,7 +64,7 @@ HWY_INLINE Ints splat_bits(const float* from, int index) {
   return hn::Set(kInts, bits);
 }
 
-// A way to multiply takes each quad in `kSteps` steps. Widened activations come in the order 0, 2, 1, 3.
+// A way to multiply takes each quad in `kSteps` steps.
 #if HWY_TARGET <= HWY_AVX2
 
 // These two use assembly, because Highway has no VNNI, and GCC spills the accumulators around the intrinsics.
@@ -164,28 +200,15 @@ void run_band(const Band& band, const Finish& finish, Extent extent) {
   }
 }
 
-// The compiler vectorises these two.
-template <class T>
-void widen(const std::byte* from, int64_t quads, float* to) {
-  const T* __restrict bytes = reinterpret_cast<const T*>(from);
-  auto* __restrict wide = reinterpret_cast<int16_t*>(to);
-  for (int64_t i = 0; i < quads * kQuad; i += kQuad) {
-    for (int j = 0; j < kQuad; ++j) wide[i + j] = int16_t{bytes[i + j % 2 * 2 + j / 2]};
-  }
-}
-
-template <uint8_t kMask>
-void flip(const std::byte* from, int64_t quads, float* to) {
-  auto* bytes = reinterpret_cast<std::byte*>(to);
-  for (int64_t i = 0; i < quads * kQuad; ++i) bytes[i] = from[i] ^ std::byte{kMask};
-}
-
-Int8Kernels byte_kernels([[maybe_unused]] bool vnni, bool is_signed) {
+Int8Kernels byte_kernels([[maybe_unused]] InstructionSet set, bool is_signed) {
 #if HWY_TARGET <= HWY_AVX2
-  if (vnni) return {run_band<Vnni>, is_signed ? flip<0x80> : flip<0>, Vnni::kSpread, !is_signed, is_signed};
+  if (has_vnni(set) && is_signed) return {.multiply = run_band<Vnni>, .prepare = flip<0x80>, .shift = 128};
+  if (has_vnni(set)) return {.multiply = run_band<Vnni>, .prepare = flip<0>, .is_native = true};
 #endif
-  return {run_band<Widened>, is_signed ? widen<int8_t> : widen<uint8_t>, Widened::kSpread, false, false};
+  return {run_band<Widened>, is_signed ? widen<int8_t> : widen<uint8_t>, Widened::kSpread};
 }
+
+#endif
 
 }  // namespace
 }  // namespace castiron::cpu::HWY_NAMESPACE
@@ -197,7 +220,7 @@ namespace castiron::cpu {
 HWY_EXPORT(byte_kernels);
 
 Int8Kernels find_int8_kernels(InstructionSet set, bool is_signed) {
-  return HWY_DYNAMIC_DISPATCH(byte_kernels)(has_vnni(set), is_signed);
+  return HWY_DYNAMIC_DISPATCH(byte_kernels)(set, is_signed);
 }
 
 }  // namespace castiron::cpu

@@ -10,19 +10,22 @@ namespace castiron::cpu {
 
 constexpr int64_t kQuad = 4;
 
-/// How one instruction set multiplies 8-bit integers. VNNI takes four uint8 activations at once. Without it,
-/// the instruction for that saturates, so activations are widened to int16, and take twice the room.
+/// How one instruction set multiplies 8-bit integers. VNNI takes four uint8 activations at once, SDOT four
+/// int8 ones, and i8mm eight of either. Without those, activations are widened to int16, and take twice the
+/// room.
 struct Int8Kernels {
   /// Heeds only the result of its Finish, to which it writes whole panels.
   MicroKernel multiply;
   /// Brings activations into the form that `multiply` reads.
   void (*prepare)(const std::byte* from, int64_t quads, float* to);
   /// How many floats' room a prepared quad takes.
-  int64_t spread;
+  int64_t spread = 1;
   /// Whether `prepare` only copies.
-  bool is_native;
-  /// Whether `prepare` adds 128.
-  bool shifts;
+  bool is_native = false;
+  /// What `prepare` adds to each activation: 0, 128 or -128.
+  int shift = 0;
+  /// Whether `multiply` reads weights that went through PackedWeights::with_paired_quads().
+  bool pairs_quads = false;
 };
 
 Int8Kernels find_int8_kernels(InstructionSet set, bool is_signed);

@@ -60,6 +60,24 @@ PackedWeights PackedWeights::widened() const {
   return {panels, columns};
 }
 
+PackedWeights PackedWeights::with_paired_quads(int64_t run) const {
+  Tensor panels(DType::kI32, {matrices, ceil_div(columns, kPanelWidth), size_k, kPanelWidth});
+  const auto* from = reinterpret_cast<const int32_t*>(data_);
+  int32_t* to = panels.values<int32_t>().data();
+  for (int64_t runs = panels.size() / kPanelWidth / run; runs > 0; --runs) {
+    for (int64_t pair = 0; pair < run / 2; ++pair, from += 2 * kPanelWidth) {
+      for (int64_t column = 0; column < kPanelWidth; ++column) {
+        *to++ = from[column];
+        *to++ = from[kPanelWidth + column];
+      }
+    }
+    const int64_t rest = run % 2 * kPanelWidth;
+    to = std::copy_n(from, rest, to);
+    from += rest;
+  }
+  return {panels, columns};
+}
+
 Panels PackedWeights::part(int64_t index, int64_t row, int64_t column, Extent extent, float* memory) const {
   if (!is_narrow()) return matrix(index).from(row, column);
   const int64_t stride = extent.rows * kPanelWidth;

@@ -13,13 +13,16 @@ class PackedWeights {
   /// `layout` is Quads16 for int8 weights.
   PackedWeights(const format::Weights& weights, const Signature& signature,
                 format::Layout layout = format::Layout::Panels16);
-  /// Takes float32 panels, of the shape [matrices, panels, K, 16].
+  /// Takes panels of float32 or of quads, of the shape [matrices, panels, K, 16].
   PackedWeights(Tensor panels, int64_t column_count);
 
   /// Whether the panels hold 16-bit floats, which micro-kernels cannot read.
   bool is_narrow() const { return widen_ != nullptr; }
   /// The same weights, not narrow.
   PackedWeights widened() const;
+  /// Of int8 weights, a copy in which every two rows of a panel are interleaved, so that a column's eight
+  /// weights lie together. Pairs start afresh every `run` rows, and an odd row at a run's end stays as it is.
+  PackedWeights with_paired_quads(int64_t run) const;
 
   /// Of weights that are not narrow.
   Panels matrix(int64_t index) const {
