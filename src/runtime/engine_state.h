@@ -76,7 +76,8 @@ class EngineState {
   std::shared_ptr<cpu::ThreadPool> pool_;
 };
 
-/// The architecture that CPU variants built here name.
+/// The architecture that CPU variants built here name. They hold no machine code, so they run on any other
+/// too.
 std::string_view host_architecture();
 
 }  // namespace castiron::detail

@@ -67,7 +67,7 @@ std::vector<PlanPart> rank_parts(const fb::PlanT& plan, const std::string& devic
     if (variant->place == fb::Place::Device && ordinal) {
       part.gpu = cuda::find_device(*ordinal, part.why_not);
       if (part.gpu) part.why_not = why_not_on(*part.gpu, plan, *variant);
-    } else if (variant->architecture != host_architecture() || (device != "auto" && device != "cpu")) {
+    } else if (variant->place != fb::Place::Host || (device != "auto" && device != "cpu")) {
       part.why_not = fmt::format("'{}' on {} was asked for", device, host_architecture());
     }
   }

@@ -67,8 +67,6 @@ def test_it_classifies_digits(runner, plan_of, tmp_path, precision):
 
 @pytest.mark.parametrize("name", ["digits-format1-fp32.plan", "digits-format1-int8.plan"])
 def test_it_runs_a_stored_plan(runner, castiron, tmp_path, name):
-    if "x86_64" not in runner("--version").stdout:
-        pytest.skip("the plans are for another processor")
     table = np.loadtxt(DIGITS.with_name("held_out.txt"), np.float32)
     np.save(tmp_path / INPUT, table[:, 1:].reshape(-1, 1, 8, 8))
     shutil.copy(Path(__file__).parents[1] / "plans" / name, tmp_path / PLAN)

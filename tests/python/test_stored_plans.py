@@ -1,6 +1,5 @@
 """Plans that earlier releases wrote. Never build these files again: a release adds its own."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +7,6 @@ import pytest
 from cli_models import DIGITS
 
 PLANS = Path(__file__).parents[1] / "plans"
-
-
-pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="the plans are for another processor")
 
 
 @pytest.mark.parametrize("name", ["digits-format1-fp32.plan", "digits-format1-int8.plan"])
