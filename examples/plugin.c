@@ -44,7 +44,7 @@ static const char* scale_on_cpu(const castiron_call* call) {
 /* A plugin that nvcc compiles would write kernel<<<blocks, 256, 0, (cudaStream_t)stream>>>(...). This one
  * gives PTX to the driver, so that any C compiler builds it and it loads on a machine with no GPU. */
 static const char kScalePtx[] =
-    ".version 8.0\n.target sm_80\n.address_size 64\n"
+    ".version 8.0\n.target sm_70\n.address_size 64\n"
     ".visible .entry scale(.param .u64 x, .param .u64 y, .param .f32 factor, .param .u64 count) {\n"
     "  .reg .u32 block, thread; .reg .u64 i, n, from, to; .reg .f32 value, by; .reg .pred done;\n"
     "  mov.u32 block, %ctaid.x; mov.u32 thread, %tid.x; cvt.u64.u32 i, thread; mad.wide.u32 i, block, 256, "

@@ -9,7 +9,6 @@
 #include "compiler/span_networks.h"
 #include "plan/plan_data.h"
 #include "targets/cuda/codegen/nvrtc.h"
-#include "targets/cuda/codegen/nvrtc_library.h"
 #include "targets/cuda/codegen/stall_counts.h"
 #include "targets/cuda/launch.h"
 
@@ -19,24 +18,47 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-void expect_clean_compiles(const Graph& graph, const std::string& architecture, Precision precision,
-                           const std::string& pattern) {
-  const cuda::Architecture target = cuda::Architecture::of_target(architecture);
-  const cuda::DeviceInfo device = target.typical_device();
-  const cuda::Nvrtc& nvrtc = *cuda::Nvrtc::find(13);
+constexpr size_t kAll = 1000;
+
+struct Toolchain {
+  cuda::Architecture architecture;
+  const cuda::Nvrtc* nvrtc;
+};
+
+// Each of the first `most` tactics that match.
+void expect_clean_compiles(const Graph& graph, const Toolchain& toolchain, Precision precision,
+                           const std::string& pattern, size_t most = kAll) {
+  const cuda::DeviceInfo device = toolchain.architecture.typical_device();
   GpuTactics all(graph, device, precision, pattern);
   std::erase_if(all.tactics, [&](const Tactic& tactic) { return !matches_wildcard(pattern, tactic.name); });
-  ASSERT_FALSE(all.tactics.empty());
-  run_in_parallel(all.tactics.size(), [&](size_t i) {
+  ASSERT_FALSE(all.tactics.empty()) << "no tactic matches " << pattern;
+  run_in_parallel(std::min(all.tactics.size(), most), [&](size_t i) {
     SCOPED_TRACE(all.tactics[i].name);
     const Kernel kernel = all.tactics[i].build();
     for (const cuda::Launch& launch : cuda::launches_of(kernel)) {
-      const std::string report = cuda::resource_report(nvrtc, launch.source, target);
+      const std::string report =
+          cuda::resource_report(*toolchain.nvrtc, launch.source, toolchain.architecture);
       EXPECT_THAT(report, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
       EXPECT_THAT(report, Not(HasSubstr("Potential Performance Loss")));
-      EXPECT_LE(launch.shared_bytes, device.shared_bytes);
+      const size_t end = report.find(" bytes smem");
+      const int static_bytes =
+          end == std::string::npos ? 0 : std::stoi(report.substr(report.rfind(' ', end - 1)));
+      EXPECT_LE(launch.shared_bytes + static_bytes, device.shared_bytes);
     }
   });
+}
+
+// With the NVRTC that a card on the latest driver gets.
+Toolchain latest_for(const std::string& name) {
+  constexpr int kAnyDriver = 1000000;
+  const cuda::Architecture architecture = cuda::Architecture::of_target(name);
+  std::string why_not;
+  return {architecture, cuda::choose_nvrtc(architecture, kAnyDriver, why_not)};
+}
+
+void expect_clean_compiles(const Graph& graph, const std::string& architecture, Precision precision,
+                           const std::string& pattern) {
+  expect_clean_compiles(graph, latest_for(architecture), precision, pattern);
 }
 
 TEST(CompilesForHopper, Wgmma) {
@@ -48,7 +70,8 @@ TEST(CompilesForHopper, WgmmaWithWindows) {
 }
 
 TEST(CompilesForHopper, ConvolutionsWithAddedZeros) {
-  expect_clean_compiles(conv_layer({3, 64, 7, 2}), "sm_90", Precision::kFp16, "*mma_*x64*");
+  expect_clean_compiles(conv_layer({3, 64, 7, 2}), "sm_90", Precision::kFp16, "wgmma_*x64*");
+  expect_clean_compiles(conv_layer({3, 64, 7, 2}), "sm_90", Precision::kFp16, "mma_*x64x*_w4_s?");
   expect_clean_compiles(conv_layer({256, 512, 3, 1, 1, 2}), "sm_90", Precision::kFp16, "wgmma_*_p*");
 }
 
@@ -94,7 +117,7 @@ TEST(CompilesForHopper, KernelsThatSpanRegions) {
   for (const int groups : {256, 32})
     expect_clean_compiles(normalized_convolution(256, groups), "sm_90", Precision::kFp16,
                           "wgmma_halo_moments_16x*");
-  expect_clean_compiles(gated_layer(96), "sm_90", Precision::kFp16, "*mma_128x128*");
+  expect_clean_compiles(gated_layer(96), "sm_90", Precision::kFp16, "wgmma_128x128*");
   expect_clean_compiles(rotary_attention(), "sm_90", Precision::kFp16, "wgmma_128x128*");
   expect_clean_compiles(squeeze_excite(144, 6), "sm_90", Precision::kFp16, "squeeze_excite*");
   expect_clean_compiles(squeeze_excite(144, 6), "sm_80", Precision::kFp32, "squeeze_excite*");
@@ -149,50 +172,115 @@ TEST(Profiles, CountWeightsInTheTypeThatThePlanStores) {
             2 * (8 * 256 + 256 * 64 + 8 * 64));
 }
 
-class Compiles : public testing::TestWithParam<std::string> {};
+// Every tactic of the families that cards without wgmma have, on one card for each way to load.
+class CompilesEveryTactic : public testing::TestWithParam<std::string> {};
 
-INSTANTIATE_TEST_SUITE_P(, Compiles, testing::Values("sm_80", "sm_86", "sm_90"),
+INSTANTIATE_TEST_SUITE_P(, CompilesEveryTactic, testing::Values("sm_75", "sm_86", "sm_120"),
                          [](const auto& each) { return each.param; });
 
-TEST_P(Compiles, Mma) {
-  expect_clean_compiles(dense_layer(300, 1096, 200), GetParam(), Precision::kFp16, "mma_*");
-  expect_clean_compiles(conv_layer({64, 64}), GetParam(), Precision::kFp16, "mma_64x64*");
-  expect_clean_compiles(batched_gemm(33, 21, 17, false), GetParam(), Precision::kBf16, "mma_32x32*");
+TEST_P(CompilesEveryTactic, OfGemmsAndAttention) {
+  CASTIRON_REQUIRE_NVRTC(GetParam());
+  const std::string family = latest_for(GetParam()).architecture.features().has_tma ? "tma_mma_" : "mma_";
+  expect_clean_compiles(dense_layer(300, 1096, 200), GetParam(), Precision::kFp16, family + "*");
+  expect_clean_compiles(conv_layer({64, 200}), GetParam(), Precision::kFp16, family + "?*8x*_persistent");
+  expect_clean_compiles(attention_layer(64, Mask::kPadding), GetParam(), Precision::kFp16,
+                        family + "attention*");
 }
 
-TEST_P(Compiles, MmaOfInt8AndTf32) {
-  expect_clean_compiles(integer_dense_layer(300, 2064, 256, DType::kI8), GetParam(), Precision::kFp16,
-                        "mma_128x128*");
-  expect_clean_compiles(batched_gemm(33, 21, 17, false), GetParam(), Precision::kTf32, "mma_64x64*");
+TEST(CompilesForAmpere, KernelsThatSpanRegions) {
+  expect_clean_compiles(normalized_layers(Norm::kAfter), "sm_80", Precision::kFp16, "mma_128x128*_w4_s?");
+  expect_clean_compiles(wide_normalized_layers(), "sm_80", Precision::kFp16, "mma_*x128x*");
+  expect_clean_compiles(gated_layer(96), "sm_80", Precision::kFp16, "mma_128x128*");
+  expect_clean_compiles(projected_block({64, 128, 3, 2}), "sm_80", Precision::kFp16, "mma_sum_128x128*");
+  expect_clean_compiles(normalized_convolution(256, 32), "sm_80", Precision::kFp16,
+                        "mma_halo_moments_16x16*");
+  expect_clean_compiles(convolutions_in_a_row({64, 256, 1}, 128, 40), "sm_80", Precision::kFp16,
+                        "mma_chain*");
+  expect_clean_compiles(convolutions_in_a_row({64, 256, 1}, 64, 40), "sm_80", Precision::kFp16, "mma_chain*");
 }
 
-TEST_P(Compiles, Simt) {
-  expect_clean_compiles(conv_layer({20, 24}), GetParam(), Precision::kFp32, "simt_*");
+TEST(CompilesForAmpere, Fp32OnTensorCores) {
+  expect_clean_compiles(dense_layer(300, 1096, 200), "sm_80", Precision::kFp32, "mma_128*");
+  expect_clean_compiles(attention_layer(64, Mask::kPadding), "sm_80", Precision::kFp32, "mma_attention*");
 }
 
-TEST_P(Compiles, Depthwise) {
-  expect_clean_compiles(conv_layer({24, 24, 5, 2, 1, 24}), GetParam(), Precision::kFp16, "depthwise_*");
+TEST(CompilesForAmpere, Loops) { expect_clean_compiles(reductions(768), "sm_80", Precision::kFp32, "*"); }
+
+// One tactic of each family, with the NVRTC that --target takes.
+class CompilesEveryFamily : public testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    std::string why_not;
+    toolchain_ = {{GetParam()}, cuda::choose_nvrtc({GetParam()}, std::nullopt, why_not)};
+    if (toolchain_.nvrtc == nullptr) GTEST_SKIP() << why_not;
+  }
+
+  static cuda::Generation features() { return cuda::generation_of(GetParam()); }
+  static std::string family_of(DType dtype) { return features().multiplies(dtype) ? "mma_" : "simt_"; }
+  void check(const Graph& graph, Precision precision, const std::string& pattern) const {
+    expect_clean_compiles(graph, toolchain_, precision, pattern, 1);
+  }
+
+ private:
+  Toolchain toolchain_;
+};
+
+std::vector<int> capabilities() {
+  std::vector<int> all;
+  for (const cuda::Generation& each : cuda::generations()) all.push_back(each.capability);
+  return all;
 }
 
-TEST_P(Compiles, Attention) {
-  expect_clean_compiles(attention_layer(64, Mask::kPadding), GetParam(), Precision::kFp16, "*attention*");
+INSTANTIATE_TEST_SUITE_P(, CompilesEveryFamily, testing::ValuesIn(capabilities()),
+                         [](const auto& each) { return cuda::Architecture{each.param}.name(); });
+
+TEST_P(CompilesEveryFamily, OfGemms) {
+  check(dense_layer(3000, 1096, 2000), Precision::kFp16, family_of(DType::kF16) + "128x128*");
+  check(batched_gemm(33, 21, 17, false), Precision::kBf16, family_of(DType::kBF16) + "32x32*");
+  check(integer_conv_layer({64, 64}, DType::kU8), Precision::kFp16, family_of(DType::kU8) + "64x64*");
+  check(conv_layer({20, 24}), Precision::kFp32, "simt_*");
+  check(conv_layer({24, 24, 5, 2, 1, 24}), Precision::kFp16, "depthwise_*");
+  if (features().multiplies(DType::kF16)) {
+    check(dense_layer(30, 1096, 200), Precision::kFp16, "mma_*splitk*");
+    check(recurrent_layer(Cell::kGru, 48), Precision::kFp16, "recurrence_*");
+  }
+  if (features().multiplies(DType::kF32)) check(dense_layer(300, 1096, 200), Precision::kFp32, "mma_64x64*");
+  if (features().has_cp_async) {
+    check(normalized_convolution(64, 32), Precision::kFp16, "mma_halo_moments*");
+    check(convolutions_in_a_row({64, 256, 1}, 64, 40), Precision::kFp16, "mma_chain*");
+  }
+  if (features().has_tma) check(conv_layer({64, 64}), Precision::kFp16, "tma_mma_*");
+  if (features().has_wgmma) {
+    for (const char* pattern : {"wgmma_*splitk*", "wgmma_128x64*pingpong_multicast", "wgmma_halo*"})
+      check(conv_layer({64, 64}), Precision::kFp16, pattern);
+    check(convolutions_in_a_row({64, 256, 1}, 128, 40), Precision::kFp16, "wgmma_chain*");
+  }
 }
 
-TEST_P(Compiles, Fp32OnTensorCores) {
-  expect_clean_compiles(dense_layer(300, 1096, 200), GetParam(), Precision::kFp32, "mma_128*");
-  expect_clean_compiles(attention_layer(64, Mask::kCausal), GetParam(), Precision::kFp32,
-                        "mma_attention_64*");
+TEST_P(CompilesEveryFamily, OfAttention) {
+  const Graph graph = attention_layer(64, Mask::kCausal);
+  check(graph, Precision::kFp16, family_of(DType::kF16) + "attention*");
+  check(graph, Precision::kFp32, family_of(DType::kF32) + "attention*");
+  if (features().has_tma) check(graph, Precision::kBf16, "tma_mma_attention*");
+  if (features().has_wgmma) check(graph, Precision::kFp16, "wgmma_attention*");
 }
 
-TEST_P(Compiles, Moments) {
-  expect_clean_compiles(group_norm_layer(320, 32), GetParam(), Precision::kFp16, "moments_b4");
+TEST_P(CompilesEveryFamily, OfOtherKernels) {
+  check(group_norm_layer(320, 32), Precision::kFp16, "moments_*");
+  check(squeeze_excite(144, 6), Precision::kFp16, "squeeze_excite*");
+  for (const char* pattern : {"rows_*", "columns_*"}) check(reductions(768), Precision::kFp32, pattern);
+  Builder b;
+  const Val x = b.input("x", {DType::kF32, {2, 3, 2500}});
+  const auto [scores, order] = top_k(x, 2, 2500, true);
+  b.add_output("kept", b.add(op::Nms{}, {b.input("boxes", {DType::kF32, {2, 2500, 4}}), order,
+                                         less(-0.5, scores), b.scalar(0.3, DType::kF32)}));
+  b.add_output("scan", scan(Fn::kAdd, x, 2));
+  b.add_output("sums", scatter(slice(x, 2, 0, 4), x, {b.input("index", {DType::kI64, {2500}})}, 2, Fn::kAdd));
+  b.add_output("turned", swap_axes(b.input("square", {DType::kF32, {512, 512}}), 0, 1));
+  const Graph graph = b.finish();
+  for (const char* pattern : {"top_k*", "nms", "scan_*", "scatter_*", "flat_*", "transpose_*"})
+    check(graph, Precision::kFp32, pattern);
 }
-
-TEST_P(Compiles, Recurrence) {
-  expect_clean_compiles(recurrent_layer(Cell::kGru, 48), GetParam(), Precision::kFp16, "recurrence_c1");
-}
-
-TEST_P(Compiles, Loops) { expect_clean_compiles(reductions(768), GetParam(), Precision::kFp32, "*"); }
 
 }  // namespace
 }  // namespace castiron::test

@@ -28,6 +28,10 @@ class Gemms : public testing::TestWithParam<Family> {
     if (GetParam().pattern.starts_with("wgmma")) {
       CASTIRON_REQUIRE_WGMMA();
     }
+    const cuda::Generation card = own_generation();
+    if (GetParam().pattern.starts_with("tma") && !card.has_tma) GTEST_SKIP() << "this card has no TMA";
+    if (!GetParam().pattern.starts_with("simt") && !card.multiplies(matrix_dtype_of(GetParam().precision)))
+      GTEST_SKIP() << "this card's tensor cores lack the type";
   }
 
   static void check(const Graph& graph, const std::vector<std::map<std::string, int64_t>>& sizes) {
@@ -38,18 +42,20 @@ class Gemms : public testing::TestWithParam<Family> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Gpu, Gemms,
-                         testing::Values(Family{"wgmma", "wgmma_*", Precision::kFp16, kHalfTolerance},
-                                         Family{"wgmma_bf16", "wgmma_*", Precision::kBf16,
-                                                8 * kHalfTolerance},
-                                         Family{"mma", "mma_*", Precision::kFp16, kHalfTolerance},
-                                         Family{"mma_bf16", "mma_*", Precision::kBf16, 8 * kHalfTolerance},
-                                         Family{"wgmma_tf32", "wgmma_*", Precision::kTf32, kHalfTolerance},
-                                         Family{"mma_tf32", "mma_*", Precision::kTf32, kHalfTolerance},
-                                         Family{"wgmma_fp32", "wgmma_*", Precision::kFp32, kExactTolerance},
-                                         Family{"mma_fp32", "mma_*", Precision::kFp32, kExactTolerance},
-                                         Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
-                         [](const auto& each) { return each.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    Gpu, Gemms,
+    testing::Values(Family{"wgmma", "wgmma_*", Precision::kFp16, kHalfTolerance},
+                    Family{"wgmma_bf16", "wgmma_*", Precision::kBf16, 8 * kHalfTolerance},
+                    Family{"mma", "mma_*", Precision::kFp16, kHalfTolerance},
+                    Family{"mma_bf16", "mma_64x*", Precision::kBf16, 8 * kHalfTolerance},
+                    Family{"wgmma_tf32", "wgmma_*", Precision::kTf32, kHalfTolerance},
+                    Family{"mma_tf32", "mma_128x*", Precision::kTf32, kHalfTolerance},
+                    Family{"wgmma_fp32", "wgmma_*", Precision::kFp32, kExactTolerance},
+                    Family{"mma_fp32", "mma_*", Precision::kFp32, kExactTolerance},
+                    Family{"tma_mma", "tma_mma_*", Precision::kFp16, kHalfTolerance},
+                    Family{"tma_mma_fp32", "tma_mma_64x*", Precision::kFp32, kExactTolerance},
+                    Family{"simt", "simt_*", Precision::kFp32, kExactTolerance}),
+    [](const auto& each) { return each.param.name; });
 
 TEST_P(Gemms, DenseLayer) { check(dense_layer(300, 1096, 200), {{}, {{"rows", 1}}, {{"rows", 0}}}); }
 
@@ -66,7 +72,7 @@ TEST_P(Gemms, StridedConvolutionOfVolumes) {
 TEST_P(Gemms, TwoActivations) { check(batched_gemm(70, 44 * 4, 40, true), {{}, {{"batch", 0}}}); }
 
 TEST(GpuTactics, Fp32KeepsItsInfinitiesOnTensorCores) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF32));
   Builder b;
   Tensor weights = random_tensor(DType::kF32, {64, 32}, 3);
   weights.values<float>()[5] = HUGE_VALF;
@@ -133,11 +139,11 @@ TEST(GpuTactics, PersistentBlocksTakeManyTiles) {
 }
 
 TEST(GpuTactics, GemmsOfOddShapesAndOfTwoInputs) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
   for (const Graph& graph : {dense_layer(37, 45, 19), batched_gemm(70, 48, 40, false),
                              batched_gemm(33, 21, 17, false), batched_gemm(70, 48, 41, true)}) {
     expect_tactics_match_reference(graph, Precision::kFp16, "mma_*", {random_feed(graph)}, kHalfTolerance);
-    expect_tactics_match_reference(graph, Precision::kTf32, "mma_*", {random_feed(graph)}, kHalfTolerance);
+    expect_tactics_match_reference(graph, Precision::kTf32, "*_32x*", {random_feed(graph)}, kHalfTolerance);
     expect_tactics_match_reference(graph, Precision::kFp32, "simt_*", {random_feed(graph)}, kExactTolerance);
   }
 }
@@ -176,7 +182,7 @@ TEST(GpuTactics, ConvolutionsOfEveryKind) {
 }
 
 TEST(GpuTactics, IntegerGemmsAreExact) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kI8));
   const auto check = [](const Graph& graph, const std::string& pattern) {
     expect_tactics_match_reference(graph, Precision::kFp32, pattern, {random_feed(graph)}, 0);
   };
@@ -189,7 +195,7 @@ TEST(GpuTactics, IntegerGemmsAreExact) {
 }
 
 TEST(GpuTactics, DepthwiseAndGroupedConvolutions) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
   const auto check = [](const ConvShape& shape, Precision precision, const std::string& pattern) {
     const Graph graph = conv_layer(shape);
     expect_tactics_match_reference(graph, precision, pattern, {random_feed(graph)},
@@ -204,7 +210,7 @@ TEST(GpuTactics, DepthwiseAndGroupedConvolutions) {
 
 // Enlarged filters and dense blocks of groups multiply by zeros that the model does not have.
 TEST(GpuTactics, ANanOrAnInfinityStaysInItsWindowsAndItsGroup) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
   for (const ConvShape& shape : {ConvShape{3, 64, 7, 2},
                                  {3, 20, 3, 2},
                                  {128, 128, 3, 1, 1, 32},
@@ -215,7 +221,7 @@ TEST(GpuTactics, ANanOrAnInfinityStaysInItsWindowsAndItsGroup) {
     std::vector<Tensor> feed = random_feed(graph, {{"height", 40}, {"width", 33}});
     const std::span<float> x = feed[0].values<float>();
     for (size_t i = 0; i < 12; ++i) x[(2 * i + 1) * x.size() / 25 + i] = i % 2 == 0 ? NAN : -HUGE_VALF;
-    expect_tactics_match_reference(graph, Precision::kFp16, "*mma_*", {feed}, kHalfTolerance);
+    expect_tactics_match_reference(graph, Precision::kFp16, "*mma_*x32*", {feed}, kHalfTolerance);
     EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kTf32), {feed}, kHalfTolerance));
     EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kBf16), {feed}, 8 * kHalfTolerance));
   }
@@ -247,6 +253,13 @@ TEST_P(Attentions, MatchTheReference) {
   expect_tactics_match_reference(graph, Precision::kFp16, "*attention*", feeds, 2 * kHalfTolerance);
   EXPECT_TRUE(matches_reference(graph, options_for("cuda", Precision::kTf32), feeds, 2 * kHalfTolerance));
   EXPECT_TRUE(matches_reference(graph, options_for("cuda"), feeds, kExactTolerance));
+}
+
+TEST(GpuTactics, AttentionInFloat32) {
+  CASTIRON_REQUIRE_GPU();
+  const Graph graph = attention_layer(64, Mask::kCausalAndPadding);
+  expect_tactics_match_reference(graph, Precision::kFp32, "*attention*", {random_feed(graph)},
+                                 kExactTolerance);
 }
 
 TEST(GpuTactics, AttentionBlocksTakeManyTiles) {
@@ -303,7 +316,7 @@ TEST(GpuTactics, AttentionOnKeysThatAreBroadcast) {
 
 // Stable Diffusion's weights times its values: 77 keys, and heads of 160 among packed keys and values.
 TEST(GpuTactics, GemmWhoseLastStepIsMostlyPadding) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
   Builder b;
   const Val weights = b.input("weights", {DType::kF16, {2, 8, 256, 77}});
   const Val packed = b.input("packed", {DType::kF16, {2, 77, 16, 160}});

@@ -55,6 +55,11 @@ Graph with_own_symbols(Graph graph) {
 
 }  // namespace
 
+cuda::Generation own_generation() {
+  std::string why_not;
+  return cuda::generation_of(cuda::find_device(0, why_not).value().capability);
+}
+
 std::string gpu_problem() {
   std::string why_not;
   if (cuda::find_device(0, why_not)) return "";
@@ -139,8 +144,8 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
 }
 
 GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision,
-                       const std::string& pattern)
-    : target(cuda::make_target({device})) {
+                       const std::string& pattern, bool as_ptx)
+    : target(cuda::make_target({.device = device, .as_ptx = as_ptx})) {
   const SiteOf site_of = [&](const Node&) { return target->site_for(precision); };
   const std::array<const Target*, 1> targets{target.get()};
   SlowPaths slow_paths;
@@ -156,11 +161,13 @@ GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Preci
 }
 
 void expect_tactics_match_reference(const Graph& graph, Precision precision, const std::string& pattern,
-                                    const std::vector<std::vector<Tensor>>& feeds, double tolerance) {
+                                    const std::vector<std::vector<Tensor>>& feeds, double tolerance,
+                                    const std::string& ptx) {
   std::string why_not;
+  const cuda::DeviceInfo device = ptx.empty() ? cuda::find_device(0, why_not).value()
+                                              : cuda::Architecture::of_target(ptx).typical_device();
   std::vector<std::string> names;
-  for (const Tactic& tactic :
-       GpuTactics(graph, cuda::find_device(0, why_not).value(), precision, pattern).tactics) {
+  for (const Tactic& tactic : GpuTactics(graph, device, precision, pattern, !ptx.empty()).tactics) {
     if (matches_wildcard(pattern, tactic.name) && !contains(names, tactic.name)) names.push_back(tactic.name);
   }
   ASSERT_FALSE(names.empty()) << "no tactic matches " << pattern;
@@ -168,6 +175,7 @@ void expect_tactics_match_reference(const Graph& graph, Precision precision, con
   run_in_parallel(names.size(), [&](size_t i) {
     CompileOptions options = options_for("cuda", precision);
     options.force_tactic = names[i];
+    if (!ptx.empty()) options.targets = {ptx};
     for (const char* library : {"cublaslt", "cudnn"}) {
       if (names[i].starts_with(library)) options.tactic_libraries = {library};
     }

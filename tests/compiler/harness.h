@@ -12,6 +12,7 @@
 #include "plan/summary.h"
 #include "runtime/cuda/device.h"
 #include "support/data.h"
+#include "targets/cuda/codegen/nvrtc_library.h"
 #include "targets/cuda/cuda_target.h"
 
 namespace castiron::test {
@@ -20,13 +21,23 @@ namespace castiron::test {
 #define CASTIRON_REQUIRE_GPU() \
   if (const std::string why_not = castiron::test::gpu_problem(); !why_not.empty()) GTEST_SKIP() << why_not
 
-#define CASTIRON_REQUIRE_WGMMA()                                                                      \
-  CASTIRON_REQUIRE_GPU();                                                                             \
-  if (std::string why_not; !cuda::generation_of(cuda::find_device(0, why_not)->capability).has_wgmma) \
-  GTEST_SKIP() << "wgmma needs sm_90"
+/// The same unless the card has a feature, such as `has_tma`.
+#define CASTIRON_REQUIRE_FEATURE(feature) \
+  CASTIRON_REQUIRE_GPU();                 \
+  if (!castiron::test::own_generation().feature) GTEST_SKIP() << "this card lacks " #feature
+
+#define CASTIRON_REQUIRE_WGMMA() CASTIRON_REQUIRE_FEATURE(has_wgmma)
+
+/// Skips the test unless an NVRTC for that target is installed.
+#define CASTIRON_REQUIRE_NVRTC(target)                                                             \
+  if (std::string why_not;                                                                         \
+      cuda::choose_nvrtc(cuda::Architecture::of_target(target), std::nullopt, why_not) == nullptr) \
+  GTEST_SKIP() << why_not
 
 /// Why there is no GPU to test on; empty if there is one. With CASTIRON_NEEDS_GPU set, that fails the test.
 std::string gpu_problem();
+
+cuda::Generation own_generation();
 
 /// Untuned, for "cpu" or "cuda".
 CompileOptions options_for(const std::string& device, Precision precision = Precision::kFp32);
@@ -66,7 +77,7 @@ testing::AssertionResult matches_reference(const Graph& graph, const CompileOpti
 struct GpuTactics {
   /// Offers are taken as in an untuned build that forces the tactics of `pattern`.
   GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision,
-             const std::string& pattern = "");
+             const std::string& pattern = "", bool as_ptx = false);
 
   std::unique_ptr<Target> target;
   Schedule schedule;
@@ -74,9 +85,10 @@ struct GpuTactics {
 };
 
 /// Forces each GPU tactic whose name matches `pattern`, in a plan of its own, and checks it against the
-/// reference.
+/// reference. `ptx` names a target such as "compute_75", whose tactics take the place of the card's own.
 void expect_tactics_match_reference(const Graph& graph, Precision precision, const std::string& pattern,
-                                    const std::vector<std::vector<Tensor>>& feeds, double tolerance);
+                                    const std::vector<std::vector<Tensor>>& feeds, double tolerance,
+                                    const std::string& ptx = "");
 
 /// The kinds of the plan's steps, such as "conv loop".
 std::string step_kinds(const Plan& plan);

@@ -113,10 +113,10 @@ TEST(Variants, TheRuntimeTakesTheDeviceThatIsThere) {
 TEST(Variants, PtxServesACardThatHasNoCodeOfItsOwn) {
   const Graph graph = residual_block();
   CompileOptions options = options_for("cuda", Precision::kFp16);
-  options.targets = {"compute_80", "sm_87"};
+  options.targets = {"compute_75", "sm_87"};
   const Plan plan = compile_graph(graph, options);
-  EXPECT_EQ(summarize(plan).variants.at(0).architecture, "compute_80");
-  CASTIRON_REQUIRE_GPU();
+  EXPECT_EQ(summarize(plan).variants.at(0).architecture, "compute_75");
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
   EXPECT_TRUE(plan_matches_reference(plan, graph, {random_feed(graph)}, 4e-3));
 }
 

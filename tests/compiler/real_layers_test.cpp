@@ -48,6 +48,19 @@ class OfRealSize : public testing::TestWithParam<Case> {
   }
 };
 
+// One of the PTX targets that the card runs and an NVRTC is installed for.
+std::string some_ptx(unsigned turn) {
+  std::string why_not;
+  std::vector<std::string> names;
+  for (const int capability : {70, 75, 86, 90}) {
+    const cuda::Architecture ptx{capability, true};
+    if (ptx.runs_on(cuda::find_device(0, why_not).value()) &&
+        cuda::choose_nvrtc(ptx, std::nullopt, why_not) != nullptr)
+      names.push_back(ptx.name());
+  }
+  return names.at(turn % names.size());
+}
+
 class RealLayers : public OfRealSize {
  protected:
   // The cost model's choice in each precision; and in FP16 another tactic, and the kernels of other cards.
@@ -62,12 +75,15 @@ class RealLayers : public OfRealSize {
     if (on_gpu()) {
       const Precision precision = is_exact ? Precision::kFp32 : Precision::kFp16;
       builds.emplace_back(options_for("cuda", precision)).force_tactic = some_tactic(layer.graph, precision);
-      builds.emplace_back(options_for("cuda", precision)).targets = {"compute_80"};
+      builds.emplace_back(options_for("cuda", precision)).targets = {some_ptx(seed())};
+      if (!is_exact)
+        builds.emplace_back(options_for("cuda", precisions()[seed() / 4 % precisions().size()])).targets = {
+            some_ptx(seed() + 1)};
     }
     for (const CompileOptions& options : builds) {
       const Precision precision = options.precision.value_or(Precision::kFp32);
       SCOPED_TRACE(testing::Message() << name_of(precision) << " " << options.force_tactic
-                                      << (options.targets.empty() ? "" : "as PTX"));
+                                      << (options.targets.empty() ? "" : options.targets[0]));
       ASSERT_NO_THROW(EXPECT_TRUE(
           reference.matches(compile_graph(layer.graph, options), is_exact ? 0 : tolerance_of(precision))));
     }
@@ -114,7 +130,7 @@ TEST_P(RealNetworks, InSeveralRanges) {
   CompileOptions options = options_for(GetParam().device, precision);
   options.shapes = {{"x", {1}, {49}, {64}}, {"x", {65}, {128}, {256}}};
   if (on_gpu() && seed() / 8 % 2 == 0) options.effort = 1;
-  if (on_gpu() && seed() / 8 % 2 == 1) options.targets = {"compute_80"};
+  if (on_gpu() && seed() / 8 % 2 == 1) options.targets = {some_ptx(seed() / 2)};
   // Rounding errors add up over about four layers.
   EXPECT_TRUE(reference.matches(compile_ranges(importer, options), 2 * tolerance_of(precision)));
 }

@@ -66,6 +66,14 @@ Graph normalized_layers(Norm norm, double offset, double spread) {
   return net.finish(x);
 }
 
+Graph wide_normalized_layers() {
+  constexpr int64_t kWidth = 1672;
+  Layers net;
+  const Val rows = net.dense(net.input("x", {150, 264}), kWidth);
+  return net.finish(
+      net.dense(rows * map(Fn::kRsqrt, mean(rows * rows, {1}) + 1e-12) * net.random({kWidth}), 72));
+}
+
 Graph gated_layer(int64_t width) {
   Layers net;
   const Val x = net.input("x", {new_symbol(net.b, "rows", 0, 4096, 150), 136});

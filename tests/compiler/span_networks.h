@@ -16,6 +16,9 @@ enum class Norm : uint8_t {
 /// layer's bias, and so the mean of its rows, is `offset` plus `spread` times random numbers.
 Graph normalized_layers(Norm norm, double offset = 0, double spread = 1);
 
+/// Two dense layers with an RMS norm between them, whose rows are summed in the widest parts.
+Graph wide_normalized_layers();
+
 /// silu(x a) * (x b), over the dynamic extent "rows".
 Graph gated_layer(int64_t width);
 

@@ -41,6 +41,19 @@ TEST(Offers, NormsDissolveIntoTheGemmsAroundThem) {
             "matmul+sums matmul+norm+pairs matmul+sums matmul+norm+pairs matmul");
 }
 
+TEST(Offers, NoLayerLeavesTheTacticsThatAreForced) {
+  const Graph graph = wide_normalized_layers();
+  EXPECT_EQ(kernels_of(graph, "mma_*"), "matmul+sums matmul+norm");
+  EXPECT_EQ(kernels_of(graph, "mma_64x64*"), "matmul loop matmul");
+}
+
+TEST(GpuSpans, NormsOfWideRows) {
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
+  const Graph graph = wide_normalized_layers();
+  expect_tactics_match_reference(graph, Precision::kFp16, "mma_*x128x*", {random_feed(graph)},
+                                 kHalfTolerance);
+}
+
 TEST(Offers, NormsOfFloat32StayKernelsOfTheirOwn) {
   EXPECT_EQ(kernels_of(normalized_layers(Norm::kAfter), "", Precision::kFp32).find('+'), std::string::npos);
 }
@@ -59,6 +72,7 @@ TEST(Offers, ConvolutionsAreChainedOnlyIfTimedOrForced) {
   const Graph graph = convolutions_in_a_row({64, 64}, 256, 8);
   EXPECT_EQ(kernels_of(graph), "loop conv conv");
   EXPECT_EQ(kernels_of(graph, "wgmma_chain*"), "loop conv+chain");
+  EXPECT_EQ(kernels_of(convolutions_in_a_row({64, 64}, 128, 8), "mma_chain*"), "loop conv+chain");
 }
 
 TEST(Offers, AProjectionJoinsTheLastConvolutionOfItsBlock) {
@@ -109,8 +123,8 @@ TEST(GpuSpans, FoldedNorms) {
   for (const Graph& graph : {normalized_layers(Norm::kAfter, 2), normalized_layers(Norm::kBefore)}) {
     const std::vector feeds{random_feed(graph), random_feed(graph, {{"batch", 1}, {"length", 1}}),
                             random_feed(graph, {{"batch", 0}})};
-    for (const char* pattern :
-         {"*_64x64*k2", "*_128x192*pingpong", "*_256x64*pong", "*_64x96_g1_s3", "mma_128x128x32_w4"}) {
+    for (const char* pattern : {"*_64x64*k2", "*_128x192*pingpong", "*_256x64*pong", "*_64x96_g1_s3",
+                                "mma_128x128x*_w4_s?", "mma_*slicedk*", "mma_*_persistent"}) {
       CompileOptions options = options_for("cuda", Precision::kFp16);
       options.force_tactic = pattern;
       EXPECT_TRUE(matches_reference(graph, options, feeds, kHalfTolerance)) << pattern;
@@ -127,7 +141,7 @@ TEST(GpuSpans, AConstantRowNormalizesToItsBias) {
 }
 
 TEST(GpuSpans, Gates) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
   const Graph graph = gated_layer(104);
   const std::vector feeds{random_feed(graph), random_feed(graph, {{"rows", 1}})};
   expect_tactics_match_reference(graph, Precision::kFp16, "*mma_128x*", feeds, kHalfTolerance);
@@ -141,7 +155,7 @@ TEST(GpuSpans, GatesInFloat32) {
 }
 
 TEST(GpuSpans, Rotations) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
   const Graph graph = rotary_attention();
   const std::vector feeds{random_feed(graph), random_feed(graph, {{"batch", 1}, {"length", 3}})};
   expect_tactics_match_reference(graph, Precision::kFp16, "*mma_128x*", feeds, 2 * kHalfTolerance);

@@ -79,7 +79,7 @@ TEST_P(StoredWeights, InBlocksOfIntegersGiveTheirValues) {
 }
 
 TEST(GpuTactics, ReadATiedWeightWhereItLies) {
-  CASTIRON_REQUIRE_GPU();
+  CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF16));
   const Graph graph = language_model(DType::kF16, Head::kViewOfTable);
   const std::vector feeds{random_feed(graph, {{"tokens", 1}}), random_feed(graph, {{"tokens", 150}})};
   expect_tactics_match_reference(graph, Precision::kFp16, "*mma_*", feeds, 5e-3);

@@ -40,6 +40,15 @@ double gain_of(const Comparison& comparison) {
   if (any(comparison.after, [](const TimedRegion* timed) { return timed->candidates.empty(); })) return 0;
   if (any(comparison.before, is_forced) != any(comparison.after, is_forced))
     return any(comparison.after, is_forced) ? 1 : 0;
+  // Nor may an offer take a layer away from the tactics that are forced.
+  const auto count_unforced = [](const Timings& timings) {
+    return std::ranges::count_if(timings, [](const auto& shapes) {
+      return !shapes[0]->is_forced && !std::holds_alternative<LoopProgram>(shapes[0]->region.work);
+    });
+  };
+  if (any(comparison.before, is_forced) &&
+      count_unforced(comparison.after) > count_unforced(comparison.before))
+    return 0;
   double gain = 0;
   const size_t shapes = comparison.after[0].size();
   for (size_t shape = 0; shape < shapes; ++shape) {

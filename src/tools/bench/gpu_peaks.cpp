@@ -16,12 +16,16 @@ Peaks gpu_peaks(int ordinal) {
   const double tensor = operations_per_mac * generation.tensor_macs;
   // GeForce cards sum in float32 at half the rate.
   const double floats = device->name.find("GeForce") == std::string::npos ? tensor : tensor / 2;
+  const double plain = operations_per_mac * generation.fp32_macs;
+  const auto peak = [&](DType dtype, double on_tensor_cores) {
+    return generation.multiplies(dtype) ? on_tensor_cores : plain;
+  };
   return {rates.bytes_per_second,
-          {{"fp32", operations_per_mac * generation.fp32_macs},
-           {"tf32", floats / 2},
-           {"fp16", floats},
-           {"bf16", floats},
-           {"int8", tensor * 2}}};
+          {{"fp32", plain},
+           {"tf32", peak(DType::kF32, floats / 2)},
+           {"fp16", peak(DType::kF16, floats)},
+           {"bf16", peak(DType::kBF16, floats)},
+           {"int8", peak(DType::kI8, tensor * 2)}}};
 }
 
 }  // namespace castiron

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "targets/cuda/codegen/wgmma_text.h"
 
 namespace castiron::cuda {
 
@@ -58,6 +59,13 @@ std::string print_problem(KernelSource& source, const AttentionRegion& work) {
 
 Dim count_query_tiles(const AttentionRegion& work, const AttentionTile& tile) {
   return work.q.shape[0] * work.q.shape[1] * ceil_div(work.q.shape[2], tile.queries) * tile.value_splits;
+}
+
+bool has_tma_operands(const Region& region, const TargetOptions& target) {
+  const auto& work = std::get<AttentionRegion>(region.work);
+  const auto is_mappable = [&](const View& view) { return can_map(view, region.types.a, 2); };
+  return target.generation().has_tma && size_of(region.types.a) == 2 && is_mappable(work.q) &&
+         is_mappable(work.k) && is_mappable(work.v);
 }
 
 bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision,

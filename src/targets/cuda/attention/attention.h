@@ -34,6 +34,9 @@ std::string print_bias(KernelSource& source, const AttentionRegion& work, int ke
 
 Dim count_query_tiles(const AttentionRegion& work, const AttentionTile& tile);
 
+/// Whether the card has TMA, and that can read the queries, keys and values, which have 16 bits.
+bool has_tma_operands(const Region& region, const TargetOptions& target);
+
 /// Whether the mma.sync family, which takes whatever the other does, has a tile for such heads.
 bool fits_mma_attention(int64_t key_columns, int64_t value_columns, DType dtype, const TargetOptions& target);
 

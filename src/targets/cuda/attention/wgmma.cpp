@@ -188,10 +188,7 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
 
 Tactics wgmma_attention_tactics(const Region& region, const TargetOptions& target) {
   const auto& work = std::get<AttentionRegion>(region.work);
-  const auto is_mappable = [&](const View& view) { return can_map(view, region.types.a, 2); };
-  if (!target.generation().has_wgmma || size_of(region.types.a) != 2 || !is_mappable(work.q) ||
-      !is_mappable(work.k) || !is_mappable(work.v))
-    return {};
+  if (!target.generation().has_wgmma || !has_tma_operands(region, target)) return {};
   Tactics tactics;
   for (const Tiling& tiling : list_tilings(work, target))
     tactics.push_back({tiling.name(), [&region, &target, tiling] { return build(region, target, tiling); }});

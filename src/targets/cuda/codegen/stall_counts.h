@@ -19,7 +19,7 @@
 
 namespace castiron::cuda {
 
-/// One instruction of the machine code (SASS) of sm_80 to sm_90.
+/// One instruction of the machine code (SASS) of sm_70 to sm_90.
 struct MachineInstruction {
   uint64_t low = 0, high = 0;
 

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "targets/cuda/codegen/wgmma_text.h"
-#include "targets/cuda/gemm/tma_loaders.h"
+#include "targets/cuda/gemm/wgmma_config.h"
 
 namespace castiron::cuda {
 namespace {
@@ -14,15 +14,11 @@ constexpr int64_t kWidestResult = 256;
 constexpr int kSlabColumns = 64;
 constexpr int kRun = 8;
 
-int second_columns(const Gemm& gemm) {
-  return static_cast<int>(round_up(gemm.region.chained->b.shape[3].value(), 4 * kRun));
-}
-
 int shared_bytes(const Gemm& gemm, const WgmmaConfig& config) {
   constexpr int kAlignment = 1024;
   constexpr int kBarrierBytes = 16;
-  const int stage = std::max((config.tile_m() + config.tile_n) * wgmma_row_bytes(gemm),
-                             second_columns(gemm) * kSlabColumns * gemm.element_bytes());
+  const int stage = std::max((config.tile_m() + config.tile_n) * tma_row_bytes(gemm),
+                             gemm.chained_columns() * kSlabColumns * gemm.element_bytes());
   return kAlignment + config.stages * (stage + kBarrierBytes);
 }
 
@@ -30,9 +26,9 @@ Kernel build(const Gemm& first, const WgmmaConfig& config) {
   // Of those that a thread has, less what the main loop takes.
   const int registers = config.warpgroups == 3 ? 112 : 176;
   const Gemm second(first.region, first.target, &*first.region.chained, nullptr);
-  const int width = second_columns(first);
+  const int width = first.chained_columns();
   KernelSource source(first.region, first.target, true);
-  KernelConfig fields = loader_config(first, config);
+  KernelConfig fields = loader_config(first, tma_row_bytes(first), false);
   fields.type("Element", first.types.a)
       .number("kWarpgroups", config.warpgroups)
       .number("kStages", config.stages)
@@ -47,10 +43,10 @@ Kernel build(const Gemm& first, const WgmmaConfig& config) {
   std::string epilogues =
       print_epilogue(source, first, share_of(config.tile_n, config.tile_n * 3 / 4), "First");
   epilogues += print_epilogue(source, second, share_of(width, config.tile_n / 2), "Second");
-  const std::string sizes = as_ints(source, {first.m, first.n, packed_n(first), wgmma_k_steps(first), 1});
+  const std::string sizes = as_ints(source, {first.m, first.n, packed_n(first), tma_k_steps(first), 1});
   const std::string second_n = source.size(second.n);
-  const std::string a = print_a_loader(source, first, config);
-  const std::string b = print_b_loader(source, first, config);
+  const std::string a = print_a_loader(source, first, config.tma_tile(first));
+  const std::string b = print_b_loader(source, first, config.tma_tile(first));
   const std::string weights = source.constant(packed_weights(
       second, {WeightLayout::Kind::kSwizzled, kRun, kSlabColumns * first.element_bytes(), kRun}));
   return source.finish(
@@ -69,12 +65,9 @@ Kernel build(const Gemm& first, const WgmmaConfig& config) {
 
 std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
   constexpr int kMostStages = 8;
-  // With fewer rows, most SMs would idle while a few walk all the columns.
-  constexpr int64_t kFewestRows = 2048;
   std::vector<Candidate> candidates;
-  if (gemm->element_bytes() != 2 || gemm->block || gemm->is_depthwise() || gemm->has_added_zeros() ||
-      !has_wgmma_loaders(*gemm) || second_columns(*gemm) > kWidestResult || second_columns(*gemm) == 0 ||
-      gemm->m.range().max < kFewestRows)
+  if (!gemm->target.generation().has_wgmma || !gemm->can_chain() || !has_tma_loaders(*gemm) ||
+      gemm->chained_columns() > kWidestResult)
     return candidates;
   const DeviceInfo& device = gemm->target.device;
   const bool is_small = gemm->m.opt() <= int64_t{64} * device.sm_count;
@@ -83,7 +76,7 @@ std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
                            : tile_n > kSlabColumns ? 128
                            : warpgroups == 2       ? 192
                                                    : kWidestResult;
-    if (is_small != (warpgroups == 1) || second_columns(*gemm) > widest ||
+    if (is_small != (warpgroups == 1) || gemm->chained_columns() > widest ||
         (tile_n > kSlabColumns && gemm->n.value() % tile_n != 0))
       continue;
     WgmmaConfig config{.warpgroups = warpgroups, .tile_n = tile_n, .stages = kMostStages};

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "targets/cuda/codegen/instruction_printer.h"
+#include "targets/cuda/gemm/operands.h"
 #include "targets/cuda/gemm/weights.h"
 
 namespace castiron::cuda {

@@ -15,12 +15,15 @@ namespace {
 // The K of one pipeline stage in 16 bits. The channels of a block are padded to whole stages.
 constexpr int64_t kStageChannels = 64;
 
+using Family = std::vector<Candidate> (*)(const SharedGemm&);
+
 // The cost model compares tactics of one style better than those of two. So the leaders of each come first,
 // for the tuner to decide between them, unless they are far behind.
-std::vector<Candidate> ranked(std::vector<Candidate> candidates, std::vector<Candidate> more) {
+std::vector<Candidate> ranked(const SharedGemm& gemm, std::initializer_list<Family> families) {
   constexpr int kLeaders = 2;
   constexpr double kHeadStart = 1.5;
-  std::ranges::move(more, std::back_inserter(candidates));
+  std::vector<Candidate> candidates;
+  for (const Family family : families) std::ranges::move(family(gemm), std::back_inserter(candidates));
   std::ranges::stable_sort(candidates, {}, &Candidate::cycles);
   std::map<std::string_view, int> seen;
   for (Candidate& candidate : candidates) {
@@ -78,6 +81,40 @@ std::optional<Gemm> Gemm::addend() const {
   return Gemm(region, target, nullptr, &*region.summed);
 }
 
+bool Gemm::can_sum() const {
+  const auto is_plain = [](const Gemm& each) {
+    return each.conv->attributes.groups == 1 && !each.is_volume() && !each.has_added_zeros() &&
+           each.a_is_aligned();
+  };
+  return is_plain(*this) && is_plain(addend().value());
+}
+
+bool Gemm::has_halo() const {
+  constexpr int64_t kWidestFilter = 16;
+  constexpr int64_t kLargestDilation = 256;
+  if (conv == nullptr || !can_use_tensor_cores() || splits_operands() || block || is_depthwise())
+    return false;
+  // Rows that are computed again would be missing from the sums.
+  if (takes_moments() && has_added_zeros()) return false;
+  return conv->attributes.strides == std::vector<int64_t>{1, 1} && taps() > depth().taps &&
+         std::max(kernel_height(), b.shape[2].value()) <= kWidestFilter &&
+         std::ranges::max(conv->attributes.dilations) <= kLargestDilation;
+}
+
+bool Gemm::can_chain() const {
+  // With fewer rows, most SMs would idle while a few walk all the columns.
+  constexpr int64_t kFewestRows = 2048;
+  return element_bytes() == 2 && can_use_tensor_cores() && packs_weights() && k.is_constant() && k != 0 &&
+         n != 0 && !block && !is_depthwise() && !has_added_zeros() && chained_columns() > 0 &&
+         m.range().max >= kFewestRows;
+}
+
+int Gemm::chained_columns() const {
+  // The columns among which weights.h permutes.
+  constexpr int64_t kMultiple = 32;
+  return static_cast<int>(round_up(region.chained->b.shape[3].value(), kMultiple));
+}
+
 int64_t Gemm::taps() const { return conv != nullptr ? b.shape[1].value() * b.shape[2].value() : 1; }
 
 bool Gemm::has_added_zeros() const {
@@ -85,40 +122,6 @@ bool Gemm::has_added_zeros() const {
   // A block of one group has zeros only where its channels are padded, and there the next group's are loaded.
   return !conv->attributes.ignored.empty() ||
          (block && (block->channels != b.shape[3].value() || block->channels % kStageChannels != 0));
-}
-
-std::string print_im2col(KernelSource& source, const Gemm& gemm, const Dim& channels) {
-  const View& x = gemm.a;
-  const op::Conv& conv = gemm.conv->attributes;
-  const std::string data = source.operand(x.operand);
-  const std::string offset = source.size(x.offset);
-  const ConvDepth depth = gemm.depth();
-  return fmt::format("Im2col<{}, {}>{{{} + {}, {}}}", type_name(gemm.types.a), gemm.is_volume(), data, offset,
-                     source.sizes({gemm.m,
-                                   gemm.k,
-                                   x.strides[0],
-                                   x.strides[1],
-                                   x.strides[2],
-                                   x.shape[1],
-                                   x.shape[2],
-                                   channels,
-                                   gemm.conv->output_height,
-                                   gemm.conv->output_width,
-                                   gemm.b.shape[2],
-                                   conv.strides[0],
-                                   conv.strides[1],
-                                   conv.dilations[0],
-                                   conv.dilations[1],
-                                   conv.before[0],
-                                   conv.before[1],
-                                   gemm.block ? gemm.block->filters : 0,
-                                   depth.x_stride,
-                                   depth.extent,
-                                   depth.output_extent,
-                                   gemm.kernel_height(),
-                                   depth.stride,
-                                   depth.dilation,
-                                   depth.before}));
 }
 
 bool is_aligned(const View& view, int axis, DType dtype) {
@@ -150,11 +153,15 @@ std::optional<std::string> why_gemm_is_slow(const Region& region, const TargetOp
   const Gemm gemm(region, target);
   if (gemm.is_depthwise() || (gemm.batches * gemm.m * gemm.n * gemm.k).opt() < kLeastProducts)
     return std::nullopt;
+  if (const Generation generation = target.generation(); !generation.multiplies(gemm.types.a)) {
+    // Such a card has no faster way to these.
+    if (generation.tensor_cores == TensorCores::kNone || gemm.splits_operands()) return std::nullopt;
+    return "this card's tensor cores take only FP16 and INT8; a precision of fp16 would use them";
+  }
   if (!gemm.can_use_tensor_cores())
     return "FP32 arithmetic on 16-bit weights uses no tensor cores; a precision of fp16, bf16 or tf32 would";
-  if (has_wgmma_loaders(gemm)) return std::nullopt;
-  if (!is_aligned(gemm.a, 3, gemm.types.a) ||
-      (!gemm.packs_weights() && !is_aligned(gemm.b, gemm.b_is_k_major() ? 2 : 3, gemm.types.b))) {
+  if (has_tma_loaders(gemm)) return std::nullopt;
+  if (!gemm.a_is_aligned() || !gemm.b_is_aligned()) {
     return fmt::format(
         "the rows of an operand are not known to be multiples of {} elements, so they load one by one",
         kChunkBytes / gemm.element_bytes());
@@ -168,25 +175,28 @@ std::optional<std::string> why_gemm_is_slow(const Region& region, const TargetOp
 Tactics gemm_tactics(const Region& region, const TargetOptions& target) {
   const auto gemm = std::make_shared<const Gemm>(region, target);
   Tactics tactics;
-  const auto add = [&](std::vector<Candidate> candidates) {
-    for (Candidate& candidate : candidates) tactics.push_back(std::move(candidate.tactic));
+  const auto add = [&](std::initializer_list<Family> families) {
+    for (Candidate& candidate : ranked(gemm, families)) tactics.push_back(std::move(candidate.tactic));
   };
-  if (region.chained || region.summed) {
-    add(ranked(region.chained ? chain_candidates(gemm) : wgmma_candidates(gemm), {}));
-    return tactics;
-  }
-  if (gemm->takes_moments()) {
-    add(ranked(halo_candidates(gemm), {}));
-    return tactics;
-  }
-  if (gemm->is_depthwise()) {
-    add(ranked(depthwise_candidates(gemm), {}));
+  // Where wgmma applies it is always the faster, so it is not mixed with the other families.
+  if (region.chained) {
+    add({chain_candidates});
+    add({mma_chain_candidates});
+  } else if (region.summed) {
+    add({wgmma_candidates});
+    add({mma_candidates});
+  } else if (gemm->takes_moments()) {
+    add({halo_candidates});
+    add({mma_halo_candidates});
   } else {
-    // Where wgmma applies it is always the faster, so it is not mixed with the other families.
-    add(ranked(wgmma_candidates(gemm), halo_candidates(gemm)));
-    add(ranked(mma_candidates(gemm), simt_candidates(gemm)));
+    if (gemm->is_depthwise()) {
+      add({depthwise_candidates});
+    } else {
+      add({wgmma_candidates, halo_candidates});
+      add({mma_candidates, mma_halo_candidates, simt_candidates});
+    }
+    std::ranges::move(library_tactics(gemm), std::back_inserter(tactics));
   }
-  std::ranges::move(library_tactics(gemm), std::back_inserter(tactics));
   return tactics;
 }
 

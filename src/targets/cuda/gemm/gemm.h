@@ -49,13 +49,20 @@ struct Gemm {
   /// Of A.
   int element_bytes() const { return static_cast<int>(size_of(types.a)); }
   /// In FP32, weights of 16 bits are widened in registers, which only the kernel without tensor cores does.
-  bool can_use_tensor_cores() const { return region.precision != Precision::kFp32 || types.b == DType::kF32; }
+  bool can_use_tensor_cores() const {
+    return target.generation().multiplies(types.a) &&
+           (region.precision != Precision::kFp32 || types.b == DType::kF32);
+  }
   /// Whether tensor cores take three products for each; see kernels/fragments.cuh.
   bool splits_operands() const { return region.precision == Precision::kFp32; }
   /// Whether B is weights that the kernel may pack as it likes.
   bool packs_weights() const { return region.operands[b.operand].buffer < 0; }
 
   bool b_is_k_major() const { return packs_weights() || b.strides[2] == 1; }
+
+  /// Whether the operand can be copied in aligned chunks.
+  bool a_is_aligned() const { return is_aligned(a, 3, types.a); }
+  bool b_is_aligned() const { return packs_weights() || is_aligned(b, b_is_k_major() ? 2 : 3, types.b); }
 
   bool is_volume() const { return conv != nullptr && conv->depth; }
   ConvDepth depth() const { return is_volume() ? *conv->depth : ConvDepth(); }
@@ -76,6 +83,13 @@ struct Gemm {
   int pairing() const { return matmul != nullptr && matmul->pair_distance != 0 ? 2 : 1; }
   /// The convolution whose K continues this one's.
   std::optional<Gemm> addend() const;
+  /// Whether a kernel can take both it and its addend().
+  bool can_sum() const;
+  /// Whether a kernel can load a tile of pixels once for all taps.
+  bool has_halo() const;
+  /// Whether a kernel can take both it and Region::chained, whose columns these are with their padding.
+  bool can_chain() const;
+  int chained_columns() const;
   bool takes_moments() const { return conv != nullptr && conv->result_moments; }
   /// Whether Region::chained follows it.
   bool is_continued() const { return region.chained && matmul != &*region.chained; }
@@ -101,13 +115,12 @@ std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm);
 std::vector<Candidate> halo_candidates(const SharedGemm& gemm);
 std::vector<Candidate> chain_candidates(const SharedGemm& gemm);
 std::vector<Candidate> mma_candidates(const SharedGemm& gemm);
+std::vector<Candidate> mma_halo_candidates(const SharedGemm& gemm);
+std::vector<Candidate> mma_chain_candidates(const SharedGemm& gemm);
 std::vector<Candidate> simt_candidates(const SharedGemm& gemm);
 /// The only family for a depthwise convolution.
 std::vector<Candidate> depthwise_candidates(const SharedGemm& gemm);
 std::vector<Tactic> library_tactics(const SharedGemm& gemm);
-
-/// The Im2col of kernels/operands.cuh for a convolution's input, with `channels` to a tap.
-std::string print_im2col(KernelSource& source, const Gemm& gemm, const Dim& channels);
 
 /// The accumulators of one thread, and the registers that are free beside them.
 struct ThreadShare {

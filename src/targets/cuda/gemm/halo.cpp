@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "base/tensor_ops.h"
 #include "targets/cuda/codegen/wgmma_text.h"
+#include "targets/cuda/gemm/column_sums.h"
 #include "targets/cuda/gemm/tma_loaders.h"
 #include "targets/cuda/gemm/weights.h"
 #include "targets/cuda/gemm/wgmma_config.h"
@@ -105,18 +105,6 @@ class HaloConfig {
   const Gemm* gemm_;
 };
 
-bool applies(const Gemm& gemm) {
-  constexpr int64_t kWidestFilter = 16;
-  constexpr int64_t kLargestDilation = 256;
-  if (gemm.conv == nullptr || !has_wgmma_operands(gemm) || gemm.splits_operands() || gemm.block) return false;
-  // Rows that are computed again would be missing from the sums.
-  if (gemm.takes_moments() && gemm.has_added_zeros()) return false;
-  const op::Conv& conv = gemm.conv->attributes;
-  return conv.strides == std::vector<int64_t>{1, 1} && gemm.taps() > gemm.depth().taps &&
-         std::max(gemm.kernel_height(), gemm.b.shape[2].value()) <= kWidestFilter &&
-         std::ranges::max(conv.dilations) <= kLargestDilation;
-}
-
 // A narrow wgmma is bound by reading its operands from shared memory, at 128 bytes a cycle.
 double estimate_cycles(const Gemm& gemm, const HaloConfig& config) {
   const int n = config.wgmma.tile_n;
@@ -128,42 +116,13 @@ double estimate_cycles(const Gemm& gemm, const HaloConfig& config) {
   return estimate_persistent_cycles(gemm, config.wgmma, config.count_tiles().opt(), arithmetic, bytes);
 }
 
-// What kernels/column_sums.cuh needs in the convolution, and its own launch.
-struct ColumnSums {
-  int64_t bundle = 0;
-  std::string array = "nullptr";
-  std::optional<KernelText> join;
-};
-
-ColumnSums print_column_sums(KernelSource& source, const Gemm& gemm, const HaloConfig& config) {
-  if (!gemm.takes_moments()) return {};
-  const auto& [operand, moments] = *gemm.conv->result_moments;
-  const Dim& images = gemm.a.shape[0];
-  const Dim pixels = gemm.depth().output_extent * gemm.conv->output_height * gemm.conv->output_width;
-  const int64_t members = gemm.n.value() / moments.groups;
-  const int64_t bundle = std::gcd(members, config.layout().run);
-  const Dim parts = config.tiles_per_image() * (config.wgmma.ping_pong ? 4 : 8);
-  const int threads = parts.opt() * members / bundle <= 1024 ? 128 : 1024;
-  const std::string array =
-      fmt::format("reinterpret_cast<float2*>({})",
-                  source.scratch(2 * gemm.n.value() / bundle * images * parts, DType::kF32));
-  const std::string sizes = source.sizes({images, pixels, moments.groups, members, members / bundle, parts});
-  return {bundle, array,
-          KernelText{.entry = "joined_column_sums",
-                     .headers = {"hopper.cuh", "column_sums.cuh"},
-                     .body = fmt::format("join_column_sums<{}>({{{}}}, {}, {}, {});\n", threads, sizes,
-                                         literal_text(scalar_tensor(moments.epsilon, DType::kF32)), array,
-                                         source.operand(operand)),
-                     .blocks = images * moments.groups,
-                     .threads = threads}};
-}
-
 Kernel build(const Gemm& gemm, const HaloConfig& config) {
   const op::Conv& conv = gemm.conv->attributes;
   const ConvDepth depth = gemm.depth();
   const int tile_k = config.row_bytes / gemm.element_bytes();
   KernelSource source(gemm.region, gemm.target, true);
-  const ColumnSums sums = print_column_sums(source, gemm, config);
+  const ColumnSums sums = print_column_sums(
+      source, gemm, config.tiles_per_image() * (config.wgmma.ping_pong ? 4 : 8), config.layout().run);
   KernelConfig fields;
   fields.number("kBundle", sums.bundle)
       .number("kTileK", tile_k)
@@ -212,7 +171,8 @@ Kernel build(const Gemm& gemm, const HaloConfig& config) {
 std::vector<Candidate> halo_candidates(const SharedGemm& gemm) {
   constexpr int kMostAccumulators = 128;
   std::vector<Candidate> candidates;
-  if (!applies(*gemm)) return candidates;
+  if (!gemm->target.generation().has_wgmma || !gemm->has_halo() || !has_tma_operands(*gemm))
+    return candidates;
   for (const int tile_n : {16, 32, 64, 96, 128, 160, 256}) {
     for (int blocks_m = 1; blocks_m <= 4 && blocks_m * tile_n / 2 <= kMostAccumulators; blocks_m *= 2) {
       for (const auto& [ping_pong, is_tall] :

@@ -156,6 +156,7 @@ Kernel build(const Region& region, const TargetOptions& target, const Spread& sp
 
 // Beyond these, a step would wait longer for weights from L2 than kernels on the whole GPU take.
 int64_t largest_recurrence(Precision precision, const TargetOptions& target) {
+  if (!target.generation().multiplies(matrix_dtype_of(precision))) return 0;
   if (!target.generation().has_clusters) return kMostWarps * kWarpUnits;
   return size_of(matrix_dtype_of(precision)) == 2 ? 768 : 512;
 }

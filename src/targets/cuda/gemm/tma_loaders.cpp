@@ -1,31 +1,14 @@
 #include "targets/cuda/gemm/tma_loaders.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/numeric.h"
 #include "targets/cuda/codegen/wgmma_text.h"
+#include "targets/cuda/gemm/operands.h"
 
 namespace castiron::cuda {
 namespace {
-
-// Whether the rows of A are windows of an image, rather than those of a plain matrix. A 1x1 convolution of
-// evenly spaced pixels is a plain GEMM.
-bool needs_im2col(const Gemm& gemm) {
-  if (gemm.conv == nullptr || gemm.is_volume()) return gemm.is_volume();
-  const op::Conv& conv = gemm.conv->attributes;
-  const View& x = gemm.a;
-  Dim next = x.strides[2];
-  for (int axis = 2; axis >= 0; --axis) {
-    if (x.shape[axis] == 1) continue;
-    if (next == 0) next = x.strides[axis];
-    if (x.strides[axis] != next) return true;
-    next = next * x.shape[axis];
-  }
-  return gemm.block || gemm.taps() != 1 || conv.strides != std::vector<int64_t>{1, 1} ||
-         conv.before != Shape{0, 0} || conv.after != Shape{0, 0};
-}
 
 // One spatial axis of a convolution.
 struct WindowAxis {
@@ -74,23 +57,22 @@ View rows_of_b(const Gemm& gemm) {
 }
 
 std::string print_batch(KernelSource& source, const Gemm& gemm, const View& view, int box_rows) {
-  const std::string matrices = print_mapped_matrices(source, view, box_rows, wgmma_tile_k(gemm));
+  const std::string matrices = print_mapped_matrices(source, view, box_rows, tma_tile_k(gemm));
   return fmt::format("BatchLoader<Config>{{{}, {}}}", matrices,
-                     as_ints(source, {view.shape[1], is_less(gemm.k, 1) * wgmma_tile_k(gemm)}));
+                     as_ints(source, {view.shape[1], is_less(gemm.k, 1) * tma_tile_k(gemm)}));
 }
 
-std::string print_own_a(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {
+std::string print_own_a(KernelSource& source, const Gemm& gemm, const TmaTile& tile) {
   const View& a = gemm.a;
-  if (!gemm.packs_weights()) return print_batch(source, gemm, a, config.tile_m());
+  if (!gemm.packs_weights()) return print_batch(source, gemm, a, tile.m);
   const auto map_of = [&](const Shape& extents, const Shape& strides) {
-    const TensorMap map =
-        swizzled_map(gemm.types.a, a.offset, extents, strides, {wgmma_tile_k(gemm), config.tile_m()});
-    return config.split ? unrounded(map) : map;
+    const TensorMap map = swizzled_map(gemm.types.a, a.offset, extents, strides, {tma_tile_k(gemm), tile.m});
+    return gemm.splits_operands() ? unrounded(map) : map;
   };
   if (!needs_im2col(gemm)) {
-    const int row_axis = a.shape[2] != 1 ? 2 : a.shape[1] != 1 ? 1 : 0;
-    return fmt::format("MatrixLoader<Config>{{{}}}",
-                       source.tensor_map(a.operand, map_of({a.shape[3], gemm.m}, {1, a.strides[row_axis]})));
+    return fmt::format(
+        "MatrixLoader<Config>{{{}}}",
+        source.tensor_map(a.operand, map_of({a.shape[3], gemm.m}, {1, a.strides[row_axis_of(gemm)]})));
   }
   const std::vector<WindowAxis> axes = window_axes(gemm);
   Shape extents{a.shape[3]};
@@ -112,7 +94,7 @@ std::string print_own_a(KernelSource& source, const Gemm& gemm, const WgmmaConfi
   const GroupBlock block = gemm.block.value_or(GroupBlock());
   std::string sizes = as_ints(
       source, {gemm.conv->output_height, gemm.conv->output_width, y.stride, x.stride, y.before, x.before,
-               y.dilation, x.dilation, x.taps, wgmma_channel_steps(gemm), block.filters, block.channels});
+               y.dilation, x.dilation, x.taps, tma_channel_steps(gemm), block.filters, block.channels});
   if (gemm.is_volume())
     sizes += as_ints(source,
                      {gemm.depth().output_extent, axes[2].stride, axes[2].before, axes[2].dilation, y.taps});
@@ -121,8 +103,8 @@ std::string print_own_a(KernelSource& source, const Gemm& gemm, const WgmmaConfi
 
 }  // namespace
 
-bool has_wgmma_operands(const Gemm& gemm) {
-  if (!gemm.target.generation().has_wgmma || !gemm.can_use_tensor_cores() || gemm.k == 0 || gemm.n == 0)
+bool has_tma_operands(const Gemm& gemm) {
+  if (!gemm.target.generation().has_tma || !gemm.can_use_tensor_cores() || gemm.k == 0 || gemm.n == 0)
     return false;
   if (!gemm.packs_weights())
     return can_map(gemm.a, gemm.types.a, 2) && can_map(rows_of_b(gemm), gemm.types.b, 2) &&
@@ -133,44 +115,54 @@ bool has_wgmma_operands(const Gemm& gemm) {
   return gemm.k.is_constant() && can_map(gemm.a, gemm.types.a) && can_map(planes, gemm.types.a);
 }
 
-bool has_wgmma_loaders(const Gemm& gemm) {
-  // Summed convolutions share one Config.
-  if (gemm.region.summed && (gemm.conv->attributes.groups != 1 || gemm.is_volume() || gemm.has_added_zeros()))
-    return false;
-  if (gemm.addend() && !has_wgmma_loaders(*gemm.addend())) return false;
-  return has_wgmma_operands(gemm) && (!needs_im2col(gemm) || fits_tma_im2col(gemm));
+bool has_tma_loaders(const Gemm& gemm) {
+  if (gemm.addend() && (!gemm.can_sum() || !has_tma_loaders(*gemm.addend()))) return false;
+  return has_tma_operands(gemm) && (!needs_im2col(gemm) || fits_tma_im2col(gemm));
 }
 
-KernelConfig loader_config(const Gemm& gemm, const WgmmaConfig& config) {
+// Short rows where long ones would be half padding.
+int tma_row_bytes(const Gemm& gemm) {
+  return gemm.channels().range().max * gemm.element_bytes() <= 64 && gemm.b_is_k_major() &&
+                 !gemm.region.summed
+             ? 64
+             : 128;
+}
+
+int tma_tile_k(const Gemm& gemm) { return tma_row_bytes(gemm) / gemm.element_bytes(); }
+
+Dim tma_channel_steps(const Gemm& gemm) { return max(ceil_div(gemm.channels(), tma_tile_k(gemm)), 1); }
+
+Dim tma_k_steps(const Gemm& gemm) {
+  return gemm.taps() * tma_channel_steps(gemm) + (gemm.addend() ? tma_k_steps(*gemm.addend()) : 0);
+}
+
+KernelConfig loader_config(const Gemm& gemm, int row_bytes, bool multicast) {
   return KernelConfig()
-      .number("kTileK", wgmma_tile_k(gemm))
-      .number("kRowBytes", wgmma_row_bytes(gemm))
-      .flag("kMulticast", config.multicast)
+      .number("kTileK", row_bytes / gemm.element_bytes())
+      .number("kRowBytes", row_bytes)
+      .flag("kMulticast", multicast)
       .flag("kGrouped", gemm.block.has_value())
       .flag("kVolume", gemm.is_volume())
       .flag("kBIsKMajor", gemm.b_is_k_major());
 }
 
-WeightLayout wgmma_layout(const Gemm& gemm, const WgmmaConfig& config) {
-  return {WeightLayout::Kind::kSwizzled,
-          gemm.packs_weights() ? std::gcd(config.tile_n / 4, widest_run(gemm)) : kNativeRun,
-          wgmma_row_bytes(gemm)};
+WeightLayout tma_layout(const Gemm& gemm, const TmaTile& tile) {
+  return {WeightLayout::Kind::kSwizzled, tile.run, tma_row_bytes(gemm)};
 }
 
-std::string print_a_loader(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {
-  std::string own = print_own_a(source, gemm, config);
+std::string print_a_loader(KernelSource& source, const Gemm& gemm, const TmaTile& tile) {
+  std::string own = print_own_a(source, gemm, tile);
   if (!gemm.addend()) return own;
-  const std::string addend = print_own_a(source, *gemm.addend(), config);
+  const std::string addend = print_own_a(source, *gemm.addend(), tile);
   return fmt::format("summed_loader({}, {}, {})", own, addend,
-                     source.size(gemm.taps() * wgmma_channel_steps(gemm)));
+                     source.size(gemm.taps() * tma_channel_steps(gemm)));
 }
 
-std::string print_b_loader(KernelSource& source, const Gemm& gemm, const WgmmaConfig& config) {
+std::string print_b_loader(KernelSource& source, const Gemm& gemm, const TmaTile& tile) {
   if (!gemm.packs_weights())
-    return print_batch(source, gemm, rows_of_b(gemm),
-                       gemm.b_is_k_major() ? config.tile_n : wgmma_tile_k(gemm));
+    return print_batch(source, gemm, rows_of_b(gemm), gemm.b_is_k_major() ? tile.n : tma_tile_k(gemm));
   return fmt::format("PackedWeightLoader<Config>{{{}}}",
-                     source.constant(packed_weights(gemm, wgmma_layout(gemm, config))));
+                     source.constant(packed_weights(gemm, tma_layout(gemm, tile))));
 }
 
 }  // namespace castiron::cuda

@@ -9,13 +9,14 @@
 #include "base/numeric.h"
 #include "base/parallel.h"
 #include "base/tensor_ops.h"
+#include "targets/cuda/gemm/operands.h"
 
 namespace castiron::cuda {
 namespace {
 
 using Kind = WeightLayout::Kind;
 
-// A wgmma tile is loaded whole, even where N ends within it, so swizzled weights end with this many columns.
+// A tile is loaded whole, even where N ends within it, so swizzled weights end with this many columns.
 constexpr int64_t kWidestTile = 256;
 
 // Where a column of the weights is stored. Lane l of a quad is to get the columns from l * run on, and an MMA
@@ -88,11 +89,12 @@ Tensor pack(const Gemm& gemm, const Tensor& weights, const WeightLayout& layout,
   const int64_t n = packed_n(gemm);
   const int64_t step = std::max<int64_t>(layout.row_bytes / sizeof(T), 1);
   const int step_bits = std::countr_zero(static_cast<uint64_t>(step));
-  const int64_t channel_steps = ceil_div(channels, step);
+  // Where each tap starts along K.
+  const int64_t tap_pitch = layout.joins_taps ? channels : round_up(channels, step);
   const bool rounds = gemm.region.precision == Precision::kTf32 && layout.kind != Kind::kNMajor;
-  Tensor result(
-      dtype,
-      {layout.kind == Kind::kSwizzled ? (gemm.taps() * channel_steps * n + kWidestTile) * step : n * k});
+  Tensor result(dtype, {layout.kind == Kind::kSwizzled
+                            ? (ceil_div(gemm.taps() * tap_pitch, step) * n + kWidestTile) * step
+                            : n * k});
   const bool has_factors = gemm.matmul != nullptr && gemm.matmul->row_factors;
   const float* factors = has_factors ? gemm.matmul->row_factors->values<float>().data() : nullptr;
   T* const out = result.values<T>().data();
@@ -111,14 +113,12 @@ Tensor pack(const Gemm& gemm, const Tensor& weights, const WeightLayout& layout,
     };
     if (layout.kind == Kind::kSwizzled) {
       // The swizzle that wgmma expects. With rows of 128 bytes, a chunk's index in its row is XORed with the
-      // row's index modulo 8; with rows of 64 bytes, with half of that.
+      // row's index modulo 8; with rows of 64 bytes, with half of that, and so on.
       const int64_t swizzle = column % 8 * layout.row_bytes / 128 * kChunk;
       put([&](int64_t c) {
-        return ((run.tap * channel_steps + (c >> step_bits)) * n + column) * step +
-               ((c & (step - 1)) ^ swizzle);
+        const int64_t place = run.tap * tap_pitch + c;
+        return ((place >> step_bits) * n + column) * step + ((place & (step - 1)) ^ swizzle);
       });
-    } else if (layout.kind == Kind::kKMajor) {
-      put([&](int64_t c) { return column * k + run.tap * channels + c; });
     } else {
       put([&](int64_t c) { return (run.tap * channels + c) * n + column; });
     }
@@ -146,7 +146,7 @@ Tensor pack_own(const Gemm& gemm, const WeightLayout& layout) {
 }  // namespace
 
 std::string WeightLayout::name() const {
-  return fmt::format("{} {} {} {}", static_cast<int>(kind), run, row_bytes, k_run);
+  return fmt::format("{} {} {} {} {}", static_cast<int>(kind), run, row_bytes, k_run, joins_taps);
 }
 
 int widest_run(const Gemm& gemm) {

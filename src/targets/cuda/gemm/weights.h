@@ -12,11 +12,10 @@ constexpr int kNativeRun = 2;
 
 struct WeightLayout {
   enum class Kind : uint8_t {
-    kKMajor,    ///< [N][K], with K padded to a whole chunk.
     kNMajor,    ///< [K][N], for the kernels without tensor cores. Floats keep their own type.
-    kSwizzled,  ///< [step][N][`row_bytes` of K], as wgmma reads it. Each tap's channels fill whole steps.
+    kSwizzled,  ///< [step][N][`row_bytes` of K], as a pipeline stage holds it.
   };
-  Kind kind = Kind::kKMajor;
+  Kind kind = Kind::kNMajor;
   /// Storing only kNativeRun columns at a time would waste most of each memory transaction. So within each
   /// 4 * `run` columns the weights are permuted, such that a thread's accumulators are `run` neighbouring
   /// columns of the result, and the epilogue stores whole chunks straight from registers.
@@ -24,6 +23,8 @@ struct WeightLayout {
   int row_bytes = 0;
   /// The `run` of the GEMM whose accumulators are this one's A, by which K is permuted to match.
   int k_run = kNativeRun;
+  /// Whether a step may hold channels of several taps. Otherwise each tap's are padded to whole steps.
+  bool joins_taps = false;
 
   std::string name() const;
 };

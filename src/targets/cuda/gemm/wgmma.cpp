@@ -44,7 +44,7 @@ bool walks_columns_first(const Gemm& gemm, const WgmmaConfig& config) {
 
 Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
   KernelSource source(gemm.region, gemm.target, true);
-  KernelConfig fields = loader_config(gemm, config);
+  KernelConfig fields = loader_config(gemm, tma_row_bytes(gemm), config.multicast);
   fields.number("kWarpgroups", config.warpgroups)
       .number("kStages", config.stages)
       .number("kSplitK", config.split_k)
@@ -55,11 +55,11 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
       .flag("kBIsConstant", gemm.region.operands[gemm.b.operand].constant != nullptr)
 
       .function(wgmma_function("mma", config.tile_n, gemm.types.a, {config.split, !gemm.b_is_k_major()}));
-  const std::string epilogue = print_consumers(source, gemm, config, wgmma_layout(gemm, config).run, fields);
-  const std::string a = print_a_loader(source, gemm, config);
+  const std::string epilogue = print_consumers(source, gemm, config, config.tma_tile(gemm).run, fields);
+  const std::string a = print_a_loader(source, gemm, config.tma_tile(gemm));
   const std::string sizes = as_ints(
-      source, {gemm.m, gemm.n, gemm.packs_weights() ? packed_n(gemm) : 0, wgmma_k_steps(gemm), gemm.batches});
-  const std::string b = print_b_loader(source, gemm, config);
+      source, {gemm.m, gemm.n, gemm.packs_weights() ? packed_n(gemm) : 0, tma_k_steps(gemm), gemm.batches});
+  const std::string b = print_b_loader(source, gemm, config.tma_tile(gemm));
   const Dim tiles = count_tiles(gemm, config);
   const Dim clusters =
       config.persistent ? min(tiles, gemm.target.device.sm_count / config.cluster_size()) : tiles;
@@ -97,7 +97,7 @@ std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaC
 
 std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm) {
   std::vector<Candidate> candidates;
-  if (!has_wgmma_loaders(*gemm)) return candidates;
+  if (!gemm->target.generation().has_wgmma || !has_tma_loaders(*gemm)) return candidates;
   for (const WgmmaConfig& config : list_wgmma_configs(*gemm)) {
     const std::string name = (gemm->region.summed ? "wgmma_sum_" : "wgmma_") + config.name();
     const auto is_same = [&](const Candidate& known) { return known.tactic.name == name; };
@@ -107,7 +107,7 @@ std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm) {
     candidates.push_back({estimate_cycles(*gemm, config),
                           {.name = name,
                            .build = [gemm, config] { return build(*gemm, config); },
-                           .weight_layout = wgmma_layout(*gemm, config).name()},
+                           .weight_layout = tma_layout(*gemm, config.tma_tile(*gemm)).name()},
                           config.ping_pong    ? "ping-pong"
                           : config.persistent ? "persistent"
                                               : "one tile"});

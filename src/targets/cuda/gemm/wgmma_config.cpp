@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -89,11 +90,15 @@ double usable_sms(const DeviceInfo& device, int cluster_size) {
 
 }  // namespace
 
+TmaTile WgmmaConfig::tma_tile(const Gemm& gemm) const {
+  return {tile_m(), tile_n, gemm.packs_weights() ? std::gcd(tile_n / 4, widest_run(gemm)) : kNativeRun};
+}
+
 int WgmmaConfig::shared_bytes(const Gemm& gemm) const {
   constexpr int kAlignment = 1024;
   const int split_k_inbox = (split_k - 1) * (8 / split_k) * 32 * tile_n;
   const int barriers = 8 * (3 * stages + 3);
-  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * wgmma_row_bytes(gemm) + split_k_inbox +
+  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * tma_row_bytes(gemm) + split_k_inbox +
          barriers;
 }
 
@@ -106,22 +111,6 @@ std::string WgmmaConfig::name() const {
                      multicast ? "_multicast" : "");
 }
 
-// Short rows where long ones would be half padding.
-int wgmma_row_bytes(const Gemm& gemm) {
-  return gemm.channels().range().max * gemm.element_bytes() <= 64 && gemm.b_is_k_major() &&
-                 !gemm.region.summed
-             ? 64
-             : 128;
-}
-
-int wgmma_tile_k(const Gemm& gemm) { return wgmma_row_bytes(gemm) / gemm.element_bytes(); }
-
-Dim wgmma_channel_steps(const Gemm& gemm) { return max(ceil_div(gemm.channels(), wgmma_tile_k(gemm)), 1); }
-
-Dim wgmma_k_steps(const Gemm& gemm) {
-  return gemm.taps() * wgmma_channel_steps(gemm) + (gemm.addend() ? wgmma_k_steps(*gemm.addend()) : 0);
-}
-
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
   return gemm.batches * ceil_div(gemm.m, config.tile_m() * (config.multicast ? 2 : 1)) *
          ceil_div(gemm.n, config.tile_n);
@@ -131,9 +120,9 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
   constexpr int64_t kMostSplits = 8;
   constexpr int64_t kFewestStepsForMulticast = 4;
   constexpr int64_t kPersistentStages = 8;
-  const int64_t steps = wgmma_k_steps(gemm).opt();
+  const int64_t steps = tma_k_steps(gemm).opt();
   // Each block of a split has a step at any shape.
-  const int64_t fewest_steps = wgmma_k_steps(gemm).range().min;
+  const int64_t fewest_steps = tma_k_steps(gemm).range().min;
   const int whole = gemm.target.device.shared_bytes;
   std::vector<WgmmaConfig> configs;
   // For small problems: one tile for each block, with room for two, three or one of them on an SM.
@@ -184,7 +173,7 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
 
   const auto blocks =
       static_cast<double>(std::max<int64_t>(count_tiles(gemm, config).opt(), 1) * config.cluster_size());
-  const double steps = std::ceil(static_cast<double>(wgmma_k_steps(gemm).opt()) / config.split_k);
+  const double steps = std::ceil(static_cast<double>(tma_k_steps(gemm).opt()) / config.split_k);
   const double waves = std::ceil(blocks / usable_sms(device, config.cluster_size()));
   const int fitting =
       (device.shared_bytes + kReservedSharedBytes) / (config.shared_bytes(gemm) + kReservedSharedBytes);
@@ -194,7 +183,7 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
           : std::min({waves, static_cast<double>(fitting), config.split ? 1 : kMostResidentBlocks});
 
   // Every type takes as long for the same bytes of K.
-  const double row_bytes = wgmma_row_bytes(gemm);
+  const double row_bytes = tma_row_bytes(gemm);
   const double product = config.tile_m() * std::max(config.tile_n, kNarrowestFullRateN) * (row_bytes / 2) /
                          gemm.target.generation().tensor_macs;
   const double arithmetic =

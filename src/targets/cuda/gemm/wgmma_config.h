@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "targets/cuda/gemm/gemm.h"
+#include "targets/cuda/gemm/tma_loaders.h"
 
 namespace castiron::cuda {
 
@@ -31,16 +31,10 @@ struct WgmmaConfig {
   }
   /// The consumers, and a warp or a warpgroup for the producer.
   int threads() const { return 128 * warpgroups + (moves_registers() || split ? 128 : 32); }
+  TmaTile tma_tile(const Gemm& gemm) const;
   int shared_bytes(const Gemm& gemm) const;
   std::string name() const;
 };
-
-/// The bytes of K in one pipeline stage, and the elements that they are.
-int wgmma_row_bytes(const Gemm& gemm);
-int wgmma_tile_k(const Gemm& gemm);
-/// The stages that one tap's channels fill, and that all of K does.
-Dim wgmma_channel_steps(const Gemm& gemm);
-Dim wgmma_k_steps(const Gemm& gemm);
 
 /// How many tiles the clusters share out.
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config);

@@ -1,125 +1,115 @@
-// Flash attention on mma.sync (sm_80 and later): softmax(Q Kᵀ) V with no stored scores. Each warp keeps 16
-// queries and their output in registers, while tiles of kKeys keys and values pass through two stages of
-// shared memory by cp.async. It takes float32 too, as TF32 or, with kSplit, as 3xTF32.
+// Flash attention for cards without wgmma: softmax(Q Kᵀ) V with no stored scores. Each warp keeps kWarpBlocks
+// blocks of 16 queries and their output in registers, while tiles of kKeys keys and values pass through two
+// stages of shared memory. attention_products.cuh has the arithmetic. The stages are filled by the threads
+// themselves, as here, or with kUsesTma by attention_tma_loader.cuh.
 #pragma once
 
-#include "fragments.cuh"
+#include "attention_products.cuh"
+#include "cp_async.cuh"
 #include "softmax.cuh"
 
-/// Copies kRows rows of kPadded elements, each padded by a chunk, with zeros beyond `rows` and `columns`.
-template <class C, int kRows, int kPadded, class T>
-DEVICE void load_rows(T* to, const T* corner, Index row_stride, Index rows, int columns) {
-  constexpr int kAcross = kPadded / kChunk<T>;
-#pragma unroll 8
-  for (int done = 0; done < kRows * kAcross; done += 32 * C::kWarps) {
-    const int row = (done + threadIdx.x) / kAcross;
-    const int column = (done + threadIdx.x) % kAcross * kChunk<T>;
-    if (kRows * kAcross % (32 * C::kWarps) != 0 && row >= kRows) break;
-    load_chunk<C::kAligned>(to + row * (kPadded + kChunk<T>)+column, [&](int e) {
-      return Guarded<T>{corner + row * row_stride + column + e, row < rows && column < columns};
-    });
-  }
+DEVICE u32 attention_memory() {
+  extern __shared__ __align__(1024) char matrices[];
+  return shared_address(matrices);
 }
 
-/// output += P V, for a tile of values in rows of kPitch.
-template <class C, class Softmax, int kPitch, class T>
-DEVICE void mix_values(typename Softmax::Output& output, const typename Softmax::Scores& probabilities,
-                       const T* values) {
-  FragmentA<T, C::kSplit> a;
-  if constexpr (kSame<T, f32>) {
-    // An A fragment has the columns t and t + 4, where a thread has the keys 2t and 2t + 1. B follows suit.
-    const T* const own = values + threadIdx.x % 4 * 2 * kPitch + threadIdx.x % 32 / 4;
-    UNROLL for (int j = 0; j < C::kKeys / 8; ++j) {
-      const float* p = probabilities + 4 * j;
-      a.set({__float_as_uint(p[0]), __float_as_uint(p[2]), __float_as_uint(p[1]), __float_as_uint(p[3])});
-      UNROLL for (int e = 0; e < C::kValueSize / 8; ++e) {
-        const T* const pair = own + 8 * j * kPitch + 8 * e;
-        multiply_add(output + 4 * e, a, {__float_as_uint(pair[0]), __float_as_uint(pair[kPitch])});
-      }
-    }
-  } else {
-    UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
-      Softmax::pack(a.whole, probabilities, j);
-      UNROLL for (int e = 0; e < C::kValueSize / 16; ++e) {
-        u32 bits[4];
-        load_fragment_b<kPitch, false>(bits, values + 16 * j * kPitch + 16 * e);
-        multiply_add(output + 8 * e, a, {bits[0], bits[1]});
-        multiply_add(output + 8 * e + 4, a, {bits[2], bits[3]});
-      }
-    }
+/// Shared memory has the queries, and then the keys and the values of each stage.
+template <class C>
+struct CopyingAttentionLoader {
+  using T = typename C::Element;
+  using Keys = PaddedMatrix<C::kKeySize * sizeof(T) + 16>;
+  using Values = PaddedMatrix<C::kValueSize * sizeof(T) + 16>;
+
+  Heads<const T> q, k, v;
+
+  static DEVICE Keys queries(int row = 0) { return {Keys{attention_memory()}.at(row, 0)}; }
+  static DEVICE Keys keys(int stage) {
+    return {queries(C::kQueries).start + stage * (Keys{}.at(C::kKeys, 0) + Values{}.at(C::kKeys, 0))};
   }
-}
+  static DEVICE Values values(int stage) { return {keys(stage).at(C::kKeys, 0)}; }
 
-template <class C, class T, class Bias, class R>
-DEVICE void attend(const AttentionProblem& problem, const QueryTile& tile, const Heads<const T>& q,
-                   const Heads<const T>& k, const Heads<const T>& v, const Bias& bias,
-                   const Heads<R>& result) {
-  using Softmax = OnlineSoftmax<C, Bias>;
-  constexpr int kKeyPitch = C::kKeySize + kChunk<T>;
-  constexpr int kValuePitch = C::kValueSize + kChunk<T>;
-  constexpr int kStageSize = C::kKeys * (kKeyPitch + kValuePitch);
-  constexpr int kSlice = 2 * kChunk<T>;
-  extern __shared__ uint4 memory[];
-  T* const queries = reinterpret_cast<T*>(memory);
-  T* const stages = queries + C::kQueries * kKeyPitch;
+  DEVICE void set_up() const {}
 
-  load_rows<C, C::kQueries, C::kKeySize>(queries, q.row(tile.batch, tile.head, tile.first), q.row_stride,
-                                         problem.queries - tile.first, C::kKeyColumns);
-  const auto load_stage = [&](Index first_key, int stage) {
-    T* const to = stages + stage * kStageSize;
-    load_rows<C, C::kKeys, C::kKeySize>(to, k.row(tile.batch, u32(tile.head) / C::kKeySharers, first_key),
-                                        k.row_stride, problem.keys - first_key, C::kKeyColumns);
-    load_rows<C, C::kKeys, C::kValueSize>(
-        to + C::kKeys * kKeyPitch,
-        v.row(tile.batch, u32(tile.head) / C::kValueSharers, first_key) + tile.first_column, v.row_stride,
-        problem.keys - first_key, C::kValueColumns - tile.first_column);
+  /// They arrive with the first stage.
+  DEVICE void load_queries(const AttentionProblem& problem, const QueryTile& tile) const {
+    load_rows<C::kQueries, C::kKeySize>(queries(), q.row(tile.batch, tile.head, tile.first), q.row_stride,
+                                        problem.queries - tile.first, C::kKeyColumns);
+  }
+
+  DEVICE void load(const AttentionProblem& problem, const QueryTile& tile, Index first_key, int stage) const {
+    load_rows<C::kKeys, C::kKeySize>(keys(stage),
+                                     k.row(tile.batch, u32(tile.head) / C::kKeySharers, first_key),
+                                     k.row_stride, problem.keys - first_key, C::kKeyColumns);
+    load_rows<C::kKeys, C::kValueSize>(
+        values(stage), v.row(tile.batch, u32(tile.head) / C::kValueSharers, first_key) + tile.first_column,
+        v.row_stride, problem.keys - first_key, C::kValueColumns - tile.first_column);
     cp_async_commit();
-  };
-  const KeyTiles range = key_tiles_of<C>(problem, tile);
-  load_stage(range.first * C::kKeys, 0);
-  const int warp_row = threadIdx.x / 32 * 16;
-  Softmax softmax(problem, bias, tile, tile.first + warp_row + threadIdx.x % 32 / 4);
-
-  typename Softmax::Output output = {};
-  FragmentA<T, C::kSplit> own_queries[C::kKeepsQueries ? C::kKeySize / kSlice : 1];
-  const auto load_queries = [&](int slice) {
-    u32 bits[4];
-    load_fragment_a<kKeyPitch>(bits, queries + warp_row * kKeyPitch + kSlice * slice);
-    own_queries[C::kKeepsQueries ? slice : 0].set(bits);
-  };
-  int stage = 0;
-#pragma unroll 1
-  for (u32 number = range.first; number < range.end; ++number, stage ^= 1) {
-    cp_async_wait<0>();
-    __syncthreads();
-    if (number + 1 < range.end) load_stage((number + 1) * C::kKeys, stage ^ 1);
-    if (C::kKeepsQueries && number == range.first) {
-      UNROLL for (int slice = 0; slice < C::kKeySize / kSlice; ++slice) load_queries(slice);
-    }
-    const T* const keys = stages + stage * kStageSize;
-    typename Softmax::Scores scores = {};
-#pragma unroll(C::kKeepsQueries ? C::kKeySize / kSlice : 2)
-    for (int slice = 0; slice < C::kKeySize / kSlice; ++slice) {
-      if constexpr (!C::kKeepsQueries) load_queries(slice);
-      UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
-        u32 bits[4];
-        load_fragment_b<kKeyPitch, true>(bits, keys + 16 * j * kKeyPitch + kSlice * slice);
-        multiply_add(scores + 8 * j, own_queries[C::kKeepsQueries ? slice : 0], {bits[0], bits[1]});
-        multiply_add(scores + 8 * j + 4, own_queries[C::kKeepsQueries ? slice : 0], {bits[2], bits[3]});
-      }
-    }
-    softmax.update(scores, number * C::kKeys);
-    softmax.rescale(output);
-    mix_values<C, Softmax, kValuePitch>(output, scores, keys + C::kKeys * kKeyPitch);
   }
-  softmax.rows().store(problem, output, result);
-}
 
-/// Each block has one tile.
-template <class C, class... Operands>
-DEVICE void attention_mma(const AttentionProblem& problem, const Operands&... operands) {
+  /// For the stage that was loaded `count`th.
+  DEVICE void wait(u32 /*count*/) const { cp_async_wait<0>(); }
+
+  /// Copies kRows rows of kPadded elements, with zeros beyond `rows` and `columns`.
+  template <int kRows, int kPadded, class Matrix>
+  static DEVICE void load_rows(Matrix to, const T* corner, Index row_stride, Index rows, int columns) {
+    constexpr int kAcross = kPadded / kChunk<T>;
+    constexpr int kThreads = 32 * C::kWarps;
+    // Without cp.async, a batch of loads is in flight together.
+    constexpr int kBatch = 4;
+#pragma unroll(sizeof(T) == 2 ? 2 : 1)
+    for (int done = 0; done < kRows * kAcross; done += kBatch * kThreads) {
+      ChunkCopies<kBatch, C::kAligned> copies;
+      UNROLL for (int i = 0; i < kBatch; ++i) {
+        const u32 first = done + i * kThreads;
+        // Where they can, the sums are split so that a thread's own part is the same for all of its copies.
+        const int row = kThreads % kAcross == 0 ? first / kAcross + threadIdx.x / kAcross
+                                                : (first + threadIdx.x) / kAcross;
+        const int column =
+            (kThreads % kAcross == 0 ? threadIdx.x : first + threadIdx.x) % kAcross * kChunk<T>;
+        copies.start(
+            i, to.at(row, column / kChunk<T>),
+            first + kThreads <= kRows * kAcross || (first < kRows * kAcross && row < kRows), [&](int e) {
+              return Guarded<T>{corner + row * row_stride + column + e, row < rows && column < columns};
+            });
+      }
+      copies.finish();
+    }
+  }
+};
+
+/// Each block has one tile of queries.
+template <class C, class Loader, class Bias, class R>
+DEVICE void attention_mma(const AttentionProblem& problem, const Loader& loader, const Bias& bias,
+                          const Heads<R>& result) {
+  using Softmax = OnlineSoftmax<C, Bias>;
+  static_assert(C::kQueries == 16 * C::kWarpBlocks * C::kWarps && C::kWarpBlocks <= 2);
+  loader.set_up();
   pdl_launch_dependents();
   const QueryTile tile = only_query_tile<C>(problem);
   pdl_wait();
-  attend<C>(problem, tile, operands...);
+  loader.load_queries(problem, tile);
+  const KeyTiles range = key_tiles_of<C>(problem, tile);
+  loader.load(problem, tile, range.first * C::kKeys, 0);
+  const int warp_row = threadIdx.x / 32 * 16 * C::kWarpBlocks;
+  const Index row = tile.first + warp_row + threadIdx.x % 32 / 4;
+  Softmax softmax[2] = {{problem, bias, tile, row}, {problem, bias, tile, row + 16}};
+
+  Either<C::kUsesTensorCores, MmaProducts<C>, PlainProducts<C>> products;
+  WarpOutput<C> output = {};
+#pragma unroll 1
+  for (u32 number = range.first; number < range.end; ++number) {
+    const u32 count = number - range.first;
+    loader.wait(count);
+    __syncthreads();
+    if (number + 1 < range.end) loader.load(problem, tile, (number + 1) * C::kKeys, (count + 1) % 2);
+    if (count == 0) products.keep(loader.queries(warp_row));
+    WarpScores<C> scores = {};
+    products.score(scores, loader.queries(warp_row), loader.keys(count % 2));
+    UNROLL for (int i = 0; i < C::kWarpBlocks; ++i) {
+      softmax[i].update(scores[i], number * C::kKeys);
+      softmax[i].rescale(output[i]);
+    }
+    products.mix(output, scores, loader.values(count % 2));
+  }
+  UNROLL for (int i = 0; i < C::kWarpBlocks; ++i) softmax[i].rows().store(problem, output[i], result);
 }

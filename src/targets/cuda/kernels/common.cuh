@@ -16,6 +16,10 @@ using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
 
+/// Whether the target has the instructions that came with sm_80, and those that came with sm_75.
+constexpr bool kHasAmperePtx = __CUDA_ARCH__ >= 800;
+constexpr bool kHasTuringPtx = __CUDA_ARCH__ >= 750;
+
 struct f16 {
   u16 bits;
   f16() = default;
@@ -27,7 +31,11 @@ struct f16 {
   }
   static DEVICE u32 pack(float low, float high) {
     u32 word;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    if constexpr (kHasAmperePtx) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    } else {
+      asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(f16(low).bits), "h"(f16(high).bits));
+    }
     return word;
   }
   static DEVICE float unpack(u32 word, int half) {
@@ -41,11 +49,23 @@ struct f16 {
 struct bf16 {
   u16 bits;
   bf16() = default;
-  DEVICE explicit bf16(float x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  DEVICE explicit bf16(float x) {
+    if constexpr (kHasAmperePtx) {
+      asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    } else {
+      // To the nearest, and a tie to the even one.
+      const u32 word = __float_as_uint(x);
+      bits = x != x ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+    }
+  }
   DEVICE explicit operator float() const { return __uint_as_float(u32(bits) << 16); }
   static DEVICE u32 pack(float low, float high) {
     u32 word;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    if constexpr (kHasAmperePtx) {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    } else {
+      word = bf16(low).bits | u32(bf16(high).bits) << 16;
+    }
     return word;
   }
   static DEVICE float unpack(u32 word, int half) {
@@ -61,6 +81,21 @@ template <class T>
 constexpr bool kNarrowFloat = kSame<T, f16> || kSame<T, bf16>;
 template <class T>
 constexpr bool kByte = kSame<T, i8> || kSame<T, u8>;
+
+template <bool kFirst, class A, class B>
+struct Choice {
+  using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+template <bool kFirst, class A, class B>
+using Either = typename Choice<kFirst, A, B>::Type;
+
+/// The elements of a chunk, which is the 16 bytes that a thread moves at once.
+template <class T>
+constexpr int kChunk = 16 / sizeof(T);
 
 /// The type that arithmetic on a stored type is done in.
 template <class T>
@@ -118,7 +153,10 @@ struct alignas(V < 16 ? V : 16) Pack<T, V, 4> {
 
  private:
   static DEVICE u32 shift_in(const i32* two, u32 word) {
-    if constexpr (kSame<T, i8>) {
+    if constexpr (!kHasTuringPtx) {
+      constexpr int kLeast = kSame<T, i8> ? -128 : 0;
+      UNROLL for (int i = 1; i >= 0; --i) word = word << 8 | u8(min(max(two[i], kLeast), kLeast + 255));
+    } else if constexpr (kSame<T, i8>) {
       asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(two[1]), "r"(two[0]));
     } else {
       asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(two[1]), "r"(two[0]));
@@ -174,7 +212,12 @@ DEVICE void pdl_wait() {
   if constexpr (kDependentLaunch) {
     if (overlap() == Overlap::kFollows) {
       // The SM's L1 cache may still hold what an earlier kernel read at the same addresses.
+      // NVRTC has the lighter fence from 12.8 on.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
       asm volatile("fence.acquire.gpu;" ::: "memory");
+#else
+      asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#endif
     } else {
       asm volatile("griddepcontrol.wait;" ::: "memory");
       if (overlap() == Overlap::kLeads) asm volatile("griddepcontrol.launch_dependents;");
@@ -204,6 +247,11 @@ DEVICE u32 block_number() { return in_order(blockIdx.x, gridDim.x); }
 DEVICE constexpr int accumulator_place(int i, int j) { return j / 2 * 4 + i * 2 + j % 2; }
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+template <class T>
+DEVICE T* from_shared(u32 address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
 
 template <class T>
 DEVICE T lesser(T a, T b) {

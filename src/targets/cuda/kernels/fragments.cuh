@@ -10,7 +10,7 @@
 // Tensor cores also truncate as they accumulate, so short partial sums are added up outside them.
 #pragma once
 
-#include "ampere.cuh"
+#include "mma_sync.cuh"
 
 DEVICE float finite_part(u32 bits) {
   constexpr float kLargest = 3.402823466e38F;

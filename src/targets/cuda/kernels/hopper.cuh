@@ -132,32 +132,39 @@ DEVICE void store_async(u32 address, u32 barrier, i32 a, i32 b, i32 c, i32 d) {
 // TMA. One thread starts a copy, and its bytes count on `barrier`. Coordinates are fastest first, and what
 // lies outside the tensor arrives as zeros.
 
+// Older PTX has only the form that may name another block, which sm_120 emulates with a call.
+#if __CUDA_ARCH__ >= 1000
+#define TO_OWN_BLOCK ".shared::cta"
+#else
+#define TO_OWN_BLOCK ".shared::cluster"
+#endif
+
 DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
 DEVICE void tma_load(u32 to, const TensorMap& map, Barrier barrier, int x, int y) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
-      "[%2];" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(x), "r"(y)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.2d" TO_OWN_BLOCK
+               ".global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
+               "[%2];" ::"r"(to),
+               "l"(&map), "r"(barrier.address), "r"(x), "r"(y)
+               : "memory");
 }
 
 DEVICE void tma_load(u32 to, const TensorMap& map, Barrier barrier, int x, int y, int z, int w) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
-      "%6}], [%2];" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.4d" TO_OWN_BLOCK
+               ".global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
+               "%6}], [%2];" ::"r"(to),
+               "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w)
+               : "memory");
 }
 
 DEVICE void tma_load(u32 to, const TensorMap& map, Barrier barrier, int x, int y, int z, int w, int v) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
-      "%6, %7}], [%2];" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.5d" TO_OWN_BLOCK
+               ".global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
+               "%6, %7}], [%2];" ::"r"(to),
+               "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
+               : "memory");
 }
 
 /// A [batch, head, row, column] array that TMA reads. The step of an axis that is broadcast is 0, and else 1.
@@ -174,30 +181,31 @@ struct MappedMatrices {
 /// TMA steps on from there by the convolution's strides, across the ends of lines and of images.
 DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int n,
                             int tap_x, int tap_y) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
-      "%4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(n), "h"(u16(tap_x)), "h"(u16(tap_y))
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.4d" TO_OWN_BLOCK
+               ".global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
+               "%4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+               "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(n), "h"(u16(tap_x)),
+               "h"(u16(tap_y))
+               : "memory");
 }
 
 /// The same for volumes.
 DEVICE void tma_load_im2col(u32 to, const TensorMap& map, Barrier barrier, int channel, int x, int y, int z,
                             int n, int tap_x, int tap_y, int tap_z) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
-      "%4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
-      "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(n), "h"(u16(tap_x)),
-      "h"(u16(tap_y)), "h"(u16(tap_z))
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.5d" TO_OWN_BLOCK
+               ".global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
+               "%4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+               "l"(&map), "r"(barrier.address), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(n), "h"(u16(tap_x)),
+               "h"(u16(tap_y)), "h"(u16(tap_z))
+               : "memory");
 }
 
 /// Contiguous bytes, which need no tensor map.
 DEVICE void tma_load_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-      "l"(from), "r"(bytes), "r"(barrier.address)
-      : "memory");
+  asm volatile("cp.async.bulk" TO_OWN_BLOCK
+               ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier.address)
+               : "memory");
 }
 
 /// To the same place, and the same barrier, in both blocks of a cluster of two.

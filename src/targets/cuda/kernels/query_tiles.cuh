@@ -106,8 +106,15 @@ DEVICE KeyTiles key_tiles_of(const AttentionProblem& problem, const QueryTile& t
       first = lesser<u32>(first, span.first);
       end = greater<u32>(end, span.end);
     }
+#if __CUDA_ARCH__ >= 800
     first = __reduce_min_sync(~0U, first);
     end = __reduce_max_sync(~0U, end);
+#else
+    UNROLL for (int bit = 1; bit < 32; bit *= 2) {
+      first = lesser(first, __shfl_xor_sync(~0U, first, bit));
+      end = greater(end, __shfl_xor_sync(~0U, end, bit));
+    }
+#endif
   }
   const u32 beyond = u32(problem.keys) / C::kKeys + 1;
   return first < end ? KeyTiles{first / C::kKeys, (end + C::kKeys - 1) / C::kKeys}

@@ -50,9 +50,13 @@ DEVICE f32 fast_sigmoid(f32 x) { return fast_reciprocal(1 + fast_exp2(-kLog2E * 
 // x * sigmoid(2 * u), with one use of the special function unit. On an H200 these activations stay
 // within 2e-5 of a correctly rounded float16 result.
 DEVICE f32 times_sigmoid(f32 x, f32 u) {
-  f32 tanh;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(u));
-  return fmaf(0.5F * x, tanh, 0.5F * x);
+  if constexpr (kHasTuringPtx) {
+    f32 tanh;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(u));
+    return fmaf(0.5F * x, tanh, 0.5F * x);
+  } else {
+    return x * fast_sigmoid(2 * u);
+  }
 }
 DEVICE f32 fast_silu(f32 x) { return times_sigmoid(x, 0.5F * x); }
 DEVICE f32 fast_gelu_tanh(f32 x) { return times_sigmoid(x, x * fmaf(x * x, 0.035677408F, 0.79788456F)); }
@@ -109,6 +113,7 @@ ON_ANY(T, pow, T base, T exponent) {
 DEVICE f32 fn_atan2(f32 a, f32 b) { return atan2f(a, b); }
 DEVICE f64 fn_atan2(f64 a, f64 b) { return atan2(a, b); }
 
+#if __CUDA_ARCH__ >= 800
 DEVICE f32 fn_min(f32 a, f32 b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -117,6 +122,10 @@ DEVICE f32 fn_max(f32 a, f32 b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+#else
+DEVICE f32 fn_min(f32 a, f32 b) { return a != a || b != b ? a + b : fminf(a, b); }
+DEVICE f32 fn_max(f32 a, f32 b) { return a != a || b != b ? a + b : fmaxf(a, b); }
+#endif
 ON_ANY(T, min, T a, T b) { return a < b || a != a ? a : b; }
 ON_ANY(T, max, T a, T b) { return a > b || a != a ? a : b; }
 

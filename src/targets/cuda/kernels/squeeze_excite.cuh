@@ -14,7 +14,7 @@
 // The three programs are epilogues; see epilogue.cuh.
 #pragma once
 
-#include "ampere.cuh"
+#include "cp_async.cuh"
 #include "hopper.cuh"
 
 /// Shares the terms of each of kOutputs sums among neighbouring lanes, and adds them in a fixed order.
@@ -166,7 +166,8 @@ class SqueezeExcite {
   static DEVICE void set_up(Shared& shared, const typename C::Weight* weights) {
     using Weight = typename C::Weight;
     for (int i = threadIdx.x * kChunk<Weight>; i < 2 * kLayerSize; i += C::kThreads * kChunk<Weight>)
-      cp_async(shared.weights + i, Guarded<Weight>{weights + i, true});
+      copy_chunk<true>(shared_address(shared.weights + i), true,
+                       [&](int) { return Guarded<Weight>{weights + i, true}; });
     cp_async_commit();
     if constexpr (kCluster > 1) {
       if (threadIdx.x == 0) {

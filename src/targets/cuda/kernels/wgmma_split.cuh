@@ -45,7 +45,7 @@ DEVICE void multiply_split(float (&totals)[C::kTileN / 2], u32 a, u32 b, Barrier
   UNROLL for (int k = 0; k < kSlices; ++k) {
     u32 bits[4];
     const u32 chunk = (2 * k + threadIdx.x % 32 / 16) ^ swizzle;
-    ldmatrix<false>(bits, __cvta_shared_to_generic(a + row * C::kRowBytes + 16 * chunk));
+    ldmatrix<false>(bits, a + row * C::kRowBytes + 16 * chunk);
     fragments[k].set(bits);
     fence_operands(fragments[k].whole);
     fence_operands(fragments[k].low);
