@@ -64,6 +64,14 @@ def defaults(runner: Runner, suite: Suite) -> None:
             row(work.label, precision, ms(runner.milliseconds(work)), f"{runner.error(work):.0e}")
 
 
+def portable(runner: Runner, suite: Suite) -> None:
+    """The kernels of cards without wgmma."""
+    header("Workload", "ms on mma.sync", "Error")
+    for work in suite.zoo():
+        runner.build(work, "fp16", "--force-tactic", "mma*")
+        row(work.label, ms(runner.milliseconds(work)), f"{runner.error(work):.4f}")
+
+
 def attention(runner: Runner, _: Suite) -> None:
     importlib.import_module(".attention", __package__).print_table(runner)
 
@@ -124,5 +132,5 @@ def builds(runner: Runner, suite: Suite) -> None:
 
 TABLES = {
     table.__name__: table
-    for table in (speed, families, attention, defaults, int8, dynamic, builds, libraries)
+    for table in (speed, families, attention, defaults, portable, int8, dynamic, builds, libraries)
 }

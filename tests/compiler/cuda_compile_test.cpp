@@ -199,6 +199,10 @@ TEST(CompilesForAmpere, KernelsThatSpanRegions) {
   expect_clean_compiles(convolutions_in_a_row({64, 256, 1}, 64, 40), "sm_80", Precision::kFp16, "mma_chain*");
 }
 
+TEST(CompilesForTuring, Halos) {
+  expect_clean_compiles(conv_layer({96, 128}), "sm_75", Precision::kFp16, "mma_halo_*");
+}
+
 TEST(CompilesForAmpere, Fp32OnTensorCores) {
   expect_clean_compiles(dense_layer(300, 1096, 200), "sm_80", Precision::kFp32, "mma_128*");
   expect_clean_compiles(attention_layer(64, Mask::kPadding), "sm_80", Precision::kFp32, "mma_attention*");
@@ -245,7 +249,7 @@ TEST_P(CompilesEveryFamily, OfGemms) {
     check(recurrent_layer(Cell::kGru, 48), Precision::kFp16, "recurrence_*");
   }
   if (features().multiplies(DType::kF32)) check(dense_layer(300, 1096, 200), Precision::kFp32, "mma_64x64*");
-  if (features().has_cp_async) {
+  if (features().multiplies(DType::kF16)) {
     check(normalized_convolution(64, 32), Precision::kFp16, "mma_halo_moments*");
     check(convolutions_in_a_row({64, 256, 1}, 64, 40), Precision::kFp16, "mma_chain*");
   }

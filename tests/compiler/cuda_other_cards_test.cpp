@@ -24,6 +24,9 @@ class OtherCards : public testing::TestWithParam<std::string> {
     return cuda::Architecture::of_target(GetParam()).features().multiplies(dtype) ? "mma_" : "simt_";
   }
 
+  // Turing has less shared memory, and holds a stage in registers.
+  static bool has_room() { return cuda::Architecture::of_target(GetParam()).features().has_cp_async; }
+
   static void check(const Graph& graph, Precision precision, const std::string& pattern, double tolerance,
                     const std::vector<std::map<std::string, int64_t>>& sizes = {{}}) {
     std::vector<std::vector<Tensor>> feeds;
@@ -84,48 +87,49 @@ TEST_P(BeforeAmpere, Recurrences) {
   }
 }
 
-using FromAmpere = OtherCards;
-INSTANTIATE_TEST_SUITE_P(Gpu, FromAmpere, testing::Values("compute_86"), kNameOf);
+using OnTensorCores = OtherCards;
+INSTANTIATE_TEST_SUITE_P(Gpu, OnTensorCores, testing::Values("compute_75", "compute_86"), kNameOf);
 
-TEST_P(FromAmpere, PersistentBlocksTakeManyTiles) {
+TEST_P(OnTensorCores, PersistentBlocksTakeManyTiles) {
   check(dense_layer(52000, 72, 136), Precision::kFp16, "mma_*_persistent", kHalfTolerance);
 }
 
-TEST_P(FromAmpere, Halos) {
+TEST_P(OnTensorCores, Halos) {
   check(conv_layer({96, 136}), Precision::kFp16, "mma_halo*", kHalfTolerance,
         {{}, {{"batch", 3}, {"height", 33}, {"width", 9}}});
 }
 
-TEST_P(FromAmpere, HalosOfEveryKind) {
-  for (const Graph& graph : {conv_layer({64, 24, 3, 1, 2}), conv_layer({24, 5, 5}),
+TEST_P(OnTensorCores, HalosOfEveryKind) {
+  for (const Graph& graph : {conv_layer({64, 24, 3, 1, 2}), conv_layer({24, 5, has_room() ? 5 : 3}),
                              conv_layer_of_rank(1, {32, 32, 11, 1, 5}), conv_layer_of_rank(3, {32, 40})})
-    check(graph, Precision::kFp16, "mma_halo_*x16_*", kHalfTolerance);
-  check(conv_layer({8, 24}), Precision::kFp16, "mma_halo_8x*_persistent", kHalfTolerance,
+    check(graph, Precision::kFp16, "mma_halo_*_s?", kHalfTolerance);
+  check(conv_layer({8, 24}), Precision::kFp16, "mma_halo_8x*", kHalfTolerance,
         {{{"batch", 8}, {"height", 64}, {"width", 64}}});
-  check(conv_layer({40, 24}), Precision::kTf32, "mma_halo_16x*", kHalfTolerance);
+  if (family_of(DType::kF32) == "mma_")
+    check(conv_layer({40, 24}), Precision::kTf32, "mma_halo_16x*", kHalfTolerance);
   check(integer_conv_layer({64, 48}, DType::kU8), Precision::kFp32, "mma_halo_16x*", 0);
 }
 
-TEST_P(FromAmpere, MomentsInTheEpilogue) {
+TEST_P(OnTensorCores, MomentsInTheEpilogue) {
   for (const auto& [filters, groups] : {std::pair{80, 8}, {18, 6}}) {
     check(normalized_convolution(filters, groups), Precision::kFp16, "mma_halo_moments*", 2 * kHalfTolerance,
           {{}, {{"batch", 1}, {"height", 3}, {"width", 41}}, {{"batch", 0}}});
   }
 }
 
-TEST_P(FromAmpere, SummedConvolutions) {
+TEST_P(OnTensorCores, SummedConvolutions) {
   for (const Graph& graph : {projected_block({24, 96, 1, 2}), projected_block({64, 40, 3})})
     check(graph, Precision::kFp16, "mma_sum_*x64x*", kHalfTolerance);
 }
 
-TEST_P(FromAmpere, ChainedConvolutions) {
+TEST_P(OnTensorCores, ChainedConvolutions) {
   for (const Graph& graph :
        {convolutions_in_a_row({32, 256, 1}, 40, 60), convolutions_in_a_row({72, 136, 1}, 64, 3),
-        convolutions_in_a_row({16, 40, 3, 2}, 128, 2)})
+        convolutions_in_a_row({16, 40, 3, 2}, has_room() ? 128 : 32, 2)})
     check(graph, Precision::kFp16, "mma_chain*", kHalfTolerance, {{}, {{"batch", 0}}});
 }
 
-TEST_P(FromAmpere, AFilterWithMoreTapsThanAWordHasBits) {
+TEST_P(OnTensorCores, AFilterWithMoreTapsThanAWordHasBits) {
   check(conv_layer_of_rank(1, {16, 24, 41, 2}), Precision::kFp16, "mma_64x*", kHalfTolerance);
 }
 

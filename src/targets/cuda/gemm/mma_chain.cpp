@@ -9,6 +9,7 @@ namespace castiron::cuda {
 namespace {
 
 constexpr int kSlabColumns = 64;
+constexpr int kUsableRegisters = 236;
 
 // A slab is loaded as many steps early as the stages are, and must find its buffer free.
 int count_slabs(const Gemm& gemm, const MmaConfig& config) {
@@ -21,7 +22,6 @@ int chain_shared_bytes(const Gemm& gemm, const MmaConfig& config) {
 }
 
 Kernel build(const Gemm& first, const MmaConfig& config) {
-  constexpr int kUsableRegisters = 236;
   const Gemm second(first.region, first.target, &*first.region.chained, nullptr);
   const int width = first.chained_columns();
   const int run = config.run(first);
@@ -61,8 +61,7 @@ std::vector<Candidate> mma_chain_candidates(const SharedGemm& gemm) {
   constexpr int kMostSecondAccumulators = 64;
   constexpr int kMostStages = 4;
   std::vector<Candidate> candidates;
-  if (!gemm->can_chain() || !gemm->target.generation().has_cp_async || !gemm->a_is_aligned())
-    return candidates;
+  if (!gemm->can_chain() || !gemm->a_is_aligned()) return candidates;
   // A warp has 32 rows or 16. Two blocks of four warps share an SM if they can.
   for (const auto& [tile_m, warps] : {std::pair{128, 4}, {128, 8}, {64, 4}}) {
     MmaConfig config{.tile_m = tile_m,
@@ -70,12 +69,13 @@ std::vector<Candidate> mma_chain_candidates(const SharedGemm& gemm) {
                      .warps_m = warps,
                      .warps_n = 1,
                      .persistent = true,
-                     .stages = kMostStages};
+                     .stages = gemm->target.generation().has_cp_async ? kMostStages : 2};
     const int whole = gemm->target.device.shared_bytes;
     while (config.stages > 2 && chain_shared_bytes(*gemm, config) >= whole / (warps == 4 ? 2 : 1))
       --config.stages;
-    if (config.warp_m() * gemm->chained_columns() / 32 > kMostSecondAccumulators ||
-        chain_shared_bytes(*gemm, config) > whole)
+    const int second_accumulators = config.warp_m() * gemm->chained_columns() / 32;
+    if (main_loop_registers(*gemm, config) + second_accumulators > kUsableRegisters ||
+        second_accumulators > kMostSecondAccumulators || chain_shared_bytes(*gemm, config) > whole)
       continue;
     candidates.push_back({0,
                           {.name = fmt::format("mma_chain_{}x{}_w{}", tile_m, kSlabColumns, warps),

@@ -170,7 +170,7 @@ int main_loop_registers(const Gemm& gemm, const MmaConfig& config) {
   int registers = kForAddresses + config.accumulators() + 2 * fragments;
   // Split operands have three parts, and partial sums.
   if (gemm.splits_operands()) registers += 2 * fragments + config.accumulators() / 2;
-  if (config.uses_tma || config.has_halo) return registers;
+  if (config.uses_tma || config.halo_registers) return registers + config.halo_registers.value_or(0);
   // The next tile's lines are found while the accumulators are live.
   if (config.persistent) registers += needs_im2col(gemm) ? 28 : 8;
   if (needs_im2col(gemm) || gemm.region.summed)

@@ -18,8 +18,8 @@ struct MmaConfig {
   int split_k = 1;
   bool persistent = false;
   bool uses_tma = false;
-  /// For kernels/conv_halo_mma.cuh.
-  bool has_halo = false;
+  /// Set for kernels/conv_halo_mma.cuh: what its loader needs.
+  std::optional<int> halo_registers;
   int row_bytes = 128;
   int stages = 2;
 

@@ -39,6 +39,15 @@ struct HaloConfig {
     return mma.stages * (weight_bytes() + static_cast<int>(round_up(patch, 128)));
   }
 
+  // Without cp.async, a thread holds its share of a stage.
+  int held_registers() const {
+    if (gemm->target.generation().has_cp_async) return 0;
+    const auto copies = [&](int lines) {
+      return static_cast<int>(ceil_div(lines * mma.row_bytes, kChunkBytes * mma.threads()));
+    };
+    return 5 * copies(patch_height() * patch_width()) + 4 * taps_y() * taps_x() * copies(mma.tile_n);
+  }
+
   Dim tiles_per_image() const {
     return gemm->depth().output_extent * ceil_div(gemm->conv->output_height, tile_height) *
            ceil_div(gemm->conv->output_width, tile_width());
@@ -57,6 +66,7 @@ struct HaloConfig {
 // Longer rows come first. Two blocks on an SM hide each other's loads, so they need only two stages each.
 std::optional<HaloConfig> with_stages(HaloConfig config) {
   constexpr int kReservedSharedBytes = 1024;
+  constexpr int kMostRegisters = 232;
   // A step is unrolled.
   constexpr int kMostKBlocks = 27;
   const Gemm& gemm = *config.gemm;
@@ -69,8 +79,11 @@ std::optional<HaloConfig> with_stages(HaloConfig config) {
       if ((row_bytes > 32 && round_up(channel_bytes, row_bytes) - channel_bytes >= 32) ||
           config.k_blocks() > kMostKBlocks)
         continue;
-      for (config.mma.stages = config.steps() > 1 || config.mma.persistent ? 3 : 2; config.mma.stages >= 2;
-           --config.mma.stages) {
+      config.mma.halo_registers = config.held_registers();
+      if (main_loop_registers(gemm, config.mma) > kMostRegisters) continue;
+      const bool is_deep =
+          gemm.target.generation().has_cp_async && (config.steps() > 1 || config.mma.persistent);
+      for (config.mma.stages = is_deep ? 3 : 2; config.mma.stages >= 2; --config.mma.stages) {
         if (config.shared_bytes() <= limit) return config;
       }
     }
@@ -131,17 +144,17 @@ std::vector<Candidate> mma_halo_candidates(const SharedGemm& gemm) {
                                                 {8, 8, 32, 4, 1},
                                                 {16, 16, 16, 4, 1}}};
   std::vector<Candidate> candidates;
-  if (!gemm->has_halo() || !gemm->target.generation().has_cp_async || !gemm->a_is_aligned())
-    return candidates;
+  if (!gemm->has_halo() || !gemm->a_is_aligned()) return candidates;
   for (const Tiling& tiling : kTilings) {
     if (tiling.n > 16 && tiling.n >= 2 * gemm->n.value()) continue;
     for (const bool persistent : {false, true}) {
+      // The addresses of a held stage would stay in registers through the epilogue.
+      if (persistent && !gemm->target.generation().has_cp_async) continue;
       const MmaConfig mma{.tile_m = tiling.height * tiling.width,
                           .tile_n = tiling.n,
                           .warps_m = tiling.warps_m,
                           .warps_n = tiling.warps_n,
-                          .persistent = persistent,
-                          .has_halo = true};
+                          .persistent = persistent};
       const std::optional<HaloConfig> config =
           with_stages({gemm.get(), mma, gemm->kernel_height() == 1 ? 1 : tiling.height});
       const auto is_same = [&](const Candidate& known) { return known.tactic.name == config->name(); };

@@ -101,7 +101,8 @@ class MmaHaloConv {
     DEVICE Index row(int i) const { return y(i) * width + x(i); }
   };
 
-  // The loops over a stage's chunks stay rolled, or the compiler would keep each one's address in a register.
+  // With cp.async the loops over a stage's chunks stay rolled, or the compiler would keep each one's address
+  // in a register.
   struct Loader {
     static constexpr int kTaps = C::kTapsY * C::kTapsX;
     static constexpr int kChunks = C::kRowBytes / 16;
@@ -111,16 +112,24 @@ class MmaHaloConv {
     static constexpr int kPitch = C::kRowBytes + 16;
     static constexpr int kStageBytes = kTaps * kTapBytes + (kPixels * kPitch + 127) / 128 * 128;
 
+    /// The pixels, and the bytes of a tap's weights, that the block copies at once.
+    static constexpr int kPixelPass = Team<C>::kThreads / kChunks;
+    static constexpr int kWeightPass = Team<C>::kThreads * 16;
+    static constexpr int kPixelCopies = (kPixels + kPixelPass - 1) / kPixelPass;
+    static constexpr int kTapCopies = (kTapBytes + kWeightPass - 1) / kWeightPass;
+
     const MmaHaloConv& conv;
     Tile own;
+    ChunkCopies<kPixelCopies, true> pixel_copies;
+    ChunkCopies<kTapCopies * kTaps, true> weight_copies;
 
     static DEVICE u32 weights_of(u32 stage) { return Team<C>::memory(0) + stage * kStageBytes; }
     static DEVICE PaddedMatrix<kPitch> patch_of(u32 stage) { return {weights_of(stage) + kTaps * kTapBytes}; }
 
     DEVICE void start(const Tile& tile, int /*step*/) { own = tile; }
 
-    DEVICE void load_a(u32 stage, u32 step, bool wanted, Portion portion) const {
-      if (!wanted || portion.number != 0) return;
+    DEVICE void load_a(u32 stage, u32 step, bool wanted, Portion portion) {
+      if (portion.number != 0 || (kHasAmperePtx && !wanted)) return;
       const auto& x = conv.x_;
       const u32 chunk = threadIdx.x % kChunks;
       const Index channel = step % C::kChannelSteps * C::kTileK + chunk * kChunk<T>;
@@ -129,11 +138,12 @@ class MmaHaloConv {
       const T* plane =
           x.data + (plain_div(own.plane, x.output_depth) * x.image_stride + z * x.z_stride + channel);
       const bool exists = channel < x.channels && in_range(z, x.depth);
-#pragma unroll 2
-      for (u32 pixel = threadIdx.x / kChunks; pixel < kPixels; pixel += Team<C>::kThreads / kChunks) {
+#pragma unroll(kHasAmperePtx ? 2 : kPixelCopies)
+      for (int i = 0; i < kPixelCopies; ++i) {
+        const u32 pixel = threadIdx.x / kChunks + i * kPixelPass;
         const Index row = own.y - x.pad_y + pixel / C::kPatchWidth;
         const Index column = own.x - x.pad_x + pixel % C::kPatchWidth;
-        copy_chunk<true>(patch_of(stage).at(pixel, chunk), true, [&](int) {
+        pixel_copies.start(i, patch_of(stage).at(pixel, chunk), wanted && pixel < kPixels, [&](int) {
           return Guarded<T>{plane + (row * x.y_stride + column * x.x_stride),
                             exists && in_range(row, x.height) && in_range(column, x.width)};
         });
@@ -141,23 +151,30 @@ class MmaHaloConv {
     }
 
     // They are packed as [tap][channel step][filter][kRowBytes].
-    DEVICE void load_b(u32 stage, u32 step, bool wanted, Portion portion) const {
-      if (!wanted || portion.number != 0) return;
+    DEVICE void load_b(u32 stage, u32 step, bool wanted, Portion portion) {
+      if (portion.number != 0 || (kHasAmperePtx && !wanted)) return;
       const u64 step_bytes = u64(conv.weights_.columns) * C::kRowBytes;
       const char* first_tap =
           static_cast<const char*>(conv.weights_.data) + own.column * C::kRowBytes +
           (step / C::kChannelSteps * kTaps * C::kChannelSteps + step % C::kChannelSteps) * step_bytes;
-#pragma unroll 1
-      for (u32 offset = threadIdx.x * 16; offset < kTapBytes; offset += Team<C>::kThreads * 16) {
+#pragma unroll(kHasAmperePtx ? 1 : kTapCopies)
+      for (int i = 0; i < kTapCopies; ++i) {
+        const u32 offset = threadIdx.x * 16 + i * kWeightPass;
         UNROLL for (int tap = 0; tap < kTaps; ++tap) {
-          copy_chunk<true>(weights_of(stage) + offset + tap * kTapBytes, true, [&](int) {
-            return Guarded<char>{first_tap + offset + tap * C::kChannelSteps * step_bytes, true};
-          });
+          weight_copies.start(i * kTaps + tap, weights_of(stage) + offset + tap * kTapBytes,
+                              wanted && offset < kTapBytes, [&](int) {
+                                return Guarded<char>{first_tap + offset + tap * C::kChannelSteps * step_bytes,
+                                                     true};
+                              });
         }
       }
     }
     DEVICE void prefetch_b(StepRange) const {}
-    DEVICE void commit() const { cp_async_commit(); }
+    DEVICE void commit() const {
+      pixel_copies.finish();
+      weight_copies.finish();
+      cp_async_commit();
+    }
     DEVICE void wait(u32 /*stage*/) const { cp_async_wait<C::kStages - 2>(); }
 
     static DEVICE void read(KBlock<C>& fragments, u32 stage, int block) {
