@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/npy.h"
+#include "base/tensor_summary.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "cli/console.h"
@@ -82,7 +83,8 @@ void run(const Request& request) {
   }
   if (request.json) return print_result(json_report(outputs, request.fetches.empty()));
   if (!request.fetches.empty()) return;
-  for (const TensorInfo& info : engine.outputs()) print_result(text_report(info.name, outputs.at(info.name)));
+  for (const TensorInfo& info : engine.outputs())
+    print_result(tensor_summary(info.name, outputs.at(info.name)));
 }
 
 /// A plan does not know how a model's inputs relate, so generated ones may not fit each other.

@@ -18,7 +18,6 @@ struct BenchReport {
 };
 
 /// The type, the shape, the range of the values and the first few of them.
-std::string text_report(const std::string& name, const Tensor& tensor);
 
 std::string text_report(const BenchReport& report);
 /// Lists every node if `with_nodes`, and otherwise counts the operators.
