@@ -15,7 +15,7 @@ override MODEL := $(value MODEL)
 export MODEL MODEL_CACHE
 
 .PHONY: program everything configure test test-gpu lint format demo package release check-models bench fuzz check-threads \
-        check-arm clean
+        check-windows check-arm clean
 .NOTPARALLEL:
 
 program: configure
@@ -39,7 +39,7 @@ test-gpu: $(if $(PACKAGE),,package)
 	$(or $(PACKAGE),$(BUILD)/castiron-[0-9]*)/libexec/test-gpu
 
 lint: everything
-	@$(SETUP) lint
+	@$(SETUP) lint windows
 	scripts/lint $(BUILD)
 
 format:
@@ -63,6 +63,10 @@ check-models: program
 	@$(SETUP) models
 	$(PYTHON) -m scripts.pretrained --program $(castiron) --cache "$$MODEL_CACHE" \
 	    --device $(DEVICE:auto=cpu) $(MODELS)
+
+check-windows: program
+	@$(SETUP) test windows
+	BUILD=$(BUILD) PYTHON=$(PYTHON) scripts/check-windows $(FLAGS)
 
 check-arm: program
 	scripts/check-arm $(FLAGS)

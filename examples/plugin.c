@@ -1,10 +1,15 @@
 /* Two custom operators of the domain com.example. Build with: cc -shared -fPIC plugin.c -o
  * libexample_plugin.so */
 #include <castiron/plugin.h>
-#include <dlfcn.h>
 #include <stddef.h>
 #include <string.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
 #include <threads.h>
+#endif
 
 static int64_t element_count(const castiron_tensor* tensor) {
   int64_t count = 1;
@@ -58,20 +63,41 @@ static void* scale_kernel;
 static int (*launch_kernel)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                             void*, void**, void**);
 
+/* Castiron has loaded the driver by the time that it calls run_cuda. */
+static void* driver_function(const char* name) {
+#ifdef _WIN32
+  return (void*)GetProcAddress(GetModuleHandleW(L"nvcuda.dll"), name);
+#else
+  return dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+#endif
+}
+
 static void load_scale_kernel(void) {
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
   int (*load_library)(void**, const void*, void*, void*, unsigned, void*, void*, unsigned) =
-      dlsym(driver, "cuLibraryLoadData");
-  int (*get_kernel)(void**, void*, const char*) = dlsym(driver, "cuLibraryGetKernel");
+      driver_function("cuLibraryLoadData");
+  int (*get_kernel)(void**, void*, const char*) = driver_function("cuLibraryGetKernel");
   void* library = NULL;
-  launch_kernel = dlsym(driver, "cuLaunchKernel");
+  launch_kernel = driver_function("cuLaunchKernel");
   if (load_library(&library, kScalePtx, NULL, NULL, 0, NULL, NULL, 0) == 0)
     get_kernel(&scale_kernel, library, "scale");
 }
 
-static const char* scale_on_cuda(const castiron_call* call, void* stream) {
+static void load_scale_kernel_once(void) {
+#ifdef _WIN32
+  static INIT_ONCE loaded = INIT_ONCE_STATIC_INIT;
+  BOOL is_first = FALSE;
+  if (InitOnceBeginInitialize(&loaded, 0, &is_first, NULL) && is_first) {
+    load_scale_kernel();
+    InitOnceComplete(&loaded, 0, NULL);
+  }
+#else
   static once_flag loaded = ONCE_FLAG_INIT;
   call_once(&loaded, load_scale_kernel);
+#endif
+}
+
+static const char* scale_on_cuda(const castiron_call* call, void* stream) {
+  load_scale_kernel_once();
   void* x = call->inputs[0].data;
   void* y = call->outputs[0].data;
   float factor = *find_factor(call);
@@ -107,7 +133,7 @@ static const char* differences_on_cpu(const castiron_call* call) {
   return NULL;
 }
 
-const castiron_plugin* castiron_get_plugin(void) {
+CASTIRON_PLUGIN_EXPORT const castiron_plugin* castiron_get_plugin(void) {
   static const castiron_operator kOperators[] = {
       {"com.example", "Scale", infer_scale, scale_on_cpu, scale_on_cuda},
       {"com.example", "Differences", infer_differences, differences_on_cpu, NULL},

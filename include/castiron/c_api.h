@@ -1,4 +1,5 @@
-/* The C interface. Later releases only add to it. It follows runtime.h and compiler.h, which say more. */
+/* The C interface. Later releases only add to it. It follows runtime.h and compiler.h, which say more.
+ * Names and messages are UTF-8, and on Windows so are paths. */
 #ifndef CASTIRON_C_API_H
 #define CASTIRON_C_API_H
 
@@ -11,7 +12,9 @@
 extern "C" {
 #endif
 
+#ifndef _WIN32
 #pragma GCC visibility push(default)
+#endif
 /* NOLINTBEGIN(modernize-use-using): this is C. */
 
 typedef enum {
@@ -47,6 +50,7 @@ typedef struct {
   const int64_t* min;
   const int64_t* opt;
   const int64_t* max;
+  const char* const* aliases; /* Other names that it answers to, and then NULL. */
 } castiron_port;
 
 /* The message of this thread's last failure, valid until its next. */
@@ -144,7 +148,9 @@ castiron_status castiron_build_from_bytes(const void* model, size_t size, const 
                                           castiron_plan** plan);
 
 /* NOLINTEND(modernize-use-using) */
+#ifndef _WIN32
 #pragma GCC visibility pop
+#endif
 
 #ifdef __cplusplus
 }

@@ -3,7 +3,12 @@
 #include <stdexcept>
 #include <string>
 
+// The Windows DLL exports only the C API, since compilers there share no C++ ABI.
+#ifdef _WIN32
+#define CASTIRON_API
+#else
 #define CASTIRON_API __attribute__((visibility("default")))
+#endif
 
 namespace castiron {
 

@@ -56,7 +56,14 @@ typedef struct {
   const castiron_operator* operators;
 } castiron_plugin;
 
-__attribute__((visibility("default"))) const castiron_plugin* castiron_get_plugin(void);
+#ifdef _WIN32
+#define CASTIRON_PLUGIN_EXPORT __declspec(dllexport)
+#else
+#define CASTIRON_PLUGIN_EXPORT __attribute__((visibility("default")))
+#endif
+
+/* MSVC wants the macro on the definition too. */
+CASTIRON_PLUGIN_EXPORT const castiron_plugin* castiron_get_plugin(void);
 
 /* NOLINTEND(modernize-use-using) */
 

@@ -6,23 +6,8 @@
 #include "base/files.h"
 
 namespace castiron {
-namespace {
 
 namespace fs = std::filesystem;
-
-// Files that do not exist yet are the same if they would get the same name in the same folder.
-bool is_same_file(const fs::path& first, const fs::path& second) {
-  std::error_code unknown;
-  if (fs::is_other(first, unknown)) return false;
-  if (fs::exists(first, unknown) || fs::exists(second, unknown))
-    return fs::equivalent(first, second, unknown);
-  const fs::path one = link_target(fs::absolute(first));
-  const fs::path other = link_target(fs::absolute(second));
-  return one.filename() == other.filename() &&
-         fs::equivalent(one.parent_path(), other.parent_path(), unknown);
-}
-
-}  // namespace
 
 void Destinations::add(const fs::path& path, std::string role) {
   reserve(path, std::move(role));

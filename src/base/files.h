@@ -8,6 +8,12 @@
 
 namespace castiron {
 
+/// The path that a user's text names. Windows needs this, because there a path that is made straight from a
+/// string may not take it for UTF-8. On Linux the bytes stay as they are, whatever their encoding.
+inline std::filesystem::path path_of(std::string_view text) {
+  return std::u8string(text.begin(), text.end());
+}
+
 /// A whole file, mapped read-only. Hold the pointer for as long as the bytes are used.
 class MappedFile {
  public:
@@ -29,6 +35,9 @@ class MappedFile {
   void release(std::span<const std::byte> part) const;
 
  private:
+  [[noreturn]] static void fail_to_open(const std::filesystem::path& path, std::string_view role,
+                                        std::string_view why);
+
   std::span<std::byte> bytes_;
   bool is_mapped_;
 };
@@ -37,12 +46,17 @@ class MappedFile {
 void reject_placeholder_file(const MappedFile& file, const std::filesystem::path& path,
                              std::string_view role);
 
-/// Where a chain of symbolic links ends, whether or not a file is there. Any other path stays as it is.
-std::filesystem::path link_target(std::filesystem::path path);
+/// The path from the root. Use this and not std::filesystem::absolute(), which in MinGW's library mistakes
+/// \\server\share for a folder of the current drive.
+std::filesystem::path full_path(const std::filesystem::path& path);
 
-/// A file that appears under its name only when commit() succeeds. Until then it has no name, so even a
-/// killed process leaves nothing behind, and an existing file is unharmed. It keeps the mode of the file that
-/// it replaces, and its owner and group if the process may give them. A link is written through.
+/// Whether writing one would replace the other, however they are spelled or linked. Files that do not exist
+/// yet are the same if they would get the same name in the same folder. A device or a pipe is no file.
+bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second);
+
+/// A file that appears under its name only when commit() succeeds. Until then even a killed process leaves
+/// nothing behind, and an existing file is unharmed. It keeps the permissions of the file that it replaces,
+/// and on Linux its owner and group if the process may give them. A link is written through.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
@@ -55,12 +69,18 @@ class AtomicFile {
   void commit();
 
  private:
+  [[noreturn]] void fail(std::string_view why) const;
+  /// The same, with the reason why the last system call failed.
   [[noreturn]] void fail() const;
 
   std::filesystem::path path_;
   std::filesystem::path target_;
   std::filesystem::path staging_;
+#ifdef _WIN32
+  std::shared_ptr<void> handle_;
+#else
   int descriptor_ = -1;
+#endif
   bool staged_ = false;
   bool in_place_ = false;
 };

@@ -1,7 +1,8 @@
 #include "base/interrupt.h"
 
-#include <ctime>
 #include <utility>
+
+#include "base/system.h"
 
 namespace castiron {
 namespace {
@@ -16,9 +17,7 @@ InterruptScope::InterruptScope(std::function<void()> poll)
 InterruptScope::~InterruptScope() { current_poll = outer_; }
 
 bool Period::is_over() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  const auto now = std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  const std::chrono::nanoseconds now = coarse_time();
   if (now < end_) return false;
   end_ = now + length_;
   return true;

@@ -15,7 +15,15 @@ class TacticLibrary {
  public:
   using Object = std::unique_ptr<void, int (*)(void*)>;
 
-  explicit TacticLibrary(const char* file) : library_(SharedLibrary::open(file, problem_)) {}
+  explicit TacticLibrary(const char* file) {
+    if (kIsWindows) {
+      fail_unsupported(
+          "the plan calls {}, and the Windows runtime calls no such library; build the plan without "
+          "--tactics",
+          file);
+    }
+    library_ = SharedLibrary::open(file, problem_);
+  }
 
   bool is_open(std::string& why_not) const {
     if (!library_) why_not = problem_;

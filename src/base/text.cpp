@@ -1,10 +1,10 @@
 #include "base/text.h"
 
 #include <fmt/core.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 namespace castiron {
@@ -69,12 +69,33 @@ std::string fill_placeholders(std::string_view message, std::span<const std::str
 }
 
 bool matches_wildcard(std::string_view pattern, std::string_view text) {
-  std::string escaped;
-  for (const char c : pattern) {
-    if (c == '[' || c == '\\') escaped += '\\';
-    escaped += c;
+  // A character of UTF-8 is one byte, and then any that are 10xxxxxx.
+  const auto drop_character = [](std::string_view& rest) {
+    do rest.remove_prefix(1);
+    while (!rest.empty() && (rest.front() & 0xc0) == 0x80);
+  };
+  // On a mismatch the latest `*` takes one more character. An earlier one never needs to.
+  std::optional<std::string_view> after_star;
+  std::string_view untaken;
+  while (!text.empty()) {
+    if (pattern.starts_with('*')) {
+      after_star = pattern = pattern.substr(1);
+      untaken = text;
+    } else if (pattern.starts_with('?')) {
+      pattern.remove_prefix(1);
+      drop_character(text);
+    } else if (pattern.starts_with(text.front())) {
+      pattern.remove_prefix(1);
+      text.remove_prefix(1);
+    } else if (after_star) {
+      drop_character(untaken);
+      pattern = *after_star;
+      text = untaken;
+    } else {
+      return false;
+    }
   }
-  return fnmatch(escaped.c_str(), std::string(text).c_str(), 0) == 0;
+  return pattern.find_first_not_of('*') == std::string_view::npos;
 }
 
 std::string cuda_version_text(int version) {

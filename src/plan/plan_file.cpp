@@ -210,12 +210,15 @@ Plan Plan::from_bytes(Bytes bytes) {
 
 // Each section gets memory of its own, so that an engine keeps only those that it uses.
 Plan Plan::load(const std::filesystem::path& path) {
+  constexpr int64_t kLongestRead = 1 << 30;  // Windows' C library counts a read's bytes in an int.
   open_plan(path);
   std::ifstream stream(path, std::ios::binary | std::ios::ate);
   const auto read = [&](uint64_t offset, uint64_t bytes) {
     Tensor part(DType::kU8, {static_cast<int64_t>(bytes)});
     // If the file shrinks meanwhile, the zeros that are left fail their checksum.
-    stream.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(part.data()), part.size());
+    stream.seekg(static_cast<std::streamoff>(offset));
+    for (int64_t done = 0; done < part.size(); done += kLongestRead)
+      stream.read(reinterpret_cast<char*>(part.data()) + done, std::min(part.size() - done, kLongestRead));
     return part;
   };
   return read_plan(

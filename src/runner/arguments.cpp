@@ -5,6 +5,7 @@
 #include <array>
 #include <optional>
 
+#include "base/files.h"
 #include "base/numeric.h"
 #include "base/options/table.h"
 #include "base/options/words.h"
@@ -46,7 +47,7 @@ constexpr std::array<std::string_view, 8> kValueFlags = {"--feed",   "--fetch", 
 
 void add_binding(std::map<std::string, std::filesystem::path>& files, std::string_view word) {
   const auto [name, file] = split_binding(word, "NAME=FILE.npy");
-  if (!files.emplace(name, file).second) throw UsageError(fmt::format("'{}' is given twice", name));
+  if (!files.emplace(name, path_of(file)).second) throw UsageError(fmt::format("'{}' is given twice", name));
 }
 
 double parse_seconds(std::string_view word) {

@@ -1,6 +1,7 @@
 #include <deque>
 
 #include "base/dtype.h"
+#include "base/files.h"
 #include "base/numeric.h"
 #include "base/options/table.h"
 #include "castiron/runtime.h"
@@ -8,6 +9,7 @@
 #include "runtime/c_status.h"
 
 using castiron::as_status;
+using castiron::path_of;
 
 namespace {
 
@@ -59,6 +61,7 @@ castiron::TensorView castiron::checked_view(const castiron_view& view, std::stri
 struct castiron_engine {
   castiron::Engine engine;
   std::deque<std::vector<int64_t>> extents;
+  std::deque<std::vector<const char*>> aliases;
   std::vector<castiron_port> inputs = describe(engine.inputs());
   std::vector<castiron_port> outputs = describe(engine.outputs());
 
@@ -70,8 +73,11 @@ struct castiron_engine {
       for (const castiron::Axis& axis : info.axes) all.push_back(axis.min);
       for (const castiron::Axis& axis : info.axes) all.push_back(axis.opt);
       for (const castiron::Axis& axis : info.axes) all.push_back(axis.max.value_or(-1));
+      std::vector<const char*>& names = aliases.emplace_back();
+      for (const std::string& alias : info.aliases) names.push_back(alias.c_str());
+      names.push_back(nullptr);
       ports.push_back({info.name.c_str(), static_cast<int32_t>(info.dtype), rank, all.data(),
-                       all.data() + rank, all.data() + 2 * rank});
+                       all.data() + rank, all.data() + 2 * rank, names.data()});
     }
     return ports;
   }
@@ -85,7 +91,7 @@ const char* castiron_last_error() { return last_error.c_str(); }
 
 castiron_status castiron_plan_load(const char* path, castiron_plan** plan) {
   return as_status({path, static_cast<void*>(plan)},
-                   [&] { *plan = new castiron_plan(castiron::Plan::load(path)); });
+                   [&] { *plan = new castiron_plan(castiron::Plan::load(path_of(path))); });
 }
 
 castiron_status castiron_plan_from_bytes(const void* data, size_t size, castiron_plan** plan) {
@@ -97,7 +103,7 @@ castiron_status castiron_plan_from_bytes(const void* data, size_t size, castiron
 void castiron_plan_free(castiron_plan* plan) { delete plan; }
 
 castiron_status castiron_plan_save(const castiron_plan* plan, const char* path) {
-  return as_status({plan, path}, [&] { plan->plan.save(path); });
+  return as_status({plan, path}, [&] { plan->plan.save(path_of(path)); });
 }
 
 castiron_status castiron_plan_to_bytes(const castiron_plan* plan, void* data, size_t capacity) {
@@ -112,16 +118,16 @@ castiron_status castiron_engine_load(const char* plan, const char* device, int32
                                      const char* const* plugins, castiron_engine** engine) {
   return as_status({plan, device, static_cast<void*>(engine)}, [&] {
     castiron::EngineOptions options{device, threads};
-    for (; plugins != nullptr && *plugins != nullptr; ++plugins) options.plugins.emplace_back(*plugins);
-    *engine = new castiron_engine{castiron::Engine(castiron::Plan::load(plan), options)};
+    for (; plugins != nullptr && *plugins != nullptr; ++plugins) options.plugins.push_back(path_of(*plugins));
+    *engine = new castiron_engine{castiron::Engine(castiron::Plan::load(path_of(plan)), options)};
   });
 }
 
 castiron_status castiron_engine_open(const char* plan, const char* const* options, castiron_engine** engine) {
   return as_status({plan, static_cast<void*>(engine)}, [&] {
     const castiron::OpenOptions given = open_options(options);
-    *engine = new castiron_engine{
-        castiron::Engine(given.map ? castiron::Plan::map(plan) : castiron::Plan::load(plan), given.engine)};
+    *engine = new castiron_engine{castiron::Engine(
+        given.map ? castiron::Plan::map(path_of(plan)) : castiron::Plan::load(path_of(plan)), given.engine)};
   });
 }
 

@@ -1,6 +1,7 @@
 // Exceptions as the statuses of the C interface.
 #pragma once
 
+#include <filesystem>
 #include <new>
 
 #include "base/error.h"
@@ -26,6 +27,11 @@ castiron_status as_status(std::initializer_list<const void*> needed, Work work) 
                      error.what());
   } catch (const std::bad_alloc&) {
     return fail_with(CASTIRON_INVALID, "out of memory; free some, or use smaller shapes");
+  } catch (const std::filesystem::filesystem_error& error) {
+    // Windows converts each path to UTF-16.
+    return fail_with(CASTIRON_INVALID, error.code() == std::errc::illegal_byte_sequence
+                                           ? "a path is not UTF-8; convert it to that"
+                                           : error.what());
   } catch (const std::exception& error) {
     return fail_with(CASTIRON_INTERNAL, error.what());
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/system.h"
 
 namespace castiron {
@@ -18,7 +19,7 @@ PluginOperators load_plugins(std::span<const std::filesystem::path> paths) {
   PluginOperators operators;
   for (const std::filesystem::path& path : paths) {
     std::string reason;
-    const std::optional<SharedLibrary> library = SharedLibrary::open(std::filesystem::absolute(path), reason);
+    const std::optional<SharedLibrary> library = SharedLibrary::open(full_path(path), reason);
     if (!library)
       fail_invalid("cannot load the plugin '{}': {}; give the path of a shared library", path.string(),
                    reason);

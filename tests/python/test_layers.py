@@ -18,6 +18,7 @@ def check(folder, user, header):
         ("runtime/cpu/gemm/a.h", "runtime/executor.h", "goes up from runtime/cpu/ to runtime/"),
         ("targets/cuda/a.cpp", "targets/choose.h", "goes up"),
         ("fusion/a.cpp", "../compiler/variant.h", "is relative"),
+        ("runner/a.cpp", "runtime/executor.h", "use castiron/c_api.h"),
         ("compiler/a.cpp", "targets/cuda/cuda_target.h", "ask the Target"),
         ("compiler/a.cpp", "runtime/cuda/device.h", "ask the Target"),
         ("targets/cuda/a.cpp", "targets/cpu/cpu_target.h", "ask the Target"),

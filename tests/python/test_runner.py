@@ -94,6 +94,19 @@ def test_it_times_fed_or_generated_inputs(runner, dense, feeds, shape):
     assert int(count) >= 3
 
 
+def test_an_input_answers_to_its_alias(runner, plan_of, tmp_path):
+    (tmp_path / "m.pbtxt").write_text(
+        'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }\n'
+        'node { name: "y" op: "Neg" input: "x" attr { key: "T" value { type: DT_FLOAT } } }\n'
+    )
+    plan_of("m.pbtxt", "--shape=x=2x4")
+    np.save(tmp_path / INPUT, X)
+    text = runner(PLAN, f"--feed=x:0={INPUT}", f"--fetch=y:0={OUTPUT}", "--bench", "--duration=0").stdout
+    assert re.findall(r"input +(.*)", text) == ["x: 2x4"]
+    np.testing.assert_array_equal(np.load(tmp_path / OUTPUT), -X)
+    assert "'x' is given twice" in runner(PLAN, f"--feed=x:0={INPUT}", f"--feed=x={INPUT}", status=1).stderr
+
+
 def test_an_empty_output_is_written(runner, plan_of, tmp_path):
     plan_of(cli_models.lookup(tmp_path / "m.onnx"))
     np.save(tmp_path / INPUT, np.zeros(0, np.int64))

@@ -77,8 +77,12 @@ CUresult cuMemFreeHost(void* memory) {
   std::free(memory);
   return CUDA_SUCCESS;
 }
+// It is filled with a pattern, by which a test can tell that an output came from there.
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  return cuMemHostAlloc(reinterpret_cast<void**>(address), bytes, 0);
+  constexpr int kPattern = 0x11;
+  void* memory = std::malloc(bytes);
+  if (memory == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  return give(address, reinterpret_cast<CUdeviceptr>(std::memset(memory, kPattern, bytes)));
 }
 CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(reinterpret_cast<void*>(address)); }
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {

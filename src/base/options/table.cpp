@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 
+#include "base/files.h"
 #include "base/options/spelling.h"
 #include "base/options/words.h"
 #include "base/text.h"
@@ -124,7 +125,7 @@ constexpr std::array kOptions = {
            .form = "FILE.so",
            .help = "A library of custom operators",
            .set = [](CompileOptions& o, Word word) { o.plugins.emplace_back(word); },
-           .set_for_loading = [](OpenOptions& o, Word word) { o.engine.plugins.emplace_back(word); }},
+           .set_for_loading = [](OpenOptions& o, Word word) { o.engine.plugins.push_back(path_of(word)); }},
     Option{.key = "seed",
            .keyword = "seed",
            .member = "seed",

@@ -19,8 +19,9 @@ std::string describe(const Driver& table, CUresult result) {
 Driver open_driver() {
   Driver table;
   std::string reason;
-  const std::optional<SharedLibrary> library = SharedLibrary::open("libcuda.so.1", reason);
-  if (!library) return {.problem = "the NVIDIA driver (libcuda.so.1) is not installed"};
+  const char* const file = kIsWindows ? "nvcuda.dll" : "libcuda.so.1";
+  const std::optional<SharedLibrary> library = SharedLibrary::open(file, reason);
+  if (!library) return {.problem = fmt::format("the NVIDIA driver ({}) is not installed", file)};
   bool complete = true;
 #define CASTIRON_LOAD(name, since, suffix)                                          \
   table.name = reinterpret_cast<decltype(table.name)>(library->find(#name suffix)); \

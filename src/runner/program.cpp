@@ -1,7 +1,5 @@
-// castiron-run: runs and times a plan on a machine that has only the runtime library.
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
+#include "runner/program.h"
+
 #include <system_error>
 
 #include "base/destinations.h"
@@ -10,6 +8,7 @@
 #include "base/options/spelling.h"
 #include "base/options/words.h"
 #include "base/statistics.h"
+#include "base/system.h"
 #include "base/tensor_summary.h"
 #include "base/text.h"
 #include "runner/arguments.h"
@@ -25,19 +24,39 @@ enum ExitStatus : uint8_t { kDone = 0, kRefused = 1, kWrongUsage = 2, kBug = 70 
 using NamedTensors = std::map<std::string, Tensor>;
 
 void print_result(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
-    fail_invalid("cannot write to standard output: {}", std::strerror(errno));
+  if (!write_to(StandardStream::kOutput, text))
+    fail_invalid("cannot write to standard output: {}", last_system_error());
 }
 
-void print_note(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+void print_note(const std::string& line) { write_to(StandardStream::kError, line + "\n"); }
 
 /// Refuses, before any work, a fetch that cannot be written or that would replace a file that is read.
 void check_files(const Request& request) {
   Destinations destinations;
   for (const auto& [name, path] : request.fetches) destinations.add(path, fmt::format("output '{}'", name));
-  destinations.protect(request.plan, "the plan");
+  destinations.protect(path_of(request.plan), "the plan");
   for (const auto& [name, path] : request.feeds) destinations.protect(path, "a feed");
   for (const std::filesystem::path& path : request.plugins) destinations.protect(path, "a plugin");
+}
+
+/// The input's own name for an alias, such as "x" for TensorFlow's "x:0". Any other name stays as it is.
+std::string own_name(std::span<const castiron_port> inputs, const std::string& name) {
+  for (const castiron_port& input : inputs) {
+    for (const char* const* alias = input.aliases; *alias != nullptr; ++alias) {
+      if (name == *alias) return input.name;
+    }
+  }
+  return name;
+}
+
+NamedTensors read_feeds(const Request& request, std::span<const castiron_port> inputs) {
+  NamedTensors tensors;
+  for (const auto& [name, path] : request.feeds) {
+    const auto [entry, is_new] = tensors.emplace(own_name(inputs, name), NpyReader(path).read_all());
+    if (!is_new)
+      fail_invalid("the input '{}' is given twice, the second time by '{}'", entry->first, path.string());
+  }
+  return tensors;
 }
 
 /// Every name is looked up before a file is written, so a wrong one leaves all files as they were.
@@ -80,19 +99,16 @@ void run(const Request& request) {
   Session session(request.plan, request.engine_options);
   // A semicolon introduces the parts of the plan that were passed over.
   if (session.choice().find(';') != std::string::npos) print_note(session.choice());
-  NamedTensors inputs;
-  for (const auto& [name, path] : request.feeds) inputs[name] = NpyReader(path).read_all();
+  NamedTensors inputs = read_feeds(request, session.inputs());
   NamedTensors generated;
   for (const castiron_port& input : session.inputs()) {
     if (request.bench && !inputs.contains(input.name)) generated[input.name] = sample_input(input);
   }
-  // The feeds come last, so that one which is given under an alias replaces the generated input.
-  for (const auto& [name, tensor] : generated) session.set_input(name, tensor);
+  inputs.insert(generated.begin(), generated.end());
   for (const auto& [name, tensor] : inputs) session.set_input(name, tensor);
   run_first(session, generated);
   write_outputs(request, session);
   if (request.bench) {
-    inputs.merge(generated);
     bench(request, session, inputs);
   } else if (request.fetches.empty()) {
     for (const castiron_port& output : session.outputs())
@@ -106,7 +122,10 @@ ExitStatus report(ExitStatus status, const std::string& message) {
   return status;
 }
 
-ExitStatus execute(std::span<const std::string> words) try {
+}  // namespace
+
+int execute(std::span<const std::string> words) try {
+  set_default_caller(Caller::kCommandLine);
   const Request request = parse_arguments(words);
   switch (request.action) {
     case Request::Action::kHelp: print_result(help_text()); break;
@@ -128,10 +147,4 @@ ExitStatus execute(std::span<const std::string> words) try {
   return report(kBug, error.what());
 }
 
-}  // namespace
 }  // namespace castiron::runner
-
-int main(int count, char** words) {
-  castiron::set_default_caller(castiron::Caller::kCommandLine);
-  return castiron::runner::execute(std::vector<std::string>(words + 1, words + count));
-}
