@@ -12,29 +12,42 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   # As on x86, char is signed, and a multiplication is fused with an addition only where a kernel asks for that.
   target_compile_options(castiron_options INTERFACE -fsigned-char -ffp-contract=off -Wno-psabi)
 endif()
-target_link_libraries(castiron_options INTERFACE fmt::fmt)
+target_link_libraries(castiron_options INTERFACE fmt::fmt Threads::Threads)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
-function(castiron_precompile target)
-  if(CASTIRON_PCH)
-    target_precompile_headers(${target} PRIVATE <algorithm> <filesystem> <functional> <map> <memory> <optional>
-                              <span> <string> <unordered_map> <variant> <vector> <fmt/core.h> ${ARGN})
-  endif()
-endfunction()
+include(${CMAKE_CURRENT_LIST_DIR}/Profiles.cmake)
 
-# castiron_layer(NAME [HOT] [FOLDERS subfolder...] [USES library...])
-# Makes castiron_NAME from the .cpp files of the current folder and of FOLDERS. HOT is for code that loops over
-# tensors or is part of a run; the rest compiles much faster with less optimisation, and runs about as fast.
+# castiron_layer(NAME [HOT | PROFILE name] [FOLDERS subfolder...] [USES library...])
+# Makes castiron_NAME from the .cpp files of the current folder and of FOLDERS. Its profile is `schedule` unless
+# another is named; HOT is short for PROFILE hot.
 function(castiron_layer name)
-  cmake_parse_arguments(ARG "HOT" "" "FOLDERS;USES" ${ARGN})
+  cmake_parse_arguments(ARG "HOT" "PROFILE" "FOLDERS;USES" ${ARGN})
   list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARG_FOLDERS})
   add_library(castiron_${name} STATIC ${sources})
   target_link_libraries(castiron_${name} PUBLIC castiron_options ${ARG_USES})
-  if(NOT ARG_HOT)
-    target_compile_options(castiron_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  if(ARG_HOT)
+    set(ARG_PROFILE hot)
+  elseif(NOT ARG_PROFILE)
+    set(ARG_PROFILE schedule)
   endif()
-  castiron_precompile(castiron_${name})
+  castiron_profile(castiron_${name} ${ARG_PROFILE})
+endfunction()
+
+# castiron_compile_together(TARGET GROUP pattern...)
+# Compiles some of a target's files as one unit. It is for files that spend most of their time in the same library's
+# headers. Their helpers in unnamed namespaces must have different names.
+function(castiron_compile_together target group)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
+  # Nothing builds this. It gives each file a compile command of its own, for clang-tidy and for editors.
+  set(apart ${target}_${group}_apart)
+  add_library(${apart} OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(${apart} PRIVATE $<TARGET_PROPERTY:${target},LINK_LIBRARIES>)
+  target_compile_definitions(${apart} PRIVATE $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
 endfunction()
 
 # castiron_tests(FOLDER USES library...)
@@ -49,9 +62,7 @@ function(castiron_tests folder)
   set_target_properties(${folder}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_include_directories(${folder}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${folder}_tests PRIVATE ${ARG_USES} GTest::gmock GTest::gtest_main)
-  # Test bodies are slow to optimise and gain nothing from it.
-  target_compile_options(${folder}_tests PRIVATE -O0)
-  castiron_precompile(${folder}_tests <gtest/gtest.h>)
+  castiron_profile(${folder}_tests tests)
   include(GoogleTest)
   gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        PROPERTIES ENVIRONMENT CASTIRON_CACHE=${PROJECT_BINARY_DIR}/tests/cache)
@@ -60,11 +71,14 @@ endfunction()
 # Compiles a FlatBuffers schema of the current folder to <NAME_generated.h> for `target` and its users.
 function(castiron_schema target name)
   find_program(CASTIRON_FLATC flatc REQUIRED)
-  set(header ${PROJECT_BINARY_DIR}/generated/${name}_generated.h)
+  set(generated ${PROJECT_BINARY_DIR}/generated/${name}_generated)
+  set(split ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/split_schema.cmake)
   add_custom_command(
-    OUTPUT ${header}
-    COMMAND ${CASTIRON_FLATC} --cpp --cpp-std c++17 --gen-object-api -o ${PROJECT_BINARY_DIR}/generated
-            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.fbs
-    DEPENDS ${name}.fbs)
-  target_sources(${target} PRIVATE ${header})
+    OUTPUT ${generated}.h ${generated}.cpp
+    COMMAND ${CASTIRON_FLATC} --cpp --cpp-std c++17 --gen-object-api ${CMAKE_CURRENT_SOURCE_DIR}/${name}.fbs
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${name}_generated.h -DOUTPUT=${generated} -P ${split}
+    DEPENDS ${name}.fbs ${split})
+  target_sources(${target} PRIVATE ${generated}.h ${generated}.cpp)
+  set_source_files_properties(${generated}.cpp PROPERTIES COMPILE_OPTIONS "-w;${castiron_plain_flags}"
+                                                          SKIP_PRECOMPILE_HEADERS ON)
 endfunction()

@@ -19,10 +19,13 @@ foreach(format onnx tensorflow)
   target_sources(castiron_messages PRIVATE ${messages}.cc)
 endforeach()
 
-castiron_layer(frontends FOLDERS lowerings network onnx onnx/operators tensorflow tensorflow/operators tvm
+castiron_layer(frontends PROFILE graph
+               FOLDERS lowerings network onnx onnx/operators tensorflow tensorflow/operators tvm
                USES castiron_ir castiron_messages leveldb::leveldb)
 find_package(nlohmann_json REQUIRED)
 target_link_libraries(castiron_frontends PRIVATE nlohmann_json::nlohmann_json)
+castiron_compile_together(castiron_frontends onnx onnx/*.cpp)
+castiron_compile_together(castiron_frontends tensorflow tensorflow/*.cpp)
 castiron_tests(frontends USES castiron_frontends castiron_test_data)
 if(TARGET frontends_tests)
   target_compile_definitions(frontends_tests PRIVATE CASTIRON_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")

@@ -6,6 +6,10 @@
 
 namespace castiron {
 
+namespace loop {
+CASTIRON_DEFINE_SPECIAL_MEMBERS(Operation);
+}  // namespace loop
+
 std::vector<loop::Ref*> loop::Instruction::argument_fields() {
   std::vector<Ref*> fields;
   std::visit(Overloaded{

@@ -11,6 +11,7 @@
 
 #include "base/dim.h"
 #include "base/scalar.h"
+#include "ir/special_members.h"
 
 namespace castiron {
 namespace loop {
@@ -81,8 +82,13 @@ struct Store {
   std::optional<Ref> guard;
 };
 
+struct Operation : std::variant<Literal, Index, InRange, Load, Apply, Reduce, Accumulator, Check, Store> {
+  using variant::variant;
+  CASTIRON_DECLARE_SPECIAL_MEMBERS(Operation);
+};
+
 struct Instruction {
-  std::variant<Literal, Index, InRange, Load, Apply, Reduce, Accumulator, Check, Store> op;
+  Operation op;
   /// A register_type(). For Check and Store, that of their argument.
   DType dtype = DType::kF32;
   /// Whether it depends on an inner axis. If not, it is computed, or stored, once for each outer point.

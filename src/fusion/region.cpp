@@ -184,6 +184,8 @@ class RegionPrinter {
 
 }  // namespace
 
+CASTIRON_DEFINE_SPECIAL_MEMBERS(RegionWork);
+
 std::string to_string(const Region& region) { return RegionPrinter().print(region); }
 
 std::vector<Dim> symbols_of(const Region& region) {

@@ -214,10 +214,15 @@ class PackedForms {
   std::map<std::string, Tensor> forms_;
 };
 
+struct RegionWork
+    : std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion,
+                   ScatterRegion, NmsRegion, MomentsRegion, RecurrenceRegion, SqueezeExciteRegion> {
+  using variant::variant;
+  CASTIRON_DECLARE_SPECIAL_MEMBERS(RegionWork);
+};
+
 struct Region {
-  std::variant<LoopProgram, MatMulRegion, ConvRegion, AttentionRegion, ScanRegion, TopKRegion, ScatterRegion,
-               NmsRegion, MomentsRegion, RecurrenceRegion, SqueezeExciteRegion>
-      work;
+  RegionWork work;
   std::vector<Operand> operands;
   /// What a failed check tells the user.
   std::vector<std::string> messages;

@@ -189,6 +189,8 @@ class BlockFormer {
 
 }  // namespace
 
+CASTIRON_DEFINE_SPECIAL_MEMBERS(StepWork);
+
 void for_each_step(const Block& block, const std::function<void(const Step&)>& visit) {
   for (const Step& step : block.steps) {
     visit(step);

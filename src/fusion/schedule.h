@@ -95,8 +95,13 @@ struct CustomStep {
   std::vector<Dense> inputs, outputs;
 };
 
+struct StepWork : std::variant<Region, ReadStep, AssignStep, op::Require, IfStep, LoopStep, CustomStep> {
+  using variant::variant;
+  CASTIRON_DECLARE_SPECIAL_MEMBERS(StepWork);
+};
+
 struct Step {
-  std::variant<Region, ReadStep, AssignStep, op::Require, IfStep, LoopStep, CustomStep> work;
+  StepWork work;
   Sources sources;
   int device = 0;  ///< See Site.
   /// Neighbouring steps with one group other than 0 are independent, and may run at once.

@@ -44,6 +44,10 @@ bool is_closed(const Op& op) {
 
 }  // namespace
 
+Builder::Builder() = default;
+Builder::Builder(std::shared_ptr<SymbolTable> symbols) { graph_.symbols = std::move(symbols); }
+Builder::~Builder() = default;
+
 TensorType Val::type() const { return builder_->graph().type(id_); }
 DType Val::dtype() const { return builder_->graph().type(id_).dtype; }
 Shape Val::shape() const { return builder_->graph().type(id_).shape; }

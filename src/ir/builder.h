@@ -46,11 +46,12 @@ class Builder {
   /// Integer tensors up to this size have their contents tracked as dims.
   static constexpr int64_t kMostTracked = 64;
 
-  Builder() = default;
+  Builder();
   /// For a subgraph, or a rewrite, of a graph with these symbols.
-  explicit Builder(std::shared_ptr<SymbolTable> symbols) { graph_.symbols = std::move(symbols); }
+  explicit Builder(std::shared_ptr<SymbolTable> symbols);
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
+  ~Builder();
 
   const Graph& graph() const { return graph_; }
   SymbolTable& symbols() const { return *graph_.symbols; }

@@ -61,6 +61,9 @@ std::vector<bool> find_live_nodes(const Graph& graph) {
 
 }  // namespace
 
+CASTIRON_DEFINE_SPECIAL_MEMBERS(Op);
+CASTIRON_DEFINE_SPECIAL_MEMBERS(Graph);
+
 void merge_sources(Sources& sources, const Sources& more) {
   for (const auto& source : more) {
     if (!contains(sources, source)) sources.push_back(source);

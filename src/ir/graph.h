@@ -89,6 +89,8 @@ class SymbolTable {
 /// Graphs are made by Builder and never edited: a pass builds a new one.
 class Graph {
  public:
+  CASTIRON_DECLARE_SPECIAL_MEMBERS(Graph);
+
   std::vector<Node> nodes;
   std::vector<Value> values;
   std::vector<ValueId> inputs;

@@ -79,6 +79,11 @@ Val map(Fn fn, std::vector<Val> operands) {
                                    operands);
 }
 
+Val map(Fn fn, Val x) { return map(fn, std::vector{x}); }
+Val map(Fn fn, Val a, Val b) { return map(fn, std::vector{a, b}); }
+
+Val saturate(Val x, DType dtype) { return x.builder().add(op::Map{Fn::kSaturate, dtype}, {x}); }
+
 Val cast(Val x, DType dtype) {
   return x.dtype() == dtype ? x : x.builder().add(op::Map{Fn::kCast, dtype}, {x});
 }

@@ -21,12 +21,12 @@ std::vector<int> axis_range(int first, int end);
 // Scalar functions. Operands must have one type; a number takes the type of the other operand.
 
 Val map(Fn fn, std::vector<Val> operands);
-inline Val map(Fn fn, Val x) { return map(fn, std::vector{x}); }
-inline Val map(Fn fn, Val a, Val b) { return map(fn, std::vector{a, b}); }
+Val map(Fn fn, Val x);
+Val map(Fn fn, Val a, Val b);
 Val cast(Val x, DType dtype);
 Val bitcast(Val x, DType dtype);
 /// See Fn::kSaturate.
-inline Val saturate(Val x, DType dtype) { return x.builder().add(op::Map{Fn::kSaturate, dtype}, {x}); }
+Val saturate(Val x, DType dtype);
 inline Val scalar_like(Val x, double value) { return x.builder().scalar(value, x.dtype()); }
 inline Val select(Val condition, Val a, Val b) { return map(Fn::kSelect, {condition, a, b}); }
 

@@ -11,6 +11,7 @@
 #include "base/dim.h"
 #include "base/scalar.h"
 #include "castiron/tensor.h"
+#include "ir/special_members.h"
 #include "ir/weight.h"
 
 namespace castiron {
@@ -254,10 +255,13 @@ struct Custom {
 
 }  // namespace op
 
-using Op = std::variant<op::Input, op::Constant, op::Iota, op::DimValue, op::Map, op::Reshape, op::Transpose,
-                        op::Broadcast, op::Slice, op::Pad, op::Concat, op::Window, op::Gather, op::Scatter,
-                        op::Reduce, op::Scan, op::TopK, op::MatMul, op::Conv, op::Nms, op::ReadSizes,
-                        op::Require, op::If, op::Loop, op::Composite, op::Custom, op::RandomState>;
+struct Op : std::variant<op::Input, op::Constant, op::Iota, op::DimValue, op::Map, op::Reshape, op::Transpose,
+                         op::Broadcast, op::Slice, op::Pad, op::Concat, op::Window, op::Gather, op::Scatter,
+                         op::Reduce, op::Scan, op::TopK, op::MatMul, op::Conv, op::Nms, op::ReadSizes,
+                         op::Require, op::If, op::Loop, op::Composite, op::Custom, op::RandomState> {
+  using variant::variant;
+  CASTIRON_DECLARE_SPECIAL_MEMBERS(Op);
+};
 
 /// For std::visit with one lambda for each alternative.
 template <class... Cases>

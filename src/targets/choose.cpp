@@ -5,6 +5,7 @@
 #include "base/options/spelling.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "plan/plan_data.h"
 #include "runtime/cpu/gemm/onednn.h"
 #include "runtime/cuda/generations.h"
 #include "runtime/cuda/libraries.h"

@@ -10,9 +10,15 @@
 
 #include "castiron/runtime.h"
 #include "fusion/schedule.h"
-#include "plan/plan_data.h"
 
 namespace castiron {
+
+// Defined in plan/plan_data.h, which is slow to compile and which few of a target's files need.
+namespace fb {
+enum class Place : uint8_t;
+struct ActionUnion;
+struct VariantT;
+}  // namespace fb
 
 /// Gives the numbers by which a plan's steps refer to things.
 class StepWriter {

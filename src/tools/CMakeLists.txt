@@ -14,6 +14,9 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS reports/page.js r
 target_link_libraries(castiron_tools PRIVATE nlohmann_json::nlohmann_json ${CASTIRON_STB} ${CASTIRON_EXIF}
                       ${CASTIRON_MINIZIP} ZLIB::ZLIB)
 set_source_files_properties(bench/cpu_peaks.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+castiron_compile_together(castiron_tools onnx editing/*onnx*.cpp files/tensor_proto.cpp)
+castiron_compile_together(castiron_tools tensorflow editing/anonymize_tensorflow.cpp editing/reducible_graph_def.cpp)
+castiron_compile_together(castiron_tools json reports/check_reports.cpp reports/html_report.cpp reports/json_reports.cpp)
 castiron_tests(tools USES castiron_tools)
 if(TARGET tools_tests)
   target_compile_definitions(tools_tests PRIVATE CASTIRON_STORED_CACHES="${PROJECT_SOURCE_DIR}/tests/caches")

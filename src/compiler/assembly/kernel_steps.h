@@ -6,6 +6,7 @@
 #include "compiler/assembly/int_program.h"
 #include "compiler/assembly/sections.h"
 #include "fusion/schedule.h"
+#include "plan/plan_data.h"
 #include "targets/target.h"
 
 namespace castiron {

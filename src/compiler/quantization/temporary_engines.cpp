@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "compiler/variant.h"
+#include "plan/plan_data.h"
 
 namespace castiron {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/assembly/sections.h"
+#include "plan/plan_data.h"
 #include "precision/feeds.h"
 #include "precision/quantizer.h"
 #include "targets/target.h"

@@ -1,6 +1,7 @@
 #include "targets/cpu/call_builder.h"
 
 #include "base/numeric.h"
+#include "plan/plan_data.h"
 
 namespace castiron::cpu {
 

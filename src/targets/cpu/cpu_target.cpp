@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "plan/plan_data.h"
 #include "runtime/cpu/loops/tile.h"
 #include "runtime/cpu/processor.h"
 #include "runtime/engine_state.h"

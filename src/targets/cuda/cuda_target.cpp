@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/parallel.h"
+#include "plan/plan_data.h"
 #include "targets/cuda/codegen/nvrtc.h"
 #include "targets/cuda/codegen/nvrtc_library.h"
 #include "targets/cuda/codegen/stall_counts.h"

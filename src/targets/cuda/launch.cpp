@@ -1,6 +1,7 @@
 #include "targets/cuda/launch.h"
 
 #include "base/numeric.h"
+#include "plan/plan_data.h"
 
 namespace castiron::cuda {
 namespace {
