@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "runtime/cpu/instruction_sets.h"
+#include "runtime/cpu/processor.h"
 #include "runtime/cpu/thread_pool.h"
 #include "tools/bench/peaks.h"
 
@@ -19,14 +20,17 @@ namespace {
 // Both leave their result in `data`, so that the work cannot be left out. This one gives its operation count.
 double multiply_and_add(float* data) {
   constexpr int kRounds = 1 << 18;
-  constexpr int kChains = 12;
+  // Enough to hide the latency, in processors with two such units (x86) or four (Arm).
+  constexpr int kChains = HWY_ARCH_ARM_A64 ? 24 : 12;
   const hn::ScalableTag<float> tag;
   const Floats factor = splat(data[0]);
   Floats chains[kChains];
   for (int i = 0; i < kChains; ++i) chains[i] = splat(data[i]);
   for (int round = 0; round < kRounds; ++round) {
-#pragma GCC unroll 12
-    for (Floats& chain : chains) chain = hn::MulAdd(chain, factor, factor);
+    // NEON's instruction overwrites its addend, so any other form would need a copy of that for each step.
+    CASTIRON_UNROLLED for (Floats& chain : chains) {
+      chain = HWY_ARCH_ARM_A64 ? hn::MulAdd(factor, factor, chain) : hn::MulAdd(chain, factor, factor);
+    }
   }
   for (int i = 1; i < kChains; ++i) chains[0] += chains[i];
   data[kChains] = hn::GetLane(chains[0]);
@@ -83,9 +87,10 @@ Peaks measure(int threads) {
     HWY_DYNAMIC_DISPATCH(read_through)(&data[index * kBlock], kBlock);
   });
   const double floats = each * threads / arithmetic;
-  // An instruction takes at most four times as many bytes as floats.
+  // An instruction takes at most four times as many bytes as floats, or eight times with i8mm.
+  const int int8_ratio = instruction_set() == InstructionSet::kI8mm ? 8 : 4;
   return {static_cast<double>(data.size() * sizeof(float)) / reading,
-          {{"fp32", floats}, {"int8", 4 * floats}}};
+          {{"fp32", floats}, {"int8", int8_ratio * floats}}};
 }
 
 }  // namespace
