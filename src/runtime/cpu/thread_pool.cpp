@@ -17,13 +17,22 @@ constexpr uint64_t kEndUnit = uint64_t{1} << 32U;
 // Longer than the gaps between the kernels of a run, and short enough that an idle engine costs nothing.
 constexpr std::chrono::microseconds kSpinTime{500};
 
+void pause_briefly() {
+#if HWY_ARCH_ARM_A64
+  // Highway's pause is empty on Arm, and most cores treat YIELD as a no-op. ISB does take some cycles.
+  asm volatile("isb");
+#else
+  hwy::Pause();
+#endif
+}
+
 // Spins for a few microseconds. If that is in vain, it offers the core to whichever thread is waiting for
 // one.
 template <class Condition>
 bool spin_for(const Condition& holds) {
   for (int i = 0; i < 128; ++i) {
     if (holds()) return true;
-    hwy::Pause();
+    pause_briefly();
   }
   std::this_thread::yield();
   return false;
