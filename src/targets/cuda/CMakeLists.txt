@@ -1,5 +1,5 @@
 castiron_layer(cuda_target FOLDERS attention codegen gemm loops USES castiron_fusion castiron_runtime)
-target_link_libraries(castiron_cuda_target PRIVATE castiron_cuda_headers)
+target_link_libraries(castiron_cuda_target PUBLIC castiron_cuda_headers)
 set_source_files_properties(codegen/nvrtc_library.cpp PROPERTIES COMPILE_DEFINITIONS
                             CASTIRON_NVRTC_DIRS="${CASTIRON_NVRTC_DIRS}")
 
