@@ -151,7 +151,7 @@ void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step,
       fail_invalid("the plan's call of {} is damaged; build it again", launch->library);
     libraries_[launch->library] = reinterpret_cast<void*>(function);
   } else if (launch != nullptr) {
-    modules_.try_emplace(launch->cubin, bytes_of(sections[launch->cubin]), launch->entry)
+    modules_.try_emplace(launch->cubin, bytes_of(sections[launch->cubin]), launch->entry, launch->dependent)
         .first->second.allow_shared_bytes(launch->shared_bytes);
   } else if (const auto* call = step.action.AsCpuKernel()) {
     std::vector<std::span<const std::byte>> constants;

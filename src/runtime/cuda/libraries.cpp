@@ -32,7 +32,7 @@ class Library : public TacticLibrary {
 };
 
 Library& cublaslt() {
-  static Library library("libcublasLt.so.13");
+  static Library library(driver().version / 1000 == 12 ? "libcublasLt.so.12" : "libcublasLt.so.13");
   return library;
 }
 

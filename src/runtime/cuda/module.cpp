@@ -4,18 +4,20 @@
 
 namespace castiron::cuda {
 
-Module::Module(std::span<const std::byte> cubin, const std::string& entry)
+Module::Module(std::span<const std::byte> cubin, const std::string& entry, bool overlaps)
     : module_(nullptr, [](void* module) { driver().cuModuleUnload(static_cast<CUmodule>(module)); }) {
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   check(driver().cuModuleLoadData(&module, cubin.data()), "loading a kernel");
   module_.reset(module);
   check(driver().cuModuleGetFunction(&function, module, entry.c_str()), "loading a kernel");
-  // Neighbouring kernels can overlap on an SM only if they agree on how its memory is split.
+  function_ = function;
+  // Neighbouring kernels can overlap on an SM only if they agree on how its memory is split. For others, the
+  // driver leaves what shared memory they do not need to the L1 cache.
+  if (!overlaps) return;
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                     CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
         "reserving shared memory");
-  function_ = function;
 }
 
 void Module::allow_shared_bytes(int bytes) {

@@ -10,7 +10,8 @@ namespace castiron::cuda {
 /// A loaded cubin with one kernel.
 class Module {
  public:
-  Module(std::span<const std::byte> cubin, const std::string& entry);
+  /// A kernel that `overlaps` others is launched with programmatic dependent launch.
+  Module(std::span<const std::byte> cubin, const std::string& entry, bool overlaps);
 
   /// Lets launches use this much dynamic shared memory. Launches of one kernel may differ in that.
   void allow_shared_bytes(int bytes);
