@@ -4,6 +4,7 @@
 # Gives the target castiron_cuda_headers (cuda.h, nvrtc.h), and CASTIRON_NVRTC_DIRS, the folders that hold NVRTC.
 
 option(CASTIRON_CUDA_WHEELS "Take CUDA from NVIDIA's wheels even if a toolkit is installed" OFF)
+set(CASTIRON_NVRTC_PATH "" CACHE STRING "For a build that other machines run: their folders of NVRTC, joined by colons")
 set(castiron_cuda_wheels nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-nvrtc-cu12==12.9.86)
 
 # Sets CASTIRON_NVRTC_DIRS from the folders that have NVRTC, and castiron_cuda_include from the first of them that
@@ -50,6 +51,9 @@ if(NOT castiron_cuda_include)
     castiron_install_cuda_wheels(${castiron_wheel_folder})
   endif()
   castiron_find_cuda(${castiron_wheel_folder}/nvidia/cu13 ${castiron_wheel_folder}/nvidia/cuda_nvrtc)
+endif()
+if(CASTIRON_NVRTC_PATH)
+  set(CASTIRON_NVRTC_DIRS ${CASTIRON_NVRTC_PATH})
 endif()
 message(STATUS "NVRTC: ${CASTIRON_NVRTC_DIRS}")
 
