@@ -63,11 +63,17 @@ nb::object call_helper(const char* function, nb::handle value) {
   return call_python(nb::module_::import_("castiron._arrays").attr(function), nb::make_tuple(value));
 }
 
+bool is_plain_numpy(nb::handle object) {
+  // The GIL guards this. An initialiser would hold a lock of its own during the import, and could deadlock.
+  static nb::handle ndarray;
+  if (!ndarray.is_valid()) ndarray = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  return object.type().is(ndarray);
+}
+
 // The object's own elements, if it has DLPack or the buffer protocol, and they are dense.
 template <class Wanted>
 std::optional<Array> view_of(nb::handle object, std::string_view name) {
-  const bool is_numpy = std::string_view(Py_TYPE(object.ptr())->tp_name) == "numpy.ndarray";
-  const nb::object source = is_numpy ? nb::borrow(object) : call_helper("exported", object);
+  const nb::object source = is_plain_numpy(object) ? nb::borrow(object) : call_helper("exported", object);
   Wanted taken;
   if (!nb::try_cast(source, taken, false) || !taken.is_valid()) return std::nullopt;
   const Array array(taken);

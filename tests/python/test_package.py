@@ -1,9 +1,12 @@
 """The archive, unpacked somewhere else, and the examples built against it."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 from conftest import PROGRAM
@@ -94,3 +97,11 @@ def test_a_c_client_needs_only_the_runtime_archive(package, tmp_path):
         [client, "absent.plan"], env=environment, capture_output=True, text=True, check=False
     )
     assert (failed.returncode, "'absent.plan'" in failed.stderr) == (1, True)
+
+
+def test_a_failed_pip_install_names_every_library_that_setup_installs():
+    root = Path(__file__).parents[2]
+    remedy = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["scikit-build"]["messages"]
+    installed = re.search(r'\[build\]="(.*?)"', (root / "scripts/setup").read_text(), re.DOTALL)[1].split()
+    libraries = {name for name in installed if name.endswith(("-dev", "-compiler"))}
+    assert libraries - set(remedy["after-failure"].split()) == {"libgtest-dev", "libgmock-dev"}
