@@ -42,16 +42,20 @@ function(castiron_install_library name package component description)
           DESTINATION lib/cmake/${package} COMPONENT ${component})
 endfunction()
 
+set(CASTIRON_LICENSES /usr/share/doc CACHE PATH "Holds PACKAGE/copyright for each library, by its name in Debian")
+
 # castiron_bundle(COMPONENT PREFIX TARGET package...)
 # Makes a component of the libraries that the target needs and a bare system lacks, with their licences.
 function(castiron_bundle component prefix target)
+  cmake_path(SET lib NORMALIZE ${prefix}/lib)
+  cmake_path(SET licenses NORMALIZE ${prefix}/share/castiron/licenses)
   # CMake gathers dependencies only while it installs a target, and nothing installs this component.
   install(TARGETS ${target} RUNTIME_DEPENDENCY_SET ${component} DESTINATION unused COMPONENT unused EXCLUDE_FROM_ALL)
   install(RUNTIME_DEPENDENCY_SET ${component}
           PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|z|gcc_s|stdc\\+\\+)\\.so"
-          LIBRARY DESTINATION ${prefix}/lib COMPONENT ${component} EXCLUDE_FROM_ALL)
+          LIBRARY DESTINATION ${lib} COMPONENT ${component} EXCLUDE_FROM_ALL)
   foreach(package IN LISTS ARGN)
-    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${prefix}/share/castiron/licenses
+    install(FILES ${CASTIRON_LICENSES}/${package}/copyright DESTINATION ${licenses}
             RENAME ${package}.txt COMPONENT ${component} EXCLUDE_FROM_ALL OPTIONAL)
   endforeach()
 endfunction()
@@ -112,7 +116,7 @@ endif()
 
 set(castiron_credits ${castiron_runtime_credits} libcli11-dev libleveldb-dev libprotobuf-dev libsnappy-dev
                      libexif-dev libminizip-dev libstb-dev nlohmann-json3-dev)
-castiron_bundle(compiler_bundle . castiron_program ${castiron_credits})
+castiron_bundle(compiler_bundle . castiron_program ${castiron_credits} libgtest-dev)
 
 castiron_archive(castiron runtime compiler compiler_bundle gpu_tests)
 if(CASTIRON_TESTS)
