@@ -102,6 +102,5 @@ def test_a_c_client_needs_only_the_runtime_archive(package, tmp_path):
 def test_a_failed_pip_install_names_every_library_that_setup_installs():
     root = Path(__file__).parents[2]
     remedy = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["scikit-build"]["messages"]
-    installed = re.search(r'\[build\]="(.*?)"', (root / "scripts/setup").read_text(), re.DOTALL)[1].split()
-    libraries = {name for name in installed if name.endswith(("-dev", "-compiler"))}
-    assert libraries - set(remedy["after-failure"].split()) == {"libgtest-dev", "libgmock-dev"}
+    installed = re.search(r'libraries="(.*?)"', (root / "scripts/setup").read_text(), re.DOTALL)[1].split()
+    assert set(installed) - set(remedy["after-failure"].split()) == {"libgtest-dev", "libgmock-dev"}
