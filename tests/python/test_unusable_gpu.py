@@ -9,7 +9,11 @@ from conftest import PROGRAM
 
 
 def with_driver(mode):
-    return os.environ | {"LD_LIBRARY_PATH": str(PROGRAM.parent / "tests/fake_driver"), "FAKE_DRIVER": mode, "FAKE_DRIVER_CUDA": "13000"}
+    return os.environ | {
+        "LD_LIBRARY_PATH": str(PROGRAM.parent / "tests/fake_driver"),
+        "FAKE_DRIVER": mode,
+        "FAKE_DRIVER_CUDA": "13000",
+    }
 
 
 @pytest.mark.parametrize(

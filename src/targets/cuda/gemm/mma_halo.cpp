@@ -129,6 +129,7 @@ Kernel build(const HaloConfig& config) {
 }  // namespace
 
 std::vector<Candidate> mma_halo_candidates(const SharedGemm& gemm) {
+  constexpr int kMostBesideAStage = 32;
   struct Tiling {
     int height, width, n, warps_m, warps_n;
   };
@@ -148,13 +149,14 @@ std::vector<Candidate> mma_halo_candidates(const SharedGemm& gemm) {
   for (const Tiling& tiling : kTilings) {
     if (tiling.n > 16 && tiling.n >= 2 * gemm->n.value()) continue;
     for (const bool persistent : {false, true}) {
-      // The addresses of a held stage would stay in registers through the epilogue.
-      if (persistent && !gemm->target.generation().has_cp_async) continue;
       const MmaConfig mma{.tile_m = tiling.height * tiling.width,
                           .tile_n = tiling.n,
                           .warps_m = tiling.warps_m,
                           .warps_n = tiling.warps_n,
                           .persistent = persistent};
+      // A stage that is held in registers leaves room for little else.
+      if (!gemm->target.generation().has_cp_async && (persistent || mma.accumulators() > kMostBesideAStage))
+        continue;
       const std::optional<HaloConfig> config =
           with_stages({gemm.get(), mma, gemm->kernel_height() == 1 ? 1 : tiling.height});
       const auto is_same = [&](const Candidate& known) { return known.tactic.name == config->name(); };

@@ -138,12 +138,9 @@ class MmaHaloConv {
       const T* plane =
           x.data + (plain_div(own.plane, x.output_depth) * x.image_stride + z * x.z_stride + channel);
       const bool exists = channel < x.channels && in_range(z, x.depth);
-      // Hidden from the compiler, which would keep what follows from it through the whole main loop.
-      u32 first_pixel = threadIdx.x / kChunks;
-      if constexpr (!kHasAmperePtx) asm volatile("" : "+r"(first_pixel));
 #pragma unroll(kHasAmperePtx ? 2 : kPixelCopies)
       for (int i = 0; i < kPixelCopies; ++i) {
-        const u32 pixel = first_pixel + i * kPixelPass;
+        const u32 pixel = threadIdx.x / kChunks + i * kPixelPass;
         const Index row = own.y - x.pad_y + pixel / C::kPatchWidth;
         const Index column = own.x - x.pad_x + pixel % C::kPatchWidth;
         pixel_copies.start(i, patch_of(stage).at(pixel, chunk), wanted && pixel < kPixels, [&](int) {
