@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "base/parallel.h"
+#include "base/tensor_ops.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
@@ -10,6 +11,7 @@
 #include "plan/plan_data.h"
 #include "targets/cuda/codegen/nvrtc.h"
 #include "targets/cuda/codegen/stall_counts.h"
+#include "targets/cuda/gemm/weights.h"
 #include "targets/cuda/launch.h"
 
 namespace castiron::test {
@@ -141,6 +143,23 @@ TEST(CompilesForHopper, WideIndicesOnlyForALoopThatNeedsThem) {
     const Kernel kernel = all.tactics.at(0).build();
     EXPECT_THAT(cuda::launches_of(kernel).at(0).source, HasSubstr(type));
   }
+}
+
+TEST(LibraryWeights, HaveARowForEachColumnInTheTypeOfTheGemm) {
+  constexpr int64_t kSizeK = 16;
+  constexpr int64_t kSizeN = 32;
+  const Tensor weights =
+      converted(converted(random_tensor(DType::kF32, {kSizeK, kSizeN}, 1), DType::kF16), DType::kF32);
+  Builder b;
+  b.add_output("y", matmul(b.input("x", {DType::kF32, {8, kSizeK}}), b.constant(weights)));
+  const GpuTactics all(b.finish(), cuda::Architecture{90}.typical_device(), Precision::kFp16);
+  const cuda::TargetOptions card{cuda::Architecture{90}.typical_device()};
+  const Tensor packed = cuda::packed_weights({std::get<Region>(all.schedule.main.steps.back().work), card},
+                                             {cuda::WeightLayout::Kind::kKMajor});
+  ASSERT_EQ(packed.dtype(), DType::kF16);
+  const std::vector<double> values = to_doubles(packed);
+  for (int64_t i = 0; i < weights.size(); ++i)
+    EXPECT_EQ(values.at(i % kSizeN * kSizeK + i / kSizeN), weights.values<float>()[i]);
 }
 
 TEST(StallCounts, GrowOnlyWhereAPredicatedWriteFollowsACs2rClosely) {

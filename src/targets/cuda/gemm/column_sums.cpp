@@ -21,7 +21,8 @@ ColumnSums print_column_sums(KernelSource& source, const Gemm& gemm, const Dim& 
   const std::string sizes = source.sizes({images, pixels, moments.groups, members, members / bundle, parts});
   return {bundle, array,
           KernelText{.entry = "joined_column_sums",
-                     .headers = {"column_sums.cuh"},
+                     // It has the convolution's parameters, among which may be a TensorMap.
+                     .headers = {"hopper.cuh", "column_sums.cuh"},
                      .body = fmt::format("join_column_sums<{}>({{{}}}, {}, {}, {});\n", threads, sizes,
                                          literal_text(scalar_tensor(moments.epsilon, DType::kF32)), array,
                                          source.operand(operand)),

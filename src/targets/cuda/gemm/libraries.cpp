@@ -68,7 +68,7 @@ Kernel build(const Gemm& gemm, const PlainEpilogue& plain, const std::string& li
   const Tensor bias = plain.bias
                           ? converted(gemm.region.operands[*plain.bias].constant->elements(), gemm.types.a)
                           : Tensor(gemm.types.a, {gemm.n.value()});
-  Kernel kernel{{gemm.a.operand, packed_weights(gemm, {}), bias, plain.result,
+  Kernel kernel{{gemm.a.operand, packed_weights(gemm, {WeightLayout::Kind::kKMajor}), bias, plain.result,
                  Kernel::Scratch{LibraryCall::kScratchBytes}}};
   if (plain.residual) kernel.buffers.emplace_back(*plain.residual);
   Launch launch;

@@ -119,6 +119,8 @@ Tensor pack(const Gemm& gemm, const Tensor& weights, const WeightLayout& layout,
         const int64_t place = run.tap * tap_pitch + c;
         return ((place >> step_bits) * n + column) * step + ((place & (step - 1)) ^ swizzle);
       });
+    } else if (layout.kind == Kind::kKMajor) {
+      put([&](int64_t c) { return column * k + run.tap * channels + c; });
     } else {
       put([&](int64_t c) { return (run.tap * channels + c) * n + column; });
     }

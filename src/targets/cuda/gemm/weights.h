@@ -12,10 +12,11 @@ constexpr int kNativeRun = 2;
 
 struct WeightLayout {
   enum class Kind : uint8_t {
+    kKMajor,    ///< [N][K], with K padded to a whole chunk, for the libraries.
     kNMajor,    ///< [K][N], for the kernels without tensor cores. Floats keep their own type.
     kSwizzled,  ///< [step][N][`row_bytes` of K], as a pipeline stage holds it.
   };
-  Kind kind = Kind::kNMajor;
+  Kind kind = Kind::kKMajor;
   /// Storing only kNativeRun columns at a time would waste most of each memory transaction. So within each
   /// 4 * `run` columns the weights are permuted, such that a thread's accumulators are `run` neighbouring
   /// columns of the result, and the epilogue stores whole chunks straight from registers.
