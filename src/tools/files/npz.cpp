@@ -58,15 +58,17 @@ NpyReader NpzFile::open(const std::string& name) const {
       unzGetCurrentFileInfo64(archive.get(), &info, nullptr, 0, nullptr, 0, nullptr, 0) != UNZ_OK ||
       unzOpenCurrentFile(archive.get()) != UNZ_OK)
     refuse_as_damaged(path_);
-  const auto source = [archive, path = path_](std::span<std::byte> into) {
+  const auto unread = std::make_shared<uint64_t>(info.uncompressed_size);
+  const auto source = [archive, unread, path = path_](std::span<std::byte> into) {
     while (!into.empty()) {
       const int count =
           unzReadCurrentFile(archive.get(), into.data(), std::min<size_t>(into.size(), 1U << 30U));
       if (count <= 0) refuse_as_damaged(path);
       into = into.subspan(count);
+      *unread -= count;
     }
     // Closing compares the checksum.
-    if (unzeof(archive.get()) == 1 && unzCloseCurrentFile(archive.get()) != UNZ_OK) refuse_as_damaged(path);
+    if (*unread == 0 && unzCloseCurrentFile(archive.get()) != UNZ_OK) refuse_as_damaged(path);
   };
   return {source, static_cast<int64_t>(info.uncompressed_size), fmt::format("{}[{}]", path_.string(), name)};
 }
