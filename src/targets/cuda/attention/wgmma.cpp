@@ -101,7 +101,6 @@ TileOrder order_for(const AttentionRegion& work) {
 std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOptions& target) {
   constexpr int kWidestOutput = 256;
   constexpr int kMostStages = 4;
-  constexpr int kReservedSharedBytes = 1024;
   std::vector<Tiling> tilings;
   for (const auto& [queries, blocks_per_sm] : {std::pair{128, 1}, {192, 1}, {64, 1}, {64, 2}}) {
     for (const int keys : {128, 64, 80, 96, 112, 176, 192, 208, 32}) {

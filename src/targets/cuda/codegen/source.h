@@ -9,6 +9,9 @@
 
 namespace castiron::cuda {
 
+/// The driver keeps this much of an SM's shared memory for each block.
+constexpr int kReservedSharedBytes = 1024;
+
 /// The name of a type in kernels/common.cuh.
 std::string_view type_name(DType dtype);
 

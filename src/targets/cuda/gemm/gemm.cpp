@@ -14,6 +14,8 @@ namespace {
 
 // The K of one pipeline stage in 16 bits. The channels of a block are padded to whole stages.
 constexpr int64_t kStageChannels = 64;
+// The columns among which weights.h permutes.
+constexpr int64_t kPermutedColumns = 32;
 
 using Family = std::vector<Candidate> (*)(const SharedGemm&);
 
@@ -58,13 +60,11 @@ Gemm::Gemm(const Region& source, const TargetOptions& options, const MatMulRegio
 
 std::optional<GroupBlock> block_of_groups(int64_t groups, int64_t filters, int64_t channels) {
   constexpr int64_t kMostWaste = 4;
-  // The columns among which weights.h permutes.
-  constexpr int64_t kFilterMultiple = 32;
   const int64_t group_filters = filters / groups;
   for (int64_t count = 1; count <= groups; ++count) {
     const GroupBlock block{count * channels, count * group_filters};
     if (block.channels > kMostWaste * std::max(channels, kStageChannels)) break;
-    const bool tiles = groups % count == 0 && block.filters % kFilterMultiple == 0 &&
+    const bool tiles = groups % count == 0 && block.filters % kPermutedColumns == 0 &&
                        block.channels % kChunkBytes == 0 && block.channels > kStageChannels / 2;
     if (tiles || count == groups) return block;
   }
@@ -110,9 +110,7 @@ bool Gemm::can_chain() const {
 }
 
 int Gemm::chained_columns() const {
-  // The columns among which weights.h permutes.
-  constexpr int64_t kMultiple = 32;
-  return static_cast<int>(round_up(region.chained->b.shape[3].value(), kMultiple));
+  return static_cast<int>(round_up(region.chained->b.shape[3].value(), kPermutedColumns));
 }
 
 int64_t Gemm::taps() const { return conv != nullptr ? b.shape[1].value() * b.shape[2].value() : 1; }

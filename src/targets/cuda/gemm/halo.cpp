@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -74,7 +73,7 @@ class HaloConfig {
   Dim count_tiles() const { return gemm_->a.shape[0] * tiles_per_image() * ceil_div(gemm_->n, wgmma.tile_n); }
 
   WeightLayout layout() const {
-    return {WeightLayout::Kind::kSwizzled, std::gcd(wgmma.tile_n / 4, widest_run(*gemm_)), row_bytes};
+    return {WeightLayout::Kind::kSwizzled, run_for(*gemm_, wgmma.tile_n), row_bytes};
   }
 
   std::string name() const {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
 #include "base/numeric.h"
 #include "targets/cuda/gemm/operands.h"
@@ -12,8 +11,6 @@
 namespace castiron::cuda {
 namespace {
 
-// The driver keeps this much of an SM's shared memory for each block.
-constexpr int kReservedSharedBytes = 1024;
 constexpr int kSmRegisters = 64 * 1024;
 constexpr int kMostRegisters = 255;
 
@@ -74,10 +71,6 @@ constexpr double kSumOfTeams = 450;
 constexpr double kSecondLaunch = 2000;
 constexpr double kPartialSumBytesPerCycle = 11;
 
-int element_bytes_of_k(const Gemm& gemm) {
-  return static_cast<int>(std::min<int64_t>(gemm.k.opt(), 1 << 20)) * gemm.element_bytes();
-}
-
 // Small tiles leave room for a second block on the SM, which may be the next kernel's. Long rows come first,
 // as they halve the barriers, if they leave three stages and are not mostly padding. None if nothing fits.
 std::optional<MmaConfig> with_stages(const Gemm& gemm, MmaConfig config) {
@@ -85,7 +78,7 @@ std::optional<MmaConfig> with_stages(const Gemm& gemm, MmaConfig config) {
   constexpr int kEnoughBytes = 48 << 10;
   const int whole = gemm.target.device.shared_bytes;
   const bool has_cp_async = gemm.target.generation().has_cp_async;
-  const int k_bytes = element_bytes_of_k(gemm);
+  const int64_t k_bytes = gemm.k.opt() * gemm.element_bytes();
   const bool pads = k_bytes < kShortK && round_up(k_bytes, 128) - k_bytes >= 64;
   const bool is_alone = 2 * config.threads() * main_loop_registers(gemm, config) > kSmRegisters;
   for (const int limit : {is_alone ? whole : (whole - kReservedSharedBytes) / 2, whole}) {
@@ -137,8 +130,8 @@ bool suits(const Gemm& gemm, const Tiling& tiling) {
 
 }  // namespace
 
-int MmaConfig::run(const Gemm& gemm) const {
-  return gemm.packs_weights() ? std::gcd(warp_n() / 4, widest_run(gemm)) : kNativeRun;
+int MmaConfig::copies(int lines) const {
+  return static_cast<int>(ceil_div(lines * row_bytes, kChunkBytes * team_threads()));
 }
 
 Dim mma_k_steps(const Gemm& gemm, const MmaConfig& config) {
@@ -164,9 +157,6 @@ int shared_bytes(const Gemm& gemm, const MmaConfig& config) {
 int main_loop_registers(const Gemm& gemm, const MmaConfig& config) {
   constexpr int kForAddresses = 36;
   const int fragments = (config.warp_m() + config.warp_n()) / 4;
-  const auto copies = [&](int lines) {
-    return static_cast<int>(ceil_div(lines * config.row_bytes, kChunkBytes * config.team_threads()));
-  };
   int registers = kForAddresses + config.accumulators() + 2 * fragments;
   // Split operands have three parts, and partial sums.
   if (gemm.splits_operands()) registers += 2 * fragments + config.accumulators() / 2;
@@ -174,11 +164,11 @@ int main_loop_registers(const Gemm& gemm, const MmaConfig& config) {
   // The next tile's lines are found while the accumulators are live.
   if (config.persistent) registers += needs_im2col(gemm) ? 28 : 8;
   if (needs_im2col(gemm) || gemm.region.summed)
-    registers += copies(config.tile_m) * (gemm.region.summed || !has_few_taps(gemm) ? 4 : 2);
+    registers += config.copies(config.tile_m) * (gemm.region.summed || !has_few_taps(gemm) ? 4 : 2);
   if (!gemm.target.generation().has_cp_async)
-    registers += 4 * (copies(config.tile_m) + copies(config.tile_n));
+    registers += 4 * (config.copies(config.tile_m) + config.copies(config.tile_n));
   // Elements that load one by one.
-  if (!is_aligned(gemm.a, 3, gemm.types.a) || !gemm.b_is_aligned()) registers += 48;
+  if (!gemm.a_is_aligned() || !gemm.b_is_aligned()) registers += 48;
   return registers;
 }
 

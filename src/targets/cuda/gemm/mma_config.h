@@ -30,7 +30,9 @@ struct MmaConfig {
   /// Of one thread.
   int accumulators() const { return warp_m() * warp_n() / 32; }
   /// See WeightLayout::run.
-  int run(const Gemm& gemm) const;
+  int run(const Gemm& gemm) const { return run_for(gemm, warp_n()); }
+  /// The chunks that each thread copies of so many lines of a stage.
+  int copies(int lines) const;
 };
 
 /// The pipeline steps of a GEMM's K.

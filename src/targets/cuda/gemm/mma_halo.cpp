@@ -42,10 +42,7 @@ struct HaloConfig {
   // Without cp.async, a thread holds its share of a stage.
   int held_registers() const {
     if (gemm->target.generation().has_cp_async) return 0;
-    const auto copies = [&](int lines) {
-      return static_cast<int>(ceil_div(lines * mma.row_bytes, kChunkBytes * mma.threads()));
-    };
-    return 5 * copies(patch_height() * patch_width()) + 4 * taps_y() * taps_x() * copies(mma.tile_n);
+    return 5 * mma.copies(patch_height() * patch_width()) + 4 * taps_y() * taps_x() * mma.copies(mma.tile_n);
   }
 
   Dim tiles_per_image() const {
@@ -65,7 +62,6 @@ struct HaloConfig {
 
 // Longer rows come first. Two blocks on an SM hide each other's loads, so they need only two stages each.
 std::optional<HaloConfig> with_stages(HaloConfig config) {
-  constexpr int kReservedSharedBytes = 1024;
   constexpr int kMostRegisters = 232;
   // A step is unrolled.
   constexpr int kMostKBlocks = 27;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include <array>
 #include "base/error.h"
@@ -158,6 +159,10 @@ int widest_run(const Gemm& gemm) {
   const bool stores_int8 =
       is_8_bit_integer(gemm.types.a) && std::ranges::none_of(gemm.region.operands, is_wide_result);
   return stores_int8 && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes : kChunkBytes / 2 * gemm.pairing();
+}
+
+int run_for(const Gemm& gemm, int columns) {
+  return gemm.packs_weights() ? std::gcd(columns / 4, widest_run(gemm)) : kNativeRun;
 }
 
 int64_t packed_n(const Gemm& gemm) { return round_up(gemm.n.value(), 4 * widest_run(gemm)); }

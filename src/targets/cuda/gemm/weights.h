@@ -33,6 +33,9 @@ struct WeightLayout {
 /// The columns that make a chunk of the result, or of 16-bit floats if its type is wider.
 int widest_run(const Gemm& gemm);
 
+/// The WeightLayout::run for a warp that has so many columns.
+int run_for(const Gemm& gemm, int columns);
+
 /// N with its padding.
 int64_t packed_n(const Gemm& gemm);
 

@@ -2,16 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/numeric.h"
 
 namespace castiron::cuda {
 namespace {
-
-// The driver keeps this much of an SM's shared memory for each block.
-constexpr int kReservedSharedBytes = 1024;
 
 // The cost model's constants, in cycles unless they say otherwise. They are fitted to the times of the GEMMs
 // of ResNet-50, EfficientNet, BERT, ViT and GPT-2 on an H200, and serve only to choose the candidates that
@@ -90,9 +86,7 @@ double usable_sms(const DeviceInfo& device, int cluster_size) {
 
 }  // namespace
 
-TmaTile WgmmaConfig::tma_tile(const Gemm& gemm) const {
-  return {tile_m(), tile_n, gemm.packs_weights() ? std::gcd(tile_n / 4, widest_run(gemm)) : kNativeRun};
-}
+TmaTile WgmmaConfig::tma_tile(const Gemm& gemm) const { return {tile_m(), tile_n, run_for(gemm, tile_n)}; }
 
 int WgmmaConfig::shared_bytes(const Gemm& gemm) const {
   constexpr int kAlignment = 1024;
