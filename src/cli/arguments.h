@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/options/exit_status.h"
 #include "base/options/table.h"
 #include "castiron/compiler.h"
 #include "tools/bench/load.h"
@@ -13,8 +14,6 @@
 #include "tools/files/sample_files.h"
 
 namespace castiron::cli {
-
-enum ExitStatus : uint8_t { kDone = 0, kRefused = 1, kWrongUsage = 2, kBug = 70 };
 
 enum class Command : uint8_t {
   kBuild,

@@ -5,6 +5,7 @@
 #include "base/destinations.h"
 #include "base/error.h"
 #include "base/npy.h"
+#include "base/options/exit_status.h"
 #include "base/options/spelling.h"
 #include "base/options/words.h"
 #include "base/statistics.h"
@@ -17,9 +18,6 @@
 
 namespace castiron::runner {
 namespace {
-
-/// The same as those of `castiron`.
-enum ExitStatus : uint8_t { kDone = 0, kRefused = 1, kWrongUsage = 2, kBug = 70 };
 
 using NamedTensors = std::map<std::string, Tensor>;
 
@@ -116,12 +114,6 @@ void run(const Request& request) {
   }
 }
 
-ExitStatus report(ExitStatus status, const std::string& message) {
-  print_note("error: " + message);
-  if (status == kBug) print_note("This is a bug in Castiron. Please report it.");
-  return status;
-}
-
 }  // namespace
 
 int execute(std::span<const std::string> words) try {
@@ -135,16 +127,11 @@ int execute(std::span<const std::string> words) try {
     case Request::Action::kRun: run(request); break;
   }
   return kDone;
-} catch (const UsageError& error) {
-  return report(kWrongUsage, error.what());
-} catch (const Error& error) {
-  return report(error.kind() == Error::Kind::kInternal ? kBug : kRefused, error.what());
-} catch (const std::bad_alloc&) {
-  return report(kRefused, "out of memory; free some, or use smaller shapes");
-} catch (const std::system_error& error) {
-  return report(kRefused, error.what());
 } catch (const std::exception& error) {
-  return report(kBug, error.what());
+  const auto [status, message] = failure_of(error);
+  print_note("error: " + message);
+  if (status == kBug) print_note("This is a bug in Castiron. Please report it.");
+  return status;
 }
 
 }  // namespace castiron::runner
