@@ -17,11 +17,12 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
 include(${CMAKE_CURRENT_LIST_DIR}/Profiles.cmake)
 
-# castiron_layer(NAME [HOT | PROFILE name] [FOLDERS subfolder...] [USES library...])
-# Makes castiron_NAME from the .cpp files of the current folder and of FOLDERS. Its profile is `schedule` unless
-# another is named; HOT is short for PROFILE hot.
+# castiron_layer(NAME [HOT | PROFILE name] [FOLDERS subfolder...] [TOGETHER subfolder...] [USES library...])
+# Makes castiron_NAME from the .cpp files of the current folder and of the subfolders. Each subfolder of TOGETHER is
+# compiled as one unit. The profile is `schedule` unless another is named; HOT is short for PROFILE hot.
 function(castiron_layer name)
-  cmake_parse_arguments(ARG "HOT" "PROFILE" "FOLDERS;USES" ${ARGN})
+  cmake_parse_arguments(ARG "HOT" "PROFILE" "FOLDERS;TOGETHER;USES" ${ARGN})
+  list(APPEND ARG_FOLDERS ${ARG_TOGETHER})
   list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ${ARG_FOLDERS})
   add_library(castiron_${name} STATIC ${sources})
@@ -32,11 +33,14 @@ function(castiron_layer name)
     set(ARG_PROFILE schedule)
   endif()
   castiron_profile(castiron_${name} ${ARG_PROFILE})
+  foreach(folder IN LISTS ARG_TOGETHER)
+    castiron_compile_together(castiron_${name} ${folder} ${folder}/*.cpp)
+  endforeach()
 endfunction()
 
 # castiron_compile_together(TARGET GROUP pattern...)
-# Compiles some of a target's files as one unit. It is for files that spend most of their time in the same library's
-# headers. Their helpers in unnamed namespaces must have different names.
+# Compiles some of a target's files as one unit. It is for files that spend most of their time in the same headers and
+# templates. Their helpers in unnamed namespaces must have different names.
 function(castiron_compile_together target group)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})

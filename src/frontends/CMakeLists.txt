@@ -20,12 +20,10 @@ foreach(format onnx tensorflow)
 endforeach()
 
 castiron_layer(frontends PROFILE graph
-               FOLDERS lowerings network onnx onnx/operators tensorflow tensorflow/operators tvm
+               FOLDERS onnx/operators tensorflow/operators tvm TOGETHER lowerings network onnx tensorflow
                USES castiron_ir castiron_messages leveldb::leveldb)
 find_package(nlohmann_json REQUIRED)
 target_link_libraries(castiron_frontends PRIVATE nlohmann_json::nlohmann_json)
-castiron_compile_together(castiron_frontends onnx onnx/*.cpp)
-castiron_compile_together(castiron_frontends tensorflow tensorflow/*.cpp)
 castiron_tests(frontends USES castiron_frontends castiron_test_data)
 if(TARGET frontends_tests)
   target_compile_definitions(frontends_tests PRIVATE CASTIRON_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")

@@ -1,1 +1,1 @@
-castiron_layer(fusion FOLDERS spans USES castiron_ir)
+castiron_layer(fusion TOGETHER spans USES castiron_ir)

@@ -1,4 +1,4 @@
-castiron_layer(passes PROFILE graph FOLDERS simplify USES castiron_ir)
+castiron_layer(passes PROFILE graph TOGETHER simplify USES castiron_ir)
 
 if(CASTIRON_TESTS)
   add_library(castiron_test_graphs STATIC ${PROJECT_SOURCE_DIR}/tests/support/random_graph.cpp)

@@ -4,7 +4,7 @@ find_library(CASTIRON_MINIZIP NAMES libminizip.a minizip REQUIRED)
 find_library(CASTIRON_STB NAMES libstb.a stb REQUIRED)
 # libexif is under the LGPL, so it is linked as a shared library.
 find_library(CASTIRON_EXIF exif REQUIRED)
-castiron_layer(tools FOLDERS bench checks editing files inspection reports USES castiron_compiler)
+castiron_layer(tools FOLDERS bench editing files reports TOGETHER checks inspection USES castiron_compiler)
 
 file(READ reports/page.js script)
 file(READ reports/page.html page)
