@@ -89,6 +89,15 @@ bool Gemm::can_sum() const {
   return is_plain(*this) && is_plain(addend().value());
 }
 
+Dim Gemm::count_tiles(int tile_m, int tile_n) const {
+  return batches * ceil_div(m, tile_m) * ceil_div(n, tile_n);
+}
+
+Dim Gemm::tiles_per_image(int tile_height, int tile_width) const {
+  return depth().output_extent * ceil_div(conv->output_height, tile_height) *
+         ceil_div(conv->output_width, tile_width);
+}
+
 bool Gemm::has_halo() const {
   constexpr int64_t kWidestFilter = 16;
   constexpr int64_t kLargestDilation = 256;

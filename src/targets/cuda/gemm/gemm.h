@@ -79,6 +79,11 @@ struct Gemm {
   /// Whether floats meet zero weights that the model does not have. See kernels/exact_conv.cuh.
   bool has_added_zeros() const;
 
+  /// Of the result, over all batches.
+  Dim count_tiles(int tile_m, int tile_n) const;
+  /// Of a convolution's result, if a tile is a rectangle of pixels.
+  Dim tiles_per_image(int tile_height, int tile_width) const;
+
   /// How many of its columns make one of the epilogue's. A pair's columns are packed side by side.
   int pairing() const { return matmul != nullptr && matmul->pair_distance != 0 ? 2 : 1; }
   /// The convolution whose K continues this one's.

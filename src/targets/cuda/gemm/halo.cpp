@@ -66,10 +66,7 @@ class HaloConfig {
            patch_width <= kLongestBox * pieces;
   }
 
-  Dim tiles_per_image() const {
-    return gemm_->depth().output_extent * ceil_div(gemm_->conv->output_height, tile_height()) *
-           ceil_div(gemm_->conv->output_width, tile_width());
-  }
+  Dim tiles_per_image() const { return gemm_->tiles_per_image(tile_height(), tile_width()); }
   Dim count_tiles() const { return gemm_->a.shape[0] * tiles_per_image() * ceil_div(gemm_->n, wgmma.tile_n); }
 
   WeightLayout layout() const {

@@ -20,7 +20,7 @@ std::string name_of(const Gemm& gemm, const MmaConfig& config) {
 // Blocks that get one tile each are not persistent in any way that counts.
 std::string_view style_of(const Gemm& gemm, const MmaConfig& config) {
   if (config.split_k > 1) return config.uses_tma ? "split-K by TMA" : "split-K";
-  if (config.persistent && count_tiles(gemm, config).opt() > gemm.target.device.sm_count)
+  if (config.persistent && gemm.count_tiles(config.tile_m, config.tile_n).opt() > gemm.target.device.sm_count)
     return config.uses_tma ? "persistent by TMA" : "persistent";
   return config.uses_tma ? "one tile by TMA" : "one tile";
 }
@@ -35,7 +35,7 @@ Kernel build(const Gemm& gemm, const MmaConfig& config) {
   const std::string loader = print_mma_loader(source, gemm, config);
   const std::string kernel = fmt::format(
       "MmaGemm<Config>({})", source.sizes({gemm.batches, gemm.m, gemm.n, mma_k_steps(gemm, config)}));
-  const Dim tiles = count_tiles(gemm, config);
+  const Dim tiles = gemm.count_tiles(config.tile_m, config.tile_n);
   const int shared = shared_bytes(gemm, config);
   KernelText text{.entry = "gemm_mma",
                   .headers = {"scalar.cuh", "gemm_mma.cuh"},
@@ -70,7 +70,7 @@ std::vector<Candidate> mma_candidates(const SharedGemm& gemm) {
   for (const bool uses_tma : {true, false}) {
     if (uses_tma && (!has_tma_loaders(*gemm) || !gemm->b_is_k_major())) continue;
     for (const MmaConfig& config : list_mma_configs(*gemm, uses_tma)) {
-      const MmaWork work{.tiles = count_tiles(*gemm, config).opt(),
+      const MmaWork work{.tiles = gemm->count_tiles(config.tile_m, config.tile_n).opt(),
                          .steps = mma_k_steps(*gemm, config).opt(),
                          .k_blocks = config.row_bytes / 32,
                          .loaded_bytes = stage_bytes(*gemm, config),

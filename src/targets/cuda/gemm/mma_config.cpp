@@ -140,10 +140,6 @@ Dim mma_k_steps(const Gemm& gemm, const MmaConfig& config) {
          (gemm.addend() ? mma_k_steps(*gemm.addend(), config) : 0);
 }
 
-Dim count_tiles(const Gemm& gemm, const MmaConfig& config) {
-  return gemm.batches * ceil_div(gemm.m, config.tile_m) * ceil_div(gemm.n, config.tile_n);
-}
-
 // An N-major B is padded by eight columns.
 int stage_bytes(const Gemm& gemm, const MmaConfig& config) {
   return (config.tile_m + config.tile_n + (gemm.b_is_k_major() ? 0 : 8)) * config.row_bytes;
@@ -195,7 +191,7 @@ std::vector<MmaConfig> list_mma_configs(const Gemm& gemm, bool uses_tma) {
     MmaConfig config{tiling.m, tiling.n, tiling.warps_m, tiling.warps_n, 1, 1, false, uses_tma};
     // Each part of K should have a few steps.
     const int64_t most_parts = mma_k_steps(gemm, config).opt() / 2;
-    const int64_t tiles = std::max<int64_t>(count_tiles(gemm, config).opt(), 1);
+    const int64_t tiles = std::max<int64_t>(gemm.count_tiles(config.tile_m, config.tile_n).opt(), 1);
     add(config);
     if ((tiling.variants & kPersistent) != 0) {
       MmaConfig persistent = config;

@@ -37,7 +37,6 @@ struct MmaConfig {
 
 /// The pipeline steps of a GEMM's K.
 Dim mma_k_steps(const Gemm& gemm, const MmaConfig& config);
-Dim count_tiles(const Gemm& gemm, const MmaConfig& config);
 /// For one team.
 int stage_bytes(const Gemm& gemm, const MmaConfig& config);
 int shared_bytes(const Gemm& gemm, const MmaConfig& config);

@@ -45,10 +45,7 @@ struct HaloConfig {
     return 5 * mma.copies(patch_height() * patch_width()) + 4 * taps_y() * taps_x() * mma.copies(mma.tile_n);
   }
 
-  Dim tiles_per_image() const {
-    return gemm->depth().output_extent * ceil_div(gemm->conv->output_height, tile_height) *
-           ceil_div(gemm->conv->output_width, tile_width());
-  }
+  Dim tiles_per_image() const { return gemm->tiles_per_image(tile_height, tile_width()); }
   Dim count_tiles() const { return gemm->a.shape[0] * tiles_per_image() * ceil_div(gemm->n, mma.tile_n); }
 
   WeightLayout layout() const { return {WeightLayout::Kind::kSwizzled, mma.run(*gemm), mma.row_bytes}; }

@@ -34,10 +34,6 @@ std::string print_b(KernelSource& source, const Gemm& gemm) {
                      source.sizes({1, 0, 0, n, 1, gemm.conv != nullptr ? gemm.k : gemm.b.shape[2], n}));
 }
 
-Dim count_blocks(const Gemm& gemm, const Tiling& tiling) {
-  return gemm.batches * ceil_div(gemm.m, tiling.m) * ceil_div(gemm.n, tiling.n);
-}
-
 // A step costs its arithmetic and the half of its loads that this does not hide; or else the latency of a
 // load, which the loads in flight share. The constants are empirical estimates, and only rank the tilings.
 double estimate_cycles(const Gemm& gemm, const Tiling& tiling) {
@@ -45,8 +41,8 @@ double estimate_cycles(const Gemm& gemm, const Tiling& tiling) {
   constexpr double kLoadLatency = 600;
   constexpr double kMostLoadsInFlight = 8;
   constexpr double kResultsPerCycle = 16;
-  const double waves =
-      std::ceil(static_cast<double>(count_blocks(gemm, tiling).opt()) / gemm.target.device.sm_count);
+  const double waves = std::ceil(static_cast<double>(gemm.count_tiles(tiling.m, tiling.n).opt()) /
+                                 gemm.target.device.sm_count);
   const double steps = std::ceil(static_cast<double>(gemm.k.opt()) / tiling.k);
   const double arithmetic =
       static_cast<double>(tiling.m * tiling.n * tiling.k) / gemm.target.generation().fp32_macs;
@@ -79,7 +75,7 @@ Kernel build(const Gemm& gemm, const Tiling& tiling) {
                      .definitions = config.text() + epilogue,
                      .body = fmt::format("gemm_simt<Config>({}, {}, {}, Epilogue{{PARAMETERS}});\n", a, b,
                                          source.sizes({gemm.m, gemm.n, gemm.k})),
-                     .blocks = count_blocks(gemm, tiling),
+                     .blocks = gemm.count_tiles(tiling.m, tiling.n),
                      .threads = tiling.threads_m * tiling.threads_n});
   if (gemm.region.precision == Precision::kTf32) kernel.precision = Precision::kFp32;
   return kernel;

@@ -106,8 +106,7 @@ std::string WgmmaConfig::name() const {
 }
 
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
-  return gemm.batches * ceil_div(gemm.m, config.tile_m() * (config.multicast ? 2 : 1)) *
-         ceil_div(gemm.n, config.tile_n);
+  return gemm.count_tiles(config.tile_m() * (config.multicast ? 2 : 1), config.tile_n);
 }
 
 std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
