@@ -7,16 +7,12 @@
 namespace castiron::test {
 namespace {
 
-constexpr double kHalfTolerance = 4e-3;
-constexpr double kExactTolerance = 2e-5;
-
 class OtherCards : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     CASTIRON_REQUIRE_GPU();
     CASTIRON_REQUIRE_NVRTC(GetParam());
-    if (std::string why_not;
-        !cuda::Architecture::of_target(GetParam()).runs_on(cuda::find_device(0, why_not).value()))
+    if (!cuda::Architecture::of_target(GetParam()).runs_on(own_device()))
       GTEST_SKIP() << "this card is older";
   }
 

@@ -12,9 +12,6 @@
 namespace castiron::test {
 namespace {
 
-constexpr double kHalfTolerance = 4e-3;
-constexpr double kExactTolerance = 2e-5;
-
 struct Family {
   std::string name, pattern;
   Precision precision;

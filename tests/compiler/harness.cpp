@@ -55,10 +55,12 @@ Graph with_own_symbols(Graph graph) {
 
 }  // namespace
 
-cuda::Generation own_generation() {
+cuda::DeviceInfo own_device() {
   std::string why_not;
-  return cuda::generation_of(cuda::find_device(0, why_not).value().capability);
+  return cuda::find_device(0, why_not).value();
 }
+
+cuda::Generation own_generation() { return cuda::generation_of(own_device().capability); }
 
 std::string gpu_problem() {
   std::string why_not;
@@ -163,9 +165,8 @@ GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Preci
 void expect_tactics_match_reference(const Graph& graph, Precision precision, const std::string& pattern,
                                     const std::vector<std::vector<Tensor>>& feeds, double tolerance,
                                     const std::string& ptx) {
-  std::string why_not;
-  const cuda::DeviceInfo device = ptx.empty() ? cuda::find_device(0, why_not).value()
-                                              : cuda::Architecture::of_target(ptx).typical_device();
+  const cuda::DeviceInfo device =
+      ptx.empty() ? own_device() : cuda::Architecture::of_target(ptx).typical_device();
   std::vector<std::string> names;
   for (const Tactic& tactic : GpuTactics(graph, device, precision, pattern, !ptx.empty()).tactics) {
     if (matches_wildcard(pattern, tactic.name) && !contains(names, tactic.name)) names.push_back(tactic.name);

@@ -17,6 +17,10 @@
 
 namespace castiron::test {
 
+/// Against the reference, for one layer in FP16 or TF32, and for one in FP32.
+constexpr double kHalfTolerance = 4e-3;
+constexpr double kExactTolerance = 2e-5;
+
 /// Skips the test on a machine without a GPU.
 #define CASTIRON_REQUIRE_GPU() \
   if (const std::string why_not = castiron::test::gpu_problem(); !why_not.empty()) GTEST_SKIP() << why_not
@@ -37,6 +41,8 @@ namespace castiron::test {
 /// Why there is no GPU to test on; empty if there is one. With CASTIRON_NEEDS_GPU set, that fails the test.
 std::string gpu_problem();
 
+/// The card that the tests run on.
+cuda::DeviceInfo own_device();
 cuda::Generation own_generation();
 
 /// Untuned, for "cpu" or "cuda".

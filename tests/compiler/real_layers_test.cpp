@@ -54,8 +54,7 @@ std::string some_ptx(unsigned turn) {
   std::vector<std::string> names;
   for (const int capability : {70, 75, 86, 90}) {
     const cuda::Architecture ptx{capability, true};
-    if (ptx.runs_on(cuda::find_device(0, why_not).value()) &&
-        cuda::choose_nvrtc(ptx, std::nullopt, why_not) != nullptr)
+    if (ptx.runs_on(own_device()) && cuda::choose_nvrtc(ptx, std::nullopt, why_not) != nullptr)
       names.push_back(ptx.name());
   }
   return names.at(turn % names.size());
@@ -91,8 +90,7 @@ class RealLayers : public OfRealSize {
 
  private:
   static std::string some_tactic(const Graph& graph, Precision precision) {
-    std::string why_not;
-    const GpuTactics all(graph, cuda::find_device(0, why_not).value(), precision);
+    const GpuTactics all(graph, own_device(), precision);
     std::vector<std::string> names;
     for (const Tactic& tactic : all.tactics) {
       if (tactic.library.empty()) names.push_back(tactic.name);

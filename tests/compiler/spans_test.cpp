@@ -10,9 +10,6 @@
 namespace castiron::test {
 namespace {
 
-constexpr double kHalfTolerance = 4e-3;
-constexpr double kExactTolerance = 2e-5;
-
 // The kinds of the regions, each with what it has taken over.
 std::string kernels_of(const Graph& graph, const std::string& forced = "",
                        Precision precision = Precision::kFp16) {
