@@ -102,6 +102,12 @@ def test_every_kind_of_file(castiron, request, tmp_path, source, word, write):
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), Y)
 
 
+def test_an_archive_may_hold_an_empty_array(castiron, dense_model, tmp_path):
+    np.savez(tmp_path / "a.npz", x=X[:0])
+    castiron("run", dense_model, "--device", "cpu", "--feed", "a.npz", "--fetch", "y=y.npy")
+    assert np.load(tmp_path / "y.npy").shape == Y[:0].shape
+
+
 def test_files_that_do_not_say_enough(castiron, dense_plan, tmp_path):
     np.savez(tmp_path / "a.npz", first=X, second=X)
     castiron.refuses("run", dense_plan, "--feed", "x=a.npz", saying=["no array 'x'", "'first', 'second'"])

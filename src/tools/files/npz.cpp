@@ -60,6 +60,7 @@ NpyReader NpzFile::open(const std::string& name) const {
     refuse_as_damaged(path_);
   const auto unread = std::make_shared<uint64_t>(info.uncompressed_size);
   const auto source = [archive, unread, path = path_](std::span<std::byte> into) {
+    if (into.empty()) return;
     while (!into.empty()) {
       const int count =
           unzReadCurrentFile(archive.get(), into.data(), std::min<size_t>(into.size(), 1U << 30U));
