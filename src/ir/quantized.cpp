@@ -77,7 +77,21 @@ Val window_sums(const Op& gemm, Val x, std::vector<int64_t> shape) {
   return multiply(gemm, x, strided_copy(scalar_tensor(1, DType::kI8), std::move(shape), strides));
 }
 
-// A convolution pads with the step 0, so a zero point at the middle or the end of the range is moved there.
+}  // namespace
+
+Quantized quantize(Val x, double scale, int64_t zero, DType dtype) {
+  Builder& builder = x.builder();
+  const Val scaled = x * (1 / scale);
+  const auto shift = static_cast<double>(zero);
+  return {saturate(zero != 0 ? scaled + shift : scaled, dtype), builder.scalar(scale, DType::kF32),
+          zero != 0 ? builder.scalar(shift, DType::kF32) : Val()};
+}
+
+Val dequantize(const Quantized& x) {
+  const Val steps = cast(x.steps, DType::kF32);
+  return (x.zero ? steps - cast(x.zero, DType::kF32) : steps) * x.scale;
+}
+
 Quantized with_plain_zero(Quantized x) {
   const std::optional<double> zero = number_of(x.zero);
   const bool is_signed = x.steps.dtype() == DType::kI8;
@@ -95,21 +109,6 @@ Quantized with_plain_zero(Quantized x) {
   return {floats ? saturate(floats - *zero, other) : cast(cast(x.steps, DType::kI32) - *zero, other),
           x.scale,
           {}};
-}
-
-}  // namespace
-
-Quantized quantize(Val x, double scale, int64_t zero, DType dtype) {
-  Builder& builder = x.builder();
-  const Val scaled = x * (1 / scale);
-  const auto shift = static_cast<double>(zero);
-  return {saturate(zero != 0 ? scaled + shift : scaled, dtype), builder.scalar(scale, DType::kF32),
-          zero != 0 ? builder.scalar(shift, DType::kF32) : Val()};
-}
-
-Val dequantize(const Quantized& x) {
-  const Val steps = cast(x.steps, DType::kF32);
-  return (x.zero ? steps - cast(x.zero, DType::kF32) : steps) * x.scale;
 }
 
 Val integer_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& weights, DType dtype) {

@@ -25,6 +25,10 @@ struct QuantizedWeights {
 Quantized quantize(Val x, double scale, int64_t zero, DType dtype);
 Val dequantize(const Quantized& x);
 
+/// A convolution pads with the step 0, so this moves a zero point at the middle or the end of the range
+/// there, by changing the type of the steps.
+Quantized with_plain_zero(Quantized x);
+
 /// The MatMul or Conv of the operands' steps, less their zero points, computed by an 8-bit GEMM. `dtype`
 /// is int32, or float32 if constants should be free to merge with those that follow. Scales are ignored.
 Val integer_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& weights, DType dtype);

@@ -146,6 +146,36 @@ std::optional<QuantizedWeights> as_weights(Val w, bool is_conv) {
       builder.compute(steps), *scales, {zeros->begin(), zeros->end()}, name_under(parts->steps)};
 }
 
+// Quantizers put a Dequantize and a Quantize of the same steps around pooling and views.
+Val skip_round_trip(Rewriter& rewriter, const Node& node) {
+  if (node.as_composite<op::Quantize>() == nullptr) return {};
+  const std::vector<Val> operands = rewriter.operands(node);
+  const std::optional<Quantized> x =
+      operands[0].dtype() == DType::kF32 ? as_activations(operands[0]) : std::nullopt;
+  if (!x || x->steps.dtype() != rewriter.source().type(node.outputs[0]).dtype) return {};
+  const Expr rounding(*node.as<op::Composite>()->body, node.as<op::Composite>()->body->outputs[0].value);
+  const std::optional<double> scale = number_of(x->scale);
+  const std::optional<double> zero = x->zero ? number_of(x->zero) : 0;
+  const bool is_same = rounding.is(Fn::kSaturate) && scale && zero && uniform_value(operands[1]) == scale &&
+                       (operands.size() > 2 ? uniform_value(operands[2]) : 0) == zero;
+  // Steps times an extreme scale would lose bits.
+  return is_same && std::isnormal(static_cast<float>(*scale)) &&
+                 std::isfinite(static_cast<float>(*scale * 256))
+             ? x->steps
+             : Val();
+}
+
+// All readers of some steps then take them in the type that an integer GEMM among them wants.
+Val move_zero_point(Rewriter& rewriter, const Node& node) {
+  if (node.as_composite<op::Dequantize>() == nullptr ||
+      rewriter.builder().is_constant(rewriter[node.inputs[0]]))
+    return {};
+  const Val floats = rewriter.builder().add(node.op, rewriter.operands(node));
+  const std::optional<Quantized> x = as_activations(floats);
+  const Quantized plain = x ? with_plain_zero(*x) : Quantized();
+  return x && plain.steps.dtype() != x->steps.dtype() ? cast(dequantize(plain), floats.dtype()) : floats;
+}
+
 Val to_integer_gemm(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul, op::Conv>()) return {};
   const DType dtype = rewriter[node.inputs[0]].dtype();
@@ -163,7 +193,7 @@ std::optional<Graph> recognize_quantized(const Graph& graph) {
   if (std::ranges::none_of(graph.values,
                            [](const Value& value) { return is_8_bit_integer(value.type.dtype); }))
     return std::nullopt;
-  return rewrite(graph, to_integer_gemm);
+  return rewrite(rewrite(rewrite(graph, skip_round_trip), move_zero_point), to_integer_gemm);
 }
 
 }  // namespace castiron

@@ -21,6 +21,17 @@ Feeds int8_feeds(const Graph& graph, int64_t extent = 1) {
   return feeds;
 }
 
+// Mostly within `usual`, as trained weights are. One in `rarity` is from the whole range.
+Tensor trained_weights(std::vector<int64_t> shape, int usual, int rarity) {
+  Tensor weights = random_bytes(DType::kI8, shape, 4);
+  const std::vector<int64_t> lots = to_ints(random_tensor(DType::kI32, std::move(shape), 6, rarity));
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    int8_t& weight = weights.values<int8_t>()[i];
+    if (lots[i] != 0) weight = static_cast<int8_t>(weight * usual / 128);
+  }
+  return weights;
+}
+
 Val int8_matmul(Val x, int64_t columns) {
   Builder& b = x.builder();
   return b.add(op::MatMul{}, {x, b.constant(random_bytes(DType::kI8, {x.dim(1).value(), columns}, 3))});
@@ -44,6 +55,7 @@ struct Layer {
   int64_t stride = 1;
   int64_t dilation = 1;
   int64_t groups = 1;
+  int usual_weight = 128;
 };
 
 void expect_conv(const Layer& layer, int64_t size, const std::string& method) {
@@ -51,8 +63,9 @@ void expect_conv(const Layer& layer, int64_t size, const std::string& method) {
   for (const DType dtype : kByteTypes) {
     const Graph graph = graph_of([&](Builder& b) {
       const Val x = input(b, {new_symbol(b, "n", 0, 8, 2), size, size + 3, layer.channels}, dtype);
-      const Val w = b.constant(random_bytes(
-          DType::kI8, {layer.filters, layer.channels / layer.groups, layer.kernel, layer.kernel}, 4));
+      const Val w = b.constant(
+          trained_weights({layer.filters, layer.channels / layer.groups, layer.kernel, layer.kernel},
+                          layer.usual_weight, 600));
       const op::Conv attributes{{layer.stride, layer.stride},
                                 {layer.dilation, layer.dilation},
                                 {layer.kernel / 2, 1},
@@ -106,7 +119,75 @@ TEST(CpuInt8, TheLargestGemmsDoNotSaturate) {
   }
 }
 
+// On AVX2, each size of weights is summed in 16 bits over another count of rows. Activations of 255 would
+// show an overflow.
+TEST(CpuInt8, ShortSumsAreExact) {
+  for (const int usual : {8, 24, 44, 66}) {
+    SCOPED_TRACE(usual);
+    const Graph graph = graph_of([&](Builder& b) {
+      return b.add(op::MatMul{}, {input(b, {new_symbol(b, "m"), 3212}, DType::kU8),
+                                  b.constant(trained_weights({3212, 40}, usual, 600))});
+    });
+    for (const int64_t rows : {1, 2, 3, 4, 11}) {
+      Feeds feeds = int8_feeds(graph, rows);
+      for (uint8_t& step : feeds[0].values<uint8_t>()) step = step < 128 ? 0 : 255;
+      expect_right(graph, feeds);
+    }
+    expect_conv({44, 20, 3, 2, 4, 1, usual}, 8, "int8_direct");
+    expect_conv({24, 60, 3, 1, 1, 3, usual}, 6, "int8_direct");
+    expect_conv({3, 32, 7, 2, 1, 1, usual}, 20, "int8_stem");
+  }
+}
+
+// These weights are too large for short sums of whole activations. Few high bits are multiplied apart, and
+// many are widened.
+TEST(CpuInt8, ShortSumsOfLowBitsAreExact) {
+  for (const int usual : {72, 100, 128}) {
+    const Graph graph = graph_of([&](Builder& b) {
+      const Val x = transpose(input(b, {1, 9, 9, 44}, DType::kU8), {0, 3, 1, 2});
+      return b.add(op::Conv{{2, 2}, {4, 4}, {4, 4}, {4, 4}},
+                   {x, b.constant(trained_weights({40, 44, 3, 3}, usual, 600))});
+    });
+    for (const int rarity : {2, 200}) {
+      SCOPED_TRACE(fmt::format("weights of {}, and one high activation in {}", usual, rarity));
+      Feeds feeds = int8_feeds(graph);
+      int position = 0;
+      for (uint8_t& step : feeds[0].values<uint8_t>())
+        step = ++position % rarity == 0 ? 255 : step < 64 ? 0 : 127;
+      expect_right(graph, feeds);
+    }
+  }
+}
+
+TEST(CpuInt8, WinogradIsExact) {
+  expect_conv({64, 70, 3}, 21, "int8_winograd4");
+  expect_conv({37, 20, 3, 1, 2}, 29, "int8_winograd4");
+  expect_conv({256, 256, 3}, 3, "int8_winograd2");
+}
+
+// The deeper layer's sums do not fit the bits that Winograd's method leaves.
+TEST(CpuInt8, WinogradKeepsTheLargestSums) {
+  const std::vector<int64_t> none(4);
+  for (const int64_t channels : {112, 128}) {
+    const Graph graph = graph_of([&](Builder& b) {
+      const Val w = b.constant(strided_copy(scalar_tensor(-128, DType::kI8), {32, channels, 3, 3}, none));
+      return b.add(op::Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}},
+                   {input(b, {1, channels, 24, 24}, DType::kU8), w});
+    });
+    const Feeds feeds{strided_copy(scalar_tensor(255, DType::kU8), {1, channels, 24, 24}, none)};
+    EXPECT_TRUE(run_on_cpu(graph, feeds).tactics.contains("int8_winograd4"));
+    expect_right(graph, feeds);
+  }
+}
+
 TEST(CpuInt8, Epilogues) {
+  const auto quantized = [](Val y, double zero, DType dtype) {
+    return saturate(map(Fn::kRound, y) + zero, dtype);
+  };
+  const auto round_trip = [&](Val y) {
+    return (cast(quantized(y, 77, DType::kU8), DType::kF32) - 77) * 0.75;
+  };
+  const auto fed = [](Val y, const Shape& shape, DType dtype) { return input(y.builder(), shape, dtype); };
   const auto residual = [](Val y, DType dtype) {
     return cast(input(y.builder(), y.shape(), dtype), DType::kF32);
   };
@@ -129,6 +210,26 @@ TEST(CpuInt8, Epilogues) {
       [&](Val y) { return saturate((residual(y, DType::kI8) - 9) * 0.25 + rescaled(y), DType::kI8); },
       [&](Val y) { return (rescaled(y) + residual(y, DType::kF32)) * 3 + residual(y, DType::kI8); },
       [&](Val y) { return (rescaled(y) + residual(y, DType::kU8)) * exact_constant(y.builder(), 70, 1); },
+      // Many of these values are halves, which an odd zero point must not move.
+      [&](Val y) { return quantized(cast(y, DType::kF32) / 2, 3, DType::kU8); },
+      [&](Val y) { return quantized(round_trip(rescaled(y)) * 2, -5, DType::kI8); },
+      [&](Val y) {
+        return quantized(maximum(round_trip(maximum(rescaled(y), -9)) + residual(y, DType::kU8) * 0.25, 7), 1,
+                         DType::kU8);
+      },
+      [&](Val y) { return round_trip(round_trip(rescaled(y))); },
+      [&](Val y) { return round_trip(rescaled(y)) * exact_constant(y.builder(), 70, 1); },
+      [&](Val y) { return round_trip(rescaled(y) + residual(y, DType::kU8) * 0.25); },
+      [&](Val y) {
+        return cast(y - fed(y, {1, 70}, DType::kI32), DType::kF32) * fed(y, {}, DType::kF32) + 3;
+      },
+      [&](Val y) {
+        return cast(y, DType::kF32) * 0x1p-12 * fed(y, {1, 70}, DType::kF32) + residual(y, DType::kF32);
+      },
+      [&](Val y) { return rescaled(y) * fed(y, {1, 70}, DType::kF32); },
+      [&](Val y) {
+        return cast(y - fed(y, {50, 1}, DType::kI32), DType::kF32) * fed(y, {50, 1}, DType::kF32);
+      },
   };
   for (size_t i = 0; i < epilogues.size(); ++i) {
     SCOPED_TRACE(i);

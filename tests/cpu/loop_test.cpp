@@ -131,6 +131,20 @@ TEST(CpuLoop, NormsAndSoftmaxOnRowsOfAnyLength) {
   for (const int64_t extent : {0, 1, 3, 768, 4096, 9001}) expect_right(graph, random_feeds(graph, extent));
 }
 
+TEST(CpuLoop, ThreadsShareTheExtremeOfAWholeTensor) {
+  const Graph graph = graph_of([&](Builder& b) {
+    const Val x = input(b, {331, 310});
+    return map(Fn::kRound, x / reduce(Fn::kMax, x, {0, 1})) - reduce(Fn::kMin, slice(x, 1, 2, 300), {0, 1});
+  });
+  for (const int64_t place : {2, 51234, 331 * 310 - 9}) {
+    for (const float extreme : {50.0F, -50.0F, NAN}) {
+      Feeds feeds = random_feeds(graph);
+      feeds[0].values<float>()[place] = extreme;
+      expect_right(graph, feeds);
+    }
+  }
+}
+
 TEST(CpuLoop, LongSumsStayAccurate) {
   const Graph graph = graph_of([](Builder& b) {
     const Val terms = input(b, {1, 2});

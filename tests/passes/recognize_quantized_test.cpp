@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "frontends/lowerings/quantization.h"
 #include "ir/quantized.h"
 #include "passes/harness.h"
 
@@ -57,6 +58,33 @@ TEST_P(RecognizeQuantized, PoolsAndPadsTheSteps) {
   const Val rows = pad(squeeze(pooled, 2), {0, 1}, {0, 0}, scalar_like(x, 0));
   const Val w = dequantize({steps_of(builder_, {9, 3}, DType::kI8), scalar_like(x, 0.5), {}});
   EXPECT_EQ(count_int8_gemms(check(recognize_quantized, {matmul(rows, w)}, 1e-4)), 1);
+}
+
+TEST_P(RecognizeQuantized, SkipsOnlyRoundTripsThatChangeNothing) {
+  const auto round_trip = [&](Val x, double scale, int zero) {
+    const QuantizationParameters parameters{builder_.scalar(scale, DType::kF32),
+                                            builder_.scalar(zero, DType::kI8)};
+    return dequantize(quantize(x, parameters, to_integers({-128, 127}, DType::kI8)), parameters);
+  };
+  const Val pooled = reduce(Fn::kMax, round_trip(input({extent("n", 3), 4}), 0.02, 9), {1});
+  const Graph graph = check(recognize_quantized, {round_trip(pooled, 0.02, 9), round_trip(pooled, 0.03, 9),
+                                                  round_trip(pooled, 0.02, 100)});
+  EXPECT_EQ(
+      std::ranges::count_if(graph.nodes, [](const Node& node) { return node.as_composite<op::Quantize>(); }),
+      3);
+}
+
+TEST_P(RecognizeQuantized, AResidualReadsTheStepsThatTheConvolutionReads) {
+  const QuantizationParameters parameters{builder_.scalar(0.02, DType::kF32),
+                                          builder_.scalar(-128, DType::kI8)};
+  const Val x =
+      dequantize(quantize(input({1, 4, 5, 5}), parameters, to_integers({-128, 127}, DType::kI8)), parameters);
+  const Val w =
+      dequantize({steps_of(builder_, {4, 4, 1, 1}, DType::kI8), builder_.scalar(0.01, DType::kF32), {}});
+  const Graph graph = check(recognize_quantized, {conv(x, w, {{1, 1}, {1, 1}, {0, 0}, {0, 0}}) + x}, 1e-4);
+  EXPECT_EQ(std::ranges::count_if(graph.nodes, [](const Node& node) { return node.is_map(Fn::kSaturate); }),
+            1);
+  EXPECT_EQ(count_nodes<op::Composite>(graph), 0);
 }
 
 TEST_P(RecognizeQuantized, LeavesWhatIntegersCannotCompute) {

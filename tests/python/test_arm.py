@@ -82,7 +82,7 @@ def convolution(dtype, channels):
 
 LAYERS = {
     "int8_gemm": gemm,
-    "int8_direct": lambda dtype: convolution(dtype, 20),
+    "int8_winograd": lambda dtype: convolution(dtype, 20),
     "int8_stem": lambda dtype: convolution(dtype, 3),
 }
 

@@ -34,15 +34,15 @@ HWY_INLINE Ints nearest(Floats x) {
 #endif
 }
 
-/// Rounds a `value` that is within the range of T, or NaN.
+/// `value` is within the range of T.
 template <class T>
-HWY_INLINE void store(Floats value, T* to, int64_t count) {
+HWY_INLINE void store(Ints value, T* to, int64_t count) {
 #if HWY_TARGET <= HWY_AVX3
-  const auto bytes = _mm512_maskz_cvtepi32_epi8(0xffff, nearest(value).raw);
+  const auto bytes = _mm512_maskz_cvtepi32_epi8(0xffff, value.raw);
   if (count >= kLanes) return _mm_storeu_si128(reinterpret_cast<__m128i*>(to), bytes);
   _mm_mask_storeu_epi8(to, hn::FirstN(kFloats, count).raw, bytes);
 #else
-  const auto bytes = hn::DemoteTo(kBytes<T>, nearest(value));
+  const auto bytes = hn::DemoteTo(kBytes<T>, value);
   if (count >= kLanes) return hn::StoreU(bytes, kBytes<T>, to);
   std::array<T, kLanes> lanes{};
   hn::StoreU(bytes, kBytes<T>, lanes.data());

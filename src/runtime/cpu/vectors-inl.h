@@ -22,6 +22,9 @@
 #define CASTIRON_INTERLEAVED
 #endif
 
+// HWY_INLINE, for a lambda.
+#define CASTIRON_INLINED __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace castiron::cpu::HWY_NAMESPACE {
 

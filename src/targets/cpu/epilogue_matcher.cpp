@@ -51,11 +51,8 @@ std::optional<format::Rows> EpilogueMatcher::loaded_rows(Ref ref, DType dtype) {
   return as_rows(load->operand, load->offset, dtype);
 }
 
-std::optional<format::Rows> EpilogueMatcher::stored_rows(int steps, DType dtype) {
-  if (!current_) return std::nullopt;
-  Ref value = *current_;
-  for (; steps > 0; --steps) value = readers_[value].at(0);
-  return find_store(value, dtype);
+std::optional<format::Rows> EpilogueMatcher::stored_rows(DType dtype) {
+  return current_ ? find_store(*current_, dtype) : std::nullopt;
 }
 
 void EpilogueMatcher::finish(format::EpilogueT& epilogue) {

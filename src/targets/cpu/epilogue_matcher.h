@@ -23,8 +23,8 @@ class EpilogueMatcher {
   std::optional<float> literal(std::optional<loop::Ref> ref) const;
   /// A plain load of contiguous rows of `dtype`.
   std::optional<format::Rows> loaded_rows(loop::Ref ref, DType dtype);
-  /// Where the value after `steps` more steps is stored as `dtype`, if that is all that is left.
-  std::optional<format::Rows> stored_rows(int steps, DType dtype);
+  /// Where the current value is stored as `dtype`, if that is all that is left.
+  std::optional<format::Rows> stored_rows(DType dtype);
 
   /// Ends a float32 value with its store and perhaps an activation, or else interprets the rest.
   void finish(format::EpilogueT& epilogue);

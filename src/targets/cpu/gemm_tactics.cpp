@@ -90,10 +90,6 @@ castiron::Kernel build_matmul(const Region& region, const MatMulRegion& work, co
   return call.finish(std::move(matmul));
 }
 
-int patch_size(ConvMethod method) {
-  return method == ConvMethod::Winograd4 ? 4 : method == ConvMethod::Winograd2 ? 2 : 0;
-}
-
 castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMethod method,
                             const Blocking& blocking) {
   CallBuilder call(region);
@@ -158,15 +154,14 @@ double conv_cost(const ConvRegion& work, ConvMethod method) {
   return points * (std::max(arithmetic, kFetch) + 0.3 * std::min(arithmetic, kFetch));
 }
 
-std::vector<ConvMethod> conv_methods(const ConvRegion& work, bool is_int8) {
+std::vector<ConvMethod> conv_methods(const ConvRegion& work) {
   const op::Conv& attributes = work.attributes;
   const std::vector<int64_t> weights = static_shape(work.weights.shape).value();
   const std::vector<int64_t> ones{1, 1};
   if (attributes.groups > 1)
     return {weights[0] == attributes.groups && weights[3] == 1 ? ConvMethod::Depthwise : ConvMethod::Direct};
   if (weights[3] < 16 && weights[2] > 1 && attributes.dilations[1] == 1) return {ConvMethod::Stem};
-  if (is_int8 || weights[1] != 3 || weights[2] != 3 || attributes.strides != ones)
-    return {ConvMethod::Direct};
+  if (weights[1] != 3 || weights[2] != 3 || attributes.strides != ones) return {ConvMethod::Direct};
   std::vector<ConvMethod> methods{ConvMethod::Direct, ConvMethod::Winograd2, ConvMethod::Winograd4};
   std::ranges::stable_sort(methods, {}, [&](ConvMethod method) { return conv_cost(work, method); });
   const double least = conv_cost(work, methods[0]);
@@ -174,10 +169,8 @@ std::vector<ConvMethod> conv_methods(const ConvRegion& work, bool is_int8) {
   return methods;
 }
 
-// The transformed inputs and sums of a block of patches should stay in cache, unless the weights are the
-// larger.
 std::vector<Blocking> winograd_blockings(int64_t channels) {
-  const int patches = channels <= 64 ? 24 : 54;
+  const int patches = usual_patches(channels);
   const int size_k = static_cast<int>(std::min<int64_t>(channels, 65536));
   return {{patches, 64, size_k}, {patches / 12 * 6, 64, size_k}};
 }
@@ -225,8 +218,8 @@ std::vector<Tactic> conv_tactics(const Region& region, const ConvRegion& work) {
   std::vector<int64_t> weights = static_shape(work.weights.shape).value();
   if (is_int8) weights[3] = ceil_div(weights[3], kQuad);
   std::vector<Tactic> tactics;
-  for (const ConvMethod method : conv_methods(work, is_int8)) {
-    for (const Blocking& blocking : conv_blockings(weights, method)) {
+  for (const ConvMethod method : conv_methods(work)) {
+    for (const Blocking& blocking : conv_blockings(weights, is_int8 ? ConvMethod::Direct : method)) {
       tactics.push_back(
           {(is_int8 ? "int8_" : "") + name_of(kNames.at(static_cast<size_t>(method)), blocking),
            [&region, &work, method, blocking] { return build_conv(region, work, method, blocking); }});

@@ -16,7 +16,19 @@ using Values = std::vector<double>;
 
 bool is_uniform(const Values& values) { return std::ranges::count(values, values[0]) == std::ssize(values); }
 
-// Keeps the current value in the form clamp((sum + offset) * scale + bias + addend * addend scale).
+// The rounding to 8 bits that a Quantize does: saturate(round(value) + zero point), or only the saturation.
+struct Saturation {
+  int steps = 1;
+  double zero_point = 0;
+  DType dtype = DType::kU8;
+
+  /// The least rounded value that it keeps.
+  double least() const { return (dtype == DType::kI8 ? -128 : 0) - zero_point; }
+};
+
+// Keeps the current value in the form clamp((sum + offset) * scale + bias + addend * addend scale). Once it
+// has been quantized and dequantized, its steps take the place of the sum, and all columns have one scale and
+// bias.
 class Folder {
  public:
   Folder(LoopProgram program, int64_t columns, CallBuilder& call)
@@ -24,29 +36,36 @@ class Folder {
         call_(call),
         offsets_(columns),
         scales_(columns, 1),
-        biases_(columns) {}
+        biases_(columns) {
+    stored_.addend_dtype = static_cast<uint8_t>(DType::kF32);
+  }
 
   std::unique_ptr<format::EpilogueT> run(std::span<const int64_t> weight_sums) {
-    while (take_offset()) matcher_.advance();
+    while (take_offset() || take_corrections()) matcher_.advance();
     const loop::Apply* cast = matcher_.next();
     DType dtype = DType::kI32;
     if (cast != nullptr && cast->fn == Fn::kCast && cast->to == DType::kF32) {
       matcher_.advance();
-      while (take_shift() || take_factor() || take_addend() || take_bound()) matcher_.advance();
+      while (take_shift() || take_factor() || take_run_time_factor() || take_addend() || take_bound() ||
+             take_rounding())
+        matcher_.advance();
       dtype = finish_floats();
-    } else if (const std::optional<format::Rows> result = matcher_.stored_rows(0, dtype)) {
+    } else if (const std::optional<format::Rows> result = matcher_.stored_rows(dtype)) {
       epilogue_->result = std::make_unique<format::Rows>(*result);
     } else {
       matcher_.interpret_rest(*epilogue_);
     }
     epilogue_->low = static_cast<float>(low_);
     epilogue_->high = static_cast<float>(high_);
-    epilogue_->requantize =
-        std::make_unique<format::RequantizeT>(format::RequantizeT{{},
-                                                                  call_.add_buffer(table(weight_sums)),
-                                                                  static_cast<uint8_t>(addend_dtype_),
-                                                                  static_cast<float>(addend_scale_),
-                                                                  static_cast<uint8_t>(dtype)});
+    if (rounded_) {
+      stored_.rounding = std::make_unique<format::Rounding>(stored_.rounding->low(), stored_.rounding->high(),
+                                                            scales_[0], biases_[0]);
+      std::tie(scales_, biases_) = *rounded_;
+    }
+    stored_.columns = call_.add_buffer(table(weight_sums));
+    stored_.addend_scale = static_cast<float>(addend_scale_);
+    stored_.dtype = static_cast<uint8_t>(dtype);
+    epilogue_->requantize = std::make_unique<format::RequantizeT>(std::move(stored_));
     return std::move(epilogue_);
   }
 
@@ -90,9 +109,35 @@ class Folder {
     return values.has_value();
   }
 
+  // Loaded values that differ at most from column to column.
+  std::unique_ptr<format::Columns> run_time_columns(std::optional<Ref> ref, DType dtype) {
+    const auto* load = ref ? matcher_.at(*ref).as<loop::Load>() : nullptr;
+    if (load == nullptr || load->guard || load->gathered ||
+        call_.region().operands[load->operand].dtype != dtype)
+      return nullptr;
+    const std::optional<Affine> walk = as_affine(load->offset, matcher_.program().outer[2].variable);
+    if (!walk || walk->base.has_index() || walk->stride.has_index()) return nullptr;
+    return std::make_unique<format::Columns>(call_.buffer(load->operand), call_.parameter(walk->base),
+                                             call_.parameter(walk->stride));
+  }
+
+  bool take_corrections() {
+    if (stored_.corrections) return false;
+    stored_.corrections = run_time_columns(matcher_.other_operand(Fn::kSub), DType::kI32);
+    return stored_.corrections != nullptr;
+  }
+
+  bool take_run_time_factor() {
+    if (stored_.factors || rounded_ || is_clamped() || !epilogue_->addends.empty() ||
+        biases_ != Values(columns()))
+      return false;
+    stored_.factors = run_time_columns(matcher_.other_operand(Fn::kMul), DType::kF32);
+    return stored_.factors != nullptr;
+  }
+
   bool take_shift() {
     const std::optional<Values> values = next_shift();
-    if (!values || (is_clamped() && !is_uniform(*values))) return false;
+    if (!values || ((is_clamped() || rounded_) && !is_uniform(*values))) return false;
     for (int64_t i = 0; i < columns(); ++i) biases_[i] += (*values)[i];
     low_ += values->front();
     high_ += values->front();
@@ -104,7 +149,7 @@ class Folder {
     if (values && contains(*values, 0.0)) return false;
     if (values) std::ranges::transform(*values, values->begin(), [](double x) { return 1 / x; });
     if (!values) values = constant(matcher_.other_operand(Fn::kMul));
-    if (!values) return false;
+    if (!values || (rounded_ && !is_uniform(*values))) return false;
     if (is_clamped() || !epilogue_->addends.empty()) {
       if (!is_uniform(*values) || values->front() <= 0) return false;
       for (double* each : {&low_, &high_, &addend_scale_}) *each *= values->front();
@@ -140,7 +185,7 @@ class Folder {
     const std::optional<format::Rows> rows = matcher_.loaded_rows(*ref, dtype);
     if (!rows) return false;
     epilogue_->addends.push_back(*rows);
-    addend_dtype_ = dtype;
+    stored_.addend_dtype = static_cast<uint8_t>(dtype);
     addend_scale_ = scale;
     for (double& bias : biases_) bias += shift;
     return true;
@@ -158,19 +203,55 @@ class Folder {
     return low || high;
   }
 
+  // Takes `probe` past the Saturation that comes next, if one does.
+  static std::optional<Saturation> pass_saturation(EpilogueMatcher& probe) {
+    Saturation found;
+    const auto is_next = [&](Fn fn) { return probe.next() != nullptr && probe.next()->fn == fn; };
+    if (is_next(Fn::kRound)) {
+      for (probe.advance(), ++found.steps; is_next(Fn::kAdd) || is_next(Fn::kSub);
+           probe.advance(), ++found.steps) {
+        const std::optional<float> shift = probe.literal(probe.other_operand(probe.next()->fn));
+        if (!shift || *shift != std::round(*shift) || std::abs(*shift) > 255) return std::nullopt;
+        found.zero_point += is_next(Fn::kAdd) ? *shift : -*shift;
+      }
+    }
+    if (!is_next(Fn::kSaturate)) return std::nullopt;
+    found.dtype = probe.next()->to;
+    probe.advance();
+    return found;
+  }
+
+  // A Quantize and the start of its Dequantize, as files have them between a convolution and its residual.
+  bool take_rounding() {
+    EpilogueMatcher probe = matcher_;
+    const std::optional<Saturation> saturation = pass_saturation(probe);
+    const loop::Apply* cast = saturation ? probe.next() : nullptr;
+    if (cast == nullptr || cast->fn != Fn::kCast || cast->to != DType::kF32 || rounded_ ||
+        !epilogue_->addends.empty())
+      return false;
+    clamp(saturation->least(), saturation->least() + 255);
+    stored_.rounding = std::make_unique<format::Rounding>(std::exchange(low_, -HUGE_VAL),
+                                                          std::exchange(high_, HUGE_VAL), 1, 0);
+    rounded_.emplace(std::exchange(scales_, Values(columns(), 1)),
+                     std::exchange(biases_, Values(columns(), saturation->zero_point)));
+    for (int step = 0; step < saturation->steps; ++step) matcher_.advance();
+    return true;
+  }
+
   // Gives the type that the requantizer writes.
   DType finish_floats() {
-    const loop::Apply* last = matcher_.next();
+    EpilogueMatcher probe = matcher_;
+    const std::optional<Saturation> saturation = pass_saturation(probe);
     const std::optional<format::Rows> bytes =
-        last != nullptr && last->fn == Fn::kSaturate ? matcher_.stored_rows(1, last->to) : std::nullopt;
+        saturation ? probe.stored_rows(saturation->dtype) : std::nullopt;
     if (!bytes) {
       matcher_.finish(*epilogue_);
       return DType::kF32;
     }
     epilogue_->result = std::make_unique<format::Rows>(*bytes);
-    const double least = last->to == DType::kI8 ? -128 : 0;
-    clamp(least, least + 255);
-    return last->to;
+    stored_.zero_point = static_cast<int>(saturation->zero_point);
+    clamp(saturation->least(), saturation->least() + 255);
+    return saturation->dtype;
   }
 
   Tensor table(std::span<const int64_t> weight_sums) const {
@@ -191,7 +272,9 @@ class Folder {
   std::unique_ptr<format::EpilogueT> epilogue_ = std::make_unique<format::EpilogueT>();
   std::vector<int64_t> offsets_;
   Values scales_, biases_;
-  DType addend_dtype_ = DType::kF32;
+  format::RequantizeT stored_;
+  /// The scales and biases that came before the rounding, if there was one.
+  std::optional<std::pair<Values, Values>> rounded_;
   double addend_scale_ = 1;
   double low_ = -HUGE_VAL;
   double high_ = HUGE_VAL;

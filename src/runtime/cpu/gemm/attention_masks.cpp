@@ -1,6 +1,7 @@
 #include "runtime/cpu/gemm/attention_masks.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace castiron::cpu {
 namespace {
@@ -18,6 +19,10 @@ AttentionMasks::AttentionMasks(const format::Attention& attention, const Signatu
     expect(program_->extents.size() == kKeyAxis + 1 && program_->outer_count == kKeyAxis + 1 &&
                program_->passes.size() == 1,
            "a bias has the wrong axes");
+    for (const format::Instruction* each : *attention.bias()->code()) {
+      if (each->op() == format::Op::Start && each->immediate() < kKeyAxis)
+        reads_axis_.at(each->immediate()) = true;
+    }
   }
   if (const format::Rows* spans = attention.spans()) {
     spans_ = {signature.buffer(spans->buffer()), signature.parameter(spans->offset()),
@@ -64,6 +69,11 @@ const float* AttentionMasks::Reader::bias_of(const Query& query, int64_t first, 
     return row_;
   }
   if (!interpreter_) return nullptr;
+  // A padding mask is the same for all of a sequence's heads and queries.
+  const std::array<bool, 3>& reads = masks_.reads_axis_;
+  const std::array<int64_t, 5> wanted{reads[0] ? query.batch : 0, reads[1] ? query.head : 0,
+                                      reads[2] ? query.row : 0, first, end};
+  if (std::exchange(computed_, wanted) == wanted) return row_;
   for (; first < end; first += kTileSize) {
     std::ranges::copy(std::array{query.batch, query.head, query.row, first}, interpreter_->start.begin());
     interpreter_->tile = {1, std::min(end - first, kTileSize)};

@@ -47,12 +47,16 @@ class AttentionMasks {
     Call call_;
     Failure failure_;
     std::optional<Interpreter> interpreter_;
+    /// What `row_` was computed for: a query, with 0 on the axes that the bias does not read, and its keys.
+    std::array<int64_t, 5> computed_{};
   };
 
  private:
   bool is_stored_;
   size_t buffer_count_;
   std::optional<TileProgram> program_;
+  /// Whether the program reads the position on the axes of a Query.
+  std::array<bool, 3> reads_axis_{};
   std::optional<format::Rows> spans_;
   int span_head_stride_ = 0;
 };

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "runtime/cpu/gemm/conv_operands.h"
+#include "runtime/cpu/gemm/winograd.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace castiron::cpu {
@@ -103,8 +104,7 @@ LoadedKernel load(const format::Conv& conv, const Signature& signature) {
   expect(conv.method() <= ConvMethod::MAX, "the method of convolution is unknown");
   if (conv.quantized() != nullptr) return load_int8_conv(conv, signature);
   if (conv.method() == ConvMethod::Depthwise) return load_depthwise(conv, signature);
-  if (conv.method() == ConvMethod::Winograd2) return load_winograd(conv, 2, signature);
-  if (conv.method() == ConvMethod::Winograd4) return load_winograd(conv, 4, signature);
+  if (patch_size(conv.method()) > 0) return load_winograd(conv, signature);
   return std::make_unique<ConvKernel>(conv, signature);
 }
 

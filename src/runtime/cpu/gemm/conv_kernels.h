@@ -24,7 +24,7 @@ struct Filter {
 LoadedKernel load_int8_conv(const format::Conv& conv, const Signature& signature);
 LoadedKernel load_depthwise(const format::Conv& conv, const Signature& signature);
 
-/// For a 3x3 window with no stride or groups, in patches of `size` 2 or 4.
-LoadedKernel load_winograd(const format::Conv& conv, int size, const Signature& signature);
+/// For a 3x3 window with no stride or groups.
+LoadedKernel load_winograd(const format::Conv& conv, const Signature& signature);
 
 }  // namespace castiron::cpu

@@ -8,6 +8,25 @@ format::Rows checked(const format::Rows& rows, const Signature& signature) {
           signature.parameter(rows.batch_stride()), signature.parameter(rows.row_stride())};
 }
 
+std::optional<format::Columns> checked(const format::Columns* columns, const Signature& signature) {
+  if (columns == nullptr) return std::nullopt;
+  return format::Columns(signature.buffer(columns->buffer()), signature.parameter(columns->offset()),
+                         signature.parameter(columns->stride()));
+}
+
+// An array of a ColumnTable, combined with the `columns` of a call.
+template <class T, class Combine>
+const T* combined(const T* constants, int64_t count, const format::Columns& columns, const Call& call,
+                  Scratch& scratch, Combine combine) {
+  const T* values =
+      reinterpret_cast<const T*>(call.buffers[columns.buffer()]) + call.parameters[columns.offset()];
+  const int64_t stride = call.parameters[columns.stride()];
+  T* result = scratch.take<T>(count + kPanelWidth);
+  for (int64_t i = 0; i < count; ++i) result[i] = combine(constants[i], values[i * stride]);
+  std::fill_n(result + count, kPanelWidth, T{});
+  return result;
+}
+
 TileMap find_activation(const format::Epilogue& epilogue) {
   if (epilogue.activation() == format::Activation::None) return nullptr;
   if (epilogue.activation() == format::Activation::Silu) return find_gate();
@@ -49,10 +68,10 @@ Epilogue::Epilogue(const format::Epilogue& epilogue, const Signature& signature,
 
 void Epilogue::load_requantizer(const format::Requantize& stored, const Signature& signature,
                                 IntegerSums integers) {
-  addend_scale_ = stored.addend_scale();
   addend_dtype_ = checked_dtype(stored.addend_dtype());
   dtype_ = checked_dtype(stored.dtype());
-  requantizer_ = find_requantizer(addend_dtype_, dtype_);
+  requantizer_ = find_requantizer(stored.rounding() != nullptr,
+                                  addends_.empty() ? std::nullopt : std::optional(addend_dtype_), dtype_);
   expect(requantizer_ != nullptr && addends_.size() <= 1 && (dtype_ == DType::kF32 || activation_ == nullptr),
          "an epilogue does not suit its types");
   const std::span<const std::byte> bytes = signature.constants[signature.buffer(stored.columns())];
@@ -65,11 +84,21 @@ void Epilogue::load_requantizer(const format::Requantize& stored, const Signatur
     offsets_ = offsets_for_lowered(offsets, offsets + length, length);
     offsets = offsets_.values<int32_t>().data();
   }
-  table_ = {offsets, floats + 2 * length, floats + 3 * length};
+  requantization_ = {{offsets, floats + 2 * length, floats + 3 * length},
+                     std::nullopt,
+                     stored.addend_scale(),
+                     stored.zero_point()};
+  if (stored.rounding() != nullptr) requantization_.rounding = *stored.rounding();
+  columns_ = integers.columns;
+  corrections_ = checked(stored.corrections(), signature);
+  factors_ = checked(stored.factors(), signature);
 }
 
 size_t Epilogue::scratch_bytes() const {
-  return rest_ ? measure<Interpreter::Memory>(*rest_) + kTileCapacity * sizeof(float) : 0;
+  Scratch scratch;
+  if (corrections_) scratch.take<int32_t>(columns_ + kPanelWidth);
+  if (factors_) scratch.take<float>(columns_ + kPanelWidth);
+  return scratch.used() + (rest_ ? measure<Interpreter::Memory>(*rest_) + kTileCapacity * sizeof(float) : 0);
 }
 
 Epilogue::Writer::Located::Located(const format::Rows& rows, DType dtype, const Call& call)
@@ -80,7 +109,10 @@ Epilogue::Writer::Located::Located(const format::Rows& rows, DType dtype, const 
       row_stride(call.parameters[rows.row_stride()]) {}
 
 Epilogue::Writer::Writer(const Epilogue& epilogue, const Call& call, Scratch& scratch, Failure& failure)
-    : epilogue_(epilogue), finish_{.low = epilogue.low_, .high = epilogue.high_} {
+    : epilogue_(epilogue),
+      finish_{.low = epilogue.low_, .high = epilogue.high_},
+      requantization_(epilogue.requantization_) {
+  apply_run_time_columns(call, scratch);
   for (size_t i = 0; i < epilogue.addends_.size(); ++i) {
     addends_[i] = {epilogue.addends_[i], epilogue.addend_dtype_, call};
     finish_.addends[i].stride = addends_[i].row_stride;
@@ -92,6 +124,17 @@ Epilogue::Writer::Writer(const Epilogue& epilogue, const Call& call, Scratch& sc
     result_ = {epilogue.result_, epilogue.dtype_, call};
     finish_.result_stride = result_.row_stride;
   }
+}
+
+void Epilogue::Writer::apply_run_time_columns(const Call& call, Scratch& scratch) {
+  ColumnTable& table = requantization_.table;
+  const auto wrapping_minus = [](int64_t a, int64_t b) { return static_cast<int32_t>(a - b); };
+  if (epilogue_.corrections_)
+    table.offsets =
+        combined(table.offsets, epilogue_.columns_, *epilogue_.corrections_, call, scratch, wrapping_minus);
+  if (epilogue_.factors_)
+    table.scales =
+        combined(table.scales, epilogue_.columns_, *epilogue_.factors_, call, scratch, std::multiplies());
 }
 
 const Finish& Epilogue::Writer::next(const Place& place, Extent extent) {
@@ -108,9 +151,20 @@ const Finish& Epilogue::Writer::next(const Place& place, Extent extent) {
   return finish_;
 }
 
+void Epilogue::Writer::prefetch(const Place& place, Extent extent) const {
+  constexpr int64_t kLine = 64;
+  for (const Located* rows : {addends_.data(), &result_}) {
+    if (rows->data == nullptr) continue;
+    const auto* start = reinterpret_cast<const std::byte*>(rows->at(place));
+    for (int64_t row = 0; row < extent.rows; ++row, start += rows->row_stride * rows->width) {
+      for (int64_t byte = 0; byte < extent.columns * rows->width; byte += kLine)
+        __builtin_prefetch(start + byte);
+    }
+  }
+}
+
 void Epilogue::Writer::requantize(const Matrix& accumulators, const Place& place, Extent extent) {
-  epilogue_.requantizer_(accumulators, epilogue_.table_.from(place.column), epilogue_.addend_scale_,
-                         next(place, extent), extent);
+  epilogue_.requantizer_(accumulators, requantization_, place.column, next(place, extent), extent);
 }
 
 void Epilogue::Writer::gather(const Place& place, Extent extent) {

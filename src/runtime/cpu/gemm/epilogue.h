@@ -44,6 +44,8 @@ class Epilogue {
     /// How to finish the accumulators of a piece, of at most kTileCapacity elements. The caller does so at
     /// once.
     const Finish& next(const Place& place, Extent extent);
+    /// Pulls the addend and the result of a piece into the cache, while its sums are computed.
+    void prefetch(const Place& place, Extent extent) const;
     /// Finishes such a piece of int32 accumulators.
     void requantize(const Matrix& accumulators, const Place& place, Extent extent);
 
@@ -63,6 +65,7 @@ class Epilogue {
       }
     };
 
+    void apply_run_time_columns(const Call& call, Scratch& scratch);
     void gather(const Place& place, Extent extent);
     void flush();
 
@@ -70,6 +73,7 @@ class Epilogue {
     std::array<Located, 2> addends_;
     Located result_;
     Finish finish_;
+    Requantization requantization_;
     std::optional<Interpreter> interpreter_;
     float* gathered_ = nullptr;
     // What has yet to go through the activation or the interpreter.
@@ -88,10 +92,11 @@ class Epilogue {
   std::optional<float> slope_;
   std::optional<TileProgram> rest_;
   Requantizer requantizer_ = nullptr;
-  ColumnTable table_;
+  Requantization requantization_;
+  int64_t columns_ = 0;
+  std::optional<format::Columns> corrections_, factors_;
   /// Holds the table's offsets, if they are not the plan's own.
   Tensor offsets_;
-  float addend_scale_ = 1;
   DType addend_dtype_ = DType::kF32;
   DType dtype_ = DType::kF32;
 };

@@ -6,7 +6,6 @@
 namespace castiron::cpu {
 namespace {
 
-constexpr int64_t kMostTaps = 64;
 // The widest micro-kernel's.
 constexpr int64_t kLeastColumns = 64;
 
@@ -113,6 +112,7 @@ class Gemm::Worker {
     Band band{runs.data(), block.taps, block.size_k,
               operands_.weights(place, row_of(block), {size_k, extent.columns}, memory_.packed)};
     band.backwards = backwards_;
+    band.short_sums = operands_.short_sums;
     const Bands bands(extent.rows, band.weights, upcoming, size_k);
     const std::optional<Matrix> plain = operands_.plain_rows(place.batch);
     const int64_t stride = round_up(extent.columns, kPanelWidth);
@@ -141,6 +141,7 @@ class Gemm::Worker {
   void finish(const Band& band, const Place& place, Extent piece, int64_t stride) {
     if (!gemm_.epilogue_.takes_integers())
       return gemm_.micro_kernel_(band, writer_.next(place, piece), piece);
+    writer_.prefetch(place, piece);
     gemm_.micro_kernel_(band, {memory_.integers, stride}, piece);
     writer_.requantize({memory_.integers, stride}, place, piece);
   }

@@ -48,6 +48,8 @@ class GemmOperands {
   int64_t spread = 1;
   /// Whether the batches are groups of columns of one result.
   bool side_by_side = false;
+  /// See Band.
+  const ShortSums* short_sums = nullptr;
 
   /// A batch's left-hand matrix, if it has one tap and its rows are evenly spaced.
   virtual std::optional<Matrix> plain_rows(int64_t batch) const = 0;

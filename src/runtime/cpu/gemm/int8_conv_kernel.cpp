@@ -2,6 +2,9 @@
 // goes through a copy first, which has the padding, whole quads of channels, and the form that it wants.
 #include "runtime/cpu/gemm/conv_operands.h"
 #include "runtime/cpu/gemm/int8_kernels.h"
+#include "runtime/cpu/gemm/short_sums.h"
+#include "runtime/cpu/gemm/winograd.h"
+#include "runtime/cpu/gemm/winograd_weights.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace castiron::cpu {
@@ -13,6 +16,21 @@ using Sizes = ConvSizes<int64_t>;
 // A task copies about this many quads.
 constexpr int64_t kQuadsAtOnce = 4096;
 
+int64_t checked_quads(const Filter& filter, int64_t channels) {
+  const int64_t quads = filter.weights.size_k / filter.down.size() / filter.across.size();
+  expect(quads * filter.down.size() * filter.across.size() == filter.weights.size_k &&
+             channels > (quads - 1) * kQuad && channels <= quads * kQuad,
+         "the weights do not fit the window");
+  return quads;
+}
+
+// Signed activations, a picture's and dynamically quantized ones all lie around the middle of their range.
+bool may_be_low(const format::Conv& conv) {
+  return !conv.quantized()->is_signed() && conv.method() != ConvMethod::Stem &&
+         present(present(conv.epilogue()).requantize()).corrections() == nullptr &&
+         present(conv.blocking()).size_k() <= kMostLowRows;
+}
+
 class Int8ConvKernel final : public Kernel {
  public:
   Int8ConvKernel(const format::Conv& conv, const Signature& signature)
@@ -20,22 +38,22 @@ class Int8ConvKernel final : public Kernel {
         is_stem_(conv.method() == ConvMethod::Stem),
         channels_(conv.quantized()->channels()),
         groups_(filter_.weights.matrices),
-        quads_(filter_.weights.size_k / filter_.down.size() / filter_.across.size()),
+        quads_(checked_quads(filter_, channels_)),
         pixels_at_once_(ceil_div(kQuadsAtOnce, groups_ * quads_)),
-        kernels_(find_int8_kernels(signature.instructions, conv.quantized()->is_signed())),
+        short_sums_(signature.instructions == InstructionSet::kAvx2
+                        ? plan_short_sums(filter_.weights, tap_rows(), may_be_low(conv))
+                        : std::nullopt),
+        kernels_(find_int8_kernels(signature.instructions, conv.quantized()->is_signed(),
+                                   short_sums_.has_value())),
         gemm_(conv.blocking(),
               {present(conv.epilogue()), signature,
                Epilogue::IntegerSums{groups_ * filter_.weights.columns, kernels_.shift}},
               kernels_.multiply),
         zeros_(quads_) {
-    expect(conv.method() <= ConvMethod::Stem, "the method of convolution is unknown");
-    expect(quads_ * filter_.down.size() * filter_.across.size() == filter_.weights.size_k &&
-               channels_ > (quads_ - 1) * kQuad && channels_ <= quads_ * kQuad,
-           "the weights do not fit the window");
-    // A block of K must not end within a pair of quads.
-    expect(conv.blocking()->size_k() % 2 == 0, "a block size is out of range");
-    if (kernels_.pairs_quads)
-      filter_.weights = filter_.weights.with_paired_quads(is_stem_ ? filter_.across.size() * quads_ : quads_);
+    // A block of K must not end within a pair of quads, or within a short sum.
+    expect(conv.blocking()->size_k() % kLongestShortSum == 0, "a block size is out of range");
+    if (short_sums_) filter_.weights = short_sums_->weights;
+    if (kernels_.pairs_quads) filter_.weights = filter_.weights.with_paired_quads(tap_rows());
   }
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
@@ -63,6 +81,7 @@ class Int8ConvKernel final : public Kernel {
     }
     ConvOperands factors(filter_, is_stem_, sizes, image, zeros_.data());
     factors.spread = kernels_.spread;
+    if (short_sums_) factors.short_sums = &*short_sums_;
     return gemm_.run(factors, call, scratch);
   }
 
@@ -73,6 +92,8 @@ class Int8ConvKernel final : public Kernel {
     float* target;
     const Sizes& to;
   };
+
+  int64_t tap_rows() const { return is_stem_ ? filter_.across.size() * quads_ : quads_; }
 
   bool is_readable(const Sizes& sizes) const {
     const std::array<int64_t, 4>& strides = sizes.x.strides;
@@ -139,6 +160,7 @@ class Int8ConvKernel final : public Kernel {
   int64_t channels_, groups_;
   int64_t quads_;  // In each group.
   int64_t pixels_at_once_;
+  std::optional<ShortSums> short_sums_;
   Int8Kernels kernels_;
   Gemm gemm_;
   std::vector<float> zeros_;
@@ -147,6 +169,13 @@ class Int8ConvKernel final : public Kernel {
 }  // namespace
 
 LoadedKernel load_int8_conv(const format::Conv& conv, const Signature& signature) {
+  expect(conv.method() != ConvMethod::Depthwise, "the method of convolution is unknown");
+  const Filter filter(conv, signature);
+  checked_quads(filter, conv.quantized()->channels());
+  const int size = patch_size(conv.method());
+  if (size > 0 && find_int16_kernel(signature.instructions) != nullptr &&
+      is_exact_in_winograd(filter.weights, size))
+    return load_winograd(conv, signature);
   return std::make_unique<Int8ConvKernel>(conv, signature);
 }
 

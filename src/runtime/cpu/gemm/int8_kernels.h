@@ -11,8 +11,8 @@ namespace castiron::cpu {
 constexpr int64_t kQuad = 4;
 
 /// How one instruction set multiplies 8-bit integers. VNNI takes four uint8 activations at once, SDOT four
-/// int8 ones, and i8mm eight of either. Without those, activations are widened to int16, and take twice the
-/// room.
+/// int8 ones, and i8mm eight of either. AVX2 takes four uint8 ones if the weights allow short_sums.h.
+/// Otherwise, activations are widened to int16, and take twice the room.
 struct Int8Kernels {
   /// Heeds only the result of its Finish, to which it writes whole panels.
   MicroKernel multiply;
@@ -28,6 +28,11 @@ struct Int8Kernels {
   bool pairs_quads = false;
 };
 
-Int8Kernels find_int8_kernels(InstructionSet set, bool is_signed);
+/// Only kAvx2 can use short sums.
+Int8Kernels find_int8_kernels(InstructionSet set, bool is_signed, bool has_short_sums);
+
+/// The micro-kernel for operands that have two int16 in place of each float32. It is null where 8-bit
+/// operands are multiplied at more than twice that rate.
+MicroKernel find_int16_kernel(InstructionSet set);
 
 }  // namespace castiron::cpu

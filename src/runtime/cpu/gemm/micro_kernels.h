@@ -8,8 +8,9 @@
 
 namespace castiron::cpu {
 
-/// The most rows that a micro-kernel takes.
+/// The most rows and taps that a micro-kernel takes.
 constexpr int64_t kBandRows = 6;
+constexpr int64_t kMostTaps = 64;
 
 /// Rows that lie `stride` elements apart. Null stands for none.
 struct Matrix {
@@ -33,6 +34,8 @@ struct Lookahead {
   int64_t step = 0;
 };
 
+struct ShortSums;
+
 /// A band of rows times some panels.
 struct Band {
   /// A row is `taps` runs of `size_k` elements. This has kBandRows places for each tap. A tap whose first is
@@ -45,6 +48,8 @@ struct Band {
   /// The accumulators so far.
   Matrix partial;
   bool backwards = false;  ///< Whether to start at the last columns; see Call.
+  /// Where `weights` come from, for the micro-kernel that needs to know.
+  const ShortSums* short_sums = nullptr;
 };
 
 using MicroKernel = void (*)(const Band& band, const Finish& finish, Extent extent);

@@ -1,6 +1,10 @@
 // From the int32 accumulators of an 8-bit GEMM to what is stored, while they are in the first-level cache.
 #pragma once
 
+#include <cpu_kernels_generated.h>
+
+#include <optional>
+
 #include "base/dtype.h"
 #include "runtime/cpu/gemm/micro_kernels.h"
 
@@ -18,13 +22,22 @@ struct ColumnTable {
   ColumnTable from(int64_t column) const { return {offsets + column, scales + column, biases + column}; }
 };
 
+/// The numbers of a format::Requantize.
+struct Requantization {
+  ColumnTable table;
+  std::optional<format::Rounding> rounding;
+  float addend_scale = 1;
+  int32_t zero_point = 0;
+};
+
 /// Writes (sum + offset) * scale + bias + addend * `addend_scale`, within the bounds of `finish`. For a
-/// result of 8 bits those must be within its range. `accumulators` has whole panels. The pointers and strides
-/// of `finish` are to the types that the function was found for.
-using Requantizer = void (*)(const Matrix& accumulators, const ColumnTable& table, float addend_scale,
+/// result of 8 bits those must keep it within its range. `accumulators` has whole panels, and starts at
+/// `column` of the table. The pointers and strides of `finish` are to the types that the function was found
+/// for.
+using Requantizer = void (*)(const Matrix& accumulators, const Requantization& numbers, int64_t column,
                              const Finish& finish, Extent extent);
 
 /// See format::Requantize. Null if there is none for these types.
-Requantizer find_requantizer(DType addend, DType result);
+Requantizer find_requantizer(bool rounds, std::optional<DType> addend, DType result);
 
 }  // namespace castiron::cpu

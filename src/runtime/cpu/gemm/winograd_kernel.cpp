@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/gemm/bands.h"
 #include "runtime/cpu/gemm/conv_kernels.h"
+#include "runtime/cpu/gemm/int8_kernels.h"
 #include "runtime/cpu/gemm/winograd.h"
 #include "runtime/cpu/gemm/winograd_direct.h"
 #include "runtime/cpu/gemm/winograd_weights.h"
@@ -13,24 +14,37 @@ namespace castiron::cpu {
 namespace {
 
 PackedWeights transformed_weights(const format::Conv& conv, int size, const Signature& signature) {
-  const PackedWeights stored = Filter(conv, signature).weights.widened();
-  return conv.transforms_weights() ? to_winograd_points(stored, size) : stored;
+  const Filter filter(conv, signature);
+  expect(filter.down.size() == 3 && filter.across.size() == 3, "the weights do not fit the window");
+  if (conv.quantized() != nullptr) return quads_to_winograd_points(filter.weights, size);
+  return conv.transforms_weights() ? to_winograd_points(filter.weights.widened(), size)
+                                   : filter.weights.widened();
+}
+
+DType image_dtype(const format::Conv& conv) {
+  if (conv.quantized() == nullptr) return DType::kF32;
+  return conv.quantized()->is_signed() ? DType::kI8 : DType::kU8;
 }
 
 class WinogradKernel final : public Kernel {
  public:
-  WinogradKernel(const format::Conv& conv, int size, const Signature& signature)
-      : size_(size),
+  WinogradKernel(const format::Conv& conv, const Signature& signature)
+      : dtype_(image_dtype(conv)),
+        size_(patch_size(conv.method())),
         points_((size_ + 2) * (size_ + 2)),
         dilation_{present(conv.down()).dilation(), present(conv.across()).dilation()},
-        weights_(transformed_weights(conv, size, signature)),
-        channels_(weights_.size_k / points_),
-        blocking_(present(conv.blocking())),
-        epilogue_(present(conv.epilogue()), signature),
-        transforms_(find_winograd_transforms(size)),
-        multiply_(find_micro_kernel()),
-        zeros_(channels_) {
-    expect(channels_ * points_ == weights_.size_k, "the weights do not fit the window");
+        weights_(transformed_weights(conv, size_, signature)),
+        depth_(weights_.size_k / points_),
+        channels_(is_float(dtype_) ? depth_ : conv.quantized()->channels()),
+        blocking_(is_float(dtype_) ? present(conv.blocking())
+                                   : format::Blocking(usual_patches(depth_), 64, 1)),
+        epilogue_(
+            present(conv.epilogue()), signature,
+            is_float(dtype_) ? std::nullopt : std::optional(Epilogue::IntegerSums{weights_.columns, 0})),
+        transforms_(find_winograd_transforms(size_, dtype_)),
+        multiply_(is_float(dtype_) ? find_micro_kernel() : find_int16_kernel(signature.instructions)),
+        zeros_(depth_) {
+    expect(depth_ * points_ == weights_.size_k, "the weights do not fit the window");
   }
 
   size_t scratch_bytes(std::span<const int64_t> /*parameters*/, const ThreadPool& pool) const override {
@@ -92,7 +106,7 @@ class WinogradKernel final : public Kernel {
   // cache sets.
   struct Memory {
     Memory(Scratch& scratch, const WinogradKernel& kernel)
-        : patch_stride(round_up(kernel.channels_, kPanelWidth)),
+        : patch_stride(round_up(kernel.depth_, kPanelWidth)),
           input_stride(kernel.blocking_.rows * patch_stride + kPanelWidth),
           accumulator_stride(kernel.blocking_.rows * kernel.blocking_.columns + kPanelWidth),
           inputs(scratch.take<float>(kernel.points_ * input_stride)),
@@ -107,17 +121,21 @@ class WinogradKernel final : public Kernel {
 
   size_t bytes_each() const { return measure<Memory>(*this) + epilogue_.scratch_bytes(); }
 
-  std::array<const float*, 36> pixels_of(const Image& image, const Corner& corner) const {
+  // T is the type to which the pointers are cast.
+  template <class T>
+  std::array<const T*, 36> pixels_of(const Image& image, const Corner& corner) const {
     const ConvSizes<int64_t>& sizes = image.sizes;
-    std::array<const float*, 36> pixels{};
-    const float** next = pixels.data();
+    const auto width = static_cast<int64_t>(size_of(dtype_));
+    std::array<const T*, 36> pixels{};
+    const T** next = pixels.data();
     for (int64_t down = 0; down < size_ + 2; ++down) {
       const int64_t y = corner.y - sizes.top + down * dilation_.rows;
-      const float* line = matrix_at<const float>(image.data, sizes.x, corner.image, y);
+      const int64_t line = sizes.x.offset + corner.image * sizes.x.strides[0] + y * sizes.x.strides[1];
       for (int64_t across = 0; across < size_ + 2; ++across) {
         const int64_t x = corner.x - sizes.left + across * dilation_.columns;
         const bool inside = y >= 0 && y < sizes.height && x >= 0 && x < sizes.width;
-        *next++ = inside ? line + x * sizes.x.strides[2] : zeros_.data();
+        *next++ = inside ? reinterpret_cast<const T*>(image.data + (line + x * sizes.x.strides[2]) * width)
+                         : reinterpret_cast<const T*>(zeros_.data());
       }
     }
     return pixels;
@@ -125,7 +143,7 @@ class WinogradKernel final : public Kernel {
 
   void read_patches(const Image& image, int64_t first, int64_t count, const Memory& memory) const {
     for (int64_t i = 0; i < count; ++i) {
-      transforms_.to_points(pixels_of(image, image.corner_of(first + i)).data(), channels_,
+      transforms_.to_points(pixels_of<std::byte>(image, image.corner_of(first + i)).data(), channels_,
                             memory.inputs + i * memory.patch_stride, memory.input_stride);
     }
   }
@@ -143,9 +161,9 @@ class WinogradKernel final : public Kernel {
     extent.columns = round_up(extent.columns, kPanelWidth);
     for (int64_t point = 0; point < points_; ++point) {
       const Panels next =
-          point + 1 < points_ ? weights.from((point + 1) * channels_, column) : weights.from(0, next_column);
+          point + 1 < points_ ? weights.from((point + 1) * depth_, column) : weights.from(0, next_column);
       multiply_matrices(multiply_, {memory.inputs + point * memory.input_stride, memory.patch_stride},
-                        weights.from(point * channels_, column), next.data, channels_, extent,
+                        weights.from(point * depth_, column), next.data, depth_, extent,
                         memory.accumulators + point * memory.accumulator_stride, extent.columns);
     }
   }
@@ -158,9 +176,9 @@ class WinogradKernel final : public Kernel {
       transforms_.to_pixels(memory.accumulators + i * stride, memory.accumulator_stride, extent.columns,
                             memory.pixels, stride);
       const Corner corner = image.corner_of(place.row + i);
-      if (is_spoilt(memory.pixels, stride)) {
+      if (is_float(dtype_) && is_spoilt(memory.pixels, stride)) {
         convolve_directly(
-            {size_, pixels_of(image, corner), channels_, weights_.matrix(0).from(0, place.column)},
+            {size_, pixels_of<float>(image, corner), channels_, weights_.matrix(0).from(0, place.column)},
             memory.pixels, stride);
       }
       const float* pixels = memory.pixels;
@@ -175,19 +193,26 @@ class WinogradKernel final : public Kernel {
 
   // `room` reaches to the end of the image's line.
   void write_line(Matrix pixels, Place place, Extent room, Epilogue::Writer& writer) const {
-    const Extent piece{dilation_.columns == 1 ? std::min(size_, room.rows) : 1, room.columns};
+    const Extent piece{dilation_.columns == 1 ? std::min<int64_t>(size_, room.rows) : 1, room.columns};
     // With no taps, a micro-kernel only finishes the accumulators that it is given.
     Band band{.weights = weights_.matrix(0), .partial = pixels};
     for (int64_t x = 0; x < std::min(room.rows, size_ * dilation_.columns);
          x += piece.rows * dilation_.columns) {
-      multiply_(band, writer.next({0, place.row + x, place.column}, piece), piece);
+      if (is_float(dtype_)) {
+        multiply_(band, writer.next({0, place.row + x, place.column}, piece), piece);
+      } else {
+        writer.requantize(band.partial, {0, place.row + x, place.column}, piece);
+      }
       band.partial.data += pixels.stride;
     }
   }
 
-  int64_t size_, points_;
+  DType dtype_;
+  int size_;
+  int64_t points_;
   Extent dilation_;
   PackedWeights weights_;
+  int64_t depth_;  // The rows of weights for each point.
   int64_t channels_;
   Blocking blocking_;
   Epilogue epilogue_;
@@ -198,8 +223,8 @@ class WinogradKernel final : public Kernel {
 
 }  // namespace
 
-LoadedKernel load_winograd(const format::Conv& conv, int size, const Signature& signature) {
-  return std::make_unique<WinogradKernel>(conv, size, signature);
+LoadedKernel load_winograd(const format::Conv& conv, const Signature& signature) {
+  return std::make_unique<WinogradKernel>(conv, signature);
 }
 
 }  // namespace castiron::cpu

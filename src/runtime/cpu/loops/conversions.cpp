@@ -57,7 +57,7 @@ void saturate_all(const void* from, void* to, int64_t count) {
   const Floats high = splat(std::numeric_limits<T>::max());
   for (int64_t i = 0; i < count; i += kLanes) {
     const Floats value = load(static_cast<const float*>(from) + i, count - i);
-    store(at_most(at_least(value, low), high), static_cast<T*>(to) + i, count - i);
+    store(nearest(at_most(at_least(value, low), high)), static_cast<T*>(to) + i, count - i);
   }
 }
 

@@ -222,6 +222,17 @@ void Interpreter::end_reduction(int number) {
   std::memcpy(slot_of(reduction), memory_.spares[0], count * sizeof(float));
 }
 
+int64_t Interpreter::extreme_so_far(int number) const {
+  int64_t bits = 0;
+  std::memcpy(&bits, slot_of(program_.code[number]), program_.code[number].width);
+  return bits;
+}
+
+void Interpreter::add_extreme(int number, int64_t bits) {
+  std::byte* total = slot_of(program_.code[number]);
+  apply(program_.code[number], total, {total}, {reinterpret_cast<std::byte*>(&bits)}, {1, 1});
+}
+
 // Combines the rows of a matrix pairwise, into the first row of `memory`.
 void Interpreter::fold(const TileInstruction& reduction, const std::byte* matrix, Strides strides,
                        Extent extent, std::byte* memory) const {

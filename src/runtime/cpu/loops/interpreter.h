@@ -31,6 +31,11 @@ class Interpreter {
   void begin_reduction(int number, int64_t tile_count);
   void end_reduction(int number);
 
+  /// For a minimum or maximum of one element: its bits so far, and the same for taking in another
+  /// interpreter's.
+  int64_t extreme_so_far(int number) const;
+  void add_extreme(int number, int64_t bits);
+
  private:
   const Tile& argument(const TileInstruction& instruction, int index) const {
     return memory_.values[instruction.arguments[index]];

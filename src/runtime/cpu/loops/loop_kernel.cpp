@@ -9,6 +9,7 @@ namespace {
 
 // Fewer elements than this, times the length of the program, are not worth waking a thread for.
 constexpr int64_t kLeastWork = 65536;
+constexpr int64_t kExtremeParts = 16;
 
 class Tiling {
  public:
@@ -31,10 +32,17 @@ class Tiling {
 
   int64_t tile_size() const { return full_.size(); }
 
-  /// Goes to outer tile `number`, and to the first tile of the inner axes.
-  void seek(int64_t number, Interpreter& interpreter) const {
+  /// Whether the outer axes have one point.
+  bool is_one_point() const {
+    return std::all_of(extents_.begin(), extents_.begin() + program_.outer_count,
+                       [](int64_t extent) { return extent == 1; });
+  }
+
+  /// Goes to a tile of the outer axes, and one of the inner axes.
+  void seek(int64_t outer, int64_t inner, Interpreter& interpreter) const {
     for (int axis = count_of(program_.extents) - 1; axis >= 0; --axis) {
-      if (number == 0 || program_.is_inner(axis)) {
+      int64_t& number = program_.is_inner(axis) ? inner : outer;
+      if (number == 0) {
         move(axis, 0, interpreter);
       } else {
         move(axis, number % counts_[axis] * steps_[axis], interpreter);
@@ -86,6 +94,10 @@ class LoopKernel final : public Kernel {
   std::optional<int> run(const Call& call) const override {
     const Tiling tiling(program_, call.parameters);
     Failure failure;
+    if (tiling.inner_tiles >= 2 * kExtremeParts && starts_with_extreme() && tiling.is_one_point()) {
+      run_with_shared_extreme(tiling, call, failure);
+      return failure.message();
+    }
     // The steps of a recurrent layer are such, and dividing them up would take as long as their work.
     if (tiling.outer_tiles == 1) {
       Scratch scratch(call.scratch);
@@ -109,15 +121,49 @@ class LoopKernel final : public Kernel {
 
  private:
   void run_tile(int64_t tile, const Tiling& tiling, Interpreter& interpreter) const {
-    tiling.seek(tile, interpreter);
-    for (const Pass& pass : program_.passes) run_pass(pass, tiling, interpreter);
+    tiling.seek(tile, 0, interpreter);
+    for (const Pass& pass : program_.passes) run_pass(pass, tiling, tiling.inner_tiles, interpreter);
   }
 
-  static void run_pass(const Pass& pass, const Tiling& tiling, Interpreter& interpreter) {
+  bool starts_with_extreme() const {
+    // Every part would repeat a store that comes before the reduction.
+    const auto is_store = [&](int instruction) { return program_.code[instruction].op == format::Op::Store; };
+    if (std::ranges::any_of(program_.passes[0].once, is_store)) return false;
+    const std::vector<int>& reductions = program_.passes[0].reductions;
+    return reductions.size() == 1 &&
+           (program_.code[reductions[0]].fn == Fn::kMin || program_.code[reductions[0]].fn == Fn::kMax);
+  }
+
+  // The threads share the minimum or maximum of a whole tensor, as dynamic quantization needs them.
+  void run_with_shared_extreme(const Tiling& tiling, const Call& call, Failure& failure) const {
+    const Pass& first = program_.passes[0];
+    const int reduction = first.reductions[0];
+    std::array<int64_t, kExtremeParts> extremes{};
+    call.pool->run(kExtremeParts, [&](Tasks& tasks) {
+      Scratch scratch = Scratch(call.scratch).share(tasks.thread(), bytes_each_);
+      Interpreter interpreter(program_, call, scratch, failure);
+      while (const auto part = tasks.next()) {
+        const int64_t start = *part * tiling.inner_tiles / kExtremeParts;
+        tiling.seek(0, start, interpreter);
+        run_pass(first, tiling, (*part + 1) * tiling.inner_tiles / kExtremeParts - start, interpreter);
+        extremes[*part] = interpreter.extreme_so_far(reduction);
+      }
+    });
+    Scratch scratch(call.scratch);
+    Interpreter interpreter(program_, call, scratch, failure);
+    tiling.seek(0, 0, interpreter);
+    run_pass(first, tiling, 0, interpreter);
+    for (const int64_t bits : extremes) interpreter.add_extreme(reduction, bits);
+    for (const Pass& pass : std::span(program_.passes).subspan(1))
+      run_pass(pass, tiling, tiling.inner_tiles, interpreter);
+  }
+
+  // Goes through `count` tiles of the inner axes.
+  static void run_pass(const Pass& pass, const Tiling& tiling, int64_t count, Interpreter& interpreter) {
     for (const int instruction : pass.once) interpreter.execute(instruction);
     if (pass.looped.empty()) return;
     for (const int reduction : pass.reductions) interpreter.begin_reduction(reduction, tiling.inner_tiles);
-    for (int64_t tile = 0; tile < tiling.inner_tiles; ++tile) {
+    for (int64_t tile = 0; tile < count; ++tile) {
       for (const Pass::Step& step : pass.looped) {
         if (!step.repeated || tiling.inner_tiles > 1) interpreter.execute(step.instruction);
       }

@@ -26,6 +26,7 @@ HWY_INLINE Floats apply(Floats a, Floats b) {
     case Fn::kGeluTanh: return gelu_tanh(a);
     case Fn::kFloor: return hn::CopySign(hn::Floor(a), a);
     case Fn::kCeil: return hn::CopySign(hn::Ceil(a), a);
+    case Fn::kRound: return hn::CopySign(hn::Round(a), a);
     case Fn::kNeg: return hn::Neg(a);
     case Fn::kAbs: return hn::Abs(a);
     case Fn::kAdd: return a + b;
@@ -186,7 +187,7 @@ TileFunction find_function(Fn fn, DType dtype) {
   switch (dtype) {
     case DType::kF32:
       found = find_float_function<kExp, kLog, kSqrt, kRsqrt, kTanh, kErf, kSigmoid, kGelu, kGeluTanh, kFloor,
-                                  kCeil, kNeg, kAbs, kAdd, kSub, kMul, kDiv, kMin, kMax>(fn);
+                                  kCeil, kRound, kNeg, kAbs, kAdd, kSub, kMul, kDiv, kMin, kMax>(fn);
       find_array_function<float, kEqual, kLess, kLessEqual, kIsNan>(fn, found);
       break;
     case DType::kF64: find_array_function<double, kAdd, kSub, kMul>(fn, found); break;
@@ -205,6 +206,9 @@ HWY_INLINE Floats hard_swish(Floats x, Floats slope) {
 }
 HWY_INLINE Floats leaky_relu(Floats x, Floats slope) { return hn::IfThenElse(x < splat(0), x * slope, x); }
 
+HWY_INLINE Floats rounded_quotient(Floats a, Floats b) { return apply<Fn::kRound>(a / b, b); }
+
+TileMap rounded_quotient_function() { return map_floats<rounded_quotient>; }
 TileMap gate_function() { return map_floats<gate>; }
 TileMap hard_swish_function() { return map_floats<hard_swish>; }
 TileMap leaky_relu_function() { return map_floats<leaky_relu>; }
@@ -237,11 +241,14 @@ namespace castiron::cpu {
 
 HWY_EXPORT(find_function);
 HWY_EXPORT(gate_function);
+HWY_EXPORT(rounded_quotient_function);
 HWY_EXPORT(hard_swish_function);
 HWY_EXPORT(leaky_relu_function);
 HWY_EXPORT(select_any);
 
 TileMap find_gate() { return HWY_DYNAMIC_DISPATCH(gate_function)(); }
+
+TileMap find_rounded_quotient() { return HWY_DYNAMIC_DISPATCH(rounded_quotient_function)(); }
 
 TileMap find_hard_swish() { return HWY_DYNAMIC_DISPATCH(hard_swish_function)(); }
 

@@ -24,6 +24,8 @@ TileFunction find_tile_function(Fn fn, DType dtype);
 
 /// The float32 a * sigmoid(b).
 TileMap find_gate();
+/// The float32 round(a / b).
+TileMap find_rounded_quotient();
 
 /// The activations of an epilogue whose second operand is their slope.
 TileMap find_hard_swish();

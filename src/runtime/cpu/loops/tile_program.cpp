@@ -93,7 +93,8 @@ TileInstruction decode(const format::Instruction& stored, const TileProgram& pro
   return result;
 }
 
-// Saves trips through memory: a gate takes in its sigmoid, and a store the function whose result it writes.
+// Saves trips through memory: a gate takes in its sigmoid, a rounding its quotient, and a store the function
+// whose result it writes.
 void merge_instructions(std::vector<TileInstruction>& code) {
   std::vector<int> readers(code.size());
   for (const TileInstruction& instruction : code) {
@@ -111,6 +112,10 @@ void merge_instructions(std::vector<TileInstruction>& code) {
       if (!is_gate(arguments[1])) continue;
       arguments[1] = std::exchange(code[arguments[1]], {}).arguments[0];
       instruction.function = {find_gate()};
+    } else if (instruction.op == Op::Apply && instruction.fn == Fn::kRound && is_own(arguments[0]) &&
+               code[arguments[0]].fn == Fn::kDiv && instruction.source == DType::kF32) {
+      instruction = std::exchange(code[arguments[0]], {});
+      instruction.function = {find_rounded_quotient()};
     } else if (instruction.op == Op::Store && is_own(arguments[4])) {
       const TileInstruction value = std::exchange(code[arguments[4]], {});
       instruction.function = value.function;
