@@ -51,6 +51,7 @@ typedef struct {
   const int64_t* opt;
   const int64_t* max;
   const char* const* aliases; /* Other names that it answers to, and then NULL. */
+  int32_t is_optional;        /* Whether a run may leave the input out. */
 } castiron_port;
 
 /* The message of this thread's last failure, valid until its next. */
@@ -86,16 +87,20 @@ castiron_status castiron_engine_open(const char* plan, const char* const* option
 castiron_status castiron_engine_create(const castiron_plan* plan, const char* const* options,
                                        const castiron_allocator* allocator, castiron_engine** engine);
 void castiron_engine_free(castiron_engine* engine);
-/* What these four give lasts as long as the engine. Past the last port there is NULL. */
+/* What these five give lasts as long as the engine. Past the last port there is NULL. */
 const char* castiron_engine_device(const castiron_engine* engine);
 const char* castiron_engine_choice(const castiron_engine* engine);
 const castiron_port* castiron_engine_input(const castiron_engine* engine, size_t index);
+/* The inputs that have a default value, which castiron_engine_input() leaves out. */
+const castiron_port* castiron_engine_defaulted_input(const castiron_engine* engine, size_t index);
 const castiron_port* castiron_engine_output(const castiron_engine* engine, size_t index);
 
 castiron_status castiron_context_create(const castiron_engine* engine, castiron_context** context);
 void castiron_context_free(castiron_context* context);
 /* The elements must stay valid until each run has finished. */
 castiron_status castiron_set_input(castiron_context* context, const char* name, const castiron_view* input);
+/* Later runs leave an optional input out. */
+castiron_status castiron_unset_input(castiron_context* context, const char* name);
 castiron_status castiron_set_output(castiron_context* context, const char* name, void* data, size_t capacity,
                                     castiron_memory memory);
 /* The workspace that a run needs for the inputs that are set, and the caller's memory for it, or NULL. */

@@ -70,6 +70,9 @@ struct TensorInfo {
   std::optional<int64_t> index_limit;
   /// Other names that it answers to, such as "x:0" for TensorFlow's "x".
   std::vector<std::string> aliases;
+  /// For an input: whether a run may leave it out, and whether it then has a value from the model.
+  bool is_optional = false;
+  bool has_default = false;
 
   bool answers_to(std::string_view wanted) const {
     return name == wanted || std::find(aliases.begin(), aliases.end(), wanted) != aliases.end();
@@ -107,6 +110,8 @@ class CASTIRON_API Engine {
   explicit Engine(const Plan& plan, const EngineOptions& options = {});
 
   const std::vector<TensorInfo>& inputs() const;
+  /// inputs(), and then those that have a default value.
+  const std::vector<TensorInfo>& all_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
 
   /// The ordinal of the CUDA device, or none on the CPU.
@@ -119,7 +124,8 @@ class CASTIRON_API Engine {
   const std::string& choice() const;
 
   /// Whether the compiler proved that row i of each output, along its first axis, depends only on row i of
-  /// the inputs. Requests can then be joined into one batch without affecting each other.
+  /// the inputs. Requests that feed no input with a default can then be joined into one batch without
+  /// affecting each other.
   bool rows_are_independent() const;
 
  private:
@@ -150,6 +156,8 @@ class CASTIRON_API Context {
 
   /// Binds an input until it is bound again. The elements must stay valid until each run has finished.
   void set_input(std::string_view name, const TensorView& input);
+  /// Ends that binding, so that later runs leave an optional input out.
+  void unset_input(std::string_view name);
 
   /// Makes runs write an output to the caller's buffer. One that overlaps an input costs a copy, and one that
   /// overlaps another output is refused by the run. A null `data` goes back to the context's own buffer.

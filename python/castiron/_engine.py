@@ -78,6 +78,16 @@ class Engine:
         return self._open().inputs
 
     @property
+    def all_inputs(self) -> list[_native.TensorInfo]:
+        """`inputs`, and then those that have a default value."""
+        return self._open().all_inputs
+
+    @property
+    def fallback_nodes(self) -> list[str]:
+        """None, as `fallback=` gives an Engine only if every node was compiled."""
+        return []
+
+    @property
     def outputs(self) -> list[_native.TensorInfo]:
         return self._open().outputs
 

@@ -66,6 +66,8 @@ void bind_engine(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
       .def_ro("axes", &TensorInfo::axes)
+      .def_ro("is_optional", &TensorInfo::is_optional)
+      .def_ro("has_default", &TensorInfo::has_default)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
       .def("__repr__", tensor_repr);
   nb::class_<Plan>(module, "Plan")
@@ -91,6 +93,7 @@ void bind_engine(nb::module_& module) {
       .def("run", &Runner::run)
       .def("check_device", &Runner::check_device, unlocked)
       .def_prop_ro("inputs", [](const Runner& self) { return self.engine().inputs(); })
+      .def_prop_ro("all_inputs", [](const Runner& self) { return self.engine().all_inputs(); })
       .def_prop_ro("outputs", [](const Runner& self) { return self.engine().outputs(); })
       .def_prop_ro("device", [](const Runner& self) { return self.engine().device_name(); })
       .def_prop_ro("choice", [](const Runner& self) { return self.engine().choice(); })

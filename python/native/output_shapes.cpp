@@ -2,8 +2,6 @@
 
 #include <set>
 
-#include "runtime/registers.h"
-
 namespace castiron::python {
 namespace {
 
@@ -34,7 +32,8 @@ OutputShapes::OutputShapes(Plan plan) : plan_(std::move(plan)) {
 }
 
 // All variants compute one model, so any that takes the inputs will do.
-std::vector<std::optional<OutputShapes::Extents>> OutputShapes::given(std::span<const Extents> inputs) const {
+std::vector<std::optional<OutputShapes::Extents>> OutputShapes::given(
+    std::span<const InputShape> inputs) const {
   const auto& variants = plan_.data().metadata.variants;
   std::vector<std::optional<Extents>> shapes(variants.at(0)->outputs.size());
   for (size_t number = 0; number < variants.size(); ++number) {
@@ -44,8 +43,7 @@ std::vector<std::optional<OutputShapes::Extents>> OutputShapes::given(std::span<
       const auto& axes = variants[number]->outputs[output]->axes;
       if (!std::ranges::all_of(axes, [&](const auto& axis) { return is_known_[number][axis->extent]; }))
         continue;
-      Extents& shape = shapes[output].emplace();
-      for (const auto& axis : axes) shape.push_back(registers[axis->extent]);
+      registers.shape_of(*variants[number]->outputs[output], shapes[output].emplace());
     }
     break;
   }

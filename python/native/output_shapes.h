@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "castiron/runtime.h"
+#include "runtime/registers.h"
 
 namespace castiron::python {
 
@@ -17,7 +18,7 @@ class OutputShapes {
 
   /// The shape of each output, given that of each input. There is none for an output whose size depends on
   /// data, and none for any if the plan does not take these inputs.
-  std::vector<std::optional<Extents>> given(std::span<const Extents> inputs) const;
+  std::vector<std::optional<Extents>> given(std::span<const InputShape> inputs) const;
 
  private:
   Plan plan_;

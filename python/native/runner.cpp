@@ -52,9 +52,10 @@ std::string names_of(const std::vector<TensorInfo>& ports) {
 class Call {
  public:
   Call(const Engine& engine, const nb::dict& inputs, const nb::dict& out) : engine_(engine) {
-    for (const auto& [name, value] : inputs) add(inputs_, engine.inputs(), "input", name, value, as_array);
-    for (const TensorInfo& port : engine.inputs()) {
-      if (find_argument(inputs_, port) == nullptr)
+    for (const auto& [name, value] : inputs)
+      add(inputs_, engine.all_inputs(), "input", name, value, as_array);
+    for (const TensorInfo& port : engine.all_inputs()) {
+      if (!port.is_optional && find_argument(inputs_, port) == nullptr)
         fail_invalid("no value was given for input '{}'; the inputs are {}", port.name,
                      names_of(engine.inputs()));
     }
@@ -67,6 +68,9 @@ class Call {
   void run(Context& context, const OutputShapes& output_shapes, std::span<const ResultMemory> memories) {
     const bool writes_directly = !targets_.empty() && targets_surely_fit(output_shapes);
     const cuda::DeviceScope scope(engine_.cuda_device());
+    for (const TensorInfo& port : engine_.all_inputs()) {
+      if (port.is_optional) context.unset_input(port.name);
+    }
     for (const Argument& input : inputs_) context.set_input(input.port->name, input.view);
     const std::span<const Argument> direct(targets_.data(), writes_directly ? targets_.size() : 0);
     for (const Argument& target : direct)
@@ -152,10 +156,10 @@ class Call {
 
   // Throws if one surely does not.
   bool targets_surely_fit(const OutputShapes& output_shapes) const {
-    std::vector<Extents> input_shapes(inputs_.size());
+    std::vector<InputShape> input_shapes(engine_.all_inputs().size());
     for (const Argument& input : inputs_)
-      input_shapes[input.port - engine_.inputs().data()].assign(input.view.shape.begin(),
-                                                                input.view.shape.end());
+      input_shapes[input.port - engine_.all_inputs().data()] = {
+          true, {input.view.shape.begin(), input.view.shape.end()}};
     const std::vector<std::optional<Extents>> shapes = output_shapes.given(input_shapes);
     bool all_are_known = true;
     for (const Argument& target : targets_) {

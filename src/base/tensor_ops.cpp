@@ -64,6 +64,12 @@ int64_t element_count(std::span<const int64_t> shape) {
   return contains(shape, 0) ? 0 : count;
 }
 
+void drop_unit_axes(std::vector<int64_t>& shape, std::span<const int> axes) {
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (shape[*axis] == 1) shape.erase(shape.begin() + *axis);
+  }
+}
+
 std::vector<int64_t> dense_strides(std::span<const int64_t> shape) {
   std::vector<int64_t> strides(shape.size(), 1);
   for (int axis = count_of(shape) - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * shape[axis];

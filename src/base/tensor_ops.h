@@ -11,6 +11,9 @@ namespace castiron {
 /// The product of the extents. A negative extent, or a product beyond any memory, is invalid.
 int64_t element_count(std::span<const int64_t> shape);
 
+/// Removes those of the ascending `axes` whose extent is 1.
+void drop_unit_axes(std::vector<int64_t>& shape, std::span<const int> axes);
+
 /// Row-major strides, in elements.
 std::vector<int64_t> dense_strides(std::span<const int64_t> shape);
 

@@ -75,7 +75,7 @@ void run(const Request& request) {
   const Feeds feeds(request.feeds, request.samples.images);
   const Engine engine = load(request, feeds).engine;
   const auto fetches = find_fetches(request, engine);
-  const NamedTensors outputs = Context(engine).run(feeds.for_inputs(engine.inputs(), print_note));
+  const NamedTensors outputs = Context(engine).run(feeds.for_inputs(engine.all_inputs(), print_note));
   for (const auto& [name, path] : fetches) {
     AtomicFile file(path);
     write_npy(outputs.at(name), file);
@@ -111,7 +111,7 @@ void bench(const Request& request) {
                  request.source.string());
   const Feeds feeds(request.feeds, request.samples.images);
   const auto [plan, options, engine] = load(request, feeds);
-  const NamedTensors fed = feeds.for_inputs(engine.inputs(), print_note);
+  const NamedTensors fed = feeds.for_inputs(engine.all_inputs(), print_note);
   const NamedTensors inputs = with_sample_inputs(inputs_to_generate(request, engine), fed);
   BenchReport report{benchmark_with_samples(engine, fed, inputs, request.benchmark)};
   if (request.load.streams > 1)

@@ -380,21 +380,27 @@ std::optional<RowsOfValues> follow_rows(const Graph& graph, std::span<const Rows
 }  // namespace
 
 bool has_independent_rows(const Graph& graph) {
+  // An input with a default is the same for all rows, as long as no run feeds it.
+  const auto has_rows = [&](ValueId input) { return !graph.producer(input).as<op::Input>()->fallback; };
   BatchSize batch;
   for (const ValueId input : graph.inputs) {
     const Shape& shape = graph.type(input).shape;
-    if (shape.empty() || shape[0].symbol() == nullptr) return false;
+    if (!has_rows(input)) continue;
+    if (shape.empty() || shape[0].symbol() == nullptr || graph.producer(input).as<op::Input>()->is_optional)
+      return false;
     batch.add_batch_symbol(*shape[0].symbol());
   }
+  Rows first_axis{0, batch.symbol(), 1};
+  RowsOfValues inputs;
   for (const ValueId input : graph.inputs) {
-    const std::span other_extents = std::span(graph.type(input).shape).subspan(1);
+    const std::span other_extents = std::span(graph.type(input).shape).subspan(has_rows(input) ? 1 : 0);
     batch.add_shared_symbols(other_extents);
     if (!batch.are_shared(other_extents)) return false;
+    inputs.push_back(has_rows(input) ? first_axis : Rows());
   }
-  Rows first_axis{0, batch.symbol(), 1};
-  const std::optional<RowsOfValues> outputs =
-      follow_rows(graph, RowsOfValues(graph.inputs.size(), first_axis), batch);
-  return !graph.inputs.empty() && outputs &&
+  const std::optional<RowsOfValues> outputs = follow_rows(graph, inputs, batch);
+  return std::ranges::any_of(graph.inputs, has_rows) && outputs &&
+         std::ranges::all_of(graph.outputs, [](const Output& output) { return output.vanishing.empty(); }) &&
          std::ranges::all_of(*outputs, [&](const Rows& rows) { return conforms(rows, first_axis); });
 }
 

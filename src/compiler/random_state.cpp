@@ -42,7 +42,8 @@ Graph with_state_input(const Graph& graph, bool gives_next) {
       rewriter.copy(node);
     }
   }
-  for (const Output& output : graph.outputs) builder.add_output(output.name, rewriter[output.value]);
+  for (const Output& output : graph.outputs)
+    builder.add_output(output.name, rewriter[output.value], output.vanishing);
   builder.set_sources({});
   if (gives_next) builder.add_output("next random state", state + 1);
   return builder.finish();

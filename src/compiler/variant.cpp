@@ -64,7 +64,7 @@ void note_tuned_shapes(Schedule& schedule, const VariantSpec& spec, const Target
   }
   std::vector<std::string> inputs;
   for (size_t i = 0; i < spec.inputs.size(); ++i) {
-    const Shape& shape = schedule.inputs[i].type.shape;
+    const auto shape = std::span(schedule.inputs[i].type.shape).subspan(spec.inputs[i].is_optional ? 1 : 0);
     if (static_shape(shape)) continue;
     const auto text_at = [&](const OptShape& opt_shape) {
       return join(shape, "x",
@@ -79,10 +79,12 @@ VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
   const std::map<ValueId, int64_t> limits = find_index_limits(graph);
   for (const ValueId input : graph.inputs) {
     const auto limit = limits.find(input);
-    spec.inputs.push_back({graph.producer(input).as<op::Input>()->name,
-                           limit != limits.end() ? std::optional(limit->second) : std::nullopt});
+    const op::Input& declared = *graph.producer(input).as<op::Input>();
+    spec.inputs.push_back({declared.name, limit != limits.end() ? std::optional(limit->second) : std::nullopt,
+                           declared.fallback, declared.is_optional});
   }
-  for (const Output& output : graph.outputs) spec.outputs.push_back({output.name});
+  for (const Output& output : graph.outputs)
+    spec.outputs.push_back({.name = output.name, .vanishing = output.vanishing});
   return spec;
 }
 

@@ -20,7 +20,7 @@ foreach(format onnx tensorflow)
 endforeach()
 
 castiron_layer(frontends PROFILE graph
-               FOLDERS onnx/operators tensorflow/operators tvm TOGETHER lowerings network onnx tensorflow
+               FOLDERS onnx/operators onnx/tensorrt tensorflow/operators tvm TOGETHER lowerings network onnx onnx/ml onnx/onnxruntime tensorflow
                USES castiron_ir castiron_messages leveldb::leveldb)
 find_package(nlohmann_json REQUIRED)
 target_link_libraries(castiron_frontends PRIVATE nlohmann_json::nlohmann_json)

@@ -66,6 +66,7 @@ void Builder::inherit(const Node& node) {
   sources_ = node.sources;
   keeps_fp32_ = node.keeps_fp32;
   quantizes_ = node.quantizes;
+  needs_fp32_ = node.needs_fp32;
 }
 
 std::vector<Val> Builder::add_multi(Op op, std::span<const Val> operands) {
@@ -85,7 +86,7 @@ std::vector<Val> Builder::add_multi(Op op, std::span<const Val> operands) {
   }
   if (std::ssize(graph_.nodes) >= limits::kPrimitives)
     fail_unsupported("the model lowers to over {} operations; split it with --output", limits::kPrimitives);
-  Node node{std::move(op), {}, {}, sources_, keeps_fp32_, quantizes_};
+  Node node{std::move(op), {}, {}, sources_, keeps_fp32_, quantizes_, needs_fp32_};
   for (const Val operand : operands) node.inputs.push_back(operand.id());
   std::vector<Val> results;
   for (TensorType& type : types) {
@@ -116,9 +117,9 @@ std::optional<Op> Builder::fold_dims(const Op& op, std::span<const Val> operands
   return op::DimValue{result.dtype, std::move(shape), *std::move(elements)};
 }
 
-Val Builder::input(std::string name, TensorType type) {
-  const Val value = add(op::Input{name, std::move(type)});
-  graph_.values[value.id()].name = std::move(name);
+Val Builder::input(op::Input declared) {
+  const Val value = add(declared);
+  graph_.values[value.id()].name = std::move(declared.name);
   return value;
 }
 
@@ -276,8 +277,8 @@ void Builder::require(const Dim& condition, std::string_view message, std::vecto
     add_multi(op::Require{condition, std::string(message), std::move(shown)}, {});
 }
 
-void Builder::add_output(std::string name, Val value) {
-  graph_.outputs.push_back({std::move(name), value.id()});
+void Builder::add_output(std::string name, Val value, std::vector<int> vanishing) {
+  graph_.outputs.push_back({std::move(name), value.id(), std::move(vanishing)});
 }
 
 Graph Builder::finish() {

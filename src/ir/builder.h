@@ -64,6 +64,22 @@ class Builder {
   /// Node::quantizes for the nodes added from now on.
   void set_quantizes(bool quantizes) { quantizes_ = quantizes; }
   bool quantizes() const { return quantizes_; }
+
+  /// Sets Node::needs_fp32 on the nodes that are added while it lives, if `wanted`.
+  class InFp32 {
+   public:
+    explicit InFp32(Builder& builder, bool wanted = true) : builder_(builder), before_(builder.needs_fp32_) {
+      builder.needs_fp32_ = before_ || wanted;
+    }
+    InFp32(const InFp32&) = delete;
+    InFp32& operator=(const InFp32&) = delete;
+    ~InFp32() { builder_.needs_fp32_ = before_; }
+
+   private:
+    Builder& builder_;
+    bool before_;
+  };
+
   /// Records the model's name for a value that has none yet.
   void name(Val value, const std::string& name);
 
@@ -72,7 +88,8 @@ class Builder {
   Val add(Op op, std::span<const Val> operands) { return add_multi(std::move(op), operands).at(0); }
   Val add(Op op, std::initializer_list<Val> operands = {}) { return add(std::move(op), std::span(operands)); }
 
-  Val input(std::string name, TensorType type);
+  Val input(std::string name, TensorType type) { return input({std::move(name), std::move(type)}); }
+  Val input(op::Input declared);
   Val constant(Tensor tensor, std::string name = "");
   Val constant(Weight weight);
   Val scalar(double value, DType dtype);
@@ -101,7 +118,7 @@ class Builder {
   /// one dim. The node's name is put before the run-time message; the importer does that for the other.
   void require(const Dim& condition, std::string_view message, std::vector<Dim> shown = {});
 
-  void add_output(std::string name, Val value);
+  void add_output(std::string name, Val value, std::vector<int> vanishing = {});
   /// The graph, without dead nodes. The builder is spent.
   Graph finish();
 
@@ -114,6 +131,7 @@ class Builder {
   Sources sources_;
   bool keeps_fp32_ = false;
   bool quantizes_ = false;
+  bool needs_fp32_ = false;
   std::vector<bool> constant_;
   std::unordered_map<ValueId, Tensor> computed_;
   std::unordered_map<ValueId, std::vector<Dim>> read_;

@@ -154,7 +154,7 @@ Graph remove_dead_nodes(Graph graph) {
   }
   for (const ValueId input : graph.inputs) result.inputs.push_back(renamed[input]);
   for (Output& output : graph.outputs)
-    result.outputs.push_back({std::move(output.name), renamed[output.value]});
+    result.outputs.push_back({std::move(output.name), renamed[output.value], std::move(output.vanishing)});
   return result;
 }
 

@@ -37,6 +37,8 @@ struct Node {
   /// Whether it is part of the model's own quantization, such as the rounding in a Quantize. It passes on
   /// too.
   bool quantizes = false;
+  /// Whether its lowering asks for FP32 in every plan, as a Fourier transform does. It passes on too.
+  bool needs_fp32 = false;
 
   template <class T>
   const T* as() const {
@@ -70,6 +72,8 @@ struct Value {
 struct Output {
   std::string name;
   ValueId value = 0;
+  /// The axes that the caller does not see in a run where their extent is 1.
+  std::vector<int> vanishing;
 };
 
 /// Hands out the symbols of one model, its subgraphs and its loop programs.

@@ -31,6 +31,11 @@ namespace op {
 struct Input {
   std::string name;
   TensorType type;
+  /// Its value in a run that does not feed it.
+  std::optional<Tensor> fallback;
+  /// Whether a run may leave it out, with no value. `type` then has a first axis more than the caller sees,
+  /// of extent 1 if it is fed and else 0.
+  bool is_optional = false;
 };
 
 struct Constant {

@@ -40,7 +40,8 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
       rewriter.copy(node);
     }
   }
-  for (const Output& output : graph.outputs) builder.add_output(output.name, rewriter[output.value]);
+  for (const Output& output : graph.outputs)
+    builder.add_output(output.name, rewriter[output.value], output.vanishing);
   return builder.finish();
 }
 
@@ -61,6 +62,7 @@ std::vector<Val> inline_graph(Builder& builder, const Graph& graph, std::span<co
   for (const Node& node : graph.nodes) {
     builder.set_sources(node.sources.empty() ? outer : node.sources);
     builder.set_quantizes(outer_quantizes || node.quantizes);
+    const Builder::InFp32 exact(builder, node.needs_fp32);
     if (!node.is<op::Input>()) rewriter.copy(node);
   }
   builder.set_sources(outer);

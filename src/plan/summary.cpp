@@ -56,7 +56,9 @@ std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::Por
   for (const auto& port : ports) {
     TensorInfo& info = infos.emplace_back(TensorInfo{
         port->name, static_cast<DType>(port->dtype), {}, unless_negative(port->index_limit), port->aliases});
-    for (const auto& axis : port->axes)
+    info.has_default = port->default_value >= 0;
+    info.is_optional = port->is_optional || info.has_default;
+    for (const auto& axis : std::span(port->axes).subspan(port->is_optional ? 1 : 0))
       info.axes.push_back({axis->name, axis->min, axis->opt, unless_negative(axis->max)});
   }
   return infos;

@@ -1,5 +1,6 @@
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/tensor_ops.h"
 #include "castiron/plugin.h"
 #include "plan/plan_data.h"
 
@@ -28,6 +29,9 @@ class Validator {
     }
     for (const auto& weight : variant_.weights) checked_allocation(weight->allocation, fb::Storage::Weight);
     for (const auto& port : variant_.inputs) check(*port, fb::Storage::Input);
+    expect(std::ranges::is_sorted(variant_.inputs, {},
+                                  [](const auto& port) { return port->default_value >= 0; }),
+           "port");
     for (const auto& port : variant_.outputs) check(*port, fb::Storage::Output);
     for (size_t block = 0; block < variant_.blocks.size(); ++block) {
       for (const auto& step : variant_.blocks[block]->steps) check(*step, block);
@@ -85,6 +89,14 @@ class Validator {
     expect_index(port.allocation, variant_.allocations.size(), "allocation");
     expect(variant_.allocations[port.allocation].storage() == storage, "port");
     for (const auto& axis : port.axes) check_register(axis->extent);
+    expect(!port.is_optional || !port.axes.empty(), "port");
+    for (const int axis : port.vanishing) expect_index(axis, port.axes.size(), "axis");
+    expect(std::ranges::adjacent_find(port.vanishing, std::greater_equal()) == port.vanishing.end(), "port");
+    if (port.default_value < 0) return;
+    const fb::Allocation& value = checked_allocation(port.default_value, fb::Storage::Weight);
+    expect(plan_.sections[value.index()].byte_size() ==
+               element_count(port.default_shape) * size_of(static_cast<DType>(port.dtype)),
+           "default value");
   }
 
   void check(const fb::TensorMapT& map) const {
@@ -206,7 +218,8 @@ void validate(const detail::PlanData& plan) {
   expect(!variants.empty(), "list of variants");
   const auto same_ports = [](const auto& a, const auto& b) {
     return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
-      return x->name == y->name && x->dtype == y->dtype && x->axes.size() == y->axes.size();
+      return x->name == y->name && x->dtype == y->dtype && x->axes.size() == y->axes.size() &&
+             x->is_optional == y->is_optional && (x->default_value < 0) == (y->default_value < 0);
     });
   };
   std::map<std::string, fb::Place> places;

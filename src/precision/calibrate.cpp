@@ -102,6 +102,7 @@ void calibrate(const Graph& graph, const std::vector<TensorInfo>& offered, const
   for (const TensorInfo& input : offered) aliases[input.name] = input.aliases;
   Context context(load(with_probes(graph, observers)));
   for_each_feed(options, describe_inputs(graph, aliases), {offered, 1, "calibrating"}, [&](const Feed& feed) {
+    for (const TensorInfo& input : offered) context.unset_input(input.name);
     observe(context, feed, observers);
     return true;
   });

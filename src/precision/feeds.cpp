@@ -34,10 +34,6 @@ bool fits(std::span<const int64_t> shape, const TensorInfo& input, bool any_batc
 
 // Floats may have any width, and so may integers that lose nothing.
 Tensor checked_values(const Tensor& given, const TensorInfo& input, const std::string& origin) {
-  if (given.size() == 0) {
-    fail_invalid("{} is empty: input '{}' has the shape {}; give at least one sample", origin, input.name,
-                 shape_text(given.shape()));
-  }
   Tensor tensor = converted(given, input.dtype);
   if (is_float(given.dtype()) != is_float(input.dtype) ||
       (!is_float(input.dtype) && !identical(converted(tensor, given.dtype()), given))) {
@@ -80,16 +76,27 @@ class Regrouper {
 
   void add(const Tensors& given, const std::string& origin) {
     std::vector<Tensor> tensors;
+    std::vector<const TensorInfo*> fed;
     for (const TensorInfo& input : inputs_) {
       const auto found =
           std::ranges::find_if(given, [&](const auto& each) { return input.answers_to(each.first); });
+      if (found == given.end() && input.is_optional) continue;
       if (found == given.end()) {
         std::vector<std::string> names;
         for (const auto& each : given) names.push_back(each.first);
         fail_invalid("{} has no values for input '{}', only for {}; give every input, under its name", origin,
                      input.name, names.empty() ? "none" : some_names(names));
       }
+      fed.push_back(&input);
       tensors.push_back(checked_values(found->second, input, origin));
+    }
+    if (fed != fed_) flush();
+    fed_ = std::move(fed);
+    // One input may be empty, as a decoder's cache is at first.
+    if (!tensors.empty() &&
+        std::ranges::all_of(tensors, [](const Tensor& each) { return each.size() == 0; })) {
+      fail_invalid("{} is empty: input '{}' has the shape {}; give at least one sample", origin,
+                   fed_[0]->name, shape_text(tensors[0].shape()));
     }
     add_stack(tensors, origin);
   }
@@ -107,7 +114,7 @@ class Regrouper {
     for (size_t i = 0; is_stack && i < tensors.size(); ++i) {
       const std::vector<int64_t>& shape = tensors[i].shape();
       is_stack = !shape.empty() && shape[0] == tensors[0].shape()[0] &&
-                 fits(std::span(shape).subspan(1), inputs_[i], is_batched_);
+                 fits(std::span(shape).subspan(1), *fed_[i], is_batched_);
     }
     if (!is_stack) return add_batch(tensors, origin);
     for (int64_t index = 0; index < tensors[0].shape()[0]; ++index) {
@@ -121,7 +128,7 @@ class Regrouper {
     const TensorInfo* counted = nullptr;
     int64_t count = 1;
     for (size_t i = 0; i < tensors.size(); ++i) {
-      const TensorInfo& input = inputs_[i];
+      const TensorInfo& input = *fed_[i];
       std::vector<int64_t> shape = tensors[i].shape();
       if (is_batched_ && shape.size() + 1 == input.axes.size()) shape.insert(shape.begin(), 1);
       if (!fits(shape, input, is_batched_)) {
@@ -188,7 +195,7 @@ class Regrouper {
   void emit(const std::vector<Tensor>& tensors, const std::string& origin, double weight) {
     if (!wants_more_) return;
     Feed feed{{}, origin, weight};
-    for (size_t i = 0; i < tensors.size(); ++i) feed.inputs[inputs_[i].name] = tensors[i];
+    for (size_t i = 0; i < tensors.size(); ++i) feed.inputs[fed_[i]->name] = tensors[i];
     has_fed_ = true;
     try {
       wants_more_ = visit_(feed);
@@ -199,6 +206,8 @@ class Regrouper {
   }
 
   const std::vector<TensorInfo>& inputs_;
+  /// Those of the inputs that the current batch has.
+  std::vector<const TensorInfo*> fed_;
   const FeedOptions& how_;
   const std::function<bool(const Feed&)>& visit_;
   bool is_batched_;
@@ -230,8 +239,10 @@ std::vector<TensorInfo> describe_inputs(const Graph& graph,
                                         const std::map<std::string, std::vector<std::string>>& aliases) {
   std::vector<TensorInfo> inputs;
   for (const ValueId value : graph.inputs) {
-    TensorInfo info{graph.producer(value).as<op::Input>()->name, graph.type(value).dtype};
-    for (const Dim& extent : graph.type(value).shape) {
+    const op::Input& declared = *graph.producer(value).as<op::Input>();
+    if (declared.fallback) continue;
+    TensorInfo info{.name = declared.name, .dtype = declared.type.dtype, .is_optional = declared.is_optional};
+    for (const Dim& extent : std::span(declared.type.shape).subspan(declared.is_optional ? 1 : 0)) {
       const Interval range = extent.range();
       info.axes.push_back({extent.is_constant() ? "" : extent.to_string(), range.min, extent.opt(),
                            range.max < kUnbounded ? std::optional(range.max) : std::nullopt});

@@ -148,7 +148,7 @@ Graph Quantizer::quantize(const LayerPrecisions& precisions) {
   Rewriter rewriter(graph_, builder);
   for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
-    builder.set_sources(node.sources);
+    builder.inherit(node);
     if (is_integer[id]) {
       const Val result = quantized_gemm(node.op, copies[node.inputs[0]], *weights_of(node));
       rewriter.set(node.outputs[0], cast(result, graph_.type(node.outputs[0]).dtype));
@@ -157,7 +157,8 @@ Graph Quantizer::quantize(const LayerPrecisions& precisions) {
     }
     for (const ValueId output : node.outputs) copies.add(rewriter, node, output);
   }
-  for (const Output& output : graph_.outputs) builder.add_output(output.name, rewriter[output.value]);
+  for (const Output& output : graph_.outputs)
+    builder.add_output(output.name, rewriter[output.value], output.vanishing);
   return builder.finish();
 }
 

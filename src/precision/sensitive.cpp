@@ -34,7 +34,8 @@ class Marker {
     const std::vector<bool> feeding = find_feeding_rounding();
     const std::vector<bool> fed = find_fed_by_counts();
     const std::vector<bool> chosen = find_chosen_by_model();
-    for (int vertex = 0; vertex < flow_.size(); ++vertex) flow_[vertex].producer->keeps_fp32 = false;
+    for (int vertex = 0; vertex < flow_.size(); ++vertex)
+      flow_[vertex].producer->keeps_fp32 = node(vertex).needs_fp32;
     for (int vertex = 0; vertex < flow_.size(); ++vertex) {
       if (feeding[vertex] || fed[vertex] || chosen[vertex]) flow_[vertex].producer->keeps_fp32 = true;
     }

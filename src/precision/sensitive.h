@@ -10,6 +10,7 @@
 namespace castiron {
 
 /// Sets Node::keeps_fp32, in subgraphs too, on:
+/// - the nodes with Node::needs_fp32;
 /// - what leads from a GEMM, that included, to Sin, Cos, Tan, a remainder, or a rounding or cast to an
 ///   integer, which is how indices and sampling coordinates are made;
 /// - what leads from integers such as positions to a GEMM, that included;

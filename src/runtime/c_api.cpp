@@ -62,7 +62,7 @@ struct castiron_engine {
   castiron::Engine engine;
   std::deque<std::vector<int64_t>> extents;
   std::deque<std::vector<const char*>> aliases;
-  std::vector<castiron_port> inputs = describe(engine.inputs());
+  std::vector<castiron_port> inputs = describe(engine.all_inputs());
   std::vector<castiron_port> outputs = describe(engine.outputs());
 
   std::vector<castiron_port> describe(const std::vector<castiron::TensorInfo>& infos) {
@@ -77,7 +77,7 @@ struct castiron_engine {
       for (const std::string& alias : info.aliases) names.push_back(alias.c_str());
       names.push_back(nullptr);
       ports.push_back({info.name.c_str(), static_cast<int32_t>(info.dtype), rank, all.data(),
-                       all.data() + rank, all.data() + 2 * rank, names.data()});
+                       all.data() + rank, all.data() + 2 * rank, names.data(), info.is_optional ? 1 : 0});
     }
     return ports;
   }
@@ -151,7 +151,12 @@ const char* castiron_engine_device(const castiron_engine* engine) {
 const char* castiron_engine_choice(const castiron_engine* engine) { return engine->engine.choice().c_str(); }
 
 const castiron_port* castiron_engine_input(const castiron_engine* engine, size_t index) {
-  return index < engine->inputs.size() ? &engine->inputs[index] : nullptr;
+  return index < engine->engine.inputs().size() ? &engine->inputs[index] : nullptr;
+}
+
+const castiron_port* castiron_engine_defaulted_input(const castiron_engine* engine, size_t index) {
+  const std::span defaulted = std::span(engine->inputs).subspan(engine->engine.inputs().size());
+  return index < defaulted.size() ? &defaulted[index] : nullptr;
 }
 
 const castiron_port* castiron_engine_output(const castiron_engine* engine, size_t index) {
@@ -168,6 +173,10 @@ void castiron_context_free(castiron_context* context) { delete context; }
 castiron_status castiron_set_input(castiron_context* context, const char* name, const castiron_view* input) {
   return as_status({context, name, input},
                    [&] { context->context.set_input(name, castiron::checked_view(*input, name)); });
+}
+
+castiron_status castiron_unset_input(castiron_context* context, const char* name) {
+  return as_status({context, name}, [&] { context->context.unset_input(name); });
 }
 
 castiron_status castiron_set_output(castiron_context* context, const char* name, void* data, size_t capacity,

@@ -29,10 +29,9 @@ class detail::ContextState {
  public:
   explicit ContextState(std::shared_ptr<const EngineState> engine)
       : engine_(std::move(engine)),
-        inputs_(engine_->inputs().size()),
+        inputs_(engine_->all_inputs().size()),
         outputs_(engine_->outputs().size()),
-        shapes_(inputs_.size()),
-        is_set_(inputs_.size()) {
+        shapes_(inputs_.size()) {
     const cuda::DeviceScope scope(engine_->cuda_device());
     if (engine_->cuda_device()) queue_.emplace();
     random_state_.emplace(*engine_);
@@ -55,16 +54,20 @@ class detail::ContextState {
   }
 
   void set_input(std::string_view name, const TensorView& input) {
-    const int index = find_port(engine_->inputs(), name, "input");
-    const DType wanted = engine_->inputs()[index].dtype;
+    const int index = find_port(engine_->all_inputs(), name, "input");
+    const DType wanted = engine_->all_inputs()[index].dtype;
     if (input.dtype != wanted) {
       fail_invalid("input '{}' is {}, but the model takes {}; convert the data to {}", name,
                    name_of(input.dtype), name_of(wanted), name_of(wanted));
     }
     if (input.data == nullptr && element_count(input.shape) > 0) fail_invalid("input '{}' has no data", name);
     inputs_[index] = external(const_cast<void*>(input.data), 0, input.memory, name);
-    shapes_[index].assign(input.shape.begin(), input.shape.end());
-    is_set_[index] = true;
+    shapes_[index].extents.assign(input.shape.begin(), input.shape.end());
+    shapes_[index].is_fed = true;
+  }
+
+  void unset_input(std::string_view name) {
+    shapes_[find_port(engine_->all_inputs(), name, "input")].is_fed = false;
   }
 
   void set_output(std::string_view name, void* data, size_t capacity, Memory memory) {
@@ -123,7 +126,9 @@ class detail::ContextState {
   std::map<std::string, Tensor> run(const std::map<std::string, Tensor>& inputs) {
     const cuda::DeviceScope scope(engine_->cuda_device());
     // The tensors may die when this returns, so their bindings must not outlive it.
-    const auto unbind = [](ContextState* self) { self->is_set_.assign(self->is_set_.size(), false); };
+    const auto unbind = [](ContextState* self) {
+      for (InputShape& shape : self->shapes_) shape.is_fed = false;
+    };
     const std::unique_ptr<ContextState, decltype(unbind)> guard(this, unbind);
     unbind(this);
     for (const auto& [name, tensor] : inputs)
@@ -153,8 +158,9 @@ class detail::ContextState {
 
   Executor& choose_executor() {
     std::vector<std::string> problems;
-    for (size_t i = 0; i < is_set_.size(); ++i) {
-      if (!is_set_[i]) problems.push_back("'" + engine_->inputs()[i].name + "'");
+    for (size_t i = 0; i < shapes_.size(); ++i) {
+      if (!shapes_[i].is_fed && !engine_->all_inputs()[i].is_optional)
+        problems.push_back("'" + engine_->all_inputs()[i].name + "'");
     }
     if (!problems.empty())
       fail_invalid("no value was given for input {}; feed every input of the model", join(problems, ", "));
@@ -175,8 +181,7 @@ class detail::ContextState {
   Executor* finished_ = nullptr;  // Holds the outputs.
   std::vector<External> inputs_, outputs_;
   External workspace_;
-  std::vector<std::vector<int64_t>> shapes_;
-  std::vector<bool> is_set_;
+  std::vector<InputShape> shapes_;
 };
 
 Context::Context(const Engine& engine) : state_(std::make_unique<detail::ContextState>(engine.state_)) {}
@@ -189,6 +194,8 @@ std::map<std::string, Tensor> Context::run(const std::map<std::string, Tensor>& 
 }
 
 void Context::set_input(std::string_view name, const TensorView& input) { state_->set_input(name, input); }
+
+void Context::unset_input(std::string_view name) { state_->unset_input(name); }
 
 void Context::set_output(std::string_view name, void* data, size_t capacity_bytes, Memory memory) {
   state_->set_output(name, data, capacity_bytes, memory);

@@ -50,7 +50,8 @@ EngineState::EngineState(const Plan& plan, const EngineOptions& options)
   if (!allocator_.allocate != !allocator_.free)
     fail_invalid("the allocator has only one of its two functions; give both, or neither");
   choose_part(plan.data(), options.device);
-  inputs_ = merge_ports(variants_, true);
+  inputs_ = all_inputs_ = merge_ports(variants_, true);
+  std::erase_if(inputs_, [](const TensorInfo& input) { return input.has_default; });
   outputs_ = merge_ports(variants_, false);
   if (!kernels_.empty())
     pool_ = cpu::make_thread_pool(options.threads > 0 ? options.threads : available_cores());
@@ -185,6 +186,8 @@ Engine::Engine(const Plan& plan, const EngineOptions& options)
     : state_(std::make_shared<const detail::EngineState>(plan, options)) {}
 
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs(); }
+
+const std::vector<TensorInfo>& Engine::all_inputs() const { return state_->all_inputs(); }
 
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs(); }
 

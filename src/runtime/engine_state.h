@@ -25,6 +25,7 @@ class EngineState {
   /// One for each range of shapes.
   const std::vector<const fb::VariantT*>& variants() const { return variants_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const std::vector<TensorInfo>& all_inputs() const { return all_inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
   std::optional<int> cuda_device() const { return cuda_device_; }
   const std::string& device_name() const { return device_name_; }
@@ -60,7 +61,7 @@ class EngineState {
   std::list<fb::VariantT> own_variants_;
   std::map<int, Tensor> host_weights_;
   std::vector<const fb::VariantT*> variants_;
-  std::vector<TensorInfo> inputs_, outputs_;
+  std::vector<TensorInfo> inputs_, all_inputs_, outputs_;
   std::optional<int> cuda_device_;
   std::string device_name_ = "cpu";
   std::string choice_;

@@ -100,24 +100,30 @@ void Executor::run(std::span<const External> inputs, std::span<const External> o
     if (!is_used_[index]) continue;
     const fb::Allocation& allocation = variant_.allocations[index];
     const int64_t bytes = registers_[allocation.bytes()];
-    if (is_usable(inputs[i], index)) {
-      addresses_.place(index, inputs[i].data);
-      read_[i] = {inputs[i].data, static_cast<size_t>(bytes)};
+    const External input = registers_.is_fed(i) ? inputs[i] : default_of(*variant_.inputs[i]);
+    if (is_usable(input, index)) {
+      addresses_.place(index, input.data);
+      read_[i] = {input.data, static_cast<size_t>(bytes)};
     } else {
       reserve(index);
-      copy(addresses_.of_allocation(index), allocation.place() == fb::Place::Device, inputs[i].data,
-           inputs[i].memory == Memory::kDevice, bytes);
+      copy(addresses_.of_allocation(index), allocation.place() == fb::Place::Device, input.data,
+           input.memory == Memory::kDevice, bytes);
     }
   }
   run_block(0);
   for (int i = 0; i < count_of(outputs); ++i) finish_output(i);
 }
 
+External Executor::default_of(const fb::PortT& input) const {
+  if (input.default_value < 0) return {};
+  const fb::Allocation& value = variant_.allocations[input.default_value];
+  return {engine_.weight(value), 0, value.place() == fb::Place::Device ? Memory::kDevice : Memory::kHost};
+}
+
 void Executor::finish_output(int index) {
   const fb::PortT& port = *variant_.outputs[index];
   const fb::Allocation& allocation = variant_.allocations[port.allocation];
-  output_shapes_[index].clear();
-  for (const auto& axis : port.axes) output_shapes_[index].push_back(registers_[axis->extent]);
+  registers_.shape_of(port, output_shapes_[index]);
   const bool on_device = allocation.place() == fb::Place::Device;
   TensorView& view = output_views_[index];
   view = {static_cast<DType>(port.dtype), output_shapes_[index], addresses_.of_allocation(port.allocation),

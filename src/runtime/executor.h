@@ -35,11 +35,12 @@ class Executor {
            std::byte* random_state);
 
   /// Says why the variant does not take these input shapes, or prepares for them.
-  std::optional<std::string> bind(std::span<const std::vector<int64_t>> shapes) {
+  std::optional<std::string> bind(std::span<const InputShape> shapes) {
     return registers_.bind_inputs(shapes);
   }
 
-  /// An output without data goes to a buffer of the executor's.
+  /// Inputs that bind() was told are not fed are ignored. An output without data goes to a buffer of the
+  /// executor's.
   void run(std::span<const External> inputs, std::span<const External> outputs,
            const External& workspace = {});
   /// After bind(); see Context::workspace_bytes().
@@ -67,6 +68,7 @@ class Executor {
 
   void copy(std::byte* target, bool target_on_device, const std::byte* source, bool source_on_device,
             int64_t bytes);
+  External default_of(const fb::PortT& input) const;
   void finish_output(int index);
   bool is_device_buffer(int buffer) const;
   /// Whether kernels can use the caller's buffer for an allocation as it is.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "base/text.h"
 
 namespace castiron {
@@ -32,45 +33,64 @@ std::string axis_text(const std::unique_ptr<fb::AxisT>& axis) {
   return fmt::format("{} from {} to {}", axis->name, axis->min, axis->max);
 }
 
-bool in_range(const fb::PortT& port, const std::vector<int64_t>& shape) {
-  return std::ranges::equal(port.axes, shape, [](const auto& axis, int64_t extent) {
-    return extent >= axis->min && (axis->max < 0 || extent <= axis->max);
-  });
-}
-
 }  // namespace
 
 Registers::Registers(const fb::VariantT& variant)
     : variant_(variant),
       symbols_(variant.symbols.size()),
       values_(variant.program.size()),
-      bound_by_(symbols_.size()) {
+      bound_by_(symbols_.size()),
+      is_fed_(variant.inputs.size()) {
   refresh();
 }
 
-std::optional<std::string> Registers::bind_inputs(std::span<const std::vector<int64_t>> shapes) {
+std::optional<std::string> Registers::bind_inputs(std::span<const InputShape> shapes) {
   std::ranges::fill(bound_by_, nullptr);
   for (size_t i = 0; i < shapes.size(); ++i) {
     const fb::PortT& port = *variant_.inputs[i];
-    if (!in_range(port, shapes[i])) {
-      return fmt::format("input '{}' has shape {}, but the plan takes [{}]", port.name, shape_text(shapes[i]),
-                         join(port.axes, ", ", axis_text));
-    }
-    for (size_t axis = 0; axis < shapes[i].size(); ++axis) {
+    is_fed_[i] = shapes[i].is_fed;
+    if (!is_fed_[i] && port.is_optional) continue;
+    if (auto problem = bind(port, is_fed_[i] ? shapes[i].extents : port.default_shape)) return problem;
+  }
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const fb::PortT& port = *variant_.inputs[i];
+    // The axes of an input that is left out take their least extent, unless another input has them.
+    for (size_t axis = 0; port.is_optional && axis < (is_fed_[i] ? 1 : port.axes.size()); ++axis) {
       const std::optional<int> symbol = symbol_of(port.axes[axis]->extent);
-      if (!symbol) continue;
-      if (bound_by_[*symbol] != nullptr && symbols_[*symbol] != shapes[i][axis]) {
-        return fmt::format(
-            "the model gives axis {} of input '{}' the name '{}', which is {} in input '{}' but {} here",
-            axis, port.name, port.axes[axis]->name, symbols_[*symbol], bound_by_[*symbol]->name,
-            shapes[i][axis]);
-      }
-      bound_by_[*symbol] = &port;
-      set_symbol(*symbol, shapes[i][axis]);
+      if (symbol && bound_by_[*symbol] == nullptr) set_symbol(*symbol, is_fed_[i] ? 1 : port.axes[axis]->min);
     }
   }
   refresh();
   return std::nullopt;
+}
+
+std::optional<std::string> Registers::bind(const fb::PortT& port, std::span<const int64_t> shape) {
+  const auto axes = std::span(port.axes).subspan(port.is_optional ? 1 : 0);
+  const auto in_range = [](const auto& axis, int64_t extent) {
+    return extent >= axis->min && (axis->max < 0 || extent <= axis->max);
+  };
+  if (!std::ranges::equal(axes, shape, in_range)) {
+    return fmt::format("input '{}' has shape {}, but the plan takes [{}]", port.name, shape_text(shape),
+                       join(axes, ", ", axis_text));
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::optional<int> symbol = symbol_of(axes[axis]->extent);
+    if (!symbol) continue;
+    if (bound_by_[*symbol] != nullptr && symbols_[*symbol] != shape[axis]) {
+      return fmt::format(
+          "the model gives axis {} of input '{}' the name '{}', which is {} in input '{}' but {} here", axis,
+          port.name, axes[axis]->name, symbols_[*symbol], bound_by_[*symbol]->name, shape[axis]);
+    }
+    bound_by_[*symbol] = &port;
+    set_symbol(*symbol, shape[axis]);
+  }
+  return std::nullopt;
+}
+
+void Registers::shape_of(const fb::PortT& output, std::vector<int64_t>& shape) const {
+  shape.clear();
+  for (const auto& axis : output.axes) shape.push_back(values_[axis->extent]);
+  drop_unit_axes(shape, output.vanishing);
 }
 
 void Registers::set_symbol(int symbol, int64_t value) {

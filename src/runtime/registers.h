@@ -9,13 +9,22 @@
 
 namespace castiron {
 
+/// The shape of an input as the caller sees it.
+struct InputShape {
+  bool is_fed = false;
+  std::vector<int64_t> extents;
+};
+
 /// The values of a variant's symbols, and of its integer program: sizes, offsets, grids and conditions.
 class Registers {
  public:
   explicit Registers(const fb::VariantT& variant);
 
   /// Gives the input symbols their values; or says why the variant does not take these shapes.
-  std::optional<std::string> bind_inputs(std::span<const std::vector<int64_t>> shapes);
+  std::optional<std::string> bind_inputs(std::span<const InputShape> shapes);
+  bool is_fed(size_t input) const { return is_fed_[input]; }
+  /// Replaces `shape` by an output's, as the caller sees it.
+  void shape_of(const fb::PortT& output, std::vector<int64_t>& shape) const;
 
   /// Registers keep their values until refresh().
   void set_symbol(int symbol, int64_t value);
@@ -35,11 +44,13 @@ class Registers {
 
  private:
   void evaluate(int index);
+  std::optional<std::string> bind(const fb::PortT& port, std::span<const int64_t> shape);
 
   const fb::VariantT& variant_;
   std::vector<int64_t> symbols_;
   std::vector<int64_t> values_;
   std::vector<const fb::PortT*> bound_by_;
+  std::vector<bool> is_fed_;
   bool stale_ = true;
 };
 

@@ -91,7 +91,7 @@ TEST_F(Graphs, CutsKeepOnlyTheInputsThatAreNeeded) {
   node("Mul", {"x", "w"}, {"a"}).set_name("scale");
   node("Add", {"a", "other"}, {"y"});
   output("y");
-  EXPECT_THAT(input_names(import()), ElementsAre("x", "other", "unused"));
+  EXPECT_THAT(input_names(import()), ElementsAre("x", "other", "unused", "w"));
   options_.inputs = {"w"};
   EXPECT_THAT(input_names(import()), ElementsAre("w", "x", "other"));
   options_.inputs = {"a"};

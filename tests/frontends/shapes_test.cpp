@@ -15,10 +15,14 @@ Dim input_extent(const Graph& graph, int input, int axis) {
   return graph.type(graph.inputs[input]).shape[axis];
 }
 
-TEST_F(Shapes, AxesOfOneNameShareASymbol) {
+TEST_F(Shapes, AxesOfOneNameShareASymbolIfTheModelRelatesThem) {
   input("a", {"batch", "?", "past"});
   input("b", {"batch", "?", "past"});
   output("a");
+  const Graph unrelated = import();
+  EXPECT_NE(input_extent(unrelated, 0, 0), input_extent(unrelated, 1, 0));
+  set_integer(node("Concat", {"a", "b"}, {"y"}), "axis", 1);
+  output("y");
   const Graph free = import();
   EXPECT_EQ(input_extent(free, 0, 0), input_extent(free, 1, 0));
   EXPECT_NE(input_extent(free, 0, 1), input_extent(free, 1, 1));

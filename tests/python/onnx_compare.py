@@ -55,20 +55,35 @@ def expected_results(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
-def node_result(op_type, *arrays, **attributes):
-    """What ONNX Runtime gives for one node. An operand that is None is left out."""
-    feeds = {f"x{i}": np.asarray(array) for i, array in enumerate(arrays) if array is not None}
-    names = ["" if array is None else f"x{i}" for i, array in enumerate(arrays)]
+def node_model(operator, operands, fed=None, outputs=1, **attributes):
+    """A model of one node, and its feeds. Operands past `fed` are constants, and None leaves one out."""
+    domain, _, op_type = operator.rpartition(".")
+    arrays = {f"x{i}": np.asarray(array) for i, array in enumerate(operands) if array is not None}
+    feeds = dict(list(arrays.items())[:fed])
     inputs = [
         onnx.helper.make_tensor_value_info(
             name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
         )
         for name, array in feeds.items()
     ]
-    node = onnx.helper.make_node(op_type, names, ["y"], **attributes)
-    graph = onnx.helper.make_graph([node], "g", inputs, [onnx.helper.make_empty_tensor_value_info("y")])
-    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 21)])
-    return expected_results(model, feeds)[0]
+    constants = [
+        onnx.numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in feeds
+    ]
+    names = ["" if array is None else f"x{i}" for i, array in enumerate(operands)]
+    node = onnx.helper.make_node(
+        op_type, names, [f"y{i}" for i in range(outputs)], domain=domain, **attributes
+    )
+    graph = onnx.helper.make_graph(
+        [node], "g", inputs, list(map(onnx.helper.make_empty_tensor_value_info, node.output)), constants
+    )
+    versions = {domain: 3 if domain == "ai.onnx.ml" else 1} | {"": 21}
+    opsets = [onnx.helper.make_opsetid(*each) for each in versions.items()]
+    return onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets), feeds
+
+
+def node_result(op_type, *arrays, **attributes):
+    """What ONNX Runtime gives for one node."""
+    return expected_results(*node_model(op_type, arrays, **attributes))[0]
 
 
 def build(castiron, model):
@@ -91,17 +106,29 @@ def results(castiron, model, feeds):
     return [np.load(castiron.folder / f"out-{info.name}.npy") for info in model.graph.output]
 
 
+def compare(castiron, model, feeds, where=""):
+    pairs = zip(
+        model.graph.output, results(castiron, model, feeds), expected_results(model, feeds), strict=True
+    )
+    for info, actual, expected in pairs:
+        label = f"{info.name} {where}"
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4, err_msg=label, strict=True)
+        else:
+            np.testing.assert_array_equal(actual, expected, err_msg=label, strict=True)
+
+
 def check(castiron, model, *runs):
     """Builds one plan, and compares it for each of `runs`, which are `sizes` of make_feeds()."""
     build(castiron, model)
     for sizes in runs or [{}]:
-        feeds = make_feeds(model, sizes)
-        pairs = zip(
-            model.graph.output, results(castiron, model, feeds), expected_results(model, feeds), strict=True
+        compare(
+            castiron, model, make_feeds(model, sizes), f"for {sizes} in\n{onnx.printer.to_text(model.graph)}"
         )
-        for info, actual, expected in pairs:
-            where = f"{info.name} for {sizes} in\n{onnx.printer.to_text(model.graph)}"
-            if expected.dtype.kind == "f":
-                np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4, err_msg=where, strict=True)
-            else:
-                np.testing.assert_array_equal(actual, expected, err_msg=where, strict=True)
+
+
+def check_node(castiron, operator, operands, **options):
+    """The same for a node_model()."""
+    model, feeds = node_model(operator, operands, **options)
+    build(castiron, model)
+    compare(castiron, model, feeds)

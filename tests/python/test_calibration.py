@@ -88,6 +88,26 @@ def test_a_cache_covers_the_rows_that_the_plan_skips(castiron, tmp_path):
     assert result(castiron, "m.plan", "c.npy") == pytest.approx(x[:, 0], abs=step)
 
 
+def test_a_decoder_is_calibrated_with_an_empty_cache(castiron, tmp_path):
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["keys"]),
+        helper.make_node("Concat", ["past", "keys"], ["y"], axis=1),
+    ]
+    inputs = {
+        name: (TensorProto.FLOAT, ["batch", axis, WIDTH]) for name, axis in (("x", "new"), ("past", "old"))
+    }
+    outputs = {"y": (TensorProto.FLOAT, ["batch", "all", WIDTH])}
+    model = save_model(
+        tmp_path / "m.onnx", nodes, inputs, outputs, {"w": np.eye(WIDTH, dtype=np.float32)[::-1].copy()}
+    )
+    x = np.load(rows(tmp_path / "c.npy")).reshape(-1, 4, WIDTH)
+    np.savez(tmp_path / "c.npz", x=x, past=x[:, :0])
+    build(castiron, model, *INT8, "--calibrate", "c.npz", "--calibration-method", "minmax")
+    assert layer_precisions(castiron) == ["int8"]
+    castiron("run", "m.plan", "--feed", "c.npz", "--fetch", "y=y.npy")
+    assert np.load(tmp_path / "y.npy") == pytest.approx(x[..., ::-1], abs=float(np.abs(x).max()) / 127)
+
+
 def test_a_folder_of_batches_is_one_stream(castiron, model, tmp_path):
     whole = np.load(rows(tmp_path / "c.npy"))
     (tmp_path / "parts").mkdir()

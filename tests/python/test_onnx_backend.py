@@ -20,9 +20,8 @@ DEVICE = os.environ.get("CASTIRON_DEVICE", "cpu")
 
 # What a refusal may say, and why it is allowed.
 REFUSALS = {
-    "new since opset 25": "The operators that opsets 26 to 29 added are not imported.",
     "strings?\\b": "A plan holds no strings.",
-    "classical machine learning|for training|decodes image files": "These are not network inference.",
+    "takes a map|for training|decodes image files": "These are not network inference.",
     "not yet part of the standard": "Preview operators may still change.",
     "it is no tensor": "A plan's inputs and outputs are tensors, not sequences.",
     "converting to float8e8m0": "That type is only read, as the scales of weights.",
@@ -38,7 +37,6 @@ NOT_COMPARED = {
     "logsoftmax_small_log_probability_float(32|64).*expanded(_ver18)?$": (
         "The expansion's own Log(ReduceSum(Exp)) rounds the expected value to 0."
     ),
-    "optional_has_element_empty_optional_input": "An optional input of a plan must be fed.",
 }
 
 PLAIN_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bhiqBHIQefd"}
@@ -88,7 +86,7 @@ def check(ci, case):
     model, inputs, expected = data_of(case)
     stored = {tensor.name for tensor in model.graph.initializer}
     fed = [info for info in model.graph.input if info.name not in stored]
-    feeds = {info.name: value for info, value in zip(fed, inputs, strict=True)}
+    feeds = {info.name: value for info, value in zip(fed, inputs, strict=True) if value is not None}
     for info in filter(is_exotic, fed):
         fix_input(model, feeds, info.name)
     rtol = case.rtol

@@ -26,7 +26,7 @@ def test_squeeze_of_a_dynamic_axis_keeps_one_branch(castiron):
         y = If(single) <then_branch = t () => (r) {{ r = Squeeze(x, second) }},
                         else_branch = e () => (s) {{ s = Identity(x) }}>
     }}""")
-    assert "cannot take the else_branch" in build(castiron, model).stderr
+    assert "cannot take one of its branches" in build(castiron, model).stderr
     feeds = make_feeds(model, {"n": 1})
     assert results(castiron, model, feeds)[0].tolist() == feeds["x"][:, 0].tolist()
     castiron.refuses(

@@ -221,6 +221,17 @@ def test_random_numbers_have_their_distribution_and_differ_between_runs(castiron
     assert abs(np.corrcoef(results(castiron, model, feeds)[0], normal)[0, 1]) < 0.03
 
 
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("length", [1, 256, 257, 400, 1031, 2 * 3 * 5 * 7 * 11 * 13])
+def test_fourier_transforms_of_any_length(castiron, length, is_dynamic):
+    model = model_of(f"float[2,{'n' if is_dynamic else length},2] x", ["DFT(x)"])
+    build(castiron, model)
+    feeds = make_feeds(model, {"n": length})
+    expected = np.fft.fft(feeds["x"].view(np.complex64).astype(complex), axis=1)
+    error = results(castiron, model, feeds)[0].view(np.complex64) - expected
+    assert np.linalg.norm(error) < 2e-6 * np.linalg.norm(expected)
+
+
 def test_fourier_transforms_invert_each_other(castiron):
     lines = ["spectrum = DFT<onesided=1>(x)", "DFT<onesided=1, inverse=1>(spectrum)"]
     model = model_of("float[2,n,1] x", lines)

@@ -115,12 +115,12 @@ def test_an_engine_and_its_pickle_run_on_the_gpu_that_was_named(ci, asked, dense
 
 
 def test_so_do_the_parts_of_a_fallback_engine(ci, asked, tmp_path):
-    model = parse("(float[2] x) => (float[2] y) { a = ai.onnx.ml.Binarizer(x) y = Neg(a) }")
-    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    model = parse("(float[2] x) => (float[2] y) { a = com.microsoft.SampleOp(x) y = Neg(a) }")
+    model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, tmp_path / "m.onnx")
     engine = ci.compile(tmp_path / "m.onnx", device="cuda:1,cpu", fallback="onnxruntime")
     asked.clear()
-    assert_array_equal(pickle.loads(pickle.dumps(engine))(x=np.float32([-3, 3]))["y"], [0, -1])
+    assert_array_equal(pickle.loads(pickle.dumps(engine))(x=np.float32([-3, 3]))["y"], [3, -3])
     assert asked == [("build", "cuda:1,cpu"), ("run", "cuda:1")]
 
 

@@ -15,16 +15,14 @@ from tool_models import onnxruntime_outputs
 def test_onnxruntime_runs_only_what_is_lacking(ci, tmp_path):
     nodes = [
         helper.make_node("MatMul", ["x", "w"], ["a"], "first"),
-        helper.make_node("Binarizer", ["a"], ["b"], "lacking", domain="ai.onnx.ml", threshold=3.0),
+        helper.make_node("ScaledSiLU", ["a"], ["b"], "lacking", domain="com.microsoft"),
         helper.make_node("Tanh", ["a"], ["c"], "beside"),
         helper.make_node("Add", ["b", "c"], ["d"], "join"),
-        helper.make_node(
-            "Scaler", ["d"], ["y"], "lacking too", domain="ai.onnx.ml", offset=[1.0], scale=[2.0]
-        ),
+        helper.make_node("ScaledSiLU", ["d"], ["y"], "lacking too", domain="com.microsoft"),
     ]
     ends = {"x": (TensorProto.FLOAT, ["n", 4])}, {"y": (TensorProto.FLOAT, ["n", 3])}
-    model = save_model(tmp_path / "m.onnx", nodes, *ends, {"w": WEIGHTS}, ["ai.onnx.ml"])
-    with pytest.raises(ci.UnsupportedError, match="Binarizer"):
+    model = save_model(tmp_path / "m.onnx", nodes, *ends, {"w": WEIGHTS}, ["com.microsoft"])
+    with pytest.raises(ci.UnsupportedError, match="ScaledSiLU"):
         ci.compile(model)
     engine = ci.compile(model, fallback="onnxruntime")
     for each, x in ((engine, X), (engine, np.tile(X, (3, 1))), (pickle.loads(pickle.dumps(engine)), X)):
@@ -33,17 +31,17 @@ def test_onnxruntime_runs_only_what_is_lacking(ci, tmp_path):
 
 
 def test_the_file_may_be_newer_than_onnxruntime(ci, tmp_path):
-    node = helper.make_node("Binarizer", ["x"], ["y"], domain="ai.onnx.ml", threshold=3.0)
+    node = helper.make_node("SampleOp", ["x"], ["y"], domain="com.microsoft")
     ends = {"x": (TensorProto.FLOAT, ["n", 4])}, {"y": (TensorProto.FLOAT, ["n", 4])}
-    model = onnx.load(save_model(tmp_path / "m.onnx", [node], *ends, {}, ["ai.onnx.ml"]))
+    model = onnx.load(save_model(tmp_path / "m.onnx", [node], *ends, {}, ["com.microsoft"]))
     model.ir_version = 99
     onnx.save(model, tmp_path / "m.onnx")
-    assert_allclose(ci.compile(tmp_path / "m.onnx", fallback="onnxruntime")(x=X)["y"], X > 3)
+    assert_allclose(ci.compile(tmp_path / "m.onnx", fallback="onnxruntime")(x=X)["y"], X)
 
 
 def with_fallback(ci, folder, text, **options):
     """In `text`, Lacking is an operator that only ONNX Runtime has."""
-    model = parse(text.replace("Lacking", "com.microsoft.Gelu"))
+    model = parse(text.replace("Lacking", "com.microsoft.ScaledSiLU"))
     model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, folder / "m.onnx")
     engine = ci.compile(folder / "m.onnx", fallback="onnxruntime", device="cpu", effort=0, **options)
@@ -119,7 +117,7 @@ def test_extents_that_depend_on_data_may_change(ci, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "(float[n, 4] x) => (float[] y) { a = Lacking(x) y = Squeeze(a) }",
+        "(float[n, 4] x) => (float[] y) { a = Lacking(x) s = Squeeze(a) y = Transpose(s) }",
         """(float[n, 4] x) => (float[] y) {
           rows = SplitToSequence(x)
           a = Lacking(x)
@@ -168,7 +166,9 @@ def test_a_pickle_does_not_depend_on_the_models_file(ci, tmp_path):
 
 
 def test_a_model_that_needs_no_fallback_is_one_plan(ci, dense_model):
-    assert isinstance(ci.compile(dense_model, fallback="onnxruntime"), ci.Engine)
+    engine = ci.compile(dense_model, fallback="onnxruntime")
+    assert isinstance(engine, ci.Engine)
+    assert engine.fallback_nodes == []
 
 
 def test_tensorflow_runs_only_what_is_lacking(ci, tmp_path):

@@ -19,6 +19,8 @@ class TensorInfo:
     name: str
     dtype: str
     axes: list[Axis]
+    is_optional: bool
+    has_default: bool
 
 class Kind(enum.Enum):
     VALUE = ...
@@ -60,6 +62,7 @@ class Plan:
 
 class Runner:
     inputs: list[TensorInfo]
+    all_inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     device: str
     choice: str

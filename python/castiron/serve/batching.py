@@ -60,7 +60,8 @@ def run_alone(engine: Engine, request: Arrays) -> Arrays | Error:
 
 def run_together(engine: Engine, requests: list[Arrays]) -> list[Arrays | Error]:
     """A bad request fails alone."""
-    if len(requests) > 1:
+    # An input with a default has no rows.
+    if len(requests) > 1 and set(requests[0]) <= {port.name for port in engine.inputs}:
         joined = {name: np.concatenate([each[name] for each in requests]) for name in requests[0]}
         results = run_alone(engine, joined)
         ends = np.cumsum([rows_of(each) or 0 for each in requests])

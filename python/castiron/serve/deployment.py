@@ -73,7 +73,7 @@ class Model:
                 )
         try:
             parsed = protocol.read_request(
-                bytes(body), request.headers.get(protocol.LENGTH_HEADER), self.inputs, self.outputs
+                bytes(body), request.headers.get(protocol.LENGTH_HEADER), self.engine.all_inputs, self.outputs
             )
         except Error as error:
             return refusal(400, str(error))

@@ -81,7 +81,10 @@ def read_request(
             raise InvalidError(f"{LENGTH_HEADER} is {end}, but the request has {len(body)} bytes")
         message = json.loads(body[:end], parse_constant=NonFinite)
         arrays = {}
-        if sorted(entry["name"] for entry in message["inputs"]) != sorted(ports):
+        given = [entry["name"] for entry in message["inputs"]]
+        if sorted(given) != sorted(
+            name for name, port in ports.items() if name in given or not port.is_optional
+        ):
             raise InvalidError(f"the model's inputs are {list(ports)}; give each once")
         for entry in message["inputs"]:
             arrays[entry["name"]], taken = read_tensor(entry, ports[entry["name"]], memoryview(body)[end:])

@@ -439,7 +439,15 @@ class Assembler {
     result->name = label.name;
     result->dtype = static_cast<uint8_t>(tensor.type.dtype);
     result->index_limit = label.index_limit.value_or(-1);
-    result->allocation = memory_.allocation_of(locate(tensor.buffer, fb::Place::Host).buffer);
+    const Located& located = locate(tensor.buffer, fb::Place::Host);
+    result->allocation = memory_.allocation_of(located.buffer);
+    result->is_optional = label.is_optional;
+    result->vanishing = label.vanishing;
+    if (label.fallback) {
+      result->default_value =
+          memory_.allocation_of(memory_.add_weight(*label.fallback, label.name, located.place));
+      result->default_shape = label.fallback->shape();
+    }
     for (const Dim& extent : tensor.type.shape) {
       fb::AxisT& axis = *result->axes.emplace_back(std::make_unique<fb::AxisT>());
       const Interval range = program_.as_planned(extent).range();

@@ -24,6 +24,10 @@ using ChosenKernels = std::unordered_map<const Region*, std::vector<ChosenKernel
 struct PortLabel {
   std::string name;
   std::optional<int64_t> index_limit;
+  /// As in op::Input and Output.
+  std::optional<Tensor> fallback;
+  bool is_optional = false;
+  std::vector<int> vanishing;
 };
 
 struct VariantSpec {

@@ -4,7 +4,6 @@
 #include <cctype>
 #include <charconv>
 #include <map>
-#include <ranges>
 
 #include "base/error.h"
 #include "base/numeric.h"
@@ -96,9 +95,9 @@ std::vector<std::string> dynamic_axes(std::span<const DeclaredInput> inputs) {
 
 class InputShapes {
  public:
-  InputShapes(SymbolTable& symbols, const LeastExtents& least_extents,
+  InputShapes(SymbolTable& symbols, const KnownExtents& known_extents,
               const std::map<std::string, ShapeRange>& axis_ranges)
-      : symbols_(symbols), least_extents_(least_extents), axis_ranges_(axis_ranges) {}
+      : symbols_(symbols), known_extents_(known_extents), axis_ranges_(axis_ranges) {}
 
   Shape shape_of(const DeclaredInput& input, const ShapeRange* range) {
     if (!input.axes && range == nullptr)
@@ -110,8 +109,9 @@ class InputShapes {
       const bool named = !is_placeholder(axes[i].name);
       Symbol symbol{.name = axis_name({input.name, input.dtype, axes}, i),
                     .opt = guess_extent(axes[i].name, i, count_of(axes))};
-      if (const auto least = least_extents_.find(symbol.name); least != least_extents_.end()) {
-        symbol.min = least->second;
+      if (const auto known = known_extents_.find(symbol.name); known != known_extents_.end()) {
+        symbol.min = known->second.least;
+        if (known->second.only > 0) symbol.opt = known->second.only;
         // Such as the samples of a waveform, of which many make one frame.
         constexpr int64_t kUsualFrames = 128;
         if (symbol.opt < symbol.min)
@@ -127,27 +127,33 @@ class InputShapes {
       if (axes[i].extent >= 0) {
         shape.emplace_back(axes[i].extent);
       } else {
-        shape.push_back(named ? shared(symbol, given != nullptr) : symbols_.add(symbol));
+        shape.push_back(named ? shared(symbol, given != nullptr, axes[i].group) : symbols_.add(symbol));
       }
     }
     return shape;
   }
 
  private:
-  Dim shared(const Symbol& symbol, bool has_range) {
-    std::vector<Dim>& known = by_name_[symbol.name];
-    for (const Dim& dim : known) {
+  // An axis without a range takes that of the first of its name.
+  Dim shared(Symbol symbol, bool has_range, int group) {
+    std::vector<std::pair<int, Dim>>& known = by_name_[symbol.name];
+    for (const auto& [its_group, dim] : known) {
       const Interval range = dim.range();
-      if (!has_range || (range.min == symbol.min && range.max == symbol.max && dim.opt() == symbol.opt))
+      if (its_group == group &&
+          (!has_range || (range.min == symbol.min && range.max == symbol.max && dim.opt() == symbol.opt)))
         return dim;
     }
-    return known.emplace_back(symbols_.add(symbol));
+    if (!has_range && !known.empty()) {
+      const Dim& first = known[0].second;
+      symbol = {0, symbol.name, first.range().min, first.range().max, first.opt()};
+    }
+    return known.emplace_back(group, symbols_.add(symbol)).second;
   }
 
   SymbolTable& symbols_;
-  const LeastExtents& least_extents_;
+  const KnownExtents& known_extents_;
   const std::map<std::string, ShapeRange>& axis_ranges_;
-  std::map<std::string, std::vector<Dim>> by_name_;
+  std::map<std::string, std::vector<std::pair<int, Dim>>> by_name_;
 };
 
 template <class T>
@@ -230,9 +236,9 @@ MatchedRanges match_ranges(std::span<const DeclaredInput> inputs, std::span<cons
 }
 
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
-                            std::span<const ShapeRange> ranges, const LeastExtents& least_extents) {
+                            std::span<const ShapeRange> ranges, const KnownExtents& known_extents) {
   const MatchedRanges matched = match_ranges(inputs, ranges);
-  InputShapes maker(builder.symbols(), least_extents, matched.of_axes);
+  InputShapes maker(builder.symbols(), known_extents, matched.of_axes);
   // Inputs with a range go first, so that the others inherit it through the names of their axes.
   std::vector<std::optional<Shape>> shapes(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -241,43 +247,14 @@ std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inp
   std::vector<Val> values;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!shapes[i]) shapes[i] = maker.shape_of(inputs[i], nullptr);
-    values.push_back(builder.input(inputs[i].name, {inputs[i].dtype, *shapes[i]}));
+    if (inputs[i].is_optional) {
+      const Symbol is_fed{.name = fmt::format("is_fed({})", inputs[i].name), .max = 1};
+      shapes[i]->insert(shapes[i]->begin(), builder.symbols().add(is_fed));
+    }
+    values.push_back(builder.input(
+        {inputs[i].name, {inputs[i].dtype, *shapes[i]}, inputs[i].fallback, inputs[i].is_optional}));
   }
   return values;
-}
-
-LeastExtents find_least_extents(const Graph& graph) {
-  Shape positive;
-  for (const Node& node : graph.nodes) {
-    if (const auto* check = node.as<op::Require>()) positive.push_back(check->condition);
-    if (!node.is<op::Conv>()) continue;
-    const Shape& image = graph.type(node.inputs[0]).shape;
-    positive.insert(positive.end(), image.begin() + 2, image.end());
-  }
-  LeastExtents least;
-  for (const ValueId input : graph.inputs) {
-    for (const Dim& extent : graph.type(input).shape) {
-      if (extent.range().min > 0 || extent.range().max < kUnbounded || least.contains(extent.symbol()->name))
-        continue;
-      const auto fails_within = [&](const Dim& dim, int64_t first, int64_t last) {
-        const Symbol part{extent.symbol()->id, extent.symbol()->name, first, last, first};
-        return dim.depends_on(part.id) && dim.substitute(extent, Dim(part)).range().max <= 0;
-      };
-      // A check that large extents fail too, such as one for equality, is left to give its own message.
-      constexpr int64_t kLargestLeast = 1 << 20;
-      const auto fails_up_to = [&](int64_t last) {
-        return std::ranges::any_of(positive, [&](const Dim& dim) {
-          return fails_within(dim, 0, last) && (last == 0 || !fails_within(dim, kLargestLeast, kUnbounded));
-        });
-      };
-      int64_t limit = 0;
-      while (limit < kLargestLeast && fails_up_to(limit)) limit = 2 * limit + 1;
-      if (limit == 0 || limit >= kLargestLeast) continue;
-      const auto extents = std::views::iota(limit / 2, limit + 1);
-      least[extent.symbol()->name] = *std::ranges::partition_point(extents, fails_up_to);
-    }
-  }
-  return least;
 }
 
 }  // namespace castiron

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "castiron/compiler.h"
+#include "frontends/lowerings/known_extents.h"
 #include "ir/builder.h"
 
 namespace castiron {
@@ -14,6 +15,8 @@ namespace castiron {
 struct DeclaredAxis {
   int64_t extent = -1;  ///< Negative if it is dynamic.
   std::string name;
+  /// Axes of one name are tied only within a group; see axis_ties.h.
+  int group = 0;
 };
 
 /// An input as the model states it.
@@ -21,6 +24,9 @@ struct DeclaredInput {
   std::string name;
   DType dtype = DType::kF32;
   std::optional<std::vector<DeclaredAxis>> axes;  ///< None if even the rank is unknown.
+  /// As in op::Input.
+  std::optional<Tensor> fallback;
+  bool is_optional = false;
 };
 
 /// The user's ranges, by what they apply to.
@@ -38,20 +44,13 @@ MatchedRanges match_ranges(std::span<const DeclaredInput> inputs, std::span<cons
 /// The model's name for a dynamic axis, or one such as "x[0]".
 std::string axis_name(const DeclaredInput& input, int axis);
 
-/// By the name of an axis's symbol.
-using LeastExtents = std::map<std::string, int64_t>;
-
 /// Adds the inputs, with the user's `ranges` on their dynamic axes. Axes of one name share a symbol, unless
-/// their ranges differ. An axis without a range may be empty, unless it is in `least_extents`.
+/// their ranges or their groups differ. An axis without a range may be empty, unless `known_extents` say
+/// otherwise.
 std::vector<Val> add_inputs(Builder& builder, std::span<const DeclaredInput> inputs,
-                            std::span<const ShapeRange> ranges, const LeastExtents& least_extents);
+                            std::span<const ShapeRange> ranges, const KnownExtents& known_extents);
 
 /// The constant that `--constant` puts in place of an input. One value fills the declared shape.
 Val fixed_input(Builder& builder, const DeclaredInput& input, std::string_view text);
-
-/// For the inputs' unbounded axes, the extent below which a check fails or a convolution has no image, if
-/// that is above 0. Importing again with these makes formulas such as min(height, 1) or (height - 1) / 2
-/// simple.
-LeastExtents find_least_extents(const Graph& graph);
 
 }  // namespace castiron

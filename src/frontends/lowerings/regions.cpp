@@ -34,21 +34,6 @@ std::vector<Val> image_and_channel(Val x, Val images) {
 
 }  // namespace
 
-Val non_max_suppression(Val boxes, Val scores, Val most_per_class, Val most_overlap, Val least_score) {
-  Builder& builder = boxes.builder();
-  boxes = expect_shape(cast(boxes, DType::kF32), {scores.dim(0), scores.dim(2), 4}, "the boxes");
-  const auto [sorted, order] = top_k(scores, 2, scores.dim(2), true);
-  const Val eligible =
-      least_score ? less(least_score, sorted) : full(builder, scores.shape(), 1, DType::kBool);
-  const Val kept = builder.add(op::Nms{}, {boxes, order, eligible, cast(most_overlap, DType::kF32)});
-  const Val within_limit =
-      less_equal(scan(Fn::kAdd, cast(kept, DType::kI64), 2), cast(most_per_class, DType::kI64));
-  const Val chosen = true_positions(flatten(kept & within_limit));
-  std::vector<Val> columns = unravel(chosen, scores.shape());
-  columns[2] = gather(flatten(order), {chosen}, 0, false);
-  return stack(columns, 1);
-}
-
 Val roi_align(Val x, Val boxes, Val images, const RegionPooling& pooling) {
   boxes = widened(boxes);
   std::vector<Taps> taps;

@@ -1,14 +1,9 @@
-// The operations of object detectors. Images are [batch, channels, height, width].
+// Pooling over regions of interest. Images are [batch, channels, height, width].
 #pragma once
 
 #include "ir/math.h"
 
 namespace castiron {
-
-/// The kept boxes as int64 rows of (batch, class, box), best first within each class. `boxes` is [batch, n,
-/// 4], as two opposite corners, and `scores` is [batch, classes, n]. The others are rank 0; `least_score` may
-/// be empty.
-Val non_max_suppression(Val boxes, Val scores, Val most_per_class, Val most_overlap, Val least_score);
 
 struct RegionPooling {
   int64_t height = 1, width = 1;

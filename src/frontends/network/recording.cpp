@@ -71,8 +71,8 @@ Graph Recording::import(const ImportOptions& options) const {
   }
   if (outputs_.empty()) fail_invalid("the network has no outputs; call mark_output()");
   Graph graph = play(options.shapes, {});
-  const LeastExtents least_extents = find_least_extents(graph);
-  if (!least_extents.empty()) graph = play(options.shapes, least_extents);
+  const KnownExtents known_extents = find_known_extents(graph);
+  if (!known_extents.empty()) graph = play(options.shapes, known_extents);
   return graph;
 }
 
@@ -83,9 +83,9 @@ size_t Recording::add(Step step) {
   return first;
 }
 
-Graph Recording::play(const std::vector<ShapeRange>& shapes, const LeastExtents& least_extents) const {
+Graph Recording::play(const std::vector<ShapeRange>& shapes, const KnownExtents& known_extents) const {
   Builder builder;
-  const std::vector<Val> inputs = add_inputs(builder, inputs_, shapes, least_extents);
+  const std::vector<Val> inputs = add_inputs(builder, inputs_, shapes, known_extents);
   std::vector<Val> values;
   for (const Step& step : steps_) step(builder, inputs, values);
   for (const auto& [name, value] : outputs_) builder.add_output(name, values[value]);

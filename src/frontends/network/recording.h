@@ -38,7 +38,7 @@ class Recording {
 
   size_t add(Step step);
 
-  Graph play(const std::vector<ShapeRange>& shapes, const LeastExtents& least_extents) const;
+  Graph play(const std::vector<ShapeRange>& shapes, const KnownExtents& known_extents) const;
 
   std::vector<DeclaredInput> inputs_;
   std::vector<Step> steps_;

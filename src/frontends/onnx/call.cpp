@@ -6,6 +6,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/scope.h"
 
@@ -23,12 +24,24 @@ Tensor tensor_of_text(const std::string& text) {
 
 }  // namespace
 
+Val Item::value() const {
+  if (!is_optional) return tensor;
+  tensor.builder().require(tensor.dim(0), "it needs an optional input that was not fed");
+  return drop_axes(tensor, {0});
+}
+
 Builder& Call::builder() const { return scope_.builder(); }
 
-int Call::opset() const { return scope_.frame().opset; }
+int Call::opset() const { return opset_.value_or(scope_.frame().opset); }
 
 void Call::note(const std::string& remark) const {
   scope_.model().note("warning: " + scope_.source_of(node_).to_string() + ": " + remark);
+}
+
+std::optional<int> Call::assumed_branch() const { return scope_.assumed_branch(node_); }
+
+std::function<void(Scope&)> Call::assuming_branch(int branch) const {
+  return [&node = node_, branch](Scope& scope) { scope.assume_branch(node, branch); };
 }
 
 uint64_t Call::next_serial() const { return scope_.model().next_serial(); }
@@ -40,12 +53,12 @@ int Call::output_count() const { return node_.outputs_size(); }
 bool Call::wants(int output) const { return output < output_count() && !node_.outputs(output).empty(); }
 
 bool Call::has(int input) const {
-  read_.add_input(input);
+  read_->add_input(input);
   return input < input_count() && inputs_[input];
 }
 
 Items Call::items(int first) const {
-  read_.add_input(input_count() - 1);
+  read_->add_input(input_count() - 1);
   return {inputs_.begin() + std::min(first, input_count()), inputs_.end()};
 }
 
@@ -53,7 +66,7 @@ Val Call::operator[](int input) const {
   if (!has(input)) fail_invalid("input {} is missing", input);
   if (!inputs_[input].tensor)
     fail_invalid("'{}' is a sequence where a tensor is needed", node_.inputs(input));
-  return inputs_[input].tensor;
+  return inputs_[input].value();
 }
 
 Val Call::tensor(int input, int rank) const {
@@ -118,7 +131,7 @@ const pb::Attribute* Call::find(std::string_view name) const {
 const pb::Attribute& Call::require(std::string_view name) const {
   const pb::Attribute* attribute = find(name);
   if (attribute == nullptr) fail_invalid("the attribute '{}' is missing", name);
-  read_.add_attribute(name);
+  read_->add_attribute(name);
   return *attribute;
 }
 
@@ -191,6 +204,25 @@ DType Call::dtype(std::string_view name, DType fallback) const {
   return code == 0 ? fallback : element_type(code).dtype;
 }
 
+void Call::expect(std::string_view name, int64_t value) const {
+  if (integer(name, value) != value)
+    fail_unsupported("its {} is {}, but only {} is supported", name, integer(name), value);
+}
+
+Val Call::vector(std::string_view name, DType dtype) const {
+  const pb::Attribute& attribute = require(name);
+  if (attribute.integers().empty())
+    return builder().constant(tensor_of_doubles(reals(name), {attribute.reals_size()}, dtype));
+  return builder().constant(tensor_of_ints(integers(name), {attribute.integers_size()}, dtype));
+}
+
+Items Call::import_as(std::string_view op_type, Items inputs, int opset) const {
+  Call standard(scope_, node_, std::move(inputs));
+  standard.opset_ = opset;
+  standard.read_ = read_;
+  return find_operator("", op_type)->import(standard);
+}
+
 Items Call::import_graph(std::string_view name, Nested* nested, const Items& arguments) const {
   return Scope(scope_, nested).import_subgraph(require(name).graph(), arguments);
 }
@@ -219,10 +251,10 @@ CustomNode Call::as_custom() const {
 void Call::check_all_read() const {
   for (const pb::Attribute& attribute : node_.attributes()) {
     if (has(attribute.name()))
-      read_.check_attribute(node_.op_type(), attribute.name(), harmless_attributes());
+      read_->check_attribute(node_.op_type(), attribute.name(), harmless_attributes());
   }
   for (int input = 0; input < input_count(); ++input) {
-    if (inputs_[input]) read_.check_input(input, node_.inputs(input));
+    if (inputs_[input]) read_->check_input(input, node_.inputs(input));
   }
 }
 

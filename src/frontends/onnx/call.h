@@ -1,6 +1,7 @@
 // What the importer of one operator sees of its node. It keeps the file format out of their sight.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,10 +34,20 @@ struct Item {
 
   explicit operator bool() const { return tensor || list; }
   const ElementType& element() const { return type != nullptr ? *type : element_type(tensor.dtype()); }
+  /// The tensor. A run in which an optional is empty fails here.
+  Val value() const;
 
   Val tensor;
   const ElementType* type = nullptr;  ///< Needed only where the tensor's own type does not tell.
   std::optional<List> list;
+  /// Whether the run decides if it is there. `tensor` then has one more axis in front, of extent 0 or 1.
+  bool is_optional = false;
+  /// The axes of `tensor` that the model's tensor lacks in a run where their extent is 1, and the Squeeze
+  /// that drops them. Importers never see such an input; see rank_cases.h.
+  std::vector<int> vanishing;
+  Sources squeezed_by;
+  /// Why a result cannot be read, if it is of a kind that plans lack.
+  std::string_view refusal;
 };
 
 using Items = std::vector<Item>;
@@ -98,8 +109,21 @@ class Call {
   /// The type that an attribute names.
   DType dtype(std::string_view name, DType fallback) const;
 
+  /// Refuses the node unless the attribute is absent or has this value.
+  void expect(std::string_view name, int64_t value) const;
+  /// A list of numbers as a vector of constants.
+  Val vector(std::string_view name, DType dtype) const;
+
+  /// Imports the standard operator `op_type` with this node's attributes, and with no more inputs than it
+  /// has.
+  Items import_as(std::string_view op_type, Items inputs, int opset = 13) const;
+
   /// Imports a graph attribute into `nested`, or, if that is null, in place of the node.
   Items import_graph(std::string_view name, Nested* nested, const Items& arguments) const;
+
+  /// The branch of an If that the scope has been told to take: 1 for "then".
+  std::optional<int> assumed_branch() const;
+  std::function<void(Scope&)> assuming_branch(int branch) const;
 
   /// A number that is the same in every import, and different for each call.
   uint64_t next_serial() const;
@@ -117,7 +141,8 @@ class Call {
   Scope& scope_;
   const pb::Node& node_;
   Items inputs_;
-  mutable ReadLog read_;
+  std::optional<int> opset_;
+  std::shared_ptr<ReadLog> read_ = std::make_shared<ReadLog>();
 };
 
 }  // namespace castiron::onnx

@@ -72,8 +72,20 @@ bool Model::is_custom(const pb::Node& node) const {
   return options_.custom_operators && options_.custom_operators->has(node.domain(), node.op_type());
 }
 
+const Operator* Model::importer_of(const pb::Node& node) const {
+  const bool is_replaced =
+      !is_standard(node.domain(), node.op_type()) && (is_custom(node) || function_of(node) != nullptr);
+  return is_replaced ? nullptr : find_operator(node.domain(), node.op_type());
+}
+
 void Model::note(const std::string& remark) {
-  if (options_.on_note && notes_.insert(remark).second) options_.on_note(remark);
+  if (options_.on_note && !is_trial_ && notes_.insert(remark).second) options_.on_note(remark);
+}
+
+void Model::restart(bool is_trial) {
+  serial_ = 0;
+  node_count_ = 0;
+  is_trial_ = is_trial;
 }
 
 void Model::count_node() { check_node_count(++node_count_); }
@@ -91,7 +103,7 @@ void Model::survey(std::span<const pb::Node* const> nodes, Survey& found) const 
       if (attribute.has_graph())
         survey(schedule(attribute.graph().nodes(), names_of(attribute.graph().outputs())), found);
     }
-    if (find_operator(node->domain(), node->op_type()) != nullptr || is_custom(*node)) continue;
+    if (importer_of(*node) != nullptr || is_custom(*node)) continue;
     const pb::Function* function = function_of(*node);
     if (function == nullptr) {
       const std::string prefix = is_default_domain(node->domain()) ? "" : node->domain() + "::";
@@ -109,9 +121,7 @@ void Model::survey(std::span<const pb::Node* const> nodes, Survey& found) const 
 }
 
 std::optional<std::string> Model::refusal_of(const pb::Node& node) const {
-  if (find_operator(node.domain(), node.op_type()) != nullptr || is_custom(node) ||
-      function_of(node) != nullptr)
-    return std::nullopt;
+  if (importer_of(node) != nullptr || is_custom(node) || function_of(node) != nullptr) return std::nullopt;
   const std::string_view reason = refusal_reason(node.domain(), node.op_type());
   return reason.empty() ? "there is no such operator; a plugin can supply it" : std::string(reason);
 }

@@ -1,4 +1,5 @@
-// The operators of the default domain. Each file of operators/ holds one family and its table.
+// The operators. Each file of operators/ holds one family of the default domain and its table. The folders
+// ml/, onnxruntime/ and tensorrt/ hold those of ai.onnx.ml, ONNX Runtime's own, and TensorRT's plugins.
 #pragma once
 
 #include <span>
@@ -41,17 +42,36 @@ Operators indexing_operators();
 Operators loss_operators();
 Operators matrix_operators();
 Operators normalization_operators();
+Operators packing_operators();
 Operators quantization_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators sequence_operators();
 Operators shape_operators();
 Operators signal_operators();
+Operators state_space_operators();
+
+Operators ml_feature_operators();
+Operators ml_model_operators();
+Operators ml_tree_operators();
+
+Operators ort_attention_operators();
+Operators ort_block_operators();
+Operators ort_expert_operators();
+Operators ort_fused_operators();
+Operators ort_quantized_operators();
+/// Those that ONNX Runtime has in the default domain.
+Operators ort_unprefixed_operators();
+
+Operators tensorrt_operators();
 
 bool is_default_domain(std::string_view domain);
 
 /// Null if there is no importer.
 const Operator* find_operator(std::string_view domain, std::string_view op_type);
+
+/// Whether ONNX defines the operator in its default domain. A function or a plugin may replace any other.
+bool is_standard(std::string_view domain, std::string_view op_type);
 
 /// Why an operator without an importer is refused on purpose, or nothing.
 std::string_view refusal_reason(std::string_view domain, std::string_view op_type);

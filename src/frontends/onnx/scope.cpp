@@ -4,6 +4,7 @@
 #include "base/numeric.h"
 #include "frontends/lowerings/control_flow.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/onnx/rank_cases.h"
 #include "frontends/size_limits.h"
 
 namespace castiron::onnx {
@@ -32,7 +33,8 @@ Scope::Scope(Scope& parent, Nested* nested)
       frame_(parent.frame_),
       parent_(&parent),
       nested_(nested),
-      depth_(parent.depth_ + 1) {}
+      depth_(parent.depth_ + 1),
+      tries_cases_(parent.tries_cases_) {}
 
 Source Scope::source_of(const pb::Node& node) const {
   Source source = onnx::source_of(node);
@@ -88,41 +90,70 @@ Item Scope::from_parent(std::string_view name) {
   return item;
 }
 
-void Scope::import_nodes(std::span<const pb::Node* const> nodes) {
+std::optional<int> Scope::assumed_branch(const pb::Node& node) const {
+  const auto found = branches_.find(&node);
+  return found != branches_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void Scope::import_nodes(std::span<const pb::Node* const> nodes, const Names& kept,
+                         const std::function<bool()>& is_done) {
   const Sources outer_sources = builder_.sources();
-  for (const pb::Node* node : nodes) {
-    const auto source = std::make_shared<const Source>(source_of(*node));
+  while (!nodes.empty() && !(is_done && is_done())) {
+    const auto source = std::make_shared<const Source>(source_of(*nodes[0]));
     builder_.set_sources({source});
+    size_t imported = 1;
     try {
-      Items results = import_node(*node);
-      for (int i = 0; i < node->outputs_size(); ++i) {
-        if (node->outputs(i).empty()) continue;
-        if (i >= count_of(results))
-          fail_invalid("it has {} outputs where {} are possible", node->outputs_size(), results.size());
-        define(node->outputs(i), std::move(results[i]));
-      }
+      define_results(*nodes[0]);
+    } catch (const OpenRank& open) {
+      imported = import_cases(open, nodes, kept);
     } catch (const Error& error) {
       builder_.set_sources(outer_sources);
       throw Error(error.kind(), source->to_string() + ": " + error.what());
     }
+    nodes = nodes.subspan(imported);
   }
   builder_.set_sources(outer_sources);
+}
+
+void Scope::define_results(const pb::Node& node) {
+  Items results = import_node(node);
+  for (int i = 0; i < node.outputs_size(); ++i) {
+    if (node.outputs(i).empty()) continue;
+    if (i >= count_of(results))
+      fail_invalid("it has {} outputs where {} are possible", node.outputs_size(), results.size());
+    define(node.outputs(i), std::move(results[i]));
+  }
 }
 
 Items Scope::import_node(const pb::Node& node) {
   model_.count_node();
   Items inputs;
-  for (const std::string& name : node.inputs()) inputs.push_back(find(name));
-  const Call call(*this, node, std::move(inputs));
-  if (const Operator* known = find_operator(node.domain(), node.op_type())) {
-    Items results = known->import(call);
-    call.check_all_read();
-    inherit_narrow_type(call.item(0), results);
-    return results;
+  for (const std::string& name : node.inputs()) {
+    const std::string_view refusal = inputs.emplace_back(find(name)).refusal;
+    if (!refusal.empty()) fail_unsupported("it reads '{}', but {}", name, refusal);
   }
-  if (!model_.is_custom(node)) return inline_function(*model_.function_of(node), node, call.items());
-  const std::vector<Val> results = model_.options().custom_operators->add(builder_, call.as_custom());
-  return {results.begin(), results.end()};
+  const Operator* known = model_.importer_of(node);
+  if (known == nullptr && !model_.is_custom(node))
+    return inline_function(*model_.function_of(node), node, inputs);
+  const std::optional<Item> passed = pass_vanishing(node, inputs, frame_.opset);
+  for (int i = 0; i < count_of(inputs); ++i) {
+    if (!passed && !inputs[i].vanishing.empty()) throw cases_of(node.inputs(i), inputs[i]);
+    inputs[i].vanishing.clear();
+  }
+  const Call call(*this, node, std::move(inputs));
+  if (known == nullptr) {
+    const std::vector<Val> results = model_.options().custom_operators->add(builder_, call.as_custom());
+    return {results.begin(), results.end()};
+  }
+  Items results = known->import(call);
+  call.check_all_read();
+  inherit_narrow_type(call.item(0), results);
+  for (Item& result : results) {
+    if (!passed || passed->vanishing.empty()) break;
+    result.vanishing = passed->vanishing;
+    result.squeezed_by = passed->squeezed_by;
+  }
+  return results;
 }
 
 Items Scope::inline_function(const pb::Function& function, const pb::Node& node, const Items& arguments) {
@@ -136,6 +167,7 @@ Items Scope::inline_function(const pb::Function& function, const pb::Node& node,
   Scope body(model_, builder_, frame);
   body.caller_ = this;
   body.depth_ = depth_ + 1;
+  body.tries_cases_ = tries_cases_;
   for (int i = 0; i < function.inputs_size(); ++i)
     body.define(function.inputs(i), i < count_of(arguments) ? arguments[i] : Item());
   return body.import_body(function.nodes(), Names(function.outputs().begin(), function.outputs().end()));
@@ -149,12 +181,18 @@ Items Scope::import_subgraph(const pb::Graph& graph, const Items& arguments) {
   if (inputs.size() != arguments.size())
     fail_invalid("its subgraph takes {} inputs where {} are given", inputs.size(), arguments.size());
   for (size_t i = 0; i < inputs.size(); ++i) define(inputs[i], arguments[i]);
-  return import_body(graph.nodes(), names_of(graph.outputs()));
+  const Names outputs = names_of(graph.outputs());
+  Items results = import_body(graph.nodes(), outputs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!find(outputs[i]).vanishing.empty()) import_cases(cases_of(outputs[i], results[i]), {}, {});
+    results[i] = find(outputs[i]);
+  }
+  return results;
 }
 
 Items Scope::import_body(const Nodes& nodes, const Names& outputs) {
   check_nesting(depth_);
-  import_nodes(schedule(nodes, outputs));
+  import_nodes(schedule(nodes, outputs), outputs);
   Items results;
   for (const std::string_view name : outputs) results.push_back(find(name));
   return results;

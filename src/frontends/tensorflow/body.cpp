@@ -49,6 +49,54 @@ Body::Body(const Model& model, const Nodes& nodes, const std::vector<std::string
     pending.pop_back();
     if (next != Port::kGiven) visit(next, pending);
   }
+  for (const auto& [variable, writes] : find_assignments()) forward_assignments(variable, writes);
+}
+
+std::map<int, std::vector<int>> Body::find_assignments() const {
+  std::map<int, std::vector<int>> writes;
+  std::set<int> updated_otherwise;
+  for (const int node : effects_) {
+    const Step& each = step(node);
+    if (!model_.effects_of(*each.node).updates) continue;
+    const bool is_plain =
+        each.guards.empty() && each.frame == 0 && each.inputs.size() == 2 &&
+        (each.is("AssignVariableOp") || each.is("AssignAddVariableOp") || each.is("AssignSubVariableOp"));
+    for (const Port input : std::span(each.inputs).first(is_plain ? 1 : each.inputs.size())) {
+      const Port handle = outer_origin(input);
+      if (!is(handle, "VarHandleOp")) continue;
+      writes[handle.node].push_back(node);
+      if (!is_plain) updated_otherwise.insert(handle.node);
+    }
+  }
+  std::erase_if(writes, [&](const auto& entry) { return updated_otherwise.contains(entry.first); });
+  return writes;
+}
+
+// A node that reads the variable, and awaits some of the writes, reads the last of those instead.
+void Body::forward_assignments(int variable, const std::vector<int>& writes) {
+  std::vector<int> awaited_writes(steps_.size());
+  std::vector<std::pair<Port*, int>> reads;
+  for (const int node : order_) {
+    Step& each = steps_[node];
+    int& count = awaited_writes[node];
+    for (const int control : each.controls) count = std::max(count, awaited_writes[control]);
+    for (const Port input : each.inputs)
+      count = std::max(count, input.node == Port::kGiven ? 0 : awaited_writes[input.node]);
+    for (Port& input : each.inputs) {
+      if (count > 0 && origin(input).node == variable) reads.emplace_back(&input, writes[count - 1]);
+    }
+    if (!contains(writes, node)) continue;
+    // Writes that do not await one another may happen in any order.
+    if (writes[count] != node) return;
+    ++count;
+  }
+  for (const auto& [input, write] : reads) *input = {write, 0};
+  for (const int write : writes) steps_[write].assigns = step(variable).node->name();
+  const auto reads_last = [&](const pb::Node* reader) {
+    return contains(step(by_name_.at(reader->name())).inputs, Port{writes.back(), 0});
+  };
+  if (std::ranges::any_of(data_nodes(), reads_last))
+    last_writes_[step(variable).node->name()] = writes.back();
 }
 
 Port Body::resolve(std::string_view text, const pb::Node* reader) const {
@@ -61,7 +109,7 @@ Port Body::resolve(std::string_view text, const pb::Node* reader) const {
                  reader != nullptr ? source_of(*reader).to_string() : "an output", text);
   }
   const int first =
-      name.output.empty() ? 0 : model_.output_position(*steps_[found->second].node, name.output);
+      name.output.empty() ? 0 : model_.output_position(*steps_[found->second].node, name.output).value_or(0);
   return {found->second, first + name.index};
 }
 
@@ -103,6 +151,7 @@ void Body::visit(int first, std::vector<int>& postponed) {
     auto& [node, awaited] = path.back();
     if (awaited.empty()) {
       place(node);
+      order_.push_back(node);
       if (model_.effects_of(*steps_[node].node)) effects_.push_back(node);
       states_[node] = State::kDone;
       path.pop_back();
@@ -178,7 +227,7 @@ std::vector<const pb::Node*> Body::data_nodes() const {
     pending.pop_back();
     if (node == Port::kGiven || seen[node]) continue;
     seen[node] = true;
-    nodes.push_back(step(node).node);
+    if (step(node).assigns.empty()) nodes.push_back(step(node).node);
     pending.insert(pending.end(), step(node).inputs.begin(), step(node).inputs.end());
   }
   return nodes;

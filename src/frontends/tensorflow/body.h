@@ -49,6 +49,9 @@ struct Step {
   std::vector<int> controls;
   std::vector<Guard> guards;  ///< Outermost first.
   int frame = 0;              ///< 0 outside all loops.
+  /// For an assignment whose result is the variable's new value, and stands for it in later nodes: the
+  /// variable.
+  std::string assigns;
 
   bool is(std::string_view op) const { return node->op() == op || node->op() == "Ref" + std::string(op); }
 };
@@ -73,6 +76,8 @@ class Body {
   int given_count() const { return given_count_; }
   /// The nodes that run for their effect, each after those that it awaits.
   const std::vector<int>& effects() const { return effects_; }
+  /// For each variable whose last step with `assigns` a result needs: that step.
+  const std::map<std::string, int>& last_writes() const { return last_writes_; }
 
   /// Whether the port is a node's, of this operator.
   bool is(Port port, std::string_view op) const {
@@ -93,6 +98,9 @@ class Body {
   void link(Step& step) const;
   void visit(int first, std::vector<int>& postponed);
   void place(int node);
+  /// For each variable that only plain assignments update, outside all branches and loops: those, in order.
+  std::map<int, std::vector<int>> find_assignments() const;
+  void forward_assignments(int variable, const std::vector<int>& writes);
 
   enum class State : uint8_t { kUnseen, kOpen, kDone };
 
@@ -103,6 +111,9 @@ class Body {
   std::vector<Frame> frames_{1};
   std::vector<Port> results_;
   std::vector<int> effects_;
+  /// The nodes that were examined, each after those that it awaits.
+  std::vector<int> order_;
+  std::map<std::string, int> last_writes_;
   std::unordered_map<std::string_view, int> by_name_;
   std::map<std::string, int> given_, frame_numbers_;
 };

@@ -15,6 +15,8 @@ namespace castiron::tensorflow {
 Val Item::value() const {
   if (fault != nullptr) throw Error(*fault);
   if (list) fail_unsupported("it is given a list of tensors where one tensor is needed");
+  if (table != nullptr) fail_unsupported("it is given a lookup table where a tensor is needed");
+  if (is_complex) fail_unsupported("it is given complex numbers where real ones are needed");
   return tensor;
 }
 
@@ -33,6 +35,12 @@ Builder& Call::builder() const { return scope_.builder(); }
 
 const std::string& Call::op() const { return step_.node->op(); }
 
+Call Call::with_inputs(Items inputs) const {
+  Call other = *this;
+  other.inputs_ = std::move(inputs);
+  return other;
+}
+
 std::optional<Call> Call::producer(int input) const { return scope_.call_of(step_.inputs.at(input)); }
 
 void Call::check(Val condition, const std::string& message) const { scope_.check(step_, condition, message); }
@@ -41,20 +49,20 @@ RandomSite Call::random_site() const { return scope_.random_site(); }
 
 void Call::check_all_read() const {
   for (const pb::Node::Attribute& attribute : step_.node->attr())
-    read_.check_attribute(op(), attribute.key(), harmless_attributes());
-  for (int input = 0; input < input_count(); ++input) read_.check_input(input, step_.node->input(input));
+    read_->check_attribute(op(), attribute.key(), harmless_attributes());
+  for (int input = 0; input < input_count(); ++input) read_->check_input(input, step_.node->input(input));
 }
 
 const Item& Call::item(int input) const {
   if (input < -input_count() || input >= input_count())
     fail_invalid("it has too few inputs: {}", input_count());
   const int position = input < 0 ? input + input_count() : input;
-  read_.add_input(position);
+  read_->add_input(position);
   return inputs_[position];
 }
 
 Items Call::items(int first) const {
-  read_.add_input(input_count() - 1);
+  read_->add_input(input_count() - 1);
   return {inputs_.begin() + std::min(first, input_count()), inputs_.end()};
 }
 
@@ -110,7 +118,7 @@ const pb::Value* Call::find(std::string_view name) const {
 const pb::Value& Call::require(std::string_view name) const {
   const pb::Value* value = find(name);
   if (value == nullptr) fail_invalid("the attribute '{}' is missing", name);
-  read_.add_attribute(name);
+  read_->add_attribute(name);
   return *value;
 }
 
@@ -145,6 +153,10 @@ DType Call::dtype(std::string_view name, std::optional<DType> fallback) const {
   return fallback && !has(name) ? *fallback : dtype_of(require(name).type());
 }
 
+std::optional<DType> Call::part_dtype(std::string_view name) const {
+  return find_part_dtype(require(name).type());
+}
+
 std::optional<std::vector<int64_t>> Call::shape(std::string_view name) const {
   if (!has(name) || require(name).shape().unknown_rank()) return std::nullopt;
   return extents_of(require(name).shape());
@@ -153,6 +165,11 @@ std::optional<std::vector<int64_t>> Call::shape(std::string_view name) const {
 Item Call::constant(std::string_view name) const {
   const pb::Tensor& message = require(name).tensor();
   if (find_dtype(message.dtype())) return add_constant(builder(), message, scope_.model().owner());
+  if (find_part_dtype(message.dtype())) {
+    Item parts = add_complex_constant(builder(), message);
+    parts.is_complex = true;
+    return parts;
+  }
   return Item::unusable(fmt::format(
       fmt::runtime(
           spelled("'{}' is of type {}, which is not supported; cut it off with --input or --output")),
@@ -163,11 +180,30 @@ Item Call::variable() const {
   const std::string& name = step_.node->name();
   // Functions take every variable of the model, also those that they never read.
   try {
-    Item saved = builder().constant(scope_.model().variable(*step_.node));
+    Model& model = scope_.model();
+    const auto assumed = model.assumed_values().find(name);
+    const bool is_assumed = assumed != model.assumed_values().end();
+    const Tensor value = is_assumed && assumed->second ? *assumed->second : model.variable(*step_.node);
+    Item saved = is_assumed && !assumed->second
+                     ? builder().input(name, {value.dtype(), to_shape(value.shape())})
+                     : builder().constant(value);
     saved.variable = name;
     return saved;
   } catch (const Error& error) {
     return Item(Error(error.kind(), fmt::format("variable '{}': {}", name, error.what())));
+  }
+}
+
+Item Call::table() const {
+  const std::string& name = step_.node->name();
+  // As with variables, a table that cannot be had matters only if something reads it.
+  try {
+    for (const std::string_view type : {"key_dtype", "value_dtype"}) dtype(type);
+    Item entries(scope_.model().table(*step_.node));
+    entries.variable = name;
+    return entries;
+  } catch (const Error& error) {
+    return Item(Error(error.kind(), fmt::format("table '{}': {}", name, error.what())));
   }
 }
 

@@ -30,11 +30,17 @@ struct ListInfo {
   bool grows = false;
 };
 
-/// What a tensor of the model stands for: a tensor, a list, or something that is a fault only if it is used.
-/// The `tensor` of a list is the stack of its elements, and is empty until their shape is known.
+/// The entries of a lookup table: a vector of keys, and a row of values for each.
+struct Table {
+  Tensor keys, values;
+};
+
+/// What a tensor of the model stands for: a tensor, a list, a table, or something that is a fault only if it
+/// is used. The `tensor` of a list is the stack of its elements, and is empty until their shape is known.
 struct Item {
   Item(Val value) : tensor(value) {}
   Item(Val stack, ListInfo info) : tensor(stack), list(std::move(info)) {}
+  explicit Item(Table entries) : table(std::make_shared<const Table>(std::move(entries))) {}
   explicit Item(const Error& error) : fault(std::make_shared<const Error>(error)) {}
   static Item unusable(const std::string& why) { return Item(Error(Error::Kind::kUnsupported, why)); }
 
@@ -45,6 +51,9 @@ struct Item {
 
   Val tensor;
   std::optional<ListInfo> list;
+  std::shared_ptr<const Table> table;
+  /// See complex.h.
+  bool is_complex = false;
   std::shared_ptr<const Error> fault;
   /// The variable that it is or was read from, if any. If the model updates that variable, the item and all
   /// that is computed from it have a `fault` beside their `tensor`.
@@ -65,6 +74,9 @@ class Call {
 
   Builder& builder() const;
   const std::string& op() const;
+  /// The same node on other inputs. What is read of it counts for this one too.
+  Call with_inputs(Items inputs) const;
+  bool reads_complex() const { return std::ranges::any_of(inputs_, &Item::is_complex); }
   /// The node that gives an input, unless it is outside the branch, the loop or the function.
   std::optional<Call> producer(int input) const;
   /// Fails any run that reaches the node while a bool tensor of one element is false.
@@ -80,7 +92,7 @@ class Call {
   const Item& item(int input) const;
   Items items(int first = 0) const;
   /// Accepts inputs up to this one that have no effect on the results.
-  void ignore_inputs(int last) const { read_.add_input(last); }
+  void ignore_inputs(int last) const { read_->add_input(last); }
   Val operator[](int input) const { return item(input).value(); }
   /// A tensor that must have `rank` axes.
   Val tensor(int input, int rank) const;
@@ -111,11 +123,15 @@ class Call {
   /// Empty if the attribute is absent.
   std::vector<int64_t> integers(std::string_view name) const;
   DType dtype(std::string_view name, std::optional<DType> fallback = std::nullopt) const;
+  /// The type of the parts, if the attribute names a complex type.
+  std::optional<DType> part_dtype(std::string_view name) const;
   /// None if the rank is unknown. An unknown extent is negative.
   std::optional<std::vector<int64_t>> shape(std::string_view name) const;
   Item constant(std::string_view name) const;
   /// The saved value of the variable that the node is.
   Item variable() const;
+  /// The entries of the table that the node is.
+  Item table() const;
 
   /// The functions that an attribute names.
   std::vector<std::string> functions(std::string_view name) const;
@@ -131,7 +147,7 @@ class Call {
   Scope& scope_;
   const Step& step_;
   Items inputs_;
-  mutable ReadLog read_;
+  std::shared_ptr<ReadLog> read_ = std::make_shared<ReadLog>();
 };
 
 }  // namespace castiron::tensorflow

@@ -69,7 +69,8 @@ class LoopImporter {
   bool is_carried(size_t i) const { return !invariant_[i] && initial_[i].tensor; }
 
   bool fits(size_t i, const Item& before, const Item& after, const Nested& nested) {
-    if (invariant_[i] || before.fault != nullptr) return true;
+    if (invariant_[i] || before.fault != nullptr || (before.table != nullptr && before.table == after.table))
+      return true;
     if (after.fault != nullptr || (before.tensor && !after.tensor)) after.value();
     if (!before.tensor) {
       if (after.tensor) give_elements(initial_[i], nested.outer(), after.tensor, nested);
@@ -114,6 +115,7 @@ Items choose(Val predicate, const std::function<Items(bool value, Nested* nested
   for (size_t i = 0; i < results.size(); ++i) {
     Item& a = results[i];
     Item& b = others[i];
+    if (a.table != b.table) a = Item::unusable("the run chooses among lookup tables");
     if (b.fault != nullptr) a = b;
     if (a.fault != nullptr) a.tensor = {};
     if (a.fault != nullptr || (!a.tensor && !b.tensor)) continue;

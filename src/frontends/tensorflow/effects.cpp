@@ -1,7 +1,8 @@
 // The part of Scope for nodes that run for their effect: checks, and updates of variables.
 //
 // A plan keeps no state, so it makes no update. That is right as long as no output depends on an updated
-// variable, so each value that does carries a fault, which refuses the model if it reaches an output.
+// variable, so each value that does carries a fault, which refuses the model if it reaches an output. A read
+// that follows a write in the same call sees the written value, which need not depend on an earlier call.
 //
 // The state of a random generator is the exception. Each read of it gives new random numbers, which is as
 // good as advancing it, and what is drawn from such a seed has no fault.
@@ -11,6 +12,7 @@
 #include "base/numeric.h"
 #include "base/options/spelling.h"
 #include "frontends/lowerings/control_flow.h"
+#include "frontends/tensorflow/complex.h"
 #include "frontends/tensorflow/control_flow.h"
 #include "frontends/tensorflow/operators.h"
 #include "frontends/tensorflow/scope.h"
@@ -100,7 +102,8 @@ Items Scope::import_on_updated(const Operator& known, const Step& step, Items in
     input.fault = nullptr;
   }
   const Call call(*this, step, std::move(inputs));
-  Items results = known.import(call);
+  const std::optional<Items> complex = import_on_complex(known, call);
+  Items results = complex ? *complex : known.import(call);
   call.check_all_read();
   if (!updated) return results;
   for (Item& result : results) {
@@ -109,6 +112,25 @@ Items Scope::import_on_updated(const Operator& known, const Step& step, Items in
     result.is_random = updated->is_random;
   }
   return results;
+}
+
+Item Scope::import_assignment(const Step& step, Items inputs) {
+  static const Operator kAssignment({}, [](const Call& call) {
+    call.flag("validate_shape");
+    call.dtype("dtype", DType::kF32);
+    return call.op() == "AssignAddVariableOp"   ? call[0] + call[1]
+           : call.op() == "AssignSubVariableOp" ? call[0] - call[1]
+                                                : call[1];
+  });
+  if (step.is("AssignVariableOp")) inputs[0] = inputs[1];
+  // A value that cannot be had matters only if it is read.
+  for (const Item& input : inputs) {
+    if (!input.tensor) return input;
+  }
+  Item written = import_on_updated(kAssignment, step, std::move(inputs))[0];
+  const bool is_settled =
+      model_.settled().contains(step.assigns) && &body_.step(body_.last_writes().at(step.assigns)) == &step;
+  return is_settled ? Item(written.tensor) : written;
 }
 
 void Scope::add_effects() {

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "frontends/tensorflow/inputs_and_outputs.h"
 #include "frontends/tensorflow/scope.h"
+#include "frontends/tensorflow/writes.h"
 
 namespace castiron::tensorflow {
 namespace {
@@ -48,9 +49,20 @@ std::string find_tensor(const Model& model, const std::string& name, std::string
   const Entries& entries = entries_of(model, flag != "--output");
   const auto entry = std::ranges::find(entries, name, &pb::Signature::Entry::key);
   std::string tensor = entry != entries.end() ? tensor_of(*entry) : TensorName(name).to_string();
-  if (model.node(TensorName(tensor).node) == nullptr)
-    fail_invalid("{} '{}' names no tensor of the model; check the spelling", spelled(flag), name);
-  return tensor;
+  if (model.node(TensorName(tensor).node) != nullptr) return tensor;
+  Names alike;
+  for (const pb::Node& node : model.graph().node()) {
+    if (node.name().ends_with(fmt::format("/{}", TensorName(tensor).node)))
+      alike.push_back("'" + node.name() + "'");
+  }
+  if (!alike.empty()) {
+    constexpr size_t kMostListed = 10;
+    alike.resize(std::min(alike.size(), kMostListed));
+    fail_invalid("{} '{}' is only the end of a name; give one such as {}", spelled(flag), name,
+                 join(alike, ", "));
+  }
+  fail_invalid("{} '{}' names no tensor of the model outside its loops and branches; check the spelling",
+               spelled(flag), name);
 }
 
 // All the names of an input or an output. The first is the one that the plan shows.
@@ -114,8 +126,8 @@ class MainGraph {
     Graph graph = attempt({});
     // A variable may have been read before its update came to light.
     if (model_.updates().size() > updates) return import();
-    const LeastExtents least_extents = find_least_extents(graph);
-    return drop_unused() || !least_extents.empty() ? attempt(least_extents) : graph;
+    const KnownExtents known_extents = find_known_extents(graph);
+    return drop_unused() || !known_extents.empty() ? attempt(known_extents) : graph;
   }
 
   Aliases aliases() const {
@@ -176,7 +188,8 @@ class MainGraph {
       for (const Dim& dim : type.shape) input.axes->push_back({dim.is_constant() ? dim.value() : -1});
     } catch (const Error& error) {
       const pb::Node& node = *model_.node(TensorName(name).node);
-      for (const std::string_view attribute : {"DstT", "out_type", "dtype", "Tparams", "T"}) {
+      for (const std::string_view attribute :
+           {"DstT", "out_type", "dtype", "element_dtype", "Tout", "Tparams", "T"}) {
         const std::optional<DType> dtype = find_dtype(attribute_or_empty(node, attribute).type());
         if (!dtype) continue;
         input.dtype = node.op().starts_with("ResizeBi") ? DType::kF32 : *dtype;
@@ -186,7 +199,7 @@ class MainGraph {
     }
   }
 
-  Items add_given(Builder& builder, const LeastExtents& least_extents) const {
+  Items add_given(Builder& builder, const KnownExtents& known_extents) const {
     std::vector<DeclaredInput> fed;
     for (size_t i = 0; i < given_.size(); ++i) {
       if (!inputs_[i].fault && !request_.constants.contains(given_[i])) fed.push_back(inputs_[i].declared);
@@ -195,7 +208,7 @@ class MainGraph {
     for (ShapeRange& range : shapes) {
       if (!is_pattern_or_axis(range.input)) range.input = names_of(model_, range.input, true)[0];
     }
-    const std::vector<Val> values = add_inputs(builder, fed, shapes, least_extents);
+    const std::vector<Val> values = add_inputs(builder, fed, shapes, known_extents);
     auto next = values.begin();
     Items items;
     for (size_t i = 0; i < given_.size(); ++i) {
@@ -212,15 +225,19 @@ class MainGraph {
     return items;
   }
 
-  Graph attempt(const LeastExtents& least_extents) {
+  Graph attempt(const KnownExtents& known_extents) {
     Builder builder;
     const Body body(model_, model_.graph().node(), given_, request_.outputs, false);
-    Scope scope(model_, body, builder, add_given(builder, least_extents));
+    Scope scope(model_, body, builder, add_given(builder, known_extents));
     scope.note_updates();
+    model_.settled().clear();
+    find_settled_variables(model_, body, [&](Builder& trial) { return add_given(trial, known_extents); });
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       const std::string name = names_of(model_, request_.outputs[i], false)[0];
       const Item item = scope.find(body.results()[i]);
       if (item.list) fail_unsupported("output '{}' is a list of tensors; name tensors with --output", name);
+      if (item.is_complex && item.fault == nullptr)
+        fail_unsupported("output '{}' is complex; give its real and imaginary parts as outputs", name);
       builder.add_output(name, item.value());
     }
     for (int i = 0; i < count_of(given_); ++i) inputs_[i].is_used = scope.has_read(i);

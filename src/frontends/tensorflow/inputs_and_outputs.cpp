@@ -133,7 +133,16 @@ int stated_type(const Model& model, const TensorName& tensor) {
   const pb::Node& node = *model.node(tensor.node);
   if (const pb::Value::List& types = component_types(node); tensor.index < types.type_size())
     return types.type(tensor.index);
+  if (node.op().starts_with("ParseExample")) {
+    const pb::Value::List& dense = attribute_or_empty(node, "Tdense").list();
+    const int place = tensor.index - model.output_position(node, "dense_values").value_or(0);
+    return place >= 0 && place < dense.type_size() ? dense.type(place) : 0;
+  }
   if (tensor.index != 0) return 0;
+  if (node.op() == "DecodePng" || node.op() == "DecodeImage")
+    return find_attribute(node, "dtype") != nullptr ? attribute_or_empty(node, "dtype").type() : pb::DT_UINT8;
+  if (contains(split("DecodeAndCropJpeg DecodeBmp DecodeGif DecodeJpeg", ' '), node.op()))
+    return pb::DT_UINT8;
   if (node.op() == "Const") return attribute_or_empty(node, "value").tensor().dtype();
   const bool holds = node.op().starts_with("Placeholder") || node.op().starts_with("Variable");
   return holds ? attribute_or_empty(node, "dtype").type() : 0;

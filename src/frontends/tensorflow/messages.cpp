@@ -107,4 +107,44 @@ Val add_constant(Builder& builder, const pb::Tensor& message, const std::shared_
   return reshape(pad_axis(builder.constant(values), 0, 0, count - values.size(), last), to_shape(shape));
 }
 
+std::optional<DType> find_part_dtype(int type) {
+  if (type == pb::DT_COMPLEX64) return DType::kF32;
+  return type == pb::DT_COMPLEX128 ? std::optional(DType::kF64) : std::nullopt;
+}
+
+Val add_complex_constant(Builder& builder, const pb::Tensor& message) {
+  const auto parts = std::make_shared<pb::Tensor>();
+  parts->set_dtype(message.dtype() == pb::DT_COMPLEX64 ? pb::DT_FLOAT : pb::DT_DOUBLE);
+  parts->set_tensor_content(message.tensor_content());
+  *parts->mutable_float_val() = message.scomplex_val();
+  *parts->mutable_double_val() = message.dcomplex_val();
+  // As for real numbers, one value fills the tensor.
+  const bool is_uniform = message.scomplex_val_size() + message.dcomplex_val_size() == 2;
+  if (!is_uniform) *parts->mutable_tensor_shape() = message.tensor_shape();
+  parts->mutable_tensor_shape()->add_dim()->set_size(2);
+  const Shape shape = joined({to_shape(extents_of(message.tensor_shape())), {2}});
+  const int listed_count = message.scomplex_val_size() + message.dcomplex_val_size();
+  if (listed_count > 2 && product(shape) != listed_count)
+    fail_unsupported("its complex values are fewer than its elements");
+  return move_axis(broadcast_to(add_constant(builder, *parts, parts), shape), -1, 0);
+}
+
+std::vector<std::string> results_of(const pb::Function& function) {
+  std::vector<std::string> results;
+  for (const pb::Function::Argument& each : function.signature().output_arg()) {
+    const auto found = std::ranges::find(function.ret(), each.name(), &pb::Function::Result::key);
+    if (found == function.ret().end())
+      fail_invalid("the function '{}' does not give its result '{}'", function.signature().name(),
+                   each.name());
+    results.push_back(found->value());
+  }
+  return results;
+}
+
+bool initializes_table(const pb::Node& node) {
+  return (node.op().starts_with("LookupTableImport") || node.op() == "InitializeTable" ||
+          node.op() == "InitializeTableV2") &&
+         node.input_size() >= 3;
+}
+
 }  // namespace castiron::tensorflow

@@ -32,4 +32,15 @@ Val add_constant(Builder& builder, const pb::Tensor& message, const std::shared_
 /// Refuses `bytes` that are not those of a tensor of this type and shape.
 void check_byte_count(int64_t bytes, DType dtype, const std::vector<int64_t>& shape);
 
+/// The type of the parts, if it is a complex type.
+std::optional<DType> find_part_dtype(int type);
+/// With a first axis for the real and the imaginary part.
+Val add_complex_constant(Builder& builder, const pb::Tensor& message);
+
+/// The tensors that a function gives, as its nodes name them.
+std::vector<std::string> results_of(const pb::Function& function);
+
+/// Whether the node gives a lookup table its entries.
+bool initializes_table(const pb::Node& node);
+
 }  // namespace castiron::tensorflow

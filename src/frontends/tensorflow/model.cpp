@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "frontends/size_limits.h"
 #include "frontends/tensorflow/formats.h"
+#include "frontends/tensorflow/inlining.h"
 #include "frontends/tensorflow/operators.h"
+#include "frontends/tensorflow/scope.h"
 
 namespace castiron::tensorflow {
 namespace {
@@ -70,14 +72,57 @@ Model::Model(const std::filesystem::path& path, const ImportOptions& options) : 
   } else {
     message_->mutable_graph_def()->Swap(&std::get<pb::Graph>(content));
   }
+  index_nodes();
+  for (const pb::Function& each : graph().library().function())
+    functions_.emplace(each.signature().name(), &each);
+  if (checkpoint_prefix_) trace_restores(graph().node(), {}, 0);
+  inline_what_is_needed();
+}
+
+void Model::index_nodes() {
+  nodes_.clear();
   for (const pb::Node& each : graph().node()) {
     if (each.name().starts_with('^') || each.name().find(':') != std::string::npos)
       fail_invalid("a node cannot be named '{}', since ':' and '^' mark its outputs; rename it", each.name());
     nodes_.emplace(each.name(), &each);
   }
-  for (const pb::Function& each : graph().library().function())
-    functions_.emplace(each.signature().name(), &each);
-  if (checkpoint_prefix_) trace_restores(graph().node(), {}, 0);
+}
+
+// That is the calls that fill tables. Of those behind the signature, it is the ones that update variables, or
+// all if the user names a tensor that the main graph lacks.
+void Model::inline_what_is_needed() {
+  std::set<std::string> keys;
+  std::vector<std::string> pending = options_.outputs;
+  if (signature_ != nullptr) {
+    for (const pb::Signature::Entry& entry : signature_->inputs()) keys.insert(entry.key());
+    for (const pb::Signature::Entry& entry : signature_->outputs()) {
+      keys.insert(entry.key());
+      pending.push_back(entry.value().name());
+    }
+  }
+  std::vector<std::string> named = options_.inputs;
+  named.insert(named.end(), options_.outputs.begin(), options_.outputs.end());
+  for (const auto& [name, text] : options_.constants) named.push_back(name);
+  const bool needs_all = std::ranges::any_of(named, [&](const std::string& name) {
+    return !keys.contains(name) && node(TensorName(name).node) == nullptr;
+  });
+  std::set<const pb::Node*> elsewhere;
+  for (const pb::Node& each : graph().node()) {
+    if (checkpoint_prefix_) elsewhere.insert(&each);
+  }
+  while (!pending.empty()) {
+    const pb::Node* next = node(TensorName(pending.back()).node);
+    pending.pop_back();
+    if (elsewhere.erase(next) > 0) pending.insert(pending.end(), next->input().begin(), next->input().end());
+  }
+  const std::string restorer(TensorName(message_->saver_def().restore_op_name()).node);
+  inline_calls(*this, *message_->mutable_graph_def()->mutable_node(), [&](const pb::Node& call) {
+    const std::vector<const pb::Function*> called = callees(call);
+    if (!elsewhere.contains(&call)) return needs_all || effects_of(call).updates;
+    return call.name() != restorer && !called.empty() &&
+           std::ranges::any_of(called[0]->node_def(), initializes_table);
+  });
+  index_nodes();
 }
 
 void Model::choose_signature() {
@@ -116,6 +161,11 @@ void Model::trace_restores(const Nodes& nodes, const std::map<std::string, std::
       if (const auto key = restored_key(by_name, each.input(1)))
         checkpoint_keys_[outer_name(each.input(0))] = *key;
     }
+    if (initializes_table(each)) {
+      const auto keys = restored_key(by_name, each.input(1));
+      const auto values = restored_key(by_name, each.input(2));
+      if (keys && values) saved_tables_[outer_name(each.input(0))] = {*keys, *values};
+    }
     const pb::Function* callee = function(attribute_or_empty(each, "f").func().name());
     if (callee == nullptr || depth == kDeepest) continue;
     if (depth == 0 && each.name() != TensorName(message_->saver_def().restore_op_name()).node) continue;
@@ -139,17 +189,10 @@ const pb::Function* Model::function(std::string_view name) const {
 const Body& Model::body_of(const pb::Function& function) {
   if (const auto found = bodies_.find(&function); found != bodies_.end()) return found->second;
   std::vector<std::string> arguments;
-  std::vector<std::string> results;
   for (const pb::Function::Argument& each : function.signature().input_arg())
     arguments.push_back(each.name());
-  for (const pb::Function::Argument& each : function.signature().output_arg()) {
-    const auto found = std::ranges::find(function.ret(), each.name(), &pb::Function::Result::key);
-    if (found == function.ret().end())
-      fail_invalid("the function '{}' does not give its result '{}'", function.signature().name(),
-                   each.name());
-    results.push_back(found->value());
-  }
-  return bodies_.try_emplace(&function, *this, function.node_def(), arguments, results, true).first->second;
+  return bodies_.try_emplace(&function, *this, function.node_def(), arguments, results_of(function), true)
+      .first->second;
 }
 
 std::vector<const pb::Function*> Model::callees(const pb::Node& node) const {
@@ -183,7 +226,10 @@ Effects Model::effects_of(const pb::Node& node, int depth) const {
   return all;
 }
 
-int Model::output_position(const pb::Node& node, std::string_view output) const {
+std::optional<int> Model::output_position(const pb::Node& node, std::string_view output) const {
+  // Three lists for the sparse features come first.
+  if (node.op().starts_with("ParseExample") && output == "dense_values")
+    return 3 * attribute_or_empty(node, "sparse_types").list().type_size();
   std::vector<std::string_view> names;
   if (const pb::Function* callee = function(node.op())) {
     for (const pb::Function::Argument& each : callee->signature().output_arg())
@@ -191,20 +237,43 @@ int Model::output_position(const pb::Node& node, std::string_view output) const 
   } else if (const Operator* known = find_operator(node.op())) {
     names = known->outputs;
   }
-  if (names.empty()) return 0;
+  if (names.empty()) return std::nullopt;
   if (!contains(names, output)) fail_invalid("{} has no output '{}'", source_of(node).to_string(), output);
   return static_cast<int>(std::ranges::find(names, output) - names.begin());
 }
 
-Tensor Model::variable(const pb::Node& node) {
+Checkpoint& Model::checkpoint() {
   if (!checkpoint_prefix_) {
     fail_invalid(
         "a GraphDef does not hold the values of variables; freeze the graph, or export a SavedModel");
   }
-  if (!checkpoint_) checkpoint_.emplace(*checkpoint_prefix_);
+  return checkpoint_ ? *checkpoint_ : checkpoint_.emplace(*checkpoint_prefix_);
+}
+
+Tensor Model::variable(const pb::Node& node) {
   const std::string& key = checkpoint_keys_.try_emplace(node.name(), node.name()).first->second;
-  if (!variables_.contains(key)) variables_.emplace(key, checkpoint_->load(key));
+  if (!variables_.contains(key)) variables_.emplace(key, checkpoint().load(key));
   return variables_.at(key);
+}
+
+Table Model::table(const pb::Node& node) {
+  if (const auto saved = saved_tables_.find(node.name()); saved != saved_tables_.end())
+    return {checkpoint().load(saved->second.first), checkpoint().load(saved->second.second)};
+  const auto filler = std::ranges::find_if(graph().node(), [&](const pb::Node& each) {
+    return initializes_table(each) && TensorName(each.input(0)).node == node.name();
+  });
+  if (filler == graph().node().end())
+    fail_unsupported(
+        "the model does not hold its entries; build it from a list of keys, and not from a file");
+  const Body body(*this, graph().node(), {node.name()}, {filler->input(1), filler->input(2)}, false);
+  Builder builder;
+  Scope scope(*this, body, builder, {Item::unusable("its entries depend on itself")});
+  const auto constant = [&](Port port) {
+    const Val value = scope.find(port).value();
+    if (!builder.is_constant(value)) fail_unsupported("its entries are not constants");
+    return builder.compute(value);
+  };
+  return {constant(body.results()[0]), constant(body.results()[1])};
 }
 
 void Model::count_node() { check_node_count(++node_count_); }

@@ -6,6 +6,7 @@
 
 #include "frontends/import.h"
 #include "frontends/tensorflow/body.h"
+#include "frontends/tensorflow/call.h"
 #include "frontends/tensorflow/checkpoint.h"
 
 namespace castiron::tensorflow {
@@ -35,16 +36,23 @@ class Model {
   const pb::Function* function(std::string_view name) const;
   /// The arguments are its given values.
   const Body& body_of(const pb::Function& function);
-  /// Where an output, as functions name it, starts among the node's tensors.
-  int output_position(const pb::Node& node, std::string_view output) const;
+  /// Where an output, as functions name it, starts among the node's tensors. None if the node's outputs
+  /// are not known by name, as when it has only one.
+  std::optional<int> output_position(const pb::Node& node, std::string_view output) const;
 
   /// The saved value of a variable of the main graph.
   Tensor variable(const pb::Node& node);
+  /// The entries of a lookup table of the main graph.
+  Table table(const pb::Node& node);
   /// The functions that a node calls.
   std::vector<const pb::Function*> callees(const pb::Node& node) const;
   Effects effects_of(const pb::Node& node) const;
   /// The variables that the nodes imported so far update, each with one such node.
   std::map<std::string, Source>& updates() { return updates_; }
+  /// See writes.h.
+  std::set<std::string>& settled() { return settled_; }
+  /// Values that stand in for the saved ones in a trial. A variable whose entry is empty is unknown.
+  std::map<std::string, std::optional<Tensor>>& assumed_values() { return assumed_values_; }
 
   /// Tells the user, once.
   void note(const std::string& remark);
@@ -54,6 +62,9 @@ class Model {
 
  private:
   void choose_signature();
+  void index_nodes();
+  void inline_what_is_needed();
+  Checkpoint& checkpoint();
   Effects effects_of(const pb::Node& node, int depth) const;
   void trace_restores(const Nodes& nodes, const std::map<std::string, std::string>& arguments, int depth);
 
@@ -69,6 +80,10 @@ class Model {
   std::map<const pb::Function*, Body> bodies_;
   mutable std::map<const pb::Function*, Effects> effects_;
   std::map<std::string, Source> updates_;
+  std::set<std::string> settled_;
+  std::map<std::string, std::optional<Tensor>> assumed_values_;
+  /// By the table's name: the checkpoint's keys for its keys and its values.
+  std::map<std::string, std::pair<std::string, std::string>> saved_tables_;
   std::set<std::string> notes_;
   uint64_t serial_ = 0;
   int64_t node_count_ = 0;

@@ -25,6 +25,8 @@ const Families& families() {
       {"Recurrent cells", recurrent_operators()},
       {"Images", image_operators()},
       {"Detection", detection_operators()},
+      {"Signals and complex numbers", signal_operators()},
+      {"Lookup tables", table_operators()},
       {"Random numbers", random_operators()},
       {"Control flow, calls and variables", control_flow_operators()},
       {"Lists", list_operators()},
@@ -38,8 +40,9 @@ constexpr std::string_view kUpdate = "it changes a variable, but a plan keeps no
 const std::vector<std::pair<std::string_view, Operator::Names>>& refusals() {
   static const std::vector<std::pair<std::string_view, Operator::Names>> kRefusals = {
       {kUpdate,
-       {"Assign*", "*Apply*", "*CountUpTo", "ResourceScatter*", "RngSkip", "Scatter*Add", "ScatterDiv",
-        "Scatter*Max", "Scatter*Min", "ScatterMul", "Scatter*Sub", "Scatter*Update", "*StridedSliceAssign"}},
+       {"Assign*", "*Apply*", "*CountUpTo", "LookupTableImport*", "LookupTableInsert*", "LookupTableRemove*",
+        "ResourceScatter*", "RngSkip", "Scatter*Add", "ScatterDiv", "Scatter*Max", "Scatter*Min",
+        "ScatterMul", "Scatter*Sub", "Scatter*Update", "*StridedSliceAssign"}},
       {"it draws random numbers in a way that is not supported",
        {"*Binomial", "*RandomGamma*", "*ParameterizedTruncatedNormal", "*Poisson*", "RandomCrop",
         "StatelessShuffle"}},
@@ -47,9 +50,7 @@ const std::vector<std::pair<std::string_view, Operator::Names>>& refusals() {
        {"Cholesky", "Eig", "LogMatrixDeterminant", "Lu", "MatrixInverse", "Matrix*Solve*", "Qr",
         "SelfAdjointEig*", "Svd"}},
       {"a special function", {"Bessel*", "Betainc", "Digamma", "Igamma*", "Lgamma", "Polygamma", "Zeta"}},
-      {"it works on strings or files",
-       {"Decode*", "Encode*", "*HashTable*", "LookupTable*", "Parse*", "ReadFile", "String*"}},
-      {"it works on complex numbers", {"Complex*", "*FFT*"}},
+      {"it works on strings or files", {"Decode*", "Encode*", "Parse*", "ReadFile", "String*"}},
       {"it runs Python", {"*PyFunc*"}},
       {"it holds a TensorRT engine; give the graph from before that conversion", {"TRTEngineOp"}},
   };
@@ -63,6 +64,7 @@ constexpr auto kHarmless = std::to_array<HarmlessAttributes>({
     {"SparseSegment*", "sparse_gradient"},
     {"*PartitionedCall", "config config_proto executor_type"},
     {"Var*", "container shared_name debug_name allowed_devices"},
+    {"*HashTable*", "container shared_name use_node_name_sharing value_shape *_dtype"},
     {"TensorArrayV3", "tensor_array_name clear_after_read identical_element_shapes"},
     {"PreventGradient Print", "message first_n summarize"},
     // The types, counts and shapes of the operands and the functions say the same.

@@ -26,6 +26,7 @@ struct Operator {
   Items (*import_many)(const Call&) = nullptr;
   Names outputs;          ///< As functions call them. Empty if there is one, which may be a list.
   std::string_view note;  ///< Its limits, for the manual.
+  bool takes_complex = false;
 };
 
 using Operators = std::vector<Operator>;
@@ -43,6 +44,8 @@ Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators shape_operators();
+Operators signal_operators();
+Operators table_operators();
 
 /// Null if there is no importer.
 const Operator* find_operator(std::string_view op);

@@ -73,7 +73,9 @@ std::optional<Port> Scope::first_missing(const Step& step) {
     return port.node != Port::kGiven && owns(port) && !results_.contains(port.node);
   };
   if (step.is("Exit") || step.is("NextIteration")) return std::nullopt;
-  if (find_operator(step.node->op()) == nullptr && model_.function(step.node->op()) == nullptr) refuse(step);
+  if (find_operator(step.node->op()) == nullptr && model_.function(step.node->op()) == nullptr &&
+      step.assigns.empty())
+    refuse(step);
   std::vector<Port> needed = step.inputs;
   if (step.is("Switch")) needed.resize(1);
   if (step.is("Merge") && needed.size() > 1) {
@@ -116,6 +118,7 @@ Items Scope::import_operator(const Step& step) {
   if (step.is("Assert")) return {};
   Items inputs;
   for (const Port input : step.inputs) inputs.push_back(find(input));
+  if (!step.assigns.empty()) return {import_assignment(step, std::move(inputs))};
   const Operator* known = find_operator(step.node->op());
   if (known == nullptr) return invoke(step.node->op(), nullptr, inputs);
   return import_on_updated(*known, step, std::move(inputs));

@@ -65,6 +65,8 @@ class Scope {
   Item with_update_fault(Item item) const;
   /// Imports an operator whose inputs may come from updated variables, and passes their fault on.
   Items import_on_updated(const Operator& known, const Step& step, Items inputs);
+  /// The new value of the variable.
+  Item import_assignment(const Step& step, Items inputs);
   bool may_run(const Step& step);
   bool is_conditional() const;
   bool is_inside(const Guard& guard) const;

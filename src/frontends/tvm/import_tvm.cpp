@@ -52,8 +52,8 @@ class Importer {
     mark_needed();
   }
 
-  Graph import(const LeastExtents& least_extents = {}) {
-    import_inputs(least_extents);
+  Graph import(const KnownExtents& known_extents = {}) {
+    import_inputs(known_extents);
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       if (!must_run(i)) continue;
       const JsonNode& node = graph_.nodes[i];
@@ -134,7 +134,7 @@ class Importer {
     });
   }
 
-  void import_inputs(const LeastExtents& least_extents) {
+  void import_inputs(const KnownExtents& known_extents) {
     const bool is_cut = !options_.inputs.empty() || !options_.outputs.empty();
     const bool is_implicit = setting(graph_, "use_implicit_batch") != 0;
     const bool changes_batch = is_implicit && is_batch_changed();
@@ -153,7 +153,7 @@ class Importer {
         }
       }
     }
-    const std::vector<Val> values = add_inputs(builder_, inputs, shapes, least_extents);
+    const std::vector<Val> values = add_inputs(builder_, inputs, shapes, known_extents);
     for (size_t i = 0; i < inputs.size(); ++i) {
       slot(entries_.at(inputs[i].name)).value = values[i];
       if (changes_batch && values[i].rank() > 0) batched_.insert(values[i].id());
@@ -271,8 +271,8 @@ Graph import_tvm(std::string_view content, const std::filesystem::path& path, co
   const JsonGraph source = parse_graph(content, path);
   const Params params = read_constants(source, options.content ? "" : options.beside_weights(path));
   Graph graph = Importer(source, params, options).import();
-  const LeastExtents least_extents = find_least_extents(graph);
-  if (!least_extents.empty()) graph = Importer(source, params, options).import(least_extents);
+  const KnownExtents known_extents = find_known_extents(graph);
+  if (!known_extents.empty()) graph = Importer(source, params, options).import(known_extents);
   warn_of_doubts(source, options);
   return graph;
 }

@@ -13,7 +13,7 @@
 namespace castiron {
 namespace {
 
-using Shapes = std::vector<std::vector<int64_t>>;
+using Shapes = std::vector<InputShape>;
 
 /// Turns a variant's steps into kernels, and follows the buffers between them.
 class KernelList {
@@ -188,9 +188,9 @@ void set_rooflines(Profile& profile) {
 Profile list_kernels(const Plan& plan) {
   const fb::VariantT& variant = *plan.data().metadata.variants.front();
   Shapes shapes;
-  for (const auto& port : variant.inputs) {
-    shapes.emplace_back();
-    for (const auto& axis : port->axes) shapes.back().push_back(axis->opt);
+  for (const TensorInfo& input : describe_ports(variant.inputs)) {
+    shapes.push_back({!input.has_default});
+    for (const Axis& axis : input.axes) shapes.back().extents.push_back(axis.opt);
   }
   return std::move(KernelList(plan, variant, shapes).profile());
 }
@@ -205,9 +205,10 @@ Profile profile(const Plan& plan, const EngineOptions& options, const NamedTenso
   const RandomState random_state(engine);
   Shapes shapes;
   std::vector<External> data;
-  for (const TensorInfo& input : engine.inputs()) {
-    shapes.push_back(inputs.at(input.name).shape());
-    data.push_back({const_cast<std::byte*>(inputs.at(input.name).data())});
+  for (const TensorInfo& input : engine.all_inputs()) {
+    const bool is_fed = inputs.contains(input.name);
+    shapes.push_back({is_fed, is_fed ? inputs.at(input.name).shape() : std::vector<int64_t>()});
+    data.push_back({is_fed ? const_cast<std::byte*>(inputs.at(input.name).data()) : nullptr});
   }
   const auto variant = std::ranges::find_if(
       engine.variants(), [&](const fb::VariantT* each) { return !Registers(*each).bind_inputs(shapes); });

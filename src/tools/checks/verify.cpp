@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
 #include "ir/evaluate.h"
@@ -70,13 +71,20 @@ class Prober {
     graph_ = import_model(options.model, import_options(options_));
     evaluates_ = suits_evaluator(graph_, seed_);
     for (const ValueId input : graph_.inputs) {
-      const std::string& name = graph_.producer(input).as<op::Input>()->name;
+      const op::Input& declared = *graph_.producer(input).as<op::Input>();
+      const std::string& name = declared.name;
+      if (declared.fallback && !inputs.contains(name)) {
+        ordered_.push_back(*declared.fallback);
+        continue;
+      }
       if (!inputs.contains(name))
         fail_invalid(
             "the plan has no input '{}', so it is not from '{}'; give the model and the cuts that it was "
             "built with",
             name, options.model.string());
-      ordered_.push_back(inputs.at(name));
+      std::vector<int64_t> shape = inputs.at(name).shape();
+      if (declared.is_optional) shape.insert(shape.begin(), 1);
+      ordered_.push_back(inputs.at(name).reshaped(shape));
     }
   }
 
@@ -95,7 +103,11 @@ class Prober {
                                    .disabled_passes = {"all"}});
     const std::vector<Tensor> results = evaluate(part, ordered_);
     NamedTensors named;
-    for (size_t i = 0; i < results.size(); ++i) named[outputs[i].name] = results[i];
+    for (size_t i = 0; i < results.size(); ++i) {
+      std::vector<int64_t> shape = results[i].shape();
+      drop_unit_axes(shape, outputs[i].vanishing);
+      named[outputs[i].name] = results[i].reshaped(shape);
+    }
     return named;
   }
 

@@ -95,8 +95,7 @@ class Anonymizer {
   void hide(pb::Node& node) {
     const bool calls = functions_.contains({node.domain(), node.op_type()});
     const bool is_constant = node.op_type() == "Constant";
-    const bool has_free_text =
-        calls || is_constant || onnx::find_operator(node.domain(), node.op_type()) == nullptr;
+    const bool has_free_text = calls || is_constant || !onnx::is_standard(node.domain(), node.op_type());
     for (std::string* text : {node.mutable_name(), node.mutable_overload()}) rename(text);
     rename(node.mutable_inputs());
     rename(node.mutable_outputs());

@@ -17,6 +17,8 @@ Json tensor_json(const TensorInfo& info) {
   Json json = {
       {"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", array_of(info.axes, axis_json)}};
   if (info.index_limit) json["index_limit"] = *info.index_limit;
+  if (info.is_optional) json["is_optional"] = true;
+  if (info.has_default) json["has_default"] = true;
   return json;
 }
 

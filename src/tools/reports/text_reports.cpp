@@ -28,6 +28,7 @@ std::string ports_text(std::span<const TensorInfo> inputs, std::span<const Tenso
   std::string text;
   for (const TensorInfo& input : inputs) {
     text += fmt::format("input    {}: {}{}", input.name, type_text(input), tuned ? tuning_text(input) : "");
+    if (input.is_optional) text += input.has_default ? ", with a default" : ", optional";
     text += input.index_limit ? fmt::format(", indices below {}\n", *input.index_limit) : "\n";
   }
   for (const TensorInfo& output : outputs) {

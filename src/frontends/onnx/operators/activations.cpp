@@ -47,12 +47,19 @@ Val gelu(const Call& call) {
   return map(call.choice("approximate", {"none", "tanh"}) == 0 ? Fn::kGelu : Fn::kGeluTanh, call[0]);
 }
 
+// The gate's activation and the product are rounded once.
+Val gated(const Call& call, std::string_view activation) {
+  const Val gate = call.import_as(activation, {widened(call[0])})[0].tensor;
+  return cast(gate * widened(expect_shape(call[1], call[0].shape(), "the second input")), call[0].dtype());
+}
+
 }  // namespace
 
 Operators activation_operators() {
   return {
       {"Celu", celu},
       {"Elu", [](const Call& c) { return elu(c[0], c.real("alpha", 1)); }},
+      {"GeGLU", [](const Call& c) { return gated(c, "Gelu"); }},
       {"Gelu", gelu},
       {"HardSigmoid",
        [](const Call& c) { return hard_sigmoid(c[0], c.real("alpha", 0.2), c.real("beta", 0.5)); }},
@@ -69,6 +76,7 @@ Operators activation_operators() {
       {"Softmax", [](const Call& c) { return softmax(c[0], softmax_axes(c)); }},
       {"Softplus", [](const Call& c) { return softplus(c[0]); }},
       {"Softsign", [](const Call& c) { return c[0] / (1 + map(Fn::kAbs, c[0])); }},
+      {"SwiGLU", [](const Call& c) { return gated(c, "Swish"); }},
       {"Swish", [](const Call& c) { return c[0] * map(Fn::kSigmoid, c[0] * c.real("alpha", 1)); }},
       {"Tanh", [](const Call& c) { return map(Fn::kTanh, c[0]); }},
       {"ThresholdedRelu", [](const Call& c) { return select(less(c.real("alpha", 1), c[0]), c[0], 0); }},

@@ -8,6 +8,7 @@
 #include "base/options/spelling.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/onnx/rank_cases.h"
 #include "ir/print.h"
 
 namespace castiron::onnx {
@@ -25,6 +26,7 @@ struct Form {
     if (static_cast<bool>(item.tensor) != static_cast<bool>(example.tensor) ||
         item.list.has_value() != example.list.has_value())
       fail_unsupported("a value is a tensor, a sequence or an empty optional depending on the run");
+    if (item.is_optional && !example.is_optional) return example.is_optional = true;
     if (list_item || !item.list) return false;
     list_item = item.list->item_type();
     if (!list_item) return false;
@@ -34,7 +36,8 @@ struct Form {
   }
 
   void pack(const Item& item, Builder& builder, std::vector<Val>& tensors) const {
-    if (item.tensor) tensors.push_back(item.tensor);
+    if (item.tensor)
+      tensors.push_back(example.is_optional && !item.is_optional ? unsqueeze(item.tensor, 0) : item.tensor);
     if (!list_item) return;
     const List packed = item.list->packed(builder, list_item);
     tensors.insert(tensors.end(), {packed.stack(), packed.extents()});
@@ -85,14 +88,42 @@ std::optional<int> squeezing_branch(const std::array<Items, 2>& results) {
   for (size_t i = 0; i < results[0].size(); ++i) {
     const Val a = results[0][i].tensor;
     const Val b = results[1][i].tensor;
-    if (a && b && a.rank() != b.rank()) return a.rank() < b.rank() ? 0 : 1;
+    if (a && b && a.rank() != b.rank() && !results[0][i].is_optional && !results[1][i].is_optional)
+      return a.rank() < b.rank() ? 0 : 1;
   }
   return std::nullopt;
+}
+
+// `known` is the condition as a formula, if it is one.
+OpenRank branches_as_cases(const Call& call, Val condition, const std::optional<Shape>& known,
+                           const std::array<Items, 2>& results, int first) {
+  OpenRank open;
+  for (const int branch : {first, 1 - first}) {
+    RankCase& each = open.cases.emplace_back(
+        RankCase{branch == 1 ? condition : ~condition, {}, call.assuming_branch(branch)});
+    for (const Item& item : results[1 - branch]) {
+      for (const Dim& extent : item.tensor&& known ? item.tensor.shape() : Shape()) {
+        if (is_equal(extent, 1) == (branch == 1 ? known->front() : 1 - known->front()))
+          each.ones.push_back(extent);
+      }
+    }
+  }
+  open.sources = call.builder().sources();
+  open.needs_all = !known;
+  open.message =
+      known ? spelled(
+                  "the plan cannot take one of its branches, because their results differ in rank, and the "
+                  "nodes behind it do not even that out; fix the shapes with --shape to choose")
+            : "the results of its branches differ in rank, and the nodes behind it do not even that out, but "
+              "ranks are fixed in a plan";
+  return open;
 }
 
 Items import_if(const Call& call) {
   Builder& builder = call.builder();
   const Val condition = cast(call.scalar(0), DType::kBool);
+  if (const std::optional<int> assumed = call.assumed_branch())
+    return call.import_graph(kBranches[*assumed], nullptr, {});
   const std::optional<Shape> known = builder.known_dims(condition);
   if (known && known->front().is_constant())
     return call.import_graph(kBranches[known->front().value()], nullptr, {});
@@ -109,9 +140,8 @@ Items import_if(const Call& call) {
   }
   if (results[0].size() != results[1].size())
     fail_invalid("its branches give {} and {} results", results[1].size(), results[0].size());
-  if (const std::optional<int> taken = squeezing_branch(results); taken && known)
-    return assume_branch(call, *taken,
-                         spelled("its result has another rank; fix the shapes with --shape to choose"));
+  if (const std::optional<int> lower = squeezing_branch(results))
+    throw branches_as_cases(call, condition, known, results, *lower);
   std::vector<Form> forms = forms_of(results[1], &nested[1]);
   for (size_t i = 0; i < forms.size(); ++i) forms[i].learn(results[0][i], nested.data());
   const Branch then_branch{nested[1], pack(forms, results[1], nested[1].builder())};
@@ -247,10 +277,10 @@ Items import_scan(const Call& call) {
 Operators control_flow_operators() {
   return {
       {"If", import_if,
-       "A condition that is known at build time keeps one branch. If the condition depends on shapes and the "
-       "branches differ in rank, or if one branch is invalid for the shapes, the plan holds the lower-ranked "
-       "or "
-       "the valid one, `build` says so, and a run that needs the other fails."},
+       "A condition that is known at build time keeps one branch. If one branch is invalid for the shapes, "
+       "the plan "
+       "holds the other, `build` says so, and a run that needs the first fails. The branches "
+       "[may differ in rank](onnx.md#ranks-that-depend-on-the-run)."},
       {"Loop", import_loop, "Carried values may change their extents, but not their rank."},
       {"Scan", import_scan, "Without opset 8's `sequence_lens`."},
   };

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/error.h"
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/lowerings/formulas.h"
 #include "frontends/lowerings/shapes.h"
@@ -71,6 +72,16 @@ Items convert(const Call& call, const ElementType& type) {
       {plain ? cast_keeping_formulas(x, type.dtype) : cast_to(x, type, call.flag("saturate", true)), &type}};
 }
 
+Val bit_cast(const Call& call) {
+  const ElementType& from = call.element(0);
+  const ElementType& to = element_type(call.integer("to"));
+  if (from.narrow_bits != 0 || to.narrow_bits != 0)
+    fail_unsupported("reading {} as {} is not supported; use Cast", from.name, to.name);
+  if (size_of(from.dtype) != size_of(to.dtype)) fail_invalid("{} and {} differ in width", from.name, to.name);
+  const bool has_bool = from.dtype == DType::kBool || to.dtype == DType::kBool;
+  return has_bool ? cast(call[0], to.dtype) : bitcast(call[0], to.dtype);
+}
+
 }  // namespace
 
 Operators elementwise_operators() {
@@ -84,6 +95,7 @@ Operators elementwise_operators() {
       {"Asinh", unary<Fn::kAsinh>},
       {"Atan", unary<Fn::kAtan>},
       {"Atanh", unary<Fn::kAtanh>},
+      {"BitCast", bit_cast, "Not between types of 8 bits or fewer that a plan cannot take."},
       {"BitShift", bit_shift},
       {"BitwiseAnd", binary<Fn::kAnd>},
       {"BitwiseNot", unary<Fn::kNot>},

@@ -3,6 +3,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "frontends/lowerings/arithmetic.h"
+#include "frontends/lowerings/detection.h"
 #include "frontends/lowerings/formulas.h"
 #include "frontends/lowerings/interpolation.h"
 #include "frontends/lowerings/regions.h"

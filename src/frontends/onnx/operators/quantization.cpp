@@ -1,19 +1,13 @@
-#include "frontends/lowerings/quantization.h"
+#include "frontends/onnx/operators/quantization.h"
 
 #include "frontends/lowerings/arithmetic.h"
+#include "frontends/lowerings/quantization.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
 #include "frontends/onnx/operators/convolution.h"
 
 namespace castiron::onnx {
 namespace {
-
-// One value for the whole tensor, or a vector along `axis`. Anything else already broadcasts.
-Val by_axis(Val parameter, int64_t axis, int rank) {
-  if (!parameter) return {};
-  if (product(parameter.shape()) == 1) return reshape(parameter, {});
-  return parameter.rank() == 1 ? along(parameter, normalize_axis(axis, rank), rank) : parameter;
-}
 
 // The scale and zero point of QuantizeLinear and DequantizeLinear, which may be given for blocks.
 QuantizationParameters parameters_of(const Call& call) {
@@ -57,14 +51,8 @@ Items dequantize_linear(const Call& call) {
 }
 
 Items dynamic_quantize_linear(const Call& call) {
-  constexpr std::pair<double, double> kRange{0, 255};
-  const Val all = flatten(call[0]);
-  const Val least = minimum(squeeze(reduce(Fn::kMin, all, {0}), 0), 0);
-  const Val spread = maximum(squeeze(reduce(Fn::kMax, all, {0}), 0), 0) - least;
-  const Val scale = select(equal(spread, 0), 1, spread / kRange.second);
-  const Rounding rounding = to_integers(kRange, DType::kU8);
-  const Val zero = quantize(-least, {scale}, rounding);
-  return {quantize(call[0], {scale, zero}, rounding), scale, zero};
+  const Quantized y = quantize_dynamically(call[0]);
+  return {y.steps, y.scale, y.zero};
 }
 
 // The operands are inputs 0 and `b`, and each has its zero point two places later.
@@ -97,6 +85,32 @@ Items requantize(const Call& call, Val sums, int first_axis, int second_axis) {
 }
 
 }  // namespace
+
+Val by_axis(Val parameter, int64_t axis, int rank) {
+  if (!parameter) return {};
+  if (product(parameter.shape()) == 1) return reshape(parameter, {});
+  return parameter.rank() == 1 ? along(parameter, normalize_axis(axis, rank), rank) : parameter;
+}
+
+Quantized quantize_dynamically(Val x) {
+  constexpr std::pair<double, double> kRange{0, 255};
+  const auto extreme = [&](Fn fn) {
+    return map(fn, reshape(reduce(fn, x, axis_range(0, x.rank())), {}), scalar_like(x, 0));
+  };
+  const Val least = extreme(Fn::kMin);
+  const Val spread = extreme(Fn::kMax) - least;
+  const Val scale = select(equal(spread, 0), 1, spread / kRange.second);
+  const Rounding rounding = to_integers(kRange, DType::kU8);
+  const Val zero = quantize(-least, {scale}, rounding);
+  return {quantize(x, {scale, zero}, rounding), scale, zero};
+}
+
+Val matmul_to_floats(const Quantized& a, const Quantized& b) {
+  const Val left = without_zero_point(a.steps, by_axis(a.zero, 0, 2));
+  const Val sums = matmul(left, without_zero_point(b.steps, by_axis(b.zero, 0, 1)));
+  const Val scale = widened(by_axis(a.scale, 0, 2)) * widened(by_axis(b.scale, 0, 1));
+  return cast(cast(sums, DType::kF32) * scale, a.scale.dtype());
+}
 
 Operators quantization_operators() {
   return {

@@ -1,38 +1,16 @@
-#include <algorithm>
-#include <array>
+#include "frontends/onnx/operators/recurrent.h"
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "base/text.h"
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/lowerings/recurrence.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/onnx/operators/named_activations.h"
+#include "frontends/onnx/operators/quantization.h"
 
 namespace castiron::onnx {
 namespace {
-
-struct Activation {
-  std::string_view name;
-  Val (*apply)(Val x, double alpha, double beta);
-  std::optional<double> alpha, beta;  ///< Set if it takes them.
-
-  Val operator()(Val x) const { return apply(x, alpha.value_or(0), beta.value_or(0)); }
-};
-
-constexpr std::array kActivations = {
-    Activation{"relu", [](Val x, double, double) { return maximum(x, 0); }},
-    Activation{"tanh", [](Val x, double, double) { return map(Fn::kTanh, x); }},
-    Activation{"sigmoid", [](Val x, double, double) { return map(Fn::kSigmoid, x); }},
-    Activation{"affine", [](Val x, double a, double b) { return a * x + b; }, 1, 0},
-    Activation{"leakyrelu", [](Val x, double a, double) { return leaky_relu(x, scalar_like(x, a)); }, 0.01},
-    Activation{"thresholdedrelu", [](Val x, double a, double) { return select(less(a, x), x, 0); }, 1},
-    Activation{"scaledtanh", [](Val x, double a, double b) { return a * map(Fn::kTanh, b * x); }, 1, 1},
-    Activation{"hardsigmoid", hard_sigmoid, 0.2, 0.5},
-    Activation{"elu", [](Val x, double a, double) { return elu(x, a); }, 1},
-    Activation{"softsign", [](Val x, double, double) { return x / (1 + map(Fn::kAbs, x)); }},
-    Activation{"softplus", [](Val x, double, double) { return softplus(x); }},
-};
 
 // Each activation that takes a parameter takes the next of its list.
 std::vector<Activation> read_activations(const Call& call, const std::vector<std::string>& defaults) {
@@ -42,15 +20,23 @@ std::vector<Activation> read_activations(const Call& call, const std::vector<std
   auto beta = betas.begin();
   std::vector<Activation> activations;
   for (const std::string& name : call.has("activations") ? call.texts("activations") : defaults) {
-    const auto* known = std::ranges::find(kActivations, lowercase(name), &Activation::name);
-    if (known == kActivations.end()) fail_invalid("the activation '{}' is unknown", name);
-    Activation& activation = activations.emplace_back(*known);
+    Activation& activation = activations.emplace_back(find_activation(name));
     if (activation.alpha && alpha != alphas.end()) activation.alpha = *alpha++;
     if (activation.beta && beta != betas.end()) activation.beta = *beta++;
   }
   if (activations.empty() || activations.size() % defaults.size() != 0)
     fail_invalid("it needs {} activations for each direction", defaults.size());
   return activations;
+}
+
+/// The scales and zero points of 8-bit weights, by which the activations are quantized as they come.
+struct IntegerWeights {
+  Val scale, zero_point;
+};
+
+Val project(Val x, Val weights, const IntegerWeights& integers) {
+  if (!integers.scale) return matmul(x, weights);
+  return matmul_to_floats(quantize_dynamically(x), {weights, integers.scale, integers.zero_point});
 }
 
 /// One step of one direction. The values are those of the loop's body.
@@ -62,6 +48,7 @@ struct Step {
   Val inner_bias;  ///< The recurrence's bias, if it is not part of `input`.
   Val peepholes;
   std::vector<Val> states;
+  IntegerWeights integers;  ///< Of the recurrence, if it has a `scale`.
 
   Dim hidden() const { return recurrence.dim(0); }
   Val gates(Val all, int first, int count = 1) const {
@@ -89,7 +76,7 @@ std::vector<Val> gru_cell(const Step& s) {
 
 std::vector<Val> lstm_cell(const Step& s) {
   enum Gate : uint8_t { kInput, kOutput, kForget, kCandidate };
-  const Val sums = s.input + matmul(s.states[0], s.recurrence);
+  const Val sums = s.input + project(s.states[0], s.recurrence, s.integers);
   const auto gate = [&](Gate which, Val cell) {
     return s.activate(
         0, s.peepholes ? s.gates(sums, which) + s.gates(s.peepholes, which) * cell : s.gates(sums, which));
@@ -105,22 +92,45 @@ struct CellKind {
   int states;
   std::vector<std::string> activations;
   std::vector<Val> (*step)(const Step&);
+  /// Whether the weights are of 8 bits, and transposed.
+  bool is_quantized = false;
 };
 
-enum Input : uint8_t { kData, kWeights, kRecurrence, kBias, kLengths, kStates, kPeepholes = 7 };
+enum Input : uint8_t {
+  kData,
+  kWeights,
+  kRecurrence,
+  kBias,
+  kLengths,
+  kStates,
+  kPeepholes = 7,
+  kWeightsScale,
+  kRecurrenceScale = 10
+};
 
 Recurrence run_direction(const Call& call, const CellKind& kind, int direction, int directions,
                          bool backwards) {
   const int batch_axis = call.flag("layout") ? 0 : 1;
   const Val x = swap_axes(call.tensor(kData, 3), 1, batch_axis);
-  const Dim hidden = call.has("hidden_size") ? call.integer("hidden_size") : call[kRecurrence].dim(-1);
+  const Dim hidden = call.has("hidden_size") ? call.integer("hidden_size")
+                                             : call[kRecurrence].dim(kind.is_quantized ? 1 : -1);
   const Dim width = kind.gates * hidden;
   const auto own = [&](Val all, const Shape& shape, std::string_view what) {
     return take(expect_shape(all, joined({{directions}, shape}), what), 0, direction);
   };
+  const auto matrix = [&](int input, const Dim& depth, std::string_view what) {
+    return kind.is_quantized ? own(call[input], {depth, width}, what)
+                             : swap_axes(own(call[input], {width, depth}, what), 0, 1);
+  };
+  const auto integers = [&](int scale) {
+    if (!kind.is_quantized) return IntegerWeights();
+    return IntegerWeights{take(call[scale], 0, direction), take(call[scale + 1], 0, direction)};
+  };
   // The input's share of every step is one GEMM, outside the loop.
-  Val inputs = matmul(x, swap_axes(own(call[kWeights], {width, call[kWeights].dim(-1)}, "W"), 0, 1));
-  const Val recurrence = swap_axes(own(call[kRecurrence], {width, hidden}, "R"), 0, 1);
+  const Dim depth = call[kWeights].dim(kind.is_quantized ? 1 : -1);
+  Val inputs = project(x, matrix(kWeights, depth, "W"), integers(kWeightsScale));
+  const Val recurrence = matrix(kRecurrence, hidden, "R");
+  const IntegerWeights of_recurrence = integers(kRecurrenceScale);
   Val inner_bias;
   if (call.has(kBias)) {
     const std::vector<Val> biases = split(own(call[kBias], {2 * width}, "B"), 0, {width, width});
@@ -140,8 +150,14 @@ Recurrence run_direction(const Call& call, const CellKind& kind, int direction, 
   return run_recurrence(inputs, states, call.optional(kLengths), backwards,
                         [&](Nested& body, Val input, const std::vector<Val>& last) {
                           const auto inside = [&](Val value) { return value ? body.capture(value) : Val(); };
-                          return kind.step({call, activations, input, inside(recurrence), inside(inner_bias),
-                                            inside(peepholes), last});
+                          return kind.step({call,
+                                            activations,
+                                            input,
+                                            inside(recurrence),
+                                            inside(inner_bias),
+                                            inside(peepholes),
+                                            last,
+                                            {inside(of_recurrence.scale), inside(of_recurrence.zero_point)}});
                         });
 }
 
@@ -162,10 +178,14 @@ Items recurrent(const Call& call, const CellKind& kind) {
 
 }  // namespace
 
+Items import_lstm(const Call& call, bool is_quantized) {
+  return recurrent(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_cell, is_quantized});
+}
+
 Operators recurrent_operators() {
   return {
       {"GRU", [](const Call& c) { return recurrent(c, {3, 1, {"Sigmoid", "Tanh"}, gru_cell}); }},
-      {"LSTM", [](const Call& c) { return recurrent(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_cell}); }},
+      {"LSTM", [](const Call& c) { return import_lstm(c, false); }},
       {"RNN", [](const Call& c) { return recurrent(c, {1, 1, {"Tanh"}, rnn_cell}); }},
   };
 }

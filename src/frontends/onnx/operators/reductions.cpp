@@ -1,5 +1,8 @@
+#include <cmath>
+
 #include "base/error.h"
 #include "frontends/lowerings/arithmetic.h"
+#include "frontends/lowerings/control_flow.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
 
@@ -43,11 +46,32 @@ Val arg_reduction(const Call& call, Fn fn) {
   return call.flag("keepdims", true) ? positions : squeeze(positions, axis);
 }
 
-Val cumulative_sum(const Call& call) {
+template <Fn kFn>
+Val cumulative(const Call& call) {
   const std::vector<int64_t> axis = call.fixed("axes", 1).value_or(std::vector<int64_t>());
   if (axis.size() != 1) fail_invalid("it needs one axis, not {}", axis.size());
-  return running_total(Fn::kAdd, call[0], normalize_axis(axis[0], call[0].rank()), call.flag("exclusive"),
+  return running_total(kFn, call[0], normalize_axis(axis[0], call[0].rank()), call.flag("exclusive"),
                        call.flag("reverse"));
+}
+
+// Each round joins a prefix with the one that ends twice as far back as in the round before. One shift for a
+// whole row would make its early prefixes underflow.
+Val log_cumulative_sum_exp(const Call& call) {
+  const int axis = normalize_axis(call.integer("axis", 0), call[0].rank());
+  const Dim length = call[0].dim(axis);
+  Dim rounds = 0;
+  for (int64_t reach = 1; reach < std::min(length.range().max, kUnbounded); reach *= 2)
+    rounds = rounds + is_less(reach, length);
+  LoopBuilder loop(call.builder(), call.builder().dim_value(rounds), {});
+  const Val sums = loop.carry(widened(call[0]));
+  const Val round = loop.body().iteration();
+  const Val earlier = iota(sums.builder(), length) - map(Fn::kShiftLeft, scalar_like(round, 1), round);
+  const Val others = select(along(less(earlier, 0), axis, sums.rank()), -INFINITY,
+                            gather(sums, {maximum(earlier, 0)}, axis, false));
+  const Val most = maximum(sums, others);
+  const Val joined =
+      select(less(map(Fn::kAbs, most), INFINITY), most + softplus(-map(Fn::kAbs, sums - others)), most);
+  return cast(loop.finish({}, {joined}, {}).carried[0], call[0].dtype());
 }
 
 Items import_top_k(const Call& call) {
@@ -62,7 +86,9 @@ Operators reduction_operators() {
   return {
       {"ArgMax", [](const Call& c) { return arg_reduction(c, Fn::kMax); }},
       {"ArgMin", [](const Call& c) { return arg_reduction(c, Fn::kMin); }},
-      {"CumSum", cumulative_sum},
+      {"CumProd", cumulative<Fn::kMul>},
+      {"CumSum", cumulative<Fn::kAdd>},
+      {"LogCumSumExp", log_cumulative_sum_exp},
       {"ReduceL1", reduce_with<norm<1>>},
       {"ReduceL2", reduce_with<norm<2>>},
       {"ReduceLogSum", reduce_with<log_sum>},

@@ -51,7 +51,12 @@ Items sequence_map(const Call& call) {
 
 Items optional_get_element(const Call& call) {
   if (!call.has(0)) fail_invalid("the optional is empty");
-  return {call.item(0)};
+  return {call.item(0).is_optional ? call[0] : call.item(0)};
+}
+
+Val optional_has_element(const Call& call) {
+  const Item item = call.item(0);
+  return call.builder().dim_value(item.is_optional ? item.tensor.dim(0) : item ? 1 : 0, DType::kBool);
 }
 
 }  // namespace
@@ -61,10 +66,9 @@ Operators sequence_operators() {
       {"ConcatFromSequence",
        [](const Call& c) { return c.list(0).concatenated(c.integer("axis"), c.flag("new_axis")); }},
       {"Optional", [](const Call& c) { return Items{c.item(0)}; },
-       "Whether it is empty must be known at build time. An optional input of the model must be fed."},
+       "Whether it is empty must be known at build time, unless it is an input of the model."},
       {"OptionalGetElement", optional_get_element},
-      {"OptionalHasElement",
-       [](const Call& c) { return c.builder().scalar(c.has(0) ? 1 : 0, DType::kBool); }},
+      {"OptionalHasElement", optional_has_element},
       {"SequenceAt", [](const Call& c) { return c.list(0).at(c.scalar(1)); },
        "With a run-time position or length, the tensors must have one rank."},
       {"SequenceConstruct", [](const Call& c) { return Items{List(c.tensors())}; }},

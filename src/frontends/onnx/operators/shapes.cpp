@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "base/options/spelling.h"
 #include "frontends/onnx/operators.h"
 
 namespace castiron::onnx {
@@ -45,24 +44,22 @@ Val import_flatten(const Call& call) {
   return reshape(x, {product(extents(x, 0, axis)), product(extents(x, axis, x.rank()))});
 }
 
-Val import_squeeze(const Call& call) {
+Items import_squeeze(const Call& call) {
   const Val x = call[0];
   const std::vector<int64_t> given = call.fixed("axes", 1).value_or(std::vector<int64_t>());
-  if (!given.empty()) return drop_axes(x, normalize_axes(given, x.rank()));
+  if (!given.empty()) return {drop_axes(x, normalize_axes(given, x.rank()))};
   std::vector<int> axes;
+  Item result;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (x.dim(axis) == 1) {
       axes.push_back(axis);
-    } else {
-      call.builder().require(
-          1 - is_equal(x.dim(axis), 1),
-          fmt::format(
-              fmt::runtime(spelled("it names no axes, so an extent of 1 on the dynamic axis {} would change "
-                                   "the rank; fix that shape with --shape")),
-              axis));
+    } else if (is_equal(x.dim(axis), 1) != 0) {
+      result.vanishing.push_back(axis - count_of(axes));
     }
   }
-  return drop_axes(x, axes);
+  result.tensor = drop_axes(x, axes);
+  result.squeezed_by = call.builder().sources();
+  return {result};
 }
 
 Val import_unsqueeze(const Call& call) {
@@ -213,7 +210,8 @@ Operators shape_operators() {
       {"Slice", import_slice},
       {"SpaceToDepth", space_to_depth},
       {"Split", import_split},
-      {"Squeeze", import_squeeze, "Without axes, dynamic axes stay, and a run in which one is 1 fails."},
+      {"Squeeze", import_squeeze,
+       "Without axes, see [ranks that depend on the run](onnx.md#ranks-that-depend-on-the-run)."},
       {"Tile", [](const Call& c) { return tile(c[0], c.dims(1, "the repeats")); }},
       {"Transpose", import_transpose},
       {"Unsqueeze", import_unsqueeze},

@@ -7,6 +7,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "frontends/lowerings/arithmetic.h"
+#include "frontends/lowerings/fourier.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
 
@@ -15,33 +16,15 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-// The first `bins` terms of the transform of `length` points along the axis before the last, as one product.
-Val fourier(Val x, const Dim& length, const Dim& bins, bool inverse) {
-  Builder& builder = x.builder();
+Complex as_complex(Val x) {
   const Dim parts = x.dim(-1);
-  builder.require(is_less(0, parts) * is_less(parts, 3),
-                  "the last axis of a signal has 1 or 2 elements, not {}", {parts});
-  const int axis = normalize_axis(-2, x.rank());
-  const Dim points = min(x.dim(axis), length);
-  const Val steps =
-      map(Fn::kRem, iota(builder, points, 0, 4) * iota(builder, bins, 2, 4), builder.dim_value(length));
-  const Val angles =
-      cast(steps, DType::kF64) * ((inverse ? kTurn : -kTurn) / builder.dim_value(length, DType::kF64));
-  // Going from the real to the imaginary part is a quarter turn, so all four blocks are one cosine.
-  const Val quarters = cast(iota(builder, parts, 1, 4) - iota(builder, 2, 3, 4), DType::kF64);
-  const Val wide = widened(slice(x, axis, 0, points));
-  const Val factors = cast(map(Fn::kCos, angles + quarters * (kTurn / 4)), wide.dtype());
-  const Val y = matmul(merge_axes(wide, axis, axis + 2), reshape(factors, {points * parts, bins * 2}));
-  return cast(split_axis(inverse ? y / dim_like(y, length) : y, axis, {bins, 2}), x.dtype());
+  x.builder().require(is_less(0, parts) * is_less(parts, 3),
+                      "the last axis of a signal has 1 or 2 elements, not {}", {parts});
+  const int last = x.rank() - 1;
+  return {take(x, last, 0), parts == 1 ? Val() : take(pad_axis(x, last, 0, 2 - parts), last, 1)};
 }
 
-// The real signal whose spectrum starts with `x`. Each term but the first and the middle stands for two.
-Val inverse_real_fourier(Val x, const Dim& length) {
-  const Val half = slice(x, -2, 0, min(x.dim(-2), floor_div(length, 2) + 1));
-  const Val index = iota(x.builder(), half.dim(-2), 0, 2);
-  const Val single = equal(index, 0) | equal(2 * index, dim_like(index, length));
-  return slice(fourier(select(single, half, 2 * half), length, length, true), -1, 0, 1);
-}
+Val as_pairs(const Complex& x) { return stack({x.real, x.imaginary_or_zeros()}, -1); }
 
 Dim bin_count(const Dim& length, bool onesided) { return onesided ? floor_div(length, 2) + 1 : length; }
 
@@ -52,8 +35,11 @@ Val dft(const Call& call) {
   const Val x = move_axis(call[0], axes[0], -2);
   const bool to_real = call.flag("inverse") && call.flag("onesided");
   const Dim length = call.has(1) ? call.dim(1, "the length", 1) : to_real ? 2 * x.dim(-2) - 2 : x.dim(-2);
-  const Val y = to_real ? inverse_real_fourier(x, length)
-                        : fourier(x, length, bin_count(length, call.flag("onesided")), call.flag("inverse"));
+  const Complex signal = as_complex(x);
+  const Val y = to_real ? unsqueeze(inverse_real_fourier(signal, length), -1)
+                : call.flag("inverse")
+                    ? as_pairs(inverse_fourier(signal, length))
+                    : as_pairs(fourier(signal, length, bin_count(length, call.flag("onesided"))));
   return move_axis(y, -2, axes[0]);
 }
 
@@ -68,8 +54,8 @@ Val stft(const Call& call) {
   const Val starts =
       iota(builder, max(floor_div(x.dim(1) - length, step) + 1, 0), 0, 2) * builder.dim_value(step);
   const Val frames = gather(x, {starts + iota(builder, length)}, 1, false);
-  return fourier(call.has(2) ? frames * unsqueeze(call[2], 1) : frames, length,
-                 bin_count(length, call.flag("onesided", true)), false);
+  const Complex signal = as_complex(call.has(2) ? frames * unsqueeze(call[2], 1) : frames);
+  return as_pairs(fourier(signal, length, bin_count(length, call.flag("onesided", true))));
 }
 
 // a0 - a1 cos(t) + a2 cos(2t), over one turn.
@@ -144,15 +130,17 @@ Val tf_idf_vectorizer(const Call& call) {
 }  // namespace
 
 Operators signal_operators() {
-  constexpr std::string_view kQuadratic =
-      "A matrix product, so time and memory grow with the square of the length.";
+  constexpr std::string_view kAnyLength =
+      "In FP32 whatever the precision. A length that is dynamic, or has a prime factor over 256, takes "
+      "several "
+      "times as long.";
   return {
       {"BlackmanWindow", [](const Call& c) { return cosine_window(c, 0.42, 0.5, 0.08); }},
-      {"DFT", dft, kQuadratic},
+      {"DFT", dft, kAnyLength},
       {"HammingWindow", hamming_window},
       {"HannWindow", [](const Call& c) { return cosine_window(c, 0.5, 0.5, 0); }},
       {"MelWeightMatrix", mel_weight_matrix},
-      {"STFT", stft, kQuadratic},
+      {"STFT", stft, kAnyLength},
       {"TfIdfVectorizer", tf_idf_vectorizer, "Integer tokens only."},
   };
 }
