@@ -76,7 +76,7 @@ release:
 
 bench: program
 	@$(SETUP) models
-	$(PYTHON) -m scripts.bench --program $(castiron) --device $(DEVICE) $(FLAGS)
+	$(PYTHON) -m scripts.bench --program $(castiron) --models "$$MODEL_CACHE" --device $(DEVICE) $(FLAGS)
 
 # The files that the tests write are the seeds.
 fuzz: everything

@@ -17,6 +17,9 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default=Path("build/castiron"))
     parser.add_argument("--zoo", type=Path, default=Path(".cache/zoo"), help="holds the five networks")
     parser.add_argument("--families", type=Path, default=Path(".cache/families"), help="holds the others")
+    parser.add_argument(
+        "--models", type=Path, default=Path(".cache/models"), help="holds the pretrained ones"
+    )
     parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default="auto")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--match", default="", help="searched for in NETWORK:SHAPE")
@@ -26,7 +29,7 @@ def main() -> None:
     tables = gpu.TABLES if options.device == "cuda" else cpu.TABLES
     if unknown := set(options.tables) - set(tables):
         parser.error(f"there is no table '{unknown.pop()}' for {options.device}; {offered}")
-    suite = Suite(options.zoo, options.families, options.match)
+    suite = Suite(options.zoo, options.families, options.models, options.match)
     with tempfile.TemporaryDirectory() as scratch:
         runner = Runner(options.program.resolve(), Path(scratch), options.device, options.threads)
         for name in options.tables or tables:

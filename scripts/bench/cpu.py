@@ -3,8 +3,9 @@
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterable
 
-from .suite import Suite
+from .suite import DEPLOYED, Suite
 from .tables import header, ms, row, summary, times
 from .workload import Runner, Workload
 
@@ -24,14 +25,24 @@ def peer_command(peer: str, runner: Runner, work: Workload, seconds: int) -> lis
     return [sys.executable, "-m", f"{__package__}.cpu_peers", *map(str, words)]
 
 
-def race(runner: Runner, work: Workload, *peers: str) -> list[float]:
-    """Our time and each peer's: the best median of several turns."""
-    turns = [
+def take_turns(runner: Runner, work: Workload, peers: Iterable[str], count: int) -> list[list[float]]:
+    """For each turn, our median time and each peer's."""
+    return [
         [runner.milliseconds(work)]
         + [float(subprocess.check_output(peer_command(peer, runner, work, 1))) for peer in peers]
-        for _ in range(TURNS)
+        for _ in range(count)
     ]
-    return [min(each) for each in zip(*turns, strict=True)]
+
+
+def race(runner: Runner, work: Workload, *peers: str) -> list[float]:
+    """The best of several turns."""
+    return [min(each) for each in zip(*take_turns(runner, work, peers, TURNS), strict=True)]
+
+
+def middle_turn(runner: Runner, work: Workload, peer: str) -> list[float]:
+    """The turn with the median ratio, which varies less on a busy host than the best times do."""
+    turns = sorted(take_turns(runner, work, [peer], 3 * TURNS), key=lambda pair: pair[0] / pair[1])
+    return turns[len(turns) // 2]
 
 
 def speed(runner: Runner, suite: Suite) -> None:
@@ -46,15 +57,25 @@ def speed(runner: Runner, suite: Suite) -> None:
     print(f"\n{runner.threads} threads, against ONNX Runtime: {summary(speedups)}.")
 
 
-def families(runner: Runner, suite: Suite) -> None:
+def against_onnxruntime(
+    runner: Runner, workloads: Iterable[Workload], measure: Callable[[Runner, Workload, str], list[float]]
+) -> None:
     header("Network", "ms", "ONNX Runtime, ms", "Speed-up", "Error")
     speedups = {}
-    for work in suite.families(without=LARGEST_FAMILIES):
+    for work in workloads:
         runner.build(work, "fp32")
-        ours, theirs = race(runner, work, "onnxruntime")
+        ours, theirs = measure(runner, work, "onnxruntime")
         speedups[work.label] = theirs / ours
         row(work.label, ms(ours), ms(theirs), times(theirs / ours), f"{runner.error(work):.0e}")
     print(f"\n{runner.threads} threads, against ONNX Runtime: {summary(speedups)}.")
+
+
+def families(runner: Runner, suite: Suite) -> None:
+    against_onnxruntime(runner, suite.families(without=LARGEST_FAMILIES), race)
+
+
+def deployed(runner: Runner, suite: Suite) -> None:
+    against_onnxruntime(runner, suite.pretrained(DEPLOYED), middle_turn)
 
 
 def int8(runner: Runner, suite: Suite) -> None:
@@ -89,4 +110,4 @@ def start(runner: Runner, suite: Suite) -> None:
                 row(name, *map(ms, whole_process(command)))
 
 
-TABLES = {table.__name__: table for table in (speed, families, int8, start)}
+TABLES = {table.__name__: table for table in (speed, families, deployed, int8, start)}

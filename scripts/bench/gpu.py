@@ -1,5 +1,6 @@
 """The tables for a GPU."""
 
+import dataclasses
 import importlib
 import itertools
 import json
@@ -62,6 +63,25 @@ def defaults(runner: Runner, suite: Suite) -> None:
             if number == 0:
                 runner.build(work, precision, shape="")
             row(work.label, precision, ms(runner.milliseconds(work)), f"{runner.error(work):.0e}")
+
+
+def optimized(runner: Runner, suite: Suite) -> None:
+    """Two BERTs before and after ONNX Runtime's optimizer, which fuses the attention only in MiniLM."""
+    header("Workload", "Plain, ms", "Optimized, ms", "Ratio", "Error")
+    berts = [work for work in suite.zoo() if work.folder.name == "bert_base"]
+    for work in (*berts, *suite.pretrained({"minilm.published": [(1, 128), (32, 384)]})):
+        fused = dataclasses.replace(work, folder=runner.scratch / work.folder.name)
+        if not fused.folder.exists():
+            fused.folder.mkdir()
+            optimizer = importlib.import_module("onnxruntime.transformers.optimizer")
+            optimizer.optimize_model(str(work.model), "bert", opt_level=1).save_model_to_file(
+                str(fused.model)
+            )
+        runner.build(work, "fp16")
+        plain = runner.milliseconds(work)
+        runner.build(fused, "fp16")
+        ours = runner.milliseconds(fused)
+        row(work.label, ms(plain), ms(ours), times(ours / plain), f"{runner.error(fused):.4f}")
 
 
 def portable(runner: Runner, suite: Suite) -> None:
@@ -132,5 +152,5 @@ def builds(runner: Runner, suite: Suite) -> None:
 
 TABLES = {
     table.__name__: table
-    for table in (speed, families, attention, defaults, portable, int8, dynamic, builds, libraries)
+    for table in (speed, families, attention, defaults, optimized, portable, int8, dynamic, builds, libraries)
 }

@@ -5,12 +5,13 @@ import importlib
 import json
 import multiprocessing
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from ..pretrained import catalog
 from .workload import Workload
 
 # Those of families/networks.py, which is slow to import.
@@ -33,6 +34,14 @@ FAMILIES = [
     "llama_prompt",
 ]
 
+TOKENS: list[tuple[int, ...]] = [(1, 9), (8, 50), (1, 256)]
+# The files that ONNX Runtime's tools made, with the shapes of their inputs.
+DEPLOYED = {"minilm_optimized.fp32": TOKENS, "minilm_dynamic.int8": TOKENS} | {
+    f"{network}_static.{variant}": [(1, 3, 224, 224)]
+    for network in ("resnet18", "resnet50")
+    for variant in catalog.STATIC
+}
+
 
 def timed_shapes(folder: Path) -> Iterator[Workload]:
     """Each timed shape, with the two exported rows repeated to fill its batch."""
@@ -50,6 +59,7 @@ def timed_shapes(folder: Path) -> Iterator[Workload]:
 class Suite:
     zoo_folder: Path
     families_folder: Path
+    models_folder: Path
     match: str
 
     def wants(self, label: str) -> bool:
@@ -76,3 +86,18 @@ class Suite:
                 list(pool.map(export, [folder.name for folder in missing], missing))
         for folder in folders:
             yield Workload(folder, "", dict(np.load(folder / "feeds.npz")), np.load(folder / "output.npy"))
+
+    def pretrained(self, shapes: Mapping[str, Iterable[tuple[int, ...]]]) -> Iterator[Workload]:
+        """Models of `make check-models`, with their first sample repeated to fill each shape."""
+        for name in filter(self.wants, shapes):
+            folder = self.models_folder / name
+            catalog.prepare(folder)
+            files = json.loads((folder / "case.json").read_text())["runs"][0]["inputs"]
+            sample = {key: np.load(folder / file)[0] for key, file in files.items()}
+            answer = importlib.import_module("..pretrained.export", __package__).onnxruntime_of(
+                folder / "model.onnx"
+            )
+            for shape in shapes[name]:
+                feeds, outputs = answer({key: np.resize(array, shape) for key, array in sample.items()})
+                ((output, expected),) = outputs.items()
+                yield Workload(folder, "x".join(map(str, shape)), feeds, expected, output)

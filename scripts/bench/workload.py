@@ -19,6 +19,7 @@ class Workload:
     shape: str  # empty if the model fixes it
     feeds: dict[str, NDArray[Any]]
     expected: NDArray[Any]
+    output: str = "output"
 
     @property
     def label(self) -> str:
@@ -79,9 +80,9 @@ class Runner:
         return f"--feed={self.scratch / 'feeds.npz'}"
 
     def error(self, work: Workload) -> float:
-        """The relative L2 error against PyTorch in FP32."""
+        """The relative L2 error against the expected output."""
         output = self.scratch / "output.npy"
-        self.call("run", self.plan, self.feed(work), "--fetch", f"output={output}")
+        self.call("run", self.plan, self.feed(work), "--fetch", f"{work.output}={output}")
         return float(np.linalg.norm(np.load(output) - work.expected) / np.linalg.norm(work.expected))
 
     def bench(self, work: Workload, *flags: str) -> Any:

@@ -1,30 +1,11 @@
 """Checks the program on pretrained models, which are downloaded and exported on first use."""
 
 import argparse
-import importlib
 import sys
 from pathlib import Path
 
 from . import case
-
-BOTH = ("dynamo", "torchscript")
-# For each model: the module whose function of that name prepares it, and where its ONNX files come from.
-CATALOG = {
-    "resnet18": ("vision", BOTH),
-    "resnet50": ("vision", BOTH),
-    "vit": ("vision", BOTH),
-    "detr": ("vision", BOTH),
-    "minilm": ("text", ("published",)),
-    "minilm_int8": ("text", ("published",)),
-    "distilbert": ("text", BOTH),
-    "distilgpt2": ("text", BOTH),
-    "t5": ("text", BOTH),
-    "piper": ("speech", ("published",)),
-    "whisper": ("speech", BOTH),
-    "deeplab": ("seeded", BOTH),
-    "faster_rcnn": ("seeded", ("torchscript",)),
-}
-NAMES = [f"{model}.{exporter}" for model, (_, exporters) in CATALOG.items() for exporter in exporters]
+from .catalog import NAMES, prepare
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -46,17 +27,6 @@ def parse_arguments() -> argparse.Namespace:
     if not options.prepare_only and not options.program.is_file():
         parser.error(f"there is no program at '{options.program}'; run make, or give --program")
     return options
-
-
-def prepare(folder: Path) -> None:
-    if (folder / case.INDEX).exists():
-        return
-    print(f"preparing {folder}", file=sys.stderr)
-    model, _, exporter = folder.name.partition(".")
-    folder.mkdir(parents=True, exist_ok=True)
-    # Each module needs heavy packages of its own, and a prepared model needs none of them.
-    module = importlib.import_module(f".{CATALOG[model][0]}", __package__)
-    getattr(module, model)(folder, exporter)
 
 
 def passes(folder: Path, precision: str, options: argparse.Namespace) -> bool:

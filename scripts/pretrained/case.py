@@ -42,6 +42,8 @@ class Criteria:
     """Inputs that take the program's own output of the run before, and the names of those outputs."""
     also_fp16: bool = False
     """Whether a GPU also runs it in FP16, where the highest logit must agree."""
+    is_cut: bool = False
+    """Whether the runs name inner tensors, so that the build needs them as --input and --output."""
 
 
 def save(folder: Path, runs: Sequence[Run], criteria: Criteria) -> None:
@@ -105,6 +107,12 @@ def check(program: Path, folder: Path, precision: str, flags: Sequence[str]) -> 
     errors = []
     with tempfile.TemporaryDirectory() as scratch:
         plan = Path(scratch, "model.plan")
+        if criteria.is_cut:
+            first = index["runs"][0]
+            flags = [
+                *flags,
+                *(f"--{side}={name}" for side in ("input", "output") for name in first[side + "s"]),
+            ]
         call(program, "build", folder / MODEL, "-o", plan, "--precision", precision, *flags)
         carried: dict[str, Path] = {}
         for number, run in enumerate(index["runs"]):

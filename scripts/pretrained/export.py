@@ -71,11 +71,14 @@ def pytorch_answers(module: Positional, samples: Sequence[Arrays], outputs: Sequ
     ]
 
 
-def onnxruntime_of(model: Path) -> Callable[[Arrays], Run]:
+def onnxruntime_of(model: Path | bytes) -> Callable[[Arrays], Run]:
     """Gives a function from inputs to the run that ONNX Runtime makes of them."""
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    # Without this, its 8-bit sums saturate on processors that lack VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: (inputs, dict(zip(names, session.run(names, inputs), strict=True)))
 

@@ -18,8 +18,8 @@ import sklearn.datasets
 from onnxruntime import quantization
 from PIL import Image
 
-from .__main__ import prepare
 from .case import MODEL, Array, Arrays, call
+from .catalog import prepare
 
 CROPS = 512
 SENTENCE_BUDGET = 0.05

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import transformers
 
-from .case import MODEL, Arrays, Criteria, save
+from .case import MODEL, Array, Arrays, Criteria, Run, save
 from .export import Positional, by_keyword, export, onnxruntime_answers, onnxruntime_of
 
 SENTENCES = [
@@ -20,6 +20,8 @@ SENTENCES = [
     "Melt the butter in a heavy pan, add the onions, and stir them until they are soft and golden.",
 ]
 TOKENS = {0: "batch", 1: "sequence"}
+MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM_INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
 
 def tokenized(name: str, keys: Sequence[str], prefix: str = "") -> list[Arrays]:
@@ -30,29 +32,34 @@ def tokenized(name: str, keys: Sequence[str], prefix: str = "") -> list[Arrays]:
     return [{key: batch[key].astype(np.int64) for key in keys} for batch in batches]
 
 
+def minilm_file(name: str = "model.onnx") -> str:
+    return str(huggingface_hub.hf_hub_download(MINILM, f"onnx/{name}"))
+
+
 def minilm(folder: Path, _exporter: str) -> None:
-    name = "Xenova/all-MiniLM-L6-v2"
-    shutil.copyfile(huggingface_hub.hf_hub_download(name, "onnx/model.onnx"), folder / MODEL)
-    samples = tokenized(name, ["input_ids", "attention_mask", "token_type_ids"])
-    save(folder, onnxruntime_answers(folder, samples), Criteria())
+    shutil.copyfile(minilm_file(), folder / MODEL)
+    save(folder, onnxruntime_answers(folder, tokenized(MINILM, MINILM_INPUTS)), Criteria())
 
 
-def minilm_int8(folder: Path, _exporter: str) -> None:
-    """The same model after ONNX Runtime's dynamic quantizer.
+def save_quantized_minilm(folder: Path) -> None:
+    """Completes a folder that holds the model after ONNX Runtime's dynamic quantizer.
 
     If the last bit of one activation makes it round to another step, the output moves by 10% to 15%. ONNX
     Runtime's own results differ as much between its optimization levels. Short inputs seldom meet that.
     """
-    name, keys = "Xenova/all-MiniLM-L6-v2", ["input_ids", "attention_mask", "token_type_ids"]
-    shutil.copyfile(huggingface_hub.hf_hub_download(name, "onnx/model_quantized.onnx"), folder / MODEL)
-    samples = tokenized(name, keys)
+    samples = tokenized(MINILM, MINILM_INPUTS)
     three = samples[0]
     samples += [
-        {key: three[key][rows, :length] for key in keys}
+        {key: three[key][rows, :length] for key in MINILM_INPUTS}
         for rows in ([0], [1], [2], [1, 2])
         for length in (3, 6, 10)
     ]
     save(folder, onnxruntime_answers(folder, samples), Criteria(rounding_tolerance=0.2))
+
+
+def minilm_int8(folder: Path, _exporter: str) -> None:
+    shutil.copyfile(minilm_file("model_quantized.onnx"), folder / MODEL)
+    save_quantized_minilm(folder)
 
 
 def distilbert(folder: Path, exporter: str) -> None:
@@ -97,6 +104,20 @@ def decode_step(model: Any, ids: torch.Tensor, mask: torch.Tensor, *past: torch.
     return logits[:, -1], *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
 
+def decode_greedily(
+    model: Path | bytes, ids: Array, cache: Arrays, carried: dict[str, str], count: int
+) -> list[Run]:
+    """ONNX Runtime's runs for the next `count` tokens. `carried` has the output for each cache input."""
+    answer = onnxruntime_of(model)
+    runs: list[Run] = []
+    for length in range(ids.shape[1], ids.shape[1] + count):
+        runs.append(answer({"input_ids": ids, "attention_mask": np.ones((1, length), np.int64)} | cache))
+        outputs = runs[-1][1]
+        ids = outputs["logits"].argmax(-1).reshape(1, -1)[:, -1:]
+        cache = {key: outputs[output] for key, output in carried.items()}
+    return runs
+
+
 def distilgpt2(folder: Path, exporter: str) -> None:
     """Twenty greedy tokens from an empty cache. The program is fed its own cache."""
     name = "distilbert/distilgpt2"
@@ -104,25 +125,20 @@ def distilgpt2(folder: Path, exporter: str) -> None:
     layers, heads = model.config.n_layer, model.config.n_head
     carried = {f"past.{i}.{part}": f"present.{i}.{part}" for i in range(layers) for part in ("key", "value")}
 
-    def step_inputs(ids: Any, length: int) -> Arrays:
-        cache = np.zeros((len(ids), heads, length, model.config.n_embd // heads), np.float32)
-        mask = np.ones((len(ids), length + ids.shape[1]), np.int64)
-        return {"input_ids": ids, "attention_mask": mask} | {key: cache.copy() for key in carried}
+    def cache_of(rows: int, length: int) -> Arrays:
+        return {
+            key: np.zeros((rows, heads, length, model.config.n_embd // heads), np.float32) for key in carried
+        }
 
     axes = {"input_ids": TOKENS, "attention_mask": {0: "batch", 1: "total"}}
     axes |= {key: {0: "batch", 2: "past"} for key in carried}
-    sample = step_inputs(np.ones((2, 3), np.int64), 5)
+    sample = {"input_ids": np.ones((2, 3), np.int64), "attention_mask": np.ones((2, 8), np.int64)} | cache_of(
+        2, 5
+    )
     export(Positional(model, decode_step), folder, exporter, sample, axes, ["logits", *carried.values()])
 
-    answer = onnxruntime_of(folder / MODEL)
     prompt = transformers.AutoTokenizer.from_pretrained(name)(
         "The iron bridge over the river", return_tensors="np"
     )
-    runs = [answer(step_inputs(prompt["input_ids"].astype(np.int64), 0))]
-    while len(runs) < 20:
-        inputs, outputs = runs[-1]
-        following = step_inputs(
-            outputs["logits"].argmax(-1, keepdims=True), inputs["attention_mask"].shape[1]
-        )
-        runs.append(answer(following | {key: outputs[output] for key, output in carried.items()}))
+    runs = decode_greedily(folder / MODEL, prompt["input_ids"].astype(np.int64), cache_of(1, 0), carried, 20)
     save(folder, runs, Criteria(top=1, carried=carried))
