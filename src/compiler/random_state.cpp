@@ -42,8 +42,7 @@ Graph with_state_input(const Graph& graph, bool gives_next) {
       rewriter.copy(node);
     }
   }
-  for (const Output& output : graph.outputs)
-    builder.add_output(output.name, rewriter[output.value], output.vanishing);
+  rewriter.copy_outputs();
   builder.set_sources({});
   if (gives_next) builder.add_output("next random state", state + 1);
   return builder.finish();

@@ -153,8 +153,8 @@ Graph remove_dead_nodes(Graph graph) {
     result.nodes.push_back(std::move(node));
   }
   for (const ValueId input : graph.inputs) result.inputs.push_back(renamed[input]);
-  for (Output& output : graph.outputs)
-    result.outputs.push_back({std::move(output.name), renamed[output.value], std::move(output.vanishing)});
+  result.outputs = std::move(graph.outputs);
+  for (Output& output : result.outputs) output.value = renamed[output.value];
   return result;
 }
 

@@ -28,6 +28,11 @@ void Rewriter::copy(const Node& node) {
   for (size_t i = 0; i < results.size(); ++i) set(node.outputs[i], results[i]);
 }
 
+void Rewriter::copy_outputs() const {
+  for (const Output& output : source_.outputs)
+    builder_.add_output(output.name, mapped_[output.value], output.vanishing);
+}
+
 Graph rewrite(const Graph& graph, const Rule& rule) {
   Builder builder(graph.symbols);
   Rewriter rewriter(graph, builder);
@@ -40,8 +45,7 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
       rewriter.copy(node);
     }
   }
-  for (const Output& output : graph.outputs)
-    builder.add_output(output.name, rewriter[output.value], output.vanishing);
+  rewriter.copy_outputs();
   return builder.finish();
 }
 

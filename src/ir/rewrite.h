@@ -24,6 +24,8 @@ class Rewriter {
   /// Makes `replacement`, which must have the same type, stand for `value`.
   void set(ValueId value, Val replacement);
   void copy(const Node& node);
+  /// Gives the builder the source graph's outputs, once all nodes have been visited.
+  void copy_outputs() const;
 
  private:
   const Graph& source_;

@@ -157,8 +157,7 @@ Graph Quantizer::quantize(const LayerPrecisions& precisions) {
     }
     for (const ValueId output : node.outputs) copies.add(rewriter, node, output);
   }
-  for (const Output& output : graph_.outputs)
-    builder.add_output(output.name, rewriter[output.value], output.vanishing);
+  rewriter.copy_outputs();
   return builder.finish();
 }
 
