@@ -104,7 +104,7 @@ LoadedKernel load(const format::Conv& conv, const Signature& signature) {
   expect(conv.method() <= ConvMethod::MAX, "the method of convolution is unknown");
   if (conv.quantized() != nullptr) return load_int8_conv(conv, signature);
   if (conv.method() == ConvMethod::Depthwise) return load_depthwise(conv, signature);
-  if (patch_size(conv.method()) > 0) return load_winograd(conv, signature);
+  if (patch_size(conv.method()) > 0) return load_winograd(conv, Filter(conv, signature), signature);
   return std::make_unique<ConvKernel>(conv, signature);
 }
 

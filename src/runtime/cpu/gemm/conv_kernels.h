@@ -25,6 +25,6 @@ LoadedKernel load_int8_conv(const format::Conv& conv, const Signature& signature
 LoadedKernel load_depthwise(const format::Conv& conv, const Signature& signature);
 
 /// For a 3x3 window with no stride or groups.
-LoadedKernel load_winograd(const format::Conv& conv, const Signature& signature);
+LoadedKernel load_winograd(const format::Conv& conv, const Filter& filter, const Signature& signature);
 
 }  // namespace castiron::cpu

@@ -16,14 +16,6 @@ using Sizes = ConvSizes<int64_t>;
 // A task copies about this many quads.
 constexpr int64_t kQuadsAtOnce = 4096;
 
-int64_t checked_quads(const Filter& filter, int64_t channels) {
-  const int64_t quads = filter.weights.size_k / filter.down.size() / filter.across.size();
-  expect(quads * filter.down.size() * filter.across.size() == filter.weights.size_k &&
-             channels > (quads - 1) * kQuad && channels <= quads * kQuad,
-         "the weights do not fit the window");
-  return quads;
-}
-
 // Signed activations, a picture's and dynamically quantized ones all lie around the middle of their range.
 bool may_be_low(const format::Conv& conv) {
   return !conv.quantized()->is_signed() && conv.method() != ConvMethod::Stem &&
@@ -33,12 +25,12 @@ bool may_be_low(const format::Conv& conv) {
 
 class Int8ConvKernel final : public Kernel {
  public:
-  Int8ConvKernel(const format::Conv& conv, const Signature& signature)
-      : filter_(conv, signature),
+  Int8ConvKernel(const format::Conv& conv, Filter filter, const Signature& signature)
+      : filter_(std::move(filter)),
         is_stem_(conv.method() == ConvMethod::Stem),
         channels_(conv.quantized()->channels()),
         groups_(filter_.weights.matrices),
-        quads_(checked_quads(filter_, channels_)),
+        quads_(ceil_div(channels_, kQuad)),
         pixels_at_once_(ceil_div(kQuadsAtOnce, groups_ * quads_)),
         short_sums_(signature.instructions == InstructionSet::kAvx2
                         ? plan_short_sums(filter_.weights, tap_rows(), may_be_low(conv))
@@ -170,13 +162,17 @@ class Int8ConvKernel final : public Kernel {
 
 LoadedKernel load_int8_conv(const format::Conv& conv, const Signature& signature) {
   expect(conv.method() != ConvMethod::Depthwise, "the method of convolution is unknown");
-  const Filter filter(conv, signature);
-  checked_quads(filter, conv.quantized()->channels());
+  Filter filter(conv, signature);
+  const int64_t channels = conv.quantized()->channels();
+  const int64_t quads = filter.weights.size_k / filter.down.size() / filter.across.size();
+  expect(quads * filter.down.size() * filter.across.size() == filter.weights.size_k &&
+             channels > (quads - 1) * kQuad && channels <= quads * kQuad,
+         "the weights do not fit the window");
   const int size = patch_size(conv.method());
   if (size > 0 && find_int16_kernel(signature.instructions) != nullptr &&
       is_exact_in_winograd(filter.weights, size))
-    return load_winograd(conv, signature);
-  return std::make_unique<Int8ConvKernel>(conv, signature);
+    return load_winograd(conv, filter, signature);
+  return std::make_unique<Int8ConvKernel>(conv, std::move(filter), signature);
 }
 
 }  // namespace castiron::cpu

@@ -13,8 +13,7 @@
 namespace castiron::cpu {
 namespace {
 
-PackedWeights transformed_weights(const format::Conv& conv, int size, const Signature& signature) {
-  const Filter filter(conv, signature);
+PackedWeights transformed_weights(const format::Conv& conv, const Filter& filter, int size) {
   expect(filter.down.size() == 3 && filter.across.size() == 3, "the weights do not fit the window");
   if (conv.quantized() != nullptr) return quads_to_winograd_points(filter.weights, size);
   return conv.transforms_weights() ? to_winograd_points(filter.weights.widened(), size)
@@ -28,12 +27,12 @@ DType image_dtype(const format::Conv& conv) {
 
 class WinogradKernel final : public Kernel {
  public:
-  WinogradKernel(const format::Conv& conv, const Signature& signature)
+  WinogradKernel(const format::Conv& conv, const Filter& filter, const Signature& signature)
       : dtype_(image_dtype(conv)),
         size_(patch_size(conv.method())),
         points_((size_ + 2) * (size_ + 2)),
-        dilation_{present(conv.down()).dilation(), present(conv.across()).dilation()},
-        weights_(transformed_weights(conv, size_, signature)),
+        dilation_{filter.down.dilation(), filter.across.dilation()},
+        weights_(transformed_weights(conv, filter, size_)),
         depth_(weights_.size_k / points_),
         channels_(is_float(dtype_) ? depth_ : conv.quantized()->channels()),
         blocking_(is_float(dtype_) ? present(conv.blocking())
@@ -223,8 +222,8 @@ class WinogradKernel final : public Kernel {
 
 }  // namespace
 
-LoadedKernel load_winograd(const format::Conv& conv, const Signature& signature) {
-  return std::make_unique<WinogradKernel>(conv, signature);
+LoadedKernel load_winograd(const format::Conv& conv, const Filter& filter, const Signature& signature) {
+  return std::make_unique<WinogradKernel>(conv, filter, signature);
 }
 
 }  // namespace castiron::cpu
