@@ -126,6 +126,8 @@ def test_a_zip_map_gives_its_tensor(castiron):
         ({"nodes_truenodeids": [0] * 28}, "cycle"),
         ({"nodes_falsenodeids": [9] * 28}, "tree 0 has no node 9"),
         ({"nodes_values": [0.0]}, "1 nodes_values where 28 are needed"),
+        ({"nodes_featureids": [3] * 28}, "read feature 3, but a row has 3"),
+        ({"nodes_featureids": [-1] * 28}, "read feature -1"),
         ({"target_ids": [5] * 16}, "target"),
     ],
 )

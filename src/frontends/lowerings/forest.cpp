@@ -55,11 +55,13 @@ Val find_leaves(const Forest& forest, Val x) {
   std::vector<double> thresholds;
   std::vector<int64_t> next;
   for (const TreeNode& node : forest.nodes) {
-    builder.require(is_less(-1, node.feature) * is_less(node.feature, x.dim(1)),
-                    "its trees read feature {}, but a row has {}", {node.feature, x.dim(1)});
     features.push_back(node.feature);
     thresholds.push_back(node.threshold);
     next.insert(next.end(), node.next.begin(), node.next.end());
+  }
+  for (const int64_t feature : {std::ranges::min(features), std::ranges::max(features)}) {
+    builder.require(is_less(-1, feature) * is_less(feature, x.dim(1)),
+                    "its trees read feature {}, but a row has {}", {feature, x.dim(1)});
   }
   for (const int64_t root : forest.roots) check_node(forest, root);
   const int64_t count = std::ssize(forest.nodes);
