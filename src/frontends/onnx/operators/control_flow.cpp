@@ -278,8 +278,7 @@ Operators control_flow_operators() {
   return {
       {"If", import_if,
        "A condition that is known at build time keeps one branch. If one branch is invalid for the shapes, "
-       "the plan "
-       "holds the other, `build` says so, and a run that needs the first fails. The branches "
+       "the plan holds the other, `build` says so, and a run that needs the first fails. The branches "
        "[may differ in rank](onnx.md#ranks-that-depend-on-the-run)."},
       {"Loop", import_loop, "Carried values may change their extents, but not their rank."},
       {"Scan", import_scan, "Without opset 8's `sequence_lens`."},
