@@ -87,13 +87,15 @@ castiron_status castiron_engine_open(const char* plan, const char* const* option
 castiron_status castiron_engine_create(const castiron_plan* plan, const char* const* options,
                                        const castiron_allocator* allocator, castiron_engine** engine);
 void castiron_engine_free(castiron_engine* engine);
-/* What these five give lasts as long as the engine. Past the last port there is NULL. */
+/* What these six give lasts as long as the engine. Past the last port there is NULL. */
 const char* castiron_engine_device(const castiron_engine* engine);
 const char* castiron_engine_choice(const castiron_engine* engine);
 const castiron_port* castiron_engine_input(const castiron_engine* engine, size_t index);
 /* The inputs that have a default value, which castiron_engine_input() leaves out. */
 const castiron_port* castiron_engine_defaulted_input(const castiron_engine* engine, size_t index);
 const castiron_port* castiron_engine_output(const castiron_engine* engine, size_t index);
+/* What each context keeps from one run to the next. */
+const castiron_port* castiron_engine_state(const castiron_engine* engine, size_t index);
 
 castiron_status castiron_context_create(const castiron_engine* engine, castiron_context** context);
 void castiron_context_free(castiron_context* context);
@@ -114,6 +116,19 @@ castiron_status castiron_get_output(const castiron_context* context, const char*
 /* Waits as castiron_synchronize() does, and copies that output to host memory. */
 castiron_status castiron_copy_output(castiron_context* context, const char* name, void* data,
                                      size_t capacity);
+
+/* A context's state. Each of these first waits as castiron_synchronize() does. */
+castiron_status castiron_reset_state(castiron_context* context);
+/* `shape` has room for the rank of the state's port. */
+castiron_status castiron_get_state_shape(castiron_context* context, const char* name, int64_t* shape);
+/* Copies a state to host memory. */
+castiron_status castiron_read_state(castiron_context* context, const char* name, void* data, size_t capacity);
+castiron_status castiron_write_state(castiron_context* context, const char* name, const castiron_view* value);
+castiron_status castiron_copy_state(castiron_context* context, castiron_context* source);
+castiron_status castiron_truncate_state(castiron_context* context, int64_t length);
+/* Row i becomes the former row `rows[i]`. An `axis` of -1 stands for that of the inputs' batch. */
+castiron_status castiron_reorder_state(castiron_context* context, const int64_t* rows, size_t count,
+                                       int32_t axis);
 
 /* The rest is in libcastiron, and not in libcastiron_runtime. */
 

@@ -17,6 +17,9 @@ namespace castiron {
 /// The precision of the heavy arithmetic. Inputs and outputs keep the model's types.
 enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16, kInt8 };
 
+/// How the weights of GEMMs and embeddings are stored. kFloat leaves them as the model has them.
+enum class WeightFormat : uint8_t { kFloat, kInt8, kFp8, kInt4 };
+
 /// The shapes that one input may take, and the one to tune for. All three are equal for a fixed shape.
 /// `input` may instead name a dynamic axis, whose shapes then have one extent, and may hold `*` and `?`.
 struct ShapeRange {
@@ -35,6 +38,17 @@ struct Progress {
 struct LayerPrecision {
   std::string pattern;
   Precision precision = Precision::kFp32;
+};
+
+/// The format for the weights of the model's nodes whose names match; `*` and `?` are wildcards.
+struct LayerWeights {
+  std::string pattern;
+  WeightFormat format = WeightFormat::kFloat;
+};
+
+/// Each context keeps `output`, and feeds it to `input` in its next run. A `*` in both pairs many.
+struct StatePair {
+  std::string output, input;
 };
 
 /// Typical values for all of a model's inputs. It may hold any number of samples, whatever the plan's batch.
@@ -126,6 +140,12 @@ struct CompileOptions {
   /// Asked many times a second. If it gives true, the build ends with an Error of the kind kCancelled. Like
   /// all these functions, it is called on the thread that builds.
   std::function<bool()> should_cancel;
+  /// The outputs that are kept from run to run. Neither they nor their inputs are the plan's own.
+  std::vector<StatePair> states;
+  /// It needs no `samples`, but rounds better with them.
+  WeightFormat weights = WeightFormat::kFloat;
+  /// Exceptions to `weights`. Of several that match a layer, the last wins.
+  std::vector<LayerWeights> layer_weights;
 };
 
 /// Sets an option from text. `key` is a flag of `castiron build` without its dashes, and `value` is what

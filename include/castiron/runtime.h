@@ -79,6 +79,13 @@ struct TensorInfo {
   }
 };
 
+/// A tensor that each context keeps from one run to the next. It has the name of the model's input, and
+/// answers to that of the output too.
+struct StateInfo : TensorInfo {
+  /// The axis whose extent runs change, such as the tokens of a cache. Its `max` is the capacity.
+  std::optional<int> length_axis;
+};
+
 enum class Memory : uint8_t { kHost, kDevice };
 
 /// A source of memory for an engine's weights on a GPU, and for all that its contexts work in. Both functions
@@ -113,6 +120,8 @@ class CASTIRON_API Engine {
   /// inputs(), and then those that have a default value.
   const std::vector<TensorInfo>& all_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// Empty unless the plan keeps state.
+  const std::vector<StateInfo>& states() const;
 
   /// The ordinal of the CUDA device, or none on the CPU.
   std::optional<int> cuda_device() const;
@@ -142,8 +151,8 @@ struct TensorView {
   Memory memory = Memory::kHost;
 };
 
-/// The working memory of one inference at a time. Use one context for each thread or stream.
-/// After an Error the context stays usable.
+/// The working memory of one inference at a time, and the state of a plan that keeps one. Use one context for
+/// each thread, stream or sequence. After an Error the context stays usable, and its state is as it was.
 class CASTIRON_API Context {
  public:
   explicit Context(const Engine& engine);
@@ -173,6 +182,7 @@ class CASTIRON_API Context {
   /// Starts a run. On the CPU it returns when done. On a GPU it is queued on `stream` (a CUstream or
   /// cudaStream_t) and may return early. Null is the context's own stream, which is ordered with the work on
   /// CUDA's default stream. The stream may be capturing a CUDA graph, and may be destroyed after the call.
+  /// With state, it cannot be captured, and first waits for the run before if a kernel of that may fail.
   void enqueue(void* stream = nullptr);
 
   /// Waits for the runs queued so far, and throws if one met an index that is out of range.
@@ -183,6 +193,24 @@ class CASTIRON_API Context {
 
   /// Waits as synchronize() does, and copies that output to the start of `target`, which is host memory.
   void copy_output(std::string_view name, std::span<std::byte> target);
+
+  // The state. Each of these first waits as synchronize() does, and is complete when it returns.
+
+  /// Goes back to the start: a state with a length is empty, a variable has its saved value, and any other is
+  /// zeros.
+  void reset_state();
+  std::vector<int64_t> state_shape(std::string_view name);
+  Tensor read_state(std::string_view name);
+  void write_state(std::string_view name, const TensorView& value);
+  /// Takes a copy of all the state of another context of the same engine, which no other thread may be using.
+  void copy_state_from(Context& source);
+  /// Keeps the first `length` positions of each state that has a length. It is refused if runs also change a
+  /// state that has none, since that cannot go back.
+  void truncate_state(int64_t length);
+  /// Makes row i of each state its former row `rows[i]`, as beam search does. Rows may repeat, and their
+  /// count may change. They lie along the axis of the inputs' batch; give `axis` if the plan cannot tell
+  /// that.
+  void reorder_state(std::span<const int64_t> rows, std::optional<int> axis = std::nullopt);
 
  private:
   std::unique_ptr<detail::ContextState> state_;

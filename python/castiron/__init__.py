@@ -2,11 +2,12 @@
 
 from typing import Literal, Unpack, overload
 
+from ._context import Context
 from ._engine import Engine, Network, compile_whole, load
 from ._errors import CancelledError, Error, InternalError, InvalidError, UnsupportedError
 from ._fallback import MixedEngine, compile_in_parts
 from ._model import Model
-from ._module._native import Axis, TensorInfo, Value, Window
+from ._module._native import Axis, StateInfo, TensorInfo, Value, Window
 from ._module._native import version as __version__
 from ._options import Options, Progress
 from ._session import InferenceSession
@@ -16,6 +17,7 @@ __all__ = [
     "Axis",
     "CancelledError",
     "CastironWarning",
+    "Context",
     "Engine",
     "Error",
     "InferenceSession",
@@ -26,6 +28,7 @@ __all__ = [
     "NoGpuWarning",
     "Options",
     "Progress",
+    "StateInfo",
     "TensorInfo",
     "UnsupportedError",
     "Value",

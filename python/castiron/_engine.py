@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
 from ._arrays import like
-from ._errors import Error, InvalidError
+from ._context import Context, by_name
+from ._errors import Error
 from ._locks import ProcessLock
 from ._model import Bytes, Model, path_or_bytes
 from ._module import _native
@@ -45,18 +46,6 @@ def open_plan(plan: _native.Plan, placement: Placement) -> tuple[_native.Runner,
     return runner, choice
 
 
-def by_name(names: list[str], arrays: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-    """A call's positional inputs together with its named ones."""
-    if len(arrays) > len(names):
-        raise InvalidError(f"{len(arrays)} inputs were given, but the model's are {names}")
-    if any(isinstance(each, Mapping) for each in arrays):
-        raise InvalidError("an input is a dict; give a dict of inputs to engine.run(), or unpack it with **")
-    positional = dict(zip(names, arrays, strict=False))
-    if twice := sorted(positional.keys() & named.keys()):
-        raise InvalidError(f"input '{twice[0]}' was given both by position and by name; give it once")
-    return positional | named
-
-
 class Engine:
     """A plan, which goes onto its device when it is first used. Any number of threads may call it."""
 
@@ -92,6 +81,11 @@ class Engine:
         return self._open().outputs
 
     @property
+    def states(self) -> list[_native.StateInfo]:
+        """What each context keeps from one run to the next."""
+        return self._open().states
+
+    @property
     def device(self) -> str:
         """The driver's name of the card, or "cpu"."""
         return self._open().device
@@ -111,6 +105,10 @@ class Engine:
     def options(self) -> list[tuple[str, str]]:
         """The flags that the plan was built with, without their dashes, and their values. No path is kept."""
         return self._plan.options
+
+    def context(self) -> Context:
+        """A plan that keeps state runs only through these, each of which has a state of its own."""
+        return Context(self._open())
 
     def check_device(self) -> None:
         """Raises if the GPU has failed so that only a new process can use it again."""

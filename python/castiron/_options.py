@@ -15,6 +15,7 @@ from ._warnings import pass_on_note
 
 Path: TypeAlias = str | os.PathLike[str]
 Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
+WeightFormat: TypeAlias = Literal["float", "int8", "fp8", "int4"]
 Shape: TypeAlias = Sequence[int]
 ShapeRange: TypeAlias = int | Shape | tuple[Shape, Shape, Shape]
 
@@ -41,11 +42,14 @@ class Options(TypedDict, total=False):
     inputs: Sequence[str]
     outputs: Sequence[str]
     constants: Mapping[str, Any]
+    states: Mapping[str, str]
     signature: str
     tags: Sequence[str]
     external_data: Path
     precision: Precision
     layer_precisions: Mapping[str, Precision]
+    weights: WeightFormat
+    layer_weights: Mapping[str, WeightFormat]
     max_error: float
     calibrate: Iterable[Any]
     calibration_method: str
@@ -93,6 +97,8 @@ def shape_text(name: str, given: Any) -> str:
 def binding_text(keyword: str, name: str, value: Any) -> str:
     if keyword == "shapes":
         return f"{name}={shape_text(name, value)}"
+    if keyword == "states":
+        return f"{name}={value}"
     return f"{name}={','.join(str(each).lower() for each in np.ravel(value))}"
 
 
@@ -154,8 +160,9 @@ def compile_options(options: Options) -> _native.CompileOptions:
         if keyword in CALLBACKS or not TABLE[keyword].is_for_building:
             continue
         if TABLE[keyword].kind == Kind.SAMPLES:
-            # A budget passes over the samples again, which an iterator allows only once.
-            must_keep = "max_error" in given and isinstance(value, Iterator)
+            # These pass over the samples again, which an iterator allows only once.
+            passes_again = given.keys() & {"max_error", "weights", "layer_weights"}
+            must_keep = passes_again and isinstance(value, Iterator)
             native.set_samples(KeptSamples(value) if must_keep else Samples(value))
         else:
             set_option(native, keyword, value)

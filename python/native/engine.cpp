@@ -6,6 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <functional>
+
 #include "base/options/table.h"
 #include "base/text.h"
 #include "bindings.h"
@@ -53,6 +55,33 @@ nb::str tensor_repr(const TensorInfo& info) {
       .format(info.name, name_of(info.dtype), join(info.axes, ", ", axis_text));
 }
 
+void bind_context(nb::module_& module) {
+  nb::class_<OwnContext>(module, "Context")
+      .def(nb::init<const Runner&>(), nb::keep_alive<1, 2>(), nb::call_guard<WithoutGil>())
+      .def("run", &OwnContext::run)
+      .def("write_state", &OwnContext::write_state)
+      .def("copy_state_from", &OwnContext::copy_state_from)
+      .def("reset_state", [](OwnContext& self) { self.with_context(std::mem_fn(&Context::reset_state)); })
+      .def("state_shape",
+           [](OwnContext& self, std::string_view name) {
+             return self.with_context([&](Context& context) { return context.state_shape(name); });
+           })
+      .def("read_state",
+           [](OwnContext& self, std::string_view name) {
+             return to_python(self.with_context([&](Context& context) { return context.read_state(name); }));
+           })
+      .def("truncate_state",
+           [](OwnContext& self, int64_t length) {
+             self.with_context([&](Context& context) { context.truncate_state(length); });
+           })
+      .def(
+          "reorder_state",
+          [](OwnContext& self, const std::vector<int64_t>& rows, std::optional<int> axis) {
+            self.with_context([&](Context& context) { context.reorder_state(rows, axis); });
+          },
+          nb::arg("rows"), nb::arg("axis").none());
+}
+
 }  // namespace
 
 void bind_engine(nb::module_& module) {
@@ -70,6 +99,7 @@ void bind_engine(nb::module_& module) {
       .def_ro("has_default", &TensorInfo::has_default)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
       .def("__repr__", tensor_repr);
+  nb::class_<StateInfo, TensorInfo>(module, "StateInfo").def_ro("length_axis", &StateInfo::length_axis);
   nb::class_<Plan>(module, "Plan")
       .def_static(
           "open",
@@ -81,6 +111,8 @@ void bind_engine(nb::module_& module) {
       .def("to_bytes", plan_to_bytes)
       .def_prop_ro("options", &Plan::options)
       .def("save", &Plan::save, unlocked)
+      .def_prop_ro("has_state",
+                   [](const Plan& self) { return !self.data().metadata.variants.at(0)->states.empty(); })
       .def_prop_ro("has_gpu_code", [](const Plan& self) { return has_code_for(self, fb::Place::Device); })
       .def_prop_ro("has_cpu_code", [](const Plan& self) { return has_code_for(self, fb::Place::Host); });
   nb::class_<Runner>(module, "Runner")
@@ -95,10 +127,12 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("inputs", [](const Runner& self) { return self.engine().inputs(); })
       .def_prop_ro("all_inputs", [](const Runner& self) { return self.engine().all_inputs(); })
       .def_prop_ro("outputs", [](const Runner& self) { return self.engine().outputs(); })
+      .def_prop_ro("states", [](const Runner& self) { return self.engine().states(); })
       .def_prop_ro("device", [](const Runner& self) { return self.engine().device_name(); })
       .def_prop_ro("choice", [](const Runner& self) { return self.engine().choice(); })
       .def_prop_ro("rows_are_independent",
                    [](const Runner& self) { return self.engine().rows_are_independent(); });
+  bind_context(module);
 }
 
 }  // namespace castiron::python

@@ -48,6 +48,19 @@ std::string names_of(const std::vector<TensorInfo>& ports) {
                        : join(ports, ", ", [](const TensorInfo& port) { return "'" + port.name + "'"; });
 }
 
+// Refuses an array on another GPU. Managed memory belongs to no one GPU.
+TensorView view_of(const Engine& engine, const Array& array, std::string_view name) {
+  const Memory memory = memory_of(array, name);
+  const std::optional<int> own = engine.cuda_device();
+  const bool is_managed = array.device_type() == nb::device::cuda_managed::value;
+  if (memory == Memory::kDevice && (is_managed ? !own : own != array.device_id())) {
+    fail_invalid("'{}' is {}, but the engine runs on {}; move it there", name,
+                 is_managed ? "in CUDA managed memory" : fmt::format("on cuda:{}", array.device_id()),
+                 own ? fmt::format("cuda:{}", *own) : "the CPU");
+  }
+  return {dtype_of(array, name), {array.shape_ptr(), array.ndim()}, array.data(), memory};
+}
+
 // One call of an engine. It is made, and gives its results, with the GIL; it runs without.
 class Call {
  public:
@@ -67,13 +80,19 @@ class Call {
   // Kernels write the caller's arrays directly only if all are known to fit. Otherwise they get copies.
   void run(Context& context, const OutputShapes& output_shapes, std::span<const ResultMemory> memories) {
     const bool writes_directly = !targets_.empty() && targets_surely_fit(output_shapes);
+    if (!targets_.empty() && !writes_directly && !engine_.states().empty()) {
+      fail_invalid(
+          "a run changes the state, so `out` must be known to fit before it, and for these inputs it is "
+          "not; leave `out` out");
+    }
     const cuda::DeviceScope scope(engine_.cuda_device());
+    // A run that failed has left its buffers there.
+    for (const TensorInfo& port : engine_.outputs()) context.set_output(port.name, nullptr, 0, Memory::kHost);
     for (const TensorInfo& port : engine_.all_inputs()) {
       if (port.is_optional) context.unset_input(port.name);
     }
     for (const Argument& input : inputs_) context.set_input(input.port->name, input.view);
-    const std::span<const Argument> direct(targets_.data(), writes_directly ? targets_.size() : 0);
-    for (const Argument& target : direct)
+    for (const Argument& target : std::span(targets_).first(writes_directly ? targets_.size() : 0))
       context.set_output(target.port->name, target.begin(), target.array.nbytes(), target.view.memory);
     context.enqueue(stream());
     context.synchronize();
@@ -82,7 +101,6 @@ class Call {
       const TensorInfo& port = engine_.outputs()[i];
       collect(port, context.output(port.name), memories[i]);
     }
-    for (const Argument& target : direct) context.set_output(target.port->name, nullptr, 0, Memory::kHost);
   }
 
   nb::dict results() const {
@@ -118,23 +136,8 @@ class Call {
     if (find_argument(arguments, *port) != nullptr)
       fail_invalid("{} '{}' is given twice, once as '{}'; give it once", side, port->name, name);
     const Array array = convert(object, name);
-    const Memory memory = memory_of(array, name);
-    if (memory == Memory::kDevice) check_gpu(array, name);
-    is_on_gpu_ = is_on_gpu_ || memory == Memory::kDevice;
-    arguments.push_back({&*port,
-                         object,
-                         array,
-                         {dtype_of(array, name), {array.shape_ptr(), array.ndim()}, array.data(), memory}});
-  }
-
-  // Managed memory belongs to no one GPU.
-  void check_gpu(const Array& array, std::string_view name) const {
-    const std::optional<int> own = engine_.cuda_device();
-    const bool is_managed = array.device_type() == nb::device::cuda_managed::value;
-    if (is_managed ? own.has_value() : own == array.device_id()) return;
-    fail_invalid("'{}' is {}, but the engine runs on {}; move it there", name,
-                 is_managed ? "in CUDA managed memory" : fmt::format("on cuda:{}", array.device_id()),
-                 own ? fmt::format("cuda:{}", *own) : "the CPU");
+    arguments.push_back({&*port, object, array, view_of(engine_, array, name)});
+    is_on_gpu_ = is_on_gpu_ || arguments.back().view.memory == Memory::kDevice;
   }
 
   void refuse_overlapping_targets() const {
@@ -205,6 +208,12 @@ class Call {
 }  // namespace
 
 nb::dict Runner::run(const nb::dict& inputs, const nb::dict& out) {
+  if (!engine_.states().empty()) {
+    fail_invalid(
+        "the plan keeps state, such as '{}', which belongs to a context; make one with engine.context(), "
+        "and call that",
+        engine_.states()[0].name);
+  }
   Call call(engine_, inputs, out);
   std::optional<Context> spare;
   if (!idle_.empty()) {
@@ -213,7 +222,7 @@ nb::dict Runner::run(const nb::dict& inputs, const nb::dict& out) {
   }
   {
     const WithoutGil unlocked;
-    // A context that has failed or was interrupted may still hold the caller's buffers, so it dies here.
+    // A context that fails or is interrupted dies here.
     Context context = spare ? *std::move(spare) : Context(engine_);
     call.run(context, output_shapes_, memories_);
     spare = std::move(context);
@@ -227,6 +236,29 @@ void Runner::check_device() const {
   if (!engine_.cuda_device()) return;
   const cuda::DeviceScope scope(engine_.cuda_device());
   cuda::Stream().synchronize();
+}
+
+OwnContext::Claim::Claim(OwnContext& owner) : owner_(owner) {
+  if (std::exchange(owner.is_claimed_, true))
+    fail_invalid("another thread is using this context; give each thread its own from engine.context()");
+}
+
+nb::dict OwnContext::run(const nb::dict& inputs, const nb::dict& out) {
+  Call call(runner_.engine_, inputs, out);
+  with_context([&](Context& context) { call.run(context, runner_.output_shapes_, runner_.memories_); });
+  return call.results();
+}
+
+void OwnContext::write_state(std::string_view name, nb::handle value) {
+  const Array array = as_array(value, name);
+  const TensorView view = view_of(runner_.engine_, array, name);
+  with_context([&](Context& context) { context.write_state(name, view); });
+}
+
+void OwnContext::copy_state_from(OwnContext& source) {
+  if (&source == this) return;
+  const Claim claim(source);
+  with_context([&](Context& context) { context.copy_state_from(source.context_); });
 }
 
 }  // namespace castiron::python

@@ -26,6 +26,8 @@ class Runner {
   void check_device() const;
 
  private:
+  friend class OwnContext;
+
   Engine engine_;
   OutputShapes output_shapes_;
   /// For each output.
@@ -33,6 +35,42 @@ class Runner {
   /// Guarded by the GIL. A lock of its own could be held by another thread at a fork, and stay so in the
   /// child.
   std::vector<Context> idle_;
+};
+
+/// One context that the caller keeps, with its state. The runner must outlive it.
+class OwnContext {
+ public:
+  explicit OwnContext(const Runner& runner) : runner_(runner), context_(runner.engine()) {}
+
+  /// As Runner::run().
+  nb::dict run(const nb::dict& inputs, const nb::dict& out);
+  void write_state(std::string_view name, nb::handle value);
+  void copy_state_from(OwnContext& source);
+
+  /// Calls `use` with the context, without the GIL.
+  template <class Use>
+  auto with_context(Use use) {
+    const Claim claim(*this);
+    const WithoutGil unlocked;
+    return use(context_);
+  }
+
+ private:
+  /// Refuses a second thread. It is made and ends with the GIL.
+  class Claim {
+   public:
+    explicit Claim(OwnContext& owner);
+    Claim(const Claim&) = delete;
+    Claim& operator=(const Claim&) = delete;
+    ~Claim() { owner_.is_claimed_ = false; }
+
+   private:
+    OwnContext& owner_;
+  };
+
+  const Runner& runner_;
+  Context context_;
+  bool is_claimed_ = false;
 };
 
 }  // namespace castiron::python

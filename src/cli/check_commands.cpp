@@ -51,8 +51,8 @@ ExitStatus verify(const Request& request) {
     fail_invalid("--model goes with a plan, but '{}' is a model itself", request.source.string());
   const Feeds feeds(request.feeds, request.samples.images);
   const Loaded loaded = load(request, feeds);
-  const NamedTensors inputs = with_sample_inputs(inputs_to_generate(request, loaded.engine),
-                                                 feeds.for_inputs(loaded.engine.all_inputs(), print_note));
+  const NamedTensors inputs =
+      with_sample_inputs(inputs_to_generate(request, loaded.engine), read_feeds(feeds, loaded.engine));
   VerifyOptions options{has_plan ? request.model : request.source, request.compile, request.expected,
                         request.tolerance, loaded.options.seed.value()};
   has_plan ? follow_plan(loaded, inputs, request, options.compile) : feeds.add_shapes(options.compile.shapes);
@@ -68,7 +68,7 @@ void compare(const Request& request) {
   if (!request.labels.empty()) options.labels = read_labels(request.labels);
   if (!request.labels.empty() || !request.image.empty()) options.predictions = request.top;
   options.inputs = [&](const Engine& engine) {
-    NamedTensors fed = feeds.for_inputs(engine.all_inputs(), print_note);
+    NamedTensors fed = read_feeds(feeds, engine);
     if (!request.image.empty()) {
       const auto free = std::ranges::find_if(
           engine.inputs(), [&](const TensorInfo& each) { return !fed.contains(each.name); });

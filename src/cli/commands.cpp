@@ -15,6 +15,7 @@
 #include "compiler/compile_graph.h"
 #include "frontends/import.h"
 #include "ir/print.h"
+#include "tools/files/fed_states.h"
 #include "tools/reports/check_reports.h"
 #include "tools/reports/reports.h"
 
@@ -47,7 +48,7 @@ Profile profile_if_possible(const Plan& plan, const CompileOptions& options) {
   constexpr double kSeconds = 0.2;
   try {
     const Engine engine(plan, engine_options(options));
-    const NamedTensors inputs = with_sample_inputs(engine.inputs(), {});
+    const NamedTensors inputs = with_sample_inputs(with_timed_states(engine.inputs(), engine), {});
     const double whole_ms = benchmark(engine, inputs, {kSeconds, kSeconds}).compute_ms.median;
     return profile(plan, engine_options(options), inputs, kSeconds, whole_ms);
   } catch (const Error& error) {
@@ -75,7 +76,7 @@ void run(const Request& request) {
   const Feeds feeds(request.feeds, request.samples.images);
   const Engine engine = load(request, feeds).engine;
   const auto fetches = find_fetches(request, engine);
-  const NamedTensors outputs = Context(engine).run(feeds.for_inputs(engine.all_inputs(), print_note));
+  const NamedTensors outputs = run_once(engine, read_feeds(feeds, engine));
   for (const auto& [name, path] : fetches) {
     AtomicFile file(path);
     write_npy(outputs.at(name), file);
@@ -111,7 +112,7 @@ void bench(const Request& request) {
                  request.source.string());
   const Feeds feeds(request.feeds, request.samples.images);
   const auto [plan, options, engine] = load(request, feeds);
-  const NamedTensors fed = feeds.for_inputs(engine.all_inputs(), print_note);
+  const NamedTensors fed = read_feeds(feeds, engine);
   const NamedTensors inputs = with_sample_inputs(inputs_to_generate(request, engine), fed);
   BenchReport report{benchmark_with_samples(engine, fed, inputs, request.benchmark)};
   if (request.load.streams > 1)

@@ -9,6 +9,7 @@
 #include "compiler/build_files.h"
 #include "plan/summary.h"
 #include "tools/checks/comparison.h"
+#include "tools/files/fed_states.h"
 
 namespace castiron::cli {
 
@@ -48,18 +49,25 @@ CompileOptions options_of(const Request& request, const Feeds& feeds) {
   return writing_graphs(std::move(options));
 }
 
+NamedTensors read_feeds(const Feeds& feeds, const Engine& engine) {
+  return feeds.for_inputs(with_state_ports(engine.all_inputs(), engine), print_note);
+}
+
 std::vector<TensorInfo> inputs_to_generate(const Request& request, const Engine& engine) {
   const std::vector<ShapeRange>& shapes = request.compile.shapes;
-  if (shapes.empty() || !is_plan(request.source)) return engine.inputs();
+  // Saved outputs are those of a first run.
+  std::vector<TensorInfo> ports =
+      request.expected.empty() ? with_timed_states(engine.inputs(), engine) : engine.inputs();
+  if (shapes.empty() || !is_plan(request.source)) return ports;
   for (const ShapeRange& shape : shapes) {
     if (shape.min == shape.max) continue;
     // With a model, a range is a flag of its build, as it was of the plan's.
-    if (!request.model.empty()) return engine.inputs();
+    if (!request.model.empty()) return ports;
     throw UsageError(
         fmt::format("'{}' is a finished plan, so --shape chooses what to run; give one shape for '{}'",
                     request.source.string(), shape.input));
   }
-  return at_shapes(engine.inputs(), shapes);
+  return at_shapes(ports, shapes);
 }
 
 Loaded load(const Request& request, const Feeds& feeds) {

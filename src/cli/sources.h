@@ -18,7 +18,11 @@ Plan open_plan(const Request& request);
 /// the shapes of their feeds.
 CompileOptions options_of(const Request& request, const Feeds& feeds = Feeds({}));
 
-/// The engine's inputs. On a finished plan, --shape says at which shapes to generate them.
+/// The user's values for the engine's inputs and states.
+NamedTensors read_feeds(const Feeds& feeds, const Engine& engine);
+
+/// The engine's inputs, and states that need a value. On a finished plan, --shape says at which shapes to
+/// generate them.
 std::vector<TensorInfo> inputs_to_generate(const Request& request, const Engine& engine);
 
 struct Loaded {

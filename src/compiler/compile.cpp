@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/options/spelling.h"
 #include "base/options/table.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
@@ -13,7 +14,9 @@
 #include "compiler/independent_rows.h"
 #include "compiler/quantization/calibration.h"
 #include "compiler/quantization/precision_request.h"
+#include "compiler/quantization/temporary_engines.h"
 #include "compiler/quantization/within_budget.h"
+#include "compiler/state/pairs.h"
 #include "compiler/variant.h"
 #include "ir/infer.h"
 #include "passes/pipeline.h"
@@ -54,7 +57,10 @@ std::vector<std::vector<ShapeRange>> split_ranges(const std::vector<ShapeRange>&
 class PlanMaker {
  public:
   explicit PlanMaker(const CompileOptions& options, std::function<Graph()> import_unshaped = {})
-      : options_(options), recorded_(options), ranges_(options, std::move(import_unshaped)) {
+      : options_(options),
+        recorded_(options),
+        import_unshaped_(import_unshaped),
+        ranges_(options, std::move(import_unshaped)) {
     check_options(options);
     targets_ = choose_targets(options);
     check_precision_options(options, targets_);
@@ -63,7 +69,12 @@ class PlanMaker {
   /// `is_only` tells whether this is the plan's only range of shapes.
   void add(Graph graph, const Aliases& aliases = {}, bool is_only = true) {
     verify(graph, "import");
-    check_overrides(graph, options_.layer_precisions);
+    if (!options_.states.empty() || graph.state_count() > 0)
+      graph = with_states(graph, options_.states, aliases);
+    if (options_.states.empty() && options_.on_note && plan_->metadata.variants.empty()) {
+      if (const std::optional<std::string> note = suggest_states(graph)) options_.on_note(*note);
+    }
+    check_overrides(graph, options_);
     const bool was_quantized = mentions_quantization(graph);
     const PassObserver show = graph_observer(options_);
     show("import", graph);
@@ -74,20 +85,25 @@ class PlanMaker {
     std::optional<Quantizer> quantizer;
     if (quantizes) quantizer.emplace(graph, ranges_.ranges_for(graph, inputs, precisions));
     // Calibrated scales are constants, so no precision changes this.
-    const bool independent_rows = has_independent_rows(graph);
+    const bool independent_rows = graph.state_count() == 0 && has_independent_rows(graph);
     const auto keep = [&](std::unique_ptr<fb::VariantT> variant) {
       variant->independent_rows = independent_rows;
       plan_->metadata.variants.push_back(std::move(variant));
     };
+    const WeightFormats formats{options_.weights, options_.layer_weights};
+    if (formats.rounds_any() && plan_->metadata.variants.empty())
+      prepare_rounding(graph, formats, aliases, is_only);
     if (options_.max_error) {
       constexpr int64_t kBatch = 8;
-      const FloatModel model{graph, quantizer ? &*quantizer : nullptr, options_.disabled_passes};
+      const FloatModel model{graph, quantizer ? &*quantizer : nullptr, rounder_, options_};
       const FeedOptions feeding{inputs, kBatch, "running FP32", !is_only};
       for (const auto& target : targets_) {
         BudgetedVariant found =
             compile_within_budget(model, *target, precisions, options_, feeding, sections_);
-        if (plan_->metadata.variants.empty())
-          std::ranges::move(found.raised, std::back_inserter(recorded_.layer_precisions));
+        if (plan_->metadata.variants.empty()) {
+          std::ranges::move(found.raised.precisions, std::back_inserter(recorded_.layer_precisions));
+          std::ranges::move(found.raised.weights, std::back_inserter(recorded_.layer_weights));
+        }
         keep(std::move(found.variant));
       }
       return;
@@ -98,6 +114,10 @@ class PlanMaker {
       show("quantize", graph);
       graph = optimize(std::move(graph), options_.disabled_passes, show);
     }
+    if (formats.rounds_any()) {
+      graph = rounder_.round(std::move(graph), formats);
+      show("round_weights", graph);
+    }
     for (size_t i = 0; i + 1 < targets_.size(); ++i)
       keep(compile_variant(graph, *targets_[i], precisions, options_, sections_));
     keep(compile_variant(std::move(graph), *targets_.back(), precisions, options_, sections_));
@@ -107,6 +127,8 @@ class PlanMaker {
     for (const auto& variant : plan_->metadata.variants) {
       for (const auto& port : variant->inputs) port->aliases = aliases.inputs[port->name];
       for (const auto& port : variant->outputs) port->aliases = aliases.outputs[port->name];
+      for (const auto& state : variant->states)
+        std::ranges::copy(aliases.inputs[state->port->name], std::back_inserter(state->port->aliases));
     }
   }
 
@@ -139,8 +161,25 @@ class PlanMaker {
   }
 
  private:
+  // Several ranges share their weights, and the samples need not fit the first.
+  void prepare_rounding(const Graph& graph, const WeightFormats& formats, const Aliases& aliases,
+                        bool is_only) {
+    if (find_weight_layers(graph).empty() && options_.on_note) {
+      options_.on_note(
+          spelled("warning: --weights changes nothing: that takes a GEMM or an embedding with large weights "
+                  "that are floats"));
+    }
+    if (!options_.samples) return;
+    const Graph run = is_only ? graph : optimize(import_unshaped_(), options_.disabled_passes);
+    const std::unique_ptr<Target> cpu = host_target(options_);
+    rounder_.calibrate(run, formats, options_, {describe_inputs(run, aliases.inputs), 1, "calibrating"},
+                       [&](Graph probed) { return load_untuned(std::move(probed), *cpu, {}, options_); });
+  }
+
   const CompileOptions& options_;
   CompileOptions recorded_;
+  std::function<Graph()> import_unshaped_;
+  WeightRounder rounder_;
   RangeSource ranges_;
   Targets targets_;
   std::shared_ptr<detail::PlanData> plan_ = std::make_shared<detail::PlanData>();
@@ -152,8 +191,9 @@ Plan compile_each_range(const ImportFunction& importer, const CompileOptions& op
     ImportOptions open = import_options(options);
     open.shapes.clear();
     open.on_note = nullptr;
-    Aliases unused;
-    return importer(open, unused);
+    Aliases aliases;
+    const Graph graph = importer(open, aliases);
+    return with_states(graph, options.states, aliases);
   };
   PlanMaker maker(options, options.shapes.empty() ? std::function<Graph()>() : import_unshaped);
   ImportOptions import = import_options(options);

@@ -6,10 +6,12 @@
 #include <array>
 
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "base/text.h"
 #include "compiler/legalize/legalize.h"
 #include "compiler/placement.h"
 #include "compiler/random_state.h"
+#include "compiler/state/exact_weights.h"
 #include "compiler/tuning/tuner.h"
 #include "compiler/tuning/tuning_jobs.h"
 #include "ir/infer.h"
@@ -77,15 +79,47 @@ void note_tuned_shapes(Schedule& schedule, const VariantSpec& spec, const Target
 
 VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
   const std::map<ValueId, int64_t> limits = find_index_limits(graph);
-  for (const ValueId input : graph.inputs) {
+  const auto label_of = [&](ValueId input) -> PortLabel {
     const auto limit = limits.find(input);
-    const op::Input& declared = *graph.producer(input).as<op::Input>();
-    spec.inputs.push_back({declared.name, limit != limits.end() ? std::optional(limit->second) : std::nullopt,
-                           declared.fallback, declared.is_optional});
-  }
-  for (const Output& output : graph.outputs)
+    const op::Input& declared = graph.declaration(input);
+    return {declared.name, limit != limits.end() ? std::optional(limit->second) : std::nullopt,
+            declared.fallback, declared.is_optional};
+  };
+  const std::vector<StateShape> states = find_state_shapes(graph);
+  for (const ValueId input : std::span(graph.inputs).first(graph.inputs.size() - states.size()))
+    spec.inputs.push_back(label_of(input));
+  for (const Output& output : std::span(graph.outputs).first(graph.outputs.size() - states.size()))
     spec.outputs.push_back({.name = output.name, .vanishing = output.vanishing});
+  for (size_t i = 0; i < states.size(); ++i) {
+    spec.states.push_back({label_of(graph.inputs[spec.inputs.size() + i]),
+                           graph.outputs[spec.outputs.size() + i].name, states[i]});
+  }
   return spec;
+}
+
+void note_states(const Schedule& schedule, const VariantSpec& spec, const CompileOptions& options) {
+  std::vector<std::string> copied;
+  std::vector<std::string> empty;
+  for (size_t i = 0; i < spec.states.size(); ++i) {
+    const StateLabel& state = spec.states[i];
+    const StateLayout::Update update = schedule.states[i].update;
+    if (state.shape.length_axis && update == StateLayout::Update::kReplaced)
+      copied.push_back(state.input.name);
+    if (!state.shape.length_axis && contains(state.shape.start, Dim(0))) empty.push_back(state.input.name);
+  }
+  if (!copied.empty()) {
+    options.on_note(
+        fmt::format("slow path for state {}: each run writes all of it anew, since the model does not just "
+                    "append to it, or "
+                    "some nodes run on the CPU",
+                    some_names(copied)));
+  }
+  if (!empty.empty()) {
+    options.on_note(
+        fmt::format("state {} starts empty, and no run lengthens it; write it before the first run, or fix "
+                    "its shape with {}",
+                    some_names(empty), spelled("--shape")));
+  }
 }
 
 }  // namespace
@@ -104,6 +138,10 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   VariantSpec spec = with_ports({target.place(), target.architecture(),
                                  std::string(name_of(target.precision_for(asked))), target.least_cuda()},
                                 graph);
+  if (!spec.states.empty()) graph = pads_as_appends(graph);
+  if (!spec.states.empty() && target.place() == fb::Place::Host &&
+      target.precision_for(asked) == Precision::kFp32)
+    graph = narrow_exact_weights(graph);
   if (std::optional<Graph> threaded = thread_random_state(graph)) {
     graph = *std::move(threaded);
     spec.has_random_state = true;
@@ -134,6 +172,7 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   if (options.on_note) {
     slow_paths.add(schedule, target, target.precision_for(asked));
     for (const std::string& note : slow_paths.notes()) options.on_note(note);
+    note_states(schedule, spec, options);
     note_tuned_shapes(schedule, spec, target, options);
     options.on_note(placement.summary(schedule, target.description()));
   }

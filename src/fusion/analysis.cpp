@@ -178,11 +178,20 @@ Analysis::Analysis(const Graph& source, const SiteOf& site_of, const op::Loop* l
       is_inlined(find_inlined_values(graph, is_free)),
       is_widening(find_widenings(graph, is_free)),
       reads(count_reads(graph, is_widening)),
-      is_statistic(find_statistics(graph)) {
+      is_statistic(find_statistics(graph)),
+      states(find_state_updates(graph, site_of)),
+      is_in_state(graph.values.size()) {
+  for (const StateUpdate& state : states) {
+    for (const ValueId value : state.chain) {
+      is_in_state[value] = state.kind != StateLayout::Update::kReplaced;
+      storage[value] = state.storage;
+      std::ranges::sort(orders[value]);
+    }
+  }
   int stages = 0;
   for (const Node& node : graph.nodes) {
     device.push_back(site_of(node).device);
-    if (appends(node)) {
+    if (loop != nullptr && appends(node)) {
       // As the carried value has them, so that the two can share their memory.
       storage[node.outputs[0]] = graph.type(node.outputs[0]).dtype;
       std::ranges::sort(orders[node.outputs[0]]);
@@ -207,7 +216,10 @@ bool Analysis::is_loop_node(const Node& node) {
 
 bool Analysis::is_stored_as_operand(ValueId value) const {
   const Node& node = graph.producer(value);
-  if (!node.is_map(Fn::kCast) || !is_float(storage[value]) || size_of(storage[value]) != 2) return false;
+  if (!node.is_map(Fn::kCast) || !is_float(storage[value])) return false;
+  if (is_in_state[node.inputs[0]] && graph.type(value).dtype == DType::kF32)
+    return storage[node.inputs[0]] == storage[value];
+  if (size_of(storage[value]) != 2) return false;
   const ValueId operand = graph.under_views(node.inputs[0]);
   // Other float32 values are better rounded by the kernel that computes them.
   return storage[operand] == storage[value] &&
@@ -217,6 +229,7 @@ bool Analysis::is_stored_as_operand(ValueId value) const {
 
 bool Analysis::appends(const Node& node) const {
   const auto* concat = node.as<op::Concat>();
+  if (concat != nullptr && is_in_state[node.outputs[0]]) return true;
   if (loop == nullptr || concat == nullptr || !graph.producer(node.inputs[0]).is<op::Input>()) return false;
   const Shape& shape = graph.type(node.inputs[0]).shape;
   return contains(loop->symbols, shape[concat->axis]) && product(std::span(shape).first(concat->axis)) == 1;

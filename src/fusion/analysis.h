@@ -6,6 +6,7 @@
 
 #include "fusion/indexing.h"
 #include "fusion/schedule.h"
+#include "fusion/state_updates.h"
 
 namespace castiron {
 
@@ -32,7 +33,7 @@ struct Analysis {
   /// Whether the value is a cast between floats that is stored in the same type as its operand, and so has
   /// the same bits.
   bool is_stored_as_operand(ValueId value) const;
-  /// Whether the node is a Concat that adds to the end of a carried value which grows.
+  /// Whether the node is a Concat that adds to the end of a carried value which grows, or of a state.
   bool appends(const Node& node) const;
 
   const Graph& graph;
@@ -57,6 +58,9 @@ struct Analysis {
   std::vector<int> device;
   /// For each node, how many before it define symbols. A buffer cannot be sized before its stage.
   std::vector<int> stage;
+  std::vector<StateUpdate> states;
+  /// For each value, whether it lies in the buffer of a state that is not replaced.
+  std::vector<bool> is_in_state;
   /// By the value that each stores.
   std::map<ValueId, Epilogue> epilogues;
 };

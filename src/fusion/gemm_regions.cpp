@@ -59,7 +59,8 @@ View RegionFormer::weights_view(Region& region, const BufferAssignment::AffineAc
       literal != nullptr ? std::make_shared<const Weight>(literal->weight)
                          : assignment_.buffer(assignment_.of(access.base).buffer).constant;
   region.weights_name = weights->name();
-  if (region.precision == Precision::kFp32) region.types.b = weights->element_dtype();
+  if (weights->blocks()) region.block_bytes = static_cast<int64_t>(weights->blocks()->words().byte_size());
+  if (region.precision == Precision::kFp32 && !weights->blocks()) region.types.b = weights->element_dtype();
   const bool is_matrix = may_tie && access.shape[0] * access.shape[1] == 1 && product(access.shape) != 0 &&
                          ((access.strides[2] == 1 && surely_at_most(access.shape[2], access.strides[3])) ||
                           (access.strides[3] == 1 && surely_at_most(access.shape[3], access.strides[2])));

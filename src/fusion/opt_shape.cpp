@@ -45,7 +45,10 @@ class OptShapeSetter {
   void operator()(SqueezeExciteRegion& work) const { all(work.x, work.reduce, work.expand, work.scale); }
   void operator()(ScanRegion& work) const { all(work.outer, work.extent, work.inner); }
   void operator()(TopKRegion& work) const { all(work.rows, work.extent, work.k); }
-  void operator()(ScatterRegion& work) const { all(work.outer, work.count, work.inner, work.extents); }
+  void operator()(ScatterRegion& work) const {
+    all(work.outer, work.count, work.inner, work.extents, work.undo);
+  }
+  void operator()(ScatterRegion::Undo& undo) const { all(undo.pitches); }
   void operator()(NmsRegion& work) const { all(work.groups, work.classes, work.count); }
 
  private:

@@ -21,6 +21,8 @@ class RegionPrinter {
                                    region.precision == Precision::kTf32   ? " tf32"
                                    : region.precision == Precision::kBf16 ? " bf16"
                                                                           : "");
+    if (region.streams) text += "streams\n";
+    if (const BlockMatrix* blocks = block_weights_of(region)) text += blocks->layout().to_string() + "\n";
     for (const Operand& operand : region.operands) {
       text += fmt::format("{} {}[{}]\n",
                           operand.written    ? "out"
@@ -175,7 +177,8 @@ class RegionPrinter {
 
   std::string print(const ScatterRegion& work) {
     return std::string(work.combine ? name_of(*work.combine) : "replace") +
-           print_all(Shape{work.outer, work.count, work.inner}, work.extents);
+           print_all(Shape{work.outer, work.count, work.inner}, work.extents) +
+           (work.undo ? "undo " + print(work.undo->pitches) : "");
   }
 
   std::unordered_map<int, Dim> renamed_;
@@ -192,6 +195,23 @@ std::vector<Dim> symbols_of(const Region& region) {
   RegionPrinter printer;
   printer.print(region);
   return printer.symbols();
+}
+
+Dim streamed_rows(const Region& region) {
+  const auto* attention = std::get_if<AttentionRegion>(&region.work);
+  return (attention != nullptr ? attention->q : std::get<MatMulRegion>(region.work).a).shape[2];
+}
+
+const BlockMatrix* block_weights_of(const Region& region) {
+  const auto* work = std::get_if<MatMulRegion>(&region.work);
+  const Operand* operand = work != nullptr ? &region.operands[work->b.operand] : nullptr;
+  if (operand == nullptr || operand->buffer >= 0 || !operand->constant || !operand->constant->blocks())
+    return nullptr;
+  const BlockLayout& layout = operand->constant->blocks()->layout();
+  const View& b = work->b;
+  const bool is_whole = b.shape[2] == layout.size_k && b.shape[3] == layout.columns && b.strides[2] == 1 &&
+                        b.strides[3] == layout.size_k;
+  return is_whole ? &*operand->constant->blocks() : nullptr;
 }
 
 Dim product_column(const MatMulRegion& work, const Dim& column, int number) {

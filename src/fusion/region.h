@@ -57,6 +57,8 @@ struct RowNorm {
   RowSums sums;
   bool is_centred = false;
   double epsilon = 0;
+  /// If the region streams: the dense operand whose rows these are, which such kernels sum themselves.
+  std::optional<int> x;
 };
 
 /// a [g, h, m, k] times b [g, h, k, n], through the epilogue, whose outer axes are {g * h, m, n}.
@@ -179,6 +181,16 @@ struct ScatterRegion {
   Shape extents;
   std::vector<int> indices;
   std::optional<Fn> combine;
+
+  /// Set if operand 0 is a state. The kernel then saves what it overwrites, before it writes anything.
+  struct Undo {
+    /// The extents that the indexed axes have in memory.
+    Shape pitches;
+    /// Two operands: for each of the [outer, count] updates, the int64 row of `inner` elements that it goes
+    /// to, or -1; and what that row held.
+    int places = 0, rows = 0;
+  };
+  std::optional<Undo> undo;
 };
 
 /// See op::Nms: its four dense operands, and then its result.
@@ -232,6 +244,8 @@ struct Region {
   GemmTypes types;
   /// Weight::name() of its GEMM's weights.
   std::string weights_name;
+  /// Their size, if they are blocks. It outlasts them.
+  int64_t block_bytes = 0;
   std::shared_ptr<PackedForms> packed = std::make_shared<PackedForms>();
   /// Node::keeps_fp32 of its GEMM.
   bool keeps_fp32 = false;
@@ -240,7 +254,18 @@ struct Region {
   /// A GEMM that follows that of `work`. Its `a` is not used: it multiplies the values that the first
   /// epilogue's last instruction gives or stores.
   std::optional<MatMulRegion> chained;
+  /// Whether kernels that stream take it wherever streamed_rows() is at most kMostStreamedRows; see
+  /// compiler/tuning/streaming.h. Those neither write nor read RowSums.
+  bool streams = false;
 };
+
+constexpr int64_t kMostStreamedRows = 16;
+
+/// The rows of a GEMM's result, or the queries of an attention.
+Dim streamed_rows(const Region& region);
+
+/// Null unless the region is a GEMM by all of a weight's blocks().
+const BlockMatrix* block_weights_of(const Region& region);
 
 /// Everything but buffer numbers, names and the values of constants, so that equal layers print equally.
 std::string to_string(const Region& region);

@@ -76,7 +76,9 @@ void RegionFormer::compute() {
 void RegionFormer::form_loop(ValueId root, const BufferSlice& target, bool owns_root) {
   const Shape& shape = graph_.type(root).shape;
   if (product(shape) == 0) return;
-  const Order order = memory_order(target, shape);
+  // What is appended to a state keeps the order of its source, so that it can join the GEMM before it.
+  const bool appends = assignment_.buffer(target.buffer).pitch != 0;
+  const Order order = appends ? analysis_.orders[root] : memory_order(target, shape);
   const AccessPattern pattern = in_order(root, order);
   const std::vector<loop::Axis> axes = make_axes(graph_, pattern.extents);
   const LoopGoal goal{root, pattern.index(variables_of(axes)), axes, owns_root, analysis_.device[node_]};
@@ -110,7 +112,8 @@ std::optional<BufferAssignment::AffineAccess> RegionFormer::affine_access(
   return assignment_.affine_access(value, pattern.index(variables_of(axes)), axes);
 }
 
-// An input arrives in the model's layout and type, so all of its readers may need the same conversion. They
+// An input arrives in the model's layout and type, so all of its readers may need the same conversion, as
+// all the scatters into a model's caches need the same indices. They
 // are formed from the last to the first, and each takes the copy over from the one before.
 BufferSlice RegionFormer::converted_copy(ValueId value, DType dtype, const Order& order) {
   const auto key = std::tuple(value, dtype, order, analysis_.device[node_]);
@@ -129,7 +132,7 @@ BufferSlice RegionFormer::converted_copy(ValueId value, DType dtype, const Order
     // Otherwise this very reader has asked for it already.
     if (later == steps_.rend()) return location;
     steps_.erase(std::next(later).base());
-  } else if (graph_.producer(value).is<op::Input>()) {
+  } else if (graph_.producer(value).is<op::Input>() || (is_integer(dtype) && !analysis_.states.empty())) {
     input_copies_.emplace(key, location);
   }
   copy(value, location);
@@ -161,7 +164,7 @@ View RegionFormer::view(Region& region, ValueId value, const AccessPattern& patt
   return result;
 }
 
-int RegionFormer::dense_buffer(ValueId value, const Order& order) {
+int RegionFormer::dense_buffer(ValueId value, const Order& order, std::optional<DType> dtype) {
   const AccessPattern pattern = in_order(value, order);
   const Shape strides = row_major_strides(pattern.extents);
   const auto fills_buffer = [&](const BufferAssignment::AffineAccess& access) {
@@ -175,7 +178,7 @@ int RegionFormer::dense_buffer(ValueId value, const Order& order) {
   };
   Region unused;
   return unused.operands
-      .at(view(unused, value, pattern, fills_buffer, graph_.type(value).dtype, order).operand)
+      .at(view(unused, value, pattern, fills_buffer, dtype.value_or(graph_.type(value).dtype), order).operand)
       .buffer;
 }
 
@@ -204,7 +207,9 @@ void RegionFormer::place_parts(NodeId concat) {
                                (analysis_.storage[part] == dtype &&
                                 long_axes(analysis_.orders[part]) == long_axes(memory_order(place, shape)) &&
                                 is_aligned(place.offset) && std::ranges::all_of(place.strides, is_aligned));
-    if (!assignment_.has(part) && writes_anywhere(part) && suits_readers &&
+    // What is appended to a state may be overwritten there, or rounded.
+    const bool may_move = !analysis_.is_in_state[node.outputs[0]] || analysis_.reads[part] == 1;
+    if (!assignment_.has(part) && writes_anywhere(part) && suits_readers && may_move &&
         analysis_.stage[producer] == analysis_.stage[concat] &&
         analysis_.device[producer] == analysis_.device[concat])
       assignment_.set(part, place);
@@ -215,7 +220,7 @@ void RegionFormer::place_parts(NodeId concat) {
 void RegionFormer::form_concat(const Node& node) {
   const int axis = node.as<op::Concat>()->axis;
   BufferSlice place = assignment_.of(node.outputs[0]);
-  if (analysis_.appends(node) && place.offset == 0)
+  if (analysis_.loop != nullptr && analysis_.appends(node) && place.offset == 0)
     assignment_.set_prefix(place.buffer, assignment_.of(node.inputs[0]).buffer);
   for (const ValueId part : node.inputs) {
     if (!assignment_.has(part) || assignment_.of(part) != place) copy(part, place);

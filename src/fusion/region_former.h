@@ -34,8 +34,9 @@ class RegionFormer {
   /// Adds a Loop as one kernel, if it is a recurrent layer that the device takes so.
   bool form_recurrence(const Node& node);
 
-  /// A buffer that holds exactly `value`, in `order` and the model's type: its location, or else a copy.
-  int dense_buffer(ValueId value, const Order& order);
+  /// A buffer that holds exactly `value`, in `order` and by default in the model's type: its location, or
+  /// else a copy.
+  int dense_buffer(ValueId value, const Order& order, std::optional<DType> dtype = std::nullopt);
   Dense dense(ValueId value);
   /// Asks for a copy of `value` at `target`, which runs before the next step that is added.
   void copy(ValueId value, BufferSlice target);

@@ -6,6 +6,7 @@
 #include "base/tensor_ops.h"
 #include "fusion/loop_emit.h"
 #include "fusion/region_former.h"
+#include "ir/math.h"
 
 namespace castiron {
 namespace {
@@ -73,29 +74,43 @@ void RegionFormer::form_slice_update(const Node& node, const Index& position) {
 }
 
 void RegionFormer::form_scatter(const Node& node) {
-  if (const std::optional<Index> position = slice_position(graph_, node))
+  const bool is_of_state = analysis_.is_in_state[node.outputs[0]];
+  if (const std::optional<Index> position = slice_position(graph_, node); position && !is_of_state)
     return form_slice_update(node, *position);
   const op::Scatter& scatter = *node.as<op::Scatter>();
   const std::span<const Dim> shape = graph_.type(node.outputs[0]).shape;
   const std::span<const Dim> indexed = shape.subspan(scatter.axis, node.inputs.size() - kFirstIndex);
   const BufferSlice result = assignment_.of(node.outputs[0]);
-  copy(node.inputs[kData], result);
+  const DType dtype = assignment_.buffer(result.buffer).dtype;
+  if (!is_of_state) copy(node.inputs[kData], result);
   Region region;
   operand_for(region, assignment_, result.buffer, true);
   // Each gets an operand of its own, even if two of them share a buffer.
-  const auto add_operand = [&](ValueId value) {
+  const auto add_operand = [&](int buffer) {
     Region single;
-    region.operands.push_back(single.operands.at(operand_for(single, assignment_, dense(value).buffer)));
+    region.operands.push_back(single.operands.at(operand_for(single, assignment_, buffer)));
     return count_of(region.operands) - 1;
   };
-  add_operand(node.inputs[kUpdates]);
+  add_operand(
+      dense_buffer(node.inputs[kUpdates], axis_range(0, graph_.type(node.inputs[kUpdates]).rank()), dtype));
   ScatterRegion work{.outer = product(shape.first(scatter.axis)),
                      .count = product(graph_.type(node.inputs[kFirstIndex]).shape),
                      .inner = product(shape.subspan(scatter.axis + indexed.size())),
                      .extents = {indexed.begin(), indexed.end()},
                      .combine = scatter.combine};
   for (const ValueId index : std::span(node.inputs).subspan(kFirstIndex))
-    work.indices.push_back(add_operand(index));
+    work.indices.push_back(add_operand(dense(index).buffer));
+  if (is_of_state) {
+    const auto add_result = [&](DType own, const Dim& size) {
+      return operand_for(region, assignment_, assignment_.add_buffer({own, size}), true);
+    };
+    const int places = add_result(DType::kI64, work.outer * work.count);
+    work.undo = {work.extents, places, add_result(dtype, work.outer * work.count * work.inner)};
+    for (const StateUpdate& state : analysis_.states) {
+      if (state.appended_axis && contains(state.chain, node.outputs[0]))
+        work.undo->pitches[*state.appended_axis - scatter.axis] = assignment_.buffer(result.buffer).pitch;
+    }
+  }
   region.work = std::move(work);
   region.messages.push_back(index_message(graph_, node, scatter.axis, kFirstIndex));
   add_region(std::move(region));

@@ -1,6 +1,7 @@
 #include "fusion/schedule.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/interrupt.h"
 #include "base/numeric.h"
@@ -27,16 +28,45 @@ class BlockFormer {
         assignment_(analysis_, buffers),
         regions_(assignment_, site_of, block_.steps) {}
 
+  // For the main graph. It gives the states' buffers their types and sizes.
+  std::vector<StateLayout> lay_out_states(const std::vector<Dense>& inputs) {
+    std::vector<StateLayout> layouts;
+    // States of one length have one pitch, so that their layers are equal regions.
+    std::map<uint64_t, Dim> rooms;
+    for (const StateUpdate& state : analysis_.states) {
+      StateLayout& layout = layouts.emplace_back(StateLayout{state.kind, state.appended_axis});
+      Shape extents = graph_.type(state.chain.back()).shape;
+      if (state.appended_axis) {
+        Dim& length = extents[*state.appended_axis];
+        const auto [room, is_new] = rooms.try_emplace(length.hash());
+        if (is_new) room->second = graph_.symbols->add({.name = "room", .opt = 0});
+        layout.room = room->second;
+        layout.pitch = length = max(length, layout.room);
+      }
+      const int buffer =
+          inputs[std::ranges::find(graph_.inputs, state.chain[0]) - graph_.inputs.begin()].buffer;
+      buffers_[buffer] = {.dtype = state.storage, .size = product(extents), .pitch = layout.pitch};
+      for (const ValueId value : state.chain) assignment_.set(value, {buffer, 0, row_major_strides(extents)});
+    }
+    return layouts;
+  }
+
   // The first output of a loop's body is its condition.
   Block run(const std::vector<Dense>& inputs) {
     const bool is_body = analysis_.loop != nullptr;
     const int first_own_buffer = count_of(buffers_);
     for (size_t i = 0; i < inputs.size(); ++i) {
+      if (assignment_.has(graph_.inputs[i])) continue;
       assignment_.set(graph_.inputs[i],
                       {inputs[i].buffer, 0, row_major_strides(graph_.type(graph_.inputs[i]).shape)});
     }
+    auto state = analysis_.states.begin();
     for (size_t i = is_body ? 1 : 0; i < graph_.outputs.size(); ++i) {
       const ValueId output = graph_.outputs[i].value;
+      if (graph_.outputs[i].is_state && state++->kind != StateLayout::Update::kReplaced) {
+        block_.outputs.push_back({assignment_.of(output).buffer, graph_.type(output)});
+        continue;
+      }
       const bool passes_through = is_body && output == graph_.inputs[i - 1];
       block_.outputs.push_back(passes_through ? inputs[i - 1] : place_output(output));
     }
@@ -172,6 +202,7 @@ class BlockFormer {
                              loop->symbols},
                     node.sources});
     } else if (!node.is<op::Input, op::Constant>() &&
+               !(node.is<op::Reshape>() && analysis_.is_in_state[node.outputs[0]]) &&
                std::ranges::any_of(node.outputs, [&](ValueId output) { return assignment_.has(output); })) {
       // Some later kernel loads a result. Otherwise the node has been fused into all of its readers.
       regions_.compute();
@@ -214,7 +245,9 @@ Schedule fuse(const Graph& graph, const SiteOf& site_of) {
     schedule.inputs.push_back({count_of(schedule.buffers), type});
     schedule.buffers.push_back({type.dtype, product(type.shape)});
   }
-  schedule.main = BlockFormer(graph, site_of, schedule.buffers).run(schedule.inputs);
+  BlockFormer former(graph, site_of, schedule.buffers);
+  schedule.states = former.lay_out_states(schedule.inputs);
+  schedule.main = former.run(schedule.inputs);
   return schedule;
 }
 

@@ -12,6 +12,7 @@
 //                        own.
 //   loop_plan.h          Makes that choice for each operand of an elementwise or reducing kernel.
 //   loop_emit.h          Writes the kernel's scalar code, as a LoopProgram.
+//   state_updates.h      Finds the states that are updated in their own buffers.
 //   in_place.h           Removes the copies whose source is dead afterwards.
 //   merge_loops.h        Joins loops that have several results between them.
 //
@@ -40,6 +41,8 @@ struct Buffer {
   std::optional<int> prefix;
   /// If set, this is a longer version of that buffer, in the same memory. Only the rest needs to be written.
   std::optional<int> extends;
+  /// StateLayout::pitch, for a state that is appended to.
+  Dim pitch;
 
   Dim bytes() const { return size * static_cast<int64_t>(size_of(dtype)); }
 };
@@ -111,12 +114,26 @@ struct Step {
   bool goes_backwards = false;
 };
 
+/// How a state lies in memory. Its buffer may have another type than the graph gives it.
+struct StateLayout {
+  /// See fb::StateUpdate.
+  enum class Update : uint8_t { kNone, kInPlace, kReplaced };
+
+  Update update = Update::kReplaced;
+  /// The axis that runs append to, in place. In memory it has the extent `pitch`, which is at least `room`.
+  /// That is a symbol which the context sets.
+  std::optional<int> appended_axis;
+  Dim room, pitch;
+};
+
 struct Schedule {
   std::vector<Buffer> buffers;
   std::vector<Dense> inputs;
   Block main;
   /// The graph's, for new loop variables.
   std::shared_ptr<SymbolTable> symbols;
+  /// For the graph's states, in order. One that is not replaced has one buffer as an input and an output.
+  std::vector<StateLayout> states;
 };
 
 /// The symbols that a region's work depends on.

@@ -42,7 +42,8 @@ Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<M
   if (is_gemm(node)) return Magnitude::kActivation;
   if (node.outputs.empty() || !is_float(graph.type(node.outputs[0]).dtype)) return Magnitude::kUnknown;
   if (const auto* constant = node.as<op::Constant>()) {
-    return constant->weight.size() <= kMostScanned && has_huge_value(constant->weight.values())
+    return constant->weight.size() <= kMostScanned && !constant->weight.blocks() &&
+                   has_huge_value(constant->weight.values())
                ? Magnitude::kHuge
                : Magnitude::kUnknown;
   }

@@ -277,8 +277,8 @@ void Builder::require(const Dim& condition, std::string_view message, std::vecto
     add_multi(op::Require{condition, std::string(message), std::move(shown)}, {});
 }
 
-void Builder::add_output(std::string name, Val value, std::vector<int> vanishing) {
-  graph_.outputs.push_back({std::move(name), value.id(), std::move(vanishing)});
+void Builder::add_output(std::string name, Val value, std::vector<int> vanishing, bool is_state) {
+  graph_.outputs.push_back({std::move(name), value.id(), std::move(vanishing), is_state});
 }
 
 Graph Builder::finish() {

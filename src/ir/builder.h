@@ -118,7 +118,7 @@ class Builder {
   /// one dim. The node's name is put before the run-time message; the importer does that for the other.
   void require(const Dim& condition, std::string_view message, std::vector<Dim> shown = {});
 
-  void add_output(std::string name, Val value, std::vector<int> vanishing = {});
+  void add_output(std::string name, Val value, std::vector<int> vanishing = {}, bool is_state = false);
   /// The graph, without dead nodes. The builder is spent.
   Graph finish();
 

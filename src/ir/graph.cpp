@@ -92,6 +92,10 @@ Dim SymbolTable::add_index(const Dim& extent) {
   return add({.name = "i" + std::to_string(next_id_), .min = 0, .max = last, .opt = 0, .extent = extent});
 }
 
+int Graph::state_count() const {
+  return static_cast<int>(std::ranges::count(outputs, true, &Output::is_state));
+}
+
 ValueId Graph::under_views(ValueId value) const {
   while (producer(value).is_view()) value = producer(value).inputs[0];
   return value;

@@ -74,6 +74,8 @@ struct Output {
   ValueId value = 0;
   /// The axes that the caller does not see in a run where their extent is 1.
   std::vector<int> vanishing;
+  /// The n-th such output is the next value of the n-th input that is_state.
+  bool is_state = false;
 };
 
 /// Hands out the symbols of one model, its subgraphs and its loop programs.
@@ -103,6 +105,10 @@ class Graph {
 
   const TensorType& type(ValueId value) const { return values[value].type; }
   const Node& producer(ValueId value) const { return nodes[values[value].producer]; }
+
+  const op::Input& declaration(ValueId input) const { return *producer(input).as<op::Input>(); }
+  /// How many of the outputs are state.
+  int state_count() const;
 
   /// The value that `value` is a view of, or itself.
   ValueId under_views(ValueId value) const;

@@ -36,6 +36,9 @@ struct Input {
   /// Whether a run may leave it out, with no value. `type` then has a first axis more than the caller sees,
   /// of extent 1 if it is fed and else 0.
   bool is_optional = false;
+  /// Whether a run reads what the one before gave, and not what the caller feeds; see compiler/state/. The
+  /// `fallback` is then its first value.
+  bool is_state = false;
 };
 
 struct Constant {

@@ -74,7 +74,7 @@ std::string to_string(const Op& op) {
   using std::string;
   return std::visit(
       Overloaded{
-          [](const op::Input& o) { return format("input '{}'", o.name); },
+          [](const op::Input& o) { return format("{} '{}'", o.is_state ? "state" : "input", o.name); },
           [](const op::Constant& o) { return constant_text(o.weight); },
           [](const op::Iota& o) { return "iota " + o.extent.to_string(); },
           [](const op::RandomState&) { return string("random_state"); },

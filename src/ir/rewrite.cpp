@@ -30,7 +30,7 @@ void Rewriter::copy(const Node& node) {
 
 void Rewriter::copy_outputs() const {
   for (const Output& output : source_.outputs)
-    builder_.add_output(output.name, mapped_[output.value], output.vanishing);
+    builder_.add_output(output.name, mapped_[output.value], output.vanishing, output.is_state);
 }
 
 Graph rewrite(const Graph& graph, const Rule& rule) {

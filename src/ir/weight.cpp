@@ -61,16 +61,26 @@ Weight::Weight(Tensor bytes, Codes codes, std::vector<int64_t> shape)
       stored_(std::move(bytes)),
       codes_(std::move(codes)) {}
 
+Weight::Weight(BlockMatrix matrix, DType dtype, std::string name)
+    : name_(std::move(name)),
+      dtype_(dtype),
+      element_dtype_(dtype),
+      shape_{matrix.layout().columns, matrix.layout().size_k},
+      stored_(matrix.words()),
+      blocks_(std::move(matrix)) {}
+
 int64_t Weight::size() const { return element_count(shape_); }
 
 Tensor Weight::values() const { return converted(elements(), dtype_); }
 
 Tensor Weight::elements() const {
+  if (blocks_) return blocks_->decoded(element_dtype_);
   const Tensor steps = codes_ ? decode(stored_, *codes_, shape_) : stored_;
   return scales_ ? apply_scales(steps, *scales_, element_dtype_) : steps;
 }
 
 std::string Weight::encoding_name() const {
+  if (blocks_) return blocks_->layout().to_string();
   return (codes_ ? codes_->type_name : std::string(name_of(stored_.dtype()))) +
          (scales_ ? " with scales" : "");
 }
@@ -85,7 +95,7 @@ Weight Weight::widened() const {
 }
 
 Weight Weight::dequantized(Scales scales, DType dtype) const {
-  if (scales_) return Weight(elements(), name_).dequantized(std::move(scales), dtype);
+  if (scales_ || blocks_) return Weight(elements(), name_).dequantized(std::move(scales), dtype);
   Weight result = *this;
   result.dtype_ = result.element_dtype_ = dtype;
   result.scales_ = std::move(scales);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/block_matrix.h"
 #include "castiron/tensor.h"
 
 namespace castiron {
@@ -36,6 +37,8 @@ class Weight {
   explicit Weight(Tensor values, std::string name = "");
   /// `bytes` holds the codes.
   Weight(Tensor bytes, Codes codes, std::vector<int64_t> shape);
+  /// Floats of the shape [N, K], which kernels read as they are stored.
+  Weight(BlockMatrix matrix, DType dtype, std::string name);
 
   /// Empty if the compiler made it up. A weight that is folded from others has the name of the largest, and
   /// one that joins several has all of theirs.
@@ -53,8 +56,11 @@ class Weight {
   /// The values in that type. It makes no copy unless the weight is_encoded().
   Tensor elements() const;
 
-  bool is_encoded() const { return codes_ || scales_; }
+  bool is_encoded() const { return codes_ || scales_ || blocks_; }
   const Tensor& stored() const { return stored_; }
+  const std::optional<Codes>& codes() const { return codes_; }
+  const std::optional<Scales>& scales() const { return scales_; }
+  const std::optional<BlockMatrix>& blocks() const { return blocks_; }
   /// "float16", "int4 with scales", ...
   std::string encoding_name() const;
   /// Whether it is not encoded, has elements, and all of them have the same bits.
@@ -72,6 +78,7 @@ class Weight {
   Tensor stored_;
   std::optional<Codes> codes_;
   std::optional<Scales> scales_;
+  std::optional<BlockMatrix> blocks_;
 };
 
 }  // namespace castiron

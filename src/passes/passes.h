@@ -15,6 +15,10 @@ std::optional<Graph> recognize_quantized(const Graph& graph);
 /// Makes a Dequantize of large constants one encoded weight, and any other Quantize or Dequantize arithmetic.
 std::optional<Graph> lower_quantization(const Graph& graph);
 
+/// Where a GEMM or a Gather reads weights of four or eight bits with a scale for each block along K, makes
+/// them a BlockMatrix, which the plan keeps packed.
+std::optional<Graph> pack_weights(const Graph& graph);
+
 /// Stops a Loop from carrying what does not change or is not used, and makes its counters formulas of its
 /// index. A condition on those needs no result from the device.
 std::optional<Graph> simplify_loops(const Graph& graph);

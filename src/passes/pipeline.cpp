@@ -18,6 +18,7 @@ struct Pass {
 
 constexpr Pass kRecognizeQuantized{"recognize_quantized", recognize_quantized};
 constexpr Pass kLowerQuantization{"lower_quantization", lower_quantization};
+constexpr Pass kPackWeights{"pack_weights", pack_weights};
 constexpr Pass kSimplifyLoops{"simplify_loops", simplify_loops};
 constexpr Pass kSimplify{"simplify", simplify};
 constexpr Pass kFoldConstants{"fold_constants", fold_constants};
@@ -34,12 +35,12 @@ constexpr Pass kMergeMatmuls{"merge_matmuls", merge_matmuls};
 constexpr Pass kOrderRows{"order_rows", order_rows};
 constexpr Pass kNarrowRows{"narrow_rows", narrow_rows};
 
-constexpr std::array kPasses{
-    kRecognizeQuantized, kLowerQuantization, kSimplifyLoops,        kSimplify,
-    kFoldConstants,      kMergeDuplicates,   kTieWeights,           kHoistProjections,
-    kShareDistances,     kFoldPads,          kRecognizeActivations, kRecognizeNorms,
-    kRecognizeAttention, kFoldAffine,        kMergeMatmuls,         kOrderRows,
-    kNarrowRows};
+constexpr std::array kPasses{kRecognizeQuantized, kLowerQuantization,  kPackWeights,
+                             kSimplifyLoops,      kSimplify,           kFoldConstants,
+                             kMergeDuplicates,    kTieWeights,         kHoistProjections,
+                             kShareDistances,     kFoldPads,           kRecognizeActivations,
+                             kRecognizeNorms,     kRecognizeAttention, kFoldAffine,
+                             kMergeMatmuls,       kOrderRows,          kNarrowRows};
 
 // Whether anything was replaced.
 bool run_nested(const Pass& pass, Graph& graph) {
@@ -89,6 +90,7 @@ Graph optimize(Graph graph, std::span<const std::string> disabled, const PassObs
   // It needs the Quantize and Dequantize composites, which the next pass takes apart.
   run(kRecognizeQuantized);
   run(kLowerQuantization);
+  run(kPackWeights);
   // A Gather by a loop's counter can then become a view.
   run(kSimplifyLoops);
 

@@ -25,6 +25,10 @@ struct detail::PlanData {
 /// Refuses metadata that refers to anything that does not exist.
 void validate(const detail::PlanData& plan);
 
+/// fb::State's `row_axis` where the plan cannot tell it.
+constexpr int kUnknownRowAxis = -2;
+
 std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::PortT>>& ports);
+std::vector<StateInfo> describe_states(const fb::VariantT& variant);
 
 }  // namespace castiron

@@ -48,18 +48,34 @@ void list_steps(const fb::VariantT& variant, int block, int depth, VariantSummar
   }
 }
 
+template <class T>
+std::optional<T> unless_negative(T value) {
+  return value < 0 ? std::nullopt : std::optional(value);
+}
+
+TensorInfo describe(const fb::PortT& port) {
+  TensorInfo info{
+      port.name, static_cast<DType>(port.dtype), {}, unless_negative(port.index_limit), port.aliases};
+  info.has_default = port.default_value >= 0;
+  info.is_optional = port.is_optional || info.has_default;
+  for (const auto& axis : std::span(port.axes).subspan(port.is_optional ? 1 : 0))
+    info.axes.push_back({axis->name, axis->min, axis->opt, unless_negative(axis->max)});
+  return info;
+}
+
 }  // namespace
 
 std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::PortT>>& ports) {
-  const auto unless_negative = [](int64_t value) { return value < 0 ? std::nullopt : std::optional(value); };
   std::vector<TensorInfo> infos;
-  for (const auto& port : ports) {
-    TensorInfo& info = infos.emplace_back(TensorInfo{
-        port->name, static_cast<DType>(port->dtype), {}, unless_negative(port->index_limit), port->aliases});
-    info.has_default = port->default_value >= 0;
-    info.is_optional = port->is_optional || info.has_default;
-    for (const auto& axis : std::span(port->axes).subspan(port->is_optional ? 1 : 0))
-      info.axes.push_back({axis->name, axis->min, axis->opt, unless_negative(axis->max)});
+  for (const auto& port : ports) infos.push_back(describe(*port));
+  return infos;
+}
+
+std::vector<StateInfo> describe_states(const fb::VariantT& variant) {
+  std::vector<StateInfo> infos;
+  for (const auto& state : variant.states) {
+    infos.push_back({describe(*state->port), unless_negative(state->length_axis)});
+    infos.back().is_optional = false;
   }
   return infos;
 }
@@ -78,6 +94,7 @@ VariantSummary summarize(const Plan& plan, const fb::VariantT& variant) {
   VariantSummary summary{device_name(variant.place), variant.architecture, variant.precision,
                          describe_ports(variant.inputs), describe_ports(variant.outputs)};
   summary.arena_bytes = variant.arena_bytes;
+  summary.states = describe_states(variant);
   if (variant.place == fb::Place::Device) summary.least_cuda = cuda_version_text(variant.least_cuda);
   std::set<int> sections;
   for (const fb::Allocation& allocation : variant.allocations) {

@@ -40,6 +40,7 @@ struct VariantSummary {
   std::vector<WeightSummary> weights;
   /// The oldest CUDA whose driver loads it, such as "12.0". Empty on the CPU.
   std::string least_cuda;
+  std::vector<StateInfo> states;
 };
 
 struct PlanSummary {

@@ -1,5 +1,6 @@
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "castiron/plugin.h"
 #include "plan/plan_data.h"
@@ -33,6 +34,7 @@ class Validator {
                                   [](const auto& port) { return port->default_value >= 0; }),
            "port");
     for (const auto& port : variant_.outputs) check(*port, fb::Storage::Output);
+    for (const auto& state : variant_.states) check(*state);
     for (size_t block = 0; block < variant_.blocks.size(); ++block) {
       for (const auto& step : variant_.blocks[block]->steps) check(*step, block);
     }
@@ -75,10 +77,15 @@ class Validator {
     check_register(allocation.bytes());
     check_place(allocation.place());
     switch (allocation.storage()) {
-      case fb::Storage::Working: return;
+      case fb::Storage::Working:
+      case fb::Storage::Undo: return;
       case fb::Storage::Input: return expect_index(allocation.index(), variant_.inputs.size(), "input");
       case fb::Storage::Output: return expect_index(allocation.index(), variant_.outputs.size(), "output");
       case fb::Storage::Weight: return expect_index(allocation.index(), plan_.sections.size(), "section");
+      case fb::Storage::State:
+      case fb::Storage::NextState:
+        expect_index(allocation.index(), variant_.states.size(), "state");
+        [[fallthrough]];
       case fb::Storage::RandomState: return expect(allocation.place() == variant_.place, "place");
     }
     expect(false, "storage");
@@ -97,6 +104,30 @@ class Validator {
     expect(plan_.sections[value.index()].byte_size() ==
                element_count(port.default_shape) * size_of(static_cast<DType>(port.dtype)),
            "default value");
+  }
+
+  void check(const fb::StateT& state) const {
+    expect(state.port != nullptr && !state.port->is_optional && state.update <= fb::StateUpdate::MAX,
+           "state");
+    check(*state.port, fb::Storage::State);
+    check_dtype(state.stored_dtype);
+    const int rank = count_of(state.port->axes);
+    expect(count_of(state.start) == rank && count_of(state.next) == rank && state.length_axis < rank &&
+               state.row_axis < rank,
+           "state");
+    check_registers(state.start);
+    check_registers(state.next);
+    if (state.room < 0) return;
+    expect(state.length_axis >= 0, "state");
+    check_symbols({state.room});
+    check_register(state.pitch);
+  }
+
+  void check(const fb::UndoT& undo) const {
+    expect_index(undo.state, variant_.states.size(), "state");
+    check_registers({undo.count, undo.row_bytes});
+    check_buffer(undo.places);
+    check_buffer(undo.rows);
   }
 
   void check(const fb::TensorMapT& map) const {
@@ -167,6 +198,7 @@ class Validator {
     if (step.first_message != -1) expect_index(step.first_message, variant_.messages.size(), "message");
     expect(step.action.value != nullptr, "step");
     if (step.work) check(*step.work);
+    if (step.undo) check(*step.undo);
     if (const auto* launch = step.action.AsLaunch()) check(*launch);
     if (const auto* custom = step.action.AsCustom()) check(*custom);
     if (const auto* kernel = step.action.AsCpuKernel()) {
@@ -216,19 +248,19 @@ class Validator {
 void validate(const detail::PlanData& plan) {
   const auto& variants = plan.metadata.variants;
   expect(!variants.empty(), "list of variants");
-  const auto same_ports = [](const auto& a, const auto& b) {
-    return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
-      return x->name == y->name && x->dtype == y->dtype && x->axes.size() == y->axes.size() &&
-             x->is_optional == y->is_optional && (x->default_value < 0) == (y->default_value < 0);
-    });
+  const auto same_port = [](const auto& x, const auto& y) {
+    return x->name == y->name && x->dtype == y->dtype && x->axes.size() == y->axes.size() &&
+           x->is_optional == y->is_optional && (x->default_value < 0) == (y->default_value < 0);
   };
   std::map<std::string, fb::Place> places;
   for (const auto& variant : variants) {
     Validator(plan, *variant).run();
     expect(places.try_emplace(variant->architecture, variant->place).first->second == variant->place,
            "variant");
-    expect(same_ports(variant->inputs, variants[0]->inputs) &&
-               same_ports(variant->outputs, variants[0]->outputs),
+    expect(std::ranges::equal(variant->inputs, variants[0]->inputs, same_port) &&
+               std::ranges::equal(variant->outputs, variants[0]->outputs, same_port) &&
+               std::ranges::equal(variant->states, variants[0]->states, same_port, &fb::StateT::port,
+                                  &fb::StateT::port),
            "variant");
   }
 }

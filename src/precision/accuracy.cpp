@@ -66,6 +66,7 @@ AccuracyMeter::AccuracyMeter(const Engine& reference, const CompileOptions& opti
   Context context(reference);
   int64_t bytes = 0;
   for_each_feed(options, how.offered, how, [&](const Feed& feed) {
+    context.reset_state();
     Case& kept = cases_.emplace_back(Case{feed, context.run(feed.inputs)});
     for (auto& [name, input] : kept.feed.inputs) {
       input = strided_copy(input, input.shape(), dense_strides(input.shape()));
@@ -90,6 +91,7 @@ Measurement AccuracyMeter::measure(const Engine& engine) const {
   for (const Case& each : cases_) {
     Tensors outputs;
     try {
+      context.reset_state();
       outputs = context.run(each.feed.inputs);
     } catch (const Error& error) {
       // FP32 took these inputs, so rounding has led to a bad index or size.

@@ -24,8 +24,11 @@ struct BudgetSearch::Gap {
   std::vector<double> costs;  // For each layer, the error if it alone is low.
 };
 
-BudgetSearch::BudgetSearch(Assignment start, Precision first_step, KernelTimer trial)
-    : start_(std::move(start)), first_step_(first_step), trial_(std::move(trial)) {}
+BudgetSearch::BudgetSearch(Assignment start, Assignment middle, Assignment exact, KernelTimer trial)
+    : start_(std::move(start)),
+      middle_(std::move(middle)),
+      exact_(std::move(exact)),
+      trial_(std::move(trial)) {}
 
 double BudgetSearch::error_of(const Assignment& assignment) {
   const auto found = errors_.find(assignment);
@@ -34,14 +37,9 @@ double BudgetSearch::error_of(const Assignment& assignment) {
 
 Assignment BudgetSearch::fit(double budget) {
   if (error_of(start_) <= budget) return start_;
-  Assignment floats = start_;
-  std::ranges::replace(floats, Precision::kInt8, first_step_);
-  if (error_of(floats) > budget) {
-    Assignment exact(start_.size(), Precision::kFp32);
-    if (error_of(exact) > budget) return exact;
-    floats = close(floats, exact, budget);
-  }
-  return close(start_, floats, budget);
+  if (error_of(middle_) <= budget) return close(start_, middle_, budget);
+  if (error_of(exact_) > budget) return exact_;
+  return close(start_, close(middle_, exact_, budget), budget);
 }
 
 // Each layer is judged with all others high. An overflow then shows in every layer that touches the tensor,

@@ -2,25 +2,24 @@
 
 #include <functional>
 #include <map>
+#include <span>
 #include <vector>
-
-#include "castiron/compiler.h"
 
 namespace castiron {
 
-/// A precision for each layer.
-using Assignment = std::vector<Precision>;
+/// For each layer, the number of its Precision, or of the WeightFormat of its weights.
+using Assignment = std::vector<int>;
 
 /// Looks for the fewest layers to raise. Each trial is a build, so none is made twice.
 class BudgetSearch {
  public:
   using KernelTimer = std::function<double(const Assignment&)>;
 
-  /// INT8 layers rise to `first_step` if that is enough, and all layers as far as FP32.
-  BudgetSearch(Assignment start, Precision first_step, KernelTimer trial);
+  /// Layers rise from `start` to `middle` if that is enough, and else as far as `exact`.
+  BudgetSearch(Assignment start, Assignment middle, Assignment exact, KernelTimer trial);
 
-  /// An assignment whose error is at most `budget`, and in which no one raised layer could go back. It is all
-  /// FP32 if even that fails.
+  /// An assignment whose error is at most `budget`, and in which no one raised layer could go back. It is
+  /// `exact` if even that fails.
   Assignment fit(double budget);
 
  private:
@@ -30,8 +29,7 @@ class BudgetSearch {
   Assignment close(const Assignment& low, const Assignment& high, double budget);
   void weigh(Gap& gap, std::span<const int> group);
 
-  Assignment start_;
-  Precision first_step_;
+  Assignment start_, middle_, exact_;
   KernelTimer trial_;
   std::map<Assignment, double> errors_;
 };

@@ -58,6 +58,9 @@ Graph with_probes(const Graph& graph, std::span<const Observer> observers) {
       for (auto [each, end] = watched.equal_range(output); each != end; ++each) probe(each->second);
     }
   }
+  for (const Output& output : graph.outputs) {
+    if (output.is_state) builder.add_output(output.name, rewriter[output.value], {}, true);
+  }
   return builder.finish();
 }
 
@@ -70,6 +73,7 @@ std::span<const T> output_of(const Context& context, std::string_view what, size
 void observe(Context& context, const Feed& feed, std::span<Observer> observers) {
   for (const auto& [name, tensor] : feed.inputs)
     context.set_input(name, {tensor.dtype(), tensor.shape(), tensor.data()});
+  context.reset_state();
   context.enqueue();
   context.synchronize();
   for (size_t i = 0; i < observers.size(); ++i) {

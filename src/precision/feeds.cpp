@@ -240,7 +240,7 @@ std::vector<TensorInfo> describe_inputs(const Graph& graph,
   std::vector<TensorInfo> inputs;
   for (const ValueId value : graph.inputs) {
     const op::Input& declared = *graph.producer(value).as<op::Input>();
-    if (declared.fallback) continue;
+    if (declared.fallback || declared.is_state) continue;
     TensorInfo info{.name = declared.name, .dtype = declared.type.dtype, .is_optional = declared.is_optional};
     for (const Dim& extent : std::span(declared.type.shape).subspan(declared.is_optional ? 1 : 0)) {
       const Interval range = extent.range();

@@ -14,11 +14,6 @@
 namespace castiron {
 namespace {
 
-bool matches(const LayerPrecision& layer, const Node& node) {
-  return std::ranges::any_of(
-      node.sources, [&](const auto& source) { return matches_wildcard(layer.pattern, source->name); });
-}
-
 // A control character would act on the terminal, and a wildcard matches it just as well.
 std::string quoted_for_shell(std::string_view text) {
   std::string quoted = "'";
@@ -32,8 +27,9 @@ std::string quoted_for_shell(std::string_view text) {
 }  // namespace
 
 const LayerPrecision* LayerPrecisions::override_of(const Node& node) const {
-  const auto found = std::find_if(overrides.rbegin(), overrides.rend(),
-                                  [&](const LayerPrecision& layer) { return matches(layer, node); });
+  const auto found = std::find_if(overrides.rbegin(), overrides.rend(), [&](const LayerPrecision& layer) {
+    return has_source(node, layer.pattern);
+  });
   return found != overrides.rend() ? &*found : nullptr;
 }
 
@@ -64,34 +60,42 @@ void for_each_node(const Graph& graph, const std::function<void(const Graph&, co
   }
 }
 
-void check_overrides(const Graph& graph, std::span<const LayerPrecision> overrides) {
-  for (const LayerPrecision& layer : overrides) {
+bool has_source(const Node& node, std::string_view pattern) {
+  return std::ranges::any_of(node.sources,
+                             [&](const auto& source) { return matches_wildcard(pattern, source->name); });
+}
+
+void check_overrides(const Graph& graph, const CompileOptions& options) {
+  const auto check = [&](std::string_view flag, const std::string& pattern) {
     bool is_used = false;
     std::vector<std::string> gemms;
     for_each_node(graph, [&](const Graph&, const Node& node) {
-      is_used = is_used || matches(layer, node);
+      is_used = is_used || has_source(node, pattern);
       if (node.is<op::MatMul, op::Conv>() && !node.sources.empty()) gemms.push_back(node.sources[0]->name);
     });
-    if (is_used) continue;
-    fail_invalid("--layer-precision '{}' matches no node of the model; give a node's whole name, or use *{}",
-                 layer.pattern, gemms.empty() ? "" : ". Its layers are " + some_names(gemms));
-  }
+    if (is_used) return;
+    fail_invalid("{} '{}' matches no node of the model; give a node's whole name, or use *{}", spelled(flag),
+                 pattern, gemms.empty() ? "" : ". Its layers are " + some_names(gemms));
+  };
+  for (const LayerPrecision& layer : options.layer_precisions) check("--layer-precision", layer.pattern);
+  for (const LayerWeights& layer : options.layer_weights) check("--layer-weights", layer.pattern);
 }
 
-std::string as_options(std::span<const LayerPrecision> overrides) {
+std::string as_options(std::string_view flag,
+                       std::span<const std::pair<std::string, std::string_view>> overrides) {
   if (current_caller() != Caller::kCommandLine) {
-    const auto entry = [](const LayerPrecision& layer) {
+    const auto entry = [](const auto& layer) {
       std::ostringstream pattern;
-      pattern << std::quoted(layer.pattern);
-      return fmt::format(R"({}: "{}")", pattern.str(), name_of(layer.precision));
+      pattern << std::quoted(layer.first);
+      return fmt::format(R"({}: "{}")", pattern.str(), layer.second);
     };
-    return fmt::format("  {}{}{{{}}}", spelled("--layer-precision"),
-                       current_caller() == Caller::kPython ? "" : ": ", join(overrides, ", ", entry));
+    return fmt::format("  {}{}{{{}}}", spelled(flag), current_caller() == Caller::kPython ? "" : ": ",
+                       join(overrides, ", ", entry));
   }
-  return join(overrides, " \\\n", [](const LayerPrecision& layer) {
+  return join(overrides, " \\\n", [&](const auto& layer) {
     // Without the equals sign, a name that starts with a dash would read as a flag.
-    return fmt::format("  --layer-precision{}{}", layer.pattern.starts_with('-') ? '=' : ' ',
-                       quoted_for_shell(fmt::format("{}={}", layer.pattern, name_of(layer.precision))));
+    return fmt::format("  {}{}{}", flag, layer.first.starts_with('-') ? '=' : ' ',
+                       quoted_for_shell(fmt::format("{}={}", layer.first, layer.second)));
   });
 }
 

@@ -26,14 +26,18 @@ struct LayerPrecisions {
 /// Whether the node stands for one of the model's own operators that quantize or dequantize.
 bool is_quantization(const Node& node);
 
-/// Refuses an override that matches no node of the graph.
-void check_overrides(const Graph& graph, std::span<const LayerPrecision> overrides);
+/// Whether one of the node's sources has a name that matches the pattern.
+bool has_source(const Node& node, std::string_view pattern);
+
+/// Refuses an entry of --layer-precision or --layer-weights that matches no node of the graph.
+void check_overrides(const Graph& graph, const CompileOptions& options);
 
 /// Calls `visit` for each node and the graph that it is in, subgraphs included.
 void for_each_node(const Graph& graph, const std::function<void(const Graph&, const Node&)>& visit);
 
-/// The overrides as flags, quoted for a shell, one a line.
-std::string as_options(std::span<const LayerPrecision> overrides);
+/// Patterns with their values, as uses of a flag such as --layer-precision: quoted for a shell, one a line.
+std::string as_options(std::string_view flag,
+                       std::span<const std::pair<std::string, std::string_view>> overrides);
 
 /// "'a', 'b' and 3 more"
 std::string some_names(std::span<const std::string> names);

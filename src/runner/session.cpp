@@ -42,6 +42,8 @@ void Session::run() {
   check(castiron_synchronize(context_.get()));
 }
 
+void Session::reset_state() { check(castiron_reset_state(context_.get())); }
+
 Tensor Session::output(const std::string& name) {
   castiron_view view{};
   check(castiron_get_output(context_.get(), name.c_str(), &view));

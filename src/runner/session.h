@@ -21,11 +21,13 @@ class Session {
   std::string choice() const { return castiron_engine_choice(engine_.get()); }
   std::vector<castiron_port> inputs() const { return ports(castiron_engine_input); }
   std::vector<castiron_port> outputs() const { return ports(castiron_engine_output); }
+  bool has_state() const { return castiron_engine_state(engine_.get(), 0) != nullptr; }
 
   /// The tensor is kept for all later runs.
   void set_input(const std::string& name, const Tensor& tensor);
   /// Runs once, and waits.
   void run();
+  void reset_state();
   /// A copy of an output of the last run.
   Tensor output(const std::string& name);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <random>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/tensor_ops.h"
@@ -22,9 +23,19 @@ std::vector<double> time_runs(Session& session, double seconds, size_t fewest) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> milliseconds;
   const auto end = Clock::now() + std::chrono::duration<double>(seconds);
-  for (auto start = Clock::now(); milliseconds.size() < fewest || start < end; start = Clock::now()) {
-    session.run();
-    milliseconds.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+  const bool has_state = session.has_state();
+  int most_steps = 128;
+  for (int step = 0; milliseconds.size() < fewest || Clock::now() < end; step = (step + 1) % most_steps) {
+    if (has_state && step == 0) session.reset_state();
+    const auto start = Clock::now();
+    try {
+      session.run();
+      milliseconds.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+    } catch (const Error& error) {
+      // The state is full, or has outgrown a mask.
+      if (!has_state || step == 0 || error.kind() != Error::Kind::kInvalid) throw;
+      most_steps = std::exchange(step, -1);
+    }
   }
   return milliseconds;
 }

@@ -1,4 +1,4 @@
-castiron_layer(runtime HOT FOLDERS cuda USES castiron_plan castiron_cpu_kernels)
+castiron_layer(runtime HOT FOLDERS cuda state USES castiron_plan castiron_cpu_kernels)
 target_link_libraries(castiron_runtime PRIVATE castiron_cuda_headers)
 
 if(CASTIRON_TESTS)

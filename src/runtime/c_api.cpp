@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <deque>
 
 #include "base/dtype.h"
@@ -51,7 +52,7 @@ castiron_status castiron::fail_with(castiron_status status, const char* message)
 castiron::TensorView castiron::checked_view(const castiron_view& view, std::string_view name) {
   if (view.dtype < 0 || view.dtype >= kDTypeCount || view.rank < 0 ||
       (view.rank > 0 && view.shape == nullptr))
-    fail_invalid("the view of input '{}' has no valid type or shape; fill in all its fields", name);
+    fail_invalid("the view of '{}' has no valid type or shape; fill in all its fields", name);
   return {static_cast<DType>(view.dtype),
           {view.shape, static_cast<size_t>(view.rank)},
           view.data,
@@ -64,6 +65,7 @@ struct castiron_engine {
   std::deque<std::vector<const char*>> aliases;
   std::vector<castiron_port> inputs = describe(engine.all_inputs());
   std::vector<castiron_port> outputs = describe(engine.outputs());
+  std::vector<castiron_port> states = describe({engine.states().begin(), engine.states().end()});
 
   std::vector<castiron_port> describe(const std::vector<castiron::TensorInfo>& infos) {
     std::vector<castiron_port> ports;
@@ -163,6 +165,10 @@ const castiron_port* castiron_engine_output(const castiron_engine* engine, size_
   return index < engine->outputs.size() ? &engine->outputs[index] : nullptr;
 }
 
+const castiron_port* castiron_engine_state(const castiron_engine* engine, size_t index) {
+  return index < engine->states.size() ? &engine->states[index] : nullptr;
+}
+
 castiron_status castiron_context_create(const castiron_engine* engine, castiron_context** context) {
   return as_status({engine, static_cast<void*>(context)},
                    [&] { *context = new castiron_context{castiron::Context(engine->engine)}; });
@@ -215,5 +221,48 @@ castiron_status castiron_copy_output(castiron_context* context, const char* name
                                      size_t capacity) {
   return as_status({context, name}, [&] {
     context->context.copy_output(name, {static_cast<std::byte*>(data), data != nullptr ? capacity : 0});
+  });
+}
+
+castiron_status castiron_reset_state(castiron_context* context) {
+  return as_status({context}, [&] { context->context.reset_state(); });
+}
+
+castiron_status castiron_get_state_shape(castiron_context* context, const char* name, int64_t* shape) {
+  return as_status({context, name, shape},
+                   [&] { std::ranges::copy(context->context.state_shape(name), shape); });
+}
+
+castiron_status castiron_read_state(castiron_context* context, const char* name, void* data,
+                                    size_t capacity) {
+  return as_status({context, name}, [&] {
+    const castiron::Tensor value = context->context.read_state(name);
+    const size_t room = data != nullptr ? capacity : 0;
+    if (value.byte_size() > room) {
+      castiron::fail_invalid("state '{}' takes {} bytes, but the buffer holds {}; give a larger one", name,
+                             value.byte_size(), room);
+    }
+    std::copy_n(value.data(), value.byte_size(), static_cast<std::byte*>(data));
+  });
+}
+
+castiron_status castiron_write_state(castiron_context* context, const char* name,
+                                     const castiron_view* value) {
+  return as_status({context, name, value},
+                   [&] { context->context.write_state(name, castiron::checked_view(*value, name)); });
+}
+
+castiron_status castiron_copy_state(castiron_context* context, castiron_context* source) {
+  return as_status({context, source}, [&] { context->context.copy_state_from(source->context); });
+}
+
+castiron_status castiron_truncate_state(castiron_context* context, int64_t length) {
+  return as_status({context}, [&] { context->context.truncate_state(length); });
+}
+
+castiron_status castiron_reorder_state(castiron_context* context, const int64_t* rows, size_t count,
+                                       int32_t axis) {
+  return as_status({context, rows}, [&] {
+    context->context.reorder_state({rows, count}, axis == -1 ? std::nullopt : std::optional<int>(axis));
   });
 }

@@ -13,7 +13,8 @@
 namespace castiron {
 namespace {
 
-int find_port(const std::vector<TensorInfo>& ports, std::string_view name, std::string_view side) {
+template <class Info>
+int find_port(const std::vector<Info>& ports, std::string_view name, std::string_view side) {
   const auto found =
       std::ranges::find_if(ports, [&](const TensorInfo& port) { return port.answers_to(name); });
   if (found != ports.end()) return static_cast<int>(found - ports.begin());
@@ -35,8 +36,10 @@ class detail::ContextState {
     const cuda::DeviceScope scope(engine_->cuda_device());
     if (engine_->cuda_device()) queue_.emplace();
     random_state_.emplace(*engine_);
+    state_.emplace(*engine_, queue_ ? &*queue_ : nullptr);
     for (const fb::VariantT* variant : engine_->variants())
-      executors_.emplace_back(*engine_, *variant, queue_ ? &*queue_ : nullptr, random_state_->data());
+      executors_.emplace_back(*engine_, *variant, queue_ ? &*queue_ : nullptr, random_state_->data(),
+                              *state_);
   }
   ContextState(const ContextState&) = delete;
   ContextState& operator=(const ContextState&) = delete;
@@ -49,6 +52,7 @@ class detail::ContextState {
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more.
     }
     executors_.clear();
+    state_.reset();
     random_state_.reset();
     queue_.reset();
   }
@@ -74,7 +78,10 @@ class detail::ContextState {
     outputs_[find_port(engine_->outputs(), name, "output")] = external(data, capacity, memory, name);
   }
 
-  size_t workspace_bytes() { return choose_executor().workspace_bytes(); }
+  size_t workspace_bytes() {
+    if (is_unsettled_) synchronize();
+    return choose_executor().workspace_bytes();
+  }
 
   void set_workspace(void* data, size_t capacity) {
     workspace_ = {static_cast<std::byte*>(data), capacity, engine_->memory()};
@@ -82,6 +89,7 @@ class detail::ContextState {
 
   void enqueue(void* stream) {
     const cuda::DeviceScope scope(engine_->cuda_device());
+    if (is_unsettled_) synchronize();
     Executor& executor = choose_executor();
     std::optional<cuda::Queue::Run> run;
     if (queue_) run.emplace(*queue_, stream);
@@ -90,13 +98,43 @@ class detail::ContextState {
     random_state_->renew_after_fork();
     finished_ = nullptr;
     latest_ = &executor;
-    executor.run(inputs_, outputs_, workspace_);
+    undoing([&] { executor.run(inputs_, outputs_, workspace_); });
     finished_ = &executor;
+    is_unsettled_ = !state_->empty() && executor.may_fail_later();
+    if (!is_unsettled_) state_->commit();
   }
 
   void synchronize() {
     const cuda::DeviceScope scope(engine_->cuda_device());
-    if (latest_ != nullptr) latest_->synchronize();
+    if (latest_ == nullptr) return;
+    if (!std::exchange(is_unsettled_, false)) return latest_->synchronize();
+    undoing([&] { latest_->synchronize(); });
+    state_->commit();
+  }
+
+  /// Calls `work(State&)` between runs, and waits for what that queues.
+  template <class Work>
+  void with_state(Work work) {
+    const cuda::DeviceScope scope(engine_->cuda_device());
+    synchronize();
+    std::optional<cuda::Queue::Run> on_own_stream;
+    if (queue_) on_own_stream.emplace(*queue_, nullptr);
+    work(*state_);
+    if (queue_) queue_->synchronize();
+  }
+
+  int find_state(std::string_view name) const { return find_port(engine_->states(), name, "state"); }
+
+  void write_state(std::string_view name, const TensorView& value) {
+    external(nullptr, 0, value.memory, name);
+    with_state([&](State& state) { state.write(find_state(name), value); });
+  }
+
+  void copy_state_from(ContextState& source) {
+    if (source.engine_ != engine_)
+      fail_invalid("the contexts are of two engines; read each state from one, and write it to the other");
+    source.synchronize();
+    if (&source != this) with_state([&](State& state) { state.copy_from(*source.state_); });
   }
 
   TensorView output(std::string_view name) const {
@@ -150,6 +188,17 @@ class detail::ContextState {
   }
 
  private:
+  // A run that fails must leave the state as it was.
+  template <class Work>
+  void undoing(Work work) {
+    try {
+      work();
+    } catch (...) {
+      if (!state_->empty()) latest_->undo();
+      throw;
+    }
+  }
+
   External external(void* data, size_t capacity, Memory memory, std::string_view name) const {
     if (memory == Memory::kDevice && !queue_)
       fail_invalid("'{}' is in device memory, but the engine runs on the CPU; give host memory", name);
@@ -169,13 +218,15 @@ class detail::ContextState {
       if (!problem) return executor;
       if (!contains(problems, *problem)) problems.push_back(*std::move(problem));
     }
-    fail_invalid("{}; feed shapes that fit, or build the plan with --shape to cover these",
-                 join(problems, "; or "));
+    fail_invalid("{}; feed shapes that fit, {}or build the plan with --shape to cover these",
+                 join(problems, "; or "), state_->empty() ? "" : "reset or write the state, ");
   }
 
   std::shared_ptr<const EngineState> engine_;
   std::optional<cuda::Queue> queue_;
   std::optional<RandomState> random_state_;
+  std::optional<State> state_;
+  bool is_unsettled_ = false;  // Whether the state awaits the outcome of a run.
   std::list<Executor> executors_;
   Executor* latest_ = nullptr;    // May have work on the GPU.
   Executor* finished_ = nullptr;  // Holds the outputs.
@@ -213,6 +264,36 @@ TensorView Context::output(std::string_view name) const { return state_->output(
 
 void Context::copy_output(std::string_view name, std::span<std::byte> target) {
   state_->copy_output(name, target);
+}
+
+void Context::reset_state() {
+  state_->with_state([](State& state) { state.reset(); });
+}
+
+std::vector<int64_t> Context::state_shape(std::string_view name) {
+  std::vector<int64_t> shape;
+  state_->with_state([&](const State& state) { shape = state.shape(state_->find_state(name)); });
+  return shape;
+}
+
+Tensor Context::read_state(std::string_view name) {
+  Tensor value;
+  state_->with_state([&](const State& state) { value = state.read(state_->find_state(name)); });
+  return value;
+}
+
+void Context::write_state(std::string_view name, const TensorView& value) {
+  state_->write_state(name, value);
+}
+
+void Context::copy_state_from(Context& source) { state_->copy_state_from(*source.state_); }
+
+void Context::truncate_state(int64_t length) {
+  state_->with_state([&](State& state) { state.truncate(length); });
+}
+
+void Context::reorder_state(std::span<const int64_t> rows, std::optional<int> axis) {
+  state_->with_state([&](State& state) { state.reorder(rows, axis); });
 }
 
 }  // namespace castiron

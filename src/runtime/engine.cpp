@@ -14,10 +14,11 @@ namespace castiron {
 namespace {
 
 // The hull of several variants' ranges.
-std::vector<TensorInfo> merge_ports(const std::vector<const fb::VariantT*>& variants, bool inputs) {
-  std::vector<TensorInfo> merged = describe_ports(inputs ? variants[0]->inputs : variants[0]->outputs);
+template <class Describe>
+auto merge_ports(const std::vector<const fb::VariantT*>& variants, Describe describe) {
+  auto merged = describe(*variants[0]);
   for (const fb::VariantT* variant : variants) {
-    const std::vector<TensorInfo> ports = describe_ports(inputs ? variant->inputs : variant->outputs);
+    const auto ports = describe(*variant);
     for (size_t i = 0; i < ports.size(); ++i) {
       for (size_t j = 0; j < ports[i].axes.size(); ++j) {
         Axis& axis = merged[i].axes[j];
@@ -25,6 +26,9 @@ std::vector<TensorInfo> merge_ports(const std::vector<const fb::VariantT*>& vari
         axis.min = std::min(axis.min, other.min);
         axis.max = axis.max && other.max ? std::max(axis.max, other.max) : std::nullopt;
         if (axis.name.empty()) axis.name = other.name;
+      }
+      if constexpr (requires { ports[i].length_axis; }) {
+        if (ports[i].length_axis) merged[i].length_axis = ports[i].length_axis;
       }
     }
   }
@@ -50,9 +54,11 @@ EngineState::EngineState(const Plan& plan, const EngineOptions& options)
   if (!allocator_.allocate != !allocator_.free)
     fail_invalid("the allocator has only one of its two functions; give both, or neither");
   choose_part(plan.data(), options.device);
-  inputs_ = all_inputs_ = merge_ports(variants_, true);
+  inputs_ = all_inputs_ =
+      merge_ports(variants_, [](const auto& each) { return describe_ports(each.inputs); });
   std::erase_if(inputs_, [](const TensorInfo& input) { return input.has_default; });
-  outputs_ = merge_ports(variants_, false);
+  outputs_ = merge_ports(variants_, [](const auto& each) { return describe_ports(each.outputs); });
+  states_ = merge_ports(variants_, describe_states);
   if (!kernels_.empty())
     pool_ = cpu::make_thread_pool(options.threads > 0 ? options.threads : available_cores());
 }
@@ -190,6 +196,8 @@ const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs();
 const std::vector<TensorInfo>& Engine::all_inputs() const { return state_->all_inputs(); }
 
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs(); }
+
+const std::vector<StateInfo>& Engine::states() const { return state_->states(); }
 
 std::optional<int> Engine::cuda_device() const { return state_->cuda_device(); }
 

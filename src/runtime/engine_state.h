@@ -27,6 +27,7 @@ class EngineState {
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& all_inputs() const { return all_inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
+  const std::vector<StateInfo>& states() const { return states_; }
   std::optional<int> cuda_device() const { return cuda_device_; }
   const std::string& device_name() const { return device_name_; }
 
@@ -62,6 +63,7 @@ class EngineState {
   std::map<int, Tensor> host_weights_;
   std::vector<const fb::VariantT*> variants_;
   std::vector<TensorInfo> inputs_, all_inputs_, outputs_;
+  std::vector<StateInfo> states_;
   std::optional<int> cuda_device_;
   std::string device_name_ = "cpu";
   std::string choice_;

@@ -43,10 +43,11 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 }  // namespace
 
 Executor::Executor(const detail::EngineState& engine, const fb::VariantT& variant, cuda::Queue* queue,
-                   std::byte* random_state)
+                   std::byte* random_state, State& state)
     : engine_(engine),
       variant_(variant),
       queue_(queue),
+      state_(state),
       registers_(variant),
       addresses_(engine, variant, registers_, queue, random_state),
       is_used_(variant.allocations.size()),
@@ -56,8 +57,14 @@ Executor::Executor(const detail::EngineState& engine, const fb::VariantT& varian
       output_views_(variant.outputs.size()) {
   for (const auto& block : variant.blocks) {
     for (const auto& step : block->steps) {
+      has_undos_ = has_undos_ || step->undo;
       if (const auto* assign = step->action.AsAssign())
         dependents_[assign] = registers_.dependents_of(assign->symbols);
+      if (const auto* launch = step->action.AsLaunch()) {
+        may_fail_later_ =
+            may_fail_later_ ||
+            std::ranges::count(launch->arguments, fb::ArgumentKind::ErrorSlot, &fb::Argument::kind) > 0;
+      }
       for (const int buffer : buffers_in(step->action)) {
         is_used_[variant.buffers[buffer].allocation()] = true;
         const bool needs_host = step->action.AsRead() != nullptr || !is_device_buffer(buffer);
@@ -68,8 +75,19 @@ Executor::Executor(const detail::EngineState& engine, const fb::VariantT& varian
   if (queue != nullptr) segments_ = cuda::find_segments(engine, variant, registers_);
 }
 
+std::optional<std::string> Executor::bind(std::span<const InputShape> shapes) {
+  const std::optional<std::string> problem = registers_.bind_inputs(shapes);
+  return problem ? problem : state_.bind(variant_, registers_);
+}
+
 // It is refused before anything is queued, so the caller's capture stays valid.
 void Executor::check_can_be_captured() const {
+  if (!state_.empty()) {
+    fail_invalid(
+        "the stream is capturing a CUDA graph, whose replays could not advance the plan's state; run this "
+        "plan "
+        "outside the capture, or build it without --state");
+  }
   if (host_step_ == nullptr) return;
   fail_invalid(
       "the stream is capturing a CUDA graph, but {} needs the CPU in the middle of a run; run this plan "
@@ -90,8 +108,12 @@ bool Executor::is_usable(const External& external, int allocation) const {
 
 void Executor::run(std::span<const External> inputs, std::span<const External> outputs,
                    const External& workspace) {
+  undos_.clear();
   if (queue_ != nullptr && queue_->is_captured()) check_can_be_captured();
   addresses_.borrow(workspace.data, workspace.capacity);
+  state_.begin(variant_, registers_);
+  for (size_t i = 0; i < variant_.states.size(); ++i)
+    addresses_.place(variant_.states[i]->port->allocation, state_[i].data());
   outputs_ = outputs;
   std::ranges::fill(read_, std::span<const std::byte>());
   std::ranges::fill(written_, std::span<const std::byte>());
@@ -112,6 +134,19 @@ void Executor::run(std::span<const External> inputs, std::span<const External> o
   }
   run_block(0);
   for (int i = 0; i < count_of(outputs); ++i) finish_output(i);
+  state_.finish(variant_, registers_);
+}
+
+void Executor::undo() {
+  if (queue_ != nullptr) {
+    queue_->synchronize();
+    *queue_->error_slot() = 0;
+  }
+  for (; !undos_.empty(); undos_.pop_back()) {
+    const fb::UndoT& step = *undos_.back();
+    state_[step.state].restore(addresses_.of_buffer(step.places), addresses_.of_buffer(step.rows),
+                               registers_[step.count], registers_[step.row_bytes]);
+  }
 }
 
 External Executor::default_of(const fb::PortT& input) const {
@@ -158,6 +193,9 @@ void Executor::run_block(int block) {
       continue;
     }
     segment->second.run({registers_.values(), addresses_.of_buffers(), queue_->error_slot()}, *queue_);
+    for (const auto& step : std::span(steps).subspan(i, has_undos_ ? segment->second.size() : 0)) {
+      if (step->undo) undos_.push_back(step->undo.get());
+    }
     if (timer_) {
       synchronize();
       for (size_t item = 0; item < segment->second.size(); ++item) {
@@ -186,7 +224,7 @@ void Executor::run_timed(const fb::StepT& step) {
 void Executor::run_step(const fb::StepT& step) {
   const fb::ActionUnion& action = step.action;
   switch (action.type) {
-    case fb::Action::CpuKernel: return run_kernel(*action.AsCpuKernel(), step.first_message);
+    case fb::Action::CpuKernel: return run_kernel(step);
     case fb::Action::Reserve: return reserve(action.AsReserve()->allocation);
     case fb::Action::Read: return read(*action.AsRead(), step.first_message);
     case fb::Action::Check: return check(*action.AsCheck(), step.first_message);
@@ -214,17 +252,19 @@ void Executor::run_step(const fb::StepT& step) {
   }
 }
 
-void Executor::run_kernel(const fb::CpuKernelT& call, int first_message) {
+void Executor::run_kernel(const fb::StepT& step) {
+  const fb::CpuKernelT& call = *step.action.AsCpuKernel();
   const cpu::Kernel& kernel = engine_.kernel(call);
   call_buffers_.clear();
   numbers_.clear();
   for (const int buffer : call.buffers) call_buffers_.push_back(addresses_.of_buffer(buffer));
   for (const int parameter : call.parameters) numbers_.push_back(registers_[parameter]);
   const auto bytes = static_cast<int64_t>(kernel.scratch_bytes(numbers_, *engine_.thread_pool()));
+  std::byte* const scratch = scratch_.reserve(engine_.allocator(), bytes, Memory::kHost);
+  if (step.undo) undos_.push_back(step.undo.get());
   const std::optional<int> failed =
-      kernel.run({call_buffers_, numbers_, scratch_.reserve(engine_.allocator(), bytes, Memory::kHost),
-                  engine_.thread_pool(), is_odd_iteration_});
-  if (failed) fail_with(first_message + *failed);
+      kernel.run({call_buffers_, numbers_, scratch, engine_.thread_pool(), is_odd_iteration_});
+  if (failed) fail_with(step.first_message + *failed);
 }
 
 void Executor::read(const fb::ReadT& step, int message) {
@@ -257,6 +297,8 @@ void Executor::check(const fb::CheckT& step, int message) const {
 
 void Executor::reserve(int allocation) {
   const fb::Allocation& spec = variant_.allocations[allocation];
+  if (spec.storage() == fb::Storage::NextState)
+    return addresses_.place(allocation, state_[spec.index()].reserve_next(registers_[spec.bytes()]));
   if (spec.storage() == fb::Storage::Output && claim_output(spec.index(), registers_[spec.bytes()]) &&
       is_usable(outputs_[spec.index()], allocation)) {
     return addresses_.place(allocation, outputs_[spec.index()].data);

@@ -9,6 +9,7 @@
 #include "runtime/cuda/segment.h"
 #include "runtime/engine_state.h"
 #include "runtime/registers.h"
+#include "runtime/state/state.h"
 #include "runtime/workspace.h"
 
 namespace castiron {
@@ -32,15 +33,13 @@ class Executor {
  public:
   /// `queue` is null on the CPU. `random_state` is RandomState::data().
   Executor(const detail::EngineState& engine, const fb::VariantT& variant, cuda::Queue* queue,
-           std::byte* random_state);
+           std::byte* random_state, State& state);
 
-  /// Says why the variant does not take these input shapes, or prepares for them.
-  std::optional<std::string> bind(std::span<const InputShape> shapes) {
-    return registers_.bind_inputs(shapes);
-  }
+  /// Says why the variant does not take these input shapes with the state as it is, or prepares for them.
+  std::optional<std::string> bind(std::span<const InputShape> shapes);
 
   /// Inputs that bind() was told are not fed are ignored. An output without data goes to a buffer of the
-  /// executor's.
+  /// executor's. State::commit() or undo() must follow.
   void run(std::span<const External> inputs, std::span<const External> outputs,
            const External& workspace = {});
   /// After bind(); see Context::workspace_bytes().
@@ -48,6 +47,10 @@ class Executor {
 
   /// Waits for the GPU, and throws if one of its kernels failed a check.
   void synchronize();
+  /// Whether any of them has a check.
+  bool may_fail_later() const { return may_fail_later_; }
+  /// Puts back what the last run, which has failed, overwrote in the state.
+  void undo();
 
   TensorView output(int index) const { return output_views_[index]; }
 
@@ -59,7 +62,7 @@ class Executor {
   void run_block(int block);
   void run_timed(const fb::StepT& step);
   void run_step(const fb::StepT& step);
-  void run_kernel(const fb::CpuKernelT& call, int first_message);
+  void run_kernel(const fb::StepT& step);
   void run_custom(const fb::CustomT& custom, const fb::StepT& step);
   void read(const fb::ReadT& step, int message);
   void check(const fb::CheckT& step, int message) const;
@@ -78,6 +81,7 @@ class Executor {
   const detail::EngineState& engine_;
   const fb::VariantT& variant_;
   cuda::Queue* queue_;
+  State& state_;
   Registers registers_;
   Addresses addresses_;
   /// For each Assign step, the registers that it changes.
@@ -88,6 +92,9 @@ class Executor {
   std::vector<bool> is_used_;
   /// A step that needs the host in the middle of a run, if there is one.
   const fb::StepT* host_step_ = nullptr;
+  bool may_fail_later_ = false, has_undos_ = false;
+  /// Those of the steps that this run has started.
+  std::vector<const fb::UndoT*> undos_;
   std::span<const External> outputs_;
   /// The caller's memory that this run's kernels read, and that which each of its outputs goes to.
   std::vector<std::span<const std::byte>> read_, written_;

@@ -64,22 +64,27 @@ std::optional<std::string> Registers::bind_inputs(std::span<const InputShape> sh
   return std::nullopt;
 }
 
+std::string Registers::describe(const fb::PortT& port) const {
+  const bool is_state = variant_.allocations[port.allocation].storage() == fb::Storage::State;
+  return fmt::format("{} '{}'", is_state ? "state" : "input", port.name);
+}
+
 std::optional<std::string> Registers::bind(const fb::PortT& port, std::span<const int64_t> shape) {
   const auto axes = std::span(port.axes).subspan(port.is_optional ? 1 : 0);
   const auto in_range = [](const auto& axis, int64_t extent) {
     return extent >= axis->min && (axis->max < 0 || extent <= axis->max);
   };
   if (!std::ranges::equal(axes, shape, in_range)) {
-    return fmt::format("input '{}' has shape {}, but the plan takes [{}]", port.name, shape_text(shape),
+    return fmt::format("{} has shape {}, but the plan takes [{}]", describe(port), shape_text(shape),
                        join(axes, ", ", axis_text));
   }
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const std::optional<int> symbol = symbol_of(axes[axis]->extent);
     if (!symbol) continue;
     if (bound_by_[*symbol] != nullptr && symbols_[*symbol] != shape[axis]) {
-      return fmt::format(
-          "the model gives axis {} of input '{}' the name '{}', which is {} in input '{}' but {} here", axis,
-          port.name, axes[axis]->name, symbols_[*symbol], bound_by_[*symbol]->name, shape[axis]);
+      return fmt::format("the model gives axis {} of {} the name '{}', which is {} in {} but {} here", axis,
+                         describe(port), axes[axis]->name, symbols_[*symbol], describe(*bound_by_[*symbol]),
+                         shape[axis]);
     }
     bound_by_[*symbol] = &port;
     set_symbol(*symbol, shape[axis]);

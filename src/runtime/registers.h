@@ -22,6 +22,10 @@ class Registers {
 
   /// Gives the input symbols their values; or says why the variant does not take these shapes.
   std::optional<std::string> bind_inputs(std::span<const InputShape> shapes);
+  /// The same for a state, after the inputs. refresh() must follow.
+  std::optional<std::string> bind_state(const fb::StateT& state, std::span<const int64_t> shape) {
+    return bind(*state.port, shape);
+  }
   bool is_fed(size_t input) const { return is_fed_[input]; }
   /// Replaces `shape` by an output's, as the caller sees it.
   void shape_of(const fb::PortT& output, std::vector<int64_t>& shape) const;
@@ -44,6 +48,7 @@ class Registers {
 
  private:
   void evaluate(int index);
+  std::string describe(const fb::PortT& port) const;
   std::optional<std::string> bind(const fb::PortT& port, std::span<const int64_t> shape);
 
   const fb::VariantT& variant_;

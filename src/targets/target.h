@@ -78,6 +78,12 @@ struct Tactic {
   std::string weight_layout;
 };
 
+/// A tactic for a region that streams, with the most rows that it takes.
+struct StreamingTactic {
+  int64_t most_rows = 0;
+  Tactic tactic;
+};
+
 /// A device in this machine, on which kernels can be timed and plans tried.
 class TuningDevice {
  public:
@@ -148,7 +154,14 @@ class Target {
 
   /// At least one, each right for every shape in range, the cost model's choice first and its worst last.
   virtual std::vector<Tactic> tactics(const Region& region) const = 0;
-  /// Why none of those comes near the device's speed, if so.
+  /// The kernels that run a GEMM or an attention of few rows at the rate of memory, by ascending rows up to
+  /// kMostStreamedRows; or none. They read the weights in a Tactic::weight_layout, or, if that is empty, in
+  /// one of their own. Only a target that can_skip_kernels() has any.
+  virtual std::vector<StreamingTactic> streaming_tactics(const Region& /*region*/,
+                                                         const std::string& /*weight_layout*/) const {
+    return {};
+  }
+  /// Why none of the tactics() comes near the device's speed, if so.
   virtual std::optional<std::string> why_slow(const Region& /*region*/) const { return std::nullopt; }
   /// Whether a kernel that is switched off costs nothing, so that a region may have one for each size.
   virtual bool can_skip_kernels() const { return false; }

@@ -5,6 +5,7 @@
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
+#include "compiler/decoders.h"
 #include "compiler/harness.h"
 #include "compiler/networks.h"
 #include "compiler/span_networks.h"
@@ -61,6 +62,33 @@ Toolchain latest_for(const std::string& name) {
 void expect_clean_compiles(const Graph& graph, const std::string& architecture, Precision precision,
                            const std::string& pattern) {
   expect_clean_compiles(graph, latest_for(architecture), precision, pattern);
+}
+
+TEST(CompilesForEachCard, KernelsForFewRows) {
+  for (const std::string name : {"sm_75", "sm_86", "sm_90"}) {
+    const Toolchain toolchain = latest_for(name);
+    for (const Graph& graph :
+         {few_rows_layer({WeightFormat::kFloat, 2048, 16384}),
+          few_rows_layer({WeightFormat::kInt4, 8192, 64, 32, DType::kBF16, true}), cached_attention(2, 64)}) {
+      const GpuTactics all(graph, toolchain.architecture.typical_device(), Precision::kFp16);
+      const auto has_gemm = [](const Step& step) {
+        const auto* own = std::get_if<Region>(&step.work);
+        return own != nullptr && !std::holds_alternative<LoopProgram>(own->work);
+      };
+      const auto& region = std::get<Region>(std::ranges::find_if(all.schedule.main.steps, has_gemm)->work);
+      const std::vector<StreamingTactic> tactics = all.target->streaming_tactics(region, "");
+      ASSERT_FALSE(tactics.empty()) << name;
+      for (const auto& [rows, tactic] : tactics) {
+        const Kernel kernel = tactic.build();
+        for (const cuda::Launch& launch : cuda::launches_of(kernel)) {
+          EXPECT_THAT(cuda::resource_report(*toolchain.nvrtc, launch.source, toolchain.architecture),
+                      HasSubstr(" 0 bytes spill stores"))
+              << name << " " << tactic.name;
+          EXPECT_LE(launch.shared_bytes, toolchain.architecture.typical_device().shared_bytes);
+        }
+      }
+    }
+  }
 }
 
 TEST(CompilesForHopper, Wgmma) {

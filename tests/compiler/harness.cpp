@@ -155,7 +155,7 @@ GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Preci
   CompileOptions options = options_for("cuda", precision);
   options.force_tactic = pattern;
   RegionTimings timings(*target, options);
-  take_faster_offers(schedule, timings, false);
+  take_faster_offers(schedule, *target, timings, false);
   for_each_step(schedule.main, [&](const Step& step) {
     if (const auto* region = std::get_if<Region>(&step.work))
       std::ranges::move(target->tactics(*region), std::back_inserter(tactics));

@@ -11,6 +11,7 @@ from cli_models import DIGITS, WEIGHTS, lookup
 from numpy.testing import assert_array_equal
 from onnx_compare import parse
 from serving_models import dynamically_quantized, time_major_lstm
+from test_state import SUMMING
 
 ray = pytest.importorskip("ray")
 
@@ -35,6 +36,16 @@ def test_requests_are_batched_and_a_bad_one_fails_alone(ci, serve, tmp_path):
     assert sizes == [4, 2, 1, 1]
     assert isinstance(answers.pop(3), ci.InvalidError)
     assert_array_equal(np.concatenate([each["y"] for each in answers]), WEIGHTS[[0, 1, 2, 3, 2]])
+
+
+def test_state_is_served_only_to_independent_requests(ci, serve):
+    engine = ci.compile(parse(SUMMING), device="cpu", states={"TotalN": "Total"})
+    with pytest.raises(ci.InvalidError, match=r"keeps state.*independent_requests"):
+        serve.application(engine)
+    assert serve.application(engine, independent_requests=True) is not None
+    requests = [{"x": np.float32([[1, 2]])}] * 3
+    answers = serve.batching.run_all(engine, requests, serve.batching.most_rows(engine, 8))
+    assert [each["y"].tolist() for each in answers] == [[[-1, -2]]] * 3
 
 
 def test_a_batch_keeps_to_the_plans_range(ci, serve, tmp_path):

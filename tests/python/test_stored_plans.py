@@ -63,3 +63,16 @@ def test_format_3_still_swaps_grows_and_packs(castiron, tmp_path, device):
     text = castiron("inspect", plan, "--list").stdout
     assert "--precision fp16" in text
     assert "table: 131.1 kB" in text
+
+
+def test_format_3_still_keeps_state_and_blocks(ci):
+    """It appends each row to one state, writes it into another at `at`, and multiplies by 4-bit weights."""
+    weights = np.float32(np.arange(64 * 512).reshape(64, 512) % 13 - 6) / 8
+    context = ci.load(PLANS / "state-format3.plan", "cpu").context()
+    rows = np.linspace(-1, 1, 3 * 64, dtype=np.float32).reshape(3, 64)
+    for count, row in enumerate(rows, 1):
+        y = context(x=row[None], at=np.int64([[count]]))["y"]
+        np.testing.assert_allclose(y, rows[:count] @ weights, atol=1e-5)
+        with pytest.raises(ci.InvalidError, match="out of range"):
+            context(x=row[None], at=np.int64([[4]]))
+    np.testing.assert_array_equal(context.read_state("past_ring"), [0 * rows[0], *rows])

@@ -136,11 +136,93 @@ def add_in_a_loop(module, x):
     return tf.cond(module.total > 4, lambda: x, lambda: -x)
 
 
-@pytest.mark.parametrize("function", [add_before, add_after, add_in_a_call, add_in_a_branch, add_in_a_loop])
-def test_an_update_that_reaches_an_output_is_refused(ci, export, function):
+def add_in_a_branch_of_a_loop(module, x):
+    for i in tf.range(3):
+        if x[i] > 1:
+            module.total.assign_sub(x[i] * module.scale)
+        else:
+            module.scale.assign(module.scale * 0.5 + module.total)
+    return x * module.total
+
+
+def set_and_add_in_a_case(module, x):
+    module.scale.assign(3.0)
+    cases = [lambda: module.scale.assign_add(module.total), lambda: module.total.assign(x[1])]
+    tf.switch_case(tf.cast(x[0] > 0, tf.int32), cases)
+    return x * module.scale
+
+
+def count_and_scatter(module, x):
+    module.ring.scatter_update(tf.IndexedSlices(x[:1], [module.count % 4]))
+    module.ring.scatter_nd_sub([[0], [0]], x[1:])
+    module.count.assign_add(1)
+    return module.ring * 1
+
+
+def append(module, x):
+    module.log.assign(tf.concat([module.log, x], 0))
+    return tf.reduce_mean(module.log)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        add_before,
+        add_after,
+        add_in_a_call,
+        add_in_a_branch,
+        add_in_a_loop,
+        add_in_a_branch_of_a_loop,
+        set_and_add_in_a_case,
+        count_and_scatter,
+        append,
+    ],
+)
+def test_an_update_that_reaches_an_output_becomes_state(export, tmp_path, function):
     module = with_variables()
-    with pytest.raises(ci.UnsupportedError, match=r"variable 'total'.*Assign.*as an input"):
-        export(lambda x: function(module, x), module=module)
+    module.ring, module.count = tf.Variable([1.0, 2, 3, 4], name="ring"), tf.Variable(1, name="count")
+    module.log = tf.Variable([7.0], shape=[None], name="log")
+    engine = export(lambda x: function(module, x), module=module)
+    context = engine.context()
+    for _ in range(2):
+        saved = tf.saved_model.load(tmp_path / "model")
+        for x in (-X, X, 2 * X, -X, X - 1, X):
+            expected = saved.signatures["serving_default"](x=tf.constant(x))["output_0"]
+            assert_allclose(context(x=x)["output_0"], expected, rtol=1e-6)
+        context.reset_state()
+    assert len(engine.states) <= 2
+
+
+def test_a_stateful_lstm_matches_over_ten_calls(ci, tmp_path):
+    keras = pytest.importorskip("keras")
+    layers = [keras.layers.LSTM(8, stateful=True, return_sequences=True), keras.layers.GRU(4, stateful=True)]
+    model = keras.Sequential([keras.Input(batch_shape=(2, 5, 3)), *layers, keras.layers.Dense(2)])
+    model.export(tmp_path / "model", verbose=False)
+    saved = tf.saved_model.load(tmp_path / "model")
+    engine = ci.compile(tmp_path / "model", device="cpu", effort=0)
+    assert len(engine.states) == 3
+    context = engine.context()
+    for x in np.random.default_rng(0).normal(size=(10, 2, 5, 3)).astype(np.float32):
+        assert_allclose(context(x)["output_0"], saved.serve(x), atol=1e-6)
+
+
+def test_an_update_that_cannot_become_state_is_refused(ci, export):
+    module = with_variables()
+
+    def descend(x):
+        tf.raw_ops.ResourceApplyGradientDescent(var=module.total.handle, alpha=0.5, delta=x[0])
+        return x + module.total
+
+    with pytest.raises(ci.UnsupportedError, match=r"variable 'total'.*GradientDescent.*as an input"):
+        export(descend, module=module)
+
+
+def test_a_fallback_drops_no_update(ci, export, tmp_path):
+    module = with_variables()
+    with pytest.raises(ci.UnsupportedError, match="Lgamma"):
+        export(lambda x: add_after(module, tf.math.lgamma(x)), module=module)
+    with pytest.raises(ci.UnsupportedError, match="keeps no state"):
+        ci.compile(tmp_path / "model", device="cpu", fallback="tensorflow")
 
 
 def test_an_update_that_reaches_no_output_is_left_out(export):

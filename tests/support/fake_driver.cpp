@@ -108,6 +108,19 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
 CUresult cuStreamBeginCapture(CUstream /*stream*/, CUstreamCaptureMode /*mode*/) {
   return std::fputs("capturing\n", stderr) >= 0 ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
 }
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph /*graph*/,
+                                     unsigned long long /*flags*/) {
+  static int any = 0;
+  return give(executable, reinterpret_cast<CUgraphExec>(&any));
+}
+CUresult cuGraphLaunch(CUgraphExec /*graph*/, CUstream /*stream*/) {
+  return std::fputs("replayed\n", stderr) >= 0 ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+}
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec /*graph*/, CUgraphNode /*node*/,
+                                        const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  const int written = std::fprintf(stderr, "patched %s\n", reinterpret_cast<const char*>(parameters->func));
+  return written > 0 ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+}
 CUresult cuStreamEndCapture(CUstream /*stream*/, CUgraph* /*graph*/) {
   return std::fputs("captured\n", stderr) >= 0 ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
 }

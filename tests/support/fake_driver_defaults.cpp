@@ -13,7 +13,8 @@ SUCCEED(cuStreamIsCapturing) SUCCEED(cuThreadExchangeStreamCaptureMode) SUCCEED(
 SUCCEED(cuEventDestroy_v2) SUCCEED(cuEventRecord) SUCCEED(cuEventRecordWithFlags)
 SUCCEED(cuEventSynchronize) SUCCEED(cuEventElapsedTime) SUCCEED(cuModuleUnload)
 SUCCEED(cuFuncSetAttribute) SUCCEED(cuLaunchHostFunc) SUCCEED(cuTensorMapEncodeTiled)
-SUCCEED(cuTensorMapEncodeIm2col) SUCCEED(cuGraphInstantiateWithFlags) SUCCEED(cuGraphLaunch)
-SUCCEED(cuGraphDestroy) SUCCEED(cuGraphExecDestroy)
+SUCCEED(cuTensorMapEncodeIm2col)
+SUCCEED(cuGraphDestroy) SUCCEED(cuGraphExecDestroy) SUCCEED(cuStreamGetCaptureInfo_v2)
+SUCCEED(cuMemcpy2DAsync_v2) SUCCEED(cuMemsetD8Async)
 // NOLINTEND(readability-identifier-naming)
     // clang-format on

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine import by_name
+from .._context import by_name
 from .._errors import InvalidError
 from .._model import Model, path_or_bytes
 from .._options import CALLBACKS, Options, checked_seed

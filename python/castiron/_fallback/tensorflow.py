@@ -30,7 +30,13 @@ def frozen(model: str | bytes) -> tuple[Any, dict[str, str], dict[str, str]]:
     with tf.device("/CPU:0"):
         saved = tf.saved_model.load(str(path))
     signature = saved.signatures["serving_default"]
-    function = convert_variables_to_constants_v2(signature, lower_control_flow=False)
+    try:
+        function = convert_variables_to_constants_v2(signature, lower_control_flow=False)
+    except ValueError as error:
+        raise UnsupportedError(
+            "the model needs its fallback, which keeps no state, but its variables cannot be frozen; export "
+            f"those that it updates as inputs and outputs. TensorFlow says: {error}"
+        ) from error
     inputs = dict(
         zip(
             sorted(signature.structured_input_signature[1]),

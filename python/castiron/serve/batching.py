@@ -20,7 +20,7 @@ def most_rows(engine: Engine, max_batch_size: int | None) -> int:
     firsts = [port.axes[0] if port.axes else None for port in engine.inputs + engine.outputs]
     names = {axis.name if axis and axis.min != axis.max else "" for axis in firsts}
     is_requested = max_batch_size is not None and len(names) == 1 and "" not in names
-    if not engine.inputs or not (is_requested or engine.rows_are_independent):
+    if engine.states or not engine.inputs or not (is_requested or engine.rows_are_independent):
         return 1
     limits = [port.axes[0].max for port in engine.inputs]
     return min([max_batch_size or DEFAULT_BATCH_SIZE, *(limit for limit in limits if limit is not None)])
@@ -53,7 +53,7 @@ def groups_of(requests: list[Arrays], least: int, limit: int) -> Iterator[list[i
 
 def run_alone(engine: Engine, request: Arrays) -> Arrays | Error:
     try:
-        return engine.run(request)
+        return (engine.context() if engine.states else engine).run(request)
     except Error as error:
         return error
 

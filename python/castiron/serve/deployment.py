@@ -116,12 +116,20 @@ def application(
     batch_wait_s: float = 0.002,
     max_request_bytes: int = 64 << 20,
     timeout_s: float | None = None,
+    independent_requests: bool = False,
     **deployment: Any,
 ) -> Any:
     """For ray.serve.run(). `deployment` has Ray's own options, such as num_replicas.
 
     A replica in which one run takes longer than `timeout_s` counts as broken.
+    A plan that keeps state needs `independent_requests`, and then starts each request from the first state.
     """
+    if engine._plan.has_state and not independent_requests:
+        raise InvalidError(
+            "the plan keeps state, which would pass from one client's request to another's; build it "
+            "without `states` so that requests carry their own, or give independent_requests=True to start "
+            "each afresh"
+        )
     if max_batch_size is not None and max_batch_size < 1:
         raise InvalidError(f"max_batch_size is {max_batch_size}; give 1 to run each request alone, or more")
     engine, deployment = with_gpus(engine, deployment)
@@ -142,6 +150,7 @@ def start(
     **options: Any,
 ) -> Any:
     """Serves until this process ends, and gives Ray's handle. `options` are those of application()."""
+    app = application(engine, name, timeout_s=timeout_s, **options)
     # Without a timeout, a request whose replica dies may never be answered.
     serve.start(http_options={"host": host, "port": port, "request_timeout_s": timeout_s})
-    return serve.run(application(engine, name, timeout_s=timeout_s, **options))
+    return serve.run(app)

@@ -74,6 +74,23 @@ Words layer_precisions_text(const CompileOptions& options) {
   return words;
 }
 
+void add_layer_weights(CompileOptions& options, Word word) {
+  const auto [pattern, name] = split_binding(word, "PATTERN=FORMAT");
+  options.layer_weights.push_back({pattern, parse_weight_format(name)});
+}
+
+Words layer_weights_text(const CompileOptions& options) {
+  Words words;
+  for (const auto& [pattern, format] : options.layer_weights)
+    words.push_back(fmt::format("{}={}", pattern, name_of(format)));
+  return words;
+}
+
+void add_state(CompileOptions& options, Word word) {
+  const auto [output, input] = split_binding(word, "OUTPUT=INPUT");
+  options.states.push_back({output, input});
+}
+
 void set_method(CompileOptions& options, Word word) {
   constexpr Word kWithNumber = "percentile:";
   const bool has_number = word.starts_with(kWithNumber);
@@ -176,6 +193,15 @@ constexpr std::array kOptions = {
         .help = "Fix an input to a value, such as is_training=false",
         .set = [](CompileOptions& o, Word word) { o.constants.push_back(split_binding(word, "NAME=VALUE")); },
         .get = [](const CompileOptions& o) { return bindings(o.constants); }},
+    Option{
+        .key = "state",
+        .keyword = "states",
+        .member = "states",
+        .kind = kBindings,
+        .form = "OUT=IN",
+        .help = "Keep output OUT in the context, and feed it to IN in the next run; a * in both pairs many",
+        .set = add_state,
+        .get = [](const CompileOptions& o) { return bindings(o.states); }},
     Option{.key = "signature",
            .keyword = "signature",
            .member = "signature",
@@ -214,6 +240,21 @@ constexpr std::array kOptions = {
            .help = "Another precision for these nodes; * and ? are wildcards",
            .set = add_layer_precision,
            .get = layer_precisions_text},
+    Option{.key = "weights",
+           .keyword = "weights",
+           .member = "weights",
+           .form = "FORMAT",
+           .help = "Store the weights of GEMMs and embeddings as int8, int4 or fp8; it needs no calibration",
+           .set = [](CompileOptions& o, Word word) { o.weights = parse_weight_format(word); },
+           .get = [](const CompileOptions& o) { return one(name_of(o.weights)); }},
+    Option{.key = "layer-weights",
+           .keyword = "layer_weights",
+           .member = "layer_weights",
+           .kind = kBindings,
+           .form = "PATTERN=FORMAT",
+           .help = "Another format, or float, for the weights of these nodes; * and ? are wildcards",
+           .set = add_layer_weights,
+           .get = layer_weights_text},
     Option{.key = "max-error",
            .keyword = "max_error",
            .member = "max_error",
@@ -221,13 +262,13 @@ constexpr std::array kOptions = {
            .help = "Raise layers until the relative error against FP32 is at most this",
            .set = [](CompileOptions& o, Word word) { o.max_error = parse_number(word); },
            .get = [](const CompileOptions& o) { return if_set(o.max_error); }},
-    Option{
-        .key = "calibrate",
-        .keyword = "calibrate",
-        .member = "samples",
-        .kind = kSamples,
-        .form = "[NAME=]PATH",
-        .help = "Typical inputs for INT8 and --max-error: .npy, .npz, or a folder of those or of pictures"},
+    Option{.key = "calibrate",
+           .keyword = "calibrate",
+           .member = "samples",
+           .kind = kSamples,
+           .form = "[NAME=]PATH",
+           .help = "Typical inputs for INT8, --weights and --max-error: .npy, .npz, or a folder of those or "
+                   "of pictures"},
     Option{.key = "calibration-method",
            .keyword = "calibration_method",
            .member = "calibration.method",

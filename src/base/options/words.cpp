@@ -23,7 +23,15 @@ std::optional<Number> as_number(std::string_view word) {
   return error == std::errc() && end == word.end() ? std::optional(number) : std::nullopt;
 }
 
+constexpr std::array<std::string_view, 4> kWeightFormats = {"float", "int8", "fp8", "int4"};
+
 }  // namespace
+
+std::string_view name_of(WeightFormat format) { return kWeightFormats.at(static_cast<size_t>(format)); }
+
+WeightFormat parse_weight_format(std::string_view word) {
+  return static_cast<WeightFormat>(parse_choice(word, kWeightFormats));
+}
 
 std::string_view name_of(Precision precision) { return kPrecisions.at(static_cast<size_t>(precision)); }
 

@@ -20,6 +20,10 @@ class UsageError : public Error {
 std::string_view name_of(Precision precision);
 Precision parse_precision(std::string_view word);
 
+/// "float", "int8", "fp8" or "int4".
+std::string_view name_of(WeightFormat format);
+WeightFormat parse_weight_format(std::string_view word);
+
 /// The place of `word` among `choices`, whatever its case.
 size_t parse_choice(std::string_view word, std::span<const std::string_view> choices);
 

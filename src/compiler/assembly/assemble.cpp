@@ -36,6 +36,7 @@ class Assembler {
     }
     for (int i = 0; i < count_of(spec_.outputs); ++i)
       ports_[schedule_.main.outputs[i].buffer] = {fb::Storage::Output, i};
+    for (int i = 0; i < count_of(spec_.states); ++i) declare_state(i);
     int random_state = -1;
     if (spec_.has_random_state) {
       ports_[schedule_.inputs.back().buffer] = {fb::Storage::RandomState, 0};
@@ -45,6 +46,7 @@ class Assembler {
       if (spec_.has_random_state)
         add_copy(anywhere(schedule_.main.outputs.back().buffer, spec_.place), random_state,
                  kRandomStateBytes);
+      for (int i = 0; i < count_of(spec_.states); ++i) finish_state(i);
       for (size_t i = 0; i < spec_.inputs.size(); ++i)
         variant_->inputs.push_back(port(spec_.inputs[i], schedule_.inputs[i]));
       for (size_t i = 0; i < spec_.outputs.size(); ++i)
@@ -138,6 +140,63 @@ class Assembler {
     return number;
   }
 
+  const Dense& state_input(int state) const { return schedule_.inputs[spec_.inputs.size() + state]; }
+  const Dense& state_output(int state) const { return schedule_.main.outputs[spec_.outputs.size() + state]; }
+
+  // A state lies on the plan's own device. If the other one takes part, its next value is copied there.
+  void declare_state(int state) {
+    memory_.add_input_symbols(state_input(state).type.shape);
+    memory_.add_input_symbols({schedule_.states[state].room});
+    ports_[state_input(state).buffer] = {fb::Storage::State, state};
+    locate(state_input(state).buffer, spec_.place);
+    bool has_fallback = false;
+    for_each_step(schedule_.main, [&](const Step& step) { has_fallback = has_fallback || step.device != 0; });
+    if (!has_fallback) ports_.try_emplace(state_output(state).buffer, fb::Storage::NextState, state);
+  }
+
+  void finish_state(int state) {
+    const auto& [input, output, shape] = spec_.states[state];
+    const StateLayout& layout = schedule_.states[state];
+    const int next = state_output(state).buffer;
+    // An empty one has no step that writes it.
+    const int written = anywhere(next, spec_.place);
+    if (!ports_.contains(next)) {
+      const Dim bytes = schedule_.buffers[next].bytes();
+      const int target = memory_.add_separate(bytes, spec_.place, fb::Storage::NextState, state);
+      add(reservation(memory_.allocation_of(target)));
+      add_copy(written, target, bytes);
+    }
+    fb::StateT& added = *variant_->states.emplace_back(std::make_unique<fb::StateT>());
+    added.port = port(input, state_input(state), fb::Place::Host);
+    if (output != input.name) added.port->aliases = {output};
+    added.stored_dtype = static_cast<uint8_t>(schedule_.buffers[next].dtype);
+    added.update = static_cast<fb::StateUpdate>(layout.update);
+    added.start = program_(shape.start);
+    added.next = program_(state_output(state).type.shape);
+    added.length_axis = layout.appended_axis.value_or(shape.length_axis.value_or(-1));
+    added.row_axis = shape.row_axis;
+    if (!layout.appended_axis) return;
+    added.room = program_.symbol(*layout.room.symbol());
+    added.pitch = program_(layout.pitch);
+  }
+
+  // Null unless the region overwrites a state.
+  std::unique_ptr<fb::UndoT> undo_of(const Region& region) {
+    const auto* work = std::get_if<ScatterRegion>(&region.work);
+    if (work == nullptr || !work->undo || spec_.states.empty()) return nullptr;
+    const auto kept = [&](int operand) {
+      ports_[region.operands[operand].buffer] = {fb::Storage::Undo, 0};
+      return locate(region.operands[operand].buffer, spec_.place).buffer;
+    };
+    auto undo = std::make_unique<fb::UndoT>();
+    undo->state = ports_.at(region.operands[0].buffer).second;
+    undo->count = program_(work->outer * work->count);
+    undo->row_bytes = program_(work->inner * static_cast<int64_t>(size_of(region.operands[0].dtype)));
+    undo->places = kept(work->undo->places);
+    undo->rows = kept(work->undo->rows);
+    return undo;
+  }
+
   // It is part of the step that first needs the room, so no lifetime ends between the two.
   void add_growth(int buffer, const Dim& bytes) {
     fb::GrowT grow;
@@ -160,7 +219,8 @@ class Assembler {
         const auto [storage, index] =
             port != ports_.end() ? port->second : std::pair(fb::Storage::Working, 0);
         located_[number] = Located{memory_.add_separate(bytes, place, storage, index), place};
-        if (storage == fb::Storage::Output || storage == fb::Storage::Working)
+        if (storage != fb::Storage::Input && storage != fb::Storage::State &&
+            storage != fb::Storage::RandomState)
           stages_[memory_.is_late(bytes) ? stage_ : 0].reservations.push_back(
               memory_.allocation_of(located_[number]->buffer));
       }
@@ -211,6 +271,7 @@ class Assembler {
 
   void add_kernel(const Region& region, const ChosenKernel& chosen, const Step& step) {
     const fb::Place place = place_of(step);
+    std::unique_ptr<fb::UndoT> undo = undo_of(region);
     for (const Kernel::Buffer& buffer : chosen.kernel.buffers) {
       const int* operand = std::get_if<int>(&buffer);
       if (operand != nullptr && !region.operands[*operand].written && !region.operands[*operand].constant)
@@ -247,6 +308,7 @@ class Assembler {
       added.first_message = first_message;
       added.tactic = chosen.tactic;
       added.work = std::exchange(work, nullptr);
+      added.undo = std::exchange(undo, nullptr);
       label(added, kind_of(region), step.sources);
     }
   }
@@ -434,7 +496,8 @@ class Assembler {
     label(added, "custom", step.sources);
   }
 
-  std::unique_ptr<fb::PortT> port(const PortLabel& label, const Dense& tensor) {
+  std::unique_ptr<fb::PortT> port(const PortLabel& label, const Dense& tensor,
+                                  std::optional<fb::Place> place_of_default = std::nullopt) {
     auto result = std::make_unique<fb::PortT>();
     result->name = label.name;
     result->dtype = static_cast<uint8_t>(tensor.type.dtype);
@@ -444,8 +507,8 @@ class Assembler {
     result->is_optional = label.is_optional;
     result->vanishing = label.vanishing;
     if (label.fallback) {
-      result->default_value =
-          memory_.allocation_of(memory_.add_weight(*label.fallback, label.name, located.place));
+      result->default_value = memory_.allocation_of(
+          memory_.add_weight(*label.fallback, label.name, place_of_default.value_or(located.place)));
       result->default_shape = label.fallback->shape();
     }
     for (const Dim& extent : tensor.type.shape) {

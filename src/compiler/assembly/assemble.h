@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/assembly/sections.h"
+#include "compiler/state/shapes.h"
 #include "fusion/schedule.h"
 #include "plan/plan_data.h"
 #include "targets/target.h"
@@ -30,6 +31,12 @@ struct PortLabel {
   std::vector<int> vanishing;
 };
 
+struct StateLabel {
+  PortLabel input;
+  std::string output;
+  StateShape shape;
+};
+
 struct VariantSpec {
   fb::Place place = fb::Place::Host;
   std::string architecture;
@@ -43,6 +50,8 @@ struct VariantSpec {
   std::vector<Dim> open_symbols;
   /// Whether the schedule's last input and output are not ports, but those of thread_random_state().
   bool has_random_state = false;
+  /// Their inputs and outputs follow the ports' in the schedule.
+  std::vector<StateLabel> states;
 };
 
 /// Turns a schedule and its kernels into the steps of a plan, with copies between devices and memory laid

@@ -21,7 +21,10 @@ class Counter {
       const Operand& operand = region_.operands[i];
       // Weights that have no buffer are packed in the GEMM's own type.
       const DType stored = operand.buffer < 0 ? region_.types.b : operand.dtype;
-      result_.bytes = result_.bytes + min(visits_[i], operand.size) * static_cast<int64_t>(size_of(stored));
+      result_.bytes =
+          result_.bytes + (operand.buffer < 0 && region_.block_bytes > 0
+                               ? region_.block_bytes
+                               : min(visits_[i], operand.size) * static_cast<int64_t>(size_of(stored)));
     }
     return result_;
   }

@@ -10,6 +10,7 @@
 #include "compiler/legalize/group_norms.h"
 #include "compiler/legalize/key_spans.h"
 #include "compiler/legalize/nested_concats.h"
+#include "compiler/legalize/packed_tables.h"
 #include "fusion/analysis.h"
 #include "ir/math.h"
 #include "ir/rewrite.h"
@@ -226,7 +227,14 @@ Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf
     const Site where = site_of(node);
     return {*targets[where.device], where.precision};
   };
-  return transform_nested(std::move(graph), [&](const Graph& source) {
+  return transform_nested(std::move(graph), [&](const Graph& given) {
+    const auto is_packed = [](const Node& node) {
+      return node.is<op::Constant>() && node.as<op::Constant>()->weight.blocks();
+    };
+    const std::optional<Graph> unpacked = std::ranges::any_of(given.nodes, is_packed)
+                                              ? std::optional(unpack_gathered_rows(given))
+                                              : std::nullopt;
+    const Graph& source = unpacked ? *unpacked : given;
     const auto is_gemm = [](const Node& node) { return node.is<op::MatMul, op::Conv, op::Composite>(); };
     if (std::ranges::none_of(source.nodes, is_gemm)) return nest_concats(source);
     Graph result = widen_tied_weights(source);

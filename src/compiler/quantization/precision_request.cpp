@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "precision/weight_formats.h"
 
 namespace castiron {
 namespace {
@@ -36,8 +37,9 @@ void check_precision_options(const CompileOptions& options, const Targets& targe
       fail_invalid("a calibration cache is only for INT8; add --precision=int8");
     if (!calibration.ranges.empty())
       fail_invalid("--calibration-range is only for INT8; add --precision=int8");
-    if (options.samples && !options.max_error)
-      fail_invalid("--calibrate has nothing to do; add --precision=int8 or --max-error");
+    if (options.samples && !options.max_error &&
+        !WeightFormats{options.weights, options.layer_weights}.rounds_any())
+      fail_invalid("--calibrate has nothing to do; add --precision=int8, --weights or --max-error");
   }
   if (!options.max_error) return;
   if (!(*options.max_error > 0) || std::isinf(*options.max_error))

@@ -4,6 +4,7 @@
 #include "plan/plan_data.h"
 #include "precision/feeds.h"
 #include "precision/quantizer.h"
+#include "precision/weight_formats.h"
 #include "targets/target.h"
 
 namespace castiron {
@@ -13,18 +14,26 @@ struct FloatModel {
   const Graph& graph;
   /// Null if no layer is to be quantized.
   Quantizer* quantizer = nullptr;
-  std::span<const std::string> disabled_passes;
+  WeightRounder& rounder;
+  const CompileOptions& options;
 
   /// The graph for compile_variant().
-  Graph with(const LayerPrecisions& precisions) const;
+  Graph with(const LayerPrecisions& precisions, const WeightFormats& formats) const;
+};
+
+/// What a budget adds to the options.
+struct RaisedLayers {
+  std::vector<LayerPrecision> precisions;
+  std::vector<LayerWeights> weights;
 };
 
 struct BudgetedVariant {
   std::unique_ptr<fb::VariantT> variant;
-  std::vector<LayerPrecision> raised;
+  RaisedLayers raised;
 };
 
-/// Compiles with as few layers raised above `precisions` as `options.max_error` allows, and says which.
+/// Compiles with as few layers raised above `precisions` and `options.weights` as `options.max_error` allows,
+/// and says which.
 BudgetedVariant compile_within_budget(const FloatModel& model, const Target& target,
                                       const LayerPrecisions& precisions, const CompileOptions& options,
                                       const FeedOptions& feeding, Sections& sections);

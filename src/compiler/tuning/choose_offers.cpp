@@ -29,9 +29,10 @@ std::optional<double> total_time(const Timings& timings, size_t shape) {
   return total;
 }
 
+constexpr double kUntimedGain = 1e-9;
+
 // Positive if the offer should be taken: the part of the time that it saves, over all shapes.
 double gain_of(const Comparison& comparison) {
-  constexpr double kUntimedGain = 1e-9;
   const auto any = [](const Timings& timings, const auto& test) {
     return std::ranges::any_of(timings,
                                [&](const auto& shapes) { return std::ranges::any_of(shapes, test); });
@@ -89,22 +90,42 @@ Comparison compare(Block& block, Offer offer, const std::map<const Region*, Tuni
   return comparison;
 }
 
+// Where regions stream, a kernel less is always a gain, so nothing is timed.
+Comparison accept_if_streamed(Block& block, Offer offer, const Target& target) {
+  const bool has_kernels = std::ranges::all_of(offer.regions, [&](const auto& entry) {
+    const Region& region = entry.second;
+    return region.streams && !target.streaming_tactics(region, "").empty() && !target.tactics(region).empty();
+  });
+  return {.block = &block, .offer = std::move(offer), .gain = has_kernels ? kUntimedGain : 0};
+}
+
 // Takes the best offers that are compatible, and tells whether there were any.
-bool take_some(Schedule& schedule, RegionTimings& timings, bool spans_range, bool is_first) {
+bool take_some(Schedule& schedule, const Target& target, RegionTimings& timings, bool spans_range,
+               bool is_first) {
   std::map<const Region*, TuningJob> jobs;
-  for (const TuningJob& job : list_jobs(schedule, 0, spans_range)) {
+  const std::vector<TuningJob> listed = list_jobs(schedule, 0, spans_range);
+  bool has_streams = false;
+  for (const TuningJob& job : listed) {
     jobs[job.region] = job;
-    // They compile together with the offers.
-    if (is_first) timings.add(job);
+    has_streams = has_streams || job.region->streams;
   }
+  // They compile together with the offers, unless those will surely replace many of them.
+  for (const TuningJob& job : is_first && !has_streams ? std::span(listed) : std::span<const TuningJob>())
+    timings.add(job);
   const std::vector<Block*> blocks = blocks_of(schedule);
   std::vector<Comparison> comparisons;
   for (Block* block : blocks) {
-    for (Offer& offer : find_offers(schedule, *block))
-      comparisons.push_back(compare(*block, std::move(offer), jobs, timings));
+    const auto streams = [&](int place) { return std::get<Region>(block->steps[place].work).streams; };
+    for (Offer& offer : find_offers(schedule, *block)) {
+      comparisons.push_back(std::ranges::any_of(offer.replaced, streams)
+                                ? accept_if_streamed(*block, std::move(offer), target)
+                                : compare(*block, std::move(offer), jobs, timings));
+    }
   }
   timings.time_all();
-  for (Comparison& comparison : comparisons) comparison.gain = gain_of(comparison);
+  for (Comparison& comparison : comparisons) {
+    if (!comparison.after.empty()) comparison.gain = gain_of(comparison);
+  }
   std::erase_if(comparisons, [](const Comparison& comparison) { return !(comparison.gain > 0); });
   std::ranges::stable_sort(comparisons, std::greater(), &Comparison::gain);
   for (Block* block : blocks) {
@@ -122,8 +143,8 @@ bool take_some(Schedule& schedule, RegionTimings& timings, bool spans_range, boo
 }  // namespace
 
 // A region may take part in several offers, one after another. Each removes a step, so this ends.
-void take_faster_offers(Schedule& schedule, RegionTimings& timings, bool spans_range) {
-  for (bool is_first = true; take_some(schedule, timings, spans_range, is_first);) is_first = false;
+void take_faster_offers(Schedule& schedule, const Target& target, RegionTimings& timings, bool spans_range) {
+  for (bool is_first = true; take_some(schedule, target, timings, spans_range, is_first);) is_first = false;
 }
 
 }  // namespace castiron

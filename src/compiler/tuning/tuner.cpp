@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "compiler/tuning/choose_offers.h"
 #include "compiler/tuning/in_context.h"
+#include "compiler/tuning/streaming.h"
 #include "fusion/directions.h"
 #include "fusion/side_by_side.h"
 
@@ -41,6 +42,7 @@ std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const st
   const Dim size = result_size(*job.region);
   const auto size_at = [&](size_t shape) { return with_opt_shape(size, job.shapes[shape]).opt(); };
   std::vector<ChosenKernel> kernels;
+  std::string weight_layout;
   Dim has_begun = 1;
   int64_t border = 0;
   for (size_t i = 0; i < winners.size(); ++i) {
@@ -56,7 +58,9 @@ std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const st
     ensure(found != tactics.end(), "equal regions have different tactics");
     kernels.push_back({winners[i], found->build(), has_begun - has_ended});
     has_begun = has_ended;
+    weight_layout = found->weight_layout;
   }
+  if (job.region->streams) add_streaming_kernels(*job.region, weight_layout, target, kernels);
   return kernels;
 }
 
@@ -64,6 +68,7 @@ std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const st
 // weights once. That is the layout which loses the least against the best tactics.
 std::vector<std::string> winners_of(std::span<const TimedRegion* const> shapes,
                                     const CompileOptions& options) {
+  if (shapes.empty()) return {};
   for (const TimedRegion* timed : shapes) {
     if (!timed->candidates.empty()) continue;
     const Sources& sources = timed->region.sources;
@@ -94,16 +99,21 @@ std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::sp
   for (const TuningJob& job : jobs) timed.push_back(timings.add(job));
   timings.time_all();
   std::vector<std::vector<std::string>> winners;
+  for (const std::vector<const TimedRegion*>& shapes : timed) winners.push_back(winners_of(shapes, options));
+  // A trial plan has no state, and only the kernels that were timed.
+  const auto streams = [](const TuningJob& job) { return job.region->streams; };
+  if (!target.can_skip_kernels() || options.effort < 2 || !schedule.states.empty() ||
+      std::ranges::any_of(jobs, streams))
+    return winners;
   std::vector<Choice> choices;
   const auto own_shape = [&](size_t job) {
     return std::ranges::find(jobs[job].shapes, OptShape()) - jobs[job].shapes.begin();
   };
   for (size_t i = 0; i < jobs.size(); ++i) {
-    winners.push_back(winners_of(timed[i], options));
     choices.push_back(
         {jobs[i].region, timed[i][own_shape(i)], winners[i][own_shape(i)], timed[i].size() > 1});
   }
-  if (target.can_skip_kernels() && options.effort > 1) revise_in_context(schedule, choices, target, options);
+  revise_in_context(schedule, choices, target, options);
   for (size_t i = 0; i < jobs.size(); ++i) winners[i][own_shape(i)] = choices[i].tactic;
   return winners;
 }
@@ -114,7 +124,8 @@ void choose_kernels(Schedule& schedule, int device, const Target& target, const 
                     ChosenKernels& chosen) {
   const bool spans_range = tunes_across_range(target, options);
   RegionTimings timings(target, options);
-  if (target.takes_offers()) take_faster_offers(schedule, timings, spans_range);
+  if (device == 0) mark_streaming_regions(schedule, target, options.force_tactic);
+  if (target.takes_offers()) take_faster_offers(schedule, target, timings, spans_range);
   if (target.runs_side_by_side()) group_independent_steps(schedule);
   if (target.place() == fb::Place::Device) alternate_directions(schedule);
   const std::vector<TuningJob> jobs = list_jobs(schedule, device, spans_range);

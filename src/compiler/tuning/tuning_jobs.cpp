@@ -59,6 +59,16 @@ bool is_affordable(const Schedule& schedule, const OptShape& opt_shape,
   });
 }
 
+// Leaves a region that streams only the shapes at which its other kernels run.
+void keep_many_rows(TuningJob& job, bool spans_range) {
+  const Dim rows = streamed_rows(*job.region);
+  std::erase_if(job.shapes, [&](const OptShape& shape) {
+    return with_opt_shape(rows, shape).opt() <= kMostStreamedRows;
+  });
+  if (!spans_range && !job.shapes.empty()) job.shapes = {job.shapes[(job.shapes.size() - 1) / 2]};
+  if (job.shapes.empty() && rows.range().max > kMostStreamedRows) job.shapes = {{}};
+}
+
 }  // namespace
 
 // Kernels can be timed until the first size that depends on data, at shapes that pass the model's checks.
@@ -71,6 +81,7 @@ std::vector<TuningJob> list_jobs(Schedule& schedule, int device, bool spans_rang
   }
   // A loop's body is timed in its first iteration.
   std::vector<Dim> known = symbols;
+  for (const StateLayout& state : schedule.states) known.push_back(state.room);
   for_each_step(schedule.main, [&](const Step& step) {
     if (const auto* loop = std::get_if<LoopStep>(&step.work)) known.push_back(loop->symbols.at(0));
   });
@@ -78,7 +89,12 @@ std::vector<TuningJob> list_jobs(Schedule& schedule, int device, bool spans_rang
     return std::ranges::all_of(dim.symbols(), [&](const Dim& symbol) { return contains(known, symbol); });
   };
   std::vector<OptShape> shapes{{}};
-  if (spans_range) {
+  bool has_streams = false;
+  for_each_step(schedule.main, [&](const Step& step) {
+    has_streams =
+        has_streams || (std::holds_alternative<Region>(step.work) && std::get<Region>(step.work).streams);
+  });
+  if (spans_range || has_streams) {
     const std::vector<OptShape> smaller = shapes_towards(symbols, &Symbol::min);
     shapes.insert(shapes.begin(), smaller.rbegin(), smaller.rend());
     std::ranges::copy_if(
@@ -100,7 +116,8 @@ std::vector<TuningJob> list_jobs(Schedule& schedule, int device, bool spans_rang
     const std::vector<Dim> used = symbols_of(*region);
     TuningJob& job =
         jobs.emplace_back(TuningJob{region, opt_shape_is_valid && std::ranges::all_of(used, is_early)});
-    if (job.can_time && !used.empty()) job.shapes = shapes;
+    if (job.can_time && !used.empty() && (spans_range || region->streams)) job.shapes = shapes;
+    if (region->streams) keep_many_rows(job, spans_range);
   });
   return jobs;
 }

@@ -13,6 +13,7 @@ struct TuningJob {
   /// False if its shapes are not known well enough to run it, such as those that depend on data.
   bool can_time = true;
   /// The shapes to choose a kernel for, from small to large. An empty one is those that the region has.
+  /// There are none for one that always streams.
   std::vector<OptShape> shapes{{}};
 };
 

@@ -35,8 +35,10 @@ Val decode_bytes(Val bytes, Codes codes, const Shape& shape) {
                   "the packed weights have {} bytes where {} are needed", {product(bytes.shape()), needed});
   const bool is_plain = codes.table.size() == 0;
   const std::optional<std::vector<int64_t>> sizes = static_shape(shape);
-  if (bytes.node().is<op::Constant>() && sizes && kByte % codes.bits == 0 && codes.bits > 1) {
-    const Weight stored = bytes.node().as<op::Constant>()->weight;
+  Val whole = bytes;
+  while (whole.node().is<op::Reshape>()) whole = whole.operand(0);
+  if (whole.node().is<op::Constant>() && sizes && kByte % codes.bits == 0 && codes.bits > 1) {
+    const Weight stored = whole.node().as<op::Constant>()->weight;
     if (is_plain && codes.bits == kByte)
       return builder.constant(stored.values().reshaped(*sizes), stored.name());
     if (is_plain) codes.table = builder.compute(cast(iota(builder, 1 << codes.bits), DType::kU8));

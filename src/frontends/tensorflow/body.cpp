@@ -29,7 +29,7 @@ std::string TensorName::to_string() const {
   return index == 0 ? std::string(node) : fmt::format("{}:{}", node, index);
 }
 
-Body::Body(const Model& model, const Nodes& nodes, const std::vector<std::string>& given,
+Body::Body(Model& model, const Nodes& nodes, const std::vector<std::string>& given,
            const std::vector<std::string>& results, bool is_function)
     : model_(model), given_count_(count_of(given)), states_(nodes.size(), State::kUnseen) {
   for (const pb::Node& node : nodes) {
@@ -49,54 +49,7 @@ Body::Body(const Model& model, const Nodes& nodes, const std::vector<std::string
     pending.pop_back();
     if (next != Port::kGiven) visit(next, pending);
   }
-  for (const auto& [variable, writes] : find_assignments()) forward_assignments(variable, writes);
-}
-
-std::map<int, std::vector<int>> Body::find_assignments() const {
-  std::map<int, std::vector<int>> writes;
-  std::set<int> updated_otherwise;
-  for (const int node : effects_) {
-    const Step& each = step(node);
-    if (!model_.effects_of(*each.node).updates) continue;
-    const bool is_plain =
-        each.guards.empty() && each.frame == 0 && each.inputs.size() == 2 &&
-        (each.is("AssignVariableOp") || each.is("AssignAddVariableOp") || each.is("AssignSubVariableOp"));
-    for (const Port input : std::span(each.inputs).first(is_plain ? 1 : each.inputs.size())) {
-      const Port handle = outer_origin(input);
-      if (!is(handle, "VarHandleOp")) continue;
-      writes[handle.node].push_back(node);
-      if (!is_plain) updated_otherwise.insert(handle.node);
-    }
-  }
-  std::erase_if(writes, [&](const auto& entry) { return updated_otherwise.contains(entry.first); });
-  return writes;
-}
-
-// A node that reads the variable, and awaits some of the writes, reads the last of those instead.
-void Body::forward_assignments(int variable, const std::vector<int>& writes) {
-  std::vector<int> awaited_writes(steps_.size());
-  std::vector<std::pair<Port*, int>> reads;
-  for (const int node : order_) {
-    Step& each = steps_[node];
-    int& count = awaited_writes[node];
-    for (const int control : each.controls) count = std::max(count, awaited_writes[control]);
-    for (const Port input : each.inputs)
-      count = std::max(count, input.node == Port::kGiven ? 0 : awaited_writes[input.node]);
-    for (Port& input : each.inputs) {
-      if (count > 0 && origin(input).node == variable) reads.emplace_back(&input, writes[count - 1]);
-    }
-    if (!contains(writes, node)) continue;
-    // Writes that do not await one another may happen in any order.
-    if (writes[count] != node) return;
-    ++count;
-  }
-  for (const auto& [input, write] : reads) *input = {write, 0};
-  for (const int write : writes) steps_[write].assigns = step(variable).node->name();
-  const auto reads_last = [&](const pb::Node* reader) {
-    return contains(step(by_name_.at(reader->name())).inputs, Port{writes.back(), 0});
-  };
-  if (std::ranges::any_of(data_nodes(), reads_last))
-    last_writes_[step(variable).node->name()] = writes.back();
+  forward_assignments();
 }
 
 Port Body::resolve(std::string_view text, const pb::Node* reader) const {

@@ -52,6 +52,9 @@ struct Step {
   /// For an assignment whose result is the variable's new value, and stands for it in later nodes: the
   /// variable.
   std::string assigns;
+  /// For a call: the arguments of its functions that are variables which they assign. The new values follow
+  /// the functions' results, except that a While carries them in their own places.
+  std::vector<int> assigned_arguments;
 
   bool is(std::string_view op) const { return node->op() == op || node->op() == "Ref" + std::string(op); }
 };
@@ -67,7 +70,7 @@ class Body {
  public:
   /// Only what the `results` need is examined, and in a function every node with an effect. The `given`
   /// tensors are known, and hide the nodes before them.
-  Body(const Model& model, const Nodes& nodes, const std::vector<std::string>& given,
+  Body(Model& model, const Nodes& nodes, const std::vector<std::string>& given,
        const std::vector<std::string>& results, bool is_function);
 
   const Step& step(int node) const { return steps_[node]; }
@@ -78,6 +81,9 @@ class Body {
   const std::vector<int>& effects() const { return effects_; }
   /// For each variable whose last step with `assigns` a result needs: that step.
   const std::map<std::string, int>& last_writes() const { return last_writes_; }
+
+  /// For each variable or given value that the body updates: its value afterwards, if that can be followed.
+  const std::map<Port, std::optional<Port>>& final_values() const { return final_values_; }
 
   /// Whether the port is a node's, of this operator.
   bool is(Port port, std::string_view op) const {
@@ -98,13 +104,22 @@ class Body {
   void link(Step& step) const;
   void visit(int first, std::vector<int>& postponed);
   void place(int node);
-  /// For each variable that only plain assignments update, outside all branches and loops: those, in order.
-  std::map<int, std::vector<int>> find_assignments() const;
-  void forward_assignments(int variable, const std::vector<int>& writes);
+
+  // In assignments.cpp.
+  /// A step that changes the variable which is one of its inputs.
+  struct Write {
+    int node = 0, input = 0;
+  };
+  /// Lets each read of a variable read the write before it instead.
+  void forward_assignments();
+  /// None if the step leaves that input alone; otherwise whether its new value can be followed.
+  std::optional<bool> writes_input(const Step& step, int input) const;
+  std::optional<Port> forward(Port variable, const std::vector<Write>& writes);
+  Port value_after(Port variable, const Write& write);
 
   enum class State : uint8_t { kUnseen, kOpen, kDone };
 
-  const Model& model_;
+  Model& model_;
   int given_count_;
   std::vector<Step> steps_;
   std::vector<State> states_;
@@ -114,6 +129,7 @@ class Body {
   /// The nodes that were examined, each after those that it awaits.
   std::vector<int> order_;
   std::map<std::string, int> last_writes_;
+  std::map<Port, std::optional<Port>> final_values_;
   std::unordered_map<std::string_view, int> by_name_;
   std::map<std::string, int> given_, frame_numbers_;
 };

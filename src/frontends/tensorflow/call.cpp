@@ -184,7 +184,8 @@ Item Call::variable() const {
     const auto assumed = model.assumed_values().find(name);
     const bool is_assumed = assumed != model.assumed_values().end();
     const Tensor value = is_assumed && assumed->second ? *assumed->second : model.variable(*step_.node);
-    Item saved = is_assumed && !assumed->second
+    Item saved = model.states().contains(name) ? model.states().at(name)
+                 : is_assumed && !assumed->second
                      ? builder().input(name, {value.dtype(), to_shape(value.shape())})
                      : builder().constant(value);
     saved.variable = name;
@@ -216,14 +217,18 @@ std::vector<std::string> Call::functions(std::string_view name) const {
 }
 
 Items Call::invoke(const std::string& function, Nested* nested, Items arguments) const {
-  return scope_.invoke(function, nested, std::move(arguments));
+  return scope_.invoke(step_, function, nested, std::move(arguments));
 }
 
 std::vector<bool> Call::passes_through(const std::string& function) const {
   const Body& body = scope_.function_body(function);
   std::vector<bool> same;
-  for (const Port result : body.results())
-    same.push_back(body.origin(result) == Port{Port::kGiven, count_of(same)});
+  for (const Port result : body.results()) {
+    const int place = count_of(same);
+    // A variable that is assigned is carried, unless its value is unknown anyway.
+    const bool is_assigned = contains(step_.assigned_arguments, place) && item(place).fault == nullptr;
+    same.push_back(!is_assigned && body.origin(result) == Port{Port::kGiven, place});
+  }
   return same;
 }
 

@@ -1,8 +1,9 @@
 // The part of Scope for nodes that run for their effect: checks, and updates of variables.
 //
-// A plan keeps no state, so it makes no update. That is right as long as no output depends on an updated
-// variable, so each value that does carries a fault, which refuses the model if it reaches an output. A read
-// that follows a write in the same call sees the written value, which need not depend on an earlier call.
+// A variable that is the plan's state is a value like any other; see states.h. Other updates are left out.
+// That is right as long as no output depends on the variable, so each value that does carries a fault, which
+// fails the import if it reaches an output. A read that follows a write in the same call sees the written
+// value, which need not depend on an earlier call.
 //
 // The state of a random generator is the exception. Each read of it gives new random numbers, which is as
 // good as advancing it, and what is drawn from such a seed has no fault.
@@ -12,6 +13,7 @@
 #include "base/numeric.h"
 #include "base/options/spelling.h"
 #include "frontends/lowerings/control_flow.h"
+#include "frontends/tensorflow/assignments.h"
 #include "frontends/tensorflow/complex.h"
 #include "frontends/tensorflow/control_flow.h"
 #include "frontends/tensorflow/operators.h"
@@ -30,6 +32,16 @@ class FailedCheck : public NodeError {
 bool may_be_generator_state(Val saved) {
   const Dim size = product(saved.shape());
   return is_integer(saved.dtype()) && saved.builder().is_constant(saved) && size.value() <= 3;
+}
+
+Error unfollowed_update(const std::string& variable, const Source& update) {
+  return {Error::Kind::kUnsupported,
+          fmt::format(
+              fmt::runtime(spelled(
+                  "a result depends on the variable '{}', which {} changes in a way that cannot become "
+                  "state; export the model with that value as an input and its new value as an output, and "
+                  "pair them with --state, or switch off the update's branch with --constant")),
+              variable, update.to_string())};
 }
 
 // The texts among the data that an Assert would print.
@@ -60,6 +72,8 @@ void Scope::note_updates() {
       handle = body_.outer_origin(body_.step(handle.node).inputs[0]);
     const std::string variable =
         handle.node == Port::kGiven ? given_[handle.index].variable : find(handle).variable;
+    if (step.assigns.empty() && model_.states().contains(variable))
+      throw unfollowed_update(variable, source_of(*step.node));
     if (!variable.empty()) model_.updates().emplace(variable, source_of(*step.node));
   }
 }
@@ -74,16 +88,9 @@ bool Scope::may_run(const Step& step) {
 }
 
 Item Scope::with_update_fault(Item item) const {
-  const auto update = model_.updates().find(item.variable);
-  if (update == model_.updates().end() || item.fault != nullptr) return item;
-  item.fault = std::make_shared<const Error>(
-      Error::Kind::kUnsupported,
-      fmt::format(
-          fmt::runtime(spelled(
-              "a result depends on the variable '{}', which {} changes, but a plan keeps no state; export "
-              "the model with that value as an input and its new value as an output, or switch off the "
-              "update's branch with --constant")),
-          item.variable, update->second.to_string()));
+  if (model_.drops_updates_of(item.variable) && item.fault == nullptr)
+    item.fault =
+        std::make_shared<const Error>(unfollowed_update(item.variable, model_.updates().at(item.variable)));
   return item;
 }
 
@@ -93,7 +100,7 @@ Items Scope::import_on_updated(const Operator& known, const Step& step, Items in
       step.is("IdentityN") || !model_.callees(*step.node).empty() || draws_from_seed(step.node->op());
   std::optional<Item> updated;
   for (Item& input : inputs) {
-    if (keeps_faults || !input.tensor || !model_.updates().contains(input.variable)) continue;
+    if (keeps_faults || !input.tensor || !model_.drops_updates_of(input.variable)) continue;
     if (may_be_generator_state(input.tensor)) {
       input.tensor = cast(random_bits(random_site(), input.tensor.shape()), input.tensor.dtype());
       input.is_random = true;
@@ -115,14 +122,8 @@ Items Scope::import_on_updated(const Operator& known, const Step& step, Items in
 }
 
 Item Scope::import_assignment(const Step& step, Items inputs) {
-  static const Operator kAssignment({}, [](const Call& call) {
-    call.flag("validate_shape");
-    call.dtype("dtype", DType::kF32);
-    return call.op() == "AssignAddVariableOp"   ? call[0] + call[1]
-           : call.op() == "AssignSubVariableOp" ? call[0] - call[1]
-                                                : call[1];
-  });
-  if (step.is("AssignVariableOp")) inputs[0] = inputs[1];
+  static const Operator kAssignment({}, assigned_value);
+  if (replaces_variable(step.node->op())) inputs[0] = inputs[1];
   // A value that cannot be had matters only if it is read.
   for (const Item& input : inputs) {
     if (!input.tensor) return input;
@@ -131,6 +132,28 @@ Item Scope::import_assignment(const Step& step, Items inputs) {
   const bool is_settled =
       model_.settled().contains(step.assigns) && &body_.step(body_.last_writes().at(step.assigns)) == &step;
   return is_settled ? Item(written.tensor) : written;
+}
+
+void Scope::add_assigned(const Step& call, Items& results) {
+  const auto& finals = body_.final_values();
+  for (int argument = 0; argument < count_of(given_); ++argument) {
+    const std::string& variable = given_[argument].variable;
+    if (finals.contains({Port::kGiven, argument}) && model_.states().contains(variable) &&
+        !contains(call.assigned_arguments, argument))
+      throw unfollowed_update(variable, source_of(*call.node));
+  }
+  for (const int argument : call.assigned_arguments) {
+    const Port handle{Port::kGiven, argument};
+    if (call.is("While") && (!finals.contains(handle) || given_[argument].fault != nullptr)) continue;
+    Item& result = call.is("While") ? results.at(argument) : results.emplace_back(Val());
+    // As with a check, the value matters only if it is read.
+    try {
+      result = find(finals.contains(handle) ? finals.at(handle).value() : handle);
+    } catch (const Error& error) {
+      if (error.kind() == Error::Kind::kInternal) throw;
+      result = Item(error);
+    }
+  }
 }
 
 void Scope::add_effects() {
@@ -204,7 +227,7 @@ void Scope::add_effect_of_if(const Step& step) {
   Items arguments;
   for (const Port input : std::span(step.inputs).subspan(1)) arguments.push_back(find(input));
   in_branches(step, predicate, [&](bool value, Nested* nested) {
-    invoke(branch(value), nested, all_captured(arguments, nested));
+    invoke(step, branch(value), nested, all_captured(arguments, nested));
   });
 }
 

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "frontends/tensorflow/inputs_and_outputs.h"
 #include "frontends/tensorflow/scope.h"
+#include "frontends/tensorflow/states.h"
 #include "frontends/tensorflow/writes.h"
 
 namespace castiron::tensorflow {
@@ -123,11 +124,21 @@ class MainGraph {
 
   Graph import() {
     const size_t updates = model_.updates().size();
-    Graph graph = attempt({});
+    std::optional<Graph> graph;
+    try {
+      graph = attempt({});
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::kUnsupported || model_.updates().empty() || has_chosen_states_) throw;
+    }
     // A variable may have been read before its update came to light.
     if (model_.updates().size() > updates) return import();
-    const KnownExtents known_extents = find_known_extents(graph);
-    return drop_unused() || !known_extents.empty() ? attempt(known_extents) : graph;
+    if (!graph) {
+      states_ = needed_states(attempt({}, true));
+      has_chosen_states_ = true;
+      return import();
+    }
+    const KnownExtents known_extents = find_known_extents(*graph);
+    return drop_unused() || !known_extents.empty() ? attempt(known_extents) : *std::move(graph);
   }
 
   Aliases aliases() const {
@@ -225,13 +236,15 @@ class MainGraph {
     return items;
   }
 
-  Graph attempt(const KnownExtents& known_extents) {
+  Graph attempt(const KnownExtents& known_extents, bool tries_all_states = false) {
     Builder builder;
     const Body body(model_, model_.graph().node(), given_, request_.outputs, false);
-    Scope scope(model_, body, builder, add_given(builder, known_extents));
-    scope.note_updates();
+    const Items given = add_given(builder, known_extents);
     model_.settled().clear();
     find_settled_variables(model_, body, [&](Builder& trial) { return add_given(trial, known_extents); });
+    const VariableStates states(model_, body, builder, tries_all_states ? nullptr : &states_);
+    Scope scope(model_, body, builder, given);
+    scope.note_updates();
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       const std::string name = names_of(model_, request_.outputs[i], false)[0];
       const Item item = scope.find(body.results()[i]);
@@ -240,6 +253,7 @@ class MainGraph {
         fail_unsupported("output '{}' is complex; give its real and imaginary parts as outputs", name);
       builder.add_output(name, item.value());
     }
+    states.add_outputs(scope);
     for (int i = 0; i < count_of(given_); ++i) inputs_[i].is_used = scope.has_read(i);
     // A check alone makes no tensor an input of the plan.
     scope.add_effects();
@@ -269,6 +283,8 @@ class MainGraph {
   Request request_;
   Names given_, signed_;
   std::vector<Input> inputs_;
+  std::set<std::string> states_;
+  bool has_chosen_states_ = false;
 };
 
 }  // namespace

@@ -191,8 +191,11 @@ const Body& Model::body_of(const pb::Function& function) {
   std::vector<std::string> arguments;
   for (const pb::Function::Argument& each : function.signature().input_arg())
     arguments.push_back(each.name());
-  return bodies_.try_emplace(&function, *this, function.node_def(), arguments, results_of(function), true)
-      .first->second;
+  // A body asks for those of the functions that it calls.
+  check_nesting(++open_bodies_);
+  Body body(*this, function.node_def(), arguments, results_of(function), true);
+  --open_bodies_;
+  return bodies_.emplace(&function, std::move(body)).first->second;
 }
 
 std::vector<const pb::Function*> Model::callees(const pb::Node& node) const {

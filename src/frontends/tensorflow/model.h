@@ -49,6 +49,12 @@ class Model {
   Effects effects_of(const pb::Node& node) const;
   /// The variables that the nodes imported so far update, each with one such node.
   std::map<std::string, Source>& updates() { return updates_; }
+  /// The variables that are the plan's state, each with its value at the start of a run.
+  std::map<std::string, Val>& states() { return states_; }
+  /// Whether the model updates the variable, and the plan does not.
+  bool drops_updates_of(const std::string& variable) const {
+    return updates_.contains(variable) && !states_.contains(variable);
+  }
   /// See writes.h.
   std::set<std::string>& settled() { return settled_; }
   /// Values that stand in for the saved ones in a trial. A variable whose entry is empty is unknown.
@@ -80,11 +86,13 @@ class Model {
   std::map<const pb::Function*, Body> bodies_;
   mutable std::map<const pb::Function*, Effects> effects_;
   std::map<std::string, Source> updates_;
+  std::map<std::string, Val> states_;
   std::set<std::string> settled_;
   std::map<std::string, std::optional<Tensor>> assumed_values_;
   /// By the table's name: the checkpoint's keys for its keys and its values.
   std::map<std::string, std::pair<std::string, std::string>> saved_tables_;
   std::set<std::string> notes_;
+  int open_bodies_ = 0;
   uint64_t serial_ = 0;
   int64_t node_count_ = 0;
 };

@@ -34,7 +34,8 @@ const Families& families() {
   return kFamilies;
 }
 
-constexpr std::string_view kUpdate = "it changes a variable, but a plan keeps no state";
+constexpr std::string_view kUpdate =
+    "it changes a variable. Assignments and scatters of a saved variable become state; no other update does";
 
 // Patterns with `*`, for each reason.
 const std::vector<std::pair<std::string_view, Operator::Names>>& refusals() {

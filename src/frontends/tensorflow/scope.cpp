@@ -120,7 +120,7 @@ Items Scope::import_operator(const Step& step) {
   for (const Port input : step.inputs) inputs.push_back(find(input));
   if (!step.assigns.empty()) return {import_assignment(step, std::move(inputs))};
   const Operator* known = find_operator(step.node->op());
-  if (known == nullptr) return invoke(step.node->op(), nullptr, inputs);
+  if (known == nullptr) return invoke(step, step.node->op(), nullptr, inputs);
   return import_on_updated(*known, step, std::move(inputs));
 }
 
@@ -163,7 +163,7 @@ const Body& Scope::function_body(const std::string& name) const {
   return model_.body_of(*function);
 }
 
-Items Scope::invoke(const std::string& function, Nested* nested, Items arguments) {
+Items Scope::invoke(const Step& call, const std::string& function, Nested* nested, Items arguments) {
   const Body& body = function_body(function);
   if (count_of(arguments) != body.given_count())
     fail_invalid("the function '{}' takes {} arguments, not {}", function, body.given_count(),
@@ -172,6 +172,7 @@ Items Scope::invoke(const std::string& function, Nested* nested, Items arguments
   inside.note_updates();
   Items results;
   for (const Port result : body.results()) results.push_back(inside.find(result));
+  inside.add_assigned(call, results);
   inside.add_effects();
   return results;
 }

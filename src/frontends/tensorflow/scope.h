@@ -42,7 +42,7 @@ class Scope {
 
   const Body& function_body(const std::string& name) const;
   /// As Call::invoke().
-  Items invoke(const std::string& function, Nested* nested, Items arguments);
+  Items invoke(const Step& call, const std::string& function, Nested* nested, Items arguments);
 
  private:
   /// For the nodes under `guard`, or without one for those of `frame`. `nested` may be null.
@@ -67,6 +67,8 @@ class Scope {
   Items import_on_updated(const Operator& known, const Step& step, Items inputs);
   /// The new value of the variable.
   Item import_assignment(const Step& step, Items inputs);
+  /// Adds the new values of the variables that this function assigns to its results; see Step.
+  void add_assigned(const Step& call, Items& results);
   bool may_run(const Step& step);
   bool is_conditional() const;
   bool is_inside(const Guard& guard) const;

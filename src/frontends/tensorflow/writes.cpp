@@ -25,6 +25,10 @@ bool is_same_up_to_rounding(const Tensor& a, const Tensor& b) {
 
 void find_settled_variables(Model& model, const Body& body, const std::function<Items(Builder&)>& add_given) {
   std::map<std::string, int> candidates = body.last_writes();
+  if (!candidates.empty()) {
+    Builder builder;
+    Scope(model, body, builder, add_given(builder)).note_updates();
+  }
   // What one call leaves in the candidates, where that is a constant. The other updated variables are
   // unknown.
   const auto after_a_call = [&](Values before) {

@@ -4,7 +4,8 @@
 //   y W = (x (gamma W) - mean * column sums of (gamma W)) * scale + beta W,
 //
 // and a GEMM can read x itself. An epilogue that adds y as a residual computes it from x. Both need only each
-// row's sum and sum of squares, which the GEMM that writes x takes on the way.
+// row's sum and sum of squares, which the GEMM that writes x takes on the way. Packed weights cannot take
+// gamma, so for those that GEMM stores x gamma as well.
 #include <algorithm>
 #include <cmath>
 
@@ -26,6 +27,8 @@ struct Norm {
   bool is_centred = false;
   double epsilon = 0;
   Floats gamma, beta;
+  /// x times FoldedWeights::factors, if a reader needs that.
+  std::optional<Operand> scaled;
 };
 
 // The values of an instruction that is a constant vector with this index, or one number.
@@ -121,13 +124,18 @@ void sum_columns(const Tensor& weights, const View& b, const Norm& norm, FoldedW
   }
 }
 
-FoldedWeights fold_weights(const Region& region, const View& b, const Norm& norm) {
-  FoldedWeights folded{
-      .factors = norm.gamma, .column_sums = Floats(b.shape[3].value()), .shifts = Floats(b.shape[3].value())};
+FoldedWeights with_factors(const Norm& norm) {
+  FoldedWeights folded{.factors = norm.gamma};
   float largest = 0;
   for (const float gamma : norm.gamma) largest = std::max(largest, std::abs(gamma));
   if (largest > 0) folded.unit[0] = std::exp2(std::ceil(std::log2(largest)));
   for (float& factor : folded.factors) factor /= folded.unit[0];
+  return folded;
+}
+
+FoldedWeights fold_weights(const Region& region, const View& b, const Norm& norm) {
+  FoldedWeights folded = with_factors(norm);
+  folded.column_sums = folded.shifts = Floats(b.shape[3].value());
   if (norm.is_centred || std::ranges::any_of(norm.beta, [](float beta) { return beta != 0; })) {
     const Tensor weights = converted(region.operands[b.operand].constant->elements(), DType::kF32);
     region.types.b == DType::kF16 ? sum_columns<Half>(weights, b, norm, folded)
@@ -155,14 +163,16 @@ class ReaderRewriter {
     work_.epilogue.code.clear();
     if (reader_.operands[work_.a.operand].buffer == norm_.y) {
       if (!as_dense_matmul(reader_)) return std::nullopt;
-      work_.a.operand = splicer_.operand_for(norm_.x);
+      const bool is_packed = block_weights_of(reader_) != nullptr;
+      work_.a.operand = splicer_.operand_for(is_packed ? norm_.scaled.value() : norm_.x);
       weights_ = fold_weights(reader_, work_.b, norm_);
-      work_.row_factors = tensor_of(weights_->factors);
+      if (!is_packed) work_.row_factors = tensor_of(weights_->factors);
       take_biases();
     }
     sums.written = false;
     layout.operand = splicer_.operand_for(sums);
     work_.norm = {layout, norm_.is_centred, norm_.epsilon};
+    if (reader_.streams) work_.norm->x = splicer_.operand_for(norm_.x);
     // The splicer visits the instructions in order.
     loop::Ref ref = 0;
     splicer_.append(reader_, before_.code, {}, {},
@@ -249,6 +259,22 @@ class ReaderRewriter {
   std::map<const Floats*, int> constants_;
 };
 
+// Makes the GEMM that stores x store Norm::scaled first.
+void store_scaled(Dataflow& flow, Region& producer, Norm& norm) {
+  LoopProgram& epilogue = std::get<MatMulRegion>(producer.work).epilogue;
+  const loop::Instruction last = epilogue.code.back();
+  const loop::Store& store = *last.as<loop::Store>();
+  epilogue.code.pop_back();
+  Splicer splicer(producer, epilogue);
+  const int factors = splicer.operand_for(flow.new_constant(tensor_of(with_factors(norm).factors)));
+  const loop::Ref factor = splicer.add({loop::Load{factors, epilogue.outer[2].variable}});
+  const loop::Ref product = splicer.add({loop::Apply{Fn::kMul, {store.value, factor}}});
+  Operand& scaled = norm.scaled.emplace(flow.new_buffer(norm.x.dtype, norm.x.size));
+  splicer.add({loop::Store{splicer.operand_for(scaled), store.offset, product}});
+  splicer.add(last);
+  scaled.written = false;
+}
+
 // Narrow parts suit the small tiles of a small GEMM, and wide ones leave fewer sums to read.
 int64_t part_columns(const Dim& rows, int64_t columns) {
   constexpr int64_t kSmall = 1 << 18;
@@ -267,7 +293,7 @@ int64_t part_columns(const Dim& rows, int64_t columns) {
 
 std::optional<Offer> fold_norm(Dataflow& flow, int place) {
   constexpr int64_t kMostParts = 64;
-  const std::optional<Norm> norm = as_norm(*flow.region(place));
+  std::optional<Norm> norm = as_norm(*flow.region(place));
   const std::optional<int> first =
       norm && !flow.escapes(norm->y) ? flow.writer(norm->x.buffer) : std::nullopt;
   if (!first || *first > place) return std::nullopt;
@@ -282,7 +308,10 @@ std::optional<Offer> fold_norm(Dataflow& flow, int place) {
   RowSums layout{.columns = columns, .part_columns = part_columns(rows, columns)};
   if (layout.parts() > kMostParts || columns % 8 != 0) return std::nullopt;
   for (const int reader : flow.readers(norm->y)) {
-    if (!std::holds_alternative<MatMulRegion>(flow.region(reader)->work)) return std::nullopt;
+    const Region& region = *flow.region(reader);
+    if (!std::holds_alternative<MatMulRegion>(region.work) || region.streams != producer.streams)
+      return std::nullopt;
+    if (block_weights_of(region) != nullptr && !norm->scaled) store_scaled(flow, producer, *norm);
   }
 
   const Operand sums = flow.new_buffer(DType::kF32, rows * layout.parts() * 2);

@@ -64,9 +64,10 @@ std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Regi
 }
 
 // The columns that the first point loads show where pairs could lie. A rotation has two results for each
-// pair, and a gate has one.
+// pair, and a gate has one. A store that loads one column, as a write to a cache does, fits the pairs of
+// others, if their distance is `known`.
 std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Region& loop,
-                                const LoopProgram& store) {
+                                const LoopProgram& store, int64_t known) {
   constexpr int64_t kVector = 8;
   std::vector<int64_t> columns;
   for (const loop::Instruction& instruction : store.code) {
@@ -75,6 +76,7 @@ std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Regi
         [](const Symbol& symbol) { return symbol.extent ? std::optional<Dim>(0) : std::nullopt; });
     if (offset.is_constant() && offset.value() >= 0) columns.push_back(offset.value());
   }
+  if (columns.size() == 1 && known != 0) columns.push_back(columns[0] + known);
   for (const int64_t first : columns) {
     for (const int64_t second : columns) {
       const int64_t distance = second - first;
@@ -89,24 +91,41 @@ std::optional<Reader> as_reader(Dataflow& flow, const Matrix& matrix, const Regi
   return std::nullopt;
 }
 
-// Empty unless each store of the loop is a reader.
-std::vector<Reader> readers_in(Dataflow& flow, const Matrix& matrix, const Region& loop) {
+// Each store of an elementwise loop over the matrix's rows, as a program of its own.
+std::vector<LoopProgram> stores_in(const Matrix& matrix, const Region& loop) {
   const LoopProgram* program = as_elementwise(loop);
   if (program == nullptr) return {};
   const Dim points = points_of(program->outer);
   if (points.opt() == 0 || points.opt() / matrix.rows.opt() * matrix.rows != points) return {};
-  std::vector<Reader> readers;
+  std::vector<LoopProgram> stores;
   LoopProgram so_far{program->outer};
   for (const loop::Instruction& instruction : program->code) {
     so_far.code.push_back(instruction);
     if (instruction.as<loop::Store>() == nullptr) continue;
-    LoopProgram store = so_far;
-    tidy(store);
-    std::optional<Reader> reader = as_reader(flow, matrix, loop, store);
-    if (!reader) return {};
-    readers.push_back(*std::move(reader));
+    tidy(stores.emplace_back(so_far));
     // Later stores do without this one.
     so_far.code.back() = {loop::Index{0}, DType::kI64};
+  }
+  return stores;
+}
+
+// That of the first store that reads pairs, or 0.
+int64_t find_distance(Dataflow& flow, const Matrix& matrix) {
+  for (const int place : flow.readers(matrix.buffer)) {
+    for (const LoopProgram& store : stores_in(matrix, *flow.region(place))) {
+      if (const auto reader = as_reader(flow, matrix, *flow.region(place), store, 0)) return reader->distance;
+    }
+  }
+  return 0;
+}
+
+// Empty unless each store of the loop is a reader.
+std::vector<Reader> readers_in(Dataflow& flow, const Matrix& matrix, const Region& loop, int64_t distance) {
+  std::vector<Reader> readers;
+  for (const LoopProgram& store : stores_in(matrix, loop)) {
+    std::optional<Reader> reader = as_reader(flow, matrix, loop, store, distance);
+    if (!reader) return {};
+    readers.push_back(*std::move(reader));
   }
   return readers;
 }
@@ -218,11 +237,14 @@ std::optional<Offer> pair_columns(Dataflow& flow, int place) {
   if (!result || flow.escapes(*result) || points_of(work->epilogue.outer).opt() == 0) return std::nullopt;
   const Matrix matrix{*result, work->epilogue.outer[1].extent, work->epilogue.outer[2].extent.value()};
 
+  const int64_t distance = find_distance(flow, matrix);
+  if (distance == 0) return std::nullopt;
+
   Offer offer{{place}};
   std::vector<Reader> readers;
   Interval kept{matrix.columns, 0};
   for (const int other : flow.readers(*result)) {
-    std::vector<Reader> found = readers_in(flow, matrix, *flow.region(other));
+    std::vector<Reader> found = readers_in(flow, matrix, *flow.region(other), distance);
     if (found.empty()) {
       const Interval read = columns_read(*flow.region(other), matrix);
       kept = {std::min(kept.min, read.min), std::max(kept.max, read.max)};
@@ -232,11 +254,11 @@ std::optional<Offer> pair_columns(Dataflow& flow, int place) {
     offer.replaced.push_back(other);
     std::ranges::move(found, std::back_inserter(readers));
   }
-  const auto differs = [&](const Reader& reader) { return reader.distance != readers[0].distance; };
+  const auto differs = [&](const Reader& reader) { return reader.distance != distance; };
   if (readers.empty() || std::ranges::any_of(readers, differs)) return std::nullopt;
   const std::optional<int> meeting = flow.meeting_place(offer.replaced);
   if (!meeting) return std::nullopt;
-  Pairer pairer(flow, gemm, readers[0].distance);
+  Pairer pairer(flow, gemm, distance);
   for (const Reader& reader : readers) pairer.add(reader);
   if (kept.min <= kept.max) pairer.keep(kept);
   offer.regions.emplace(*meeting, pairer.finish());

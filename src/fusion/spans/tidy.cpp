@@ -103,6 +103,7 @@ struct Parts {
     operands.push_back(&work.b.operand);
     if (work.result_sums) operands.push_back(&work.result_sums->operand);
     if (work.norm) operands.push_back(&work.norm->sums.operand);
+    if (work.norm && work.norm->x) operands.push_back(&*work.norm->x);
     add(work.epilogue);
   }
 };

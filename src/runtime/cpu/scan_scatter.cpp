@@ -82,7 +82,8 @@ class ScanKernel final : public Kernel {
 
 class ScatterKernel final : public Kernel {
  public:
-  ScatterKernel(DType dtype, int axes, std::optional<Fn> fn) : dtype_(dtype), axes_(axes), fn_(fn) {}
+  ScatterKernel(DType dtype, int axes, std::optional<Fn> fn, bool saves)
+      : dtype_(dtype), axes_(axes), fn_(fn), saves_(saves) {}
 
   size_t scratch_bytes(std::span<const int64_t> /*parameters*/, const ThreadPool& /*pool*/) const override {
     return 0;
@@ -93,6 +94,14 @@ class ScatterKernel final : public Kernel {
     const auto run_bytes = static_cast<int64_t>(sizes.inner * size_of(dtype_));
     Failure failure;
     for_each_item(*call.pool, sizes.outer, sizes.extent * sizes.inner, [&](int64_t outer) {
+      for (int64_t i = 0; saves_ && i < sizes.extent; ++i) {
+        const int64_t number = outer * sizes.extent + i;
+        const int64_t place = place_of(call, outer, i).value_or(-1);
+        reinterpret_cast<int64_t*>(call.buffers[2 + axes_])[number] = place;
+        if (place >= 0)
+          std::copy_n(call.buffers[0] + place * run_bytes, run_bytes,
+                      call.buffers[3 + axes_] + number * run_bytes);
+      }
       for (int64_t i = 0; i < sizes.extent; ++i) {
         if (const std::optional<int64_t> place = place_of(call, outer, i)) {
           update(call.buffers[0] + *place * run_bytes,
@@ -112,7 +121,8 @@ class ScatterKernel final : public Kernel {
       const int64_t extent = call.parameters[kParameterCount<AxisSizes> + axis];
       const int64_t index = reinterpret_cast<const int64_t*>(call.buffers[2 + axis])[update];
       if (index < -extent || index >= extent) return std::nullopt;
-      place = place * extent + (index < 0 ? index + extent : index);
+      const int64_t pitch = saves_ ? call.parameters[kParameterCount<AxisSizes> + axes_ + axis] : extent;
+      place = place * pitch + (index < 0 ? index + extent : index);
     }
     return place;
   }
@@ -134,6 +144,7 @@ class ScatterKernel final : public Kernel {
   DType dtype_;
   int axes_;
   std::optional<Fn> fn_;
+  bool saves_;
 };
 
 }  // namespace
@@ -146,10 +157,11 @@ LoadedKernel load(const format::Scan& scan, const Signature& signature) {
 LoadedKernel load(const format::Scatter& scatter, const Signature& signature) {
   expect(scatter.axes() >= 0, "a count is negative");
   const size_t axes = scatter.axes();
-  signature.expect_at_least(2 + axes, kParameterCount<AxisSizes> + axes);
+  const size_t sets = scatter.saves() ? 2 : 1;
+  signature.expect_at_least(2 * sets + axes, kParameterCount<AxisSizes> + sets * axes);
   return std::make_unique<ScatterKernel>(
       checked_dtype(scatter.dtype()), scatter.axes(),
-      scatter.combines() ? std::optional(checked_combiner(scatter.fn())) : std::nullopt);
+      scatter.combines() ? std::optional(checked_combiner(scatter.fn())) : std::nullopt, scatter.saves());
 }
 
 }  // namespace castiron::cpu

@@ -154,6 +154,26 @@ void copy_async(void* destination, const void* source, size_t bytes, void* strea
         "copying");
 }
 
+void copy_runs_async(void* destination, size_t destination_pitch, const void* source, size_t source_pitch,
+                     size_t bytes, size_t count, void* stream) {
+  if (count == 1) return copy_async(destination, source, bytes, stream);
+  CUDA_MEMCPY2D runs{};  // NOLINT(bugprone-invalid-enum-default-initialization): set below.
+  runs.srcMemoryType = runs.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  runs.srcDevice = address_of(source);
+  runs.srcPitch = source_pitch;
+  runs.dstDevice = address_of(destination);
+  runs.dstPitch = destination_pitch;
+  runs.WidthInBytes = bytes;
+  runs.Height = count;
+  check(driver().cuMemcpy2DAsync(&runs, static_cast<CUstream>(stream)), "copying");
+}
+
+void clear_async(void* destination, size_t bytes, void* stream) {
+  if (bytes > 0)
+    check(driver().cuMemsetD8Async(address_of(destination), 0, bytes, static_cast<CUstream>(stream)),
+          "clearing");
+}
+
 void synchronize(void* stream) {
   check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "running");
 }

@@ -96,6 +96,10 @@ Handle allocate_pinned(size_t bytes);
 
 /// Queues a copy between any two addresses, of the host or the device.
 void copy_async(void* destination, const void* source, size_t bytes, void* stream);
+/// The same for `count` runs of `bytes`, which start so many bytes apart.
+void copy_runs_async(void* destination, size_t destination_pitch, const void* source, size_t source_pitch,
+                     size_t bytes, size_t count, void* stream);
+void clear_async(void* destination, size_t bytes, void* stream);
 void synchronize(void* stream);
 /// Whether work on the stream is being recorded in a CUDA graph, and not run.
 bool is_capturing(void* stream);

@@ -31,7 +31,9 @@ namespace castiron::cuda {
   X(cuFuncSetAttribute, 9000, "") X(cuLaunchKernelEx, 11060, "") X(cuLaunchHostFunc, 10000, "") \
   X(cuTensorMapEncodeTiled, 12000, "") X(cuTensorMapEncodeIm2col, 12000, "") \
   X(cuGraphInstantiateWithFlags, 11040, "") X(cuGraphLaunch, 10000, "") X(cuGraphDestroy, 10000, "") \
-  X(cuGraphExecDestroy, 10000, "")
+  X(cuGraphExecDestroy, 10000, "") X(cuStreamGetCaptureInfo, 11030, "_v2") \
+  X(cuGraphExecKernelNodeSetParams, 12000, "_v2") X(cuMemcpy2DAsync, 3020, "_v2") \
+  X(cuMemsetD8Async, 3020, "")
 // clang-format on
 
 struct Driver {

@@ -5,17 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "plan/plan_data.h"
+#include "runtime/cuda/patched_graph.h"
 #include "runtime/cuda/queue.h"
 
 namespace castiron::cuda {
-
-/// What turns a plan's numbers into sizes and addresses for one run.
-struct Frame {
-  std::span<const int64_t> registers;
-  std::span<std::byte* const> buffers;
-  int* error_slot = nullptr;
-};
 
 /// What a Launch or a Copy refers to.
 struct Uses {
@@ -23,8 +16,9 @@ struct Uses {
 };
 Uses uses_of(const fb::ActionUnion& action);
 
-/// Consecutive launches and copies within the device. The first run with given sizes and addresses launches
-/// them one by one; later ones replay a CUDA graph. A bounded number of graphs is kept.
+/// Consecutive launches and copies within the device. A first run launches them one by one, and later ones
+/// like it replay a CUDA graph. A bounded number of graphs is kept. Sizes that no kernel can take are refused
+/// before anything is queued.
 class Segment {
  public:
   struct Item {
@@ -32,8 +26,17 @@ class Segment {
     void* function = nullptr;  ///< Null for a copy.
   };
 
-  /// Unless it `is_replayed`, every run launches its items one by one.
-  Segment(const fb::VariantT& variant, std::vector<Item> items, bool is_replayed);
+  /// Which runs share a graph.
+  enum class Replay : uint8_t {
+    kNone,
+    /// Those with the same sizes and addresses.
+    kEqualRuns,
+    /// Those that launch the same kernels. The nodes whose arguments have changed are patched, so one graph
+    /// serves a state at every length.
+    kEqualKernels,
+  };
+
+  Segment(const fb::VariantT& variant, std::vector<Item> items, Replay replay);
 
   size_t size() const { return items_.size(); }
 
@@ -48,16 +51,25 @@ class Segment {
   struct Binding {
     std::vector<int64_t> key;
     Handle graph{nullptr, nullptr};
+    /// For kEqualKernels: the graph as it was captured, which owns the nodes.
+    Handle captured{nullptr, nullptr};
+    PatchedGraph kernels;
   };
 
-  void enqueue(const Frame& frame, void* stream, bool capturing) const;
-  Handle capture(const Frame& frame, void* capture_stream) const;
+  void find_key(const Frame& frame);
+  void bind(const Frame& frame, bool capturing);
+  void enqueue(const Frame& frame, void* stream, bool capturing, PatchedGraph* kernels = nullptr);
+  void capture(const Frame& frame, void* capture_stream, Binding& binding);
 
   std::vector<Item> items_;
-  bool is_replayed_;
+  Replay replay_;
   // The registers and buffers that can differ between runs.
   std::vector<int> registers_, buffers_;
+  // For kEqualKernels: the extents of grids that can differ, which say whether their kernels are launched.
+  std::vector<int> grids_;
   std::vector<int64_t> key_;
+  // For each item.
+  std::vector<BoundLaunch> launches_;
   std::vector<Event> events_;
   std::list<Binding> recent_;
 };

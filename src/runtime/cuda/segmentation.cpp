@@ -64,6 +64,9 @@ std::unordered_map<const fb::StepT*, Segment> find_segments(const detail::Engine
   const auto is_on_device = [&](int buffer) {
     return variant.allocations[variant.buffers[buffer].allocation()].place() == fb::Place::Device;
   };
+  const bool has_length =
+      std::ranges::any_of(variant.states, [](const auto& state) { return state->length_axis >= 0; });
+  const Segment::Replay replay = has_length ? Segment::Replay::kEqualKernels : Segment::Replay::kEqualRuns;
   std::unordered_map<const fb::StepT*, Segment> segments;
   for (size_t block = 0; block < variant.blocks.size(); ++block) {
     std::vector<Segment::Item> items;
@@ -73,7 +76,8 @@ std::unordered_map<const fb::StepT*, Segment> find_segments(const detail::Engine
       for (int first = 0, end = 0; first < count_of(items); first = end) {
         while (end < count_of(items) && replayed[end] == replayed[first]) ++end;
         segments.try_emplace(items[first].step, variant,
-                             std::vector(items.begin() + first, items.begin() + end), replayed[first]);
+                             std::vector(items.begin() + first, items.begin() + end),
+                             replayed[first] ? replay : Segment::Replay::kNone);
       }
       items.clear();
     };

@@ -97,11 +97,16 @@ format::ScatterT describe(const ScatterRegion& work, CallBuilder& call) {
   call.add_parameters(work.extents);
   for (const int operand : {0, 1}) call.add_buffer(operand);
   for (const int operand : work.indices) call.add_buffer(operand);
+  if (work.undo) {
+    call.add_parameters(work.undo->pitches);
+    for (const int operand : {work.undo->places, work.undo->rows}) call.add_buffer(operand);
+  }
   return {{},
           first_dtype(call),
           count_of(work.indices),
           work.combine.has_value(),
-          static_cast<uint8_t>(work.combine.value_or(Fn::kAdd))};
+          static_cast<uint8_t>(work.combine.value_or(Fn::kAdd)),
+          work.undo.has_value()};
 }
 
 format::NmsT describe(const NmsRegion& work, CallBuilder& call) {

@@ -62,6 +62,21 @@ std::unique_ptr<format::WeightsT> add_tied_weights(const View& view, CallBuilder
   return weights;
 }
 
+std::unique_ptr<format::WeightsT> add_block_weights(const BlockMatrix& blocks, CallBuilder& call) {
+  const BlockLayout& layout = blocks.layout();
+  auto weights = std::make_unique<format::WeightsT>();
+  weights->layout = format::Layout::Blocks;
+  weights->dtype = static_cast<uint8_t>(layout.scale_dtype);
+  weights->matrices = 1;
+  weights->size_k = layout.size_k;
+  weights->columns = layout.columns;
+  weights->format = static_cast<uint8_t>(layout.format);
+  weights->block = layout.block;
+  weights->has_zero_points = layout.has_zero_points;
+  call.add_buffer(blocks.words());
+  return weights;
+}
+
 bool is_one_fixed_matrix(const View& view) {
   const auto shape = static_shape(view.shape);
   const auto strides = static_shape(view.strides);
@@ -76,7 +91,9 @@ castiron::Kernel build_matmul(const Region& region, const MatMulRegion& work, co
   call.add_sizes(MatMulSizes<Dim>{a[0], a[1], a[2], a[3], work.b.shape[3], strided(work.a), strided(work.b)});
   call.add_buffer(work.a.operand);
   const Operand& b = region.operands[work.b.operand];
-  if (b.buffer < 0 && is_one_fixed_matrix(work.b)) {
+  if (const BlockMatrix* blocks = block_weights_of(region)) {
+    matmul.weights = add_block_weights(*blocks, call);
+  } else if (b.buffer < 0 && is_one_fixed_matrix(work.b)) {
     const Tensor packed =
         region.packed->get("panels", [&] { return pack_matrix(b.constant->elements(), work.b); });
     matmul.weights = add_weights(packed, work.b.shape[3].value(), call);
@@ -201,7 +218,7 @@ std::vector<Tactic> matmul_tactics(const Region& region, const MatMulRegion& wor
                        [&region, &work, blocking] { return build_matmul(region, work, blocking); }});
   }
   if (region.operands[work.b.operand].buffer < 0 && is_one_fixed_matrix(work.b) &&
-      work.a.shape[0] * work.a.shape[1] == 1) {
+      work.a.shape[0] * work.a.shape[1] == 1 && block_weights_of(region) == nullptr) {
     // oneDNN's bands are of lines, so each row is one.
     ConvRegion lines = as_conv(work);
     std::swap(lines.x.shape[1], lines.x.shape[2]);

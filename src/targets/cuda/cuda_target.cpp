@@ -69,6 +69,15 @@ class CudaTarget final : public Target {
     return ordered_tactics(region, options_);
   }
 
+  std::vector<StreamingTactic> streaming_tactics(const Region& region,
+                                                 const std::string& weight_layout) const override {
+    if (std::holds_alternative<MatMulRegion>(region.work))
+      return gemv_tactics(region, weight_layout, options_);
+    if (std::holds_alternative<AttentionRegion>(region.work))
+      return split_attention_tactics(region, options_);
+    return {};
+  }
+
   std::optional<std::string> why_slow(const Region& region) const override {
     const bool is_gemm =
         std::holds_alternative<MatMulRegion>(region.work) || std::holds_alternative<ConvRegion>(region.work);

@@ -15,11 +15,16 @@ bool can_convolve(const Graph& graph, const Node& node, int64_t channel_run);
 /// For MatMulRegion and ConvRegion.
 Tactics gemm_tactics(const Region& region, const TargetOptions& target);
 
+/// For MatMulRegion; see Target::streaming_tactics().
+std::vector<StreamingTactic> gemv_tactics(const Region& region, const std::string& weight_layout,
+                                          const TargetOptions& target);
+
 std::optional<std::string> why_gemm_is_slow(const Region& region, const TargetOptions& target);
 
 bool can_fuse_attention(const Graph& graph, const Node& node, Precision precision,
                         const TargetOptions& target);
 Tactics attention_tactics(const Region& region, const TargetOptions& target);
+std::vector<StreamingTactic> split_attention_tactics(const Region& region, const TargetOptions& target);
 
 Tactics squeeze_excite_tactics(const Region& region, const TargetOptions& target);
 

@@ -8,6 +8,8 @@
 
 #include "base/tensor_ops.h"
 #include "runtime/cuda/device.h"
+#include "tools/bench/stepper.h"
+#include "tools/files/fed_states.h"
 
 namespace castiron {
 namespace {
@@ -28,22 +30,23 @@ void repeat(Clock::time_point start, double seconds, size_t fewest, Round round)
     round();
 }
 
-Queries run_on_cpu(std::vector<Context>& contexts, double seconds, size_t fewest) {
+Queries run_on_cpu(std::deque<Stepper>& steppers, double seconds, size_t fewest) {
   const Clock::time_point origin = Clock::now();
-  const auto serve = [&](Context& context) {
+  const auto serve = [&](Stepper& stepper) {
     Queries queries;
     repeat(origin, seconds, fewest, [&] {
+      stepper.prepare();
       const double start = milliseconds_since(origin);
-      context.enqueue();
-      context.synchronize();
+      stepper.context().enqueue();
+      stepper.context().synchronize();
       const Period compute{start, milliseconds_since(origin) - start};
       queries.push_back({{start}, {start}, compute, {compute.end()}});
     });
     return queries;
   };
   std::vector<std::future<Queries>> threads;
-  for (Context& context : contexts)
-    threads.push_back(std::async(std::launch::async, serve, std::ref(context)));
+  for (Stepper& stepper : steppers)
+    threads.push_back(std::async(std::launch::async, serve, std::ref(stepper)));
   Queries all;
   for (std::future<Queries>& thread : threads) std::ranges::copy(thread.get(), std::back_inserter(all));
   return all;
@@ -51,14 +54,14 @@ Queries run_on_cpu(std::vector<Context>& contexts, double seconds, size_t fewest
 
 Queries load_cpu(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& timing,
                  const LoadOptions& options) {
-  std::vector<Context> contexts;
+  std::deque<Stepper> steppers;
   for (int i = 0; i < options.streams; ++i) {
-    Context& context = contexts.emplace_back(engine);
-    for (const auto& [name, tensor] : inputs)
-      context.set_input(name, {tensor.dtype(), tensor.shape(), tensor.data(), Memory::kHost});
+    Stepper& stepper = steppers.emplace_back(engine, inputs);
+    for (const auto& [name, tensor] : stepper.inputs())
+      stepper.context().set_input(name, {tensor.dtype(), tensor.shape(), tensor.data(), Memory::kHost});
   }
-  run_on_cpu(contexts, timing.warm_up_seconds, 1);
-  return run_on_cpu(contexts, timing.duration_seconds, options.fewest_queries);
+  run_on_cpu(steppers, timing.warm_up_seconds, 1);
+  return run_on_cpu(steppers, timing.duration_seconds, options.fewest_queries);
 }
 
 /// The start of the timed period, on both clocks.
@@ -71,9 +74,9 @@ struct Origin {
 class GpuLane {
  public:
   GpuLane(const Engine& engine, const NamedTensors& inputs, const NamedTensors& outputs, bool transfers)
-      : transfers_(transfers), context_(engine) {
+      : transfers_(transfers), stepper_(engine, inputs) {
     for (Slot& slot : slots_) {
-      for (const auto& [name, tensor] : inputs) slot.inputs.emplace_back(name, tensor);
+      for (const auto& [name, tensor] : stepper_.inputs()) slot.inputs.emplace_back(name, tensor);
       for (const auto& [name, tensor] : outputs) slot.outputs.emplace_back(name, tensor);
     }
   }
@@ -82,6 +85,7 @@ class GpuLane {
   void start(const Origin& origin, Queries& queries) {
     Slot& slot = slots_.at(next_++ % slots_.size());
     collect(slot, origin, queries);
+    stepper_.prepare();
     const double begin = milliseconds_since(origin.host);
     if (transfers_) {
       slot.upload.around(upload_, [&] {
@@ -162,13 +166,14 @@ class GpuLane {
   cuda::Stream upload_, compute_, download_;
   std::array<Slot, 2> slots_;
   size_t next_ = 0;
-  Context context_;
+  Stepper stepper_;
+  Context& context_ = stepper_.context();
 };
 
 Queries load_gpu(const Engine& engine, const NamedTensors& inputs, const BenchmarkOptions& timing,
                  const LoadOptions& options) {
   const cuda::DeviceScope scope(engine.cuda_device());
-  const NamedTensors outputs = Context(engine).run(inputs);
+  const NamedTensors outputs = run_once(engine, inputs);
   const cuda::Stream idle;
   std::deque<GpuLane> lanes;
   for (int i = 0; i < options.streams; ++i) lanes.emplace_back(engine, inputs, outputs, options.transfers);

@@ -18,10 +18,17 @@ using Shapes = std::vector<InputShape>;
 /// Turns a variant's steps into kernels, and follows the buffers between them.
 class KernelList {
  public:
-  KernelList(const Plan& plan, const fb::VariantT& variant, const Shapes& shapes)
+  KernelList(const Plan& plan, const fb::VariantT& variant, const Shapes& shapes, State* state = nullptr)
       : variant_(variant), registers_(variant) {
     registers_.refresh();
     registers_.bind_inputs(shapes);
+    if (state != nullptr) state->bind(variant, registers_);
+    for (size_t i = 0; state == nullptr && i < variant.states.size(); ++i) {
+      std::vector<int64_t> tuned;
+      for (const auto& axis : variant.states[i]->port->axes) tuned.push_back(axis->opt);
+      registers_.bind_state(*variant.states[i], tuned);
+    }
+    registers_.refresh();
     profile_.variant = summarize(plan, variant);
     add_block(0, 0);
     for (const auto& [buffer, life] : lives_) {
@@ -210,12 +217,19 @@ Profile profile(const Plan& plan, const EngineOptions& options, const NamedTenso
     shapes.push_back({is_fed, is_fed ? inputs.at(input.name).shape() : std::vector<int64_t>()});
     data.push_back({is_fed ? const_cast<std::byte*>(inputs.at(input.name).data()) : nullptr});
   }
-  const auto variant = std::ranges::find_if(
-      engine.variants(), [&](const fb::VariantT* each) { return !Registers(*each).bind_inputs(shapes); });
+  State state(engine, queue ? &*queue : nullptr);
+  for (size_t i = 0; i < engine.states().size(); ++i) {
+    if (const auto found = inputs.find(engine.states()[i].name); found != inputs.end())
+      state.write(i, {found->second.dtype(), found->second.shape(), found->second.data()});
+  }
+  const auto variant = std::ranges::find_if(engine.variants(), [&](const fb::VariantT* each) {
+    Registers registers(*each);
+    return !registers.bind_inputs(shapes) && !state.bind(*each, registers);
+  });
   ensure(variant != engine.variants().end(), "inputs that have run fit no variant");
-  Executor executor(engine, **variant, queue ? &*queue : nullptr, random_state.data());
+  Executor executor(engine, **variant, queue ? &*queue : nullptr, random_state.data(), state);
   executor.bind(shapes);
-  KernelList list(plan, **variant, shapes);
+  KernelList list(plan, **variant, shapes, &state);
   Profile& result = list.profile();
   result.whole_ms = whole_ms;
   set_times(time_kernels(executor, data, list, seconds), result);

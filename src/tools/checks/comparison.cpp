@@ -11,6 +11,7 @@
 #include "fusion/region.h"
 #include "plan/summary.h"
 #include "precision/accuracy.h"
+#include "tools/files/fed_states.h"
 #include "tools/files/labels.h"
 
 namespace castiron {
@@ -88,7 +89,7 @@ std::vector<Candidate> compare_precisions(const std::filesystem::path& model,
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     const Engine engine(plan, engine_options(options.compile, options.seed));
     if (!mode) inputs = options.inputs(engine);
-    const NamedTensors outputs = Context(engine).run(inputs);
+    const NamedTensors outputs = run_once(engine, inputs);
     if (!mode) exact = outputs;
     Candidate candidate{mode, engine.device_name(), summarize(plan).variants.at(0).precision, taken.count()};
     if (options.predictions > 0)

@@ -13,6 +13,7 @@
 #include "precision/accuracy.h"
 #include "precision/layers.h"
 #include "tools/checks/comparison.h"
+#include "tools/files/fed_states.h"
 
 namespace castiron {
 namespace {
@@ -23,7 +24,11 @@ double usual_tolerance(const CompileOptions& options) {
   double tolerance = kTolerances.at(static_cast<size_t>(options.precision.value_or(Precision::kFp32)));
   for (const LayerPrecision& layer : options.layer_precisions)
     tolerance = std::max(tolerance, kTolerances.at(static_cast<size_t>(layer.precision)));
-  return tolerance;
+  // In the order of WeightFormat.
+  constexpr std::array kWeightTolerances = {0.0, 5e-2, 1e-1, 3e-1};
+  for (const LayerWeights& layer : options.layer_weights)
+    tolerance = std::max(tolerance, kWeightTolerances.at(static_cast<size_t>(layer.format)));
+  return std::max(tolerance, kWeightTolerances.at(static_cast<size_t>(options.weights)));
 }
 
 TensorCheck compare(const std::string& name, const Tensor& got, const Tensor& expected) {
@@ -53,7 +58,8 @@ bool suits_evaluator(const Graph& graph, uint64_t seed) {
   return work <= kMostMultiplications;
 }
 
-// Computes any tensor of a model, as the reference does or as a plan would.
+// Computes any tensor of a model, as the reference does or as a plan would. States are plain inputs and
+// outputs here.
 class Prober {
  public:
   Prober(const NamedTensors& inputs, const VerifyOptions& options)
@@ -69,6 +75,10 @@ class Prober {
         options_.shapes.push_back({name, tensor.shape(), tensor.shape(), tensor.shape()});
     }
     graph_ = import_model(options.model, import_options(options_));
+    options_.states.clear();
+    for (const ValueId input : graph_.inputs)
+      std::get<op::Input>(graph_.nodes[graph_.values[input].producer].op).is_state = false;
+    for (Output& output : graph_.outputs) output.is_state = false;
     evaluates_ = suits_evaluator(graph_, seed_);
     for (const ValueId input : graph_.inputs) {
       const op::Input& declared = *graph_.producer(input).as<op::Input>();
@@ -117,7 +127,8 @@ class Prober {
     options.max_error.reset();
     options.calibration.save_cache.clear();
     if (!LayerPrecisions{options.precision.value_or(Precision::kFp32), options.layer_precisions}.uses(
-            Precision::kInt8)) {
+            Precision::kInt8) &&
+        options.weights == WeightFormat::kFloat) {
       options.samples = nullptr;
       options.calibration = {};
     }
@@ -197,6 +208,29 @@ NamedTensors read_saved(const Engine& engine, const std::optional<Prober>& probe
   return files.for_ports(ports, "output");
 }
 
+const std::string& output_name(const StateInfo& state) {
+  return state.aliases.empty() ? state.name : state.aliases[0];
+}
+
+// Adds the first values of the states to `tensors`. The new ones are results, under the names of their
+// outputs.
+NamedTensors run_with_states(const Engine& engine, NamedTensors& tensors) {
+  Context context(engine);
+  const NamedTensors inputs = write_states(context, engine, tensors);
+  for (const StateInfo& state : engine.states())
+    tensors.try_emplace(state.name, context.read_state(state.name));
+  NamedTensors results = context.run(inputs);
+  for (const StateInfo& state : engine.states()) {
+    const Tensor& after = results[output_name(state)] = context.read_state(state.name);
+    // The inputs have decided the shape of its zeros.
+    Tensor& before = tensors.at(state.name);
+    std::vector<int64_t> shape = after.shape();
+    if (state.length_axis) shape[*state.length_axis] = 0;
+    if (before.byte_size() == 0) before = Tensor(after.dtype(), shape);
+  }
+  return results;
+}
+
 void explain(Verdict& verdict, const Prober& prober, const NamedTensors& expected, const NamedTensors& saved,
              const NamedTensors& got) {
   const std::string& name = std::ranges::max_element(verdict.outputs, {}, &TensorCheck::error)->name;
@@ -229,22 +263,34 @@ CompileOptions for_part(CompileOptions options, const Graph& graph) {
   std::erase_if(options.pin_to_cpu, is_unused);
   std::erase_if(options.layer_precisions,
                 [&](const LayerPrecision& layer) { return is_unused(layer.pattern); });
+  std::erase_if(options.layer_weights, [&](const LayerWeights& layer) { return is_unused(layer.pattern); });
+  std::erase_if(options.states, [&](const StatePair& pair) {
+    const auto is_output = [&](const Output& output) { return matches_wildcard(pair.output, output.name); };
+    const auto is_input = [&](ValueId input) {
+      return matches_wildcard(pair.input, graph.declaration(input).name);
+    };
+    return std::ranges::count_if(graph.outputs, is_output) == 0 ||
+           std::ranges::count_if(graph.outputs, is_output) != std::ranges::count_if(graph.inputs, is_input);
+  });
   return options;
 }
 
-Verdict verify_engine(const Engine& engine, const NamedTensors& inputs, const VerifyOptions& options) {
+Verdict verify_engine(const Engine& engine, const NamedTensors& fed, const VerifyOptions& options) {
   if (options.model.empty() && options.expected.empty())
     fail_invalid("a plan does not hold its model; give that with --model, or saved outputs with --expect");
-  const NamedTensors got = Context(engine).run(inputs);
+  NamedTensors inputs = fed;
+  const NamedTensors got = run_with_states(engine, inputs);
   std::optional<Prober> prober;
   if (!options.model.empty()) prober.emplace(inputs, options);
   const NamedTensors saved = read_saved(engine, prober, options);
   const NamedTensors expected = saved.empty() ? prober.value().reference(prober->graph().outputs) : saved;
   Verdict verdict{saved.empty() ? prober->reference_name() : "the saved outputs",
                   options.tolerance.value_or(usual_tolerance(options.compile))};
-  for (const TensorInfo& output : engine.outputs()) {
-    if (expected.contains(output.name))
-      verdict.outputs.push_back(compare(output.name, got.at(output.name), expected.at(output.name)));
+  std::vector<std::string> names;
+  for (const TensorInfo& output : engine.outputs()) names.push_back(output.name);
+  for (const StateInfo& state : engine.states()) names.push_back(output_name(state));
+  for (const std::string& name : names) {
+    if (expected.contains(name)) verdict.outputs.push_back(compare(name, got.at(name), expected.at(name)));
   }
   if (verdict.outputs.empty())
     fail_invalid("there is nothing to compare the output '{}' with; check --model and --expect",

@@ -42,10 +42,11 @@ struct VerifyOptions {
   uint64_t seed = 0;
 };
 
-/// The engine must have had no context yet, since each context draws other random numbers.
-Verdict verify_engine(const Engine& engine, const NamedTensors& inputs, const VerifyOptions& options);
+/// The engine must have had no context yet, since each context draws other random numbers. `fed` may hold
+/// states.
+Verdict verify_engine(const Engine& engine, const NamedTensors& fed, const VerifyOptions& options);
 
-/// `options` without the patterns that match no node of this part of a model.
+/// `options` without the patterns that match no node or port of this part of a model.
 CompileOptions for_part(CompileOptions options, const Graph& graph);
 
 }  // namespace castiron

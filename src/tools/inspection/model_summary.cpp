@@ -39,13 +39,14 @@ GraphSummary summarize(const Graph& graph) {
   GraphSummary summary;
   for (const ValueId input : graph.inputs) {
     const op::Input& declared = *graph.producer(input).as<op::Input>();
-    TensorInfo& info = summary.inputs.emplace_back(info_of(declared.name, declared.type));
+    TensorInfo& info = (declared.is_state ? summary.states : summary.inputs)
+                           .emplace_back(info_of(declared.name, declared.type));
     if (declared.is_optional) info.axes.erase(info.axes.begin());
     info.has_default = declared.fallback.has_value();
     info.is_optional = declared.is_optional || info.has_default;
   }
   for (const Output& output : graph.outputs) {
-    summary.outputs.push_back(info_of(output.name, graph.type(output.value)));
+    if (!output.is_state) summary.outputs.push_back(info_of(output.name, graph.type(output.value)));
   }
   count_primitives(graph, summary);
   return summary;

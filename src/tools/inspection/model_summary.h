@@ -11,7 +11,7 @@ namespace castiron {
 
 /// What a model holds once it is imported, before any pass.
 struct GraphSummary {
-  std::vector<TensorInfo> inputs, outputs;
+  std::vector<TensorInfo> inputs, outputs, states;
   std::map<std::string, int64_t> primitives;  ///< How many of each, in subgraphs too.
   int64_t weight_bytes = 0;
 };

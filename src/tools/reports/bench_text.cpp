@@ -99,6 +99,10 @@ std::string text_report(const BenchReport& report) {
   std::string text = fmt::format("device      {}\n", alone.device);
   for (const auto& [name, shape] : alone.input_shapes)
     text += fmt::format("input       {}: {}\n", name, shape_text(shape));
+  if (const auto& lengths = alone.state_lengths) {
+    text += fmt::format("state       {}{} long before a step\n", lengths->first,
+                        lengths->second != lengths->first ? fmt::format(" to {}", lengths->second) : "");
+  }
   text += latency_text(alone.compute_ms, alone.iterations);
   text += fmt::format("throughput  {:.1f} inferences/s\n", 1000 / alone.compute_ms.mean);
   if (report.start_ms) text += fmt::format("start       {:.1f} ms to the first result\n", *report.start_ms);

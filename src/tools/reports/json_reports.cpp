@@ -22,6 +22,12 @@ Json tensor_json(const TensorInfo& info) {
   return json;
 }
 
+Json state_json(const StateInfo& state) {
+  Json json = tensor_json(state);
+  json["length_axis"] = or_null(state.length_axis);
+  return json;
+}
+
 Json step_json(const StepSummary& step) {
   return {{"kind", step.kind},           {"device", step.device}, {"tactic", step.tactic},
           {"precision", step.precision}, {"size", step.size},     {"sources", step.sources},
@@ -35,6 +41,7 @@ Json variant_json(const VariantSummary& variant) {
           {"precision", variant.precision},
           {"inputs", array_of(variant.inputs, tensor_json)},
           {"outputs", array_of(variant.outputs, tensor_json)},
+          {"states", array_of(variant.states, state_json)},
           {"weight_bytes", variant.weight_bytes},
           {"weights", array_of(variant.weights,
                                [](const WeightSummary& each) {
@@ -112,6 +119,7 @@ std::string json_report(const ModelSummary& model) {
   if (const std::optional<GraphSummary>& graph = model.graph) {
     json.update({{"inputs", array_of(graph->inputs, tensor_json)},
                  {"outputs", array_of(graph->outputs, tensor_json)},
+                 {"states", array_of(graph->states, tensor_json)},
                  {"weight_bytes", graph->weight_bytes},
                  {"primitives", graph->primitives}});
   }
@@ -153,6 +161,7 @@ std::string json_report(const BenchReport& report) {
                {"compute_ms", statistics_json(result.compute_ms)},
                {"per_second", 1000 / result.compute_ms.mean},
                {"loads", array_of(report.loads, load_json)}};
+  if (result.state_lengths) json["state_lengths"] = *result.state_lengths;
   if (report.start_ms) json["start_ms"] = *report.start_ms;
   if (report.profile) json["profile"] = profile_json(*report.profile);
   return text_of(json);

@@ -37,6 +37,14 @@ std::string ports_text(std::span<const TensorInfo> inputs, std::span<const Tenso
   return text;
 }
 
+template <class States>
+std::string states_text(const States& states) {
+  return join(states, "", [](const TensorInfo& state) {
+    return fmt::format("state    {}: {}{}\n", state.name, type_text(state),
+                       state.has_default ? ", with a saved value" : "");
+  });
+}
+
 /// The total, and then a line for each name with the most frequent first.
 std::string counts_text(const std::map<std::string, int64_t>& counts) {
   std::vector<std::pair<std::string, int64_t>> rows(counts.begin(), counts.end());
@@ -110,7 +118,7 @@ std::string text_report(const ModelSummary& model, bool with_nodes) {
   for (const auto& [domain, version] : listing.opsets) text += fmt::format(", {} {}", domain, version);
   text += "\n";
   if (model.graph) {
-    text += ports_text(model.graph->inputs, model.graph->outputs, false) +
+    text += ports_text(model.graph->inputs, model.graph->outputs, false) + states_text(model.graph->states) +
             fmt::format("weights  {}\n", bytes_text(model.graph->weight_bytes));
   } else {
     for (const ListedPort& input : listing.inputs)
@@ -134,7 +142,7 @@ std::string text_report(const PlanSummary& plan, bool with_steps) {
   for (const VariantSummary& variant : plan.variants) {
     text += fmt::format("\nvariant  {} {}, {}{}\n", variant.device, variant.architecture, variant.precision,
                         variant.least_cuda.empty() ? "" : ", for drivers from CUDA " + variant.least_cuda);
-    text += ports_text(variant.inputs, variant.outputs, true);
+    text += ports_text(variant.inputs, variant.outputs, true) + states_text(variant.states);
     text += fmt::format("weights  {}\narena    {}\n", bytes_text(variant.weight_bytes),
                         bytes_text(variant.arena_bytes));
     for (const std::string& name : variant.custom_operators) text += fmt::format("custom   {}\n", name);

@@ -2,7 +2,7 @@
 // so that their scores never leave its cache.
 #include <cmath>
 
-#include "runtime/cpu/gemm/attention_masks.h"
+#include "runtime/cpu/gemm/attention_split.h"
 #include "runtime/cpu/gemm/bands.h"
 #include "runtime/cpu/gemm/scores.h"
 #include "runtime/cpu/loading.h"
@@ -16,20 +16,6 @@ namespace {
 using Sizes = AttentionSizes<int64_t>;
 
 constexpr int64_t kQueriesAtOnce = 4 * kBandRows;
-
-struct Settings {
-  float scale, fill_limit, soft_cap;
-  bool zero_if_masked;
-  int64_t k_sharers, v_sharers;
-  MicroKernel multiply;
-  TileFunction tanh, product;
-};
-
-struct Keys {
-  int64_t first, end;
-
-  int64_t count() const { return end - first; }
-};
 
 struct Memory {
   Memory(Scratch& scratch, const Sizes& sizes)
@@ -46,30 +32,31 @@ struct Memory {
 
 class Worker {
  public:
-  Worker(const Settings& settings, const AttentionMasks& masks, const Sizes& sizes, const Call& call,
+  Worker(const AttentionSoftmax& softmax, MicroKernel multiply, const Sizes& sizes, const Call& call,
          Scratch scratch)
-      : settings_(settings),
-        masks_(masks),
+      : softmax_(softmax),
+        masks_(softmax.masks),
+        multiply_(multiply),
         sizes_(sizes),
         call_(call),
         memory_(scratch, sizes),
-        reader_(masks, call, scratch) {}
+        reader_(masks_, call, scratch) {}
 
   void attend(int64_t head, int64_t first, int64_t count) {
     if (head != head_) pack(head);
-    const Keys keys =
-        masks_.has_spans() ? keys_in_spans(first, count) : Keys{0, keys_that_count(first, count)};
-    multiply_matrices(settings_.multiply, {row_of(0, sizes_.q, first), sizes_.q.strides[2]},
-                      keys_.from(0, keys.first), nullptr, sizes_.size_k,
-                      {count, round_up(keys.count(), kPanelWidth)}, memory_.scores, memory_.score_stride);
+    const KeyRange keys =
+        masks_.has_spans() ? keys_in_spans(first, count) : KeyRange{0, keys_that_count(first, count)};
+    multiply_matrices(multiply_, {row_of(0, sizes_.q, first), sizes_.q.strides[2]}, keys_.from(0, keys.first),
+                      nullptr, sizes_.size_k, {count, round_up(keys.count(), kPanelWidth)}, memory_.scores,
+                      memory_.score_stride);
     std::array<float, kQueriesAtOnce> factors{};
     for (int64_t i = 0; i < count; ++i) {
       prefetch_next_head(first + i);
       factors[i] = weigh(memory_.scores + i * memory_.score_stride, keys, first + i);
     }
     float* result = row_of(3, sizes_.result, first);
-    multiply_matrices(settings_.multiply, {memory_.scores, memory_.score_stride}, values_.from(keys.first, 0),
-                      nullptr, keys.count(), {count, sizes_.value_depth}, result, sizes_.result.strides[2]);
+    multiply_matrices(multiply_, {memory_.scores, memory_.score_stride}, values_.from(keys.first, 0), nullptr,
+                      keys.count(), {count, sizes_.value_depth}, result, sizes_.result.strides[2]);
     for (int64_t i = 0; i < count; ++i, result += sizes_.result.strides[2]) {
       for (float& element : std::span(result, sizes_.value_depth)) element *= factors[i];
     }
@@ -77,7 +64,7 @@ class Worker {
 
  private:
   float* row_of(int buffer, const Strided<int64_t>& array, int64_t row) const {
-    const int64_t sharers = buffer == 1 ? settings_.k_sharers : buffer == 2 ? settings_.v_sharers : 1;
+    const int64_t sharers = buffer == 1 ? softmax_.k_sharers : buffer == 2 ? softmax_.v_sharers : 1;
     return matrix_at<float>(call_.buffers[buffer], array, batch_, head_in_batch_ / sharers) +
            row * array.strides[2];
   }
@@ -99,7 +86,7 @@ class Worker {
 
   void pack(int64_t head) {
     const auto is_shared = [&](int64_t sharers) { return head_ >= 0 && head / sharers == head_ / sharers; };
-    const bool is_packed = is_shared(settings_.k_sharers) && is_shared(settings_.v_sharers);
+    const bool is_packed = is_shared(softmax_.k_sharers) && is_shared(softmax_.v_sharers);
     head_ = head;
     batch_ = head / sizes_.heads;
     head_in_batch_ = head % sizes_.heads;
@@ -113,19 +100,14 @@ class Worker {
 
   AttentionMasks::Query query_at(int64_t row) const { return {batch_, head_in_batch_, row}; }
 
-  Keys keys_of(const KeySpan& span) const {
-    const int64_t first = std::min(span.masked_before(), sizes_.keys);
-    return {first, std::max(sizes_.keys - span.masked_behind(), first)};
-  }
-
   // They start with a whole panel.
-  Keys keys_in_spans(int64_t first, int64_t count) const {
-    Keys all{sizes_.keys, 0};
+  KeyRange keys_in_spans(int64_t first, int64_t count) const {
+    KeyRange all{sizes_.keys, 0};
     for (int64_t query = first; query < first + count; ++query) {
-      const Keys own = keys_of(reader_.span_of(query_at(query)));
+      const KeyRange own = keys_of(reader_.span_of(query_at(query)), sizes_.keys);
       if (own.count() > 0) all = {std::min(all.first, own.first), std::max(all.end, own.end)};
     }
-    return all.count() > 0 ? Keys{all.first / kPanelWidth * kPanelWidth, all.end} : Keys{0, 0};
+    return all.count() > 0 ? KeyRange{all.first / kPanelWidth * kPanelWidth, all.end} : KeyRange{0, 0};
   }
 
   // The largest element of the keys, or infinity if a key or a value is not finite.
@@ -143,12 +125,12 @@ class Worker {
   // whatever their scores. Those that are so for all of these queries need not be computed.
   int64_t keys_that_count(int64_t first, int64_t count) {
     constexpr float kVanishes = 128;
-    if (!masks_.has_stored_rows(sizes_) || settings_.soft_cap != 0 || sizes_.keys == 0) return sizes_.keys;
+    if (!masks_.has_stored_rows(sizes_) || softmax_.soft_cap != 0 || sizes_.keys == 0) return sizes_.keys;
     int64_t keys = 0;
     for (int64_t query = first + count - 1; query >= first; --query) {
       const float* bias = reader_.bias_of(query_at(query), 0, sizes_.keys);
       if (!(bias[sizes_.keys - 1] < bias[0] - kVanishes)) return sizes_.keys;
-      const float largest_score = std::abs(settings_.scale) * static_cast<float>(sizes_.size_k) *
+      const float largest_score = std::abs(softmax_.scale) * static_cast<float>(sizes_.size_k) *
                                   key_magnitude() *
                                   largest_magnitude(row_of(0, sizes_.q, query), sizes_.size_k);
       // Two scores may move towards each other, and rounding may double each move.
@@ -158,36 +140,19 @@ class Worker {
   }
 
   // Turns one query's scores into weights, and gives the factor that makes them sum to 1.
-  float weigh(float* scores, const Keys& keys, int64_t query) {
+  float weigh(float* scores, const KeyRange& keys, int64_t query) {
     if (sizes_.keys == 0) return 0;
-    const KeySpan span = reader_.span_of(query_at(query));
-    const Keys own = masks_.has_spans() ? keys_of(span) : keys;
-    float sum = NAN;
-    if (own.count() > 0) {
-      const bool is_plain = masks_.has_spans() && span.is_plain();
-      const float* bias = is_plain ? nullptr : reader_.bias_of(query_at(query), own.first, own.end);
-      float* const visible = scores + (own.first - keys.first);
-      if (settings_.soft_cap != 0) apply_cap(visible, own.count());
-      sum = exponentiate_scores(visible, own.count(),
-                                {settings_.soft_cap != 0 ? settings_.soft_cap : settings_.scale,
-                                 bias != nullptr ? bias + own.first : nullptr, settings_.fill_limit});
-      std::fill(scores, visible, 0.0F);
-      std::fill(visible + own.count(), scores + keys.count(), 0.0F);
-    }
-    if (!std::isnan(sum) || !settings_.zero_if_masked) return 1 / sum;
+    const KeyRange own = masks_.has_spans() ? keys_of(reader_.span_of(query_at(query)), sizes_.keys) : keys;
+    const float sum =
+        own.count() > 0 ? softmax_.exponentiate(scores, keys, own, query_at(query), reader_).sum : NAN;
+    if (!std::isnan(sum) || !softmax_.zero_if_masked) return 1 / sum;
     std::fill_n(scores, keys.count(), 0.0F);
     return 0;
   }
 
-  void apply_cap(float* scores, int64_t count) const {
-    float scale = settings_.scale;
-    const Tile row{reinterpret_cast<std::byte*>(scores), 0, true};
-    settings_.product.on_tiles(row, row, {reinterpret_cast<std::byte*>(&scale)}, {1, count});
-    settings_.tanh.on_tiles(row, row, row, {1, count});
-  }
-
-  const Settings& settings_;
+  const AttentionSoftmax& softmax_;
   const AttentionMasks& masks_;
+  MicroKernel multiply_;
   const Sizes& sizes_;
   const Call& call_;
   Memory memory_;
@@ -202,26 +167,23 @@ class Worker {
 class AttentionKernel final : public Kernel {
  public:
   AttentionKernel(const format::Attention& attention, const Signature& signature)
-      : settings_{attention.scale(),
-                  attention.fill_limit(),
-                  attention.soft_cap(),
-                  attention.zero_if_masked(),
-                  attention.k_sharers(),
-                  attention.v_sharers(),
-                  find_micro_kernel(),
-                  find_tile_function(Fn::kTanh, DType::kF32),
-                  find_tile_function(Fn::kMul, DType::kF32)},
-        masks_(attention, signature) {}
+      : softmax_(attention, signature), multiply_(find_micro_kernel()) {}
 
   size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
-    return pool.threads() * bytes_each(read_sizes<AttentionSizes>(parameters));
+    const Sizes sizes = read_sizes<AttentionSizes>(parameters);
+    const SplitAttention split(softmax_, sizes);
+    return split.suits() ? split.scratch_bytes(pool.threads()) : pool.threads() * bytes_each(sizes);
   }
 
   std::optional<int> run(const Call& call) const override {
     const Sizes sizes = read_sizes<AttentionSizes>(call.parameters);
+    if (const SplitAttention split(softmax_, sizes); split.suits()) {
+      split.run(call);
+      return std::nullopt;
+    }
     const int64_t blocks = ceil_div(sizes.queries, kQueriesAtOnce);
     call.pool->run(sizes.batches * sizes.heads * blocks, [&](Tasks& tasks) {
-      Worker worker(settings_, masks_, sizes, call,
+      Worker worker(softmax_, multiply_, sizes, call,
                     Scratch(call.scratch).share(tasks.thread(), bytes_each(sizes)));
       while (const auto task = tasks.next()) {
         const int64_t first = *task % blocks * kQueriesAtOnce;
@@ -233,11 +195,11 @@ class AttentionKernel final : public Kernel {
 
  private:
   size_t bytes_each(const Sizes& sizes) const {
-    return measure<Memory>(sizes) + masks_.scratch_bytes(sizes.keys);
+    return measure<Memory>(sizes) + softmax_.masks.scratch_bytes(sizes.keys);
   }
 
-  Settings settings_;
-  AttentionMasks masks_;
+  AttentionSoftmax softmax_;
+  MicroKernel multiply_;
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "runtime/cpu/gemm/gemm.h"
+#include "runtime/cpu/gemm/gemv.h"
 #include "runtime/cpu/sizes.h"
 #include "runtime/cpu/thread_pool.h"
 
@@ -39,22 +40,34 @@ class MatMulOperands final : public GemmOperands {
 class MatMulKernel final : public Kernel {
  public:
   MatMulKernel(const format::MatMul& matmul, const Signature& signature)
-      : packed_(matmul.weights() != nullptr ? std::optional(PackedWeights(*matmul.weights(), signature))
-                                            : std::nullopt),
+      : packed_(matmul.weights() != nullptr
+                    ? std::optional(PackedWeights(*matmul.weights(), signature, format::Layout::Blocks))
+                    : std::nullopt),
         gemm_(matmul.blocking(), {present(matmul.epilogue()), signature}, find_micro_kernel(),
-              !packed_ || packed_->is_narrow()) {}
+              !packed_ || packed_->is_narrow()) {
+    if (packed_) gemv_.emplace(packed_->stored(), packed_->columns, Epilogue(*matmul.epilogue(), signature));
+  }
 
-  size_t scratch_bytes(std::span<const int64_t> /*parameters*/, const ThreadPool& pool) const override {
-    return pool.threads() * gemm_.scratch_bytes();
+  size_t scratch_bytes(std::span<const int64_t> parameters, const ThreadPool& pool) const override {
+    const auto sizes = read_sizes<MatMulSizes>(parameters);
+    return pool.threads() * (streams(sizes) ? gemv_->scratch_bytes(sizes.rows) : gemm_.scratch_bytes());
   }
 
   std::optional<int> run(const Call& call) const override {
-    return gemm_.run(MatMulOperands(call, packed_), call, Scratch(call.scratch));
+    const MatMulOperands operands(call, packed_);
+    if (!streams(read_sizes<MatMulSizes>(call.parameters)))
+      return gemm_.run(operands, call, Scratch(call.scratch));
+    return gemv_->run(operands.plain_rows(0).value(), operands.extent.rows, call);
   }
 
  private:
+  bool streams(const MatMulSizes<int64_t>& sizes) const {
+    return gemv_ && sizes.groups * sizes.heads == 1 && sizes.rows > 0 && gemv_->suits(sizes.rows);
+  }
+
   std::optional<PackedWeights> packed_;
   Gemm gemm_;
+  std::optional<Gemv> gemv_;
 };
 
 }  // namespace

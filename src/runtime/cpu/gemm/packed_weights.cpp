@@ -23,11 +23,18 @@ PackedWeights::PackedWeights(const format::Weights& weights, const Signature& si
       size_k(weights.size_k()),
       columns(weights.columns()),
       data_(signature.constants[1].data()) {
-  const DType dtype = checked_dtype(weights.dtype());
+  const DType dtype = dtype_ = checked_dtype(weights.dtype());
   const bool is_float32_sized = dtype == DType::kF32;
-  const bool of_floats = layout == format::Layout::Panels16;
+  const bool of_floats = layout != format::Layout::Quads16;
   expect(is_float32_sized || (of_floats && is_float(dtype) && size_of(dtype) == kNarrowBytes),
          "the type of the weights is unknown");
+  if (layout == format::Layout::Blocks) {
+    if (weights.layout() == layout) {
+      load_blocks(weights, std::ssize(signature.constants[1]));
+      return;
+    }
+    layout = format::Layout::Panels16;
+  }
   if (!is_float32_sized) widen_ = find_conversion(dtype, DType::kF32);
   const auto size = static_cast<int64_t>(signature.constants[1].size() / size_of(dtype));
   expect(std::min({matrices, size_k, columns}) > 0 && columns <= size, "the weights have the wrong size");
@@ -44,6 +51,17 @@ PackedWeights::PackedWeights(const format::Weights& weights, const Signature& si
          "the weights have the wrong size");
   own_ = pack_matrix(data_ + weights.offset() * size_of(dtype), dtype, strides, {size_k, columns});
   data_ = own_.data();
+}
+
+void PackedWeights::load_blocks(const format::Weights& weights, int64_t bytes) {
+  const auto own = static_cast<WeightFormat>(weights.format());
+  expect(own > WeightFormat::kFloat && own <= WeightFormat::kInt4, "the format of the weights is unknown");
+  const BlockLayout& layout =
+      blocks_.emplace(BlockLayout{own, size_k, columns, weights.block(), dtype_, weights.has_zero_points()});
+  expect(matrices == 1 && std::min({size_k, columns, layout.block}) > 0 &&
+             std::max({size_k, columns, layout.block}) <= bytes &&
+             layout.block % BlockLayout::kBlockUnit == 0 && bytes / layout.panels() == layout.panel_bytes(),
+         "the weights have the wrong size");
 }
 
 PackedWeights::PackedWeights(Tensor panels, int64_t column_count)
@@ -83,8 +101,11 @@ Panels PackedWeights::part(int64_t index, int64_t row, int64_t column, Extent ex
   const int64_t stride = extent.rows * kPanelWidth;
   const int64_t first =
       index * packed_size({size_k, columns}) + (column / kPanelWidth * size_k + row) * kPanelWidth;
-  for (int64_t panel = 0; panel < ceil_div(extent.columns, kPanelWidth); ++panel)
-    widen_(data_ + (first + panel * size_k * kPanelWidth) * kNarrowBytes, memory + panel * stride, stride);
+  for (int64_t panel = 0; panel < ceil_div(extent.columns, kPanelWidth); ++panel) {
+    float* const to = memory + panel * stride;
+    blocks_ ? widen_blocks(stored(), column / kPanelWidth + panel, row, extent.rows, to)
+            : widen_(data_ + (first + panel * size_k * kPanelWidth) * kNarrowBytes, to, stride);
+  }
   return {memory, stride};
 }
 

@@ -48,13 +48,76 @@ HWY_INLINE Floats exponentiate_vectors(float* scores, Floats largest) {
   return weights[0];
 }
 
-CASTIRON_INTERLEAVED float exponentiate(float* scores, int64_t count, const ScoreTerms& terms) {
+CASTIRON_INTERLEAVED SoftmaxSums exponentiate(float* scores, int64_t count, const ScoreTerms& terms) {
   const Floats largest = hn::MaxOfLanes(kFloats, scale_scores(scores, count, terms));
   Floats sum = splat(0);
   int64_t i = 0;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) sum = sum + exponentiate_vectors<4>(scores + i, largest);
   for (; i < count; i += kLanes) sum = sum + exponentiate_vectors<1>(scores + i, largest);
-  return hn::GetLane(hn::SumOfLanes(kFloats, sum));
+  return {hn::GetLane(largest), hn::GetLane(hn::SumOfLanes(kFloats, sum))};
+}
+
+HWY_INLINE void prefetch_row(const HeadRows& rows, int64_t row) {
+  constexpr int64_t kAhead = 16;
+  constexpr int64_t kLineFloats = 16;
+  for (int64_t i = 0; i < rows.depth; i += kLineFloats)
+    __builtin_prefetch(rows.data + (row + kAhead) * rows.stride + i, 0, 2);
+}
+
+template <int kQueries>
+void score_for(const HeadRows& queries, const HeadRows& keys, float* scores, int64_t stride) {
+  for (int64_t key = 0; key < keys.count; ++key) {
+    prefetch_row(keys, key);
+    std::array<Floats, kQueries> sums;
+    sums.fill(splat(0));
+    for (int64_t i = 0; i < keys.depth; i += kLanes) {
+      const Floats part = load(keys.data + key * keys.stride + i, keys.depth - i);
+      CASTIRON_UNROLLED for (int query = 0; query < kQueries; ++query) sums[query] =
+          hn::MulAdd(part, load(queries.data + query * queries.stride + i, keys.depth - i), sums[query]);
+    }
+    CASTIRON_UNROLLED for (int query = 0; query < kQueries; ++query) scores[query * stride + key] =
+        hn::GetLane(hn::SumOfLanes(kFloats, sums[query]));
+  }
+}
+
+// `kVectors` of the columns from `first` on. Only a lone vector may be cut short.
+template <int kQueries, int kVectors>
+HWY_INLINE void mix_columns(const HeadRows& weights, const HeadRows& values, int64_t first, float* results,
+                            int64_t stride) {
+  const int64_t count = kVectors > 1 ? kLanes : values.depth - first;
+  std::array<std::array<Floats, kVectors>, kQueries> sums;
+  CASTIRON_UNROLLED for (auto& row : sums) row.fill(splat(0));
+  for (int64_t key = 0; key < values.count; ++key) {
+    if (first == 0) prefetch_row(values, key);
+    CASTIRON_UNROLLED for (int i = 0; i < kVectors; ++i) {
+      const Floats part = load(values.data + key * values.stride + first + i * kLanes, count);
+      CASTIRON_UNROLLED for (int query = 0; query < kQueries; ++query) sums[query][i] =
+          hn::MulAdd(splat(weights.data[query * weights.stride + key]), part, sums[query][i]);
+    }
+  }
+  CASTIRON_UNROLLED for (int i = 0; i < kQueries * kVectors; ++i)
+      store(sums[i / kVectors][i % kVectors], results + i / kVectors * stride + first + i % kVectors * kLanes,
+            count);
+}
+
+template <int kQueries>
+void mix_for(const HeadRows& weights, const HeadRows& values, float* results, int64_t stride) {
+  constexpr int kVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 || kQueries <= 2 ? 4 : 2;
+  int64_t first = 0;
+  for (; first + kVectors * kLanes <= values.depth; first += kVectors * kLanes)
+    mix_columns<kQueries, kVectors>(weights, values, first, results, stride);
+  for (; first < values.depth; first += kLanes)
+    mix_columns<kQueries, 1>(weights, values, first, results, stride);
+}
+
+void score(const HeadRows& queries, const HeadRows& keys, float* scores, int64_t stride) {
+  static constexpr std::array kByCount{score_for<1>, score_for<2>, score_for<3>, score_for<4>};
+  kByCount.at(queries.count - 1)(queries, keys, scores, stride);
+}
+
+void mix(const HeadRows& weights, const HeadRows& values, float* results, int64_t stride) {
+  static constexpr std::array kByCount{mix_for<1>, mix_for<2>, mix_for<3>, mix_for<4>};
+  kByCount.at(weights.count - 1)(weights, values, results, stride);
 }
 
 int64_t drop_tail(const float* x, int64_t count, float limit) {
@@ -80,6 +143,8 @@ HWY_AFTER_NAMESPACE();
 namespace castiron::cpu {
 
 HWY_EXPORT(exponentiate);
+HWY_EXPORT(score);
+HWY_EXPORT(mix);
 HWY_EXPORT(drop_tail);
 HWY_EXPORT(magnitude);
 
@@ -89,7 +154,15 @@ int64_t count_without_tail(const float* x, int64_t count, float limit) {
 
 float largest_magnitude(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(magnitude)(x, count); }
 
-float exponentiate_scores(float* scores, int64_t count, const ScoreTerms& terms) {
+void score_keys(const HeadRows& queries, const HeadRows& keys, float* scores, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(score)(queries, keys, scores, stride);
+}
+
+void mix_values(const HeadRows& weights, const HeadRows& values, float* results, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(mix)(weights, values, results, stride);
+}
+
+SoftmaxSums exponentiate_scores(float* scores, int64_t count, const ScoreTerms& terms) {
   return HWY_DYNAMIC_DISPATCH(exponentiate)(scores, count, terms);
 }
 

@@ -13,9 +13,28 @@ struct ScoreTerms {
   float fill_limit = 0;         ///< Negative, or 0 for none.
 };
 
-/// Replaces each dot product by e^(its score - the largest score), and gives their sum. That is NaN if any
-/// score is NaN, or if the largest is infinite. `scores` has room for a multiple of 16.
-float exponentiate_scores(float* scores, int64_t count, const ScoreTerms& terms);
+struct SoftmaxSums {
+  float largest = 0;
+  /// NaN if any score is NaN, or if the largest is infinite.
+  float sum = 0;
+};
+
+/// Replaces each dot product by e^(its score - the largest score). `scores` has room for a multiple of 16.
+SoftmaxSums exponentiate_scores(float* scores, int64_t count, const ScoreTerms& terms);
+
+/// Some rows of `depth` elements.
+struct HeadRows {
+  const float* data = nullptr;
+  int64_t count = 0, stride = 0, depth = 0;
+};
+
+/// The most queries that the next two take. They read keys and values as they lie, once for all the queries.
+constexpr int64_t kMostStreamedQueries = 4;
+
+/// Writes a row of dot products for each query, `stride` apart.
+void score_keys(const HeadRows& queries, const HeadRows& keys, float* scores, int64_t stride);
+/// Writes, `stride` apart, the sum of the values for each row of weights.
+void mix_values(const HeadRows& weights, const HeadRows& values, float* results, int64_t stride);
 
 /// How many elements are left once those at the end that are below `limit` are dropped.
 int64_t count_without_tail(const float* x, int64_t count, float limit);

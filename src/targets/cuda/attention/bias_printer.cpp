@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/numeric.h"
 #include "targets/cuda/attention/attention.h"
@@ -10,7 +12,7 @@ std::string print_bias(KernelSource& source, const AttentionRegion& work, int ke
     return "struct Bias : Parameters {\nstatic constexpr int kWidth = 2;\nstruct Fetched {};\n};\n";
   const LoopProgram& program = *work.bias;
   const loop::Axis& key = program.outer[3];
-  const int width = widest_vector(key.extent, 2);
+  const int width = widest_vector(key.extent, std::min(keys, 2));
   InstructionPrinter printer(source, program, key, width);
   source.bind(program.outer[0].variable, "batch");
   source.bind(program.outer[1].variable, "head");

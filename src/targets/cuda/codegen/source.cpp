@@ -175,7 +175,9 @@ std::string KernelSource::formula(const Dim& dim, bool wide) {
 
 Kernel KernelSource::finish_all(const std::vector<KernelText>& texts) {
   std::vector<Launch> launches;
+  if (first_) launches.push_back(*first_);
   for (const KernelText& text : texts) launches.push_back(launch_of(text));
+  if (first_) launches[1].dependent = false;
   return {buffers_, std::make_shared<Launches>(std::move(launches))};
 }
 

@@ -58,6 +58,10 @@ class KernelSource {
   /// Names a loop variable. `scaled`, if given, names `factor` times it.
   void bind(const Dim& variable, std::string name, std::string scaled = "", int factor = 1);
 
+  /// Adds a launch that ends before the others begin, so that they may treat its results as constants.
+  /// It has the parameters that there are so far.
+  void run_first(const KernelText& text) { first_ = launch_of(text); }
+
   /// The definitions may derive from `Parameters`, a struct of all but the tensor maps, and the body may make
   /// one from the macro PARAMETERS.
   Kernel finish(const KernelText& text) { return finish_all({text}); }
@@ -91,6 +95,7 @@ class KernelSource {
   std::map<std::pair<uint64_t, bool>, std::string> numbers_;
   std::map<int, Variable> variables_;
   std::string error_slot_, error_code_;
+  std::optional<Launch> first_;
 };
 
 }  // namespace castiron::cuda

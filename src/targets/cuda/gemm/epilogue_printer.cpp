@@ -67,16 +67,21 @@ void describe_rows(KernelSource& source, const MatMulRegion* work, KernelConfig&
                                  source.operand(taken->operand), 2 * taken->parts()));
   }
   if (norm) {
-    members.number("kNormColumns", norm->sums.columns)
-        .flag("kIsCentred", norm->is_centred)
-        .function(fmt::format("static DEVICE float epsilon() {{ return {}; }}\n"
-                              "DEVICE const float* norm_sums(Index row) const {{ return {} + row * {}; }}\n",
-                              literal_text(scalar_tensor(norm->epsilon, DType::kF32)),
-                              source.operand(norm->sums.operand), 2 * norm->sums.parts()));
+    describe_norm(*norm, members);
+    members.function(
+        fmt::format("DEVICE const float* norm_sums(Index row) const {{ return {} + row * {}; }}\n",
+                    source.operand(norm->sums.operand), 2 * norm->sums.parts()));
   }
 }
 
 }  // namespace
+
+void describe_norm(const RowNorm& norm, KernelConfig& members) {
+  members.number("kNormColumns", norm.sums.columns)
+      .flag("kIsCentred", norm.is_centred)
+      .function(fmt::format("static DEVICE float epsilon() {{ return {}; }}\n",
+                            literal_text(scalar_tensor(norm.epsilon, DType::kF32))));
+}
 
 EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& program,
                                    const EpilogueOptions& options) {

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "targets/cuda/codegen/config.h"
 #include "targets/cuda/codegen/source.h"
 
 namespace castiron::cuda {
@@ -27,6 +28,9 @@ struct EpilogueSteps {
   /// Whether fetch_elements() gives the same for all of a thread's vectors.
   bool elements_repeat = false;
 };
+
+/// Adds the members that kernels/row_norms.cuh needs to turn a row's sums into its norm.
+void describe_norm(const RowNorm& norm, KernelConfig& members);
 
 /// The program's last two axes are row and column, and one before them is the batch.
 EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& program,

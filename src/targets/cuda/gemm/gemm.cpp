@@ -113,9 +113,12 @@ bool Gemm::has_halo() const {
 bool Gemm::can_chain() const {
   // With fewer rows, most SMs would idle while a few walk all the columns.
   constexpr int64_t kFewestRows = 2048;
-  return element_bytes() == 2 && can_use_tensor_cores() && packs_weights() && k.is_constant() && k != 0 &&
-         n != 0 && !block && !is_depthwise() && !has_added_zeros() && chained_columns() > 0 &&
-         m.range().max >= kFewestRows;
+  const auto has_blocks = [](const Operand& operand) {
+    return operand.constant && operand.constant->blocks();
+  };
+  return element_bytes() == 2 && can_use_tensor_cores() && packs_weights() &&
+         std::ranges::none_of(region.operands, has_blocks) && k.is_constant() && k != 0 && n != 0 && !block &&
+         !is_depthwise() && !has_added_zeros() && chained_columns() > 0 && m.range().max >= kFewestRows;
 }
 
 int Gemm::chained_columns() const {
@@ -158,7 +161,9 @@ std::optional<std::string> why_gemm_is_slow(const Region& region, const TargetOp
   // Less takes no longer than a launch on any kernel.
   constexpr int64_t kLeastProducts = 1 << 26;
   const Gemm gemm(region, target);
-  if (gemm.is_depthwise() || (gemm.batches * gemm.m * gemm.n * gemm.k).opt() < kLeastProducts)
+  const bool always_streams = region.streams && gemm.m.range().max <= kMostStreamedRows;
+  if (always_streams || gemm.is_depthwise() ||
+      (gemm.batches * gemm.m * gemm.n * gemm.k).opt() < kLeastProducts)
     return std::nullopt;
   if (const Generation generation = target.generation(); !generation.multiplies(gemm.types.a)) {
     // Such a card has no faster way to these.

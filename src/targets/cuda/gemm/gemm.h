@@ -58,6 +58,9 @@ struct Gemm {
   /// Whether B is weights that the kernel may pack as it likes.
   bool packs_weights() const { return region.operands[b.operand].buffer < 0; }
 
+  /// Null unless those weights stay packed in blocks.
+  const BlockMatrix* blocks() const { return region.chained ? nullptr : block_weights_of(region); }
+
   bool b_is_k_major() const { return packs_weights() || b.strides[2] == 1; }
 
   /// Whether the operand can be copied in aligned chunks.

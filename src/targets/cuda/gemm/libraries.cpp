@@ -97,9 +97,9 @@ Kernel build(const Gemm& gemm, const PlainEpilogue& plain, const std::string& li
 
 std::vector<Tactic> library_tactics(const SharedGemm& gemm) {
   const ConvRegion* conv = gemm->conv;
-  if (gemm->element_bytes() != 2 || !gemm->packs_weights() || !is_dense(gemm->a) ||
-      !is_aligned(gemm->a, 3, gemm->types.a) || !surely_multiple(gemm->n, 8) || gemm->n * gemm->k == 0 ||
-      gemm->has_added_zeros() || gemm->is_volume() || gemm->pairing() != 1 ||
+  if (gemm->element_bytes() != 2 || !gemm->packs_weights() || gemm->blocks() != nullptr ||
+      !is_dense(gemm->a) || !is_aligned(gemm->a, 3, gemm->types.a) || !surely_multiple(gemm->n, 8) ||
+      gemm->n * gemm->k == 0 || gemm->has_added_zeros() || gemm->is_volume() || gemm->pairing() != 1 ||
       (conv == nullptr && (gemm->matmul->norm || gemm->matmul->result_sums)) ||
       (conv != nullptr &&
        (conv->attributes.groups != 1 || conv->attributes.before != conv->attributes.after))) {

@@ -49,7 +49,7 @@ KernelConfig pipeline_config(const Gemm& gemm, const MmaConfig& config) {
 }
 
 std::string print_packed_weights(KernelSource& source, const Gemm& gemm, const WeightLayout& layout) {
-  const std::string data = source.constant(packed_weights(gemm, layout));
+  const std::string data = print_weights(source, gemm, layout);
   return fmt::format("PackedWeights{{{}, {}}}", data, source.size(packed_n(gemm)));
 }
 

@@ -23,15 +23,25 @@ constexpr std::array<Tiling, 4> kTilings = {{
     {.m = 32, .n = 32, .k = 16, .threads_m = 8, .threads_n = 8},
 }};
 
-constexpr WeightLayout kLayout{WeightLayout::Kind::kNMajor};
+// The kernels that stream weights, and the one that unpacks them, have columns that run along K.
+WeightLayout layout_of(const Gemm& gemm) {
+  return {gemm.region.streams || gemm.blocks() != nullptr ? WeightLayout::Kind::kKMajor
+                                                          : WeightLayout::Kind::kNMajor};
+}
+
+bool is_k_major(const Gemm& gemm) {
+  return gemm.packs_weights() ? layout_of(gemm).kind == WeightLayout::Kind::kKMajor : gemm.b.strides[2] == 1;
+}
 
 std::string print_b(KernelSource& source, const Gemm& gemm) {
   if (!gemm.packs_weights()) return print_matrices(source, gemm.b, 3, 2);
-  const Tensor weights = packed_weights(gemm, kLayout);
-  const std::string data = source.constant(weights);
+  const WeightLayout layout = layout_of(gemm);
+  const std::string data = print_weights(source, gemm, layout);
   const int64_t n = packed_n(gemm);
-  return fmt::format("StridedMatrices<{}>{{{}, {}}}", type_name(weights.dtype()), data,
-                     source.sizes({1, 0, 0, n, 1, gemm.conv != nullptr ? gemm.k : gemm.b.shape[2], n}));
+  const Dim k = gemm.conv != nullptr ? gemm.k : gemm.b.shape[2];
+  return fmt::format("StridedMatrices<{}>{{{}, {}}}", type_name(packed_dtype(gemm, layout)), data,
+                     source.sizes(is_k_major(gemm) ? Shape{1, 0, 0, n, packed_k(gemm, layout), k, 1}
+                                                   : Shape{1, 0, 0, n, 1, k, n}));
 }
 
 // A step costs its arithmetic and the half of its loads that this does not hide; or else the latency of a
@@ -60,7 +70,7 @@ Kernel build(const Gemm& gemm, const Tiling& tiling) {
       .number("kTileK", tiling.k)
       .number("kThreadsM", tiling.threads_m)
       .number("kThreadsN", tiling.threads_n)
-      .flag("kBIsKMajor", !gemm.packs_weights() && gemm.b.strides[2] == 1);
+      .flag("kBIsKMajor", is_k_major(gemm));
   const ThreadShare share{.rows = tiling.m / tiling.threads_m,
                           .columns = tiling.n / tiling.threads_n,
                           .run = 4,
@@ -94,7 +104,7 @@ std::vector<Candidate> simt_candidates(const SharedGemm& gemm) {
     candidates.push_back({estimate_cycles(*gemm, tiling),
                           {.name = fmt::format("simt_{}x{}x{}", tiling.m, tiling.n, tiling.k),
                            .build = [gemm, tiling] { return build(*gemm, tiling); },
-                           .weight_layout = kLayout.name()},
+                           .weight_layout = layout_of(*gemm).name()},
                           "no tensor cores"});
   }
   return candidates;

@@ -161,8 +161,7 @@ std::string print_a_loader(KernelSource& source, const Gemm& gemm, const TmaTile
 std::string print_b_loader(KernelSource& source, const Gemm& gemm, const TmaTile& tile) {
   if (!gemm.packs_weights())
     return print_batch(source, gemm, rows_of_b(gemm), gemm.b_is_k_major() ? tile.n : tma_tile_k(gemm));
-  return fmt::format("PackedWeightLoader<Config>{{{}}}",
-                     source.constant(packed_weights(gemm, tma_layout(gemm, tile))));
+  return fmt::format("PackedWeightLoader<Config>{{{}}}", print_weights(source, gemm, tma_layout(gemm, tile)));
 }
 
 }  // namespace castiron::cuda

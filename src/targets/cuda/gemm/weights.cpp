@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <sstream>
 
 #include <array>
 #include "base/error.h"
@@ -27,6 +28,12 @@ int64_t permuted(int64_t column, int run) {
   return column - within + within % run / 2 * 8 + within / run * 2 + within % 2;
 }
 
+// The column of B that is the GEMM's `column`, once pairs lie side by side.
+int64_t source_column(const Gemm& gemm, int64_t column) {
+  return gemm.pairing() == 1 ? column
+                             : product_column(*gemm.matmul, column / 2, static_cast<int>(column % 2)).value();
+}
+
 // Some channels of one tap of one column.
 template <class Source>
 struct ChannelRun {
@@ -48,15 +55,10 @@ void for_each_run(const Gemm& gemm, const Tensor& weights, Visit visit) {
   const int64_t channels = gemm.b.shape[is_conv ? 3 : 2].value();
   const int64_t width = is_conv ? gemm.b.shape[2].value() : 1;
   const int64_t taps = gemm.taps();
-  const auto source_of = [&](int64_t column) {
-    return gemm.pairing() == 1
-               ? column
-               : product_column(*gemm.matmul, column / 2, static_cast<int>(column % 2)).value();
-  };
   const auto visit_block = [&](size_t block) {
     const int64_t first_column = static_cast<int64_t>(block) * kBlock;
     std::array<int64_t, kBlock> sources{};
-    for (int64_t i = 0; i < kBlock; ++i) sources.at(i) = source_of(first_column + i);
+    for (int64_t i = 0; i < kBlock; ++i) sources.at(i) = source_column(gemm, first_column + i);
     for (int64_t first = 0; first < channels; first += kBlock) {
       for (int64_t column = first_column; column < std::min(first_column + kBlock, columns); ++column) {
         for (int64_t tap = 0; tap < taps; ++tap) {
@@ -139,7 +141,7 @@ Tensor elements_of(const Gemm& gemm) { return gemm.region.operands[gemm.b.operan
 Tensor pack_own(const Gemm& gemm, const WeightLayout& layout) {
   const Tensor weights = elements_of(gemm);
   if (is_8_bit_integer(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
-  const DType dtype = layout.kind == Kind::kNMajor ? weights.dtype() : gemm.types.b;
+  const DType dtype = packed_dtype(gemm, layout);
   return visit_float(dtype, [&]<class T>(T) {
     return visit_float(weights.dtype(),
                        [&]<class Source>(Source) { return pack<T, Source>(gemm, weights, layout, dtype); });
@@ -150,6 +152,16 @@ Tensor pack_own(const Gemm& gemm, const WeightLayout& layout) {
 
 std::string WeightLayout::name() const {
   return fmt::format("{} {} {} {} {}", static_cast<int>(kind), run, row_bytes, k_run, joins_taps);
+}
+
+WeightLayout WeightLayout::named(const std::string& name) {
+  WeightLayout layout;
+  if (name.empty()) return layout;
+  int kind = 0;
+  std::istringstream(name) >> kind >> layout.run >> layout.row_bytes >> layout.k_run >> std::boolalpha >>
+      layout.joins_taps;
+  layout.kind = static_cast<Kind>(kind);
+  return layout;
 }
 
 int widest_run(const Gemm& gemm) {
@@ -167,6 +179,16 @@ int run_for(const Gemm& gemm, int columns) {
 
 int64_t packed_n(const Gemm& gemm) { return round_up(gemm.n.value(), 4 * widest_run(gemm)); }
 
+int64_t packed_k(const Gemm& gemm, const WeightLayout& layout) {
+  const int64_t bytes = layout.kind == Kind::kSwizzled ? layout.row_bytes : kChunkBytes;
+  return round_up(gemm.b.shape[2].value(), bytes / static_cast<int64_t>(size_of(gemm.types.b)));
+}
+
+DType packed_dtype(const Gemm& gemm, const WeightLayout& layout) {
+  const bool keeps_type = layout.kind == Kind::kNMajor && is_float(gemm.types.b);
+  return keeps_type ? gemm.region.operands[gemm.b.operand].dtype : gemm.types.b;
+}
+
 Tensor packed_weights(const Gemm& gemm, const WeightLayout& layout) {
   return gemm.region.packed->get(fmt::format("{} of #{}", layout.name(), gemm.b.operand), [&] {
     Tensor own = pack_own(gemm, layout);
@@ -178,6 +200,45 @@ Tensor packed_weights(const Gemm& gemm, const WeightLayout& layout) {
     std::copy_n(more.data(), more.byte_size(), std::copy_n(own.data(), own_bytes, both.data()));
     return both;
   });
+}
+
+std::string print_line_layout(const Gemm& gemm, const WeightLayout& layout) {
+  const bool is_tied = !gemm.packs_weights();
+  const int64_t pitch = is_tied ? gemm.b.strides[3].value() : packed_k(gemm, layout);
+  return fmt::format("LineLayout<{}, {}, {}, {}, {}, {}>", type_name(gemm.types.b),
+                     is_tied ? gemm.n.value() : packed_n(gemm), is_tied ? gemm.b.shape[2].value() : pitch,
+                     pitch, layout.kind == Kind::kSwizzled ? layout.row_bytes : 0, layout.run);
+}
+
+std::string print_block_weights(KernelSource& source, const Gemm& gemm) {
+  const BlockMatrix& blocks = *gemm.blocks();
+  const BlockLayout& layout = blocks.layout();
+  const Tensor words = gemm.pairing() == 1 ? blocks.words() : gemm.region.packed->get("paired blocks", [&] {
+    std::vector<ColumnOf> columns;
+    for (int64_t column = 0; column < layout.columns; ++column)
+      columns.push_back({&blocks, source_column(gemm, column)});
+    return join_columns(columns).words();
+  });
+  return fmt::format("BlockWeights<BlockFormat::{}, {}, {}, {}, {}, {}>{{{}}}",
+                     layout.format == WeightFormat::kFp8 ? "kFp8" : fmt::format("kInt{}", layout.bits()),
+                     type_name(layout.scale_dtype), layout.has_zero_points, layout.panels(),
+                     layout.padded_k(), layout.block, source.constant(words));
+}
+
+std::string print_weights(KernelSource& source, const Gemm& gemm, const WeightLayout& layout) {
+  constexpr int kThreads = 256;
+  constexpr int64_t kWeightsPerBlock = 32 * 64;
+  if (gemm.blocks() == nullptr) return source.constant(packed_weights(gemm, layout));
+  const int64_t k = packed_k(gemm, layout);
+  const int64_t beyond = kWidestTile * layout.row_bytes / static_cast<int64_t>(size_of(gemm.types.b));
+  const std::string lines = source.scratch(packed_n(gemm) * k + beyond, gemm.types.b);
+  source.run_first({.entry = "unpack_weights_kernel",
+                    .headers = {"hopper.cuh", "weight_layouts.cuh"},
+                    .body = fmt::format("unpack_weights<{}>({}, {});\n", print_line_layout(gemm, layout),
+                                        print_block_weights(source, gemm), lines),
+                    .blocks = packed_n(gemm) * round_up(k, 64) / kWeightsPerBlock,
+                    .threads = kThreads});
+  return lines;
 }
 
 std::string print_exact_conv(KernelSource& source, const Gemm& gemm) {

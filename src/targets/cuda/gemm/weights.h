@@ -12,7 +12,7 @@ constexpr int kNativeRun = 2;
 
 struct WeightLayout {
   enum class Kind : uint8_t {
-    kKMajor,    ///< [N][K], with K padded to a whole chunk, for the libraries.
+    kKMajor,    ///< [N][K], with K padded to a whole chunk.
     kNMajor,    ///< [K][N], for the kernels without tensor cores. Floats keep their own type.
     kSwizzled,  ///< [step][N][`row_bytes` of K], as a pipeline stage holds it.
   };
@@ -28,6 +28,8 @@ struct WeightLayout {
   bool joins_taps = false;
 
   std::string name() const;
+  /// The layout of that name. The empty one is kKMajor.
+  static WeightLayout named(const std::string& name);
 };
 
 /// The columns that make a chunk of the result, or of 16-bit floats if its type is wider.
@@ -39,8 +41,20 @@ int run_for(const Gemm& gemm, int columns);
 /// N with its padding.
 int64_t packed_n(const Gemm& gemm);
 
+/// Of a MatMulRegion, K with its padding.
+int64_t packed_k(const Gemm& gemm, const WeightLayout& layout);
+DType packed_dtype(const Gemm& gemm, const WeightLayout& layout);
+
 /// Packed once for each layout, from any thread.
 Tensor packed_weights(const Gemm& gemm, const WeightLayout& layout);
+
+/// The address of those weights. Blocks are unpacked to scratch memory in each run, so that the plan and the
+/// engine hold only them.
+std::string print_weights(KernelSource& source, const Gemm& gemm, const WeightLayout& layout);
+
+/// The LineLayout and the BlockWeights of kernels/weight_layouts.cuh. The first is a type.
+std::string print_line_layout(const Gemm& gemm, const WeightLayout& layout);
+std::string print_block_weights(KernelSource& source, const Gemm& gemm);
 
 /// The ExactConv of kernels/exact_conv.cuh, for a GEMM that has_added_zeros().
 std::string print_exact_conv(KernelSource& source, const Gemm& gemm);

@@ -151,7 +151,7 @@ class TileEpilogue {
     const u32 lane = threadIdx.x % 4;
     const u32 start = u32(column_) / kWidth * kWidth;
     const u32 end = start + kWidth < columns_ ? start + kWidth : start < columns_ ? columns_ + kPart - 1 : 0;
-    UNROLL for (int i = 0; i < F::kRows; ++i) sums_[i].add_over_quad();
+    UNROLL for (int i = 0; i < F::kRows; ++i) sums_[i].add_over_lanes();
     UNROLL for (u32 step = 0; step <= kWidth / kPart + 1; step += 4) {
       const u32 part = start / kPart + step + lane;
       const bool is_first = step + lane == 0;

@@ -44,7 +44,8 @@ DEVICE void scan_by_block(const T* x, T* y, Index extent, Index inner, Combine c
 template <int kAxes>
 struct ScatterTargets {
   const i64* indices[kAxes];
-  Index extents[kAxes];
+  /// The second are those in memory.
+  Index extents[kAxes], pitches[kAxes];
   int* error_slot;
   int error_code;
 
@@ -57,20 +58,34 @@ struct ScatterTargets {
         *error_slot = error_code;
         return -1;
       }
-      slice = slice * extents[axis] + Index(index < 0 ? index + extents[axis] : index);
+      slice = slice * pitches[axis] + Index(index < 0 ? index + extents[axis] : index);
     }
     return slice;
   }
 };
 
-/// A thread for each element of the updates.
+DEVICE Index all_threads() { return Index(gridDim.x) * blockDim.x; }
+
 template <class T, int kAxes>
 DEVICE void scatter_replace(T* data, const T* updates, const ScatterTargets<kAxes>& targets, Index outer,
                             Index count, Index inner) {
-  const Index at = global_thread();
-  if (at >= outer * count * inner) return;
-  const Index place = targets.locate(at / inner / count, at / inner % count);
-  if (place >= 0) data[place * inner + at % inner] = updates[at];
+  for (i64 next = global_thread(); next < outer * count * inner; next += all_threads()) {
+    const Index at = next;
+    const Index place = targets.locate(at / inner / count, at / inner % count);
+    if (place >= 0) data[place * inner + at % inner] = updates[at];
+  }
+}
+
+/// Saves what a scatter is about to overwrite; see ScatterRegion::Undo in fusion/region.h.
+template <class T, int kAxes>
+DEVICE void save_rows(const T* data, i64* places, T* rows, const ScatterTargets<kAxes>& targets, Index outer,
+                      Index count, Index inner) {
+  for (i64 next = global_thread(); next < outer * count * inner; next += all_threads()) {
+    const Index at = next;
+    const Index place = targets.locate(at / inner / count, at / inner % count);
+    if (at % inner == 0) places[at / inner] = place;
+    if (place >= 0) rows[at] = data[place * inner + at % inner];
+  }
 }
 
 /// A warp for each outer and inner position. It takes 32 updates at a time, and those that meet at one place

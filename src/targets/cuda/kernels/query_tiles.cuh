@@ -3,6 +3,11 @@
 
 #include "common.cuh"
 
+DEVICE float minus_infinity() { return __uint_as_float(0xff800000U); }
+
+/// Sums of exponentials are relative to the largest score so far, or to 0 while there is none.
+DEVICE float base_of(float largest) { return largest == minus_infinity() ? 0.0F : largest; }
+
 /// A [batch, head, row, column] array whose columns are contiguous.
 template <class T>
 struct Heads {

@@ -13,8 +13,9 @@ struct RowSums {
     squares = fmaf(value, value, squares);
   }
 
-  DEVICE void add_over_quad() {
-    UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
+  template <int kLanes = 4>
+  DEVICE void add_over_lanes() {
+    UNROLL for (int bit = 1; bit < kLanes; bit *= 2) {
       sum += __shfl_xor_sync(~0U, sum, bit);
       squares += __shfl_xor_sync(~0U, squares, bit);
     }
@@ -43,6 +44,16 @@ struct RowParts {
 };
 
 template <class E>
+DEVICE RowNorm norm_of_sums(const RowSums& row) {
+  const float mean = E::kIsCentred ? row.sum * (1.0F / E::kNormColumns) : 0;
+  // Sixteen bits resolve a row only to this part of its mean. A smaller deviation is the rounding of the
+  // sums, and must not be scaled up.
+  constexpr float kResolution = 1.0F / 2048;
+  const float variance = fabsf(row.squares * (1.0F / E::kNormColumns) - mean * mean);
+  return {mean, rsqrtf(variance + mean * mean * (kResolution * kResolution) + E::epsilon())};
+}
+
+template <class E>
 DEVICE RowNorm norm_of_row(const RowParts<E>& parts) {
   RowSums row;
   UNROLL for (const auto& sums : parts.loaded) {
@@ -51,11 +62,6 @@ DEVICE RowNorm norm_of_row(const RowParts<E>& parts) {
       row.squares += sums[2 * i + 1];
     }
   }
-  row.add_over_quad();
-  const float mean = E::kIsCentred ? row.sum * (1.0F / E::kNormColumns) : 0;
-  // Sixteen bits resolve a row only to this part of its mean. A smaller deviation is the rounding of the
-  // sums, and must not be scaled up.
-  constexpr float kResolution = 1.0F / 2048;
-  const float variance = fabsf(row.squares * (1.0F / E::kNormColumns) - mean * mean);
-  return {mean, rsqrtf(variance + mean * mean * (kResolution * kResolution) + E::epsilon())};
+  row.add_over_lanes();
+  return norm_of_sums<E>(row);
 }

@@ -7,8 +7,6 @@
 
 #include "output_rows.cuh"
 
-DEVICE float minus_infinity() { return __uint_as_float(0xff800000U); }
-
 /// Config has kKeys (a tile's), kValueSize (of the accumulators), kValueColumns (of the whole head),
 /// kHasBias, kHasSpans, kHasFills, kHasSoftCap, kPositiveScale, kWholeKeys and kZeroIfMasked.
 ///
@@ -108,7 +106,6 @@ class OnlineSoftmax {
   static DEVICE int key_of(int first_key, int i) {
     return first_key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
   }
-  static DEVICE float base_of(float largest) { return largest == minus_infinity() ? 0.0F : largest; }
   DEVICE Index query_of(int i) const { return lesser(row_ + i / 2 % 2 * 8, problem_.queries - 1); }
 
   // A key beyond the last one takes the bias of one that exists, and is masked afterwards.
