@@ -9,7 +9,7 @@ import numpy as np
 import scipy.signal
 import transformers
 
-from .case import MODEL, Arrays, Criteria, save
+from .case import MODEL, Array, Arrays, Criteria, save
 from .export import onnxruntime_answers, onnxruntime_of
 from .text import export_translator
 
@@ -34,6 +34,12 @@ def utterances() -> list[Arrays]:
     return samples
 
 
+def sounds(rate: int) -> list[Array]:
+    """The utterances as the voice speaks them."""
+    spoken = map(onnxruntime_of(voice_file()), utterances())
+    return [scipy.signal.resample_poly(outputs["output"].ravel(), rate, VOICE_RATE) for _, outputs in spoken]
+
+
 def piper(folder: Path, _exporter: str) -> None:
     shutil.copyfile(voice_file(), folder / MODEL)
     save(folder, onnxruntime_answers(folder, utterances()), Criteria(tolerance=1e-3))
@@ -44,10 +50,6 @@ def whisper(folder: Path, exporter: str) -> None:
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name)
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     rate = extractor.sampling_rate
-    spoken = map(onnxruntime_of(voice_file()), utterances())
-    sounds = [
-        scipy.signal.resample_poly(outputs["output"].ravel(), rate, VOICE_RATE) for _, outputs in spoken
-    ]
-    features = extractor(sounds, sampling_rate=rate, return_tensors="np")["input_features"]
+    features = extractor(sounds(rate), sampling_rate=rate, return_tensors="np")["input_features"]
     samples = [{"input_features": features}, {"input_features": features[1:]}]
     export_translator(model, folder, exporter, samples, {"input_features": {0: "batch"}})
