@@ -86,13 +86,17 @@ class Call {
           "not; leave `out` out");
     }
     const cuda::DeviceScope scope(engine_.cuda_device());
-    // A run that failed has left its buffers there.
-    for (const TensorInfo& port : engine_.outputs()) context.set_output(port.name, nullptr, 0, Memory::kHost);
     for (const TensorInfo& port : engine_.all_inputs()) {
       if (port.is_optional) context.unset_input(port.name);
     }
     for (const Argument& input : inputs_) context.set_input(input.port->name, input.view);
-    for (const Argument& target : std::span(targets_).first(writes_directly ? targets_.size() : 0))
+    const std::span<const Argument> direct(targets_.data(), writes_directly ? targets_.size() : 0);
+    // The context must forget the caller's buffers, also if the run fails.
+    const auto unbind = [&](Context* own) {
+      for (const Argument& target : direct) own->set_output(target.port->name, nullptr, 0, Memory::kHost);
+    };
+    const std::unique_ptr<Context, decltype(unbind)> guard(&context, unbind);
+    for (const Argument& target : direct)
       context.set_output(target.port->name, target.begin(), target.array.nbytes(), target.view.memory);
     context.enqueue(stream());
     context.synchronize();

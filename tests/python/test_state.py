@@ -69,6 +69,10 @@ def test_it_is_read_written_copied_cut_and_reordered(engine):
     [
         (lambda context: context(np.ones((1, 6, 2), np.float32)), "'past_x' 7 long on axis 1.*capacity is 6"),
         (lambda context: context(rows(1, 2)), "state 'past_x'"),
+        (
+            lambda context: context.run({"x": rows(1, 2)}, {"y": np.zeros((2, 2), np.float32)}),
+            "state 'past_x'",
+        ),
         (lambda context: context.run({"x": rows(1)}, {"y": np.zeros(3, np.float32)}), "output 'y'"),
         (lambda context: context.write_state("past_x", np.ones((1, 1, 2))), "is float32.*float64"),
         (lambda context: context.write_state("past_x", np.ones((1, 9, 2), np.float32)), "capacity is 6"),
