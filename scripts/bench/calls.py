@@ -52,6 +52,11 @@ def overhead() -> None:
     row("Python", f"{1e6 * statistics.median(spans):.1f}")
 
 
+def resident_mb() -> float:
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * resource.getpagesize() / 1e6
+
+
 def memory(device: str) -> None:
     engine, random = small_engine(device), np.random.default_rng(0)
     values = np.ones(LONGEST * LONGEST * WIDTH, np.float32)
@@ -60,8 +65,7 @@ def memory(device: str) -> None:
         batch, length = random.integers(1, LONGEST + 1, 2)
         engine(x=values[: batch * length * WIDTH].reshape(batch, length, WIDTH))
         if run in CHECKPOINTS:
-            pages = int(Path("/proc/self/statm").read_text().split()[1])
-            row(f"{run:,}", f"{pages * resource.getpagesize() / 1e6:.1f}")
+            row(f"{run:,}", f"{resident_mb():.1f}")
 
 
 def main() -> None:

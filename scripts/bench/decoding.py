@@ -7,7 +7,6 @@ It needs the installed package.
 
 import argparse
 import os
-import resource
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from numpy.typing import NDArray
 
 from ..pretrained.case import MODEL
 from ..pretrained.catalog import prepare
+from .calls import resident_mb
 from .tables import header, row
 
 Ids = NDArray[np.int64]
@@ -150,8 +150,7 @@ def memory(folders: dict[str, Path], text: Ids, threads: int) -> None:
         step(text[known : known + 1], known)
         known += 1
         if count in (10_000, 50_000, 100_000):
-            pages = int(Path("/proc/self/statm").read_text().split()[1])
-            row(f"{count:,}", f"{pages * resource.getpagesize() / 1e6:.1f}")
+            row(f"{count:,}", f"{resident_mb():.1f}")
 
 
 def main() -> None:

@@ -72,9 +72,7 @@ TEST_P(Gemv, MatchesTheReference) {
   if (own_generation().multiplies(DType::kBF16)) expect_match(Precision::kBf16, 8 * kHalfTolerance, {});
 }
 
-class SplitAttention : public OnEachDevice {};
-INSTANTIATE_TEST_SUITE_P(, SplitAttention, testing::Values("cpu", "cuda"),
-                         [](const auto& each) { return each.param; });
+CASTIRON_TEST_ON_EACH_DEVICE(SplitAttention);
 
 TEST_P(SplitAttention, MatchesTheReference) {
   for (const auto& [shared_heads, head_size] : {std::pair(2, 64), {6, 40}, {1, 128}}) {

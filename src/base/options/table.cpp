@@ -67,22 +67,16 @@ void add_layer_precision(CompileOptions& options, Word word) {
   options.layer_precisions.push_back({pattern, parse_precision(name)});
 }
 
-Words layer_precisions_text(const CompileOptions& options) {
-  Words words;
-  for (const auto& [pattern, precision] : options.layer_precisions)
-    words.push_back(fmt::format("{}={}", pattern, name_of(precision)));
-  return words;
-}
-
 void add_layer_weights(CompileOptions& options, Word word) {
   const auto [pattern, name] = split_binding(word, "PATTERN=FORMAT");
   options.layer_weights.push_back({pattern, parse_weight_format(name)});
 }
 
-Words layer_weights_text(const CompileOptions& options) {
+template <class Layer>
+Words layers_text(const std::vector<Layer>& layers) {
   Words words;
-  for (const auto& [pattern, format] : options.layer_weights)
-    words.push_back(fmt::format("{}={}", pattern, name_of(format)));
+  for (const auto& [pattern, choice] : layers)
+    words.push_back(fmt::format("{}={}", pattern, name_of(choice)));
   return words;
 }
 
@@ -239,7 +233,7 @@ constexpr std::array kOptions = {
            .form = "PATTERN=NAME",
            .help = "Another precision for these nodes; * and ? are wildcards",
            .set = add_layer_precision,
-           .get = layer_precisions_text},
+           .get = [](const CompileOptions& o) { return layers_text(o.layer_precisions); }},
     Option{.key = "weights",
            .keyword = "weights",
            .member = "weights",
@@ -254,7 +248,7 @@ constexpr std::array kOptions = {
            .form = "PATTERN=FORMAT",
            .help = "Another format, or float, for the weights of these nodes; * and ? are wildcards",
            .set = add_layer_weights,
-           .get = layer_weights_text},
+           .get = [](const CompileOptions& o) { return layers_text(o.layer_weights); }},
     Option{.key = "max-error",
            .keyword = "max_error",
            .member = "max_error",
