@@ -47,6 +47,10 @@ class CASTIRON_API Plan {
   /// given.
   std::vector<std::pair<std::string, std::string>> options() const;
 
+  /// What an ONNX model says of itself, where it does: "producer_name", "graph_name", "domain", "description"
+  /// and "version", and "metadata.KEY" for each of its metadata_props.
+  std::map<std::string, std::string> properties() const;
+
   explicit Plan(std::shared_ptr<const detail::PlanData> data) : data_(std::move(data)) {}
   const detail::PlanData& data() const { return *data_; }
 
@@ -172,6 +176,10 @@ class CASTIRON_API Context {
   /// overlaps another output is refused by the run. A null `data` goes back to the context's own buffer.
   void set_output(std::string_view name, void* data, size_t capacity_bytes, Memory memory);
 
+  /// The shape that each output will have for the inputs that are set. There is none for one whose size
+  /// depends on data.
+  std::vector<std::optional<std::vector<int64_t>>> output_shapes();
+
   /// The size of the workspace that a run needs for the inputs that are set.
   size_t workspace_bytes();
   /// Makes runs keep their intermediate tensors in the caller's memory, which is on the engine's device.
@@ -187,6 +195,10 @@ class CASTIRON_API Context {
 
   /// Waits for the runs queued so far, and throws if one met an index that is out of range.
   void synchronize();
+
+  /// For a caller that does not wait: a word that stops being 0 when a run meets such an index, until
+  /// synchronize() reports that. The host and kernels can read it. Null if no run can fail after enqueue().
+  const int* failure_flag() const;
 
   /// The shape and place of an output of the last enqueue(), valid until the next one.
   TensorView output(std::string_view name) const;

@@ -198,6 +198,12 @@ std::vector<std::pair<std::string, std::string>> Plan::options() const {
   return options;
 }
 
+std::map<std::string, std::string> Plan::properties() const {
+  std::map<std::string, std::string> properties;
+  for (const auto& property : data_->metadata.properties) properties[property->key] = property->value;
+  return properties;
+}
+
 Plan Plan::from_bytes(Bytes bytes) {
   if (!looks_like_plan(bytes))
     fail_invalid("these {} bytes are not a Castiron plan; compile a model to get one", bytes.size());

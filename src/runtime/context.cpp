@@ -83,6 +83,15 @@ class detail::ContextState {
     return choose_executor().workspace_bytes();
   }
 
+  std::vector<std::optional<std::vector<int64_t>>> output_shapes() {
+    if (is_unsettled_) synchronize();
+    return choose_executor().output_shapes();
+  }
+
+  const int* failure_flag() const {
+    return std::ranges::any_of(executors_, &Executor::may_fail_later) ? queue_->error_slot() : nullptr;
+  }
+
   void set_workspace(void* data, size_t capacity) {
     workspace_ = {static_cast<std::byte*>(data), capacity, engine_->memory()};
   }
@@ -251,6 +260,10 @@ void Context::unset_input(std::string_view name) { state_->unset_input(name); }
 void Context::set_output(std::string_view name, void* data, size_t capacity_bytes, Memory memory) {
   state_->set_output(name, data, capacity_bytes, memory);
 }
+
+std::vector<std::optional<std::vector<int64_t>>> Context::output_shapes() { return state_->output_shapes(); }
+
+const int* Context::failure_flag() const { return state_->failure_flag(); }
 
 size_t Context::workspace_bytes() { return state_->workspace_bytes(); }
 void Context::set_workspace(void* data, size_t capacity_bytes) {

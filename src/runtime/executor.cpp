@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "base/dim.h"
@@ -34,6 +35,32 @@ std::vector<int> buffers_in(const fb::ActionUnion& action) {
   return buffers;
 }
 
+// For each output, whether its shape follows from those of the inputs and the state.
+std::vector<bool> find_early_shapes(const fb::VariantT& variant) {
+  std::set<int64_t> bound;
+  const auto add_symbols = [&](const fb::PortT& port) {
+    for (const auto& axis : port.axes) {
+      if (variant.program[axis->extent].op() == fb::IntOp::Symbol)
+        bound.insert(variant.program[axis->extent].a());
+    }
+  };
+  for (const auto& port : variant.inputs) add_symbols(*port);
+  for (const auto& state : variant.states) add_symbols(*state->port);
+  std::vector<bool> is_known;
+  for (const fb::IntInstruction& instruction : variant.program) {
+    switch (instruction.op()) {
+      case fb::IntOp::Constant: is_known.push_back(true); break;
+      case fb::IntOp::Symbol: is_known.push_back(bound.contains(instruction.a())); break;
+      default: is_known.push_back(is_known[instruction.a()] && is_known[instruction.b()]);
+    }
+  }
+  std::vector<bool> is_early;
+  for (const auto& port : variant.outputs)
+    is_early.push_back(
+        std::ranges::all_of(port->axes, [&](const auto& axis) { return is_known[axis->extent]; }));
+  return is_early;
+}
+
 bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
   constexpr std::less<> kBefore;
   return !a.empty() && !b.empty() && kBefore(a.data(), b.data() + b.size()) &&
@@ -51,6 +78,7 @@ Executor::Executor(const detail::EngineState& engine, const fb::VariantT& varian
       registers_(variant),
       addresses_(engine, variant, registers_, queue, random_state),
       is_used_(variant.allocations.size()),
+      is_shaped_early_(find_early_shapes(variant)),
       read_(variant.inputs.size()),
       written_(variant.outputs.size()),
       output_shapes_(variant.outputs.size()),
@@ -78,6 +106,14 @@ Executor::Executor(const detail::EngineState& engine, const fb::VariantT& varian
 std::optional<std::string> Executor::bind(std::span<const InputShape> shapes) {
   const std::optional<std::string> problem = registers_.bind_inputs(shapes);
   return problem ? problem : state_.bind(variant_, registers_);
+}
+
+std::vector<std::optional<std::vector<int64_t>>> Executor::output_shapes() const {
+  std::vector<std::optional<std::vector<int64_t>>> shapes(variant_.outputs.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (is_shaped_early_[i]) registers_.shape_of(*variant_.outputs[i], shapes[i].emplace());
+  }
+  return shapes;
 }
 
 // It is refused before anything is queued, so the caller's capture stays valid.

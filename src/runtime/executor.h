@@ -45,6 +45,9 @@ class Executor {
   /// After bind(); see Context::workspace_bytes().
   size_t workspace_bytes() const { return addresses_.lendable_bytes(); }
 
+  /// After bind(); see Context::output_shapes().
+  std::vector<std::optional<std::vector<int64_t>>> output_shapes() const;
+
   /// Waits for the GPU, and throws if one of its kernels failed a check.
   void synchronize();
   /// Whether any of them has a check.
@@ -90,6 +93,8 @@ class Executor {
   std::unordered_map<const fb::StepT*, cuda::Segment> segments_;
   /// For each allocation, whether any step uses it. An input may serve for its shape alone.
   std::vector<bool> is_used_;
+  /// For each output: whether bind() gives its shape.
+  std::vector<bool> is_shaped_early_;
   /// A step that needs the host in the middle of a run, if there is one.
   const fb::StepT* host_step_ = nullptr;
   bool may_fail_later_ = false, has_undos_ = false;

@@ -1,14 +1,31 @@
 #include "runtime/cuda/patched_graph.h"
 
+#include <algorithm>
+
 #include "castiron/error.h"
 
 namespace castiron::cuda {
 
-void PatchedGraph::finish(void* graph, const Frame& frame, const std::set<int>& registers,
-                          const std::set<int>& buffers) {
+void PatchedGraph::add(void* node, const BoundLaunch& launch, const Uses& followed) {
+  nodes_.push_back({node, launch, followed});
+}
+
+void PatchedGraph::finish(void* graph, const Frame& frame) {
   graph_ = graph;
-  registers_.assign(registers.begin(), registers.end());
-  buffers_.assign(buffers.begin(), buffers.end());
+  Uses all;
+  for (const Node& node : nodes_) {
+    all.registers.insert(node.followed.registers.begin(), node.followed.registers.end());
+    all.buffers.insert(node.followed.buffers.begin(), node.followed.buffers.end());
+  }
+  registers_.assign(all.registers.begin(), all.registers.end());
+  buffers_.assign(all.buffers.begin(), all.buffers.end());
+  for (Node& node : nodes_) {
+    for (const int index : node.followed.registers)
+      node.places.push_back(std::ranges::lower_bound(registers_, index) - registers_.begin());
+    for (const int index : node.followed.buffers)
+      node.places.push_back(registers_.size() +
+                            (std::ranges::lower_bound(buffers_, index) - buffers_.begin()));
+  }
   read(frame, now_);
   patched_ = last_ = before_last_ = expected_ = now_;
 }
@@ -22,8 +39,11 @@ void PatchedGraph::read(const Frame& frame, Values& values) const {
 void PatchedGraph::patch(const Frame& frame, const Values& values) {
   if (values == patched_) return;
   // An error may leave it half done.
+  before_.swap(patched_);
   patched_.clear();
+  const auto has_changed = [&](size_t place) { return before_.empty() || before_[place] != values[place]; };
   for (Node& node : nodes_) {
+    if (std::ranges::none_of(node.places, has_changed)) continue;
     rebound_ = node.launch;
     rebound_.rebind(frame);
     if (rebound_ == node.launch) continue;

@@ -7,13 +7,18 @@
 
 namespace castiron::cuda {
 
+/// What a Launch or a Copy refers to.
+struct Uses {
+  std::set<int> registers, buffers;
+};
+
 /// The kernels of an executable graph, whose grids and arguments follow the runs that replay it.
 class PatchedGraph {
  public:
-  /// Notes the node that a captured launch has made.
-  void add(void* node, const BoundLaunch& launch) { nodes_.push_back({node, launch}); }
-  /// Ends the capture, which was of `frame`. `registers` and `buffers` are those that the launches read.
-  void finish(void* graph, const Frame& frame, const std::set<int>& registers, const std::set<int>& buffers);
+  /// Notes the node that a captured launch has made, and what of the frame it is to follow.
+  void add(void* node, const BoundLaunch& launch, const Uses& followed);
+  /// Ends the capture, which was of `frame`.
+  void finish(void* graph, const Frame& frame);
 
   /// Comes before a replay.
   void follow(const Frame& frame);
@@ -26,6 +31,9 @@ class PatchedGraph {
   struct Node {
     void* handle = nullptr;
     BoundLaunch launch;
+    Uses followed;
+    /// The places of those among the values.
+    std::vector<size_t> places;
   };
 
   void read(const Frame& frame, Values& values) const;
@@ -38,7 +46,7 @@ class PatchedGraph {
   Values patched_, now_, last_, before_last_, expected_;
   // Reused from run to run.
   BoundLaunch rebound_;
-  Values next_registers_;
+  Values before_, next_registers_;
   std::vector<std::byte*> next_buffers_;
 };
 

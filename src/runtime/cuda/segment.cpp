@@ -68,25 +68,33 @@ Uses uses_of(const fb::ActionUnion& action) {
 
 Segment::Segment(const fb::VariantT& variant, std::vector<Item> items, Replay replay)
     : items_(std::move(items)), replay_(replay), launches_(items_.size()) {
+  const auto storage_of = [&](int buffer) {
+    return variant.allocations[variant.buffers[buffer].allocation()].storage();
+  };
   std::set<int> registers;
   std::set<int> buffers;
   std::set<int> grids;
   for (const Item& item : items_) {
+    Uses uses = uses_of(item.step->action);
+    Uses& patched = patched_uses_.emplace_back();
     if (replay == Replay::kEqualKernels && can_be_patched(item)) {
       const fb::LaunchT& spec = *item.step->action.AsLaunch();
       grids.insert(spec.grid.begin(), spec.grid.end());
+      patched = std::move(uses);
       continue;
     }
-    Uses uses = uses_of(item.step->action);
     registers.merge(uses.registers);
-    buffers.merge(uses.buffers);
+    for (const int buffer : uses.buffers) {
+      const bool is_callers =
+          storage_of(buffer) == fb::Storage::Input || storage_of(buffer) == fb::Storage::Output;
+      (is_callers && can_be_patched(item) ? patched.buffers : buffers).insert(buffer);
+    }
   }
   const auto varies = [&](int index) { return variant.program[index].op() != fb::IntOp::Constant; };
   std::ranges::copy_if(registers, std::back_inserter(registers_), varies);
   std::ranges::copy_if(grids, std::back_inserter(grids_), varies);
-  std::ranges::copy_if(buffers, std::back_inserter(buffers_), [&](int index) {
-    return variant.allocations[variant.buffers[index].allocation()].storage() != fb::Storage::Weight;
-  });
+  std::ranges::copy_if(buffers, std::back_inserter(buffers_),
+                       [&](int index) { return storage_of(index) != fb::Storage::Weight; });
 }
 
 void Segment::find_key(const Frame& frame) {
@@ -114,7 +122,7 @@ void Segment::run(const Frame& frame, const Queue& queue) {
   }
   recent_.splice(recent_.begin(), recent_, found);
   if (!found->graph) capture(frame, queue.capture_stream(), *found);
-  if (replay_ == Replay::kEqualKernels) found->kernels.follow(frame);
+  found->kernels.follow(frame);
   check(driver().cuGraphLaunch(static_cast<CUgraphExec>(found->graph.get()), static_cast<CUstream>(stream)),
         "launching a graph");
   if (replay_ == Replay::kEqualKernels) found->kernels.anticipate(frame);
@@ -156,7 +164,8 @@ void Segment::enqueue(const Frame& frame, void* stream, bool capturing, PatchedG
                  stream);
     } else if (!is_skipped(*action.AsLaunch(), frame)) {
       launches_[i].launch(stream);
-      if (kernels != nullptr && can_be_patched(items_[i])) kernels->add(last_node(stream), launches_[i]);
+      if (kernels != nullptr && !patched_uses_[i].buffers.empty())
+        kernels->add(last_node(stream), launches_[i], patched_uses_[i]);
     }
     mark(i + 1);
   }
@@ -165,11 +174,10 @@ void Segment::enqueue(const Frame& frame, void* stream, bool capturing, PatchedG
 // The same kernels have been launched before, so nothing throws between the two ends of the capture.
 void Segment::capture(const Frame& frame, void* capture_stream, Binding& binding) {
   auto* const stream = static_cast<CUstream>(capture_stream);
-  const bool is_patched = replay_ == Replay::kEqualKernels;
   bind(frame, true);
   binding.kernels = {};
   check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "recording a graph");
-  enqueue(frame, stream, true, is_patched ? &binding.kernels : nullptr);
+  enqueue(frame, stream, true, &binding.kernels);
   CUgraph graph = nullptr;
   check(driver().cuStreamEndCapture(stream, &graph), "recording a graph");
   Handle captured(graph, [](void* each) { driver().cuGraphDestroy(static_cast<CUgraph>(each)); });
@@ -177,15 +185,7 @@ void Segment::capture(const Frame& frame, void* capture_stream, Binding& binding
   check(driver().cuGraphInstantiateWithFlags(&executable, graph, 0), "preparing a graph");
   binding.graph = {executable,
                    [](void* each) { driver().cuGraphExecDestroy(static_cast<CUgraphExec>(each)); }};
-  if (!is_patched) return;
-  Uses all;
-  for (const Item& item : items_) {
-    if (!can_be_patched(item) || is_skipped(*item.step->action.AsLaunch(), frame)) continue;
-    Uses own = uses_of(item.step->action);
-    all.registers.merge(own.registers);
-    all.buffers.merge(own.buffers);
-  }
-  binding.kernels.finish(executable, frame, all.registers, all.buffers);
+  binding.kernels.finish(executable, frame);
   binding.captured = std::move(captured);
 }
 

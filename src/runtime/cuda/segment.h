@@ -1,7 +1,6 @@
 #pragma once
 
 #include <list>
-#include <set>
 #include <span>
 #include <vector>
 
@@ -10,10 +9,6 @@
 
 namespace castiron::cuda {
 
-/// What a Launch or a Copy refers to.
-struct Uses {
-  std::set<int> registers, buffers;
-};
 Uses uses_of(const fb::ActionUnion& action);
 
 /// Consecutive launches and copies within the device. A first run launches them one by one, and later ones
@@ -29,8 +24,9 @@ class Segment {
   /// Which runs share a graph.
   enum class Replay : uint8_t {
     kNone,
-    /// Those with the same sizes and addresses.
-    kEqualRuns,
+    /// Those with the same sizes and working memory. The nodes that use the caller's inputs and outputs are
+    /// patched if those have moved.
+    kEqualSizes,
     /// Those that launch the same kernels. The nodes whose arguments have changed are patched, so one graph
     /// serves a state at every length.
     kEqualKernels,
@@ -51,7 +47,7 @@ class Segment {
   struct Binding {
     std::vector<int64_t> key;
     Handle graph{nullptr, nullptr};
-    /// For kEqualKernels: the graph as it was captured, which owns the nodes.
+    /// The graph as it was captured, which owns the nodes.
     Handle captured{nullptr, nullptr};
     PatchedGraph kernels;
   };
@@ -70,6 +66,7 @@ class Segment {
   std::vector<int64_t> key_;
   // For each item.
   std::vector<BoundLaunch> launches_;
+  std::vector<Uses> patched_uses_;
   std::vector<Event> events_;
   std::list<Binding> recent_;
 };

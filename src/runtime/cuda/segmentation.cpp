@@ -66,7 +66,7 @@ std::unordered_map<const fb::StepT*, Segment> find_segments(const detail::Engine
   };
   const bool has_length =
       std::ranges::any_of(variant.states, [](const auto& state) { return state->length_axis >= 0; });
-  const Segment::Replay replay = has_length ? Segment::Replay::kEqualKernels : Segment::Replay::kEqualRuns;
+  const Segment::Replay replay = has_length ? Segment::Replay::kEqualKernels : Segment::Replay::kEqualSizes;
   std::unordered_map<const fb::StepT*, Segment> segments;
   for (size_t block = 0; block < variant.blocks.size(); ++block) {
     std::vector<Segment::Item> items;
