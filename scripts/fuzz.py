@@ -6,10 +6,12 @@ The small files under each FOLDER are the seeds. Inputs that fail are left in BU
 """
 
 import argparse
+import contextlib
 import hashlib
 import os
 import subprocess
 import sys
+import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,10 +22,20 @@ PATTERNS = {
     "onnx": ["*.onnx"],
     "tensorflow": ["*.pb", "*.pbtxt", "graph"],
     "tvm": ["graph.json"],
+    "pytorch": ["*.pt2"],
+    "pt2": ["*.pt2"],
     "plan": ["*.plan"],
     "arrays": ["*.npy", "*.npz", "input_*.pb"],
     "caches": ["*.cache", "timings/*"],
 }
+
+
+def program_entries(path: Path) -> bytes:
+    """The reader `pytorch` changes an archive's entries, and `pt2` its bytes."""
+    wanted = ("models/model.json", "model_weights_config.json", "weight_0", "weight_1")
+    with zipfile.ZipFile(path) as archive:
+        names = [next((name for name in archive.namelist() if name.endswith(each)), None) for each in wanted]
+        return SEPARATOR.join(archive.read(name) if name else b"" for name in names)
 
 
 def seeds(reader: str, folder: Path) -> Iterator[bytes]:
@@ -37,8 +49,14 @@ def seeds(reader: str, folder: Path) -> Iterator[bytes]:
                 "tvm": [path.with_suffix(".params")],
             }.get(reader, [])
             files = [each for each in (path, *companions) if each.is_file()]
-            if files and sum(each.stat().st_size for each in files) < MOST_BYTES:
-                yield SEPARATOR.join(each.read_bytes() for each in files)
+            if not files or sum(each.stat().st_size for each in files) >= MOST_BYTES:
+                continue
+            with contextlib.suppress(zipfile.BadZipFile):
+                yield (
+                    program_entries(path)
+                    if reader == "pytorch"
+                    else SEPARATOR.join(map(Path.read_bytes, files))
+                )
 
 
 def fuzz(reader: str, options: argparse.Namespace) -> bool:

@@ -15,6 +15,8 @@ constexpr int kNesting = 100;
 constexpr int64_t kNodes = 500'000;
 /// Of one graph, after lowering.
 constexpr int64_t kPrimitives = 2'000'000;
+/// A PyTorch tensor's chain of views.
+constexpr int kViews = 1000;
 /// The results of one node, the items of a sequence, or a list of sizes.
 constexpr int64_t kParts = 1 << 16;
 
@@ -24,6 +26,10 @@ constexpr double kFoldedElements = 1 << 24;
 constexpr double kFoldedGrowth = 2;
 /// The reference evaluator takes about a second for this many.
 constexpr double kFoldedProducts = 1 << 29;
+
+/// How many times its own size an archive may grow as it is unpacked, beyond kUnpackedBytes.
+constexpr int64_t kUnpackedGrowth = 20;
+constexpr int64_t kUnpackedBytes = 1 << 26;
 
 /// Of the formula of a size.
 constexpr int64_t kFormulaFactors = 1 << 16;

@@ -132,6 +132,12 @@ class PlanMaker {
     }
   }
 
+  void add_property(const std::string& key, const std::string& value) {
+    fb::OptionT& property = *plan_->metadata.properties.emplace_back(std::make_unique<fb::OptionT>());
+    property.key = key;
+    property.value = value;
+  }
+
   Plan finish() {
     // A weight may still lie in the model's mapped file, which may change.
     for (Tensor& section : plan_->sections) {
@@ -197,12 +203,16 @@ Plan compile_each_range(const ImportFunction& importer, const CompileOptions& op
   };
   PlanMaker maker(options, options.shapes.empty() ? std::function<Graph()>() : import_unshaped);
   ImportOptions import = import_options(options);
+  import.on_property = [&](const std::string& key, const std::string& value) {
+    maker.add_property(key, value);
+  };
   Aliases aliases;
   const std::vector<std::vector<ShapeRange>> ranges = split_ranges(options.shapes);
   for (const std::vector<ShapeRange>& range : ranges) {
     import.shapes = range;
     maker.add(importer(import, aliases), aliases, ranges.size() == 1);
     import.on_note = nullptr;
+    import.on_property = nullptr;
   }
   maker.add_aliases(aliases);
   return maker.finish();

@@ -20,10 +20,13 @@ foreach(format onnx tensorflow)
 endforeach()
 
 castiron_layer(frontends PROFILE graph
-               FOLDERS onnx/operators onnx/tensorrt tensorflow/operators tvm TOGETHER lowerings network onnx onnx/ml onnx/onnxruntime tensorflow
+               FOLDERS onnx/operators onnx/tensorrt tensorflow/operators tvm
+               TOGETHER lowerings network onnx onnx/ml onnx/onnxruntime pytorch pytorch/operators tensorflow
                USES castiron_ir castiron_messages leveldb::leveldb)
 find_package(nlohmann_json REQUIRED)
-target_link_libraries(castiron_frontends PRIVATE nlohmann_json::nlohmann_json)
+find_package(ZLIB REQUIRED)
+find_library(CASTIRON_MINIZIP NAMES libminizip.a minizip REQUIRED)
+target_link_libraries(castiron_frontends PRIVATE nlohmann_json::nlohmann_json ${CASTIRON_MINIZIP} ZLIB::ZLIB)
 castiron_tests(frontends USES castiron_frontends castiron_test_data)
 if(TARGET frontends_tests)
   target_compile_definitions(frontends_tests PRIVATE CASTIRON_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")

@@ -6,8 +6,10 @@
 #include "base/files.h"
 #include "frontends/onnx/import_onnx.h"
 #include "frontends/onnx/text_formats.h"
+#include "frontends/pytorch/import_pytorch.h"
 #include "frontends/tensorflow/import_tensorflow.h"
 #include "frontends/tvm/import_tvm.h"
+#include "frontends/zip_file.h"
 
 namespace castiron {
 namespace {
@@ -20,15 +22,13 @@ struct Lookalike {
   std::string_view magic, what, remedy;
 };
 
-constexpr std::string_view kExportTorch = "load it in PyTorch and export it with torch.onnx.export";
+constexpr std::string_view kExportTorch =
+    "load it in PyTorch and export it with torch.export or torch.onnx.export";
 constexpr std::string_view kUnpack = "unpack it and name the model inside";
 constexpr std::string_view kConvert = "convert it to ONNX with tf2onnx";
 
 constexpr std::array kLookalikes = {
     Lookalike{0, "CASTIRON", "a plan", "run it as it is, or name the model that it was built from"},
-    Lookalike{
-        0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint or a .keras file",
-        "export it with torch.onnx.export or keras.models.load_model(FILE).export(FOLDER), or unpack it"},
     Lookalike{0, "\x80\2", "a Python pickle, such as a PyTorch checkpoint", kExportTorch},
     Lookalike{0, "\x80\3", "a Python pickle", kExportTorch},
     Lookalike{0, "\x80\4", "a Python pickle", kExportTorch},
@@ -68,6 +68,7 @@ ModelFormat format_of_model(const std::filesystem::path& path, const ImportOptio
     return ModelFormat::kTensorFlow;
   const std::shared_ptr<const MappedFile> file = options.open(path);
   reject_placeholder_file(*file, path, "model");
+  if (ZipFile::starts_like_one(file->text())) return ModelFormat::kPytorch;
   onnx::reject_text_format(file->text(), path);
   if (tensorflow::starts_like_model(file->text())) return ModelFormat::kTensorFlow;
   if (tvm::starts_like_json(file->text())) return ModelFormat::kTvm;
@@ -77,7 +78,10 @@ ModelFormat format_of_model(const std::filesystem::path& path, const ImportOptio
 
 CompileOptions with_model_defaults(const std::filesystem::path& path, const ImportOptions& import,
                                    CompileOptions options) {
-  if (format_of_model(path, import) != ModelFormat::kTvm) return options;
+  const ModelFormat format = format_of_model(path, import);
+  if (format == ModelFormat::kPytorch)
+    return pytorch::with_program_defaults(import.open(path), path, std::move(options));
+  if (format != ModelFormat::kTvm) return options;
   return tvm::with_graph_defaults(import.open(path)->text(), path, std::move(options));
 }
 
@@ -88,6 +92,8 @@ Graph import_model(const std::filesystem::path& path, const ImportOptions& optio
   if (!options.signature.empty() || !options.tags.empty())
     fail_invalid("--signature and --tag choose from a SavedModel, but '{}' is none; leave them out",
                  path.string());
+  if (format == ModelFormat::kPytorch)
+    return pytorch::import_pytorch(options.open(path), path, options, aliases);
   return onnx::import_onnx(options.open(path), path, options);
 }
 

@@ -39,8 +39,8 @@ struct ImportOptions {
   std::vector<std::pair<std::string, std::string>> constants;
   std::string signature;
   std::vector<std::string> tags;
-  /// Receives each node that cannot be imported. An ONNX import then goes on without it, and without what
-  /// needs its results unless the model states their types. A node may be reported twice.
+  /// Receives each node that cannot be imported. An ONNX or PyTorch import then goes on without it, and
+  /// without what needs its results unless the model states their types. A node may be reported twice.
   std::function<void(const Source&, const std::string& reason)> on_fault;
   /// Receives the inputs and results of an ONNX model's main graph, in order. The last report of a name
   /// holds.
@@ -49,6 +49,10 @@ struct ImportOptions {
   std::filesystem::path external_data;
   /// The model, if it is in memory. Its path is then only a name for messages.
   std::shared_ptr<const MappedFile> content;
+  /// An ONNX model's external data that is in memory, by its location.
+  std::map<std::string, std::shared_ptr<const MappedFile>> external_contents;
+  /// Receives what the model says of itself; see Plan::properties().
+  std::function<void(const std::string& key, const std::string& value)> on_property;
 
   std::shared_ptr<const MappedFile> open(const std::filesystem::path& model) const {
     return content ? content : MappedFile::open(model, "model");
@@ -64,7 +68,7 @@ struct ImportOptions {
 /// The path of a model that has none.
 constexpr const char* kModelInMemory = "(in memory)";
 
-enum class ModelFormat : uint8_t { kOnnx, kTensorFlow, kTvm };
+enum class ModelFormat : uint8_t { kOnnx, kTensorFlow, kTvm, kPytorch };
 
 /// Told from the content. A file that is known to be something else is refused.
 ModelFormat format_of_model(const std::filesystem::path& path, const ImportOptions& options = {});

@@ -79,7 +79,7 @@ std::vector<fs::path> parts_of_model(const fs::path& path) try {
   const ModelFormat format = format_of_model(path);
   if (format == ModelFormat::kTensorFlow) return saved_model_parts(path);
   if (format == ModelFormat::kTvm) return {fs::path(path).replace_extension(".params")};
-  return external_data<onnx::pb::Model>(path);
+  return format == ModelFormat::kOnnx ? external_data<onnx::pb::Model>(path) : std::vector<fs::path>();
 } catch (const Error&) {
   return {};
 }

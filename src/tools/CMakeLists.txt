@@ -1,6 +1,4 @@
 find_package(nlohmann_json REQUIRED)
-find_package(ZLIB REQUIRED)
-find_library(CASTIRON_MINIZIP NAMES libminizip.a minizip REQUIRED)
 find_library(CASTIRON_STB NAMES libstb.a stb REQUIRED)
 # libexif is under the LGPL, so it is linked as a shared library.
 find_library(CASTIRON_EXIF exif REQUIRED)
@@ -11,8 +9,7 @@ file(READ reports/page.html page)
 string(REPLACE "@script@" "${script}" page "${page}")
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS reports/page.js reports/page.html)
-target_link_libraries(castiron_tools PRIVATE nlohmann_json::nlohmann_json ${CASTIRON_STB} ${CASTIRON_EXIF}
-                      ${CASTIRON_MINIZIP} ZLIB::ZLIB)
+target_link_libraries(castiron_tools PRIVATE nlohmann_json::nlohmann_json ${CASTIRON_STB} ${CASTIRON_EXIF})
 set_source_files_properties(bench/cpu_peaks.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 castiron_compile_together(castiron_tools onnx editing/*onnx*.cpp files/tensor_proto.cpp)
 castiron_compile_together(castiron_tools tensorflow editing/anonymize_tensorflow.cpp editing/reducible_graph_def.cpp)

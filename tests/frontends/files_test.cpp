@@ -50,7 +50,7 @@ TEST_F(Files, OtherKindsOfFileGetTheirRemedy) {
   EXPECT_TRUE(refuses_content("", {"net.onnx", "is empty"}));
   EXPECT_TRUE(refuses_content("version https://git-lfs.github.com/spec/v1\n", {"git lfs pull"}));
   EXPECT_TRUE(refuses_content("CASTIRON\1", {"is a plan"}));
-  EXPECT_TRUE(refuses_content("PK\3\4....", {"PyTorch", "torch.onnx.export"}));
+  EXPECT_TRUE(refuses_content("PK\3\4....", {"zip archive", "damaged"}));
   EXPECT_TRUE(refuses_content("\x89HDF\r\n", {"HDF5", ".export(FOLDER)"}));
   EXPECT_TRUE(refuses_content("\x08\x10\0\0\0\0\0\0{\"weight\":"s, {"safetensors"}));
   EXPECT_TRUE(refuses_content("\n<!DOCTYPE html>", {"web page", "download"}));

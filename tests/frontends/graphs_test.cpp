@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "frontends/model_file.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/pytorch/operators.h"
 #include "frontends/tensorflow/operators.h"
 
 namespace castiron::test {
@@ -138,6 +139,7 @@ void expect_current(const std::string& name, const std::string& text) {
 
 TEST(OperatorsPage, IsCurrent) {
   expect_current("operators.md", onnx::operators_page());
+  expect_current("pytorch-operators.md", pytorch::operators_page());
   expect_current("tensorflow-operators.md", tensorflow::operators_page());
 }
 

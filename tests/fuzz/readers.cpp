@@ -3,6 +3,7 @@
 #include <castiron_onnx.pb.h>
 #include <castiron_tensorflow.pb.h>
 #include <google/protobuf/text_format.h>
+#include <minizip/zip.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -106,6 +107,21 @@ bool mutate_plan(std::string& content, Random& random) {
 
 void read_model(const fs::path& path) { verify(import_model(path, {}), "import"); }
 
+// Checksums would stop every change to an archive, so its entries are changed, and then packed.
+void read_packed_program(const fs::path& program) {
+  const fs::path folder = program.parent_path().parent_path();
+  const fs::path packed = folder / "packed.pt2";
+  void* const archive = zipOpen64(packed.c_str(), APPEND_STATUS_CREATE);
+  for (const fs::path& name : reader_named("pytorch").files) {
+    std::ifstream file(folder / name, std::ios::binary);
+    const std::string content(std::istreambuf_iterator<char>(file), {});
+    zipOpenNewFileInZip(archive, name.c_str(), nullptr, nullptr, 0, nullptr, 0, nullptr, 0, 0);
+    zipWriteInFileInZip(archive, content.data(), content.size());
+  }
+  zipClose(archive, nullptr);
+  read_model(packed);
+}
+
 // A plan holds code, so running a forged one proves nothing.
 void read_plan(const fs::path& path) {
   const Plan plan = Plan::load(path);
@@ -134,6 +150,12 @@ const Reader& reader_named(std::string_view name) {
        mutate_tensorflow,
        read_model},
       {"tvm", {"graph.json", "graph.params"}, mutate_json, read_model},
+      {"pytorch",
+       {"models/model.json", "data/weights/model_weights_config.json", "data/weights/weight_0",
+        "data/weights/weight_1", "archive_format"},
+       mutate_json,
+       read_packed_program},
+      {"pt2", {"model.pt2"}, nullptr, read_model},
       {"plan", {"model.plan"}, mutate_plan, read_plan},
       {"arrays", {"array"}, nullptr, [](const fs::path& path) { read_tensors(path); }},
       {"caches", {"cache"}, nullptr, read_caches},

@@ -109,6 +109,9 @@ class InputShapes {
       const bool named = !is_placeholder(axes[i].name);
       Symbol symbol{.name = axis_name({input.name, input.dtype, axes}, i),
                     .opt = guess_extent(axes[i].name, i, count_of(axes))};
+      const auto [least, most] = axes[i].range;
+      if (axes[i].example > 0) symbol.opt = axes[i].example;
+      symbol = {0, symbol.name, least, most, std::clamp(symbol.opt, least, most)};
       if (const auto known = known_extents_.find(symbol.name); known != known_extents_.end()) {
         symbol.min = known->second.least;
         if (known->second.only > 0) symbol.opt = known->second.only;
@@ -124,6 +127,13 @@ class InputShapes {
       const int place = range != nullptr ? i : 0;
       if (given != nullptr)
         symbol = {0, symbol.name, given->min[place], given->max[place], given->opt[place]};
+      if (axes[i].extent < 0 && (symbol.min < least || symbol.max > most)) {
+        fail_invalid(
+            "--shape lets axis {} of input '{}' be {}, but the model was exported for {}; narrow the range, "
+            "or export it for a wider one",
+            i, input.name, symbol.min < least ? symbol.min : symbol.max,
+            symbol.min < least ? fmt::format("at least {}", least) : fmt::format("at most {}", most));
+      }
       if (axes[i].extent >= 0) {
         shape.emplace_back(axes[i].extent);
       } else {

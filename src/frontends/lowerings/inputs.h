@@ -17,6 +17,9 @@ struct DeclaredAxis {
   std::string name;
   /// Axes of one name are tied only within a group; see axis_ties.h.
   int group = 0;
+  /// The extents for which the model is right, and one that it was made with, if that is positive.
+  Interval range{0, kUnbounded};
+  int64_t example = 0;
 };
 
 /// An input as the model states it.

@@ -38,6 +38,22 @@ void require_cuts_exist(const pb::Graph& graph, const ImportOptions& options) {
   for (const std::string& name : options.outputs) check("--output", name);
 }
 
+void report_properties(const pb::Model& model, const ImportOptions& options) {
+  std::string fields;
+  pb::Properties properties;
+  if (!model.unknown_fields().SerializeToString(&fields) || !properties.ParseFromString(fields)) return;
+  const auto report = [&](const std::string& key, const std::string& value) {
+    if (!value.empty()) options.on_property(key, value);
+  };
+  report("producer_name", properties.producer());
+  report("graph_name", model.graph().name());
+  report("domain", properties.domain());
+  report("description", properties.description());
+  report("version", properties.has_version() ? std::to_string(properties.version()) : "");
+  for (const pb::Tensor::Entry& entry : properties.metadata())
+    options.on_property("metadata." + entry.key(), entry.value());
+}
+
 // For each symbol that is on several axes of the inputs: those axes.
 std::vector<std::vector<InputAxis>> axes_named_alike(const Graph& graph) {
   std::map<int, std::vector<InputAxis>> by_symbol;
@@ -116,6 +132,7 @@ Graph import_onnx(std::shared_ptr<const MappedFile> file, const std::filesystem:
                   const ImportOptions& options) {
   Model model(*file, path, options);
   file.reset();
+  if (options.on_property) report_properties(model.message(), options);
   require_cuts_exist(model.graph(), options);
   Names outputs(options.outputs.begin(), options.outputs.end());
   if (outputs.empty()) outputs = names_of(model.graph().outputs());

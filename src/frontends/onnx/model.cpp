@@ -49,7 +49,9 @@ bool starts_like_model(std::string_view content) {
 }
 
 Model::Model(const MappedFile& file, const std::filesystem::path& path, const ImportOptions& options)
-    : message_(parse_model(file, path)), options_(options), weights_(options.beside_weights(path)) {
+    : message_(parse_model(file, path)),
+      options_(options),
+      weights_(options.beside_weights(path), options.external_contents) {
   for (const pb::Function& function : message_.functions())
     functions_[{function.domain(), function.name(), function.overload()}] = &function;
   const int nearest = std::clamp(opset(), kOldestOpset, kNewestOpset);

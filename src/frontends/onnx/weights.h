@@ -14,7 +14,10 @@ namespace castiron::onnx {
 /// taken out of the message, and external ones are mapped.
 class Weights {
  public:
-  explicit Weights(std::filesystem::path model_path) : model_path_(std::move(model_path)) {}
+  /// `files` are those that need not be opened, by their locations.
+  explicit Weights(std::filesystem::path model_path,
+                   std::map<std::string, std::shared_ptr<const MappedFile>> files = {})
+      : model_path_(std::move(model_path)), files_(std::move(files)) {}
 
   /// The message must belong to a model that is not const, for it is emptied.
   Weight weight(const pb::Tensor& message);

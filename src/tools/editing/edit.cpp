@@ -104,8 +104,10 @@ void rewrite_onnx(const std::filesystem::path& source, const ImportOptions& opti
 Reduction reduce_model(const std::filesystem::path& source, const ReduceOptions& options,
                        const std::filesystem::path& destination) {
   const ModelFormat format = format_of_model(source);
-  if (format == ModelFormat::kTvm)
-    fail_unsupported("'{}' is a TVM graph; reduce takes ONNX models and GraphDefs", source.string());
+  if (format == ModelFormat::kTvm || format == ModelFormat::kPytorch) {
+    fail_unsupported("'{}' is a {}; reduce takes ONNX models and GraphDefs", source.string(),
+                     format == ModelFormat::kTvm ? "TVM graph" : "PyTorch program");
+  }
   const bool is_onnx = format == ModelFormat::kOnnx;
   if (is_onnx) onnx::check_room_for_weights(destination, source);
   const std::unique_ptr<Reducible> model =

@@ -2,20 +2,16 @@
 
 #include <filesystem>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/npy.h"
+#include "frontends/zip_file.h"
 
 namespace castiron {
 
 /// A file from numpy.savez or numpy.savez_compressed. Only the array that is asked for is read.
 class NpzFile {
  public:
-  static bool starts_like_one(std::string_view content) {
-    return content.starts_with("PK\x03\x04") || content.starts_with("PK\x05\x06");
-  }
-
   explicit NpzFile(std::filesystem::path path);
 
   /// In the order of the file. There is at least one.
@@ -26,8 +22,8 @@ class NpzFile {
 
  private:
   std::filesystem::path path_;
+  ZipFile archive_;
   std::vector<std::string> names_;
-  std::vector<uint64_t> places_;
 };
 
 }  // namespace castiron

@@ -99,7 +99,7 @@ class OpenFiles {
       if (is_image_name(file)) {
         const TensorInfo& input = input_for(list, file, inputs);
         pictures_[input.name] = read_image(file, input, images);
-      } else if (NpzFile::starts_like_one(MappedFile::open(file, "sample file")->text())) {
+      } else if (ZipFile::starts_like_one(MappedFile::open(file, "sample file")->text())) {
         open_archive(list, file, inputs);
       } else {
         arrays_.emplace(input_for(list, file, inputs).name, NpyReader(file));

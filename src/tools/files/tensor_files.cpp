@@ -51,7 +51,7 @@ std::optional<int64_t> first_loss(const Tensor& source, const Tensor& result) {
 
 bool is_numpy_file(const fs::path& path) {
   const auto file = open_array_file(path);
-  return starts_like_npy(file->text()) || NpzFile::starts_like_one(file->text());
+  return starts_like_npy(file->text()) || ZipFile::starts_like_one(file->text());
 }
 
 bool is_raw_file(const fs::path& path) {
@@ -61,7 +61,7 @@ bool is_raw_file(const fs::path& path) {
 
 std::vector<StoredTensor> read_tensors(const fs::path& path) {
   const auto file = open_array_file(path);
-  if (!NpzFile::starts_like_one(file->text())) return {read_single(*file, path)};
+  if (!ZipFile::starts_like_one(file->text())) return {read_single(*file, path)};
   NpzFile archive(path);
   std::vector<StoredTensor> tensors;
   for (const std::string& name : archive.names()) tensors.push_back({name, archive.read(name)});
@@ -70,7 +70,7 @@ std::vector<StoredTensor> read_tensors(const fs::path& path) {
 
 Tensor read_tensor(const fs::path& path, const std::string& name) {
   const auto file = open_array_file(path);
-  if (!NpzFile::starts_like_one(file->text())) return read_single(*file, path).tensor;
+  if (!ZipFile::starts_like_one(file->text())) return read_single(*file, path).tensor;
   NpzFile archive(path);
   return archive.read(archive.names().size() == 1 ? archive.names()[0] : name);
 }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "frontends/onnx/model.h"
 #include "frontends/onnx/operators.h"
+#include "frontends/pytorch/archive.h"
 #include "frontends/tensorflow/inputs_and_outputs.h"
 #include "frontends/tvm/json_graph.h"
 
@@ -139,6 +140,42 @@ Listing list_tvm(const std::filesystem::path& path) {
   return listing;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the parser bounds the depth.
+std::string argument_text(const pytorch::Argument& argument) {
+  switch (argument.kind) {
+    using enum pytorch::Argument::Kind;
+    case kNone: return "None";
+    case kBool: return argument.integer != 0 ? "True" : "False";
+    case kInteger: return std::to_string(argument.integer);
+    case kReal: return fmt::format("{}", argument.real);
+    case kList: return "[" + join(argument.items, ", ", argument_text) + "]";
+    case kGraph: return "a graph";
+    default: return argument.text;
+  }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+void add_nodes(const pytorch::FxGraph& graph, Listing& listing) {
+  for (const pytorch::FxNode& node : graph.nodes) {
+    ListedNode listed{node.source.name, node.source.op_type, names_in(node.inputs), names_in(node.outputs)};
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (pytorch::names_in({node.inputs[i]}).empty())
+        listed.attributes.emplace_back(node.keywords[i], argument_text(node.inputs[i]));
+    }
+    listing.nodes.push_back(std::move(listed));
+    for (const pytorch::Argument& input : node.inputs) {
+      if (input.graph) add_nodes(*input.graph, listing);
+    }
+  }
+}
+
+Listing list_pytorch(const std::filesystem::path& path) {
+  const pytorch::Archive archive(MappedFile::open(path, "model"), path);
+  Listing listing{"PyTorch"};
+  add_nodes(archive.program().graph, listing);
+  return listing;
+}
+
 }  // namespace
 
 std::map<std::string, int64_t> Listing::operator_counts() const {
@@ -156,9 +193,10 @@ std::map<std::string, int64_t> Listing::repeated_names() const {
 
 Listing list_model(const std::filesystem::path& path, const ImportOptions& options) {
   const ModelFormat format = format_of_model(path);
-  return format == ModelFormat::kOnnx  ? list_onnx(path)
-         : format == ModelFormat::kTvm ? list_tvm(path)
-                                       : list_tensorflow(path, options);
+  return format == ModelFormat::kOnnx      ? list_onnx(path)
+         : format == ModelFormat::kTvm     ? list_tvm(path)
+         : format == ModelFormat::kPytorch ? list_pytorch(path)
+                                           : list_tensorflow(path, options);
 }
 
 }  // namespace castiron

@@ -76,7 +76,7 @@ ModelSummary inspect_model(const std::filesystem::path& path, ImportOptions opti
     if (!summary.faults.empty()) return summary;
     const bool has_options = !options.shapes.empty() || !options.inputs.empty() || !options.outputs.empty() ||
                              !options.constants.empty();
-    if (has_options || format_of_model(path) == ModelFormat::kTvm) throw;
+    if (has_options || format_of_model(path) >= ModelFormat::kTvm) throw;
     summary.problem = error.what();
   }
   return summary;

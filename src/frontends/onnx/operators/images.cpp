@@ -5,6 +5,7 @@
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/lowerings/detection.h"
 #include "frontends/lowerings/formulas.h"
+#include "frontends/lowerings/grids.h"
 #include "frontends/lowerings/interpolation.h"
 #include "frontends/lowerings/regions.h"
 #include "frontends/lowerings/resize.h"
@@ -120,49 +121,14 @@ Val import_resize(const Call& call) {
   return resize(call[0], axes, options);
 }
 
-Taps grid_taps(const Call& call, Val normalized, const Dim& extent) {
-  const bool corners = call.flag("align_corners");
-  const Val place = corners ? (normalized + 1) / 2 * dim_like(normalized, extent - 1)
-                            : ((normalized + 1) * dim_like(normalized, extent) - 1) / 2;
+Val import_grid_sample(const Call& call) {
+  constexpr int kFilters = 3;
   const int mode = call.choice("mode", {"linear", "nearest", "cubic", "bilinear", "trilinear", "bicubic"});
+  const int filter = mode < kFilters ? mode : mode == 5 ? 2 : 0;
   const int padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
-  Taps taps = mode == 2 || mode == 5 ? cubic_taps(place, -0.75) : linear_taps(place);
-  if (mode == 1) taps = {{cast(map(Fn::kRound, place), DType::kI64), scalar_like(place, 1)}};
-  if (padding != 2) return clamped(taps, extent, padding == 1);
-  for (Tap& tap : taps)
-    tap.position = fold_positions(tap.position, extent, corners ? Border::kReflect : Border::kMirror);
-  return taps;
-}
-
-Val grid_sample(const Call& call) {
-  Builder& builder = call.builder();
-  const Val x = call[0];
-  const int rank = x.rank();
-  const Val given = call.tensor(1, rank);
-  const Val grid =
-      expect_shape(widened(given), joined({{x.dim(0)}, extents(given, 1, rank - 1), {rank - 2}}), "the grid");
-  std::vector<Taps> taps;
-  for (int axis = 2; axis < rank; ++axis)
-    taps.push_back(grid_taps(call, unsqueeze(take(grid, rank - 1, rank - 1 - axis), 1), x.dim(axis)));
-  return cast(sample(widened(x), {iota(builder, x.dim(0), 0, rank), iota(builder, x.dim(1), 1, rank)}, taps),
-              x.dtype());
-}
-
-Val affine_grid(const Call& call) {
-  const Shape size = call.dims(1, "the size");
-  const int spatial = count_of(size) - 2;
-  if (spatial < 1) fail_invalid("the size {} has no spatial axes", to_string(size));
-  const Val theta = expect_shape(widened(call[0]), {size[0], spatial, spatial + 1}, "theta");
-  const auto column = [&](int index) { return replace_axes(take(theta, 2, index), 1, 1, Shape(spatial, 1)); };
-  Val grid = column(spatial);
-  for (int i = 0; i < spatial; ++i) {
-    const Dim& extent = size[2 + i];
-    const Val steps = 2 * cast(iota(call.builder(), extent, 1 + i, spatial + 2), theta.dtype());
-    const Val place = call.flag("align_corners") ? steps / dim_like(theta, max(extent - 1, 1))
-                                                 : (steps + 1) / dim_like(theta, extent);
-    grid = grid + (place - 1) * column(spatial - 1 - i);
-  }
-  return cast(grid, call[0].dtype());
+  return grid_sample(call[0], call.tensor(1, call[0].rank()),
+                     {static_cast<GridSampling::Filter>(filter), static_cast<GridSampling::Padding>(padding),
+                      call.flag("align_corners")});
 }
 
 // Samples are laid out as [batch, offset group, channel, taps..., positions...].
@@ -237,9 +203,10 @@ Val import_non_max_suppression(const Call& call) {
 
 Operators image_operators() {
   return {
-      {"AffineGrid", affine_grid},
+      {"AffineGrid",
+       [](const Call& c) { return affine_grid(c[0], c.dims(1, "the size"), c.flag("align_corners")); }},
       {"DeformConv", deform_conv},
-      {"GridSample", grid_sample},
+      {"GridSample", import_grid_sample},
       {"MaxRoiPool", max_roi_pool},
       {"NonMaxSuppression", import_non_max_suppression},
       {"Resize", import_resize},
