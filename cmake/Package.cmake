@@ -60,6 +60,18 @@ function(castiron_bundle component prefix target)
   endforeach()
 endfunction()
 
+# castiron_install_provider(PREFIX COMPONENT [EXCLUDE_FROM_ALL])
+# Installs the execution provider for ONNX Runtime, if it is built. It holds inline code of that project's.
+macro(castiron_install_provider prefix component)
+  if(CASTIRON_ONNXRUNTIME)
+    set_target_properties(castiron_onnxruntime PROPERTIES ${castiron_relocatable})
+    install(TARGETS castiron_onnxruntime LIBRARY DESTINATION ${prefix}/lib COMPONENT ${component} ${ARGN})
+    install(FILES ${PROJECT_SOURCE_DIR}/cmake/licenses/onnxruntime.txt DESTINATION ${prefix}/share/castiron/licenses
+            COMPONENT ${component} ${ARGN})
+    list(APPEND castiron_products castiron_onnxruntime)
+  endif()
+endmacro()
+
 # castiron_archive(NAME component...)
 function(castiron_archive name)
   set(folder ${name}-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
@@ -105,6 +117,11 @@ castiron_install_library(castiron castiron compiler "Compiles neural networks to
 install(FILES include/castiron/compiler.h include/castiron/network.h DESTINATION include/castiron COMPONENT compiler)
 install(TARGETS castiron_program RUNTIME DESTINATION bin COMPONENT compiler)
 install(TARGETS castiron_messages LIBRARY DESTINATION lib COMPONENT compiler NAMELINK_SKIP)
+# Triton looks for NAME/libtriton_NAME.so in its folder of backends.
+set_target_properties(castiron_triton PROPERTIES INSTALL_RPATH $ORIGIN:$ORIGIN/../../lib LINK_FLAGS -Wl,--disable-new-dtags)
+install(TARGETS castiron_triton LIBRARY DESTINATION backends/castiron COMPONENT compiler)
+list(APPEND castiron_products castiron_triton)
+castiron_install_provider(. compiler)
 install(DIRECTORY docs examples DESTINATION share/castiron COMPONENT compiler PATTERN __pycache__ EXCLUDE)
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/castiron COMPONENT compiler)
 if(CASTIRON_TESTS)

@@ -25,16 +25,25 @@ LAYERS = [
     "targets/cuda/",
     "targets/",
     "compiler/",
+    "hosts/",
     "tools/",
     "cli/",
 ]
 
-# Who may include the code of one device. Benchmarks measure a device, so they may ask its runtime.
+# Who may include the code of one device. Benchmarks measure a device, and hosts manage its memory, so they
+# may ask its runtime.
 DEVICE_USERS = {
     "targets/cpu/": ("targets/cpu/", "targets/choose.cpp"),
     "targets/cuda/": ("targets/cuda/", "targets/choose.cpp"),
     "runtime/cpu/": ("runtime/", "targets/cpu/", "targets/choose.cpp", "tools/bench/"),
-    "runtime/cuda/": ("runtime/", "targets/cuda/", "targets/choose.cpp", "tools/bench/", "cli/exec/"),
+    "runtime/cuda/": (
+        "runtime/",
+        "targets/cuda/",
+        "targets/choose.cpp",
+        "hosts/",
+        "tools/bench/",
+        "cli/exec/",
+    ),
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')

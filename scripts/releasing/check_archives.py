@@ -31,7 +31,8 @@ class OldestSystem:
         # These make the loader do what `ldd -r` does.
         tracing = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
         trace = output_of(*self.loader, binary, env=tracing)
-        is_whole = "not found" not in trace and "undefined symbol" not in trace
+        # Triton's server has the symbols that its backend calls.
+        is_whole = "not found" not in trace and not re.search("undefined symbol: (?!TRITON)", trace)
         require(is_whole, f"{binary.name} needs more than glibc 2.28 and GCC 7's libraries:\n{trace}")
         for library in map(Path, re.findall(r"=> (.+) \(0x", trace)):
             is_there = any(library.is_relative_to(folder) for folder in [archive, *self.folders])
