@@ -15,6 +15,10 @@ set_target_properties(castiron_python PROPERTIES OUTPUT_NAME _native ${castiron_
 install(TARGETS castiron_python DESTINATION castiron/_module COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS castiron_program DESTINATION castiron/bin COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS castiron_messages LIBRARY DESTINATION castiron/lib COMPONENT python EXCLUDE_FROM_ALL NAMELINK_SKIP)
+castiron_install_provider(castiron python EXCLUDE_FROM_ALL)
+if(CASTIRON_ONNXRUNTIME)
+  add_dependencies(castiron_python castiron_onnxruntime)
+endif()
 install(DIRECTORY castiron DESTINATION . COMPONENT python EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
 castiron_bundle(python castiron castiron_program ${castiron_credits})
 

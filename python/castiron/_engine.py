@@ -106,6 +106,11 @@ class Engine:
         """The flags that the plan was built with, without their dashes, and their values. No path is kept."""
         return self._plan.options
 
+    @property
+    def properties(self) -> dict[str, str]:
+        """What an ONNX model says of itself, such as "producer_name", and "metadata.KEY" for its metadata."""
+        return self._plan.properties
+
     def context(self) -> Context:
         """A plan that keeps state runs only through these, each of which has a state of its own."""
         return Context(self._open())
@@ -186,8 +191,9 @@ def load(
     return engine
 
 
-def compile_whole(model: Model, options: Options) -> Engine:
-    given, native = path_or_bytes(model), compile_options(options)
+def compile_whole(model: Model, options: Options, flags: Sequence[tuple[str, str]] = ()) -> Engine:
+    """`flags` are keys and values as the command line has them. The options are applied after them."""
+    given, native = path_or_bytes(model), compile_options(options, flags)
     if isinstance(given, bytes):
         return engine_for(_native.compile_bytes(given, native), options)
     return engine_for(_native.compile_file(given, native), options)

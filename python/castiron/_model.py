@@ -1,7 +1,7 @@
 """The forms in which a model may be given."""
 
 import os
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from ._errors import InvalidError
 from ._options import Path
@@ -11,6 +11,12 @@ class Message(Protocol):
     """An onnx.ModelProto, or TensorFlow's GraphDef."""
 
     def SerializeToString(self) -> bytes: ...
+
+
+class Traceable(Protocol):
+    """A torch.nn.Module, or an ExportedProgram."""
+
+    def named_parameters(self) -> Any: ...
 
 
 Bytes: TypeAlias = bytes | bytearray | memoryview

@@ -21,6 +21,20 @@ ShapeRange: TypeAlias = int | Shape | tuple[Shape, Shape, Shape]
 
 TABLE = {option.keyword: option for option in _native.option_table()}
 CALLBACKS = ("on_note", "on_progress", "should_cancel")
+# Those that suit any part of a model, since they name nothing in it.
+PART_OPTIONS = {
+    "device",
+    "targets",
+    "precision",
+    "threads",
+    "effort",
+    "workspace",
+    "plugins",
+    "tactics",
+    "disabled_passes",
+    "force_tactic",
+    "dependent_launch",
+}
 
 
 class Progress(NamedTuple):
@@ -146,7 +160,7 @@ def set_callbacks(native: _native.CompileOptions, options: Options) -> None:
         native.set_should_cancel(should_cancel)
 
 
-def compile_options(options: Options) -> _native.CompileOptions:
+def compile_options(options: Options, flags: Sequence[tuple[str, str]] = ()) -> _native.CompileOptions:
     """An option that is None keeps its default."""
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(
@@ -155,6 +169,8 @@ def compile_options(options: Options) -> _native.CompileOptions:
     checked_seed(options.get("seed"))
     native = _native.CompileOptions()
     set_callbacks(native, options)
+    for key, word in flags:
+        native.set(key, os.fsencode(word))
     given: dict[str, Any] = {keyword: value for keyword, value in options.items() if value is not None}
     for keyword, value in given.items():
         if keyword in CALLBACKS or not TABLE[keyword].is_for_building:

@@ -21,7 +21,11 @@ class NoGpuWarning(CastironWarning):
 def warn(message: str, category: type[CastironWarning] = CastironWarning) -> None:
     """Names the line of the user's own code."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+    # The code that PyTorch generates has no module.
+    while frame.f_back and frame.f_globals.get("__name__", "torch").partition(".")[0] in (
+        __package__,
+        "torch",
+    ):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

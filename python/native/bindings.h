@@ -28,13 +28,23 @@ nb::object to_python(Tensor tensor);
 nb::object to_python(DType dtype, const std::vector<int64_t>& shape, void* data, int gpu,
                      std::shared_ptr<const void> owner);
 
+std::shared_ptr<void> allocate_on_gpu(int gpu, size_t bytes);
+
 inline std::span<const std::byte> span_of(const nb::bytes& bytes) {
   return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
 }
 
+/// A model's text may be any bytes.
+inline nb::object text_of(std::string_view bytes) {
+  return nb::bytes(bytes.data(), bytes.size()).attr("decode")("utf-8", "replace");
+}
+
 void bind_compiler(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_memory_digest(nb::module_& module);
 void bind_network(nb::module_& module);
+void bind_placed_arrays(nb::module_& module);
+void bind_queued_context(nb::module_& module);
 void bind_options(nb::module_& module);
 
 }  // namespace castiron::python

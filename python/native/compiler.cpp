@@ -1,9 +1,9 @@
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/set.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include <set>
+#include <map>
 
 #include "bindings.h"
 #include "compiler/compile_graph.h"
@@ -23,13 +23,14 @@ Plan compile_bytes(const nb::bytes& model, const CompileOptions& options) {
   return compile(content, options);
 }
 
-std::set<std::string> unsupported_nodes(const nb::bytes& model, const CompileOptions& options) {
+// With the reason for each.
+std::map<std::string, std::string> unsupported_nodes(const nb::bytes& model, const CompileOptions& options) {
   const std::span<const std::byte> content = span_of(model);
   const WithoutGil unlocked;
-  std::set<std::string> names;
+  std::map<std::string, std::string> names;
   ImportOptions import = import_options(options);
   import.content = MappedFile::borrow(content);
-  import.on_fault = [&](const Source& node, const std::string&) { names.insert(node.name); };
+  import.on_fault = [&](const Source& node, const std::string& reason) { names.emplace(node.name, reason); };
   try {
     import_model(kModelInMemory, import);
   } catch (const Error&) {

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "bindings.h"
 #include "plan/plan_data.h"
+#include "plan/summary.h"
 #include "runner.h"
 
 namespace castiron::python {
@@ -110,6 +111,12 @@ void bind_engine(nb::module_& module) {
       .def_static("from_bytes", plan_from_bytes)
       .def("to_bytes", plan_to_bytes)
       .def_prop_ro("options", &Plan::options)
+      .def_prop_ro("properties",
+                   [](const Plan& self) {
+                     nb::dict all;
+                     for (const auto& [key, value] : self.properties()) all[text_of(key)] = text_of(value);
+                     return all;
+                   })
       .def("save", &Plan::save, unlocked)
       .def_prop_ro("has_state",
                    [](const Plan& self) { return !self.data().metadata.variants.at(0)->states.empty(); })
@@ -132,6 +139,7 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("choice", [](const Runner& self) { return self.engine().choice(); })
       .def_prop_ro("rows_are_independent",
                    [](const Runner& self) { return self.engine().rows_are_independent(); });
+  module.def("looks_like_plan", [](const nb::bytes& start) { return looks_like_plan(span_of(start)); });
   bind_context(module);
 }
 

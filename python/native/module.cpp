@@ -14,7 +14,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
     try {
       std::rethrow_exception(thrown);
     } catch (const castiron::Error& error) {
-      const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
+      const nb::object message = text_of(error.what());
       PyErr_SetObject(
           nb::module_::import_("castiron._errors").attr(kClasses.at(static_cast<size_t>(error.kind()))).ptr(),
           message.ptr());
@@ -24,6 +24,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   watch_interpreter();
   bind_options(module);
   bind_engine(module);
+  bind_placed_arrays(module);
+  bind_queued_context(module);
   bind_compiler(module);
+  bind_memory_digest(module);
   bind_network(module);
 }

@@ -2,30 +2,16 @@
 
 #include <nanobind/stl/string_view.h>
 
-#include <cstring>
-
 #include "base/error.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "runtime/cuda/device.h"
+#include "runtime/run_into.h"
 
 namespace castiron::python {
 namespace {
 
 using Extents = std::vector<int64_t>;
-
-struct DeviceResult {
-  DeviceResult(int gpu, size_t bytes) : ordinal(gpu), buffer(std::in_place, std::max<size_t>(bytes, 1)) {}
-  DeviceResult(const DeviceResult&) = delete;
-  DeviceResult& operator=(const DeviceResult&) = delete;
-  ~DeviceResult() {
-    const cuda::ReleaseScope scope(ordinal);
-    buffer.reset();
-  }
-
-  int ordinal;
-  std::optional<cuda::Buffer> buffer;
-};
 
 // One of the caller's arrays, and the port that it is for.
 struct Argument {
@@ -78,18 +64,18 @@ class Call {
   }
 
   // Kernels write the caller's arrays directly only if all are known to fit. Otherwise they get copies.
-  void run(Context& context, const OutputShapes& output_shapes, std::span<const ResultMemory> memories) {
-    const bool writes_directly = !targets_.empty() && targets_surely_fit(output_shapes);
-    if (!targets_.empty() && !writes_directly && !engine_.states().empty()) {
-      fail_invalid(
-          "a run changes the state, so `out` must be known to fit before it, and for these inputs it is "
-          "not; leave `out` out");
-    }
+  void run(Context& context, std::span<const ResultMemory> memories) {
     const cuda::DeviceScope scope(engine_.cuda_device());
     for (const TensorInfo& port : engine_.all_inputs()) {
       if (port.is_optional) context.unset_input(port.name);
     }
     for (const Argument& input : inputs_) context.set_input(input.port->name, input.view);
+    const bool writes_directly = !targets_.empty() && targets_surely_fit(context);
+    if (!targets_.empty() && !writes_directly && !engine_.states().empty()) {
+      fail_invalid(
+          "a run changes the state, so `out` must be known to fit before it, and for these inputs it is "
+          "not; leave `out` out");
+    }
     const std::span<const Argument> direct(targets_.data(), writes_directly ? targets_.size() : 0);
     // The context must forget the caller's buffers, also if the run fails.
     const auto unbind = [&](Context* own) {
@@ -113,9 +99,9 @@ class Call {
       const auto& [tensor, device, target] = results_[i];
       by_name[engine_.outputs()[i].name.c_str()] =
           target != nullptr ? nb::borrow(target->object)
-          : device
-              ? to_python(tensor.dtype(), tensor.shape(), device->buffer->data(), device->ordinal, device)
-              : to_python(tensor);
+          : device          ? to_python(tensor.dtype(), tensor.shape(), device.get(),
+                                        engine_.cuda_device().value_or(0), device)
+                            : to_python(tensor);
     }
     return by_name;
   }
@@ -123,12 +109,12 @@ class Call {
  private:
   struct Result {
     Tensor tensor;  ///< Without elements if they are elsewhere.
-    std::shared_ptr<DeviceResult> device;
+    std::shared_ptr<void> device;
     const Argument* target = nullptr;
   };
 
   // The legacy default stream, for which GPU arrays were made ready, or else the context's own.
-  void* stream() const { return reinterpret_cast<void*>(uintptr_t{is_on_gpu_}); }
+  void* stream() const { return is_on_gpu_ ? default_stream() : nullptr; }
 
   void add(std::vector<Argument>& arguments, const std::vector<TensorInfo>& ports, std::string_view side,
            nb::handle key, nb::handle object, Array (*convert)(nb::handle, std::string_view)) {
@@ -162,12 +148,8 @@ class Call {
   }
 
   // Throws if one surely does not.
-  bool targets_surely_fit(const OutputShapes& output_shapes) const {
-    std::vector<InputShape> input_shapes(engine_.all_inputs().size());
-    for (const Argument& input : inputs_)
-      input_shapes[input.port - engine_.all_inputs().data()] = {
-          true, {input.view.shape.begin(), input.view.shape.end()}};
-    const std::vector<std::optional<Extents>> shapes = output_shapes.given(input_shapes);
+  bool targets_surely_fit(Context& context) const {
+    const std::vector<std::optional<Extents>> shapes = context.output_shapes();
     bool all_are_known = true;
     for (const Argument& target : targets_) {
       const std::optional<Extents>& shape = shapes[target.port - engine_.outputs().data()];
@@ -185,8 +167,8 @@ class Call {
     if (result.target != nullptr) {
       copy(result.target->begin(), result.target->view.memory, view, bytes);
     } else if (is_on_gpu_) {
-      result.device = std::make_shared<DeviceResult>(engine_.cuda_device().value(), bytes);
-      copy(result.device->buffer->data(), Memory::kDevice, view, bytes);
+      result.device = allocate_on_gpu(engine_.cuda_device().value(), bytes);
+      copy(result.device.get(), Memory::kDevice, view, bytes);
     } else {
       result.tensor = memory.take(view.dtype, shape);
       copy(result.tensor.data(), Memory::kHost, view, bytes);
@@ -195,12 +177,8 @@ class Call {
 
   void copy(void* place, Memory memory, const TensorView& source, size_t bytes) const {
     if (bytes == 0 || place == source.data) return;
-    if (memory == Memory::kHost && source.memory == Memory::kHost) {
-      std::memcpy(place, source.data, bytes);
-    } else {
-      cuda::copy_async(place, source.data, bytes, stream());
-      cuda::synchronize(stream());
-    }
+    copy_between(engine_, {place, memory}, source.data, source.memory, bytes, stream());
+    if (memory == Memory::kDevice) cuda::synchronize(stream());
   }
 
   const Engine& engine_;
@@ -228,7 +206,7 @@ nb::dict Runner::run(const nb::dict& inputs, const nb::dict& out) {
     const WithoutGil unlocked;
     // A context that fails or is interrupted dies here.
     Context context = spare ? *std::move(spare) : Context(engine_);
-    call.run(context, output_shapes_, memories_);
+    call.run(context, memories_);
     spare = std::move(context);
   }
   idle_.push_back(*std::move(spare));
@@ -249,7 +227,7 @@ OwnContext::Claim::Claim(OwnContext& owner) : owner_(owner) {
 
 nb::dict OwnContext::run(const nb::dict& inputs, const nb::dict& out) {
   Call call(runner_.engine_, inputs, out);
-  with_context([&](Context& context) { call.run(context, runner_.output_shapes_, runner_.memories_); });
+  with_context([&](Context& context) { call.run(context, runner_.memories_); });
   return call.results();
 }
 

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "bindings.h"
-#include "output_shapes.h"
 #include "result_memory.h"
 
 namespace castiron::python {
@@ -12,7 +11,7 @@ namespace castiron::python {
 class Runner {
  public:
   Runner(const Plan& plan, const EngineOptions& options)
-      : engine_(plan, options), output_shapes_(plan), memories_(engine_.outputs().size()) {}
+      : engine_(plan, options), memories_(engine_.outputs().size()) {}
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
@@ -29,7 +28,6 @@ class Runner {
   friend class OwnContext;
 
   Engine engine_;
-  OutputShapes output_shapes_;
   /// For each output.
   std::vector<ResultMemory> memories_;
   /// Guarded by the GIL. A lock of its own could be held by another thread at a fork, and stay so in the

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,12 @@ import cli_models
 import pytest
 
 PROGRAM = Path(os.environ.get("CASTIRON", Path(__file__).parents[2] / "build" / "castiron")).resolve()
+
+
+def examples_of(page, language):
+    """The blocks of code in a page of the docs."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 class Program:

@@ -45,8 +45,23 @@ def examples(tmp_path_factory):
     return folder
 
 
+def save_program(path):
+    torch = pytest.importorskip("torch")
+
+    class Small(torch.nn.Conv1d):
+        def forward(self, x):
+            y = super().forward(x).relu_()
+            y[:, 1:].mul_(x.shape[0])
+            return torch.cat([y.flatten(1), torch.max_pool1d(y, 2).sum(1)], 1).softmax(-1)
+
+    axes = ({0: torch.export.Dim("batch")},)
+    torch.export.save(torch.export.export(Small(2, 3, 2), (torch.ones(2, 2, 5),), dynamic_shapes=axes), path)
+
+
 @pytest.mark.parametrize("reader", PATTERNS)
 def test_a_changed_file_is_read_or_refused(examples, tmp_path, reader):
+    if PATTERNS[reader] == ["*.pt2"]:
+        save_program(examples / "model.pt2")
     files = []
     for seed in seeds(reader, examples):
         files.append(tmp_path / f"seed{len(files)}")

@@ -11,24 +11,11 @@ import numpy as np
 from .._context import by_name
 from .._errors import InvalidError
 from .._model import Model, path_or_bytes
-from .._options import CALLBACKS, Options, checked_seed
+from .._options import CALLBACKS, PART_OPTIONS, Options, checked_seed
 from .part_runner import PartRunner
 from .parts import divide
 from .source import Arrays, Source
 
-PART_OPTIONS = {
-    "device",
-    "targets",
-    "precision",
-    "threads",
-    "effort",
-    "workspace",
-    "plugins",
-    "tactics",
-    "disabled_passes",
-    "force_tactic",
-    "dependent_launch",
-}
 WHOLE_MODEL_OPTIONS = {"inputs", "outputs", "seed", "external_data", *CALLBACKS}
 
 

@@ -1,0 +1,1 @@
+"""What needs PyTorch: the backend of torch.compile, and the export of a module."""
