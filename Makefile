@@ -15,7 +15,7 @@ override MODEL := $(value MODEL)
 export MODEL MODEL_CACHE
 
 .PHONY: program everything configure test test-gpu lint format demo package release check-models bench fuzz check-threads \
-        check-windows check-arm clean
+        check-hosts check-windows check-arm clean
 .NOTPARALLEL:
 
 program: configure
@@ -63,6 +63,13 @@ check-models: program
 	@$(SETUP) models
 	$(PYTHON) -m scripts.pretrained --program $(castiron) --cache "$$MODEL_CACHE" \
 	    --device $(DEVICE:auto=cpu) $(MODELS)
+
+check-hosts: everything
+	@$(SETUP) hosts
+	cmake --install $(BUILD) --component python --prefix $(BUILD)/site >/dev/null
+	for check in onnx_backend libraries timm_families; do \
+	    PYTHONPATH=$(BUILD)/site $(PYTHON) -m scripts.hosts.$$check || exit; \
+	done
 
 check-windows: program
 	@$(SETUP) test windows

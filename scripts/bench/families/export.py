@@ -18,7 +18,11 @@ def first_output(outputs: Tensor | tuple[Tensor, ...]) -> Tensor:
 def network(name: str) -> Network:
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
-    model, inputs = NETWORKS[name]()
+    return like_trained(*NETWORKS[name]())
+
+
+def like_trained(model: nn.Module, inputs: tuple[Tensor, ...]) -> Network:
+    """Call it without gradients."""
     model.eval()
     for key, module in model.named_modules():
         if isinstance(module, nn.BatchNorm2d):
