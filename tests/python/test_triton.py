@@ -54,6 +54,11 @@ def add_model(repository, name, text, config):
     (folder / "config.pbtxt").write_text(f'backend: "castiron" {config}')
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @pytest.fixture(scope="module")
 def address(tmp_path_factory, pytestconfig):
     if not SERVER.exists() and not pytestconfig.getoption("--needs-packages"):
@@ -86,7 +91,8 @@ def address(tmp_path_factory, pytestconfig):
         ) as server,
     ):
         try:
-            while "Started HTTPService" not in log.read_text():
+            # The server logs that it has started before it listens.
+            while "Started HTTPService" not in log.read_text() or not is_listening(port):
                 assert server.poll() is None, log.read_text()
                 time.sleep(0.1)
             yield f"127.0.0.1:{port}"
