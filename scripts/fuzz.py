@@ -25,7 +25,7 @@ PATTERNS = {
     "pytorch": ["*.pt2"],
     "pt2": ["*.pt2"],
     "plan": ["*.plan"],
-    "arrays": ["*.npy", "*.npz", "input_*.pb"],
+    "arrays": ["*.npy", "*.npz", "*.safetensors", "input_*.pb"],
     "caches": ["*.cache", "timings/*"],
 }
 

@@ -69,6 +69,22 @@ size_t castiron_plan_size(const castiron_plan* plan);
  */
 const char* const* castiron_plan_options(const castiron_plan* plan);
 
+/* A weight of the model, as a refittable plan knows it. */
+typedef struct {
+  const char* name;
+  int32_t dtype;
+  int32_t rank;
+  const int64_t* shape;
+  int32_t is_fixed;   /* Whether only its present values are accepted. */
+  int32_t is_missing; /* Whether the plan is stripped of it. */
+} castiron_weight;
+
+/* It lasts as long as the plan. Past the last weight there is NULL. */
+const castiron_weight* castiron_plan_weight(const castiron_plan* plan, size_t index);
+/* Makes a plan with `count` new weights, which it copies from host memory. */
+castiron_status castiron_plan_refit(const castiron_plan* plan, const char* const* names,
+                                    const castiron_view* values, size_t count, castiron_plan** refitted);
+
 /* Memory for an engine's weights on a GPU, and for all that its contexts work in. */
 typedef struct {
   void* (*allocate)(void* user, size_t bytes, castiron_memory memory);
@@ -96,6 +112,21 @@ const castiron_port* castiron_engine_defaulted_input(const castiron_engine* engi
 const castiron_port* castiron_engine_output(const castiron_engine* engine, size_t index);
 /* What each context keeps from one run to the next. */
 const castiron_port* castiron_engine_state(const castiron_engine* engine, size_t index);
+
+/* Adds `scale` times b [outputs, rank] times a [rank, inputs...] to a weight. */
+typedef struct {
+  const char* weight;
+  castiron_view a;
+  castiron_view b;
+  double scale;
+} castiron_lora_layer;
+
+/* Runs that have started finish on the old weights. After a failure nothing has changed. */
+castiron_status castiron_engine_refit(castiron_engine* engine, const char* const* names,
+                                      const castiron_view* values, size_t count);
+/* Merges a LoRA in place of any earlier one. With no layers, it takes that off. */
+castiron_status castiron_engine_set_lora(castiron_engine* engine, const castiron_lora_layer* layers,
+                                         size_t count);
 
 castiron_status castiron_context_create(const castiron_engine* engine, castiron_context** context);
 void castiron_context_free(castiron_context* context);

@@ -146,6 +146,10 @@ struct CompileOptions {
   WeightFormat weights = WeightFormat::kFloat;
   /// Exceptions to `weights`. Of several that match a layer, the last wins.
   std::vector<LayerWeights> layer_weights;
+  /// Whether the plan's weights can be replaced; see Plan::refitted().
+  bool refittable = false;
+  /// Makes the plan refittable, and leaves those weights out of it; see Plan::stripped().
+  bool strip_weights = false;
 };
 
 /// Sets an option from text. `key` is a flag of `castiron build` without its dashes, and `value` is what
@@ -156,5 +160,19 @@ CASTIRON_API void set_option(CompileOptions& options, std::string_view key, std:
 CASTIRON_API Plan compile(const std::filesystem::path& model, const CompileOptions& options = {});
 /// Compiles a model that is in memory. If its weights are in other files, set `external_data`.
 CASTIRON_API Plan compile(std::span<const std::byte> model, const CompileOptions& options = {});
+
+/// Reads new weights for a refittable plan: from a .safetensors or .npz file, or from a model, which must be
+/// the plan's but for its weights. They may keep the file mapped. Of the options, only `plugins`,
+/// `external_data` and `on_note` apply.
+CASTIRON_API WeightMap read_weights(const Plan& plan, const std::filesystem::path& file,
+                                    const CompileOptions& options = {});
+/// The same from a model in memory.
+CASTIRON_API WeightMap read_weights(const Plan& plan, std::span<const std::byte> model,
+                                    const CompileOptions& options = {});
+
+/// Reads a LoRA for a plan from the folder that PEFT saves, or from its .safetensors file. `scale` multiplies
+/// that of adapter_config.json, and must be given if there is no such file.
+CASTIRON_API Lora read_lora(const Plan& plan, const std::filesystem::path& adapter,
+                            std::optional<double> scale = std::nullopt);
 
 }  // namespace castiron

@@ -22,6 +22,37 @@ class EngineState;
 class ContextState;
 }  // namespace detail
 
+/// A weight of the model, as a refittable plan knows it.
+struct WeightInfo {
+  std::string name;
+  /// Those of weights that are tied to it, and that of its PyTorch module's weight if the exporter lost it.
+  /// Under the latter it has the module's order of axes.
+  std::vector<std::string> aliases;
+  DType dtype = DType::kF32;
+  std::vector<int64_t> shape;
+  /// Whether only its present values are accepted, since it is quantized or the plan's code depends on them.
+  bool is_fixed = false;
+  /// Whether the plan is stripped of it.
+  bool is_missing = false;
+};
+
+/// Some or all of a model's weights, by name, in host memory.
+using WeightMap = std::map<std::string, Tensor>;
+
+/// Adds `scale` * `b` `a` to a layer's weight. `a` is [rank, inputs...] and `b` is [outputs, rank], in any
+/// float type, whichever order of axes the weight has.
+struct LoraLayer {
+  std::string weight;
+  Tensor a, b;
+  double scale = 1;
+};
+
+struct Lora {
+  std::vector<LoraLayer> layers;
+  /// Weights that it brings whole, such as a classifier's.
+  WeightMap replaced;
+};
+
 /// A compiled network. It holds machine code: trust a plan as you would trust a program.
 class CASTIRON_API Plan {
  public:
@@ -50,6 +81,15 @@ class CASTIRON_API Plan {
   /// What an ONNX model says of itself, where it does: "producer_name", "graph_name", "domain", "description"
   /// and "version", and "metadata.KEY" for each of its metadata_props.
   std::map<std::string, std::string> properties() const;
+
+  /// Empty unless it was built as refittable.
+  std::vector<WeightInfo> weights() const;
+  /// A plan with these weights in place of its own, which it copies. A wrong name, shape or type, or a value
+  /// that the plan's precision cannot hold, is refused.
+  Plan refitted(const WeightMap& weights) const;
+  Plan merged(const Lora& lora) const;
+  /// A plan without the refittable weights. No engine takes it until it is refitted with all of them.
+  Plan stripped() const;
 
   explicit Plan(std::shared_ptr<const detail::PlanData> data) : data_(std::move(data)) {}
   const detail::PlanData& data() const { return *data_; }
@@ -115,7 +155,7 @@ struct EngineOptions {
   Allocator allocator;
 };
 
-/// A plan loaded on a device. It is immutable: copies share it, and any number of threads may use it.
+/// A plan loaded on a device. Copies share it, and any number of threads may use or refit it.
 class CASTIRON_API Engine {
  public:
   explicit Engine(const Plan& plan, const EngineOptions& options = {});
@@ -141,9 +181,17 @@ class CASTIRON_API Engine {
   /// affecting each other.
   bool rows_are_independent() const;
 
+  /// As Plan::refitted(). Runs that have started finish on the old weights, and later ones of every context
+  /// take the new. After an error nothing has changed. A LoRA stays merged, into the new weights.
+  void refit(const WeightMap& weights);
+  /// Merges a LoRA in place of any earlier one. An empty one gives the engine's own weights back exactly.
+  void set_lora(const Lora& lora);
+  /// A refittable engine's plan, with the weights that it now runs.
+  Plan plan() const;
+
  private:
   friend class Context;
-  std::shared_ptr<const detail::EngineState> state_;
+  std::shared_ptr<detail::EngineState> state_;
 };
 
 /// A dense row-major array that someone else owns. Device addresses belong to the primary context of the

@@ -9,7 +9,7 @@ from ._engine import Engine, Network, compile_whole, load
 from ._errors import CancelledError, Error, InternalError, InvalidError, UnsupportedError
 from ._fallback import MixedEngine, compile_in_parts
 from ._model import Model, Traceable
-from ._module._native import Axis, StateInfo, TensorInfo, Value, Window
+from ._module._native import Axis, StateInfo, TensorInfo, Value, WeightInfo, Window
 from ._module._native import version as __version__
 from ._options import Options, Progress
 from ._session.providers import get_all_providers, get_available_providers, get_device, onnxruntime_provider
@@ -55,6 +55,7 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "Value",
+    "WeightInfo",
     "Window",
     "__version__",
     "compile",

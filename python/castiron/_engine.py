@@ -11,6 +11,7 @@ from ._model import Bytes, Model, path_or_bytes
 from ._module import _native
 from ._options import Options, Path, checked_seed, compile_options, open_options
 from ._warnings import warn_of_no_gpu
+from ._weights import Lora, Weights, gather_lora, gather_weights
 
 DEVICE_LIST = re.compile(r"cuda(:\d+)?,cpu|cpu,cuda(:\d+)?")
 
@@ -111,6 +112,29 @@ class Engine:
         """What an ONNX model says of itself, such as "producer_name", and "metadata.KEY" for its metadata."""
         return self._plan.properties
 
+    @property
+    def weights(self) -> list[_native.WeightInfo]:
+        """The model's weights, if the plan is refittable."""
+        return self._plan.weights
+
+    def refit(self, weights: Weights) -> None:
+        """Takes some or all weights from a dict, a .safetensors or .npz file, or the plan's model.
+
+        Calls that are under way finish on the old ones. After an error nothing has changed.
+        """
+        given = gather_weights(self._plan, weights, self._placement.plugins)
+        with self._lock:
+            self._plan = given.refit(self._runner, False) if self._runner else given.refitted(self._plan)
+
+    def set_lora(self, lora: Lora | None, scale: float | None = None) -> None:
+        """Merges a LoRA in place of any earlier one. None takes that off, exactly.
+
+        It is what PEFT saves, whose own scale `scale` multiplies, or a dict of (A, B) by the weights' names.
+        """
+        given, runner = gather_lora(self._plan, lora, scale), self._open()
+        with self._lock:
+            self._plan = given.refit(runner, True)
+
     def context(self) -> Context:
         """A plan that keeps state runs only through these, each of which has a state of its own."""
         return Context(self._open())
@@ -176,17 +200,21 @@ def load(
     *,
     seed: int | None = None,
     map: bool = False,
+    weights_from: Weights | None = None,
 ) -> Engine:
     """Opens a plan, from a file or from bytes, on the first of its devices that this machine has.
 
     Trust a plan as you would a program.
     With `map` the file is mapped and not read, so it must not be overwritten in place while the engine lives.
+    A refittable or stripped plan takes `weights_from` as `Engine.refit` would.
     """
     if isinstance(plan, Bytes):
         read = _native.Plan.from_bytes(bytes(plan))
     else:
         read = _native.Plan.open(os.fspath(plan), open_options(map=map))
     engine = Engine(read, placement_of(device, threads, plugins, seed))
+    if weights_from is not None:
+        engine.refit(weights_from)
     engine._open()
     return engine
 

@@ -70,6 +70,8 @@ class Options(TypedDict, total=False):
     calibration_cache: Path
     calibration_ranges: Mapping[str, float]
     save_calibration: Path
+    refittable: bool
+    strip_weights: bool
     effort: int
     targets: Sequence[str]
     allow_fallback: bool

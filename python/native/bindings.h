@@ -45,6 +45,7 @@ void bind_memory_digest(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_placed_arrays(nb::module_& module);
 void bind_queued_context(nb::module_& module);
+void bind_refit(nb::module_& module);
 void bind_options(nb::module_& module);
 
 }  // namespace castiron::python

@@ -111,6 +111,7 @@ void bind_engine(nb::module_& module) {
       .def_static("from_bytes", plan_from_bytes)
       .def("to_bytes", plan_to_bytes)
       .def_prop_ro("options", &Plan::options)
+      .def_prop_ro("weights", &Plan::weights)
       .def_prop_ro("properties",
                    [](const Plan& self) {
                      nb::dict all;

@@ -27,6 +27,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   bind_placed_arrays(module);
   bind_queued_context(module);
   bind_compiler(module);
+  bind_refit(module);
   bind_memory_digest(module);
   bind_network(module);
 }

@@ -3,7 +3,7 @@ castiron_layer(base HOT FOLDERS options ${castiron_system} USES Threads::Threads
 target_include_directories(castiron_base SYSTEM PRIVATE ${CASTIRON_XXHASH_INCLUDE})
 if(WIN32)
   # Only the compiler uses these.
-  set_source_files_properties(dim.cpp dim_atoms.cpp disk_cache.cpp parallel.cpp text_file.cpp
+  set_source_files_properties(dim.cpp dim_atoms.cpp disk_cache.cpp text_file.cpp
                               PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 castiron_tests(base USES castiron_base)

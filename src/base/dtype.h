@@ -32,6 +32,9 @@ constexpr DType register_type(DType dtype) {
   }
 }
 
+/// The largest finite float16.
+constexpr double kLargestHalf = 65504;
+
 /// IEEE binary16. Conversions round to nearest even.
 struct Half {
   uint16_t bits = 0;

@@ -1,5 +1,6 @@
 #include "base/tensor_ops.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -90,6 +91,32 @@ Tensor converted(const Tensor& tensor, DType dtype) {
   Tensor result(dtype, tensor.shape());
   convert_elements(tensor.data(), tensor.dtype(), result.data(), dtype, tensor.size());
   return result;
+}
+
+Tensor mapped(Fn fn, DType dtype, std::span<const Tensor> operands) {
+  const Tensor& first = operands[0];
+  if (fn == Fn::kCast) return converted(first, dtype);
+  if (fn == Fn::kSaturate) {
+    const float least = dtype == DType::kI8 ? -128 : 0;
+    Tensor nearest(DType::kF32, first.shape());
+    std::ranges::transform(first.values<float>(), nearest.values<float>().begin(),
+                           [&](float x) { return std::clamp(std::nearbyint(x), least, least + 255); });
+    return converted(nearest, dtype);
+  }
+  if (fn == Fn::kSelect || fn == Fn::kBitcast) {
+    Tensor result(dtype, first.shape());
+    const size_t width = size_of(dtype);
+    for (int64_t i = 0; i < result.size(); ++i) {
+      const Tensor& chosen = fn == Fn::kBitcast ? first : operands[first.values<bool>()[i] ? 1 : 2];
+      std::memcpy(result.data() + i * width, chosen.data() + i * width, width);
+    }
+    return result;
+  }
+  const DType wide = register_type(first.dtype());
+  Tensor result(register_type(dtype), first.shape());
+  apply_elements(fn, wide, converted(first, wide).data(), converted(operands.back(), wide).data(),
+                 result.data(), result.size());
+  return converted(result, dtype);
 }
 
 Tensor strided_copy(const Tensor& source, std::vector<int64_t> shape, std::span<const int64_t> strides,

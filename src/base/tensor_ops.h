@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/scalar.h"
 #include "castiron/tensor.h"
 
 namespace castiron {
@@ -22,6 +23,9 @@ void convert_elements(const void* source, DType from, void* destination, DType t
 
 /// `tensor` as `dtype`; it shares the elements if it already has that type.
 Tensor converted(const Tensor& tensor, DType dtype);
+
+/// `fn` of operands of one shape. `dtype` is the result's.
+Tensor mapped(Fn fn, DType dtype, std::span<const Tensor> operands);
 
 /// The dense copy of the view in which `index` is element `offset + index · strides` of `source`.
 Tensor strided_copy(const Tensor& source, std::vector<int64_t> shape, std::span<const int64_t> strides,

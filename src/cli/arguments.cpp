@@ -52,8 +52,21 @@ void finish(const CLI::App& command, Request& request) {
     if (option->get_group() == kImageGroup && !has_pictures)
       throw CLI::RequiresError(option->get_name(), "--calibrate, or a picture to feed");
   }
+  if (request.command == Command::kRefit && request.weight_files.empty() && request.lora.empty())
+    throw CLI::RequiredError("--from or --lora");
   request.samples.on_note = print_note;
   if (!request.samples.sources.empty()) request.compile.samples = iterate_samples(request.samples);
+}
+
+void add_new_weights(CLI::App& app, Request& request, const std::string& flag) {
+  add_repeatable(app, flag, "FILE",
+                 "Take weights from the plan's model, or from a .safetensors or .npz file (repeatable)",
+                 [&request](const std::string& word) { request.weight_files.emplace_back(word); });
+  CLI::Option* lora =
+      app.add_option("--lora", request.lora, "Merge a LoRA, as PEFT saves it")->type_name("PATH");
+  add_word(app, "--lora-scale", "S", "Multiply the LoRA's own scale", [&request](const std::string& word) {
+    request.lora_scale = parse_number(word);
+  })->needs(lora);
 }
 
 CLI::App& add_command(CLI::App& app, Request& request, Command command, const std::string& name,
@@ -61,7 +74,9 @@ CLI::App& add_command(CLI::App& app, Request& request, Command command, const st
   CLI::App& sub = *app.add_subcommand(name, help);
   const bool takes_plans =
       contains(std::array{Command::kRun, Command::kBench, Command::kInspect, Command::kVerify}, command);
-  if (command != Command::kPasses) {
+  if (command == Command::kRefit) {
+    sub.add_option("PLAN", request.source, "A refittable plan")->type_name("")->required();
+  } else if (command != Command::kPasses) {
     sub.add_option(takes_plans ? "FILE" : "MODEL", request.source,
                    takes_plans ? "A plan or a model" : "The model")
         ->type_name("")
@@ -74,6 +89,7 @@ CLI::App& add_command(CLI::App& app, Request& request, Command command, const st
   }
   if (takes_plans && command != Command::kInspect) {
     add_loading_option(sub, request, "map");
+    add_new_weights(sub, request, "--weights-from");
   }
   sub.add_flag("--json", request.json, "Print one JSON object");
   sub.callback([&request, &sub, command] {
@@ -114,6 +130,11 @@ void add_main_commands(CLI::App& app, Request& request) {
   add_destination(build, request, "-o,--plan", "plan");
   add_report(build, request);
   add_compile_options(build, request);
+
+  CLI::App& refit = add_command(app, request, Command::kRefit, "refit", "Give a plan other weights");
+  add_destination(refit, request, "-o,--plan", "plan");
+  add_new_weights(refit, request, "--from");
+  for (const std::string_view key : {"plugin", "external-data"}) add_building_option(refit, request, key);
 
   CLI::App& run = add_command(app, request, Command::kRun, "run", "Run a plan or a model once");
   add_tensor_files(run, "--feed",

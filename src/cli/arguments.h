@@ -17,6 +17,7 @@ namespace castiron::cli {
 
 enum class Command : uint8_t {
   kBuild,
+  kRefit,
   kRun,
   kBench,
   kInspect,
@@ -48,6 +49,11 @@ struct Request {
   bool shows_graph = false;
   std::filesystem::path report;
   SampleFiles samples;
+
+  // For refit, and for loading a plan with other weights.
+  std::vector<std::filesystem::path> weight_files;
+  std::filesystem::path lora;
+  std::optional<double> lora_scale;
 
   // For verify.
   std::filesystem::path model;

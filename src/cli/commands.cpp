@@ -58,18 +58,30 @@ Profile profile_if_possible(const Plan& plan, const CompileOptions& options) {
   }
 }
 
-void build(const Request& request) {
-  if (is_plan(request.source)) {
-    fail_invalid("'{}' is already a plan; give the model that it was built from", request.source.string());
-  }
-  const auto start = std::chrono::steady_clock::now();
-  const Plan plan = compile(request.source, options_of(request));
+void save(const Plan& plan, const Request& request, std::chrono::steady_clock::time_point start) {
   plan.save(request.destination);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   print_note(fmt::format("wrote {} ({}) in {:.1f} s", request.destination.string(),
                          bytes_text(summarize(plan).file_bytes), taken.count()));
   if (!request.report.empty()) write_report(request, profile_if_possible(plan, request.compile));
   if (request.json) print_result(json_report(summarize(plan)));
+}
+
+void build(const Request& request) {
+  if (is_plan(request.source)) {
+    fail_invalid("'{}' is already a plan; give the model that it was built from", request.source.string());
+  }
+  const auto start = std::chrono::steady_clock::now();
+  save(compile(request.source, options_of(request)), request, start);
+}
+
+void refit(const Request& request) {
+  const auto start = std::chrono::steady_clock::now();
+  const Plan plan = open_plan(request);
+  if (const auto count = std::ranges::count(plan.weights(), true, &WeightInfo::is_missing); count > 0)
+    print_note(fmt::format("warning: the plan still lacks {} weight(s); 'castiron inspect --json' names them",
+                           count));
+  save(plan, request, start);
 }
 
 void run(const Request& request) {
@@ -151,6 +163,7 @@ ExitStatus execute(const Request& request) {
   check_files(request);
   switch (request.command) {
     case Command::kBuild: build(request); break;
+    case Command::kRefit: refit(request); break;
     case Command::kRun: run(request); break;
     case Command::kBench: bench(request); break;
     case Command::kInspect: inspect(request); break;

@@ -49,6 +49,7 @@ inline constexpr const char* kImageGroup = "Options for pictures";
 void add_import_options(CLI::App& app, Request& request);
 void add_compile_options(CLI::App& app, Request& request);
 /// One of its options that are only for loading.
+void add_building_option(CLI::App& app, Request& request, std::string_view key);
 void add_loading_option(CLI::App& app, Request& request, std::string_view key);
 
 /// How pictures become inputs.

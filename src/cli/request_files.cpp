@@ -11,7 +11,8 @@ namespace fs = std::filesystem;
 
 Destinations outputs_of(const Request& request) {
   Destinations destinations;
-  if (request.command == Command::kBuild) destinations.add(request.destination, "the plan");
+  if (request.command == Command::kBuild || request.command == Command::kRefit)
+    destinations.add(request.destination, "the plan");
   if (contains(std::array{Command::kSimplify, Command::kExtract, Command::kReduce}, request.command))
     destinations.add(request.destination, "the new model");
   if (!request.report.empty()) destinations.add(request.report, "the report");
@@ -26,6 +27,12 @@ void check_files(const Request& request) {
   const Destinations destinations = check_build_files(request.source, request.compile, outputs_of(request));
   if (!destinations.replaces_any()) return;
   protect_model(destinations, request.model);
+  for (const fs::path& file : request.weight_files) protect_model(destinations, file);
+  const bool is_folder = fs::is_directory(request.lora);
+  destinations.protect(is_folder ? request.lora / "adapter_model.safetensors" : request.lora, "the LoRA");
+  if (!request.lora.empty())
+    destinations.protect((is_folder ? request.lora : request.lora.parent_path()) / "adapter_config.json",
+                         "the LoRA's configuration");
   protect_tensor_files(destinations, request.feeds, "a feed");
   protect_tensor_files(destinations, request.expected, "an expected output");
   for (const fs::path& file : list_sample_files(request.samples)) destinations.protect(file, "a sample");

@@ -1,5 +1,7 @@
 #include "cli/sources.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "base/options/words.h"
@@ -7,6 +9,7 @@
 #include "base/text_file.h"
 #include "cli/console.h"
 #include "compiler/build_files.h"
+#include "plan/refitting.h"
 #include "plan/summary.h"
 #include "tools/checks/comparison.h"
 #include "tools/files/fed_states.h"
@@ -24,9 +27,13 @@ std::optional<Plan> load_if_plan(const Request& request) {
   if (!is_plan(request.source)) {
     if (request.loading.map)
       fail_invalid("--map is for a plan, but '{}' is not one; build it first", request.source.string());
+    if (!request.weight_files.empty() || !request.lora.empty())
+      fail_invalid("other weights are for a plan, but '{}' is not one; build it with --refittable",
+                   request.source.string());
     return std::nullopt;
   }
   std::vector<std::string> flags = request.model_flags;
+  if (!request.weight_files.empty()) std::erase(flags, "--external-data");
   // These generate inputs, and take their shapes from it.
   if (request.command == Command::kBench || request.command == Command::kVerify) std::erase(flags, "--shape");
   if (!flags.empty() && request.model.empty()) {
@@ -38,7 +45,15 @@ std::optional<Plan> load_if_plan(const Request& request) {
 
 Plan open_plan(const Request& request) {
   const bool maps = request.loading.map || request.command == Command::kInspect;
-  return maps ? Plan::map(request.source) : Plan::load(request.source);
+  Plan plan = maps ? Plan::map(request.source) : Plan::load(request.source);
+  // Weights that are folded together may be in different files.
+  WeightMap weights;
+  for (const fs::path& file : request.weight_files) {
+    for (auto& [name, values] : read_weights(plan, file, options_of(request)))
+      weights[name] = std::move(values);
+  }
+  if (!request.weight_files.empty()) plan = plan.refitted(weights);
+  return request.lora.empty() ? plan : plan.merged(read_lora(plan, request.lora, request.lora_scale));
 }
 
 CompileOptions options_of(const Request& request, const Feeds& feeds) {
@@ -77,12 +92,18 @@ Loaded load(const Request& request, const Feeds& feeds) {
                                            ? request.loading.engine.seed.value_or(0)
                                            : request.loading.engine.seed;
   if (const std::optional<Plan> plan = load_if_plan(request)) {
+    if (request.weight_files.empty() && !is_whole(plan->data())) {
+      fail_invalid("'{}' is stripped of its weights; name its model with --weights-from",
+                   request.source.string());
+    }
     Loaded loaded{*plan, {given.device, given.threads, given.plugins, seed}};
     const std::vector<VariantSummary> variants = summarize(*plan).variants;
     if (variants.front().architecture != variants.back().architecture) print_note(loaded.engine.choice());
     return loaded;
   }
-  return {compile(request.source, options_of(request, feeds)), engine_options(given, seed)};
+  CompileOptions options = options_of(request, feeds);
+  options.refittable = options.refittable || std::exchange(options.strip_weights, false);
+  return {compile(request.source, options), engine_options(given, seed)};
 }
 
 }  // namespace castiron::cli

@@ -11,7 +11,7 @@ bool is_plan(const std::filesystem::path& path);
 /// The plan that the request names, or none if it names a model.
 std::optional<Plan> load_if_plan(const Request& request);
 
-/// Reads or maps the plan that the request names.
+/// Reads or maps the plan that the request names, and gives it the request's weights.
 Plan open_plan(const Request& request);
 
 /// The request's options, with notes, progress and dumps of graphs. Inputs that --shape does not name have

@@ -41,6 +41,10 @@ void add_compile_options(CLI::App& app, Request& request) {
   add_image_options(app, request);
 }
 
+void add_building_option(CLI::App& app, Request& request, std::string_view key) {
+  add_for_building(app, request, *find_option(key));
+}
+
 void add_loading_option(CLI::App& app, Request& request, std::string_view key) {
   const Option& option = *find_option(key);
   add(app, option,

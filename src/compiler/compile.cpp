@@ -16,6 +16,7 @@
 #include "compiler/quantization/precision_request.h"
 #include "compiler/quantization/temporary_engines.h"
 #include "compiler/quantization/within_budget.h"
+#include "compiler/refit/record.h"
 #include "compiler/state/pairs.h"
 #include "compiler/variant.h"
 #include "ir/infer.h"
@@ -32,26 +33,6 @@ void check_options(const CompileOptions& options) {
     fail_invalid("the effort is {}; give one from 0 to 3", options.effort);
   if (options.threads < 0)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
-}
-
-// The n-th mention of each input makes range n. An input that is named once has that shape in every range.
-std::vector<std::vector<ShapeRange>> split_ranges(const std::vector<ShapeRange>& shapes) {
-  std::map<std::string, std::vector<ShapeRange>> by_input;
-  size_t count = 1;
-  for (const ShapeRange& shape : shapes) {
-    by_input[shape.input].push_back(shape);
-    count = std::max(count, by_input[shape.input].size());
-  }
-  std::vector<std::vector<ShapeRange>> ranges(count);
-  for (const auto& [input, mentions] : by_input) {
-    if (mentions.size() != 1 && mentions.size() != count) {
-      fail_invalid(
-          "input '{}' has {} shape ranges, but another has {}; give each input one, or one for every range",
-          input, mentions.size(), count);
-    }
-    for (size_t i = 0; i < count; ++i) ranges[i].push_back(mentions[i % mentions.size()]);
-  }
-  return ranges;
 }
 
 class PlanMaker {
@@ -138,6 +119,11 @@ class PlanMaker {
     property.value = value;
   }
 
+  void make_refittable(const ModelWeights& weights) {
+    record_recipes(weights, sections_, *plan_);
+    if (options_.on_note) options_.on_note(refit_summary(*plan_));
+  }
+
   Plan finish() {
     // A weight may still lie in the model's mapped file, which may change.
     for (Tensor& section : plan_->sections) {
@@ -207,15 +193,20 @@ Plan compile_each_range(const ImportFunction& importer, const CompileOptions& op
     maker.add_property(key, value);
   };
   Aliases aliases;
+  const bool is_refittable = options.refittable || options.strip_weights;
+  ModelWeights weights;
   const std::vector<std::vector<ShapeRange>> ranges = split_ranges(options.shapes);
   for (const std::vector<ShapeRange>& range : ranges) {
     import.shapes = range;
-    maker.add(importer(import, aliases), aliases, ranges.size() == 1);
+    const auto import_range = [&](const ImportOptions& each) { return importer(each, aliases); };
+    Graph graph = is_refittable ? weights.import(import, import_range) : import_range(import);
+    maker.add(std::move(graph), aliases, ranges.size() == 1);
     import.on_note = nullptr;
     import.on_property = nullptr;
   }
   maker.add_aliases(aliases);
-  return maker.finish();
+  if (is_refittable) maker.make_refittable(weights);
+  return options.strip_weights ? maker.finish().stripped() : maker.finish();
 }
 
 // `content` is null unless the model is in memory.
@@ -229,6 +220,25 @@ Plan compile_model(const std::filesystem::path& path, const std::shared_ptr<cons
 }
 
 }  // namespace
+
+std::vector<std::vector<ShapeRange>> split_ranges(const std::vector<ShapeRange>& shapes) {
+  std::map<std::string, std::vector<ShapeRange>> by_input;
+  size_t count = 1;
+  for (const ShapeRange& shape : shapes) {
+    by_input[shape.input].push_back(shape);
+    count = std::max(count, by_input[shape.input].size());
+  }
+  std::vector<std::vector<ShapeRange>> ranges(count);
+  for (const auto& [input, mentions] : by_input) {
+    if (mentions.size() != 1 && mentions.size() != count) {
+      fail_invalid(
+          "input '{}' has {} shape ranges, but another has {}; give each input one, or one for every range",
+          input, mentions.size(), count);
+    }
+    for (size_t i = 0; i < count; ++i) ranges[i].push_back(mentions[i % mentions.size()]);
+  }
+  return ranges;
+}
 
 ImportOptions import_options(const CompileOptions& options) {
   return {.shapes = options.shapes,

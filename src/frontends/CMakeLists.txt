@@ -20,7 +20,7 @@ foreach(format onnx tensorflow)
 endforeach()
 
 castiron_layer(frontends PROFILE graph
-               FOLDERS onnx/operators onnx/tensorrt tensorflow/operators tvm
+               FOLDERS onnx/operators onnx/tensorrt tensorflow/operators tvm weight_files
                TOGETHER lowerings network onnx onnx/ml onnx/onnxruntime pytorch pytorch/operators tensorflow
                USES castiron_ir castiron_messages leveldb::leveldb)
 find_package(nlohmann_json REQUIRED)

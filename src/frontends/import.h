@@ -53,6 +53,16 @@ struct ImportOptions {
   std::map<std::string, std::shared_ptr<const MappedFile>> external_contents;
   /// Receives what the model says of itself; see Plan::properties().
   std::function<void(const std::string& key, const std::string& value)> on_property;
+  /// Receives each constant that has a name in the model, and gives the one to use. A constant that is not
+  /// `is_learned` is a number in a formula.
+  std::function<Weight(const Weight&, bool is_learned)> on_weight;
+
+  /// What `on_weight` makes of a constant. Unless the model says that it `is_parameter`, a scalar is none.
+  Weight named(Weight weight, const std::string& name, bool is_parameter = false) const {
+    if (!on_weight) return weight;
+    weight.set_name(name);
+    return on_weight(weight, is_parameter || !weight.shape().empty());
+  }
 
   std::shared_ptr<const MappedFile> open(const std::filesystem::path& model) const {
     return content ? content : MappedFile::open(model, "model");

@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "ir/recipe_math.h"
 
 namespace castiron {
 
@@ -83,6 +84,8 @@ Index variables_of(const std::vector<loop::Axis>& axes) {
 
 // The plan will hold these elements, so they must not lie in a model's file, which may change.
 std::shared_ptr<const Weight> stored_as(const Weight& weight, DType dtype) {
+  if (weight.is_refittable())
+    return std::make_shared<const Weight>(cast(weight.recipe(), dtype), weight.name());
   return std::make_shared<const Weight>(converted(weight.elements(), dtype).owned(), weight.name());
 }
 

@@ -17,7 +17,6 @@ bool is_gemm(const Node& node) {
 }
 
 bool has_huge_value(const Tensor& tensor) {
-  constexpr float kLargestHalf = 65504;
   return tensor.dtype() == DType::kF32 && std::ranges::any_of(tensor.values<float>(), [](float x) {
            return std::abs(x) > kLargestHalf && std::isfinite(x);
          });
@@ -43,7 +42,7 @@ Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<M
   if (node.outputs.empty() || !is_float(graph.type(node.outputs[0]).dtype)) return Magnitude::kUnknown;
   if (const auto* constant = node.as<op::Constant>()) {
     return constant->weight.size() <= kMostScanned && !constant->weight.blocks() &&
-                   has_huge_value(constant->weight.values())
+                   has_huge_value(converted(constant->weight.current_elements(), constant->weight.dtype()))
                ? Magnitude::kHuge
                : Magnitude::kUnknown;
   }

@@ -14,6 +14,8 @@
 #include "ir/evaluate.h"
 #include "ir/infer.h"
 #include "ir/math.h"
+#include "ir/recipe_math.h"
+#include "ir/recipe_of.h"
 
 namespace castiron {
 namespace {
@@ -174,10 +176,18 @@ Val Builder::fold(Val value) {
   constexpr int64_t kLeastNarrow = 1 << 13;
   if (value.node().is<op::Constant>()) return value;
   const Weight* origin = nullptr;
+  std::set<DType> refittable_types;
+  bool only_moves = true;
   for (const NodeId id : uncomputed(value.id())) {
-    const auto* each = graph_.nodes[id].as<op::Constant>();
+    const Node& node = graph_.nodes[id];
+    const auto* each = node.as<op::Constant>();
     if (each != nullptr && (origin == nullptr || each->weight.size() > origin->size()))
       origin = &each->weight;
+    if (each != nullptr && each->weight.is_refittable())
+      refittable_types.insert(each->weight.element_dtype());
+    const bool widens = node.is_map(Fn::kCast) && node.as<op::Map>()->dtype == DType::kF32;
+    only_moves =
+        only_moves && (widens || node.is_view() || node.is<op::Constant, op::Pad, op::Concat, op::Gather>());
   }
   if (origin == nullptr) return constant(compute(value));
   const DType narrow = origin->element_dtype();
@@ -185,12 +195,15 @@ Val Builder::fold(Val value) {
                                origin->size() >= kLeastNarrow;
   if (may_stay_narrow && value.node().is_map(Fn::kCast) && value.operand(0).node().is<op::Constant>())
     return constant(origin->widened());
-  const Tensor values = compute(value);
-  if (may_stay_narrow) {
-    const Weight narrowed = Weight(converted(values, narrow), origin->name()).widened();
-    if (identical(narrowed.values(), values)) return constant(narrowed);
+  const Weight folded = refittable_types.empty() ? Weight(compute(value), origin->name())
+                                                 : Weight(recipe_of(graph_, value.id()), origin->name());
+  // New weights are sure to fit the narrow type only if they come in it, and are merely moved.
+  if (may_stay_narrow && (refittable_types.empty() || (only_moves && refittable_types == std::set{narrow}))) {
+    const Weight narrowed(cast(folded.recipe(), narrow), origin->name());
+    if (identical(converted(narrowed.current_elements(), DType::kF32), folded.current_elements()))
+      return constant(narrowed.widened());
   }
-  return constant(values, origin->name());
+  return constant(folded);
 }
 
 Tensor Builder::compute(Val value) {

@@ -104,7 +104,7 @@ class Builder {
   /// Computes a value that is_constant(), however large: for weights, which a plan must store anyway.
   Tensor compute(Val value);
   /// compute() as a constant. It has the name of the largest weight that it comes from, and is stored as
-  /// narrowly as that if no value changes by it.
+  /// narrowly as that if no value changes by it. Unlike the two above, it keeps weights refittable.
   Val fold(Val value);
   /// Whether fold() stays within the limits on folding.
   bool can_fold(Val value) const;

@@ -97,7 +97,7 @@ Tensors compute(const Graph& graph, const Node& node, std::span<const Tensor> x,
           [&](const op::DimValue& op) {
             return Tensors{tensor_of_ints(symbols(op.elements), op.shape, op.dtype)};
           },
-          [&](const op::Map& op) { return Tensors{evaluate_map(op, x)}; },
+          [&](const op::Map& op) { return Tensors{mapped(op.fn, op.dtype, x)}; },
           [&](const op::Reduce& op) { return Tensors{evaluate_reduce(op, x[0], shape())}; },
           [&](const op::Scan& op) { return Tensors{evaluate_scan(op, x[0])}; },
           [&](const op::TopK& op) { return evaluate_top_k(op, x[0], shape()); },

@@ -61,32 +61,6 @@ float intersection_over_union(const float* a, const float* b) {
 
 }  // namespace
 
-Tensor evaluate_map(const op::Map& op, std::span<const Tensor> operands) {
-  const Tensor& first = operands[0];
-  if (op.fn == Fn::kCast) return converted(first, op.dtype);
-  if (op.fn == Fn::kSaturate) {
-    const float least = op.dtype == DType::kI8 ? -128 : 0;
-    Tensor nearest(DType::kF32, first.shape());
-    std::ranges::transform(first.values<float>(), nearest.values<float>().begin(),
-                           [&](float x) { return std::clamp(std::nearbyint(x), least, least + 255); });
-    return converted(nearest, op.dtype);
-  }
-  if (op.fn == Fn::kSelect || op.fn == Fn::kBitcast) {
-    Tensor result(op.dtype, first.shape());
-    const size_t width = size_of(op.dtype);
-    for (int64_t i = 0; i < result.size(); ++i) {
-      const Tensor& chosen = op.fn == Fn::kBitcast ? first : operands[first.values<bool>()[i] ? 1 : 2];
-      std::memcpy(result.data() + i * width, chosen.data() + i * width, width);
-    }
-    return result;
-  }
-  const DType wide = register_type(first.dtype());
-  Tensor result(register_type(op.dtype), first.shape());
-  apply_elements(op.fn, wide, converted(first, wide).data(), converted(operands.back(), wide).data(),
-                 result.data(), result.size());
-  return converted(result, op.dtype);
-}
-
 Tensor evaluate_reduce(const op::Reduce& op, const Tensor& x, const Extents& shape) {
   std::vector<int> reduced_first = op.axes;
   for (int axis = 0; axis < count_of(shape); ++axis) {

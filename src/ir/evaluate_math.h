@@ -8,7 +8,6 @@
 
 namespace castiron {
 
-Tensor evaluate_map(const op::Map& op, std::span<const Tensor> operands);
 Tensor evaluate_reduce(const op::Reduce& op, const Tensor& x, const std::vector<int64_t>& shape);
 Tensor evaluate_scan(const op::Scan& op, const Tensor& x);
 std::vector<Tensor> evaluate_top_k(const op::TopK& op, const Tensor& x, const std::vector<int64_t>& shape);

@@ -16,7 +16,7 @@ std::string list(const Numbers& numbers) {
 
 std::string constant_text(const Weight& weight) {
   constexpr int64_t kMostShown = 8;
-  if (weight.size() > kMostShown)
+  if (weight.size() > kMostShown || weight.is_refittable())
     return weight.encoding_name() == name_of(weight.dtype()) ? "constant"
                                                              : "constant stored as " + weight.encoding_name();
   const Tensor tensor = weight.values();

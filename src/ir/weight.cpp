@@ -54,6 +54,10 @@ Weight::Weight(Tensor values, std::string name)
       shape_(values.shape()),
       stored_(std::move(values)) {}
 
+Weight::Weight(const Recipe& recipe, std::string name) : Weight(recipe.evaluate(), std::move(name)) {
+  if (recipe.varies()) recipe_ = recipe;
+}
+
 Weight::Weight(Tensor bytes, Codes codes, std::vector<int64_t> shape)
     : dtype_(codes.table.dtype()),
       element_dtype_(dtype_),
@@ -74,6 +78,18 @@ int64_t Weight::size() const { return element_count(shape_); }
 Tensor Weight::values() const { return converted(elements(), dtype_); }
 
 Tensor Weight::elements() const {
+  if (recipe_) recipe_->fix();
+  return current_elements();
+}
+
+const Tensor& Weight::stored() const {
+  if (recipe_) recipe_->fix();
+  return stored_;
+}
+
+Recipe Weight::recipe() const { return is_refittable() ? *recipe_ : Recipe(current_elements()); }
+
+Tensor Weight::current_elements() const {
   if (blocks_) return blocks_->decoded(element_dtype_);
   const Tensor steps = codes_ ? decode(stored_, *codes_, shape_) : stored_;
   return scales_ ? apply_scales(steps, *scales_, element_dtype_) : steps;
@@ -85,7 +101,7 @@ std::string Weight::encoding_name() const {
          (scales_ ? " with scales" : "");
 }
 
-bool Weight::is_uniform() const { return !is_encoded() && castiron::is_uniform(stored_); }
+bool Weight::is_uniform() const { return !is_encoded() && !is_refittable() && castiron::is_uniform(stored_); }
 
 Weight Weight::widened() const {
   ensure(is_float(dtype_) && register_type(dtype_) == DType::kF32, "only floats are widened to float32");
@@ -95,7 +111,7 @@ Weight Weight::widened() const {
 }
 
 Weight Weight::dequantized(Scales scales, DType dtype) const {
-  if (scales_ || blocks_) return Weight(elements(), name_).dequantized(std::move(scales), dtype);
+  if (scales_ || blocks_ || recipe_) return Weight(elements(), name_).dequantized(std::move(scales), dtype);
   Weight result = *this;
   result.dtype_ = result.element_dtype_ = dtype;
   result.scales_ = std::move(scales);

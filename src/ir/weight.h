@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/block_matrix.h"
+#include "base/recipe.h"
 #include "castiron/tensor.h"
 
 namespace castiron {
@@ -32,9 +33,14 @@ struct Scales {
 
 /// A constant tensor, with the model's name for it and in the encoding that the model gave it. It is decoded
 /// only where its values are needed, one weight at a time, so a build never holds a widened model.
+///
+/// In a refittable build it may have a recipe. Reading its values, elements or storage then fixes the model's
+/// weights in that recipe, since a refit could not repeat what the reader does.
 class Weight {
  public:
   explicit Weight(Tensor values, std::string name = "");
+  /// Evaluates the recipe, and keeps it if it varies.
+  explicit Weight(const Recipe& recipe, std::string name = "");
   /// `bytes` holds the codes.
   Weight(Tensor bytes, Codes codes, std::vector<int64_t> shape);
   /// Floats of the shape [N, K], which kernels read as they are stored.
@@ -56,14 +62,22 @@ class Weight {
   /// The values in that type. It makes no copy unless the weight is_encoded().
   Tensor elements() const;
 
+  /// Whether a refit can change it.
+  bool is_refittable() const { return recipe_ && recipe_->varies(); }
+  /// Of its elements(). Unless it is_refittable(), that is a literal.
+  Recipe recipe() const;
+  /// elements(), but it fixes nothing. A kernel may only convert and rearrange them, and any other use must
+  /// stay right when they change.
+  Tensor current_elements() const;
+
   bool is_encoded() const { return codes_ || scales_ || blocks_; }
-  const Tensor& stored() const { return stored_; }
+  const Tensor& stored() const;
   const std::optional<Codes>& codes() const { return codes_; }
   const std::optional<Scales>& scales() const { return scales_; }
   const std::optional<BlockMatrix>& blocks() const { return blocks_; }
   /// "float16", "int4 with scales", ...
   std::string encoding_name() const;
-  /// Whether it is not encoded, has elements, and all of them have the same bits.
+  /// Whether it is neither encoded nor refittable, has elements, and all of them have the same bits.
   bool is_uniform() const;
 
   /// A weight of 16-bit floats as float32, with the same storage.
@@ -79,6 +93,7 @@ class Weight {
   std::optional<Codes> codes_;
   std::optional<Scales> scales_;
   std::optional<BlockMatrix> blocks_;
+  std::optional<Recipe> recipe_;
 };
 
 }  // namespace castiron

@@ -4,6 +4,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "ir/math.h"
+#include "ir/recipe_math.h"
 #include "ir/rewrite.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -18,21 +19,35 @@ constexpr double kLargestShiftOfGemm = 1 << 16;
 // Larger weights are not scaled if something else reads them, since they would then be stored twice.
 constexpr int64_t kMostDuplicated = 1 << 16;
 
-// x * scale + shift, where the shift is a sum of terms whose sizes add up to `reach`.
+template <class Predicate>
+bool holds_for_all(const Recipe& x, Predicate predicate) {
+  return std::ranges::all_of(to_doubles(x.evaluate()), predicate);
+}
+
+bool stays_equal(const Recipe& x, double value) {
+  return !x.varies() && holds_for_all(x, [&](double each) { return each == value; });
+}
+
+// x * scale + shift, where the shift is a sum of terms whose sizes add up to `reach`. Each is a float64 for
+// all channels, or for each.
 struct Affine {
-  double scale = 1;
-  double shift = 0;
-  double reach = 0;
+  Recipe scale{scalar_tensor(1, DType::kF64)};
+  Recipe shift{scalar_tensor(0, DType::kF64)};
+  Recipe reach = shift;
+
+  bool scales() const { return !stays_equal(scale, 1); }
+  bool shifts() const { return !stays_equal(shift, 0); }
 
   // Follows this by `fn` with `constant` as operand number `side`.
-  void append(Fn fn, double constant, int side) {
+  void append(Fn fn, const Recipe& constant, int side) {
     if (fn == Fn::kMul || fn == Fn::kDiv) {
-      const double factor = fn == Fn::kMul ? constant : 1 / constant;
-      *this = {scale * factor, shift * factor, reach * std::abs(factor)};
+      const Recipe factor = fn == Fn::kMul ? constant : number_like(constant, 1) / constant;
+      scale = scale * factor;
+      if (!stays_equal(reach, 0)) *this = {scale, shift * factor, reach * map(Fn::kAbs, factor)};
     } else if (fn == Fn::kSub && side == 0) {
-      *this = {-scale, constant - shift, reach + std::abs(constant)};
+      *this = {map(Fn::kNeg, scale), constant - shift, reach + map(Fn::kAbs, constant)};
     } else {
-      *this = {scale, fn == Fn::kAdd ? shift + constant : shift - constant, reach + std::abs(constant)};
+      *this = {scale, fn == Fn::kAdd ? shift + constant : shift - constant, reach + map(Fn::kAbs, constant)};
     }
   }
 };
@@ -42,17 +57,10 @@ struct Chain {
   Expr root;
   Expr weights;  // If the root is a GEMM that can take the scale.
   Expr end;
-  int axis = -1;                      // The root's axis of channels, or -1 while it does not matter.
-  std::vector<Affine> channels{{1}};  // One for all, or one for each.
+  int axis = -1;  // The root's axis of channels, or -1 while it does not matter.
+  Affine function;
   std::vector<Expr> steps;
   std::vector<Expr> views;
-
-  bool scales() const {
-    return std::ranges::any_of(channels, [](const Affine& each) { return each.scale != 1; });
-  }
-  bool shifts() const {
-    return std::ranges::any_of(channels, [](const Affine& each) { return each.shift != 0; });
-  }
 };
 
 // Where the view's operand has its axis `axis`, or -1 if it is split or merged.
@@ -124,10 +132,8 @@ class ChainFinder {
       if (along == constant.rank() || (chain.axis >= 0 && along != axis)) return false;
       if (chain.axis < 0) chain.axis = axis = along;
     }
-    const std::vector<double> values = to_doubles(literal_of(constant));
-    chain.channels.resize(std::max(chain.channels.size(), values.size()), Affine(chain.channels[0]));
-    for (size_t i = 0; i < chain.channels.size(); ++i)
-      chain.channels[i].append(step.as<op::Map>()->fn, values[i % values.size()], side);
+    const Recipe values = cast(recipe_of(constant), DType::kF64);
+    chain.function.append(step.as<op::Map>()->fn, reshape(values, {values.size()}), side);
     chain.steps.push_back(step);
     chain.end = step;
     return true;
@@ -137,26 +143,26 @@ class ChainFinder {
   std::vector<const Node*> sole_users_;
 };
 
-bool is_worth_merging(const Chain& chain, bool is_exact) {
-  const DType dtype = chain.root.dtype();
-  const bool is_narrow = size_of(dtype) < 4;
-  const int remaining = (chain.scales() && !chain.weights ? 1 : 0) + (chain.shifts() ? 1 : 0);
-  if (count_of(chain.steps) <= remaining && chain.views.empty()) return false;
-  if (!chain.weights && (is_exact || is_narrow)) return false;
-  const double largest = chain.weights && !is_narrow ? kLargestShiftOfGemm : kLargestShift;
-  return std::ranges::all_of(chain.channels, [&](const Affine& each) {
-    return each.reach <= largest && (each.scale == 0 || std::isnormal(static_cast<float>(each.scale)));
-  });
+double largest_shift(const Chain& chain) {
+  return chain.weights && size_of(chain.root.dtype()) >= 4 ? kLargestShiftOfGemm : kLargestShift;
 }
 
-// One field of the channels, along `axis` of a tensor of `rank`.
-Val per_channel(Builder& builder, const Chain& chain, double Affine::* field, int axis, int rank,
-                DType dtype) {
-  std::vector<double> values;
-  for (const Affine& each : chain.channels) values.push_back(each.*field);
-  std::vector<int64_t> shape(rank, 1);
-  if (values.size() > 1) shape[axis] = std::ssize(values);
-  return builder.constant(tensor_of_doubles(values, std::move(shape), dtype));
+bool is_worth_merging(const Chain& chain, bool is_exact) {
+  if (chain.steps.empty()) return false;
+  const Affine& function = chain.function;
+  const int remaining = (function.scales() && !chain.weights ? 1 : 0) + (function.shifts() ? 1 : 0);
+  if (count_of(chain.steps) <= remaining && chain.views.empty()) return false;
+  if (!chain.weights && (is_exact || size_of(chain.root.dtype()) < 4)) return false;
+  return holds_for_all(function.reach, [&](double reach) { return reach <= largest_shift(chain); }) &&
+         holds_for_all(function.scale,
+                       [](double scale) { return scale == 0 || std::isnormal(static_cast<float>(scale)); });
+}
+
+// A part of the chain's function, along `axis` of a tensor of the root's rank.
+Recipe per_channel(const Chain& chain, const Recipe& part, int axis, DType dtype) {
+  std::vector<int64_t> shape(chain.root.rank(), 1);
+  if (part.size() > 1) shape[axis] = part.size();
+  return reshape(cast(part, dtype), shape);
 }
 
 bool has_overflowed(const Tensor& weights) {
@@ -168,13 +174,12 @@ Val scaled_gemm(Rewriter& rewriter, const Chain& chain) {
   Builder& builder = rewriter.builder();
   const Expr root = chain.root;
   const DType wide = register_type(root.dtype());
-  const int axis = root.is<op::Conv>() ? 0 : root.rank() - 1;
-  const Val scale = per_channel(builder, chain, &Affine::scale, axis, root.rank(), wide);
-  const Tensor weights =
-      builder.compute(cast(cast(rewriter[chain.weights.id()], wide) * scale, root.dtype()));
-  if (has_overflowed(weights)) return {};
-  const Val whole =
-      broadcast_unchecked(builder.constant(weights, weight_of(chain.weights).name()), root[1].shape());
+  const Recipe scale =
+      per_channel(chain, chain.function.scale, root.is<op::Conv>() ? 0 : root.rank() - 1, wide);
+  const Weight weights(cast(cast(recipe_of(chain.weights), wide) * scale, root.dtype()),
+                       weight_of(chain.weights).name());
+  if (has_overflowed(weights.current_elements())) return {};
+  const Val whole = broadcast_unchecked(builder.constant(weights), root[1].shape());
   return builder.add(root.node().op, {rewriter[root[0].id()], whole});
 }
 
@@ -183,14 +188,15 @@ Val merge(Rewriter& rewriter, const Chain& chain) {
   const Expr root = chain.root;
   builder.set_sources(chain.weights ? root.node().sources : Sources());
   for (const Expr step : chain.steps) add_sources(builder, step.node());
-  const auto constant = [&](double Affine::* field) {
-    return broadcast_unchecked(per_channel(builder, chain, field, chain.axis, root.rank(), root.dtype()),
+  const auto constant = [&](const Recipe& part) {
+    return broadcast_unchecked(builder.constant(Weight(per_channel(chain, part, chain.axis, root.dtype()))),
                                root.shape());
   };
+  const Affine& function = chain.function;
   Val x = rewriter[root.id()];
-  if (chain.scales()) x = chain.weights ? scaled_gemm(rewriter, chain) : x * constant(&Affine::scale);
+  if (function.scales()) x = chain.weights ? scaled_gemm(rewriter, chain) : x * constant(function.scale);
   if (!x) return {};
-  if (chain.shifts()) x = x + constant(&Affine::shift);
+  if (function.shifts()) x = x + constant(keep_within(function.shift, function.reach, largest_shift(chain)));
   for (const Expr view : chain.views) x = builder.add(view.node().op, {x});
   return x;
 }

@@ -5,6 +5,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "ir/evaluate.h"
+#include "ir/recipe_of.h"
 
 namespace castiron {
 namespace {
@@ -44,6 +45,13 @@ Expr skip_float_casts(Expr x) { return skip_while(x, is_float_cast); }
 
 std::optional<double> uniform_value(Expr x) {
   const auto* constant = skip_views(x).as<op::Constant>();
+  if (constant != nullptr && constant->weight.size() == 1 && constant->weight.is_refittable())
+    constant->weight.recipe().fix();
+  return fixed_uniform_value(x);
+}
+
+std::optional<double> fixed_uniform_value(Expr x) {
+  const auto* constant = skip_views(x).as<op::Constant>();
   if (constant == nullptr || !constant->weight.is_uniform()) return std::nullopt;
   double value = 0;
   convert_elements(constant->weight.stored().data(), constant->weight.stored().dtype(), &value, DType::kF64,
@@ -62,13 +70,13 @@ bool is_literal(Expr x) {
 
 const Weight& weight_of(Expr x) { return skip_views(x).as<op::Constant>()->weight; }
 
-Tensor elements_of(Expr x) {
-  if (const auto* constant = x.as<op::Constant>()) return constant->weight.elements();
-  const Tensor operand = elements_of(x[0]);
-  return move_elements(x.node().op, {&operand, 1}, static_shape(x.shape()).value(), {});
-}
+Recipe recipe_of(Expr x) { return recipe_of(x.graph(), x.id()); }
 
-Tensor literal_of(Expr x) { return converted(elements_of(x), x.dtype()); }
+Tensor literal_of(Expr x) {
+  const Recipe recipe = recipe_of(x);
+  recipe.fix();
+  return recipe.evaluate();
+}
 
 double rounded(double value, DType dtype) {
   return visit_dtype(dtype, [&]<class T>(T) { return convert<double>(convert<T>(value)); });

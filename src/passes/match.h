@@ -23,6 +23,7 @@ class Expr {
   explicit operator bool() const { return graph_ != nullptr; }
   bool operator==(const Expr&) const = default;
 
+  const Graph& graph() const { return *graph_; }
   ValueId id() const { return id_; }
   DType dtype() const { return graph_->type(id_).dtype; }
   const Shape& shape() const { return graph_->type(id_).shape; }
@@ -57,14 +58,17 @@ Expr skip_views(Expr x);
 Expr skip_float_casts(Expr x);
 
 /// The value of every element of `x`, if it is a view of a constant whose elements are equal.
+/// Exporters store the numbers of a formula as weights, so this fixes a refittable weight of one element.
 std::optional<double> uniform_value(Expr x);
+/// The same for a rewrite that is not worth that. It gives none for any refittable weight.
+std::optional<double> fixed_uniform_value(Expr x);
 
 /// Whether `x` is a constant, or a view of one that has a static shape and repeats nothing.
 bool is_literal(Expr x);
 /// The elements of an `x` that is_literal().
 Tensor literal_of(Expr x);
-/// The same in its weight's Weight::element_dtype().
-Tensor elements_of(Expr x);
+/// The same, for a pass that keeps weights refittable.
+Recipe recipe_of(Expr x);
 /// The weight that such an `x` is a view of.
 const Weight& weight_of(Expr x);
 

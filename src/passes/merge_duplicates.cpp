@@ -47,6 +47,7 @@ class Key {
   void add_part(const op::Window::Axis& each) { add(each.axis, each.size, each.stride, each.dilation); }
 
   void add_attributes(const op::Constant& op) {
+    if (op.weight.is_refittable()) return add(op.weight.recipe().key());
     const Tensor& stored = op.weight.stored();
     if (op.weight.is_encoded()) return add(reinterpret_cast<uintptr_t>(&op));
     add(stored.dtype());

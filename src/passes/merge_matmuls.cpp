@@ -1,10 +1,9 @@
 #include <map>
 #include <unordered_map>
 
-#include "base/tensor_ops.h"
 #include "base/text.h"
-#include "ir/evaluate.h"
 #include "ir/math.h"
+#include "ir/recipe_math.h"
 #include "ir/rewrite.h"
 #include "passes/linear.h"
 #include "passes/passes.h"
@@ -18,15 +17,10 @@ using Group = std::vector<Linear>;
 // One tensor for each member, side by side. They are read from the source graph because most of them come
 // after the first GEMM.
 template <class PartOf>
-Tensor side_by_side(const Group& group, PartOf part_of) {
-  std::vector<Tensor> parts;
-  int64_t columns = 0;
-  for (const Linear& member : group) {
-    const int64_t width = member.gemm.shape().back().value();
-    parts.push_back(part_of(member, width));
-    columns += width;
-  }
-  return move_elements(op::Concat{1}, parts, {parts[0].shape()[0], columns}, {});
+Recipe side_by_side(const Group& group, PartOf part_of) {
+  std::vector<Recipe> parts;
+  for (const Linear& member : group) parts.push_back(part_of(member, member.gemm.shape().back().value()));
+  return concatenate(std::move(parts), 1);
 }
 
 // It is stored as narrowly as all of its parts are.
@@ -36,17 +30,17 @@ Weight joined_weights(const Group& group, const std::string& name) {
   for (const Linear& member : group)
     stored = weight_of(member.weights).element_dtype() == stored ? stored : dtype;
   const auto matrix_of = [&](const Linear& member, int64_t width) {
-    return converted(elements_of(member.weights), stored)
-        .reshaped({member.weights.shape().end()[-2].value(), width});
+    return reshape(cast(recipe_of(member.weights), stored),
+                   {member.weights.shape().end()[-2].value(), width});
   };
   const Weight joined(side_by_side(group, matrix_of), name);
   return stored == dtype ? joined : joined.widened();
 }
 
-Tensor bias_row_of(const Linear& member, int64_t width) {
-  if (!member.bias) return {member.gemm.dtype(), {1, width}};
-  const Tensor bias = literal_of(member.bias);
-  return strided_copy(bias, {1, width}, std::vector<int64_t>{0, bias.size() == 1 ? 0 : 1});
+Recipe bias_row_of(const Linear& member, int64_t width) {
+  if (!member.bias) return Recipe(Tensor(member.gemm.dtype(), {1, width}));
+  const Recipe bias = recipe_of(member.bias);
+  return view(bias, {1, width}, {0, bias.size() == 1 ? 0 : 1});
 }
 
 // Null unless the member's weights are packed.
@@ -91,7 +85,7 @@ class Merger {
     Val& weights = joined_[matrices];
     if (!weights) weights = joined_matrix(rewriter, group);
     const bool has_bias = std::ranges::any_of(group, [](const Linear& member) { return bool{member.bias}; });
-    const Val bias = has_bias ? builder.constant(side_by_side(group, bias_row_of)) : Val();
+    const Val bias = has_bias ? builder.constant(Weight(side_by_side(group, bias_row_of))) : Val();
     const Val all = add_linear(rewriter[group[0].gemm[0].id()], weights, bias);
 
     Dim start = 0;

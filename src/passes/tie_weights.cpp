@@ -16,7 +16,7 @@ namespace {
 const Weight* matrix_under(Expr x) {
   const auto* constant = skip_views(x).as<op::Constant>();
   return constant != nullptr && constant->weight.shape().size() == 2 && !constant->weight.is_encoded() &&
-                 constant->weight.size() >= kLeastTiedElements
+                 !constant->weight.is_refittable() && constant->weight.size() >= kLeastTiedElements
              ? &constant->weight
              : nullptr;
 }

@@ -5,7 +5,7 @@
 
 #include "base/numeric.h"
 #include "base/text.h"
-#include "plan/plan_data.h"
+#include "plan/refitting.h"
 
 namespace castiron {
 namespace {
@@ -99,14 +99,14 @@ VariantSummary summarize(const Plan& plan, const fb::VariantT& variant) {
   std::set<int> sections;
   for (const fb::Allocation& allocation : variant.allocations) {
     if (allocation.storage() == fb::Storage::Weight && sections.insert(allocation.index()).second)
-      summary.weight_bytes += static_cast<int64_t>(plan.data().sections[allocation.index()].byte_size());
+      summary.weight_bytes += section_bytes(plan.data(), allocation.index());
   }
   std::map<std::string, size_t> places;
   for (const auto& weight : variant.weights) {
     const auto [entry, is_new] = places.try_emplace(weight->name, summary.weights.size());
     if (is_new) summary.weights.push_back({weight->name});
-    const Tensor& section = plan.data().sections[variant.allocations[weight->allocation].index()];
-    summary.weights[entry->second].bytes += static_cast<int64_t>(section.byte_size());
+    summary.weights[entry->second].bytes +=
+        section_bytes(plan.data(), variant.allocations[weight->allocation].index());
   }
   list_steps(variant, 0, 0, summary);
   return summary;
@@ -114,8 +114,11 @@ VariantSummary summarize(const Plan& plan, const fb::VariantT& variant) {
 
 PlanSummary summarize(const Plan& plan) {
   const detail::PlanData& data = plan.data();
-  PlanSummary summary{
-      static_cast<int>(data.format_version), static_cast<int64_t>(plan.byte_size()), {}, plan.options()};
+  PlanSummary summary{static_cast<int>(data.format_version),
+                      static_cast<int64_t>(plan.byte_size()),
+                      {},
+                      plan.options(),
+                      plan.weights()};
   for (const auto& variant : data.metadata.variants) summary.variants.push_back(summarize(plan, *variant));
   return summary;
 }

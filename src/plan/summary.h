@@ -48,6 +48,7 @@ struct PlanSummary {
   int64_t file_bytes = 0;
   std::vector<VariantSummary> variants;
   std::vector<std::pair<std::string, std::string>> options;  ///< See Plan::options().
+  std::vector<WeightInfo> model_weights;                     ///< See Plan::weights().
 };
 
 PlanSummary summarize(const Plan& plan);

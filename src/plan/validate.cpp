@@ -3,7 +3,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "castiron/plugin.h"
-#include "plan/plan_data.h"
+#include "plan/refitting.h"
 
 namespace castiron {
 namespace {
@@ -248,6 +248,7 @@ class Validator {
 void validate(const detail::PlanData& plan) {
   const auto& variants = plan.metadata.variants;
   expect(!variants.empty(), "list of variants");
+  recipes_of(plan);
   const auto same_port = [](const auto& x, const auto& y) {
     return x->name == y->name && x->dtype == y->dtype && x->axes.size() == y->axes.size() &&
            x->is_optional == y->is_optional && (x->default_value < 0) == (y->default_value < 0);

@@ -17,8 +17,9 @@ size_t aligned(int64_t bytes) {
 
 }  // namespace
 
-Addresses::Addresses(const detail::EngineState& engine, const fb::VariantT& variant,
-                     const Registers& registers, cuda::Queue* queue, std::byte* random_state)
+Addresses::Addresses(const detail::EngineState& engine, const detail::DerivedWeights& weights,
+                     const fb::VariantT& variant, const Registers& registers, cuda::Queue* queue,
+                     std::byte* random_state)
     : engine_(engine),
       variant_(variant),
       registers_(registers),
@@ -32,7 +33,7 @@ Addresses::Addresses(const detail::EngineState& engine, const fb::VariantT& vari
     buffers_of_[variant.buffers[buffer].allocation()].push_back(buffer);
   for (int index = 0; index < count_of(variant.allocations); ++index) {
     const fb::Allocation& allocation = variant.allocations[index];
-    if (allocation.storage() == fb::Storage::Weight) place(index, engine.weight(allocation));
+    if (allocation.storage() == fb::Storage::Weight) place(index, weights.weight(allocation));
     if (allocation.storage() == fb::Storage::RandomState) place(index, random_state);
   }
   // A run begins with its checks, and then reserves all that the inputs' shapes size.

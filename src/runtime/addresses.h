@@ -14,8 +14,9 @@ namespace castiron {
 class Addresses {
  public:
   /// `queue` is null on the CPU. `random_state` is RandomState::data().
-  Addresses(const detail::EngineState& engine, const fb::VariantT& variant, const Registers& registers,
-            cuda::Queue* queue, std::byte* random_state);
+  Addresses(const detail::EngineState& engine, const detail::DerivedWeights& weights,
+            const fb::VariantT& variant, const Registers& registers, cuda::Queue* queue,
+            std::byte* random_state);
 
   std::span<std::byte* const> of_buffers() const { return buffers_; }
   std::byte* of_buffer(int buffer) const { return buffers_[buffer]; }

@@ -85,6 +85,8 @@ struct castiron_engine {
   }
 };
 
+castiron::Engine& castiron::engine_of(castiron_engine& engine) { return engine.engine; }
+
 struct castiron_context {
   castiron::Context context;
 };

@@ -37,9 +37,7 @@ class detail::ContextState {
     if (engine_->cuda_device()) queue_.emplace();
     random_state_.emplace(*engine_);
     state_.emplace(*engine_, queue_ ? &*queue_ : nullptr);
-    for (const fb::VariantT* variant : engine_->variants())
-      executors_.emplace_back(*engine_, *variant, queue_ ? &*queue_ : nullptr, random_state_->data(),
-                              *state_);
+    executors_ = new_executors();
   }
   ContextState(const ContextState&) = delete;
   ContextState& operator=(const ContextState&) = delete;
@@ -52,6 +50,7 @@ class detail::ContextState {
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more.
     }
     executors_.clear();
+    retired_.clear();
     state_.reset();
     random_state_.reset();
     queue_.reset();
@@ -99,9 +98,11 @@ class detail::ContextState {
   void enqueue(void* stream) {
     const cuda::DeviceScope scope(engine_->cuda_device());
     if (is_unsettled_) synchronize();
+    if (engine_->generation() != generation_) take_new_weights();
     Executor& executor = choose_executor();
     std::optional<cuda::Queue::Run> run;
     if (queue_) run.emplace(*queue_, stream);
+    was_captured_ = was_captured_ || (queue_ && queue_->is_captured());
     // The error slot holds the number of one variant's message.
     if (latest_ != nullptr && latest_ != &executor) latest_->synchronize();
     random_state_->renew_after_fork();
@@ -197,6 +198,25 @@ class detail::ContextState {
   }
 
  private:
+  std::list<Executor> new_executors() {
+    std::list<Executor> executors;
+    for (const fb::VariantT* variant : engine_->variants())
+      executors.emplace_back(*engine_, *variant, queue_ ? &*queue_ : nullptr, random_state_->data(), *state_);
+    return executors;
+  }
+
+  void take_new_weights() {
+    std::optional<cuda::RelaxedCaptureScope> relaxed;
+    if (queue_) relaxed.emplace();
+    synchronize();
+    const uint64_t generation = engine_->generation();
+    std::list<Executor> executors = new_executors();
+    latest_ = finished_ = nullptr;
+    executors_.swap(executors);
+    generation_ = generation;
+    if (std::exchange(was_captured_, false)) retired_.splice(retired_.end(), executors);
+  }
+
   // A run that fails must leave the state as it was.
   template <class Work>
   void undoing(Work work) {
@@ -236,7 +256,11 @@ class detail::ContextState {
   std::optional<RandomState> random_state_;
   std::optional<State> state_;
   bool is_unsettled_ = false;  // Whether the state awaits the outcome of a run.
+  uint64_t generation_ = engine_->generation();
   std::list<Executor> executors_;
+  /// Whether a caller's CUDA graph may hold their addresses, and those of earlier weights for which one may.
+  bool was_captured_ = false;
+  std::list<Executor> retired_;
   Executor* latest_ = nullptr;    // May have work on the GPU.
   Executor* finished_ = nullptr;  // Holds the outputs.
   std::vector<External> inputs_, outputs_;

@@ -35,6 +35,19 @@ auto merge_ports(const std::vector<const fb::VariantT*>& variants, Describe desc
   return merged;
 }
 
+// The caller may change its tensors afterwards.
+Lora copy_of(Lora lora) {
+  const auto copy = [](Tensor& tensor) {
+    tensor = Tensor(tensor.dtype(), tensor.shape(), tensor.data()).owned();
+  };
+  for (LoraLayer& layer : lora.layers) {
+    copy(layer.a);
+    copy(layer.b);
+  }
+  for (auto& [name, values] : lora.replaced) copy(values);
+  return lora;
+}
+
 }  // namespace
 
 namespace detail {
@@ -53,13 +66,15 @@ EngineState::EngineState(const Plan& plan, const EngineOptions& options)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
   if (!allocator_.allocate != !allocator_.free)
     fail_invalid("the allocator has only one of its two functions; give both, or neither");
+  require_whole(plan.data());
   choose_part(plan.data(), options.device);
+  if (plan.data().metadata.refitting) refits_.reset(new Refits{plan, plan});
   inputs_ = all_inputs_ =
       merge_ports(variants_, [](const auto& each) { return describe_ports(each.inputs); });
   std::erase_if(inputs_, [](const TensorInfo& input) { return input.has_default; });
   outputs_ = merge_ports(variants_, [](const auto& each) { return describe_ports(each.outputs); });
   states_ = merge_ports(variants_, describe_states);
-  if (!kernels_.empty())
+  if (has_cpu_kernels_)
     pool_ = cpu::make_thread_pool(options.threads > 0 ? options.threads : available_cores());
 }
 
@@ -70,7 +85,8 @@ void EngineState::unload() {
   modules_.clear();
   device_weights_.reset();
   device_offsets_.clear();
-  kernels_.clear();
+  weights_.reset();
+  has_cpu_kernels_ = false;
   host_weights_.clear();
   variants_.clear();
   own_variants_.clear();
@@ -115,9 +131,10 @@ void EngineState::load_part(const PlanData& plan, const std::string& architectur
   load_weights(plan.sections);
   for (const fb::VariantT* variant : variants_) {
     for (const auto& block : variant->blocks) {
-      for (const auto& step : block->steps) load_step(*variant, *step, plan.sections);
+      for (const auto& step : block->steps) load_step(*step, plan.sections);
     }
   }
+  weights_ = std::make_shared<const DerivedWeights>(*this, plan);
 }
 
 void EngineState::load_weights(const std::vector<Tensor>& sections) {
@@ -143,8 +160,7 @@ void EngineState::load_weights(const std::vector<Tensor>& sections) {
   cuda::synchronize(nullptr);
 }
 
-void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step,
-                            const std::vector<Tensor>& sections) {
+void EngineState::load_step(const fb::StepT& step, const std::vector<Tensor>& sections) {
   const auto* launch = step.action.AsLaunch();
   if (launch != nullptr && !launch->library.empty()) {
     std::string why_not;
@@ -160,15 +176,8 @@ void EngineState::load_step(const fb::VariantT& variant, const fb::StepT& step,
   } else if (launch != nullptr) {
     modules_.try_emplace(launch->cubin, bytes_of(sections[launch->cubin]), launch->entry, launch->dependent)
         .first->second.allow_shared_bytes(launch->shared_bytes);
-  } else if (const auto* call = step.action.AsCpuKernel()) {
-    std::vector<std::span<const std::byte>> constants;
-    for (const int buffer : call->buffers) {
-      const fb::Allocation& allocation = variant.allocations[variant.buffers[buffer].allocation()];
-      constants.push_back(allocation.storage() == fb::Storage::Weight ? bytes_of(sections[allocation.index()])
-                                                                      : std::span<const std::byte>());
-    }
-    kernels_[call] =
-        cpu::load_kernel(std::as_bytes(std::span(call->description)), constants, call->parameters.size());
+  } else if (step.action.AsCpuKernel() != nullptr) {
+    has_cpu_kernels_ = true;
   } else if (const auto* custom = step.action.AsCustom()) {
     const auto found = operators_.find(custom->name);
     if (found == operators_.end() ||
@@ -186,10 +195,41 @@ std::byte* EngineState::weight(const fb::Allocation& allocation) const {
   return const_cast<std::byte*>(host_weights_.at(allocation.index()).data());
 }
 
+std::shared_ptr<const DerivedWeights> EngineState::weights() const {
+  if (!refits_) return weights_;
+  const std::scoped_lock lock(refits_->switching);
+  return weights_;
+}
+
+void EngineState::refit(const WeightMap& weights, const Lora* lora) {
+  if (!refits_) fail_not_refittable();
+  const std::scoped_lock one_at_a_time(refits_->working);
+  const Plan own = with_weights(refits_->own, weights);
+  const Plan merged = with_lora(own, lora != nullptr ? *lora : refits_->lora);
+  Lora kept = lora != nullptr ? copy_of(*lora) : refits_->lora;
+  const cuda::DeviceScope scope(cuda_device_);
+  std::optional<cuda::RelaxedCaptureScope> relaxed;
+  if (cuda_device_) relaxed.emplace();
+  auto derived =
+      std::make_shared<const DerivedWeights>(*this, merged.data(), weights_.get(), &refits_->merged.data());
+  refits_->own = own;
+  refits_->merged = merged;
+  refits_->lora = std::move(kept);
+  const std::scoped_lock lock(refits_->switching);
+  weights_.swap(derived);
+  ++generation_;
+}
+
+Plan EngineState::plan() const {
+  if (!refits_) fail_not_refittable();
+  const std::scoped_lock lock(refits_->working);
+  return refits_->merged;
+}
+
 }  // namespace detail
 
 Engine::Engine(const Plan& plan, const EngineOptions& options)
-    : state_(std::make_shared<const detail::EngineState>(plan, options)) {}
+    : state_(std::make_shared<detail::EngineState>(plan, options)) {}
 
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs(); }
 
@@ -206,6 +246,12 @@ const std::string& Engine::choice() const { return state_->choice(); }
 bool Engine::rows_are_independent() const {
   return std::ranges::all_of(state_->variants(), &fb::VariantT::independent_rows);
 }
+
+void Engine::refit(const WeightMap& weights) { state_->refit(weights, nullptr); }
+
+void Engine::set_lora(const Lora& lora) { state_->refit({}, &lora); }
+
+Plan Engine::plan() const { return state_->plan(); }
 
 const std::string& Engine::device_name() const { return state_->device_name(); }
 

@@ -3,13 +3,13 @@
 #include <atomic>
 #include <list>
 #include <map>
+#include <mutex>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "plan/plan_data.h"
-#include "runtime/cpu/kernel.h"
 #include "runtime/cuda/module.h"
+#include "runtime/derived_weights.h"
 #include "runtime/plugins.h"
 
 namespace castiron::detail {
@@ -39,13 +39,19 @@ class EngineState {
   /// 0, 1, 2, ...
   uint64_t next_context_number() const { return contexts_++; }
 
-  /// The address of a weight allocation.
+  /// How many times the weights have changed. It rises after weights() does.
+  uint64_t generation() const { return generation_; }
+  std::shared_ptr<const DerivedWeights> weights() const;
+  /// See Engine. A null `lora` keeps the present one.
+  void refit(const WeightMap& weights, const Lora* lora);
+  Plan plan() const;
+
+  /// The address of a weight allocation that is not derived.
   std::byte* weight(const fb::Allocation& allocation) const;
   /// The driver's function, or a cuda::LibraryFunction.
   void* function(const fb::LaunchT& launch) const {
     return launch.library.empty() ? modules_.at(launch.cubin).function() : libraries_.at(launch.library);
   }
-  const cpu::Kernel& kernel(const fb::CpuKernelT& step) const { return *kernels_.at(&step); }
   const castiron_operator& custom_operator(const fb::CustomT& step) const {
     return *operators_.at(step.name);
   }
@@ -55,7 +61,7 @@ class EngineState {
   void choose_part(const PlanData& plan, const std::string& device);
   void load_part(const PlanData& plan, const std::string& architecture);
   void load_weights(const std::vector<Tensor>& sections);
-  void load_step(const fb::VariantT& variant, const fb::StepT& step, const std::vector<Tensor>& sections);
+  void load_step(const fb::StepT& step, const std::vector<Tensor>& sections);
   void unload();
 
   // Only what runs is kept of the plan, so the host's copy of a GPU's weights goes with the caller's Plan.
@@ -74,9 +80,21 @@ class EngineState {
   std::map<int, size_t> device_offsets_;
   std::map<int, cuda::Module> modules_;
   std::map<std::string, void*> libraries_;
-  std::unordered_map<const fb::CpuKernelT*, std::unique_ptr<const cpu::Kernel>> kernels_;
   PluginOperators operators_;
+  bool has_cpu_kernels_ = false;
   std::shared_ptr<cpu::ThreadPool> pool_;
+
+  struct Refits {
+    /// Without the LoRA, and with it.
+    Plan own, merged;
+    Lora lora;
+    /// One is held throughout a refit, and guards the above. The other guards `weights_`.
+    std::mutex working, switching;
+  };
+  /// Null unless the plan is refittable.
+  std::unique_ptr<Refits> refits_;
+  std::shared_ptr<const DerivedWeights> weights_;
+  std::atomic<uint64_t> generation_ = 0;
 };
 
 /// The architecture that CPU variants built here name. They hold no machine code, so they run on any other

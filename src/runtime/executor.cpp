@@ -72,11 +72,12 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 Executor::Executor(const detail::EngineState& engine, const fb::VariantT& variant, cuda::Queue* queue,
                    std::byte* random_state, State& state)
     : engine_(engine),
+      weights_(engine.weights()),
       variant_(variant),
       queue_(queue),
       state_(state),
       registers_(variant),
-      addresses_(engine, variant, registers_, queue, random_state),
+      addresses_(engine, *weights_, variant, registers_, queue, random_state),
       is_used_(variant.allocations.size()),
       is_shaped_early_(find_early_shapes(variant)),
       read_(variant.inputs.size()),
@@ -290,7 +291,7 @@ void Executor::run_step(const fb::StepT& step) {
 
 void Executor::run_kernel(const fb::StepT& step) {
   const fb::CpuKernelT& call = *step.action.AsCpuKernel();
-  const cpu::Kernel& kernel = engine_.kernel(call);
+  const cpu::Kernel& kernel = weights_->kernel(call);
   call_buffers_.clear();
   numbers_.clear();
   for (const int buffer : call.buffers) call_buffers_.push_back(addresses_.of_buffer(buffer));

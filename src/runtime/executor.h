@@ -28,7 +28,7 @@ inline bool is_timed(const fb::StepT& step) {
 
 using StepTimer = std::function<void(const fb::StepT&, double milliseconds, const Registers&)>;
 
-/// Runs one variant for one context.
+/// Runs one variant for one context, on the weights that the engine has when it is made.
 class Executor {
  public:
   /// `queue` is null on the CPU. `random_state` is RandomState::data().
@@ -82,6 +82,7 @@ class Executor {
   [[noreturn]] void fail_with(int message) const;
 
   const detail::EngineState& engine_;
+  std::shared_ptr<const detail::DerivedWeights> weights_;
   const fb::VariantT& variant_;
   cuda::Queue* queue_;
   State& state_;

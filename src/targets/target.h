@@ -58,8 +58,9 @@ struct Kernel {
     Dim bytes;
   };
   /// The number of a region's operand, or a constant of the kernel's own, such as packed weights. Only the
-  /// constants that are listed go into the plan.
-  using Buffer = std::variant<int, Tensor, Scratch>;
+  /// constants that are listed go into the plan. A target gives no Weight: that is what a constant becomes
+  /// once its recipe has been found.
+  using Buffer = std::variant<int, Tensor, Scratch, Weight>;
 
   std::vector<Buffer> buffers;
   std::shared_ptr<KernelCode> code;

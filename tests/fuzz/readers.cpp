@@ -15,6 +15,7 @@
 #include "base/text.h"
 #include "compiler/tuning/timings.h"
 #include "frontends/import.h"
+#include "frontends/weight_files/safetensors.h"
 #include "ir/infer.h"
 #include "plan/summary.h"
 #include "precision/cache.h"
@@ -129,6 +130,12 @@ void read_plan(const fs::path& path) {
   const Engine engine(plan, {.device = "cpu", .threads = 1});
 }
 
+void read_arrays(const fs::path& path) {
+  if (!starts_like_safetensors(MappedFile::open(path, "array file")->text()))
+    return static_cast<void>(read_tensors(path));
+  for (const auto& [name, values] : read_safetensors(path)) values.owned();
+}
+
 void read_caches(const fs::path& path) {
   const DiskCache cache(".");
   cache.get(path.filename());
@@ -157,7 +164,7 @@ const Reader& reader_named(std::string_view name) {
        read_packed_program},
       {"pt2", {"model.pt2"}, nullptr, read_model},
       {"plan", {"model.plan"}, mutate_plan, read_plan},
-      {"arrays", {"array"}, nullptr, [](const fs::path& path) { read_tensors(path); }},
+      {"arrays", {"array"}, nullptr, read_arrays},
       {"caches", {"cache"}, nullptr, read_caches},
   };
   const auto found = std::ranges::find(kReaders, name, &Reader::name);

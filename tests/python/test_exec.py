@@ -129,7 +129,13 @@ def test_int8_without_data_is_for_timing_only(castiron):
 
 
 def test_flags_that_cannot_be_honoured_are_named(castiron, dense_model):
-    named = ["--useDLACore=0", "--sparsity=enable", "--refit", "--memPoolSize=dlaSRAM", "--calib"]
+    named = [
+        "--useDLACore=0",
+        "--sparsity=enable",
+        "--allowWeightStreaming",
+        "--memPoolSize=dlaSRAM",
+        "--calib",
+    ]
     words = [*named[:3], "--memPoolSize=workspace:1.5G,dlaSRAM:1", "--calib=c", "--useCudaGraph"]
     done = castiron("exec", f"--onnx={dense_model}", *words, "--sparsity=disable", "--buildOnly")
     assert sorted(re.findall(r"\[W\] (\S+) is ignored", done.stderr)) == sorted(named)
@@ -166,7 +172,7 @@ def test_the_flags_of_each_version_are_known(castiron, dense_model, accepted, ig
         ("--fp61", 2, "Unknown option: --fp61"),
         ("--batch=8", 1, "--shapes=NAME:"),
         ("--uff=m.uff", 1, "convert the model to ONNX"),
-        ("--refitFromOnnx=new.onnx", 1, "build a plan from that model"),
+        ("--refitFromOnnx=new.onnx", 1, "new.onnx"),
         ("--loadRefOutputs=y:y.bin", 1, "castiron verify"),
         ("--dryRun", 1, "--dryRun cannot be honoured"),
         ("--iterations=many", 2, "--iterations"),

@@ -57,6 +57,8 @@ BUILDING = {
     ),
     "calibration-range": Case("x=2.5", {"x": 2.5}, 'calibration.ranges = {{"x", 2.5}}', INT8),
     "save-calibration": Case("ranges", "ranges", 'calibration.save_cache = "ranges"', INT8, writes=True),
+    "refittable": Case("true", True, "refittable = true"),
+    "strip-weights": Case("true", True, "strip_weights = true"),
     "effort": Case("0", 0, "effort = 0"),
     "target": Case("sm_1", ["sm_1"], 'targets = {"sm_1"}', refused="sm_1"),
     "no-fallback": Case("true", False, "allow_fallback = false"),
@@ -226,7 +228,9 @@ def test_an_option_of_building(ci, interfaces, folder, dense_model, key):
         assert Path(case.text).exists() or not case.writes, name
     assert len(set(plans.values())) <= 1
     if not (case.refused or case.writes or key in ("calibrate", "external-data")):
-        assert key in dict(ci.load(plans["Python"]).options)
+        assert key in dict(
+            ci.load(plans["Python"], weights_from=dense_model if key == "strip-weights" else None).options
+        )
 
 
 @pytest.mark.parametrize("key", LOADING)

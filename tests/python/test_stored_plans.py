@@ -65,6 +65,15 @@ def test_format_3_still_swaps_grows_and_packs(castiron, tmp_path, device):
     assert "table: 131.1 kB" in text
 
 
+@pytest.mark.parametrize("device", ["cpu", "auto"])
+def test_format_3_still_folds_and_packs_new_weights(ci, device):
+    """It is stripped: y = relu((x @ w + b) * gamma), in FP16 on a GPU."""
+    x, w = (np.float32(np.sin(np.arange(rows * 40))).reshape(rows, 40) for rows in (3, 40))
+    weights = {"w": w, "b": w[1] * 2, "gamma": w[2] + 0.5}
+    y = ci.load(PLANS / "stripped-format3.plan", device, weights_from=weights)(x)["y"]
+    np.testing.assert_allclose(y, np.maximum((x @ w + weights["b"]) * weights["gamma"], 0), atol=0.03)
+
+
 def test_format_3_still_keeps_state_and_blocks(ci):
     """It appends each row to one state, writes it into another at `at`, and multiplies by 4-bit weights."""
     weights = np.float32(np.arange(64 * 512).reshape(64, 512) % 13 - 6) / 8

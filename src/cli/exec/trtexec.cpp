@@ -10,6 +10,7 @@
 #include "cli/exec/trtexec_reports.h"
 #include "compiler/build_files.h"
 #include "compiler/compile_graph.h"
+#include "plan/refitting.h"
 #include "runtime/cuda/device.h"
 #include "tools/checks/comparison.h"
 #include "tools/files/raw_files.h"
@@ -128,6 +129,29 @@ Plan build(const TrtexecRequest& request, CompileOptions options) {
   return plan;
 }
 
+Plan refitted(const Plan& plan, const std::filesystem::path& model, const CompileOptions& options) {
+  return model.empty() ? plan : plan.refitted(read_weights(plan, model, options));
+}
+
+void report_refit(const Plan& plan) {
+  for (const WeightInfo& weight : plan.weights()) {
+    if (!weight.is_fixed)
+      log(fmt::format("Refittable weight: {} {} {}", weight.name, name_of(weight.dtype),
+                      shape_text(weight.shape)));
+  }
+}
+
+// Weights that are as they were would cost nothing, so it times the way back from zeros.
+void time_refit(Engine engine, const Plan& plan) {
+  const WeightMap own = refittable_weights(plan.data());
+  WeightMap zeros;
+  for (const auto& [name, values] : own) zeros[name] = Tensor(values.dtype(), values.shape());
+  engine.refit(zeros);
+  const Clock::time_point start = Clock::now();
+  engine.refit(own);
+  log(fmt::format("Engine refitted in {:g} ms.", 1000 * seconds_since(start)));
+}
+
 void check_types(std::string_view flag, const std::vector<std::string>& types,
                  const std::vector<TensorInfo>& ports) {
   if (types.size() > 1 && types.size() != ports.size())
@@ -167,6 +191,7 @@ void check_files(const TrtexecRequest& request) {
   }
   check_build_files(request.load_engine.empty() ? request.model : request.load_engine, request.compile,
                     destinations);
+  protect_model(destinations, request.refit_model);
   protect_tensor_files(destinations, request.feeds, "an input");
 }
 
@@ -177,20 +202,26 @@ ExitStatus run(const TrtexecRequest& request) {
   CompileOptions options = request.compile;
   // Scripts pass --device=0 by habit, also where there is no GPU.
   if (request.device.value_or(0) > 0) options.device = fmt::format("cuda:{}", *request.device);
-  const Plan plan = builds ? build(request, options) : load_plan(request);
+  const Plan plan =
+      refitted(builds ? build(request, options) : load_plan(request), request.refit_model, options);
   const VariantSummary variant = chosen_variant(plan, request.profile);
   check_types("--inputIOFormats", request.input_types, variant.inputs);
   check_types("--outputIOFormats", request.output_types, variant.outputs);
-  if (!request.save_engine.empty()) plan.save(request.save_engine);
+  if (!request.save_engine.empty())
+    (request.strips_weights ? plan.stripped() : plan).save(request.save_engine);
+  if (request.dumps_refit) report_refit(plan);
   report_layers(request, variant);
-  if (request.skips_inference && !request.times_loading) return kDone;
+  if (request.skips_inference && !request.times_loading && !request.times_refit) return kDone;
+  if (!is_whole(plan.data()))
+    fail_invalid("the plan is stripped of its weights; name its model with --refitFromOnnx");
 
   const Clock::time_point start = Clock::now();
   const EngineOptions placement = engine_options(options, request.seed);
   const Engine engine(plan, placement);
   log(fmt::format("Selected Device: {}\nEngine deserialized in {:g} sec.", engine.device_name(),
                   seconds_since(start)));
-  if (request.times_loading) return kDone;
+  if (request.times_refit) time_refit(engine, plan);
+  if (request.times_loading || request.skips_inference) return kDone;
   const NamedTensors inputs = inputs_for(request, variant.inputs);
   for (const auto& [name, tensor] : inputs)
     log(fmt::format("Input binding for {} with dimensions {} is created.", name, shape_text(tensor.shape())));

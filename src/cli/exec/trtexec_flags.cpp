@@ -154,6 +154,15 @@ void take_building(Flags& flags, TrtexecRequest& request) {
   request.output_types = take_types(flags, "--outputIOFormats");
 }
 
+void take_refitting(Flags& flags, TrtexecRequest& request) {
+  request.strips_weights = flags.take({"--stripWeights", "--stripAllWeights", "--weightless"}).has_value();
+  request.refit_model = flags.take_text({"--refitFromOnnx"});
+  request.dumps_refit = flags.take_switch("--dumpRefit");
+  request.times_refit = flags.take_switch("--timeRefit");
+  request.compile.refittable =
+      flags.take_switch("--refit") || request.strips_weights || !request.refit_model.empty();
+}
+
 void take_inference(Flags& flags, TrtexecRequest& request) {
   constexpr int kMostStreams = 256;
   request.skips_inference = flags.take({"--skipInference", "--buildOnly"}).has_value();
@@ -199,8 +208,8 @@ TrtexecRequest parse_trtexec(const std::vector<std::string>& words) {
   Flags flags(words, false);
   TrtexecRequest request{flags.take_text({"--onnx"}), flags.take_text({"--loadEngine"}),
                          flags.take_text({"--saveEngine"})};
-  for (const auto take :
-       {take_shapes, take_precision, take_layer_precisions, take_building, take_inference, take_reporting})
+  for (const auto take : {take_shapes, take_precision, take_layer_precisions, take_building, take_refitting,
+                          take_inference, take_reporting})
     take(flags, request);
   for (const Flag& flag : flags.rest()) {
     if (const std::optional<std::string> warning = judge_other_flag(flag))

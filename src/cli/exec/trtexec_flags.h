@@ -26,6 +26,10 @@ struct TrtexecRequest {
   bool allows_tf32 = true;
   bool skips_inference = false;
   bool maps_plan = false;
+  /// Only the plan that is saved is stripped.
+  bool strips_weights = false;
+  std::filesystem::path refit_model;
+  bool dumps_refit = false, times_refit = false;
   std::optional<int> device;
   std::optional<uint64_t> seed;
   NamedShapes shapes;

@@ -34,9 +34,7 @@ constexpr std::array kIgnored = {
         "--remoteConfig --cpuOnly",
         "there is no DLA or safety runtime"},
     Group{"--sparsity", "there are no sparse kernels"},
-    Group{"--refit --stripWeights --stripAllWeights --dumpRefit --timeRefit --weightless "
-          "--allowWeightStreaming --weightStreamingBudget",
-          "a plan's weights are fixed in it"},
+    Group{"--allowWeightStreaming --weightStreamingBudget", "all weights stay on the device"},
     Group{"--fp8 --int4", "there are no kernels for that type"},
     Group{"--layerDeviceTypes", "there is no DLA; castiron build --pin-to-cpu moves layers to the CPU"},
     Group{"--timingCacheFile --noBuilderCache --noCompilationCache --errorOnTimingCacheMiss",
@@ -73,7 +71,6 @@ constexpr std::array kRefused = {
           "UFF and Caffe models cannot be read; convert the model to ONNX, and give it with --onnx"},
     Group{"--batch",
           "an ONNX model has no implicit batch; give the whole shape, as in --shapes=NAME:8x3x224x224"},
-    Group{"--refitFromOnnx", "a plan's weights are fixed in it; build a plan from that model with --onnx"},
     Group{"--loadRefOutputs --refPair --reference",
           "exec checks no outputs; use castiron verify with --feed and --expect"},
     Group{"--getPlanVersionOnly", "castiron inspect describes a plan"},

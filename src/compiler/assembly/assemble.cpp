@@ -7,6 +7,7 @@
 #include "base/numeric.h"
 #include "compiler/assembly/kernel_steps.h"
 #include "compiler/assembly/memory_plan.h"
+#include "ir/recipe_math.h"
 
 namespace castiron {
 namespace {
@@ -229,11 +230,18 @@ class Assembler {
     return *located_[number];
   }
 
+  // Which results are stored in FP16 was chosen by the magnitudes of such constants.
+  int add_constant(const Weight& constant, fb::Place place) {
+    const bool is_limited = constant.is_refittable() && constant.element_dtype() == DType::kF32 &&
+                            place == fb::Place::Device && spec_.precision == name_of(Precision::kFp16);
+    return memory_.add_weight(
+        is_limited ? Weight(keep_within(constant.recipe(), kLargestHalf), constant.name()) : constant, place);
+  }
+
   // The buffer wherever it is; a constant is put in `place`.
   int anywhere(int number, fb::Place place) {
     const std::shared_ptr<const Weight>& constant = schedule_.buffers[number].constant;
-    return constant ? memory_.add_weight(constant->elements(), constant->name(), place)
-                    : locate(number, place).buffer;
+    return constant ? add_constant(*constant, place) : locate(number, place).buffer;
   }
 
   void add_copy(int source, int target, const Dim& bytes) {
@@ -283,13 +291,12 @@ class Assembler {
           Overloaded{
               [&](int index) {
                 const Operand& operand = region.operands[index];
-                return operand.constant
-                           ? memory_.add_weight(operand.constant->elements(), operand.constant->name(), place)
-                           : use(operand.buffer, place);
+                return operand.constant ? add_constant(*operand.constant, place) : use(operand.buffer, place);
               },
               [&](const Tensor& constant) {
-                return memory_.add_weight(constant, region.weights_name, place);
+                return memory_.add_weight(Weight(constant, region.weights_name), place);
               },
+              [&](const Weight& constant) { return memory_.add_weight(constant, place); },
               [&](const Kernel::Scratch& scratch) {
                 return memory_.add_working(scratch.bytes * chosen.condition, place, stage_);
               },
@@ -508,7 +515,7 @@ class Assembler {
     result->vanishing = label.vanishing;
     if (label.fallback) {
       result->default_value = memory_.allocation_of(
-          memory_.add_weight(*label.fallback, label.name, place_of_default.value_or(located.place)));
+          memory_.add_weight(Weight(*label.fallback, label.name), place_of_default.value_or(located.place)));
       result->default_shape = label.fallback->shape();
     }
     for (const Dim& extent : tensor.type.shape) {

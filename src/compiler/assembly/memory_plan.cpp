@@ -29,8 +29,11 @@ int MemoryPlan::add_working(const Dim& bytes, fb::Place place, int stage) {
   return count_of(variant_.buffers) - 1;
 }
 
-int MemoryPlan::add_weight(const Tensor& content, const std::string& name, fb::Place place) {
-  const int section = sections_.add(content);
+int MemoryPlan::add_weight(const Weight& weight, fb::Place place) {
+  const Tensor content = weight.current_elements();
+  const std::string& name = weight.name();
+  const int section =
+      weight.is_refittable() ? sections_.add(content, weight.recipe()) : sections_.add(content);
   const auto [entry, added] = weights_.try_emplace({section, place}, 0);
   if (!added) return entry->second;
   entry->second =

@@ -5,6 +5,7 @@
 
 #include "compiler/assembly/arena.h"
 #include "compiler/assembly/sections.h"
+#include "ir/weight.h"
 
 namespace castiron {
 
@@ -22,7 +23,7 @@ class MemoryPlan {
 
   /// Each of these makes a buffer of the variant and gives its number.
   int add_working(const Dim& bytes, fb::Place place, int stage);
-  int add_weight(const Tensor& content, const std::string& name, fb::Place place);
+  int add_weight(const Weight& weight, fb::Place place);
   /// With an allocation of its own, which the caller reserves.
   int add_separate(const Dim& bytes, fb::Place place, fb::Storage storage, int index = 0);
 

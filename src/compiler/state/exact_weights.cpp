@@ -13,7 +13,8 @@ namespace {
 bool is_worth_narrowing(const Weight& weight) {
   // A smaller one may stay in a cache.
   constexpr int64_t kLeastElements = 1 << 18;
-  return !weight.is_encoded() && weight.element_dtype() == DType::kF32 && weight.size() >= kLeastElements &&
+  return !weight.is_encoded() && !weight.is_refittable() && weight.element_dtype() == DType::kF32 &&
+         weight.size() >= kLeastElements &&
          std::ranges::all_of(weight.stored().values<uint32_t>(),
                              [](uint32_t bits) { return bits << 16U == 0; });
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "compiler/refit/packing_recipes.h"
 #include "compiler/tuning/choose_offers.h"
 #include "compiler/tuning/in_context.h"
 #include "compiler/tuning/streaming.h"
@@ -37,10 +38,10 @@ Dim result_size(const Region& region) {
 }
 
 // One kernel for each run of shapes with the same winner. It gives way to the next between their sizes.
-std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const std::string> winners,
-                                        const Target& target) {
-  const Dim size = result_size(*job.region);
-  const auto size_at = [&](size_t shape) { return with_opt_shape(size, job.shapes[shape]).opt(); };
+std::vector<ChosenKernel> build_kernels(const Region& whole, std::span<const OptShape> shapes,
+                                        std::span<const std::string> winners, const Target& target) {
+  const Dim size = result_size(whole);
+  const auto size_at = [&](size_t shape) { return with_opt_shape(size, shapes[shape]).opt(); };
   std::vector<ChosenKernel> kernels;
   std::string weight_layout;
   Dim has_begun = 1;
@@ -52,7 +53,7 @@ std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const st
       border = std::max(border, static_cast<int64_t>(std::sqrt(size_at(i)) * std::sqrt(size_at(i + 1))));
       has_ended = min(max(size - border, 0), 1);
     }
-    const Region region = with_opt_shape(*job.region, job.shapes[i]);
+    const Region region = with_opt_shape(whole, shapes[i]);
     const std::vector<Tactic> tactics = target.tactics(region);
     const auto found = std::ranges::find(tactics, winners[i], &Tactic::name);
     ensure(found != tactics.end(), "equal regions have different tactics");
@@ -60,7 +61,7 @@ std::vector<ChosenKernel> build_kernels(const TuningJob& job, std::span<const st
     has_begun = has_ended;
     weight_layout = found->weight_layout;
   }
-  if (job.region->streams) add_streaming_kernels(*job.region, weight_layout, target, kernels);
+  if (whole.streams) add_streaming_kernels(whole, weight_layout, target, kernels);
   return kernels;
 }
 
@@ -136,8 +137,11 @@ void choose_kernels(Schedule& schedule, int device, const Target& target, const 
   run_in_parallel(
       jobs.size(),
       [&](size_t i) {
+        const auto build = [&](const Region& region) {
+          return build_kernels(region, jobs[i].shapes, winners[i], target);
+        };
         drop_packed_constants(*jobs[i].region,
-                              chosen.at(jobs[i].region) = build_kernels(jobs[i], winners[i], target));
+                              chosen.at(jobs[i].region) = build_with_recipes(*jobs[i].region, build));
       },
       [&](size_t done) { report_progress(options, "packing weights", done, jobs.size()); });
   std::vector<Kernel*> kernels;

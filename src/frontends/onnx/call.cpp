@@ -195,8 +195,13 @@ std::vector<int64_t> Call::integers(std::string_view name, int count, int64_t fa
 
 Item Call::constant(std::string_view name) const {
   const pb::Attribute& attribute = require(name);
-  return attribute.has_sparse_tensor() ? scope_.constant(attribute.sparse_tensor())
-                                       : scope_.constant(attribute.tensor());
+  if (attribute.has_sparse_tensor()) return scope_.constant(attribute.sparse_tensor());
+  // Some exporters write weights as Constant nodes.
+  const pb::Tensor& tensor = attribute.tensor();
+  const bool is_weight = node_.op_type() == "Constant" && node_.outputs_size() == 1 &&
+                         is_float(element_type(tensor.element_type()).dtype) &&
+                         std::ranges::any_of(tensor.shape(), [](int64_t extent) { return extent > 1; });
+  return scope_.constant(tensor, is_weight ? std::string_view(node_.outputs(0)) : std::string_view());
 }
 
 DType Call::dtype(std::string_view name, DType fallback) const {

@@ -59,8 +59,12 @@ void Scope::define(std::string_view name, Item item) {
   items_.emplace(name, std::move(item));
 }
 
-Item Scope::constant(const pb::Tensor& message) {
-  return {builder_.constant(model_.weights().weight(message)), &element_type(message.element_type())};
+Item Scope::constant(const pb::Tensor& message, std::string_view weight_name) {
+  const Weight own = model_.weights().weight(message);
+  return {builder_.constant(weight_name.empty()
+                                ? own
+                                : model_.options().named(own, frame_.name_prefix + std::string(weight_name))),
+          &element_type(message.element_type())};
 }
 
 Item Scope::constant(const pb::SparseTensor& message) {
@@ -71,7 +75,7 @@ Item Scope::find(std::string_view name) {
   if (name.empty()) return {};
   if (const auto found = items_.find(name); found != items_.end()) return found->second;
   if (dense_.contains(name)) {
-    define(name, constant(*dense_[name]));
+    define(name, constant(*dense_[name], name));
   } else if (sparse_.contains(name)) {
     define(name, constant(*sparse_[name]));
   } else {

@@ -55,7 +55,8 @@ class Scope {
                     const std::function<bool()>& is_done = {});
   Items import_subgraph(const pb::Graph& graph, const Items& arguments);
 
-  Item constant(const pb::Tensor& message);
+  /// With a name, it is one of the model's weights.
+  Item constant(const pb::Tensor& message, std::string_view weight_name = {});
   Item constant(const pb::SparseTensor& message);
 
  private:

@@ -55,6 +55,8 @@ class MainGraph {
     }
     for (const FxNode* node : nodes) import_node(*node);
     builder_.set_sources({});
+    // A state_dict has those that nothing reads too.
+    for (const auto& [name, target] : options_.on_weight ? weights_ : decltype(weights_)()) weight(name);
     if (!has_faults_) add_outputs();
     for (const auto& [name, value] : fed_) {
       if (aliases != nullptr && name != value) aliases->inputs[name] = {value};
@@ -99,7 +101,8 @@ class MainGraph {
     if (stored.dtype() != Scope::own_dtype(scope_.stated(name)))
       fail_invalid("the weight '{}' is not of the type that the graph states; export it again",
                    stored.name());
-    return stored.dtype() == scope_.held_dtype(scope_.stated(name)) ? stored : stored.widened();
+    const Weight own = options_.named(stored, stored.name(), true);
+    return own.dtype() == scope_.held_dtype(scope_.stated(name)) ? own : own.widened();
   }
 
   std::string find_value(const std::string& name, std::string_view flag) const {

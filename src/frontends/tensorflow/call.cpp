@@ -164,7 +164,13 @@ std::optional<std::vector<int64_t>> Call::shape(std::string_view name) const {
 
 Item Call::constant(std::string_view name) const {
   const pb::Tensor& message = require(name).tensor();
-  if (find_dtype(message.dtype())) return add_constant(builder(), message, scope_.model().owner());
+  if (find_dtype(message.dtype())) {
+    const Val value = add_constant(builder(), message, scope_.model().owner());
+    const ImportOptions& options = scope_.model().options();
+    if (!options.on_weight || !is_float(value.dtype()) || value.rank() == 0 || !builder().can_fold(value))
+      return value;
+    return builder().constant(options.named(Weight(builder().compute(value)), step_.node->name()));
+  }
   if (find_part_dtype(message.dtype())) {
     Item parts = add_complex_constant(builder(), message);
     parts.is_complex = true;
@@ -187,7 +193,8 @@ Item Call::variable() const {
     Item saved = model.states().contains(name) ? model.states().at(name)
                  : is_assumed && !assumed->second
                      ? builder().input(name, {value.dtype(), to_shape(value.shape())})
-                     : builder().constant(value);
+                     : builder().constant(is_assumed ? Weight(value)
+                                                     : model.options().named(Weight(value), name, true));
     saved.variable = name;
     return saved;
   } catch (const Error& error) {

@@ -200,7 +200,7 @@ class Importer {
   std::vector<Val> constant(const JsonNode& node) {
     if (!params_.contains(node.name))
       fail_invalid("the params file has no tensor of that name; export the graph and its constants together");
-    return {builder_.constant(params_.at(node.name))};
+    return {builder_.constant(options_.named(Weight(params_.at(node.name)), node.name))};
   }
 
   // A result that differs from what the file states would mean that the two sides read the node differently.

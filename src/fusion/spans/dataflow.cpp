@@ -61,7 +61,7 @@ Operand Dataflow::new_buffer(DType dtype, const Dim& size) {
   return {.buffer = count_of(schedule_.buffers) - 1, .dtype = dtype, .size = size, .written = true};
 }
 
-Operand Dataflow::new_constant(Tensor values) {
+Operand Dataflow::new_constant(Weight values) {
   Operand operand = new_buffer(values.dtype(), values.size());
   operand.written = false;
   operand.constant = schedule_.buffers.back().constant = std::make_shared<const Weight>(std::move(values));

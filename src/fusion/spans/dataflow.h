@@ -30,7 +30,7 @@ class Dataflow {
 
   /// A written operand with a new buffer.
   Operand new_buffer(DType dtype, const Dim& size);
-  Operand new_constant(Tensor values);
+  Operand new_constant(Weight values);
   loop::Axis new_axis(const Dim& extent);
 
  private:

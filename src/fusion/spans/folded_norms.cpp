@@ -15,46 +15,56 @@
 #include "fusion/spans/kinds.h"
 #include "fusion/spans/tidy.h"
 #include "fusion/splice.h"
+#include "ir/recipe_math.h"
 
 namespace castiron {
 namespace {
 
-using Floats = std::vector<float>;
+Recipe filled(int64_t count, double value) {
+  return broadcast_to(Recipe(scalar_tensor(value, DType::kF32)), {count});
+}
+
+template <class Predicate>
+bool holds_for_all(const Recipe& vector, Predicate predicate) {
+  const Tensor values = vector.evaluate();
+  return std::ranges::all_of(values.values<float>(), predicate);
+}
+
+bool stays_zero(const Recipe& vector) {
+  return !vector.varies() && holds_for_all(vector, [](float each) { return each == 0; });
+}
 
 struct Norm {
+  Recipe gamma, beta;
   Operand x;
   int y = 0;
   bool is_centred = false;
   double epsilon = 0;
-  Floats gamma, beta;
   /// x times FoldedWeights::factors, if a reader needs that.
   std::optional<Operand> scaled;
 };
 
 // The values of an instruction that is a constant vector with this index, or one number.
-std::optional<Floats> constant_vector(const Region& region, const LoopValue& value, const Dim& index,
+std::optional<Recipe> constant_vector(const Region& region, const LoopValue& value, const Dim& index,
                                       int64_t count) {
-  if (const std::optional<double> number = value.literal()) return Floats(count, static_cast<float>(*number));
+  if (const std::optional<double> number = value.literal()) return filled(count, *number);
   const auto* load = value.instruction().as<loop::Load>();
   if (load == nullptr || load->guard || load->gathered || !region.operands[load->operand].constant ||
       !(load->offset - index).is_constant())
     return std::nullopt;
-  const Tensor all = converted(region.operands[load->operand].constant->elements(), DType::kF32);
-  const std::span<const float> part = all.values<float>().subspan((load->offset - index).value(), count);
-  return Floats(part.begin(), part.end());
+  const Recipe all = region.operands[load->operand].constant->recipe();
+  return cast(view(all, {count}, {1}, (load->offset - index).value()), DType::kF32);
 }
 
 // Takes the constant factors and terms off a value, into gamma and beta.
 LoopValue without_affine(const Region& region, LoopValue value, const loop::Axis& column, Norm& norm) {
   if (!value.is(Fn::kMul) && !value.is(Fn::kAdd)) return value;
   for (const size_t side : {0, 1}) {
-    const std::optional<Floats> other =
+    const std::optional<Recipe> other =
         constant_vector(region, value[side], column.variable, column.extent.value());
     if (!other) continue;
-    for (size_t i = 0; i < other->size(); ++i) {
-      if (value.is(Fn::kAdd)) norm.beta[i] += norm.gamma[i] * (*other)[i];
-      if (value.is(Fn::kMul)) norm.gamma[i] *= (*other)[i];
-    }
+    if (value.is(Fn::kAdd)) norm.beta = norm.beta + norm.gamma * *other;
+    if (value.is(Fn::kMul)) norm.gamma = norm.gamma * *other;
     return without_affine(region, value[1 - side], column, norm);
   }
   return value;
@@ -68,7 +78,7 @@ std::optional<Norm> as_norm(const Region& region) {
   const std::optional<int> y = dense_result(region, *program);
   if (!y) return std::nullopt;
   const loop::Axis& column = program->inner[0];
-  Norm norm{.y = *y, .gamma = Floats(column.extent.value(), 1), .beta = Floats(column.extent.value(), 0)};
+  Norm norm{.gamma = filled(column.extent.value(), 1), .beta = filled(column.extent.value(), 0), .y = *y};
   const loop::Store& store = *program->code.back().as<loop::Store>();
   const LoopValue normalized = without_affine(region, {*program, store.value}, column, norm);
   if (!normalized.is(Fn::kMul) || !normalized[1].is(Fn::kRsqrt) || !normalized[1][0].is(Fn::kAdd))
@@ -86,61 +96,55 @@ std::optional<Norm> as_norm(const Region& region) {
   const Operand& result = region.operands[store.operand];
   const auto is_finite = [](float value) { return std::isfinite(value); };
   return size_of(result.dtype) == 2 && norm.x.dtype == result.dtype && norm.x.size == result.size &&
-                 std::ranges::all_of(norm.gamma, is_finite)
+                 holds_for_all(norm.gamma, is_finite)
              ? std::optional(std::move(norm))
              : std::nullopt;
 }
 
-Tensor tensor_of(const Floats& values) {
-  Tensor tensor(DType::kF32, {std::ssize(values)});
-  std::ranges::copy(values, tensor.values<float>().begin());
-  return tensor;
+// The least power of two that no gamma exceeds, or 1 if all are 0.
+Recipe unit_of(const Norm& norm) {
+  constexpr int kFraction = 0x7fffff;
+  const Recipe largest = reduce(Fn::kMax, map(Fn::kAbs, norm.gamma), 0);
+  const Recipe bits = map(Fn::kBitcast, DType::kI32, {largest});
+  const Recipe exponent =
+      map(Fn::kAnd, DType::kI32, {bits + number_like(bits, kFraction), number_like(bits, ~kFraction)});
+  return map(Fn::kSelect, DType::kF32,
+             {map(Fn::kEqual, DType::kBool, {largest, filled(1, 0)}), filled(1, 1),
+              map(Fn::kBitcast, DType::kF32, {exponent})});
 }
 
 // What the GEMM's weights W become.
 struct FoldedWeights {
-  // Gamma, over the power of two that brings it to at most 1, so that no weight overflows.
-  Floats factors;
-  Floats unit{1};
+  // Gamma, over the unit that brings it to at most 1, so that no weight overflows.
+  Recipe unit, factors;
+  // W times those, with the axis `k_axis` for its rows, whichever order W has in memory.
+  Recipe scaled;
+  int k_axis = 0;
   // Of the weights as they will be rounded, so that a row's mean cancels exactly; and beta W.
-  Floats column_sums, shifts;
+  Recipe column_sums, shifts;
 };
 
-template <class Rounded>
-void sum_columns(const Tensor& weights, const View& b, const Norm& norm, FoldedWeights& folded) {
-  constexpr int64_t kBlock = 32;
-  const float* values = weights.values<float>().data() + b.offset.value();
-  const int64_t row_stride = b.strides[2].value();
-  const int64_t column_stride = b.strides[3].value();
-  for (int64_t first = 0; first < std::ssize(folded.shifts); first += kBlock) {
-    const int64_t end = std::min(first + kBlock, std::ssize(folded.shifts));
-    for (int64_t k = 0; k < std::ssize(norm.beta); ++k) {
-      for (int64_t column = first; column < end; ++column) {
-        const float weight = values[k * row_stride + column * column_stride];
-        folded.column_sums[column] += convert<float>(convert<Rounded>(weight * folded.factors[k]));
-        folded.shifts[column] += weight * norm.beta[k];
-      }
-    }
-  }
-}
-
-FoldedWeights with_factors(const Norm& norm) {
-  FoldedWeights folded{.factors = norm.gamma};
-  float largest = 0;
-  for (const float gamma : norm.gamma) largest = std::max(largest, std::abs(gamma));
-  if (largest > 0) folded.unit[0] = std::exp2(std::ceil(std::log2(largest)));
-  for (float& factor : folded.factors) factor /= folded.unit[0];
-  return folded;
-}
-
 FoldedWeights fold_weights(const Region& region, const View& b, const Norm& norm) {
-  FoldedWeights folded = with_factors(norm);
-  folded.column_sums = folded.shifts = Floats(b.shape[3].value());
-  if (norm.is_centred || std::ranges::any_of(norm.beta, [](float beta) { return beta != 0; })) {
-    const Tensor weights = converted(region.operands[b.operand].constant->elements(), DType::kF32);
-    region.types.b == DType::kF16 ? sum_columns<Half>(weights, b, norm, folded)
-                                  : sum_columns<BFloat16>(weights, b, norm, folded);
-  }
+  const int k_axis = b.strides[2] == 1 ? 1 : 0;
+  const auto in_order = [&](const Dim& for_k, const Dim& for_n) {
+    return k_axis == 0 ? std::vector{for_k.value(), for_n.value()}
+                       : std::vector{for_n.value(), for_k.value()};
+  };
+  const auto sums_of = [&](const Recipe& matrix) {
+    return reshape(reduce(Fn::kAdd, matrix, k_axis), {b.shape[3].value()});
+  };
+  const Recipe unit = unit_of(norm);
+  const Recipe zeros = filled(b.shape[3].value(), 0);
+  FoldedWeights folded{unit, norm.gamma / unit, zeros, k_axis, zeros, zeros};
+  const Weight& own = *region.operands[b.operand].constant;
+  if (!norm.is_centred && stays_zero(norm.beta) && !own.is_refittable() && !folded.factors.varies())
+    return folded;
+  const Recipe weights = cast(view(own.recipe(), in_order(b.shape[2], b.shape[3]),
+                                   in_order(b.strides[2], b.strides[3]), b.offset.value()),
+                              DType::kF32);
+  folded.scaled = weights * reshape(folded.factors, in_order(b.shape[2], 1));
+  if (norm.is_centred) folded.column_sums = sums_of(cast(cast(folded.scaled, region.types.b), DType::kF32));
+  if (!stays_zero(norm.beta)) folded.shifts = sums_of(weights * reshape(norm.beta, in_order(b.shape[2], 1)));
   return folded;
 }
 
@@ -157,7 +161,7 @@ class ReaderRewriter {
         splicer_(region_, work_.epilogue) {}
 
   std::optional<Region> run(Operand sums, RowSums layout) {
-    const auto columns = static_cast<int64_t>(norm_.gamma.size());
+    const auto columns = norm_.gamma.size();
     if (!is_layer(reader_) || work_.norm || before_.outer[1].extent * columns != norm_.x.size)
       return std::nullopt;
     work_.epilogue.code.clear();
@@ -166,7 +170,7 @@ class ReaderRewriter {
       const bool is_packed = block_weights_of(reader_) != nullptr;
       work_.a.operand = splicer_.operand_for(is_packed ? norm_.scaled.value() : norm_.x);
       weights_ = fold_weights(reader_, work_.b, norm_);
-      if (!is_packed) work_.row_factors = tensor_of(weights_->factors);
+      if (!is_packed) scale_rows();
       take_biases();
     }
     sums.written = false;
@@ -186,6 +190,22 @@ class ReaderRewriter {
  private:
   const Dim& column() const { return before_.outer[2].variable; }
 
+  // Packing applies the factors, which spares a copy. But a refit repeats only how packing moves weights.
+  void scale_rows() {
+    if (!weights_->scaled.varies()) {
+      work_.row_factors = weights_->factors.evaluate();
+      return;
+    }
+    Operand& operand = region_.operands[work_.b.operand];
+    operand.constant =
+        std::make_shared<const Weight>(cast(weights_->scaled, region_.types.b), operand.constant->name());
+    operand.dtype = region_.types.b;
+    operand.size = weights_->scaled.size();
+    work_.b.offset = 0;
+    work_.b.strides[2] = weights_->k_axis == 0 ? work_.b.shape[3] : 1;
+    work_.b.strides[3] = weights_->k_axis == 0 ? 1 : work_.b.shape[2];
+  }
+
   // A bias that is added to the product at once joins beta W, which saves a load.
   void take_biases() {
     const auto is_product = [&](loop::Ref ref) {
@@ -199,10 +219,10 @@ class ReaderRewriter {
     const auto* add = before_.code[users[0]].as<loop::Apply>();
     if (add == nullptr || add->fn != Fn::kAdd) return;
     const loop::Ref other = add->arguments[is_product(add->arguments[0]) ? 1 : 0];
-    const std::optional<Floats> bias =
-        constant_vector(reader_, {before_, other}, column(), std::ssize(weights_->shifts));
+    const std::optional<Recipe> bias =
+        constant_vector(reader_, {before_, other}, column(), weights_->shifts.size());
     if (!bias) return;
-    std::ranges::transform(weights_->shifts, *bias, weights_->shifts.begin(), std::plus());
+    weights_->shifts = weights_->shifts + *bias;
     bias_addition_ = users[0];
   }
 
@@ -221,8 +241,7 @@ class ReaderRewriter {
     }
     if (!loads_from(reader_, instruction, norm_.y)) return std::nullopt;
     loop::Load x = *instruction.as<loop::Load>();
-    if (x.gathered || x.offset != position_of(before_.outer) ||
-        before_.outer[2].extent != std::ssize(norm_.gamma))
+    if (x.gathered || x.offset != position_of(before_.outer) || before_.outer[2].extent != norm_.gamma.size())
       return std::nullopt;
     x.operand = splicer_.operand_for(norm_.x);
     loop::Ref value = splicer_.add({x});
@@ -235,15 +254,14 @@ class ReaderRewriter {
   loop::Ref row_value(MatMulValue which) { return splicer_.add({loop::Accumulator{which}}); }
 
   // Even one number is loaded, so that layers with different weights are equal regions.
-  loop::Ref load(const Floats& values, const Dim& index) {
+  loop::Ref load(const Recipe& values, const Dim& index) {
     const auto [entry, added] = constants_.try_emplace(&values);
-    if (added) entry->second = splicer_.operand_for(flow_.new_constant(tensor_of(values)));
+    if (added) entry->second = splicer_.operand_for(flow_.new_constant(Weight(values)));
     return splicer_.add({loop::Load{entry->second, index}});
   }
 
-  loop::Ref plus(loop::Ref value, const Floats& terms, const Dim& index) {
-    const bool are_zero = std::ranges::all_of(terms, [](float term) { return term == 0; });
-    return are_zero ? value : apply(Fn::kAdd, value, load(terms, index));
+  loop::Ref plus(loop::Ref value, const Recipe& terms, const Dim& index) {
+    return stays_zero(terms) ? value : apply(Fn::kAdd, value, load(terms, index));
   }
 
   Dataflow& flow_;
@@ -256,7 +274,7 @@ class ReaderRewriter {
   std::optional<FoldedWeights> weights_;
   std::optional<loop::Ref> bias_addition_;
   loop::Ref product_ = 0;
-  std::map<const Floats*, int> constants_;
+  std::map<const Recipe*, int> constants_;
 };
 
 // Makes the GEMM that stores x store Norm::scaled first.
@@ -266,7 +284,7 @@ void store_scaled(Dataflow& flow, Region& producer, Norm& norm) {
   const loop::Store& store = *last.as<loop::Store>();
   epilogue.code.pop_back();
   Splicer splicer(producer, epilogue);
-  const int factors = splicer.operand_for(flow.new_constant(tensor_of(with_factors(norm).factors)));
+  const int factors = splicer.operand_for(flow.new_constant(Weight(norm.gamma / unit_of(norm))));
   const loop::Ref factor = splicer.add({loop::Load{factors, epilogue.outer[2].variable}});
   const loop::Ref product = splicer.add({loop::Apply{Fn::kMul, {store.value, factor}}});
   Operand& scaled = norm.scaled.emplace(flow.new_buffer(norm.x.dtype, norm.x.size));
@@ -299,7 +317,7 @@ std::optional<Offer> fold_norm(Dataflow& flow, int place) {
   if (!first || *first > place) return std::nullopt;
   Region producer = *flow.region(*first);
   auto* work = std::get_if<MatMulRegion>(&producer.work);
-  const auto columns = static_cast<int64_t>(norm->gamma.size());
+  const auto columns = norm->gamma.size();
   if (work == nullptr || !is_layer(producer) || size_of(producer.types.a) != 2 || work->pair_distance != 0 ||
       work->result_sums || work->epilogue.outer[2].extent != columns ||
       !dense_result(producer, work->epilogue))

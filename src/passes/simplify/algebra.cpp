@@ -17,7 +17,7 @@ Val apply(Fn fn, std::initializer_list<Val> operands) {
 
 // `fn` of `x` and a constant, for functions whose operands commute.
 Val with_constant(Fn fn, Val x, Val constant) {
-  const std::optional<double> value = uniform_value(constant);
+  const std::optional<double> value = fixed_uniform_value(constant);
   if (!value) return {};
   const bool logical = x.dtype() == DType::kBool;
   switch (fn) {
@@ -110,8 +110,8 @@ Val simplify_map(const op::Map& op, std::span<const Val> operands) {
       const Val simpler = with_constant(op.fn, a, b);
       return simpler ? simpler : with_constant(op.fn, b, a);
     }
-    case Fn::kSub: return uniform_value(b) == 0 ? a : Val();
-    case Fn::kDiv: return uniform_value(b) == 1 ? a : Val();
+    case Fn::kSub: return fixed_uniform_value(b) == 0 ? a : Val();
+    case Fn::kDiv: return fixed_uniform_value(b) == 1 ? a : Val();
     case Fn::kPow: return simplify_power(a, b);
     case Fn::kNot:
       if (op.dtype == DType::kBool && uniform_value(a)) return filled(a, 1 - *uniform_value(a), op.dtype);
@@ -127,7 +127,7 @@ Val simplify_map(const op::Map& op, std::span<const Val> operands) {
 
 Val simplify_division(Val a, Val b) {
   if (!is_float(a.dtype())) return {};
-  if (uniform_value(a) == 1 && b.node().is_map(Fn::kSqrt)) return apply(Fn::kRsqrt, {b.operand(0)});
+  if (b.node().is_map(Fn::kSqrt) && uniform_value(a) == 1) return apply(Fn::kRsqrt, {b.operand(0)});
   const std::optional<double> divisor = uniform_value(b);
   if (!divisor) return {};
   const double reciprocal = rounded(1 / *divisor, a.dtype());

@@ -95,7 +95,7 @@ castiron::Kernel build_matmul(const Region& region, const MatMulRegion& work, co
     matmul.weights = add_block_weights(*blocks, call);
   } else if (b.buffer < 0 && is_one_fixed_matrix(work.b)) {
     const Tensor packed =
-        region.packed->get("panels", [&] { return pack_matrix(b.constant->elements(), work.b); });
+        region.packed->get("panels", [&] { return pack_matrix(b.constant->current_elements(), work.b); });
     matmul.weights = add_weights(packed, work.b.shape[3].value(), call);
   } else if (work.is_tied) {
     matmul.weights = add_tied_weights(work.b, call);
@@ -121,14 +121,14 @@ castiron::Kernel build_conv(const Region& region, const ConvRegion& work, ConvMe
   conv.blocking = std::make_unique<Blocking>(blocking);
   const int64_t columns = work.weights.shape[0].value() / matrices;
   if (region.precision == Precision::kInt8) {
-    PackedQuads packed = pack_quads(constant.elements(), work.weights, matrices);
+    PackedQuads packed = pack_quads(constant.current_elements(), work.weights, matrices);
     conv.weights = add_weights(std::move(packed.panels), columns, call);
     conv.quantized = std::make_unique<format::Int8Image>(work.weights.shape[3].value(),
                                                          region.operands[work.x.operand].dtype == DType::kI8);
     conv.epilogue = lower_requantize(work.epilogue, packed.sums, call);
   } else {
     const Tensor packed = region.packed->get(
-        "panels", [&] { return pack_filters(constant.elements(), work.weights, matrices); });
+        "panels", [&] { return pack_filters(constant.current_elements(), work.weights, matrices); });
     conv.weights = add_weights(packed, columns, call);
     conv.transforms_weights = patch_size(method) > 0;
     conv.epilogue = lower_epilogue(work.epilogue, call);

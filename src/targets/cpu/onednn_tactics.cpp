@@ -15,7 +15,7 @@ castiron::Kernel build(const Region& region, const ConvRegion& work, DType dtype
   call.add_image(work);
   const std::vector<int64_t> shape = static_shape(work.weights.shape).value();
   const Tensor dense =
-      converted(strided_copy(region.operands[work.weights.operand].constant->elements(), shape,
+      converted(strided_copy(region.operands[work.weights.operand].constant->current_elements(), shape,
                              static_shape(work.weights.strides).value(), work.weights.offset.value()),
                 dtype);
   Tensor blocks(dtype, {round_up(shape[0], blocking.columns()), dense.size() / shape[0]});

@@ -7,9 +7,9 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "frontends/weight_files/npz.h"
 #include "precision/feeds.h"
 #include "precision/layers.h"
-#include "tools/files/npz.h"
 
 namespace castiron {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
-#include "tools/files/npz.h"
+#include "frontends/weight_files/npz.h"
 
 namespace castiron {
 namespace {

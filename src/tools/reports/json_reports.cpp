@@ -175,6 +175,15 @@ std::string json_report(const PlanSummary& plan) {
                                        [](const auto& each) {
                                          return Json{{"key", each.first}, {"value", each.second}};
                                        })},
+                  {"model_weights", array_of(plan.model_weights,
+                                             [](const WeightInfo& each) {
+                                               return Json{{"name", each.name},
+                                                           {"aliases", each.aliases},
+                                                           {"dtype", name_of(each.dtype)},
+                                                           {"shape", each.shape},
+                                                           {"is_fixed", each.is_fixed},
+                                                           {"is_missing", each.is_missing}};
+                                             })},
                   {"variants", array_of(plan.variants, variant_json)}});
 }
 

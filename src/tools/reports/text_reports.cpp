@@ -110,6 +110,19 @@ std::string steps_text(std::span<const StepSummary> steps, bool each) {
   return each ? fmt::format("{}\n{}", steps.size(), lines) : counts_text(counts);
 }
 
+std::string refit_text(const std::vector<WeightInfo>& weights, bool with_names) {
+  if (weights.empty()) return "";
+  std::string text = fmt::format("refit    {} weights, of which {} are fixed and {} stripped\n",
+                                 weights.size(), std::ranges::count(weights, true, &WeightInfo::is_fixed),
+                                 std::ranges::count(weights, true, &WeightInfo::is_missing));
+  for (const WeightInfo& weight : with_names ? weights : std::vector<WeightInfo>()) {
+    text += fmt::format("{:9}{}: {} {}{}\n", weight.is_fixed ? "fixed" : "refit", weight.name,
+                        name_of(weight.dtype), shape_text(weight.shape),
+                        weight.aliases.empty() ? "" : ", also " + join(weight.aliases, ", "));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string text_report(const ModelSummary& model, bool with_nodes) {
@@ -138,7 +151,7 @@ std::string text_report(const ModelSummary& model, bool with_nodes) {
 std::string text_report(const PlanSummary& plan, bool with_steps) {
   std::string text =
       fmt::format("plan     format {}, {}\n", plan.format_version, bytes_text(plan.file_bytes)) +
-      options_text(plan.options);
+      options_text(plan.options) + refit_text(plan.model_weights, with_steps);
   for (const VariantSummary& variant : plan.variants) {
     text += fmt::format("\nvariant  {} {}, {}{}\n", variant.device, variant.architecture, variant.precision,
                         variant.least_cuda.empty() ? "" : ", for drivers from CUDA " + variant.least_cuda);

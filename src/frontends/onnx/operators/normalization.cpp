@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/tensor_ops.h"
 #include "frontends/lowerings/arithmetic.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/onnx/operators.h"
@@ -45,7 +47,21 @@ Items batch_normalization(const Call& call) {
   return {apply(average, spread), running(call[3], average), running(call[4], spread)};
 }
 
+// PyTorch exports a group norm as a Reshape and this operator, with ones and zeros that are no weights of the
+// model's. Left refittable, they would cost its kernels their vectors.
+void fix_if_filled_with(Val parameter, double value) {
+  const auto* constant = parameter.node().as<op::Constant>();
+  if (constant == nullptr || !constant->weight.is_refittable()) return;
+  if (std::ranges::all_of(to_doubles(constant->weight.current_elements()),
+                          [&](double each) { return each == value; }))
+    constant->weight.recipe().fix();
+}
+
 Val instance_normalization(const Call& call) {
+  if (call[0].rank() == 3 && call[0].node().is<op::Reshape>()) {
+    fix_if_filled_with(call[1], 1);
+    fix_if_filled_with(call[2], 0);
+  }
   return scale_and_shift(call, normalize(call[0], {axis_range(2, call[0].rank()), epsilon(call)}));
 }
 

@@ -65,9 +65,9 @@ bool is_dense(const View& view) {
 }
 
 Kernel build(const Gemm& gemm, const PlainEpilogue& plain, const std::string& library, int choice) {
-  const Tensor bias = plain.bias
-                          ? converted(gemm.region.operands[*plain.bias].constant->elements(), gemm.types.a)
-                          : Tensor(gemm.types.a, {gemm.n.value()});
+  const Tensor bias =
+      plain.bias ? converted(gemm.region.operands[*plain.bias].constant->current_elements(), gemm.types.a)
+                 : Tensor(gemm.types.a, {gemm.n.value()});
   Kernel kernel{{gemm.a.operand, packed_weights(gemm, {WeightLayout::Kind::kKMajor}), bias, plain.result,
                  Kernel::Scratch{LibraryCall::kScratchBytes}}};
   if (plain.residual) kernel.buffers.emplace_back(*plain.residual);

@@ -51,7 +51,7 @@ struct Spread {
 // are the two of B for each half. The lane's four words of A are those of K for its unit in the two gates.
 Tensor packed(const Region& region, const Spread& spread) {
   const View& view = spread.work.weights;
-  const Tensor source = converted(region.operands[view.operand].constant->elements(), DType::kF32);
+  const Tensor source = converted(region.operands[view.operand].constant->current_elements(), DType::kF32);
   const int64_t per_word = 4 / spread.element_bytes;
   Tensor result(DType::kF32,
                 {spread.blocks * spread.chunks * spread.block_chunk_bytes() / spread.element_bytes});

@@ -124,7 +124,7 @@ class Layers {
     Tensor packed(DType::kF32, {partition_.channel_parts, 2, own_channels_ * padded_hidden_});
     for (const bool is_second : {false, true}) {
       const View& b = is_second ? work_.expand.b : work_.reduce.b;
-      const Tensor weights = converted(region_.operands[b.operand].constant->elements(), DType::kF32);
+      const Tensor weights = converted(region_.operands[b.operand].constant->current_elements(), DType::kF32);
       const int64_t channel_stride = b.strides[is_second ? 3 : 2].value();
       const int64_t unit_stride = b.strides[is_second ? 2 : 3].value();
       const float* from = weights.values<float>().data() + b.offset.value();

@@ -136,7 +136,9 @@ Tensor visit_float(DType dtype, Visitor visitor) {
   return dtype == DType::kF16 ? visitor(Half()) : dtype == DType::kBF16 ? visitor(BFloat16()) : visitor(0.0F);
 }
 
-Tensor elements_of(const Gemm& gemm) { return gemm.region.operands[gemm.b.operand].constant->elements(); }
+Tensor elements_of(const Gemm& gemm) {
+  return gemm.region.operands[gemm.b.operand].constant->current_elements();
+}
 
 Tensor pack_own(const Gemm& gemm, const WeightLayout& layout) {
   const Tensor weights = elements_of(gemm);

@@ -1,4 +1,4 @@
-#include "tools/files/npz.h"
+#include "frontends/weight_files/npz.h"
 
 #include "base/error.h"
 #include "base/numeric.h"
