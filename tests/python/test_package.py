@@ -48,7 +48,10 @@ def test_only_the_public_interface_is_exported(package, library):
     lines = [line for line in lines if " T castiron_" not in line]
     names = {line.partition(" castiron::")[2].partition("(")[0].partition("::")[0] for line in lines}
     runtime = {"Context", "Engine", "Error", "Plan", "Tensor", "name_of", "size_of"}
-    assert names == runtime | ({"compile", "set_option", "Network"} if library == "libcastiron.so" else set())
+    compiler = {"compile", "set_option", "Network", "read_weights", "read_lora"}
+    assert {name.removesuffix("[abi:cxx11]") for name in names} == runtime | (
+        compiler if library == "libcastiron.so" else set()
+    )
 
 
 def test_the_runtime_needs_no_protobuf(package):

@@ -80,7 +80,7 @@ def test_it_needs_only_the_dlls_of_windows(call, file, own):
 def test_it_exports_the_runtimes_c_api_and_nothing_else(call):
     table = call("x86_64-w64-mingw32-objdump", "-p", DLL).partition("[Ordinal/Name Pointer] Table\n")[2]
     exported = set(re.findall(r"\] (\S+)", table.partition("\n\n")[0]))
-    source = (ROOT / "src/runtime/c_api.cpp").read_text(encoding="utf-8")
+    source = "".join(each.read_text(encoding="utf-8") for each in ROOT.glob("src/runtime/c_*.cpp"))
     assert exported == set(re.findall(r"^\w.* (castiron_\w+)\(", source, re.MULTILINE)) != set()
 
 
