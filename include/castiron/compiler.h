@@ -14,7 +14,7 @@
 
 namespace castiron {
 
-/// The precision of the heavy arithmetic. Inputs and outputs keep the model's types.
+/// The precision of the heavy arithmetic. It does not change the types of inputs and outputs.
 enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16, kInt8 };
 
 /// How the weights of GEMMs and embeddings are stored. kFloat leaves them as the model has them.
@@ -49,6 +49,22 @@ struct LayerWeights {
 /// Each context keeps `output`, and feeds it to `input` in its next run. A `*` in both pairs many.
 struct StatePair {
   std::string output, input;
+};
+
+/// The form in which the caller has the inputs and outputs whose names match; `*` and `?` are wildcards.
+struct IoFormat {
+  std::string name;
+  /// None is the model's.
+  std::optional<DType> dtype;
+  /// Whether the model's second axis comes last, and the multiple to which its extent is then padded.
+  bool channels_last = false;
+  int channel_multiple = 1;
+};
+
+/// A number for such tensors, or one for each of their channels.
+struct IoValues {
+  std::string name;
+  std::vector<double> values;
 };
 
 /// Typical values for all of a model's inputs. It may hold any number of samples, whatever the plan's batch.
@@ -150,6 +166,9 @@ struct CompileOptions {
   bool refittable = false;
   /// Makes the plan refittable, and leaves those weights out of it; see Plan::stripped().
   bool strip_weights = false;
+  /// Of several that match a tensor, the last wins. The model's value is (the caller's - mean) * scale.
+  std::vector<IoFormat> io_formats;
+  std::vector<IoValues> io_means, io_scales;
 };
 
 /// Sets an option from text. `key` is a flag of `castiron build` without its dashes, and `value` is what

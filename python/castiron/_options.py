@@ -60,6 +60,9 @@ class Options(TypedDict, total=False):
     signature: str
     tags: Sequence[str]
     external_data: Path
+    io_formats: Mapping[str, str]
+    io_means: Mapping[str, float | Sequence[float]]
+    io_scales: Mapping[str, float | Sequence[float]]
     precision: Precision
     layer_precisions: Mapping[str, Precision]
     weights: WeightFormat

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/sources.h"
+#include "compiler/io_formats.h"
 #include "fusion/region.h"
 #include "plan/summary.h"
 #include "tools/files/labels.h"
@@ -39,8 +40,7 @@ void follow_plan(const Loaded& loaded, const NamedTensors& inputs, const Request
       layer.precision = Precision::kFp32;
   }
   if (!options.shapes.empty()) return;
-  for (const auto& [name, tensor] : inputs)
-    options.shapes.push_back({name, tensor.shape(), tensor.shape(), tensor.shape()});
+  for (const auto& [name, tensor] : inputs) add_fed_shape(options, name, tensor.shape());
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ ExitStatus verify(const Request& request) {
       with_sample_inputs(inputs_to_generate(request, loaded.engine), read_feeds(feeds, loaded.engine));
   VerifyOptions options{has_plan ? request.model : request.source, request.compile, request.expected,
                         request.tolerance, loaded.options.seed.value()};
-  has_plan ? follow_plan(loaded, inputs, request, options.compile) : feeds.add_shapes(options.compile.shapes);
+  has_plan ? follow_plan(loaded, inputs, request, options.compile) : feeds.add_shapes(options.compile);
   const Verdict verdict = verify_engine(loaded.engine, inputs, options);
   print_result(report(verdict, request.json));
   return verdict.passes() ? kDone : kRefused;

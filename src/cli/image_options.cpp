@@ -7,12 +7,6 @@
 namespace castiron::cli {
 namespace {
 
-std::vector<double> parse_numbers(const std::string& text) {
-  std::vector<double> values;
-  for (const std::string_view word : split(text, ',')) values.push_back(parse_number(word));
-  return values;
-}
-
 void parse_resize(const std::string& word, ImageOptions& images) {
   // In the order of the enumerators.
   constexpr std::array<std::string_view, 3> kWays = {"stretch", "crop", "fit"};

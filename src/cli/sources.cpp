@@ -58,7 +58,7 @@ Plan open_plan(const Request& request) {
 
 CompileOptions options_of(const Request& request, const Feeds& feeds) {
   CompileOptions options = request.compile;
-  feeds.add_shapes(options.shapes);
+  feeds.add_shapes(options);
   options.on_note = print_note;
   options.on_progress = show_progress;
   return writing_graphs(std::move(options));

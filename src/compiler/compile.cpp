@@ -12,6 +12,7 @@
 #include "compiler/compile_graph.h"
 #include "compiler/custom_operators.h"
 #include "compiler/independent_rows.h"
+#include "compiler/io_formats.h"
 #include "compiler/quantization/calibration.h"
 #include "compiler/quantization/precision_request.h"
 #include "compiler/quantization/temporary_engines.h"
@@ -185,7 +186,7 @@ Plan compile_each_range(const ImportFunction& importer, const CompileOptions& op
     open.on_note = nullptr;
     Aliases aliases;
     const Graph graph = importer(open, aliases);
-    return with_states(graph, options.states, aliases);
+    return with_states(with_io_formats(graph, options, aliases), options.states, aliases);
   };
   PlanMaker maker(options, options.shapes.empty() ? std::function<Graph()>() : import_unshaped);
   ImportOptions import = import_options(options);
@@ -200,7 +201,7 @@ Plan compile_each_range(const ImportFunction& importer, const CompileOptions& op
     import.shapes = range;
     const auto import_range = [&](const ImportOptions& each) { return importer(each, aliases); };
     Graph graph = is_refittable ? weights.import(import, import_range) : import_range(import);
-    maker.add(std::move(graph), aliases, ranges.size() == 1);
+    maker.add(with_io_formats(std::move(graph), options, aliases), aliases, ranges.size() == 1);
     import.on_note = nullptr;
     import.on_property = nullptr;
   }

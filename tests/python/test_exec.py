@@ -177,8 +177,9 @@ def test_the_flags_of_each_version_are_known(castiron, dense_model, accepted, ig
         ("--dryRun", 1, "--dryRun cannot be honoured"),
         ("--iterations=many", 2, "--iterations"),
         ("--shapes=z:1x4", 1, "'z'"),
-        ("--inputIOFormats=fp16:chw", 1, "'x' is float32"),
-        ("--outputIOFormats=fp32:hwc8", 1, "layout"),
+        ("--inputIOFormats=int8:chw", 1, "--io-scale"),
+        ("--inputIOFormats=fp16:hwc", 1, "channels-last"),
+        ("--outputIOFormats=fp32:chw32", 1, "layouts"),
     ],
 )
 def test_wrong_flags(castiron, dense_model, flag, status, saying):

@@ -80,6 +80,29 @@ Words layers_text(const std::vector<Layer>& layers) {
   return words;
 }
 
+void add_io_format(CompileOptions& options, Word word) {
+  const auto [name, format] = split_binding(word, "NAME=TYPE:LAYOUT");
+  options.io_formats.emplace_back(parse_io_format(format)).name = name;
+}
+
+Words io_formats_text(const CompileOptions& options) {
+  Words words;
+  for (const IoFormat& format : options.io_formats) words.push_back(format.name + "=" + to_string(format));
+  return words;
+}
+
+IoValues io_values(Word word) {
+  const auto [name, numbers] = split_binding(word, "NAME=NUMBERS");
+  return {name, parse_numbers(numbers)};
+}
+
+Words io_values_text(const std::vector<IoValues>& entries) {
+  Words words;
+  for (const auto& [name, values] : entries)
+    words.push_back(name + "=" + join(values, ",", [](double each) { return one(each)[0]; }));
+  return words;
+}
+
 void add_state(CompileOptions& options, Word word) {
   const auto [output, input] = split_binding(word, "OUTPUT=INPUT");
   options.states.push_back({output, input});
@@ -219,6 +242,30 @@ constexpr std::array kOptions = {
            .form = "FOLDER",
            .help = "Where the model's files of weights are, if not beside it",
            .set = [](CompileOptions& o, Word word) { o.external_data = word; }},
+    Option{.key = "io-format",
+           .keyword = "io_formats",
+           .member = "io_formats",
+           .kind = kBindings,
+           .form = "NAME=TYPE:LAYOUT",
+           .help = "Take an input or give an output in another type or layout, such as fp16 or uint8:hwc",
+           .set = add_io_format,
+           .get = io_formats_text},
+    Option{.key = "io-mean",
+           .keyword = "io_means",
+           .member = "io_means",
+           .kind = kBindings,
+           .form = "NAME=M[,M,M]",
+           .help = "Subtract this from an input, or add it to an output",
+           .set = [](CompileOptions& o, Word word) { o.io_means.push_back(io_values(word)); },
+           .get = [](const CompileOptions& o) { return io_values_text(o.io_means); }},
+    Option{.key = "io-scale",
+           .keyword = "io_scales",
+           .member = "io_scales",
+           .kind = kBindings,
+           .form = "NAME=S[,S,S]",
+           .help = "Then multiply an input by this; an output is first divided by it",
+           .set = [](CompileOptions& o, Word word) { o.io_scales.push_back(io_values(word)); },
+           .get = [](const CompileOptions& o) { return io_values_text(o.io_scales); }},
     Option{.key = "precision",
            .keyword = "precision",
            .member = "precision",

@@ -25,6 +25,13 @@ std::optional<Number> as_number(std::string_view word) {
 
 constexpr std::array<std::string_view, 4> kWeightFormats = {"float", "int8", "fp8", "int4"};
 
+// The types, and then the layouts.
+constexpr std::array<std::string_view, 12> kIoWords = {"fp32",  "fp16",  "bf16", "uint8", "int8", "int16",
+                                                       "int32", "int64", "chw",  "hwc",   "hwc8", "hwc16"};
+constexpr std::array kIoTypes = {DType::kF32, DType::kF16, DType::kBF16, DType::kU8,
+                                 DType::kI8,  DType::kI16, DType::kI32,  DType::kI64};
+constexpr std::array kChannelMultiples = {1, 1, 8, 16};
+
 }  // namespace
 
 std::string_view name_of(WeightFormat format) { return kWeightFormats.at(static_cast<size_t>(format)); }
@@ -37,6 +44,31 @@ std::string_view name_of(Precision precision) { return kPrecisions.at(static_cas
 
 Precision parse_precision(std::string_view word) {
   return static_cast<Precision>(parse_choice(word, kPrecisions));
+}
+
+IoFormat parse_io_format(std::string_view word) {
+  IoFormat format;
+  for (const std::string_view part : split(word, ':')) {
+    const size_t place = parse_choice(part, kIoWords);
+    if (place < kIoTypes.size()) {
+      format.dtype = kIoTypes.at(place);
+    } else {
+      format.channels_last = place > kIoTypes.size();
+      format.channel_multiple = kChannelMultiples.at(place - kIoTypes.size());
+    }
+  }
+  return format;
+}
+
+std::string to_string(const IoFormat& format) {
+  const std::string layout = !format.channels_last          ? "chw"
+                             : format.channel_multiple == 1 ? "hwc"
+                                                            : fmt::format("hwc{}", format.channel_multiple);
+  if (!format.dtype) return layout;
+  const auto* type = std::ranges::find(kIoTypes, *format.dtype);
+  return fmt::format("{}:{}",
+                     type != kIoTypes.end() ? kIoWords.at(type - kIoTypes.begin()) : name_of(*format.dtype),
+                     layout);
 }
 
 size_t parse_choice(std::string_view word, std::span<const std::string_view> choices) {
@@ -74,6 +106,12 @@ double parse_number(std::string_view word) {
   const std::optional<double> value = as_number<double>(word);
   if (!value || !std::isfinite(*value)) throw UsageError(fmt::format("'{}' is not a number", word));
   return *value;
+}
+
+std::vector<double> parse_numbers(std::string_view text) {
+  std::vector<double> values;
+  for (const std::string_view word : split(text, ',')) values.push_back(parse_number(word));
+  return values;
 }
 
 int64_t parse_size(std::string_view word) {

@@ -24,6 +24,10 @@ Precision parse_precision(std::string_view word);
 std::string_view name_of(WeightFormat format);
 WeightFormat parse_weight_format(std::string_view word);
 
+/// A type, a layout or both, as in "uint8:hwc". The name is left empty.
+IoFormat parse_io_format(std::string_view word);
+std::string to_string(const IoFormat& format);
+
 /// The place of `word` among `choices`, whatever its case.
 size_t parse_choice(std::string_view word, std::span<const std::string_view> choices);
 
@@ -36,6 +40,9 @@ uint64_t parse_seed(std::string_view word);
 
 /// A finite number, or a quotient such as 1/255.
 double parse_number(std::string_view word);
+
+/// Such numbers, joined by commas.
+std::vector<double> parse_numbers(std::string_view text);
 
 /// A count of bytes, perhaps with a unit such as MB or MiB.
 int64_t parse_size(std::string_view word);

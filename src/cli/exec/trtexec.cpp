@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/numeric.h"
+#include "base/options/words.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -10,6 +11,7 @@
 #include "cli/exec/trtexec_reports.h"
 #include "compiler/build_files.h"
 #include "compiler/compile_graph.h"
+#include "compiler/io_formats.h"
 #include "plan/refitting.h"
 #include "runtime/cuda/device.h"
 #include "tools/checks/comparison.h"
@@ -60,7 +62,9 @@ Tensor read_input(const NamedFile& file, const TensorInfo& port) {
   return read_raw_tensor(file.path, port, RawShape::kUnboundedExtent);
 }
 
-NamedTensors inputs_for(const TrtexecRequest& request, std::vector<TensorInfo> ports) {
+// --shapes has the model's order of axes, whatever the formats of the `built` plan.
+NamedTensors inputs_for(const TrtexecRequest& request, const CompileOptions& built,
+                        std::vector<TensorInfo> ports) {
   for (const bool exact : {false, true}) {
     for (const auto& [name, shape] : request.shapes) {
       const auto matches = [&](const TensorInfo& port) {
@@ -71,7 +75,8 @@ NamedTensors inputs_for(const TrtexecRequest& request, std::vector<TensorInfo> p
       for (TensorInfo& port : ports) {
         if (exact ? !port.answers_to(name) : !matches(port)) continue;
         port.axes.clear();
-        for (const int64_t extent : shape) port.axes.push_back({"", extent, extent, extent});
+        for (const int64_t extent : callers_shape(built, port.name, shape))
+          port.axes.push_back({"", extent, extent, extent});
       }
     }
   }
@@ -110,8 +115,37 @@ Precision own_precision(const TrtexecRequest& request, const CompileOptions& opt
       .value_or(request.allows_tf32 ? Precision::kTf32 : Precision::kFp32);
 }
 
+template <class Port>
+std::vector<IoFormat> formats_for(std::string_view flag, const std::vector<IoFormat>& formats,
+                                  const std::vector<Port>& ports) {
+  if (formats.size() > 1 && formats.size() != ports.size())
+    fail_invalid("{} has {} entries for {} tensors; give one, or one for each", flag, formats.size(),
+                 ports.size());
+  std::vector<IoFormat> named;
+  for (size_t i = 0; i < ports.size() && !formats.empty(); ++i)
+    named.emplace_back(formats[i % formats.size()]).name = ports[i].name;
+  return named;
+}
+
+void add_formats(std::string_view flag, const std::vector<IoFormat>& formats,
+                 const std::vector<ListedPort>& ports, CompileOptions& options) {
+  const std::vector<IoFormat> named = formats_for(flag, formats, ports);
+  for (size_t i = 0; i < named.size(); ++i) {
+    // TensorRT would scale it by its calibrated range.
+    if (named[i].dtype == DType::kI8 && !ports[i].type.starts_with("int8")) {
+      fail_unsupported(
+          "{}=int8 cannot be honoured for '{}'; state its scale to castiron build, with --io-format and "
+          "--io-scale",
+          flag, ports[i].name);
+    }
+    options.io_formats.push_back(named[i]);
+  }
+}
+
 Plan build(const TrtexecRequest& request, CompileOptions options) {
   const Listing listing = list_model(request.model);
+  add_formats("--inputIOFormats", request.input_formats, listing.inputs, options);
+  add_formats("--outputIOFormats", request.output_formats, listing.outputs, options);
   for (const auto& [number, profile] : request.profiles) add_ranges(profile, listing, options.shapes);
   options.on_note = [](const std::string& note) {
     note.starts_with("warning: ") ? warn(note.substr(note.find(' ') + 1)) : log(note);
@@ -121,8 +155,8 @@ Plan build(const TrtexecRequest& request, CompileOptions options) {
     options.precision = own_precision(request, options);
   if (options.precision == Precision::kInt8 ||
       std::ranges::count(options.layer_precisions, Precision::kInt8, &LayerPrecision::precision) > 0)
-    calibrate_for_timing(options,
-                         [&](const std::vector<TensorInfo>& ports) { return inputs_for(request, ports); });
+    calibrate_for_timing(
+        options, [&](const std::vector<TensorInfo>& ports) { return inputs_for(request, options, ports); });
   const Clock::time_point start = Clock::now();
   Plan plan = compile(request.model, options);
   log(fmt::format("Engine built in {:g} sec.", seconds_since(start)));
@@ -152,20 +186,14 @@ void time_refit(Engine engine, const Plan& plan) {
   log(fmt::format("Engine refitted in {:g} ms.", 1000 * seconds_since(start)));
 }
 
-void check_types(std::string_view flag, const std::vector<std::string>& types,
+// A plan that is loaded has the formats that it was built with.
+void check_types(std::string_view flag, const std::vector<IoFormat>& formats,
                  const std::vector<TensorInfo>& ports) {
-  if (types.size() > 1 && types.size() != ports.size())
-    fail_invalid("{} has {} entries for {} tensors; give one, or one for each", flag, types.size(),
-                 ports.size());
-  const std::map<std::string, std::string_view> spellings{
-      {"fp32", "float32"}, {"fp16", "float16"}, {"bf16", "bfloat16"}};
-  for (size_t i = 0; i < ports.size() && !types.empty(); ++i) {
-    const std::string& type = types[i % types.size()];
-    if ((spellings.contains(type) ? spellings.at(type) : type) == name_of(ports[i].dtype)) continue;
-    fail_unsupported(
-        "{}={} cannot be honoured: '{}' is {} in the model, and keeps that type; drop the flag, or cast it "
-        "in the model",
-        flag, type, ports[i].name, name_of(ports[i].dtype));
+  for (const IoFormat& format : formats_for(flag, formats, ports)) {
+    const DType own = find_port(ports, format.name)->dtype;
+    if (format.dtype.value_or(own) == own) continue;
+    fail_unsupported("{}={} cannot be honoured: '{}' is {} in the plan; build that with the flag", flag,
+                     to_string(format), format.name, name_of(own));
   }
 }
 
@@ -205,8 +233,8 @@ ExitStatus run(const TrtexecRequest& request) {
   const Plan plan =
       refitted(builds ? build(request, options) : load_plan(request), request.refit_model, options);
   const VariantSummary variant = chosen_variant(plan, request.profile);
-  check_types("--inputIOFormats", request.input_types, variant.inputs);
-  check_types("--outputIOFormats", request.output_types, variant.outputs);
+  check_types("--inputIOFormats", request.input_formats, variant.inputs);
+  check_types("--outputIOFormats", request.output_formats, variant.outputs);
   if (!request.save_engine.empty())
     (request.strips_weights ? plan.stripped() : plan).save(request.save_engine);
   if (request.dumps_refit) report_refit(plan);
@@ -222,7 +250,10 @@ ExitStatus run(const TrtexecRequest& request) {
                   seconds_since(start)));
   if (request.times_refit) time_refit(engine, plan);
   if (request.times_loading || request.skips_inference) return kDone;
-  const NamedTensors inputs = inputs_for(request, variant.inputs);
+  for (const auto& [key, value] : plan.options()) {
+    if (key == "io-format") set_option(options, key, value);
+  }
+  const NamedTensors inputs = inputs_for(request, options, variant.inputs);
   for (const auto& [name, tensor] : inputs)
     log(fmt::format("Input binding for {} with dimensions {} is created.", name, shape_text(tensor.shape())));
   const LoadResult load = run_load(engine, inputs, request.timing, request.load);

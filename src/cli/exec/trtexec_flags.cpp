@@ -114,18 +114,25 @@ int64_t bytes_of_size(std::string_view text) {
   return static_cast<int64_t>(std::clamp(bytes, 0.0, 0x1p60));
 }
 
-std::vector<std::string> take_types(Flags& flags, std::string_view name) {
-  std::vector<std::string> types;
-  const std::string formats = flags.take_text({name});
-  for (const std::string_view entry :
-       formats.empty() ? std::vector<std::string_view>() : split(formats, ',')) {
-    const std::vector<std::string_view> parts = split(entry, ':');
-    if (!contains(split(parts.back(), '+'), "chw"))
-      fail_unsupported("{}={} cannot be honoured: inputs and outputs keep the model's layout, which is chw",
-                       name, entry);
-    if (parts.size() > 1) types.emplace_back(parts[0]);
+// Of the layouts that an entry allows, it takes the first that Castiron has.
+IoFormat format_of(std::string_view flag, std::string_view entry) {
+  const std::vector<std::string_view> parts = split(entry, ':');
+  for (std::string_view layout : split(parts.back(), '+')) {
+    if (layout.starts_with("dhwc")) layout.remove_prefix(1);
+    if (layout != "chw" && layout != "hwc" && layout != "hwc8" && layout != "hwc16") continue;
+    if (parts.size() == 1 || parts[0] == "bool") return parse_io_format(layout);
+    return parse_io_format(fmt::format("{}:{}", parts[0], layout));
   }
-  return types;
+  fail_unsupported("{}={} cannot be honoured: the layouts are chw, hwc, hwc8, hwc16, dhwc and dhwc8", flag,
+                   entry);
+}
+
+std::vector<IoFormat> take_formats(Flags& flags, std::string_view name) {
+  std::vector<IoFormat> formats;
+  const std::string entries = flags.take_text({name});
+  for (const std::string_view entry : entries.empty() ? std::vector<std::string_view>() : split(entries, ','))
+    formats.push_back(format_of(name, entry));
+  return formats;
 }
 
 void take_building(Flags& flags, TrtexecRequest& request) {
@@ -150,8 +157,8 @@ void take_building(Flags& flags, TrtexecRequest& request) {
     }
   }
   for (const Flag& flag : flags.take_all({"--plugin"})) options.plugins.emplace_back(flag.text());
-  request.input_types = take_types(flags, "--inputIOFormats");
-  request.output_types = take_types(flags, "--outputIOFormats");
+  request.input_formats = take_formats(flags, "--inputIOFormats");
+  request.output_formats = take_formats(flags, "--outputIOFormats");
 }
 
 void take_refitting(Flags& flags, TrtexecRequest& request) {

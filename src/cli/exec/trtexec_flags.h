@@ -35,8 +35,8 @@ struct TrtexecRequest {
   NamedShapes shapes;
   size_t profile = 0;
   std::vector<NamedFile> feeds;
-  /// A type for each input and output, or one for all. The model's own must be the same.
-  std::vector<std::string> input_types, output_types;
+  /// One for each input and output, or one for all. They have no names.
+  std::vector<IoFormat> input_formats, output_formats;
 
   BenchmarkOptions timing;
   LoadOptions load{.transfers = true, .fewest_queries = 10};

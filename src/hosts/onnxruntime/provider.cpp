@@ -53,7 +53,8 @@ void drop_unmatched_patterns(CompileOptions& options, const Subgraph& part, cons
 Provider::Provider(const std::string& device, const Ort::ConstSessionOptions& session,
                    const OrtLogger& logger)
     : OrtEp{}, logger_(logger), context_settings_(session) {
-  constexpr std::array<std::string_view, 4> kChangeTheInterface = {"input", "output", "constant", "state"};
+  constexpr std::array<std::string_view, 7> kChangeTheInterface = {
+      "input", "output", "constant", "state", "io-format", "io-mean", "io-scale"};
   building_.device = loading_.engine.device = device;
   for (const auto& [key, text] : provider_options(session)) {
     const Option* option = find_option(key);

@@ -9,6 +9,7 @@
 #include "base/tensor_ops.h"
 #include "base/text.h"
 #include "compiler/compile_graph.h"
+#include "compiler/io_formats.h"
 #include "ir/evaluate.h"
 #include "precision/accuracy.h"
 #include "precision/layers.h"
@@ -26,6 +27,13 @@ double usual_tolerance(const CompileOptions& options) {
     tolerance = std::max(tolerance, kTolerances.at(static_cast<size_t>(layer.precision)));
   // In the order of WeightFormat.
   constexpr std::array kWeightTolerances = {0.0, 5e-2, 1e-1, 3e-1};
+  // An output in 16 bits may round the other way.
+  for (const IoFormat& format : options.io_formats) {
+    const Precision precision = format.dtype == DType::kF16    ? Precision::kFp16
+                                : format.dtype == DType::kBF16 ? Precision::kBf16
+                                                               : Precision::kFp32;
+    tolerance = std::max(tolerance, kTolerances.at(static_cast<size_t>(precision)));
+  }
   for (const LayerWeights& layer : options.layer_weights)
     tolerance = std::max(tolerance, kWeightTolerances.at(static_cast<size_t>(layer.format)));
   return std::max(tolerance, kWeightTolerances.at(static_cast<size_t>(options.weights)));
@@ -71,10 +79,11 @@ class Prober {
     if (!std::ranges::all_of(options_.shapes,
                              [&](const ShapeRange& range) { return ranged.insert(range.input).second; })) {
       options_.shapes.clear();
-      for (const auto& [name, tensor] : inputs)
-        options_.shapes.push_back({name, tensor.shape(), tensor.shape(), tensor.shape()});
+      for (const auto& [name, tensor] : inputs) add_fed_shape(options_, name, tensor.shape());
     }
-    graph_ = import_model(options.model, import_options(options_));
+    Aliases aliases;
+    Graph imported = import_model(options.model, import_options(options_), &aliases);
+    graph_ = with_io_formats(std::move(imported), options_, aliases);
     options_.states.clear();
     for (const ValueId input : graph_.inputs)
       std::get<op::Input>(graph_.nodes[graph_.values[input].producer].op).is_state = false;
@@ -199,9 +208,9 @@ NamedTensors read_saved(const Engine& engine, const std::optional<Prober>& probe
                         const VerifyOptions& options) {
   const Feeds files(options.expected);
   std::vector<TensorInfo> ports = engine.outputs();
-  std::vector<ShapeRange> named;
+  CompileOptions named;
   files.add_shapes(named);
-  for (const ShapeRange& each : named) {
+  for (const ShapeRange& each : named.shapes) {
     const bool is_inner = prober && std::ranges::count(prober->graph().values, each.input, &Value::name) > 0;
     if (is_inner && find_port(ports, each.input) == nullptr) ports.push_back({each.input});
   }

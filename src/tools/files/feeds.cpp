@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "compiler/io_formats.h"
 #include "frontends/model_files.h"
 #include "tools/files/raw_files.h"
 
@@ -41,10 +42,9 @@ Feeds::Feeds(std::span<const NamedFile> files, ImageOptions images) : images_(st
   }
 }
 
-void Feeds::add_shapes(std::vector<ShapeRange>& shapes) const {
+void Feeds::add_shapes(CompileOptions& options) const {
   for (const auto& [file, tensor] : entries_) {
-    if (tensor && std::ranges::count(shapes, file.name, &ShapeRange::input) == 0)
-      shapes.push_back({file.name, tensor->shape(), tensor->shape(), tensor->shape()});
+    if (tensor) add_fed_shape(options, file.name, tensor->shape());
   }
 }
 

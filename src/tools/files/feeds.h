@@ -30,7 +30,7 @@ class Feeds {
   explicit Feeds(std::span<const NamedFile> files, ImageOptions images = {});
 
   /// Fixes the shape of each fed input that `shapes` does not name.
-  void add_shapes(std::vector<ShapeRange>& shapes) const;
+  void add_shapes(CompileOptions& options) const;
 
   /// The tensors under the ports' own names, in the types that their files give.
   NamedTensors for_ports(std::span<const TensorInfo> ports, std::string_view side) const;
