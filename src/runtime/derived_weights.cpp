@@ -51,7 +51,7 @@ void DerivedWeights::derive(const std::map<int, Recipe>& changed, const DerivedW
   for (const auto& [section, recipe] : changed) {
     if (on_host_.contains(section) || on_device_.contains(section)) sections.push_back(section);
   }
-  std::ranges::stable_sort(sections, std::greater(), [&](int section) { return changed.at(section).size(); });
+  std::ranges::sort(sections, std::greater(), [&](int section) { return changed.at(section).size(); });
   // A stream of its own keeps the copies apart from the runs that are under way.
   std::optional<cuda::Stream> stream;
   if (device_memory_) stream.emplace();
