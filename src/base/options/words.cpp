@@ -61,9 +61,9 @@ IoFormat parse_io_format(std::string_view word) {
 }
 
 std::string to_string(const IoFormat& format) {
-  const std::string layout = !format.channels_last          ? "chw"
-                             : format.channel_multiple == 1 ? "hwc"
-                                                            : fmt::format("hwc{}", format.channel_multiple);
+  std::string layout = !format.channels_last          ? "chw"
+                       : format.channel_multiple == 1 ? "hwc"
+                                                      : fmt::format("hwc{}", format.channel_multiple);
   if (!format.dtype) return layout;
   const auto* type = std::ranges::find(kIoTypes, *format.dtype);
   return fmt::format("{}:{}",
