@@ -2,11 +2,12 @@
 
 python -m scripts.hosts.timm_families [--match REGEX]
 
-On a GPU the model is in FP16, and may err three times as much as in PyTorch.
+Errors are against float64, and may be three times PyTorch's own. On a GPU the model is in FP16.
 """
 
 import argparse
 import collections
+import copy
 import importlib
 import multiprocessing
 import re
@@ -62,7 +63,7 @@ def check(name: str) -> tuple[str, str]:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = timm.create_model(name, exportable=True).to(device)
     model, (image,) = like_trained(model, (picture(3, *model.pretrained_cfg["input_size"]).to(device),))
-    expected = model(image)
+    expected = copy.deepcopy(model).double()(image.double())
 
     def error_of(module: torch.nn.Module) -> float:
         with torch.autocast(device, torch.half, enabled=device == "cuda"):
