@@ -102,7 +102,8 @@ Loaded load(const Request& request, const Feeds& feeds) {
     return loaded;
   }
   CompileOptions options = options_of(request, feeds);
-  options.refittable = options.refittable || std::exchange(options.strip_weights, false);
+  // The plan is run at once, so it keeps its weights.
+  if (std::exchange(options.strip_weights, false)) options.refittable = true;
   return {compile(request.source, options), engine_options(given, seed)};
 }
 

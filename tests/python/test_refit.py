@@ -194,6 +194,7 @@ def test_a_stripped_plan_is_filled_as_it_loads(ci, castiron, tmp_path):
     np.save(tmp_path / "x.npy", X)
     words = ("run", "m.plan", "--feed=x=x.npy", "--fetch=output0=y.npy")
     castiron.refuses(*words, saying=["stripped", "--weights-from"])
+    castiron("run", source, "--feed=x=x.npy", "--refittable", "--strip-weights", *FLAGS)
     castiron(*words, "--weights-from", source)
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), module(X).detach(), atol=1e-5)
     for weights in (source, onnx.load(source), module.state_dict()):
