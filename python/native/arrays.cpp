@@ -1,5 +1,4 @@
 #include <array>
-#include <cstring>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -130,13 +129,16 @@ DType dtype_named(std::string_view name) {
   fail_invalid("there is no type '{}'; use NumPy's name for a float, an integer or a bool", name);
 }
 
-Tensor as_tensor(nb::handle object, std::string_view name) {
-  const Array array = as_array(object, name);
+Tensor wrapped_tensor(const Array& array, std::string_view name) {
   if (memory_of(array, name) == Memory::kDevice)
     fail_invalid("'{}' is on a GPU; give it in host memory", name);
-  Tensor tensor(dtype_of(array, name), {array.shape_ptr(), array.shape_ptr() + array.ndim()});
-  if (tensor.size() > 0) std::memcpy(tensor.data(), array.data(), tensor.byte_size());
-  return tensor;
+  return {dtype_of(array, name),
+          {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+          const_cast<void*>(array.data())};
+}
+
+Tensor as_tensor(nb::handle object, std::string_view name) {
+  return wrapped_tensor(as_array(object, name), name).owned();
 }
 
 nb::object to_python(Tensor tensor) {

@@ -19,7 +19,9 @@ Array as_writable_array(nb::handle object, std::string_view name);
 Memory memory_of(const Array& array, std::string_view name);
 DType dtype_of(const Array& array, std::string_view name);
 DType dtype_named(std::string_view name);
-/// A copy, of a host array.
+/// The elements of a host array, which must outlive it.
+Tensor wrapped_tensor(const Array& array, std::string_view name);
+/// A copy of those.
 Tensor as_tensor(nb::handle object, std::string_view name);
 
 /// A NumPy array; or, for bfloat16, which NumPy lacks, any framework's through DLPack.

@@ -4,7 +4,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/error.h"
 #include "bindings.h"
 #include "castiron/compiler.h"
 #include "runner.h"
@@ -18,12 +17,7 @@ struct HeldWeights {
   std::vector<Array> arrays;
 
   Tensor hold(nb::handle object, const std::string& name) {
-    const Array& array = arrays.emplace_back(as_array(object, name));
-    if (memory_of(array, name) == Memory::kDevice)
-      fail_invalid("'{}' is on a GPU; give it in host memory", name);
-    return {dtype_of(array, name),
-            {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-            const_cast<void*>(array.data())};
+    return wrapped_tensor(arrays.emplace_back(as_array(object, name)), name);
   }
 };
 

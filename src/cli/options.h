@@ -48,8 +48,9 @@ inline constexpr const char* kImageGroup = "Options for pictures";
 /// The options of the option table that an import takes, or all those of building.
 void add_import_options(CLI::App& app, Request& request);
 void add_compile_options(CLI::App& app, Request& request);
-/// One of its options that are only for loading.
+/// One of its options for building.
 void add_building_option(CLI::App& app, Request& request, std::string_view key);
+/// One of its options that are only for loading.
 void add_loading_option(CLI::App& app, Request& request, std::string_view key);
 
 /// How pictures become inputs.

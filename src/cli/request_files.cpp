@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "compiler/build_files.h"
+#include "frontends/weight_files/peft.h"
 
 namespace castiron::cli {
 namespace {
@@ -28,11 +29,11 @@ void check_files(const Request& request) {
   if (!destinations.replaces_any()) return;
   protect_model(destinations, request.model);
   for (const fs::path& file : request.weight_files) protect_model(destinations, file);
-  const bool is_folder = fs::is_directory(request.lora);
-  destinations.protect(is_folder ? request.lora / "adapter_model.safetensors" : request.lora, "the LoRA");
-  if (!request.lora.empty())
-    destinations.protect((is_folder ? request.lora : request.lora.parent_path()) / "adapter_config.json",
-                         "the LoRA's configuration");
+  if (!request.lora.empty()) {
+    const AdapterFiles adapter(request.lora);
+    destinations.protect(adapter.tensors, "the LoRA");
+    destinations.protect(adapter.config, "the LoRA's configuration");
+  }
   protect_tensor_files(destinations, request.feeds, "a feed");
   protect_tensor_files(destinations, request.expected, "an expected output");
   for (const fs::path& file : list_sample_files(request.samples)) destinations.protect(file, "a sample");

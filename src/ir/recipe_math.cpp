@@ -170,6 +170,14 @@ Recipe reduce(Fn fn, const Recipe& x, int axis) {
   return make({Kind::kReduce, x.dtype(), std::move(shape), {x}, {axis}, fn});
 }
 
+bool holds_for_all(const Recipe& x, const std::function<bool(double)>& predicate) {
+  return std::ranges::all_of(to_doubles(x.evaluate()), predicate);
+}
+
+bool stays_equal(const Recipe& x, double value) {
+  return !x.varies() && holds_for_all(x, [&](double each) { return each == value; });
+}
+
 Recipe keep_within(const Recipe& x, double limit) {
   if (!x.varies()) return x;
   const Recipe check =

@@ -1,6 +1,8 @@
 // Arithmetic on weights that a refit can repeat. Elementwise operands broadcast as in NumPy.
 #pragma once
 
+#include <functional>
+
 #include "base/recipe.h"
 
 namespace castiron {
@@ -30,6 +32,11 @@ inline Recipe operator/(const Recipe& a, const Recipe& b) { return map(Fn::kDiv,
 Recipe cast(const Recipe& x, DType dtype);
 /// The axis stays, with extent 1.
 Recipe reduce(Fn fn, const Recipe& x, int axis);
+
+/// Whether `predicate` holds for each element as it is now.
+bool holds_for_all(const Recipe& x, const std::function<bool(double)>& predicate);
+/// Whether each element is `value`, and no refit can change that.
+bool stays_equal(const Recipe& x, double value);
 
 /// `x`. If none of its finite elements exceeds `limit` in magnitude now, a refit that makes one do so is
 /// refused.

@@ -19,15 +19,6 @@ constexpr double kLargestShiftOfGemm = 1 << 16;
 // Larger weights are not scaled if something else reads them, since they would then be stored twice.
 constexpr int64_t kMostDuplicated = 1 << 16;
 
-template <class Predicate>
-bool holds_for_all(const Recipe& x, Predicate predicate) {
-  return std::ranges::all_of(to_doubles(x.evaluate()), predicate);
-}
-
-bool stays_equal(const Recipe& x, double value) {
-  return !x.varies() && holds_for_all(x, [&](double each) { return each == value; });
-}
-
 // x * scale + shift, where the shift is a sum of terms whose sizes add up to `reach`. Each is a float64 for
 // all channels, or for each.
 struct Affine {

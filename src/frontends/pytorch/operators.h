@@ -45,6 +45,9 @@ Operators recurrent_operators();
 Operators reduction_operators();
 Operators view_operators();
 
+/// A linear layer, whose weight has a row for each output. The bias may be empty.
+Val affine(Val x, Val weight, Val bias);
+
 /// How a node's operator is imported.
 struct Importer {
   /// Null if it is not supported.

@@ -55,10 +55,13 @@ std::string unwrapped(std::string name) {
 
 }  // namespace
 
+AdapterFiles::AdapterFiles(const fs::path& path)
+    : tensors(fs::is_directory(path) ? path / "adapter_model.safetensors" : path),
+      config(tensors.parent_path() / "adapter_config.json") {}
+
 Lora read_peft_adapter(const fs::path& path, std::optional<double> strength) {
-  const fs::path file = fs::is_directory(path) ? path / "adapter_model.safetensors" : path;
+  const auto [file, config_path] = AdapterFiles(path);
   const WeightMap tensors = read_safetensors(file);
-  const fs::path config_path = file.parent_path() / "adapter_config.json";
   const auto config = fs::exists(config_path) ? std::optional(read_config(config_path)) : std::nullopt;
   if (!config && !strength) {
     fail_invalid(

@@ -24,16 +24,6 @@ Recipe filled(int64_t count, double value) {
   return broadcast_to(Recipe(scalar_tensor(value, DType::kF32)), {count});
 }
 
-template <class Predicate>
-bool holds_for_all(const Recipe& vector, Predicate predicate) {
-  const Tensor values = vector.evaluate();
-  return std::ranges::all_of(values.values<float>(), predicate);
-}
-
-bool stays_zero(const Recipe& vector) {
-  return !vector.varies() && holds_for_all(vector, [](float each) { return each == 0; });
-}
-
 struct Norm {
   Recipe gamma, beta;
   Operand x;
@@ -94,7 +84,7 @@ std::optional<Norm> as_norm(const Region& region) {
   if (load == nullptr || load->guard || load->gathered || load->offset != store.offset) return std::nullopt;
   norm.x = region.operands[load->operand];
   const Operand& result = region.operands[store.operand];
-  const auto is_finite = [](float value) { return std::isfinite(value); };
+  const auto is_finite = [](double value) { return std::isfinite(value); };
   return size_of(result.dtype) == 2 && norm.x.dtype == result.dtype && norm.x.size == result.size &&
                  holds_for_all(norm.gamma, is_finite)
              ? std::optional(std::move(norm))
@@ -137,14 +127,15 @@ FoldedWeights fold_weights(const Region& region, const View& b, const Norm& norm
   const Recipe zeros = filled(b.shape[3].value(), 0);
   FoldedWeights folded{unit, norm.gamma / unit, zeros, k_axis, zeros, zeros};
   const Weight& own = *region.operands[b.operand].constant;
-  if (!norm.is_centred && stays_zero(norm.beta) && !own.is_refittable() && !folded.factors.varies())
+  if (!norm.is_centred && stays_equal(norm.beta, 0) && !own.is_refittable() && !folded.factors.varies())
     return folded;
   const Recipe weights = cast(view(own.recipe(), in_order(b.shape[2], b.shape[3]),
                                    in_order(b.strides[2], b.strides[3]), b.offset.value()),
                               DType::kF32);
   folded.scaled = weights * reshape(folded.factors, in_order(b.shape[2], 1));
   if (norm.is_centred) folded.column_sums = sums_of(cast(cast(folded.scaled, region.types.b), DType::kF32));
-  if (!stays_zero(norm.beta)) folded.shifts = sums_of(weights * reshape(norm.beta, in_order(b.shape[2], 1)));
+  if (!stays_equal(norm.beta, 0))
+    folded.shifts = sums_of(weights * reshape(norm.beta, in_order(b.shape[2], 1)));
   return folded;
 }
 
@@ -261,7 +252,7 @@ class ReaderRewriter {
   }
 
   loop::Ref plus(loop::Ref value, const Recipe& terms, const Dim& index) {
-    return stays_zero(terms) ? value : apply(Fn::kAdd, value, load(terms, index));
+    return stays_equal(terms, 0) ? value : apply(Fn::kAdd, value, load(terms, index));
   }
 
   Dataflow& flow_;

@@ -29,7 +29,7 @@ class Feeds {
   /// `images` says how a picture becomes an input.
   explicit Feeds(std::span<const NamedFile> files, ImageOptions images = {});
 
-  /// Fixes the shape of each fed input that `shapes` does not name.
+  /// Fixes the shape of each fed input that `options` give no shape.
   void add_shapes(CompileOptions& options) const;
 
   /// The tensors under the ports' own names, in the types that their files give.

@@ -44,8 +44,6 @@ Val scaled_dot_product(const Call& call) {
   return reshape(y, joined({batch, extents(y, 2, 4)}));
 }
 
-Val dense(Val x, Val weight, Val bias) { return matmul(x, swap_axes(weight, 0, 1)) + bias; }
-
 // nn.MultiheadAttention's fast path. Here a mask is true where a key is hidden.
 Attended attend_with_projections(const Call& call, const std::vector<Val>& inputs, const Dim& heads) {
   const Dim width = call.dim("embed_dim");
@@ -55,7 +53,7 @@ Attended attend_with_projections(const Call& call, const std::vector<Val>& input
         slice(expect_shape(call.value("qkv_weight"), {3 * width, width}, "the weights"), 0, i * width, width);
     const Val bias =
         slice(expect_shape(call.value("qkv_bias"), {3 * width}, "the bias"), 0, i * width, width);
-    parts.push_back(split_heads(dense(inputs[i], weight, bias), heads));
+    parts.push_back(split_heads(affine(inputs[i], weight, bias), heads));
   }
   Scoring scoring;
   constexpr int64_t kByBatch = 1;
@@ -65,7 +63,7 @@ Attended attend_with_projections(const Call& call, const std::vector<Val>& input
     scoring.restrict_to(is_by_batch && visible.rank() == 2 ? replace_axes(visible, 1, 1, {1, 1}) : visible);
   }
   Attended attended = attend(parts[0], parts[1], parts[2], scoring);
-  attended.result = dense(join_heads(attended.result), call.value("proj_weight"), call.value("proj_bias"));
+  attended.result = affine(join_heads(attended.result), call.value("proj_weight"), call.value("proj_bias"));
   return attended;
 }
 
@@ -91,9 +89,9 @@ Val encoder_layer(const Call& call) {
     return attend_with_projections(call, {x, x, x}, call.dim("num_heads")).result;
   });
   return block(attended, 2, [&](Val x) {
-    const Val wide = dense(x, call.value("ffn_weight_1"), call.value("ffn_bias_1"));
-    return dense(call.flag("use_gelu") ? map(Fn::kGelu, wide) : maximum(wide, 0), call.value("ffn_weight_2"),
-                 call.value("ffn_bias_2"));
+    const Val wide = affine(x, call.value("ffn_weight_1"), call.value("ffn_bias_1"));
+    return affine(call.flag("use_gelu") ? map(Fn::kGelu, wide) : maximum(wide, 0), call.value("ffn_weight_2"),
+                  call.value("ffn_bias_2"));
   });
 }
 

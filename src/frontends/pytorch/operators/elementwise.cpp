@@ -117,7 +117,7 @@ Val without_nan(const Call& call) {
   const Val x = call.x();
   if (!is_float(x.dtype())) return x;
   const DType own = call.stated().dtype.value_or(x.dtype());
-  const double largest = own == DType::kF16    ? 65504
+  const double largest = own == DType::kF16    ? kLargestHalf
                          : own == DType::kBF16 ? 0x1.fep127
                          : own == DType::kF32  ? std::numeric_limits<float>::max()
                                                : std::numeric_limits<double>::max();

@@ -75,6 +75,11 @@ Val cross(const Call& call) {
 
 }  // namespace
 
+Val affine(Val x, Val weight, Val bias) {
+  const Val y = matmul(x, swap_axes(weight, 0, 1));
+  return bias ? y + bias : y;
+}
+
 Operators matrix_operators() {
   constexpr Operator::Kind kGemm = Operator::Kind::kGemm;
   return {

@@ -14,11 +14,6 @@ struct CellWeights {
   Val input, recurrence, input_bias, recurrence_bias, projection;
 };
 
-Val affine(Val x, Val weight, Val bias) {
-  const Val y = matmul(x, swap_axes(weight, 0, 1));
-  return bias ? y + bias : y;
-}
-
 // Only a GRU needs the recurrence's bias apart from the input's.
 Val project_inputs(CellKind kind, Val x, const CellWeights& weights) {
   const Val own = weights.input_bias;
