@@ -11,7 +11,6 @@ import importlib
 import json
 import multiprocessing.connection
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -46,24 +45,23 @@ def network(workload: str) -> Network:
     return zoo.network(name), zoo.inputs(name, tuple(map(int, shape.split("x"))))
 
 
-def median_ms(run: Run, count: int) -> float:
-    """Between CUDA events, with calls queued as fast as the host can."""
-    spans = [(torch.cuda.Event(True), torch.cuda.Event(True)) for _ in range(count)]
-    for start, end in spans:
-        start.record()
-        run()
-        end.record()
+def mean_ms(run: Run, count: int) -> float:
+    """Of calls that are made as fast as the host can, until the GPU has finished the last."""
     torch.cuda.synchronize()
-    return float(statistics.median(start.elapsed_time(end) for start, end in spans))
+    began = time.perf_counter()
+    for _ in range(count):
+        run()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - began) * 1000 / count
 
 
-def queued_ms(run: Run) -> float:
+def call_ms(run: Run) -> float:
     """The warm-up brings a large workload to the card's power limit, as that of `castiron bench` does."""
     began, count = time.monotonic(), 0
     while time.monotonic() < began + 0.3:
-        median_ms(run, 10)
+        mean_ms(run, 10)
         count += 2
-    return min(median_ms(run, max(count, 10)) for _ in range(ROUNDS))
+    return min(mean_ms(run, max(count, 20)) for _ in range(ROUNDS))
 
 
 def error_of(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -165,7 +163,7 @@ class Workload:
             np.save(self.folder / name, tensor.numpy())
             command.append(f"--feed={name}={self.folder / name}.npy")
         report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-        found = {name: queued_ms(run) for name, run in self.runs.items()}
+        found = {name: call_ms(run) for name, run in self.runs.items()}
         errors = {"error": self.error, "provider_error": getattr(self, "provider_error", 0.0)}
         return found | errors | {"plan": report["compute_ms"]["median"]}
 

@@ -207,6 +207,7 @@ TEST(GpuRefits, LeaveQueuedRunsOnTheOldWeights) {
   const auto feed = by_name(graph, random_feed(graph));
   const std::string output = graph.outputs[0].name;
   const Tensor before = context.run(feed).at(output);
+  const cuda::DeviceScope scope(engine.cuda_device());
   std::vector<cuda::Buffer> buffers;
   for (const auto& [name, values] : feed) {
     buffers.emplace_back(values.byte_size()).upload(bytes_of(values));

@@ -7,6 +7,7 @@ import os
 import threading
 import warnings
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -234,16 +235,71 @@ def test_a_change_is_seen_by_every_plan_that_holds_the_weight(builds):
     assert len(builds) == 4
 
 
-def test_a_weight_in_numpys_memory_is_read_in_each_call(ci):
+class ForeignArray:
+    """As CuPy's does, it keeps the tensor whose address it has taken."""
+
+    def __init__(self, tensor):
+        self.owner = tensor
+        if tensor.is_cuda:
+            self.__cuda_array_interface__ = tensor.__cuda_array_interface__
+        else:
+            self.__array_interface__ = {
+                "data": (tensor.data_ptr(), False),
+                "shape": tensor.shape,
+                "typestr": "<f4",
+            }
+
+    def view(self):
+        return torch.as_tensor(self if self.owner.is_cuda else np.asarray(self))
+
+
+def in_numpy(module):
     if DEVICE != "cpu":
         pytest.skip("NumPy's memory is the host's")
-    layer, x = nn.Linear(4, 4), normal(2, 4)
-    array = layer.weight.detach().numpy()
-    with pytest.warns(ci.CastironWarning, match="share their memory"):
-        run = compiled(layer)
+    return module[5].weight.detach().numpy()
+
+
+LOANS = {
+    "numpy": in_numpy,
+    "dlpack": lambda module: torch.from_dlpack(module[5].weight.detach()),
+    "dlpack of a buffer": lambda module: torch.from_dlpack(module[1].running_var),
+    "array interface": lambda module: ForeignArray(module[5].weight.detach()).view(),
+}
+
+
+@pytest.mark.parametrize("loan", LOANS)
+@pytest.mark.parametrize("is_built_first", [False, True])
+def test_a_weight_that_another_library_has_is_read_in_each_call(ci, loan, is_built_first):
+    module, x = network(), normal(2, 3, 8, 8)
+    run = compiled(module)
+    if is_built_first:
         run(x)
+    array = LOANS[loan](module)
+    with pytest.warns(ci.CastironWarning, match="share their memory"):
+        before = run(x)
     array *= 2
-    assert_close(run(x), layer(x))
+    assert_close(run(x), module(x))
+    assert not torch.allclose(before, module(x))
+
+
+def with_gradients(module):
+    with torch.enable_grad():
+        return module(normal(2, 3, 8, 8))
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        nn.Module.state_dict,
+        with_gradients,
+        lambda module: (module[0].weight.data, module[1].running_mean[:2]),
+    ],
+)
+def test_what_pytorch_keeps_of_a_weight_leaves_it_in_the_plan(builds, keep):
+    module = network()
+    _kept = keep(module)
+    compiled(module)(normal(2, 3, 8, 8))
+    assert [len(engine.inputs) for engine in builds] == [1]
 
 
 def test_modules_of_one_class_keep_their_own_plans_until_they_are_freed(builds):
@@ -339,3 +395,67 @@ def test_a_cuda_graph_replays_it_until_the_weights_change(ci):
     module[1].weight.data.neg_()
     with pytest.raises(ci.InvalidError, match="capture it again"):
         graph.replay()
+
+
+def captured(work):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, work()
+
+
+@on_gpu
+@pytest.mark.parametrize("order", ["captured first", "built first", "captured before the import"])
+def test_a_cuda_graph_that_writes_weights_leaves_none_stale(builds, order):
+    module, x = network(), normal(2, 3, 8, 8)
+    run = compiled(module)
+    if order == "built first":
+        run(x)
+    step, _ = captured(lambda: module[5].weight.data.mul_(1.5))
+    if order == "captured before the import":
+        del step.castiron_capture
+        warnings.filterwarnings("ignore", "this CUDA graph may write any weight")
+    for _ in range(5):
+        assert_close(run(x), module(x))
+        step.replay()
+    assert len(builds) <= 3
+
+
+@on_gpu
+def test_a_cuda_graph_may_write_weights_and_then_run_the_module():
+    module, x = network(), normal(2, 3, 8, 8)
+    run = compiled(module)
+    run(x)
+    graph, (_, result) = captured(lambda: (module[5].weight.data.mul_(2), run(x)))
+    for _ in range(3):
+        graph.replay()
+        assert_close(result, module(x))
+
+
+@on_gpu
+def test_the_graphs_of_two_modules_do_not_disturb_each_other(monkeypatch):
+    modules, x, graphs = [network(), network()], normal(2, 3, 8, 8), []
+    expected = [module(x) for module in modules]
+    for run in map(compiled, modules):
+        run(x)
+        graphs.append(captured(lambda run=run: run(x)))
+    monkeypatch.delattr("castiron._torch.weights.digest_of")
+    for graph, _ in graphs * 2:
+        graph.replay()
+    assert_close([result for _, result in graphs], expected)
+
+
+@on_gpu
+def test_a_weight_that_another_process_has_is_read_in_each_call(ci):
+    module, x = network(), normal(2, 3, 8, 8)
+    torch.multiprocessing.reductions.reduce_tensor(module[5].weight.detach())
+    with pytest.warns(ci.CastironWarning, match="share their memory"):
+        assert_close(compiled(module)(x), module(x))
+
+
+@on_gpu
+def test_inductors_cuda_graphs_work_beside_a_plan(builds):
+    module, x = network(), normal(2, 3, 8, 8)
+    run, other = compiled(module), torch.compile(nn.Linear(4, 4).cuda(), mode="reduce-overhead")
+    results = [other(run(x)).clone() for _ in range(5)]
+    assert_close(results[0], results[-1])
+    assert len(builds) == 1

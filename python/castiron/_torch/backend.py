@@ -15,6 +15,7 @@ from .._options import CALLBACKS, PART_OPTIONS, Options, compile_options
 from .._warnings import warn
 from .archive import operator_name, write_archive
 from .assembly import Assembly
+from .capture import follow_graphs
 from .division import (
     HOST_CONSTANT,
     MODE_SWITCHES,
@@ -25,11 +26,13 @@ from .division import (
     tensors_of,
     written_by,
 )
+from .weights import is_stored
 
 OPTIONS = PART_OPTIONS | {"weights", "allow_fallback", "dump_graphs", *CALLBACKS}
 
 # Dynamo would leave recurrent layers out of its graphs, and no backend would hear of them.
 torch._dynamo.config.allow_rnn = True
+follow_graphs()
 
 
 def needs_gradients(module: GraphModule) -> bool:
@@ -180,10 +183,3 @@ def backend(
             )
 
         return Assembly(is_weight, device, given).finish(traced, steps)
-
-
-def is_stored(value: Any) -> bool:
-    """Whether it is a parameter or a buffer."""
-    return isinstance(value, torch.nn.Parameter) or (
-        isinstance(value, torch.Tensor) and torch._dynamo.utils.get_static_address_type(value) is not None
-    )

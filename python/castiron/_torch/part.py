@@ -1,6 +1,7 @@
 """A part of a graph that runs as a plan, which holds the weights that the part is called with."""
 
 import dataclasses
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,9 +15,10 @@ from .._locks import ProcessLock
 from .._options import Options
 from .._warnings import warn
 from .archive import write_archive
-from .capture import check_replays
+from .capture import check_replays, is_written_in_capture
 from .launcher import Launcher, Layout
-from .weights import Watch, address_of, can_be_watched, memory_digest, outside_capture
+from .sharing import can_be_watched
+from .weights import Watch, address_of, memory_digest, outside_capture
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Built:
         def check() -> None:
             nonlocal unchanged
             if unchanged != (digest(weights), Watch.markings):
-                if self.watch.changed(weights):
+                if self.watch.has_changed(weights):
                     raise InvalidError(
                         "weights have changed since this CUDA graph was captured; capture it again"
                     )
@@ -110,14 +112,18 @@ class Part:
         return tuple(address_of(values[each]) for each in self._weights)
 
     def _bring_up_to_date(self, values: Sequence[Any]) -> Built:
-        """A weight that is written or replaced before two calls in a row becomes an input of the plans."""
+        """A weight that is written or replaced before two calls in a row becomes an input of the plans.
+
+        So does one that the CUDA graph in capture has written, since each replay will.
+        """
         key = self._key(values)
         touched: set[int] = set()
         if built := self._plans.get(key):
             held = [values[each] for each in built.held]
             touched = {built.held[index] for index in built.watch.touched(held)}
             restless, built.touched = touched & built.touched, touched
-            if not restless and not built.watch.changed(held):
+            restless |= {each for each in touched if is_written_in_capture(values[each])}
+            if not restless and not built.watch.has_changed(held):
                 return built
             self._forget(key)
         else:
@@ -128,7 +134,8 @@ class Part:
                     for place, old, new in zip(self._weights, self._last_key, key, strict=True)
                     if old != new
                 }
-            restless = touched if self._was_replaced else set()
+            restless = set(touched) if self._was_replaced else set()
+            restless |= {each for each in self._weights if is_written_in_capture(values[each])}
             self._was_replaced = is_replaced
         if restless:
             self._weights = [each for each in self._weights if each not in restless]
@@ -148,11 +155,14 @@ class Part:
             self._checked = {}
 
     def _build(self, values: Sequence[Any]) -> Built:
-        held = [each for each in self._weights if can_be_watched(values[each])]
+        held = list(
+            itertools.compress(self._weights, can_be_watched([values[each] for each in self._weights]))
+        )
         if len(held) < len(self._weights):
             warn(
-                "some weights share their memory with NumPy, a file or another process, so the plan reads "
-                "them in each call, which is slower; to avoid that, compile a copy.deepcopy() of the module"
+                "some weights share their memory with another library, a file or another process, so the "
+                "plan reads them in each call, which is slower; to avoid that, compile a copy.deepcopy() of "
+                "the module"
             )
         constants = {
             each.name: each.in_memory_order(values) for each in self._arguments if each.position in held

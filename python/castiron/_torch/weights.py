@@ -10,8 +10,9 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -19,15 +20,17 @@ from torch.utils._python_dispatch import _disable_current_modes
 from .._errors import UnsupportedError
 from .._module import _native
 from .archive import content_of
+from .sharing import can_be_watched
 
 is_marked = torch._C._is_cow_tensor
 address_of = torch._C._data_address
 
 
-def can_be_watched(weight: torch.Tensor) -> bool:
-    """Not if its memory is also NumPy's, a file's or another process's."""
-    storage = weight.untyped_storage()
-    return bool(storage.resizable() and (weight.is_cuda or not storage.is_shared()))
+def is_stored(value: Any) -> bool:
+    """Whether it is a parameter or a buffer."""
+    return isinstance(value, torch.nn.Parameter) or (
+        isinstance(value, torch.Tensor) and torch._dynamo.utils.get_static_address_type(value) is not None
+    )
 
 
 @functools.cache
@@ -78,44 +81,49 @@ def digest_of(weight: torch.Tensor) -> bytes:
     return hashlib.sha1(content_of(weight), usedforsecurity=False).digest()
 
 
+def mark(weight: torch.Tensor) -> object:
+    """Gives a token that stands for this marking of this memory."""
+    storage = weight.untyped_storage()
+    if not is_marked(weight) or not hasattr(storage, "castiron_mark"):
+        torch._lazy_clone(weight.detach())
+        storage.castiron_mark = object()
+        Watch.markings += 1
+    return storage.castiron_mark
+
+
+def has_mark(weight: torch.Tensor, token: object) -> bool:
+    return bool(is_marked(weight)) and getattr(weight.untyped_storage(), "castiron_mark", None) is token
+
+
 class Watch:
     """Keeps no weight alive. Its caller sees to it that their addresses are the same as at first."""
 
     markings = 0
-    """Counts the marks of all watches, since one may put back the mark of a weight that another shares."""
+    """Counts watches and marks, since one watch may put back the mark of a weight that another shares."""
+    on_gpu: ClassVar[weakref.WeakSet[torch.UntypedStorage]] = weakref.WeakSet()
 
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         self._digests = [digest_of(each) for each in weights]
-        self._marks = [self._mark(each) for each in weights]
+        self._marks = [mark(each) for each in weights]
         self._offsets = [each.storage_offset() for each in weights]
-
-    @staticmethod
-    def _mark(weight: torch.Tensor) -> object:
-        """Gives a token that stands for this marking of this memory."""
-        storage = weight.untyped_storage()
-        if not is_marked(weight) or not hasattr(storage, "castiron_mark"):
-            torch._lazy_clone(weight.detach())
-            storage.castiron_mark = object()
-            Watch.markings += 1
-        return storage.castiron_mark
+        Watch.on_gpu.update(each.untyped_storage() for each in weights if each.is_cuda)
+        Watch.markings += 1
 
     def touched(self, weights: Sequence[torch.Tensor]) -> list[int]:
         """The positions of those that may have changed."""
         return [
             index
             for index, each in enumerate(weights)
-            if not is_marked(each)
-            or getattr(each.untyped_storage(), "castiron_mark", None) is not self._marks[index]
-            or each.storage_offset() != self._offsets[index]
+            if not has_mark(each, self._marks[index]) or each.storage_offset() != self._offsets[index]
         ]
 
-    def changed(self, weights: Sequence[torch.Tensor]) -> list[int]:
-        """The positions of those that have. One that can no longer be watched counts too."""
+    def has_changed(self, weights: Sequence[torch.Tensor]) -> bool:
+        """A weight that can no longer be watched counts as changed."""
         touched = self.touched(weights)
-        found = [
-            i for i in touched if not can_be_watched(weights[i]) or digest_of(weights[i]) != self._digests[i]
-        ]
-        if not found:
-            for index in touched:
-                self._marks[index] = self._mark(weights[index])
-        return found
+        if not all(can_be_watched([weights[index] for index in touched])) or any(
+            digest_of(weights[index]) != self._digests[index] for index in touched
+        ):
+            return True
+        for index in touched:
+            self._marks[index] = mark(weights[index])
+        return False
