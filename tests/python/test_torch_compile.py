@@ -264,13 +264,16 @@ LOANS = {
     "dlpack": lambda module: torch.from_dlpack(module[5].weight.detach()),
     "dlpack of a buffer": lambda module: torch.from_dlpack(module[1].running_var),
     "array interface": lambda module: ForeignArray(module[5].weight.detach()).view(),
+    "array interface of a buffer": lambda module: ForeignArray(module[1].running_var).view(),
 }
 
 
 @pytest.mark.parametrize("loan", LOANS)
 @pytest.mark.parametrize("is_built_first", [False, True])
-def test_a_weight_that_another_library_has_is_read_in_each_call(ci, loan, is_built_first):
+@pytest.mark.parametrize("has_autograd_graph", [False, True])
+def test_a_weight_that_another_library_has_is_read_in_each_call(ci, loan, is_built_first, has_autograd_graph):
     module, x = network(), normal(2, 3, 8, 8)
+    _kept = with_gradients(module) if has_autograd_graph else None
     run = compiled(module)
     if is_built_first:
         run(x)

@@ -1,14 +1,14 @@
 """Finds the weights whose memory something other than PyTorch's operators can write."""
 
+import contextlib
 import gc
-import types
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import torch
 
 # What only keeps a tensor for later, as a variable or a state_dict does.
-PLAIN_HOLDERS = (dict, list, tuple, set, types.FrameType, types.CellType, torch.Tensor, torch.nn.Module)
+PLAIN_HOLDERS = (dict, list, tuple, set, torch.Tensor, torch.nn.Module)
 # A storage is counted once for its Python object, and once for each tensor.
 HOLDERS_OF_UNSHARED_STORAGE = 2
 
@@ -27,37 +27,54 @@ def owns_its_memory(weight: torch.Tensor) -> bool:
     return bool(storage.resizable() and (is_private or not storage.nbytes()))
 
 
+def saved_for_backward(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """What their autograd graphs hold, once for each use. No hook for unpacking is run."""
+    seen = {each.grad_fn for each in tensors if each.grad_fn}
+    nodes, saved = list(seen), []
+    for node in nodes:
+        for name in (each for each in dir(node) if each.startswith("_raw_saved_")):
+            with contextlib.suppress(RuntimeError):  # A backward pass has freed it.
+                entry = getattr(node, name)
+                saved += [each.data for each in (entry if isinstance(entry, tuple) else (entry,)) if each]
+        earlier = {each for each, _ in node.next_functions if each} - seen
+        seen |= earlier
+        nodes += earlier
+    return tensors_among(saved)
+
+
+def is_foreign(holder: object) -> bool:
+    """Whether it may be another library's array, and so do more than keep a tensor for later."""
+    package = str(type(holder).__module__).partition(".")[0]
+    return package not in ("builtins", "torch") and not issubclass(type(holder), PLAIN_HOLDERS)
+
+
 def lent_storages(weights: Sequence[torch.Tensor]) -> set[int]:
     """The ids of those that another library has. It keeps a tensor of each, lest the memory be freed.
 
     With DLPack, native code holds that tensor. With __cuda_array_interface__, the library's array does.
+    Neither takes a tensor that needs gradients.
     """
     suspects = {
         id(storage)
         for each in weights
         if torch._C._storage_Use_Count((storage := each.untyped_storage())._cdata)
         > HOLDERS_OF_UNSHARED_STORAGE
-        or (each._use_count() > 1 and not each.requires_grad)
+        or not each.requires_grad
     }
     if not suspects:
         return set()
     with torch._C.DisableTorchFunction():
         alive = tensors_among(gc.get_objects())
-        # Neither protocol takes a tensor that needs gradients.
         sharers = [
             each for each in alive if not each.requires_grad and id(each.untyped_storage()) in suspects
         ]
-        views = Counter(id(each._base) for each in alive)
-        has_autograd_graph = any(each.grad_fn for each in alive)
-    own = set(map(id, weights))
-    aliases = [each for each in sharers if id(each) not in own]
-    holders = [each for each in gc.get_referrers(*aliases) if not issubclass(type(each), PLAIN_HOLDERS)]
-    in_arrays = set(map(id, gc.get_referents(*holders)))
-    # Native code also holds the base of a view, and the weights that a backward pass will read.
+        # PyTorch's own native code holds the base of a view, and what a backward pass will read.
+        own_uses = Counter(map(id, [each._base for each in alive] + saved_for_backward(alive)))
+    in_arrays = set(map(id, gc.get_referents(*filter(is_foreign, gc.get_referrers(*sharers)))))
     return {
         id(each.untyped_storage())
-        for each in (aliases if has_autograd_graph else sharers)
-        if each._use_count() > 1 + views[id(each)] or (id(each) in in_arrays and id(each) not in own)
+        for each in sharers
+        if each._use_count() > 1 + own_uses[id(each)] or id(each) in in_arrays
     }
 
 
