@@ -29,6 +29,9 @@ void validate(const detail::PlanData& plan);
 constexpr int kUnknownRowAxis = -2;
 
 std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::PortT>>& ports);
+
+/// Makes each axis take the extents of the same port in another variant too.
+void widen(std::vector<Axis>& axes, const std::vector<Axis>& others);
 std::vector<StateInfo> describe_states(const fb::VariantT& variant);
 
 }  // namespace castiron

@@ -65,6 +65,15 @@ TensorInfo describe(const fb::PortT& port) {
 
 }  // namespace
 
+void widen(std::vector<Axis>& axes, const std::vector<Axis>& others) {
+  for (size_t i = 0; i < std::min(axes.size(), others.size()); ++i) {
+    Axis& axis = axes[i];
+    axis.min = std::min(axis.min, others[i].min);
+    axis.max = axis.max && others[i].max ? std::max(axis.max, others[i].max) : std::nullopt;
+    if (axis.name.empty()) axis.name = others[i].name;
+  }
+}
+
 std::vector<TensorInfo> describe_ports(const std::vector<std::unique_ptr<fb::PortT>>& ports) {
   std::vector<TensorInfo> infos;
   for (const auto& port : ports) infos.push_back(describe(*port));

@@ -20,13 +20,7 @@ auto merge_ports(const std::vector<const fb::VariantT*>& variants, Describe desc
   for (const fb::VariantT* variant : variants) {
     const auto ports = describe(*variant);
     for (size_t i = 0; i < ports.size(); ++i) {
-      for (size_t j = 0; j < ports[i].axes.size(); ++j) {
-        Axis& axis = merged[i].axes[j];
-        const Axis& other = ports[i].axes[j];
-        axis.min = std::min(axis.min, other.min);
-        axis.max = axis.max && other.max ? std::max(axis.max, other.max) : std::nullopt;
-        if (axis.name.empty()) axis.name = other.name;
-      }
+      widen(merged[i].axes, ports[i].axes);
       if constexpr (requires { ports[i].length_axis; }) {
         if (ports[i].length_axis) merged[i].length_axis = ports[i].length_axis;
       }

@@ -1,5 +1,5 @@
-// A run for a host that allocates each output itself once it knows the shape, as PyTorch, ONNX Runtime and
-// Triton do.
+// A run for a host that allocates each output itself once it knows the shape, as PyTorch and ONNX
+// Runtime do.
 #pragma once
 
 #include "castiron/runtime.h"

@@ -79,6 +79,13 @@ Val place_rows(Val rows, Val places, const Dim& count) {
   return gather(pad_axis(rows, 0, 1, 0), {winners}, 0);
 }
 
+Val diagonal_of(Val matrices, int64_t offset) {
+  const Dim row = std::max<int64_t>(-offset, 0);
+  const Dim column = std::max<int64_t>(offset, 0);
+  const Val steps = iota(matrices.builder(), max(min(matrices.dim(-2) - row, matrices.dim(-1) - column), 0));
+  return gather(matrices, {steps + dim_like(steps, row), steps + dim_like(steps, column)}, -2, false);
+}
+
 Val reverse_prefixes(Val x, Val lengths) {
   const Val time = iota(x.builder(), x.dim(0), 0, 2);
   const Val length = expect_shape(cast(lengths, DType::kI64), {x.dim(1)}, "the lengths");

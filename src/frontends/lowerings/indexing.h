@@ -16,6 +16,9 @@ Val scatter_nd(Val data, Val indices, Val updates, std::optional<Fn> combine);
 /// `count` rows of zeros, of which row `places[i]` becomes `rows[i]`. Of equal places, the last wins.
 Val place_rows(Val rows, Val places, const Dim& count);
 
+/// The diagonal of each matrix in the last two axes that lies `offset` above the main one.
+Val diagonal_of(Val matrices, int64_t offset);
+
 /// Reverses the first `lengths[b]` steps of each sequence b of `x`, which is [time, batch, ...].
 Val reverse_prefixes(Val x, Val lengths);
 

@@ -17,15 +17,8 @@ constexpr int64_t kAnyExtent = -1;
 
 int64_t extent_of(const Axis& axis) { return axis.min == axis.max ? axis.min : kAnyExtent; }
 
-void widen(std::vector<TensorInfo>& ports, const std::vector<TensorInfo>& others) {
-  for (size_t i = 0; i < std::min(ports.size(), others.size()); ++i) {
-    for (size_t axis = 0; axis < std::min(ports[i].axes.size(), others[i].axes.size()); ++axis) {
-      Axis& own = ports[i].axes[axis];
-      const Axis& other = others[i].axes[axis];
-      own.min = std::min(own.min, other.min);
-      own.max = own.max && other.max ? std::max(own.max, other.max) : std::nullopt;
-    }
-  }
+void widen_ports(std::vector<TensorInfo>& ports, const std::vector<TensorInfo>& others) {
+  for (size_t i = 0; i < std::min(ports.size(), others.size()); ++i) widen(ports[i].axes, others[i].axes);
 }
 
 // Protobuf writes 64-bit integers as text, and Triton does not always undo that.
@@ -103,8 +96,8 @@ Interface interface_of(const Plan& plan) {
   }
   Interface found{variants[0].inputs, variants[0].outputs};
   for (const VariantSummary& variant : variants) {
-    widen(found.inputs, variant.inputs);
-    widen(found.outputs, variant.outputs);
+    widen_ports(found.inputs, variant.inputs);
+    widen_ports(found.outputs, variant.outputs);
   }
   found.rows_are_independent = std::ranges::all_of(plan.data().metadata.variants,
                                                    [](const auto& each) { return each->independent_rows; });

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "frontends/lowerings/arithmetic.h"
+#include "frontends/lowerings/indexing.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/pytorch/operators.h"
 
@@ -189,10 +190,7 @@ Val diag_embed(const Call& call) {
 Val diag(const Call& call) {
   const Val x = call.x();
   const int64_t offset = call.integer("diagonal", 0);
-  if (x.rank() == 1) return on_diagonal(x, offset);
-  const int64_t row = std::max<int64_t>(-offset, 0);
-  const Val steps = iota(call.builder(), max(min(x.dim(0) - row, x.dim(1) - row - offset), 0));
-  return gather(x, {steps + static_cast<double>(row), steps + static_cast<double>(row + offset)}, 0, false);
+  return x.rank() == 1 ? on_diagonal(x, offset) : diagonal_of(x, offset);
 }
 
 // The operand, after `src` has been written to a view of a copy. The call has the arguments of that view.

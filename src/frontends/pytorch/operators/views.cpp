@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/numeric.h"
 #include "frontends/lowerings/arithmetic.h"
+#include "frontends/lowerings/indexing.h"
 #include "frontends/lowerings/shapes.h"
 #include "frontends/pytorch/operators.h"
 #include "frontends/size_limits.h"
@@ -148,11 +149,7 @@ Val diagonal(const Call& call) {
   const int second = call.axis("dim2", 1);
   if (first == second) fail_invalid("it needs two different axes");
   const Val x = move_axis(move_axis(call.self(), first, -1), second - (first < second ? 1 : 0), -1);
-  const int64_t offset = call.integer("offset", 0);
-  const Dim row = std::max<int64_t>(-offset, 0);
-  const Dim column = std::max<int64_t>(offset, 0);
-  const Val steps = iota(call.builder(), max(min(x.dim(-2) - row, x.dim(-1) - column), 0));
-  return gather(x, {steps + dim_like(steps, row), steps + dim_like(steps, column)}, -2, false);
+  return diagonal_of(x, call.integer("offset", 0));
 }
 
 // Strides count in the memory of the operand, so that must be dense.
