@@ -125,6 +125,8 @@ struct CompileOptions {
   std::string force_tactic;
   /// Whether a GPU kernel may start while the one before it drains (sm_90 and later).
   bool dependent_launch = true;
+  /// Whether a run fails if a finite value of the model overflows where the plan stores it in FP16.
+  bool overflow_check = true;
   /// Shared libraries with custom operators.
   std::vector<std::filesystem::path> plugins;
   /// Receives remarks for the user: the device taken, warnings, and what runs where.

@@ -34,6 +34,7 @@ PART_OPTIONS = {
     "disabled_passes",
     "force_tactic",
     "dependent_launch",
+    "overflow_check",
 }
 
 
@@ -86,6 +87,7 @@ class Options(TypedDict, total=False):
     dump_graphs: Path
     force_tactic: str
     dependent_launch: bool
+    overflow_check: bool
     on_note: Callable[[str], object]
     on_progress: Callable[[Progress], object]
     should_cancel: Callable[[], bool]

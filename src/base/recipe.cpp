@@ -36,6 +36,7 @@ bool map_fits(const Step& step) {
     return false;
   switch (step.fn) {
     case Fn::kCast: return true;
+    case Fn::kNarrow: return false;
     case Fn::kBitcast: return size_of(first) == size_of(step.dtype);
     case Fn::kSaturate: return is_8_bit_integer(step.dtype);
     case Fn::kSelect: return first == DType::kBool && step.operands[1].dtype() == last && last == step.dtype;

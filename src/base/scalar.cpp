@@ -126,7 +126,7 @@ std::string_view name_of(Fn fn) {
       "erf",        "sigmoid",     "gelu",   "gelu_tanh", "floor",      "ceil",    "round", "is_nan", "neg",
       "abs",        "sign",        "add",    "sub",       "mul",        "div",     "rem",   "pow",    "atan2",
       "min",        "max",         "equal",  "less",      "less_equal", "not",     "and",   "or",     "xor",
-      "shift_left", "shift_right", "select", "cast",      "bitcast",    "saturate"};
+      "shift_left", "shift_right", "select", "cast",      "bitcast",    "saturate", "narrow"};
   return kNames.at(static_cast<size_t>(fn));
 }
 

@@ -67,9 +67,12 @@ enum class Fn : uint8_t {
   kBitcast,  ///< Between two types of one width.
   /// From float32 to the nearest int8 or uint8; halves go to the even neighbour, and NaN to any value.
   kSaturate,
+  /// A kCast between floats or between integers, which fails the run if a value is beyond the result's range.
+  /// Only graphs have it.
+  kNarrow,
 };
 
-constexpr int kFnCount = static_cast<int>(Fn::kSaturate) + 1;
+constexpr int kFnCount = static_cast<int>(Fn::kNarrow) + 1;
 
 /// The snake_case name, such as "less_equal".
 std::string_view name_of(Fn fn);

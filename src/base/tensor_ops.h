@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,9 @@ void convert_elements(const void* source, DType from, void* destination, DType t
 
 /// `tensor` as `dtype`; it shares the elements if it already has that type.
 Tensor converted(const Tensor& tensor, DType dtype);
+
+/// The first element that converted() would wrap, or make infinite.
+std::optional<double> first_beyond(const Tensor& tensor, DType dtype);
 
 /// `fn` of operands of one shape. `dtype` is the result's.
 Tensor mapped(Fn fn, DType dtype, std::span<const Tensor> operands);

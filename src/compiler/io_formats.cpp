@@ -103,6 +103,15 @@ int64_t padded_channels(int64_t channels, const IoFormat& format) {
   return round_up(channels, int64_t{format.channel_multiple});
 }
 
+// A cast that fails the run where a value would wrap or overflow.
+Val checked_cast(Val x, DType dtype) {
+  const DType own = x.dtype();
+  const auto has_all = [&](const Tensor& limit) { return !first_beyond(limit, dtype); };
+  const bool is_safe = is_float(own) ? own == dtype || (own != DType::kF64 && dtype != DType::kF16)
+                                     : is_float(dtype) || (has_all(lowest_value(own)) && has_all(highest_value(own)));
+  return is_safe ? cast(x, dtype) : x.builder().add(op::Map{Fn::kNarrow, dtype}, {x});
+}
+
 Val converted_input(Builder& builder, op::Input declared, const Conversion& conversion) {
   const TensorType own = declared.type;
   const IoFormat& format = conversion.format;
@@ -116,7 +125,7 @@ Val converted_input(Builder& builder, op::Input declared, const Conversion& conv
   if (conversion.computes()) x = cast(x, register_type(own.dtype));
   if (!conversion.mean.empty()) x = x - per_channel(x, conversion.mean);
   if (!conversion.scale.empty()) x = x * per_channel(x, conversion.scale);
-  return cast(x, own.dtype);
+  return checked_cast(x, own.dtype);
 }
 
 Val converted_output(Val y, const Conversion& conversion) {
@@ -125,7 +134,7 @@ Val converted_output(Val y, const Conversion& conversion) {
   if (conversion.computes()) y = cast(y, register_type(y.dtype()));
   if (!conversion.scale.empty()) y = y / per_channel(y, conversion.scale);
   if (!conversion.mean.empty()) y = y + per_channel(y, conversion.mean);
-  y = is_float(y.dtype()) && !is_float(dtype) ? saturate(cast(y, DType::kF32), dtype) : cast(y, dtype);
+  y = is_float(y.dtype()) && !is_float(dtype) ? saturate(cast(y, DType::kF32), dtype) : checked_cast(y, dtype);
   if (!format.channels_last) return y;
   const int64_t channels = y.dim(1).value();
   Shape after(y.rank(), 0);

@@ -53,7 +53,8 @@ void note_layers_in_fp32(const Schedule& schedule, const CompileOptions& options
   });
   if (names.empty()) return;
   options.on_note(fmt::format(
-      "layers that the model has in FP32, or that handle positions, angles or coordinates, keep FP32: {}",
+      "layers that the model has in FP32, whose weights FP16 cannot hold, or that handle positions, angles or "
+      "coordinates, keep FP32: {}",
       some_names(names)));
 }
 
@@ -133,7 +134,9 @@ PassObserver graph_observer(const CompileOptions& options) {
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const LayerPrecisions& precisions,
                                               const CompileOptions& options, Sections& sections) {
-  graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)));
+  const bool has_fp16 = target.precision_for(Precision::kFp16) == Precision::kFp16 &&
+                        (precisions.uses(Precision::kFp16) || precisions.base == Precision::kInt8);
+  graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)), has_fp16);
   const Precision asked = options.precision.value_or(Precision::kFp32);
   VariantSpec spec = with_ports({target.place(), target.architecture(),
                                  std::string(name_of(target.precision_for(asked))), target.least_cuda()},

@@ -105,7 +105,6 @@ class EpilogueFinder {
   explicit EpilogueFinder(const Analysis& analysis)
       : analysis_(analysis),
         graph_(analysis.graph),
-        users_(graph_.users()),
         taken_(graph_.nodes.size()),
         is_output_(graph_.values.size()) {
     for (const Output& output : graph_.outputs) is_output_[output.value] = true;
@@ -120,7 +119,7 @@ class EpilogueFinder {
     std::set<NodeId> pending;
     for (ValueId value = graph_.nodes[anchor].outputs[0];
          !is_output_[value] && members.size() < kMostMembers;) {
-      pending.insert(users_[value].begin(), users_[value].end());
+      pending.insert(analysis_.users[value].begin(), analysis_.users[value].end());
       if (pending.empty()) break;
       const NodeId next = *pending.begin();
       pending.erase(pending.begin());
@@ -143,7 +142,6 @@ class EpilogueFinder {
  private:
   const Analysis& analysis_;
   const Graph& graph_;
-  std::vector<std::vector<NodeId>> users_;
   std::vector<bool> taken_, is_output_;
 };
 
@@ -171,6 +169,7 @@ std::vector<bool> find_tied_weights(const Graph& graph) {
 Analysis::Analysis(const Graph& source, const SiteOf& site_of, const op::Loop* loop)
     : graph(source),
       loop(loop),
+      users(graph.users()),
       orders(assign_layouts(graph)),
       is_tied(find_tied_weights(graph)),
       storage(assign_storage_types(graph, site_of, is_tied)),

@@ -38,6 +38,8 @@ struct Analysis {
 
   const Graph& graph;
   const op::Loop* loop;
+  /// Graph::users()
+  std::vector<std::vector<NodeId>> users;
   /// For each value, the order of its axes in memory, if it is stored: NHWC around convolutions.
   std::vector<Order> orders;
   std::vector<bool> is_tied;

@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/spelling.h"
 #include "base/tensor_ops.h"
+#include "fusion/overflow.h"
 
 namespace castiron {
 namespace {
@@ -35,6 +37,8 @@ class Emitter {
     const Ref result = results_.at(goal_.root)[0];
     if (target) {
       const int operand = operand_for(region_, assignment_, target->buffer, true);
+      if (region_.operands[operand].dtype == DType::kF16)
+        region_.operands[operand].if_overflows = overflow_message(assignment_.analysis(), goal_.root);
       add(loop::Store{operand, target->offset + offset_of(goal_.index, target->strides), result},
           program_.code[result].dtype);
     } else {
@@ -121,10 +125,41 @@ class Emitter {
     const Fn fn = node.as<op::Map>()->fn;
     std::vector<Ref> arguments;
     for (int i = 0; i < count_of(node.inputs); ++i) arguments.push_back(operand(node, request, i));
+    if (fn == Fn::kNarrow) return narrow(node, arguments[0], guard(request.guard));
     if (fn >= Fn::kCast)
       return add(loop::Apply{fn, std::move(arguments), graph_.type(node.inputs[0]).dtype, dtype}, dtype);
     const Ref result = apply(fn, std::move(arguments));
     return fn == Fn::kSelect || fn == Fn::kMin || fn == Fn::kMax ? result : wrapped(result, dtype);
+  }
+
+  Ref cast(Ref value, DType from, DType to) { return add(loop::Apply{Fn::kCast, {value}, from, to}, to); }
+
+  Ref narrow(const Node& node, Ref value, std::optional<Ref> exists) {
+    const DType from = graph_.type(node.inputs[0]).dtype;
+    const DType to = graph_.type(node.outputs[0]).dtype;
+    const Ref result = cast(value, from, to);
+    const auto is_infinite = [&](Ref x) {
+      return apply(Fn::kEqual, {apply(Fn::kAbs, {x}), literal(highest_value(program_.code[x].dtype))});
+    };
+    const DType wide = from == DType::kU64 ? from : DType::kI64;
+    Ref fits = 0;
+    if (is_float(from)) {
+      fits = apply(Fn::kEqual, {is_infinite(value), is_infinite(result)});
+    } else {
+      fits = apply(Fn::kEqual, {cast(value, from, wide), cast(result, to, wide)});
+      if (is_unsigned(from) && !is_unsigned(to))
+        fits = both(fits, apply(Fn::kLessEqual, {literal(Tensor(to, {})), result}));
+    }
+    check(fits, exists, fmt::format("{}: a value is beyond the range of {}; feed smaller ones, or change {}",
+                                    node.describe(), name_of(to), spelled("--io-format")));
+    return result;
+  }
+
+  void check(Ref holds, std::optional<Ref> exists, std::string message) {
+    add(loop::Check{exists ? apply(Fn::kOr, {holds, apply(Fn::kNot, {*exists})}) : holds,
+                    count_of(region_.messages)},
+        DType::kBool);
+    region_.messages.push_back(std::move(message));
   }
 
   // The first operand whose guard holds. The last one needs no test.
@@ -175,10 +210,7 @@ class Emitter {
       const Ref step = stride == 1 ? index : apply(Fn::kMul, {index, formula(stride)});
       gathered = gathered ? apply(Fn::kAdd, {*gathered, step}) : step;
     }
-    add(loop::Check{exists ? apply(Fn::kOr, {*valid, apply(Fn::kNot, {*exists})}) : *valid,
-                    count_of(region_.messages)},
-        DType::kBool);
-    region_.messages.push_back(index_message(graph_, node, gather.axis, 1));
+    check(*valid, exists, index_message(graph_, node, gather.axis, 1));
     Index index(request.index.begin(), request.index.begin() + gather.axis);
     index.resize(index.size() + count);
     index.insert(index.end(), request.index.begin() + gather.axis + graph_.type(node.inputs[1]).rank(),

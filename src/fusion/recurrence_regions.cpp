@@ -6,6 +6,7 @@
 
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "fusion/overflow.h"
 #include "fusion/region_former.h"
 #include "ir/math.h"
 
@@ -258,6 +259,7 @@ bool RegionFormer::form_recurrence(const Node& node) {
   Region region{.precision = site.precision, .types = {site.activations, site.activations}};
   const auto stored = std::make_shared<const Weight>(body.producer(weights->base).as<op::Constant>()->weight);
   region.weights_name = stored->name();
+  if (site.activations == DType::kF16) region.if_operand_overflows = overflow_message(*layer->gemm);
   region.operands.push_back({-1, stored->element_dtype(), stored->size(), stored});
   work.weights = {0, weights->offset, weights->shape, weights->strides};
   const auto result_of = [&](size_t i) {

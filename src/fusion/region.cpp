@@ -197,6 +197,14 @@ std::vector<Dim> symbols_of(const Region& region) {
   return printer.symbols();
 }
 
+std::vector<std::string> all_messages(const Region& region) {
+  std::vector<std::string> all = region.messages;
+  all.push_back(region.if_operand_overflows);
+  for (const Operand& operand : region.operands) all.push_back(operand.if_overflows);
+  while (!all.empty() && all.back().empty()) all.pop_back();
+  return all;
+}
+
 Dim streamed_rows(const Region& region) {
   const auto* attention = std::get_if<AttentionRegion>(&region.work);
   return (attention != nullptr ? attention->q : std::get<MatMulRegion>(region.work).a).shape[2];

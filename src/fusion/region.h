@@ -28,6 +28,8 @@ struct Operand {
   /// Null unless it is constant. Its elements() have the operand's type.
   std::shared_ptr<const Weight> constant;
   bool written = false;
+  /// If not empty, a finite value that overflows as it is stored here fails the run so; see overflow.h.
+  std::string if_overflows;
 };
 
 /// Element `index` is element `offset + index · strides` of an operand. A stride may be 0 or negative.
@@ -238,6 +240,8 @@ struct Region {
   std::vector<Operand> operands;
   /// What a failed check tells the user.
   std::vector<std::string> messages;
+  /// As Operand::if_overflows, for the values that a chained GEMM or a recurrence multiplies.
+  std::string if_operand_overflows;
   Sources sources;
   /// Of the multiplications in a GEMM or attention. It may be lower than `types` show, as TF32 is.
   Precision precision = Precision::kFp32;
@@ -258,6 +262,9 @@ struct Region {
   /// compiler/tuning/streaming.h. Those neither write nor read RowSums.
   bool streams = false;
 };
+
+/// All that its kernel may report: `messages`, then `if_operand_overflows`, then each operand's `if_overflows`.
+std::vector<std::string> all_messages(const Region& region);
 
 constexpr int64_t kMostStreamedRows = 16;
 

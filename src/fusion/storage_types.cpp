@@ -12,16 +12,6 @@ namespace {
 
 enum class Magnitude : uint8_t { kUnknown, kActivation, kHuge };
 
-bool is_gemm(const Node& node) {
-  return node.is<op::MatMul, op::Conv>() || node.as_composite<op::Attention>() != nullptr;
-}
-
-bool has_huge_value(const Tensor& tensor) {
-  return tensor.dtype() == DType::kF32 && std::ranges::any_of(tensor.values<float>(), [](float x) {
-           return std::abs(x) > kLargestHalf && std::isfinite(x);
-         });
-}
-
 bool may_blow_up(const Graph& graph, const Node& node) {
   constexpr int64_t kLongestSafeSum = 128;
   if (const auto* reduce = node.as<op::Reduce>()) {
@@ -42,7 +32,8 @@ Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<M
   if (node.outputs.empty() || !is_float(graph.type(node.outputs[0]).dtype)) return Magnitude::kUnknown;
   if (const auto* constant = node.as<op::Constant>()) {
     return constant->weight.size() <= kMostScanned && !constant->weight.blocks() &&
-                   has_huge_value(converted(constant->weight.current_elements(), constant->weight.dtype()))
+                   constant->weight.dtype() == DType::kF32 &&
+                   first_beyond(converted(constant->weight.current_elements(), DType::kF32), DType::kF16)
                ? Magnitude::kHuge
                : Magnitude::kUnknown;
   }
@@ -52,6 +43,21 @@ Magnitude magnitude_of(const Graph& graph, const Node& node, const std::vector<M
   Magnitude result = Magnitude::kUnknown;
   for (const ValueId input : node.inputs) result = std::max(result, known[input]);
   return result;
+}
+
+// The scores of a softmax, if a mask that is fed has been added. Such a mask may hold the lowest float32.
+std::vector<ValueId> find_masked_scores(const Graph& graph) {
+  std::vector<bool> is_fed(graph.values.size());
+  std::vector<ValueId> scores;
+  for (const Node& node : graph.nodes) {
+    if (node.outputs.size() != 1 || !is_float(graph.type(node.outputs[0]).dtype)) continue;
+    const bool reads_fed = std::ranges::any_of(node.inputs, [&](ValueId input) { return is_fed[input]; });
+    is_fed[node.outputs[0]] = node.is<op::Input>() || (reads_fed && (node.is_view() || node.is<op::Map>()));
+    const auto* reduce = node.as<op::Reduce>();
+    if (reduce != nullptr && reduce->fn == Fn::kMax && reads_fed && !graph.producer(node.inputs[0]).is<op::Window>())
+      scores.push_back(graph.under_views(node.inputs[0]));
+  }
+  return scores;
 }
 
 }  // namespace
@@ -84,7 +90,7 @@ std::vector<DType> assign_storage_types(const Graph& graph, const SiteOf& site_o
       if (magnitude == Magnitude::kActivation) narrow(output, wanted[id]);
     }
   }
-  std::vector<ValueId> exact;
+  std::vector<ValueId> exact = find_masked_scores(graph);
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
     for (int i = 0; i < count_of(node.inputs); ++i) {

@@ -63,6 +63,11 @@ struct Node {
   std::string describe() const;
 };
 
+/// Convolutions and attention count.
+inline bool is_gemm(const Node& node) {
+  return node.is<op::MatMul, op::Conv>() || node.as_composite<op::Attention>() != nullptr;
+}
+
 struct Value {
   TensorType type;
   NodeId producer = 0;

@@ -50,7 +50,7 @@ std::optional<int> axis_behind(Expr x, int axis) {
   return is_kept ? std::optional(axis) : std::nullopt;
 }
 
-bool is_gemm(const Node& node) {
+bool is_matmul_or_attention(const Node& node) {
   return node.is<op::MatMul>() || node.as_composite<op::Attention>() != nullptr;
 }
 
@@ -59,7 +59,7 @@ std::optional<Reads> reads_for(Expr x, const Rows& rows) {
   const std::optional<int> axis = axis_behind(x, rows.axis);
   if (!axis) return std::nullopt;
   Reads reads(x.node().inputs.size(), Rows{*axis, rows.start, rows.count});
-  if (is_gemm(x.node()) && *axis == x.rank() - 2) {
+  if (is_matmul_or_attention(x.node()) && *axis == x.rank() - 2) {
     // Each row meets the whole right-hand matrix, or all keys and values.
     reads[1].reset();
     if (reads.size() > 2) reads[2].reset();
@@ -170,7 +170,7 @@ class Narrower {
   // free.
   void keep_those_behind_a_gemm() {
     for (const Node& node : graph_.nodes) {
-      if (is_gemm(node) || std::ranges::any_of(node.inputs, [&](ValueId x) { return rows_[x].has_value(); }))
+      if (is_matmul_or_attention(node) || std::ranges::any_of(node.inputs, [&](ValueId x) { return rows_[x].has_value(); }))
         continue;
       for (const ValueId value : node.outputs) rows_[value].reset();
     }

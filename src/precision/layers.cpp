@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <iomanip>
-#include <sstream>
 #include <utility>
 
 #include "base/error.h"
@@ -12,19 +10,6 @@
 #include "fusion/region.h"
 
 namespace castiron {
-namespace {
-
-// A control character would act on the terminal, and a wildcard matches it just as well.
-std::string quoted_for_shell(std::string_view text) {
-  std::string quoted = "'";
-  for (const char c : text) {
-    const bool is_control = static_cast<unsigned char>(c) < ' ' || c == '\x7f';
-    quoted += c == '\'' ? std::string("'\\''") : std::string(1, is_control ? '?' : c);
-  }
-  return quoted + "'";
-}
-
-}  // namespace
 
 const LayerPrecision* LayerPrecisions::override_of(const Node& node) const {
   const auto found = std::find_if(overrides.rbegin(), overrides.rend(), [&](const LayerPrecision& layer) {
@@ -79,24 +64,6 @@ void check_overrides(const Graph& graph, const CompileOptions& options) {
   };
   for (const LayerPrecision& layer : options.layer_precisions) check("--layer-precision", layer.pattern);
   for (const LayerWeights& layer : options.layer_weights) check("--layer-weights", layer.pattern);
-}
-
-std::string as_options(std::string_view flag,
-                       std::span<const std::pair<std::string, std::string_view>> overrides) {
-  if (current_caller() != Caller::kCommandLine) {
-    const auto entry = [](const auto& layer) {
-      std::ostringstream pattern;
-      pattern << std::quoted(layer.first);
-      return fmt::format(R"({}: "{}")", pattern.str(), layer.second);
-    };
-    return fmt::format("  {}{}{{{}}}", spelled(flag), current_caller() == Caller::kPython ? "" : ": ",
-                       join(overrides, ", ", entry));
-  }
-  return join(overrides, " \\\n", [&](const auto& layer) {
-    // Without the equals sign, a name that starts with a dash would read as a flag.
-    return fmt::format("  {}{}{}", flag, layer.first.starts_with('-') ? '=' : ' ',
-                       quoted_for_shell(fmt::format("{}={}", layer.first, layer.second)));
-  });
 }
 
 std::string some_names(std::span<const std::string> names) {

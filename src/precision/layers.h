@@ -35,10 +35,6 @@ void check_overrides(const Graph& graph, const CompileOptions& options);
 /// Calls `visit` for each node and the graph that it is in, subgraphs included.
 void for_each_node(const Graph& graph, const std::function<void(const Graph&, const Node&)>& visit);
 
-/// Patterns with their values, as uses of a flag such as --layer-precision: quoted for a shell, one a line.
-std::string as_options(std::string_view flag,
-                       std::span<const std::pair<std::string, std::string_view>> overrides);
-
 /// "'a', 'b' and 3 more"
 std::string some_names(std::span<const std::string> names);
 

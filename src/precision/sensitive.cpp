@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "precision/layers.h"
 #include "precision/value_flow.h"
 
@@ -11,10 +12,6 @@ namespace castiron {
 namespace {
 
 using enum ValueFlow::Direction;
-
-bool is_gemm(const Node& node) {
-  return node.is<op::MatMul, op::Conv>() || node.as_composite<op::Attention>() != nullptr;
-}
 
 bool is_any_map(const Node& node, std::initializer_list<Fn> functions) {
   return std::ranges::any_of(functions, [&](Fn fn) { return node.is_map(fn); });
@@ -30,14 +27,15 @@ class Marker {
  public:
   explicit Marker(Graph& graph) : flow_(graph) {}
 
-  void run() const {
+  void run(bool has_fp16) const {
     const std::vector<bool> feeding = find_feeding_rounding();
     const std::vector<bool> fed = find_fed_by_counts();
     const std::vector<bool> chosen = find_chosen_by_model();
+    const std::vector<bool> huge = has_fp16 ? find_huge_weights() : std::vector<bool>(flow_.size());
     for (int vertex = 0; vertex < flow_.size(); ++vertex)
       flow_[vertex].producer->keeps_fp32 = node(vertex).needs_fp32;
     for (int vertex = 0; vertex < flow_.size(); ++vertex) {
-      if (feeding[vertex] || fed[vertex] || chosen[vertex]) flow_[vertex].producer->keeps_fp32 = true;
+      if (feeding[vertex] || fed[vertex] || chosen[vertex] || (huge[vertex] && is_gemm(node(vertex)))) flow_[vertex].producer->keeps_fp32 = true;
     }
   }
 
@@ -160,13 +158,29 @@ class Marker {
     return has_half_gemm ? chosen : std::vector<bool>(flow_.size());
   }
 
+  // The constants that FP16 cannot hold, their views, and the GEMMs that multiply those.
+  std::vector<bool> find_huge_weights() const {
+    return flow_.reach(
+        kToReaders,
+        [&](int vertex) {
+          const auto* constant = node(vertex).as<op::Constant>();
+          return constant != nullptr && !constant->weight.is_encoded() && dtype(vertex) == DType::kF32 &&
+                 constant->weight.element_dtype() == DType::kF32 &&
+                 first_beyond(constant->weight.current_elements(), DType::kF16);
+        },
+        [&](int from, int to) {
+          return !is_gemm(node(from)) &&
+                 (is_gemm(node(to)) ? contains(matrices_of(to), from) : node(to).is_view() || node(to).is<op::Input>());
+        });
+  }
+
   ValueFlow flow_;
 };
 
 }  // namespace
 
-Graph mark_sensitive_nodes(Graph graph) {
-  Marker(graph).run();
+Graph mark_sensitive_nodes(Graph graph, bool has_fp16) {
+  Marker(graph).run(has_fp16);
   return graph;
 }
 

@@ -14,8 +14,9 @@ namespace castiron {
 /// - what leads from a GEMM, that included, to Sin, Cos, Tan, a remainder, or a rounding or cast to an
 ///   integer, which is how indices and sampling coordinates are made;
 /// - what leads from integers such as positions to a GEMM, that included;
-/// - the FP32 nodes of a model that has GEMMs in 16 bits, since its author chose each type.
+/// - the FP32 nodes of a model that has GEMMs in 16 bits, since its author chose each type;
+/// - with `has_fp16`, a GEMM with a weight beyond FP16's range.
 /// Convolutions and attention count as GEMMs. Quantization rounds too, but means to, and is no reason.
-Graph mark_sensitive_nodes(Graph graph);
+Graph mark_sensitive_nodes(Graph graph, bool has_fp16 = false);
 
 }  // namespace castiron

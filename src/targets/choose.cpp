@@ -60,6 +60,7 @@ bool add_gpus(int ordinal, const CompileOptions& options, Targets& targets, std:
   const auto add = [&](std::optional<cuda::TargetOptions> card) {
     if (!card) return false;
     card->dependent_launch = options.dependent_launch;
+    card->overflow_check = options.overflow_check;
     if (options.device == "auto" && card->is_here) {
       if (options.targets.empty() && !cuda::can_open(ordinal, why_not)) return false;
       note(options, fmt::format("building for cuda:0, the {}", card->device.name));

@@ -72,6 +72,7 @@ BUILDING = {
     "disable-pass": Case("simplify", ["simplify"], 'disabled_passes = {"simplify"}'),
     "dump-graphs": Case("graphs", "graphs", 'graph_folder = "graphs"', writes=True),
     "force-tactic": Case("gemm*", "gemm*", 'force_tactic = "gemm*"'),
+    "no-overflow-check": Case("true", False, "overflow_check = false"),
     "no-dependent-launch": Case("true", False, "dependent_launch = false"),
 }
 LOADING = {

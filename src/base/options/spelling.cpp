@@ -1,5 +1,7 @@
 #include "base/options/spelling.h"
 
+#include <iomanip>
+#include <sstream>
 #include <fmt/core.h>
 
 #include <atomic>
@@ -7,6 +9,7 @@
 #include <utility>
 
 #include "base/options/table.h"
+#include "base/text.h"
 
 namespace castiron {
 namespace {
@@ -49,6 +52,16 @@ size_t word_length(std::string_view text, std::string_view letters) {
   return text.substr(0, text.find_first_not_of(letters)).find_last_not_of(",-") + 1;
 }
 
+// A control character would act on the terminal, and a wildcard matches it just as well.
+std::string quoted_for_shell(std::string_view text) {
+  std::string quoted = "'";
+  for (const char c : text) {
+    const bool is_control = static_cast<unsigned char>(c) < ' ' || c == '\x7f';
+    quoted += c == '\'' ? std::string("'\\''") : std::string(1, is_control ? '?' : c);
+  }
+  return quoted + "'";
+}
+
 }  // namespace
 
 void set_default_caller(Caller caller) { default_caller = caller; }
@@ -78,6 +91,24 @@ std::string spelled(std::string_view text) {
     result += spelled(*option, value);
   }
   return result.append(text);
+}
+
+std::string as_options(std::string_view flag,
+                       std::span<const std::pair<std::string, std::string_view>> overrides) {
+  if (current_caller() != Caller::kCommandLine) {
+    const auto entry = [](const auto& layer) {
+      std::ostringstream pattern;
+      pattern << std::quoted(layer.first);
+      return fmt::format(R"({}: "{}")", pattern.str(), layer.second);
+    };
+    return fmt::format("  {}{}{{{}}}", spelled(flag), current_caller() == Caller::kPython ? "" : ": ",
+                       join(overrides, ", ", entry));
+  }
+  return join(overrides, " \\\n", [&](const auto& layer) {
+    // Without the equals sign, a name that starts with a dash would read as a flag.
+    return fmt::format("  {}{}{}", flag, layer.first.starts_with('-') ? '=' : ' ',
+                       quoted_for_shell(fmt::format("{}={}", layer.first, layer.second)));
+  });
 }
 
 }  // namespace castiron

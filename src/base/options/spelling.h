@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace castiron {
 
@@ -34,5 +36,9 @@ class CallerScope {
 /// The text must be our own, with no name of the user's in it. fail_invalid() and fail_unsupported() do this
 /// to their format string.
 std::string spelled(std::string_view text);
+
+/// Patterns with their values, as uses of a flag such as --layer-precision: quoted for a shell, one a line.
+std::string as_options(std::string_view flag,
+                       std::span<const std::pair<std::string, std::string_view>> overrides);
 
 }  // namespace castiron

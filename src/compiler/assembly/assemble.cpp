@@ -303,7 +303,7 @@ class Assembler {
           },
           buffer));
     }
-    const int first_message = add_messages(region.messages);
+    const int first_message = add_messages(all_messages(region));
     std::unique_ptr<fb::WorkT> work = to_work(region, chosen.kernel, chosen.condition, buffers, program_);
     for (fb::ActionUnion& action :
          to_actions(step, chosen.kernel, chosen.condition, buffers, program_, sections_)) {

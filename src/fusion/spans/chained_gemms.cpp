@@ -27,7 +27,11 @@ std::optional<Offer> chain_gemms(Dataflow& flow, int place) {
   if (!meeting) return std::nullopt;
 
   Region region = first;
-  if (flow.only_reader(between)) drop_store(*epilogue_of(region));
+  if (flow.only_reader(between)) {
+    LoopProgram& epilogue = *epilogue_of(region);
+    region.if_operand_overflows = region.operands[epilogue.code.back().as<loop::Store>()->operand].if_overflows;
+    drop_store(epilogue);
+  }
   region.chained = adopt_gemm(region, second, *work);
   region.weights_name += ", " + second.weights_name;
   tidy(region);

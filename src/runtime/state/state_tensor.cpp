@@ -87,9 +87,13 @@ Tensor StateTensor::download(const std::byte* source, DType dtype, int64_t count
 
 void StateTensor::write(std::byte* target, const Layout& to, const TensorView& value) const {
   const auto* source = static_cast<const std::byte*>(value.data);
-  const Tensor stored = value.dtype == to.dtype
-                            ? Tensor()
-                            : converted(download(source, value.dtype, element_count(to.shape)), to.dtype);
+  Tensor stored;
+  if (value.dtype != to.dtype) {
+    const Tensor given = download(source, value.dtype, element_count(to.shape));
+    if (const std::optional<double> beyond = to.dtype == DType::kF16 ? first_beyond(given, to.dtype) : std::nullopt)
+      fail_invalid("the state's value holds {}, which FP16 cannot; build with --precision=bf16", *beyond);
+    stored = converted(given, to.dtype);
+  }
   copy(target, to.room, value.dtype == to.dtype ? source : stored.data(), to.shape, to);
   wait();
 }

@@ -14,6 +14,7 @@ struct TargetOptions {
   /// Whether that is a card in this machine.
   bool is_here = false;
   bool dependent_launch = true;
+  bool overflow_check = true;
   /// Whether kernels are left as PTX, for the driver to finish.
   bool as_ptx = false;
   /// Only compiling and least_cuda() need it.

@@ -6,6 +6,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "base/text.h"
+#include "fusion/overflow.h"
 
 namespace castiron::cuda {
 namespace {
@@ -177,6 +178,19 @@ std::string InstructionPrinter::expression(loop::Ref ref) {
   return fmt::format("accumulators[{}{}]", accumulator->number * width_, varies_[ref] ? " + lane" : "");
 }
 
+std::string InstructionPrinter::overflow_check(loop::Ref ref, std::optional<int> operand, std::optional<loop::Ref> guard) {
+  const Region& region = source_.region();
+  const std::string& message = operand ? region.operands[*operand].if_overflows : region.if_operand_overflows;
+  if (!source_.checks_overflow() || message.empty() || !may_overflow(region, program_, ref)) return "";
+  const auto [slot, code] = source_.error_report(count_of(region.messages) + (operand ? 1 + *operand : 0));
+  if (guard && varies_[*guard]) {
+    return for_lanes(*guard, fmt::format("if ({} && overflows_half({})) *{} = {};", value(*guard, "lane"),
+                                         value(ref, "lane"), slot, code));
+  }
+  const char* mode = std::getenv("CASTIRON_X_CHECK");
+  return fmt::format("if ({}) check_overflow<{}>({}, {}, {});\n", guard ? value(*guard, "0") : "true", mode ? mode : "0", lanes_of(ref), slot, code);
+}
+
 std::string InstructionPrinter::statement(loop::Ref ref) {
   const loop::Instruction& instruction = program_.code[ref];
   if (const auto* check = instruction.as<loop::Check>()) {
@@ -186,11 +200,13 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
   if (const auto* store = instruction.as<loop::Store>()) {
     const std::string guard = store->guard ? fmt::format("if ({}) ", value(*store->guard, "lane")) : "";
     const std::string target = source_.operand(store->operand);
+    const std::string check = overflow_check(store->value, store->operand, store->guard);
     if (!is_contiguous(ref)) {
-      return for_lanes(
+      const std::string stores = for_lanes(
           ref, fmt::format("{}{}[{}] = {}({});", guard, target, source_.formula(in_lanes(store->offset)),
                            type_name(source_.region().operands[store->operand].dtype),
                            value(store->value, "lane")));
+      return stores + check;
     }
     // Packing four bytes saturates them, and with the rounding takes one instruction for two.
     const auto* last = program_.code[store->value].as<loop::Apply>();
@@ -198,10 +214,10 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
                                         last->to == source_.region().operands[store->operand].dtype
                                     ? fmt::format("__float2int_rn({})", value(last->arguments[0], "lane"))
                                     : value(store->value, "lane");
-    return fmt::format("{}{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n", guard,
+    return fmt::format("{}{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n{}", guard,
                        type_name(instruction.dtype), width_,
                        for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, target,
-                       source_.formula(in_lanes(store->offset).substitute(lane_, 0)));
+                       source_.formula(in_lanes(store->offset).substitute(lane_, 0)), check);
   }
   if (const auto* load = instruction.as<loop::Load>(); load != nullptr && is_contiguous(ref)) {
     return fmt::format("{{ Pack<{}, {}> pack = {{}};\nif ({}) pack = load_pack<{}>({});\n{}}}\n",

@@ -31,6 +31,10 @@ class InstructionPrinter {
   /// Computes anything but a Reduce. An Accumulator reads `accumulators`.
   std::string statement(loop::Ref ref);
 
+  /// Fails the run if the instruction's value overflows FP16: as `operand` stores it, or without one, as the
+  /// kernel goes on to multiply it. It is empty where that cannot happen, or is the model's own doing.
+  std::string overflow_check(loop::Ref ref, std::optional<int> operand = std::nullopt, std::optional<loop::Ref> guard = std::nullopt);
+
   /// A load that needs no other instruction and is one access, as a Pack.
   struct PackedLoad {
     std::string type, expression;

@@ -40,6 +40,7 @@ class KernelSource {
   KernelSource(const Region& region, const TargetOptions& target, bool shares_sizes = false);
 
   const Region& region() const { return region_; }
+  bool checks_overflow() const { return target_.overflow_check; }
 
   /// Each of these gives an expression, and adds the parameters that it needs.
   std::string operand(int index);

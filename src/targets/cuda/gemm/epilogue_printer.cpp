@@ -119,6 +119,7 @@ EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& prog
   }
   if (options.gives_results) {
     const auto* store = program.code.back().as<loop::Store>();
+    if (store == nullptr) body += printer.overflow_check(count_of(program.code) - 1);
     body +=
         fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) accumulators[lane] = {};\n", options.width,
                     printer.value(store != nullptr ? store->value : count_of(program.code) - 1, "lane"));

@@ -94,6 +94,8 @@ std::string print_cell(KernelSource& source, const RecurrenceRegion& work) {
       body += (cell.code[ref].as<loop::Store>() != nullptr ? "if (exists) " : "") + printer.statement(ref);
     }
   }
+  if (const std::string check = printer.overflow_check(work.states[0].next); !check.empty())
+    body += "if (exists) " + check;
   std::string loads;
   std::string stores;
   for (size_t i = 0; i < work.states.size(); ++i) {
