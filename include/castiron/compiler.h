@@ -15,7 +15,7 @@
 namespace castiron {
 
 /// The precision of the heavy arithmetic. It does not change the types of inputs and outputs.
-enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16, kInt8 };
+enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16, kInt8, kFp8 };
 
 /// How the weights of GEMMs and embeddings are stored. kFloat leaves them as the model has them.
 enum class WeightFormat : uint8_t { kFloat, kInt8, kFp8, kInt4 };

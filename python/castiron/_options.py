@@ -14,7 +14,7 @@ from ._samples import KeptSamples, Samples
 from ._warnings import pass_on_note
 
 Path: TypeAlias = str | os.PathLike[str]
-Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8"]
+Precision: TypeAlias = Literal["fp32", "tf32", "fp16", "bf16", "int8", "fp8"]
 WeightFormat: TypeAlias = Literal["float", "int8", "fp8", "int4"]
 Shape: TypeAlias = Sequence[int]
 ShapeRange: TypeAlias = int | Shape | tuple[Shape, Shape, Shape]

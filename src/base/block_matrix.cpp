@@ -12,9 +12,6 @@ namespace castiron {
 namespace {
 
 constexpr int64_t kColumns = BlockLayout::kPanelColumns;
-// A float16 with the bits of an E4M3 behind its sign is that much smaller, subnormal or not.
-constexpr float kE4m3OverHalf = 256;
-
 // A column's part of its panel.
 template <class Byte>
 struct ColumnPlaces {
@@ -128,23 +125,6 @@ BlockMatrix join_columns(std::span<const ColumnOf> columns) {
     joined.write(column, content);
   });
   return joined;
-}
-
-float from_e4m3(uint8_t code) {
-  const auto bits = static_cast<uint16_t>((code & 0x80U) << 8U | (code & 0x7fU) << 7U);
-  return static_cast<float>(std::bit_cast<Half>(bits)) * kE4m3OverHalf;
-}
-
-uint8_t to_e4m3(float value) {
-  constexpr float kLargest = 448;
-  constexpr float kSmallestNormal = 0x1p-6F;
-  const float magnitude = std::min(std::abs(value), kLargest);
-  const auto word = std::bit_cast<uint32_t>(magnitude);
-  // A subnormal counts steps of 2^-9, which is the last place of 2^14. Otherwise 20 bits are rounded off.
-  const uint32_t code = magnitude < kSmallestNormal
-                            ? std::bit_cast<uint32_t>(magnitude + 0x1p14F) - std::bit_cast<uint32_t>(0x1p14F)
-                            : (word - (120U << 23U) + 0x7ffffU + (word >> 20U & 1U)) >> 20U;
-  return static_cast<uint8_t>(code | (std::signbit(value) ? 0x80U : 0U));
 }
 
 }  // namespace castiron

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/numeric.h"
+#include "base/dtype.h"
 #include "castiron/compiler.h"
 
 namespace castiron {
@@ -90,8 +91,8 @@ struct ColumnOf {
 /// The matrix of these columns, whose own matrices agree in format, K and block.
 BlockMatrix join_columns(std::span<const ColumnOf> columns);
 
-/// The value of a float8 E4M3, and the nearest one to a value, saturating at 448.
-float from_e4m3(uint8_t code);
-uint8_t to_e4m3(float value);
+/// Between a code of kFp8 and its value.
+inline float from_e4m3(uint8_t code) { return static_cast<float>(std::bit_cast<Float8>(code)); }
+inline uint8_t to_e4m3(float value) { return Float8(value).bits; }
 
 }  // namespace castiron

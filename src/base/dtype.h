@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -10,6 +12,7 @@
 
 namespace castiron {
 
+/// The types that a caller or a file may have, which are all before DType::kF8.
 constexpr int kDTypeCount = static_cast<int>(DType::kF64) + 1;
 
 constexpr bool is_float(DType dtype) { return dtype >= DType::kF16; }
@@ -26,6 +29,7 @@ constexpr DType register_type(DType dtype) {
     case DType::kI16:
     case DType::kU16: return DType::kI32;
     case DType::kU32: return DType::kI64;
+    case DType::kF8:
     case DType::kF16:
     case DType::kBF16: return DType::kF32;
     default: return dtype;
@@ -76,6 +80,33 @@ struct BFloat16 {
   explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16U); }
 };
 
+/// The largest float8.
+constexpr double kLargestFloat8 = 448;
+
+/// E4M3, which has no infinity. Conversions round to nearest even, and saturate.
+struct Float8 {
+  static constexpr uint8_t kNan = 0x7f;
+
+  uint8_t bits = 0;
+
+  Float8() = default;
+  explicit Float8(float value) {
+    constexpr float kSmallestNormal = 0x1p-6F;
+    const float magnitude = std::min<float>(std::abs(value), kLargestFloat8);
+    const auto word = std::bit_cast<uint32_t>(magnitude);
+    // A subnormal counts steps of 2^-9, which is the last place of 2^14. Otherwise 20 bits are rounded off.
+    const uint32_t code = magnitude < kSmallestNormal
+                              ? std::bit_cast<uint32_t>(magnitude + 0x1p14F) - std::bit_cast<uint32_t>(0x1p14F)
+                              : (word - (120U << 23U) + 0x7ffffU + (word >> 20U & 1U)) >> 20U;
+    bits = static_cast<uint8_t>((std::isnan(value) ? kNan : code) | (std::signbit(value) ? 0x80U : 0U));
+  }
+  explicit operator float() const {
+    // A float16 with these bits behind its sign is 256 times smaller, subnormal or not.
+    const auto half = static_cast<uint16_t>((bits & 0x80U) << 8U | (bits & 0x7fU) << 7U);
+    return (bits & kNan) == kNan ? NAN : static_cast<float>(std::bit_cast<Half>(half)) * 256;
+  }
+};
+
 /// Calls `visitor(T{})` with the C++ type of `dtype`'s register_type().
 template <class Visitor>
 decltype(auto) visit_register_type(DType dtype, Visitor visitor) {
@@ -98,6 +129,7 @@ decltype(auto) visit_dtype(DType dtype, Visitor visitor) {
     case DType::kI16: return visitor(int16_t{});
     case DType::kU16: return visitor(uint16_t{});
     case DType::kU32: return visitor(uint32_t{});
+    case DType::kF8: return visitor(Float8{});
     case DType::kF16: return visitor(Half{});
     case DType::kBF16: return visitor(BFloat16{});
     default: return visit_register_type(dtype, visitor);
@@ -105,9 +137,14 @@ decltype(auto) visit_dtype(DType dtype, Visitor visitor) {
 }
 
 constexpr bool is_8_bit_integer(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
+/// The types of quantized values.
+constexpr bool is_8_bit(DType dtype) { return is_8_bit_integer(dtype) || dtype == DType::kF8; }
+
+/// The result of a GEMM whose operands have this type.
+constexpr DType sum_type(DType dtype) { return is_8_bit(dtype) ? register_type(dtype) : dtype; }
 
 template <class T>
-constexpr bool kIsNarrowFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+constexpr bool kIsNarrowFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16> || std::is_same_v<T, Float8>;
 
 /// The meaning of Fn::kCast. Integers wrap. A float becomes an integer by truncation, saturating at the
 /// limits of the integer's register type (NaN gives 0), and then wraps. Anything but zero is true.

@@ -111,7 +111,7 @@ std::optional<double> first_beyond(const Tensor& tensor, DType dtype) {
 
 Tensor mapped(Fn fn, DType dtype, std::span<const Tensor> operands) {
   const Tensor& first = operands[0];
-  if (fn == Fn::kCast) return converted(first, dtype);
+  if (fn == Fn::kCast || (fn == Fn::kSaturate && dtype == DType::kF8)) return converted(first, dtype);
   if (fn == Fn::kNarrow) {
     if (const std::optional<double> value = first_beyond(first, dtype))
       fail_invalid("the value {} is beyond the range of {}; change --io-format", *value, name_of(dtype));

@@ -24,7 +24,7 @@ ExitStatus try_part(const Request& request, const fs::path& part) {
   options.samples = nullptr;
   options.graph_folder.clear();
   options.calibration.save_cache.clear();
-  if (options.precision == Precision::kInt8 || options.max_error)
+  if (is_8_bit(options.precision.value_or(Precision::kFp32)) || options.max_error)
     calibrate_for_timing(options,
                          [](const std::vector<TensorInfo>& ports) { return with_sample_inputs(ports, {}); });
   options = for_part(options, import_model(part, import_options(options)));

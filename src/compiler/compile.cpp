@@ -23,6 +23,7 @@
 #include "ir/infer.h"
 #include "passes/pipeline.h"
 #include "plan/summary.h"
+#include "precision/fp8_attention.h"
 #include "precision/sensitive.h"
 #include "targets/choose.h"
 
@@ -60,12 +61,19 @@ class PlanMaker {
     const bool was_quantized = mentions_quantization(graph);
     const PassObserver show = graph_observer(options_);
     show("import", graph);
+    if (was_quantized && options_.precision == Precision::kFp8) graph = without_rounded_probabilities(graph);
     graph = mark_sensitive_nodes(optimize(std::move(graph), options_.disabled_passes, show));
 
     const auto [precisions, quantizes] = resolve_precisions(graph, was_quantized, options_);
     const std::vector<TensorInfo> inputs = describe_inputs(graph, aliases.inputs);
+    const std::optional<Precision> narrow = quantizes ? precisions.quantized() : std::nullopt;
+    const auto is_quantized = [&](const auto& target) { return narrow && target->precision_for(*narrow) == narrow; };
+    for (const auto& target : targets_) {
+      if (plan_->metadata.variants.empty()) note_missing_fp8(graph, *target, options_);
+    }
     std::optional<Quantizer> quantizer;
-    if (quantizes) quantizer.emplace(graph, ranges_.ranges_for(graph, inputs, precisions));
+    if (std::ranges::any_of(targets_, is_quantized))
+      quantizer.emplace(graph, ranges_.ranges_for(graph, inputs, precisions), narrow.value());
     // Calibrated scales are constants, so no precision changes this.
     const bool independent_rows = graph.state_count() == 0 && has_independent_rows(graph);
     const auto keep = [&](std::unique_ptr<fb::VariantT> variant) {
@@ -77,9 +85,9 @@ class PlanMaker {
       prepare_rounding(graph, formats, aliases, is_only);
     if (options_.max_error) {
       constexpr int64_t kBatch = 8;
-      const FloatModel model{graph, quantizer ? &*quantizer : nullptr, rounder_, options_};
       const FeedOptions feeding{inputs, kBatch, "running FP32", !is_only};
       for (const auto& target : targets_) {
+        const FloatModel model{graph, quantizer && is_quantized(target) ? &*quantizer : nullptr, rounder_, options_};
         BudgetedVariant found =
             compile_within_budget(model, *target, precisions, options_, feeding, sections_);
         if (plan_->metadata.variants.empty()) {
@@ -90,7 +98,10 @@ class PlanMaker {
       }
       return;
     }
+    // Targets without FP8 keep the floats.
+    std::optional<Graph> floats;
     if (quantizer) {
+      if (!std::ranges::all_of(targets_, is_quantized)) floats = graph;
       graph = quantizer->quantize(precisions);
       quantizer.reset();
       show("quantize", graph);
@@ -98,11 +109,13 @@ class PlanMaker {
     }
     if (formats.rounds_any()) {
       graph = rounder_.round(std::move(graph), formats);
+      if (floats) floats = rounder_.round(*std::move(floats), formats);
       show("round_weights", graph);
     }
-    for (size_t i = 0; i + 1 < targets_.size(); ++i)
-      keep(compile_variant(graph, *targets_[i], precisions, options_, sections_));
-    keep(compile_variant(std::move(graph), *targets_.back(), precisions, options_, sections_));
+    for (const auto& target : targets_) {
+      Graph& own = floats && !is_quantized(target) ? *floats : graph;
+      keep(compile_variant(target == targets_.back() ? std::move(own) : Graph(own), *target, precisions, options_, sections_));
+    }
   }
 
   void add_aliases(Aliases& aliases) {

@@ -16,6 +16,7 @@
 #include "compiler/tuning/tuning_jobs.h"
 #include "ir/infer.h"
 #include "ir/print.h"
+#include "precision/fp8_attention.h"
 #include "precision/sensitive.h"
 #include "targets/choose.h"
 
@@ -135,12 +136,18 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const LayerPrecisions& precisions,
                                               const CompileOptions& options, Sections& sections) {
   const bool has_fp16 = target.precision_for(Precision::kFp16) == Precision::kFp16 &&
-                        (precisions.uses(Precision::kFp16) || precisions.base == Precision::kInt8);
+                        (precisions.uses(Precision::kFp16) || is_8_bit(precisions.base));
   graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)), has_fp16);
   const Precision asked = options.precision.value_or(Precision::kFp32);
   VariantSpec spec = with_ports({target.place(), target.architecture(),
                                  std::string(name_of(target.precision_for(asked))), target.least_cuda()},
                                 graph);
+  if ((asked == Precision::kFp8 || precisions.uses(Precision::kFp8)) && target.precision_for(Precision::kFp8) == Precision::kFp8) {
+    graph = with_fp8_attention(graph, [&](const Node& node) {
+      const LayerPrecision* own = precisions.override_of(node);
+      return (own != nullptr ? own->precision : asked) == Precision::kFp8;
+    });
+  }
   if (!spec.states.empty()) graph = pads_as_appends(graph);
   if (!spec.states.empty() && target.place() == fb::Place::Host &&
       target.precision_for(asked) == Precision::kFp32)

@@ -35,9 +35,10 @@ bool is_packable(const BufferAssignment::AffineAccess& access) {
 Region RegionFormer::gemm_region(const Node& node) const {
   const DType a = graph_.type(node.inputs[0]).dtype;
   const Site site = site_of_(node);
-  return {.precision = is_8_bit_integer(a) ? Precision::kInt8 : site.precision,
-          .types = is_8_bit_integer(a) ? GemmTypes{a, DType::kI8, DType::kI32}
-                                       : GemmTypes{site.activations, site.activations},
+  return {.precision = precision_of(a, site.precision),
+          .types = is_8_bit(a) ? GemmTypes{a, is_float(a) ? a : DType::kI8, sum_type(a)}
+                               : GemmTypes{site.activations, site.activations},
+          .has_exact_sums = a == DType::kF8 && site.precision == Precision::kFp32,
           .keeps_fp32 = node.keeps_fp32};
 }
 

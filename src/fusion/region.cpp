@@ -22,6 +22,7 @@ class RegionPrinter {
                                    : region.precision == Precision::kBf16 ? " bf16"
                                                                           : "");
     if (region.streams) text += "streams\n";
+    if (region.has_exact_sums) text += "exact sums\n";
     if (const BlockMatrix* blocks = block_weights_of(region)) text += blocks->layout().to_string() + "\n";
     for (const Operand& operand : region.operands) {
       text += fmt::format("{} {}[{}]\n",
@@ -152,6 +153,7 @@ class RegionPrinter {
     std::string text = print_all(work.q, work.k, work.v, work.result);
     if (work.bias) text += print(*work.bias);
     if (work.spans) text += print(*work.spans);
+    if (work.attributes.value_scale != 1) text += fmt::format("times {} plus {}\n", work.attributes.value_scale, work.result_zero);
     if (work.attributes.soft_cap) text += fmt::format("soft_cap {}\n", *work.attributes.soft_cap);
     if (work.attributes.fill_limit) text += fmt::format("fill_limit {}\n", *work.attributes.fill_limit);
     return text +
@@ -203,6 +205,14 @@ std::vector<std::string> all_messages(const Region& region) {
   for (const Operand& operand : region.operands) all.push_back(operand.if_overflows);
   while (!all.empty() && all.back().empty()) all.pop_back();
   return all;
+}
+
+bool fits_fp8_attention(const Graph& graph, const Node& node) {
+  constexpr int64_t kLargestHead = 128;
+  return std::ranges::all_of(std::span(node.inputs).subspan(1, 2), [&](ValueId heads) {
+    const Dim& size = graph.type(heads).shape[3];
+    return size.is_constant() && size.value() > 0 && size.value() <= kLargestHead && size.value() % 16 == 0;
+  });
 }
 
 Dim streamed_rows(const Region& region) {

@@ -123,6 +123,8 @@ struct AttentionRegion {
   std::optional<LoopProgram> bias;
   std::optional<View> spans;
   op::Attention attributes;
+  /// Set by an offer of spans/, if the result has 8 bits: its zero point, which is added before it is rounded.
+  double result_zero = 0;
 };
 
 /// See op::Moments. x's c has stride 1, and operand `result` is dense.
@@ -207,14 +209,22 @@ constexpr DType matrix_dtype_of(Precision precision) {
                                          : DType::kF32;
 }
 
+/// That of a GEMM whose operands have this type, where floats have the precision `of_floats`.
+constexpr Precision precision_of(DType operands, Precision of_floats) {
+  return operands == DType::kF8 ? Precision::kFp8 : is_8_bit(operands) ? Precision::kInt8 : of_floats;
+}
+
 /// The types in which a GEMM reads its operands, and adds their products.
 struct GemmTypes {
   DType a = DType::kF32;
-  /// int8 if `a` has 8 bits. In kFp32, 16-bit weights keep their type, and are widened in registers.
+  /// int8 if `a` is an 8-bit integer. In kFp32, 16-bit weights keep their type, and are widened in registers.
   /// Otherwise it is a's type, to which weights are rounded as they are packed.
   DType b = DType::kF32;
   DType accumulator = DType::kF32;
 };
+
+/// Whether the heads of an attention suit the kernels for FP8.
+bool fits_fp8_attention(const Graph& graph, const Node& node);
 
 /// The layouts that a region's weights have been packed in. All of its tactics share them, at all shapes.
 class PackedForms {
@@ -246,6 +256,8 @@ struct Region {
   /// Of the multiplications in a GEMM or attention. It may be lower than `types` show, as TF32 is.
   Precision precision = Precision::kFp32;
   GemmTypes types;
+  /// In kFp8, whether sums must be as exact as float32's. Tensor cores keep only about 14 bits of them.
+  bool has_exact_sums = false;
   /// Weight::name() of its GEMM's weights.
   std::string weights_name;
   /// Their size, if they are blocks. It outlasts them.

@@ -137,7 +137,7 @@ Tensor evaluate_matmul(const Tensor& a, const Tensor& b, const Extents& shape) {
     }
   };
   wide == DType::kF64 ? run(double{}) : run(uint64_t{});
-  return converted(result, is_8_bit_integer(a.dtype()) ? DType::kI32 : a.dtype());
+  return converted(result, sum_type(a.dtype()));
 }
 
 Tensor evaluate_conv(const op::Conv& op, const Tensor& x, const Tensor& w, const Extents& shape,

@@ -34,7 +34,7 @@ class Inference {
       ensure(at(i).shape == at(0).shape, "the operands of a scalar function differ in shape");
     }
     if (op.fn == Fn::kBitcast) ensure(size_of(op.dtype) == size_of(dtype), "a bitcast changes the width");
-    if (op.fn == Fn::kSaturate) ensure(is_8_bit_integer(op.dtype), "saturation gives 8 bits");
+    if (op.fn == Fn::kSaturate) ensure(is_8_bit(op.dtype), "saturation gives 8 bits");
     if (op.fn < Fn::kCast)
       ensure(op.dtype == (gives_bool(op.fn) ? DType::kBool : dtype), "wrong result type");
     return {{op.dtype, at(0).shape}};
@@ -138,7 +138,7 @@ class Inference {
     if (is_8_bit_integer(at(0).dtype) && is_8_bit_integer(at(1).dtype))
       return {{DType::kI32, std::move(shape)}};
     expect_dtype(1, at(0).dtype);
-    return like_first(shape);
+    return {{sum_type(at(0).dtype), std::move(shape)}};
   }
 
   Types operator()(const op::MatMul&) const {

@@ -381,7 +381,8 @@ Val attention(Val q, Val k, Val v, Val bias, op::Attention attributes, Val spans
     Val weights = softmax(scores, {3});
     if (attributes.zero_if_masked)
       weights = select(map(Fn::kIsNan, weights), scalar_like(weights, 0), weights);
-    return cast(matmul(weights, inputs[2]), q.dtype());
+    const Val result = matmul(weights, inputs[2]);
+    return cast(attributes.value_scale == 1 ? result : result * attributes.value_scale, sum_type(q.dtype()));
   });
 }
 

@@ -146,7 +146,7 @@ struct TopK {
 };
 
 /// [batch..., m, k] times [batch..., k, n]. Here and in Conv, operands of 8 bits may differ in sign, and give
-/// int32.
+/// int32. Operands of float8 give float32.
 struct MatMul {};
 
 /// (x [n, c, spatial...], w [o, c / groups, kernel...]): cross-correlation with zero padding and no bias.
@@ -212,6 +212,8 @@ struct Attention {
   std::optional<double> fill_limit;
   /// With a soft cap, a score is soft_cap * tanh(scale * q kᵀ) + bias.
   std::optional<double> soft_cap;
+  /// Multiplies the result. It undoes the scale of values in float8, whose result is float32.
+  double value_scale = 1;
   /// Whether every span is plain, so that a kernel needs no bias.
   bool spans_suffice = false;
 };

@@ -132,7 +132,8 @@ Val integer_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& wei
 }
 
 Val quantized_gemm(const Op& gemm, const Quantized& x, const QuantizedWeights& weights) {
-  const Val sums = integer_gemm(gemm, x, weights, DType::kF32);
+  const Val sums = x.steps.dtype() == DType::kF8 ? multiply(gemm, x.steps, weights.steps, weights.name)
+                                                 : integer_gemm(gemm, x, weights, DType::kF32);
   return sums * (x.scale * per_column(gemm, sums, weights.scales, DType::kF32));
 }
 

@@ -101,7 +101,7 @@ class ChainFinder {
     const Expr weights = skip_broadcasts(root[1]);
     const int channels = root.is<op::Conv>() ? 0 : root.rank() - 1;
     if (!is_literal(weights) || weights.shape()[channels] != root[1].shape()[channels]) return {};
-    if (weight_of(weights).blocks()) return {};
+    if (weight_of(weights).blocks() || weights.dtype() != root.dtype()) return {};
     const bool is_small = product(weights.shape()).value() <= kMostDuplicated;
     for (Expr x = root[1]; !is_small; x = x[0]) {
       if (sole_users_[x.id()] == nullptr) return {};

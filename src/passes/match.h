@@ -52,6 +52,7 @@ bool has_node(const Graph& graph) {
 }
 bool has_map(const Graph& graph, std::initializer_list<Fn> fns);
 
+/// One from float8 counts as dequantization instead.
 bool is_float_cast(Expr x);
 Expr skip_broadcasts(Expr x);
 Expr skip_views(Expr x);

@@ -68,7 +68,7 @@ class Key {
   void add_attributes(const op::TopK& op) { add(op.axis, op.largest); }
   void add_attributes(const op::Conv& op) { add(op.strides, op.dilations, op.before, op.groups, op.ignored); }
   void add_attributes(const op::Attention& op) {
-    add(op.scale, op.zero_if_masked, op.fill_limit.value_or(0), op.soft_cap.value_or(0));
+    add(op.scale, op.value_scale, op.zero_if_masked, op.fill_limit.value_or(0), op.soft_cap.value_or(0));
   }
   void add_attributes(const op::Moments& op) { add(op.groups, op.epsilon); }
   void add_attributes(const op::Normalize& op) { add(op.axes, op.epsilon, op.centered); }

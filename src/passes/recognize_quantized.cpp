@@ -13,20 +13,41 @@ namespace {
 // Beyond this, a sum of 8-bit products may not fit int32.
 constexpr int64_t kDeepest = (int64_t{1} << 31) / (255 * 255);
 
+// The float8 values that `x` holds in a wider type, as ONNX's importer keeps them.
+Val as_float8(Val x, int depth = 0) {
+  if (x.node().is_view() && depth < kMostSteps) {
+    const Op view = x.node().op;
+    const Val inner = as_float8(x.operand(0), depth + 1);
+    return inner ? x.builder().add(view, {inner}) : Val();
+  }
+  if (x.node().is_map(Fn::kCast) && x.operand(0).dtype() == DType::kF8) return x.operand(0);
+  const auto* constant = x.node().as<op::Constant>();
+  const bool has_codes = constant != nullptr && constant->weight.codes() &&
+                         constant->weight.codes()->type_name == "float8e4m3fn" && !constant->weight.scales();
+  return has_codes ? saturate(cast(x, DType::kF32), DType::kF8) : Val();
+}
+
+bool is_all_zero(Val x) {
+  return x.builder().is_constant(x) &&
+         std::ranges::all_of(to_doubles(x.builder().compute(x)), [](double each) { return each == 0; });
+}
+
 // `x` as (cast(steps) - zero) * scale, with all three at its shape: a Dequantize, or the same spelled out, as
 // integer convolutions have it. The scale and the zero may be empty.
 std::optional<Quantized> split(Val x) {
   Quantized parts;
   if (is_float_cast(x)) x = x.operand(0);
   if (const auto* kind = x.node().as_composite<op::Dequantize>()) {
-    if (kind->block != 1 || !is_8_bit_integer(x.operand(0).dtype()) || x.operand(0).shape() != x.shape())
-      return std::nullopt;
+    if (kind->block != 1 || x.operand(0).shape() != x.shape()) return std::nullopt;
     const auto parameter = [&](int operand) {
       return operand < count_of(x.node().inputs)
                  ? broadcast_to(cast(x.operand(operand), DType::kF32), x.shape())
                  : Val();
     };
-    return Quantized{x.operand(0), parameter(1), parameter(2)};
+    if (is_8_bit_integer(x.operand(0).dtype())) return Quantized{x.operand(0), parameter(1), parameter(2)};
+    const Val steps = as_float8(x.operand(0));
+    if (!steps || (x.node().inputs.size() > 2 && !is_all_zero(x.operand(2)))) return std::nullopt;
+    return Quantized{steps, parameter(1)};
   }
   if (x.node().is_map(Fn::kMul) && x.dtype() == DType::kF32) {
     parts.scale = x.operand(1);
@@ -116,7 +137,8 @@ std::optional<std::vector<double>> by_column(Val matrix) {
 }
 
 std::string name_under(Expr steps) {
-  return skip_views(steps).is<op::Constant>() ? weight_of(steps).name() : "";
+  while (steps.node().is_view() || steps.is<op::Map>()) steps = steps[0];
+  return steps.is<op::Constant>() ? weight_of(steps).name() : "";
 }
 
 std::optional<QuantizedWeights> as_weights(Val w, bool is_conv) {
@@ -176,13 +198,23 @@ Val move_zero_point(Rewriter& rewriter, const Node& node) {
   return x && plain.steps.dtype() != x->steps.dtype() ? cast(dequantize(plain), floats.dtype()) : floats;
 }
 
-Val to_integer_gemm(Rewriter& rewriter, const Node& node) {
+bool rounds_to_float8(const Node& node) {
+  const auto is_float8 = [](const Value& value) { return value.type.dtype == DType::kF8; };
+  return node.as_composite<op::Quantize>() != nullptr && std::ranges::any_of(node.as<op::Composite>()->body->values, is_float8);
+}
+
+Val show_float8(Rewriter& rewriter, const Node& node) {
+  if (!rounds_to_float8(node)) return {};
+  return inline_graph(rewriter.builder(), *node.as<op::Composite>()->body, rewriter.operands(node))[0];
+}
+
+Val to_8_bit_gemm(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul, op::Conv>()) return {};
   const DType dtype = rewriter[node.inputs[0]].dtype();
   const std::optional<Quantized> x = as_activations(rewriter[node.inputs[0]]);
   const std::optional<QuantizedWeights> w =
       x ? as_weights(rewriter[node.inputs[1]], node.is<op::Conv>()) : std::nullopt;
-  if (!w) return {};
+  if (!w || is_float(w->steps.dtype()) != is_float(x->steps.dtype())) return {};
   return dtype == DType::kI32 ? integer_gemm(node.op, *x, *w, dtype)
                               : cast(quantized_gemm(node.op, *x, *w), dtype);
 }
@@ -191,9 +223,9 @@ Val to_integer_gemm(Rewriter& rewriter, const Node& node) {
 
 std::optional<Graph> recognize_quantized(const Graph& graph) {
   if (std::ranges::none_of(graph.values,
-                           [](const Value& value) { return is_8_bit_integer(value.type.dtype); }))
+                           [](const Value& value) { return is_8_bit(value.type.dtype); }) && std::ranges::none_of(graph.nodes, rounds_to_float8))
     return std::nullopt;
-  return rewrite(rewrite(rewrite(graph, skip_round_trip), move_zero_point), to_integer_gemm);
+  return rewrite(rewrite(rewrite(rewrite(graph, show_float8), skip_round_trip), move_zero_point), to_8_bit_gemm);
 }
 
 }  // namespace castiron

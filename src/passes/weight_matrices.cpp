@@ -75,7 +75,7 @@ std::optional<WeightMatrix> weight_matrix_of(const Graph& graph, const Node& nod
   const Expr matrix = skip_broadcasts(operand);
   const int rank = operand.rank();
   if (rank < 2 || (gather != nullptr && rank != 2) || register_type(operand.dtype()) != DType::kF32 ||
-      !is_literal(matrix) ||
+      is_8_bit(operand.dtype()) || !is_literal(matrix) ||
       product(matrix.shape()) != operand.shape()[rank - 2] * operand.shape()[rank - 1] ||
       matrix.shape().back() != operand.shape().back() ||
       matrix.shape()[rank - 2] != operand.shape()[rank - 2])

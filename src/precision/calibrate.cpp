@@ -95,10 +95,10 @@ void observe(Context& context, const Feed& feed, std::span<Observer> observers) 
 
 }  // namespace
 
-void calibrate(const Graph& graph, const std::vector<TensorInfo>& offered, const CompileOptions& options,
+void calibrate(const Graph& graph, Precision precision, const std::vector<TensorInfo>& offered, const CompileOptions& options,
                const std::function<Engine(Graph)>& load, Ranges& ranges) {
   std::vector<Observer> observers;
-  for (RangedTensor& tensor : find_ranged_tensors(graph)) {
+  for (RangedTensor& tensor : find_ranged_tensors(graph, precision)) {
     if (tensor.find_in(ranges) == nullptr) observers.push_back({std::move(tensor)});
   }
   if (observers.empty()) return;
@@ -110,10 +110,13 @@ void calibrate(const Graph& graph, const std::vector<TensorInfo>& offered, const
     observe(context, feed, observers);
     return true;
   });
+  // FP8's steps grow with the value, so clipping gains it nothing.
+  Calibration calibration = options.calibration;
+  if (precision == Precision::kFp8) calibration.method = Calibration::Method::kMinMax;
   std::vector<double> chosen(observers.size());
   run_in_parallel(observers.size(), [&](size_t i) {
     const bool is_one_sided = observers[i].tensor.bounds.lower > -1;
-    chosen[i] = observers[i].histogram.choose_range(options.calibration, is_one_sided ? UINT8_MAX : INT8_MAX);
+    chosen[i] = observers[i].histogram.choose_range(calibration, is_one_sided ? UINT8_MAX : INT8_MAX);
   });
   for (size_t i = 0; i < observers.size(); ++i) {
     for (const std::string& name : observers[i].tensor.names)

@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "fusion/region.h"
 #include "passes/match.h"
 
 namespace castiron {
@@ -46,8 +47,15 @@ class Planner {
         uses_(graph.values.size()),
         feeds_conv_(graph.values.size()),
         needs_floats_(graph.values.size()),
+        only_feeds_attention_(graph.values.size(), true),
         leaders_(graph.values.size()) {
     std::iota(leaders_.begin(), leaders_.end(), 0);
+    for (const Output& output : graph.outputs) only_feeds_attention_[output.value] = false;
+    for (NodeId id = count_of(graph.nodes) - 1; id >= 0; --id) {
+      const Node& node = graph.nodes[id];
+      const bool does = node.is_view() ? only_feeds_attention_[node.outputs[0]] : is_integer[id] && node.is<op::Composite>();
+      for (const ValueId input : node.inputs) only_feeds_attention_[input] = only_feeds_attention_[input] && does;
+    }
   }
 
   std::vector<Int8Use> plan() && {
@@ -66,9 +74,13 @@ class Planner {
     for (const ValueId output : node.outputs) settle(output);
     const ValueId result = node.outputs[0];
     if (is_integer_[id]) {
-      Int8Use& input = want_int8(node.inputs[0], node.is<op::Conv>());
-      input.needs_range = true;
-      input.is_padded = input.is_padded || pads(node);
+      for (const ValueId operand : activations_of(node)) {
+        Int8Use& input = want_int8(operand, node.is<op::Conv>());
+        input.needs_range = true;
+        input.is_padded = input.is_padded || pads(node);
+      }
+      for (const ValueId bias : std::span(node.inputs).subspan(node.is<op::Composite>() ? 3 : 2))
+        uses_[bias].has_float_reader = true;
       return;
     }
     if (node.is_map(Fn::kAdd)) narrow_shortcut(node);
@@ -102,7 +114,7 @@ class Planner {
   bool is_worth_carrying(const Node& node) const {
     if (node.is<op::Reshape, op::Transpose, op::Broadcast, op::Window>()) return true;
     // Picking a few rows of a sequence is no reason to round them all.
-    return feeds_conv_[node.outputs[0]] ||
+    return feeds_conv_[node.outputs[0]] || only_feeds_attention_[node.inputs[0]] ||
            (!node.is<op::Slice, op::Gather>() && sole_users_[node.inputs[0]] != nullptr);
   }
 
@@ -143,13 +155,22 @@ class Planner {
   const std::function<bool(ValueId)>& has_range_;
   std::vector<const Node*> sole_users_;
   std::vector<Int8Use> uses_;
-  std::vector<bool> feeds_conv_, needs_floats_;
+  std::vector<bool> feeds_conv_, needs_floats_, only_feeds_attention_;
   std::vector<ValueId> leaders_;
 };
 
 }  // namespace
 
-bool is_quantizable(const Graph& graph, const Node& node) {
+std::span<const ValueId> activations_of(const Node& node) {
+  return std::span(node.inputs).first(node.is<op::Composite>() ? 3 : 1);
+}
+
+bool is_quantizable(const Graph& graph, const Node& node, Precision precision) {
+  if (node.as_composite<op::Attention>() != nullptr) {
+    // Rounding a whole cache in each step would cost more than it saves.
+    return precision == Precision::kFp8 && graph.state_count() == 0 && fits_fp8_attention(graph, node) &&
+           graph.type(node.outputs[0]).dtype != DType::kF64;
+  }
   if (!node.is<op::MatMul, op::Conv>()) return false;
   const Expr result(graph, node.outputs[0]);
   const Expr weights = skip_broadcasts(result[1]);

@@ -4,12 +4,17 @@
 #include <functional>
 #include <vector>
 
+#include "castiron/compiler.h"
 #include "ir/graph.h"
 
 namespace castiron {
 
-/// Whether the node is a float MatMul or Conv with constant weights, other than a depthwise one.
-bool is_quantizable(const Graph& graph, const Node& node);
+/// Whether the node is a float MatMul or Conv with constant weights, other than a depthwise one. FP8 also
+/// takes attention.
+bool is_quantizable(const Graph& graph, const Node& node, Precision precision = Precision::kInt8);
+
+/// The operands that such a node reads in 8 bits, apart from its weights.
+std::span<const ValueId> activations_of(const Node& node);
 
 /// For each node, whether it is a GEMM too small to gain from 8 bits, such as a classifier's last layer.
 std::vector<bool> find_tiny_gemms(const Graph& graph);

@@ -25,12 +25,17 @@ Precision LayerPrecisions::of(const Node& node) const {
 }
 
 Precision LayerPrecisions::of_floats(const Node& node) const {
-  if (const Precision own = of(node); own != Precision::kInt8) return own;
-  return base == Precision::kInt8 ? Precision::kFp16 : base;
+  if (const Precision own = of(node); !is_8_bit(own)) return own;
+  return is_8_bit(base) ? Precision::kFp16 : base;
 }
 
 bool LayerPrecisions::uses(Precision precision) const {
   return base == precision || std::ranges::count(overrides, precision, &LayerPrecision::precision) > 0;
+}
+
+std::optional<Precision> LayerPrecisions::quantized() const {
+  if (uses(Precision::kFp8)) return Precision::kFp8;
+  return uses(Precision::kInt8) ? std::optional(Precision::kInt8) : std::nullopt;
 }
 
 bool is_quantization(const Node& node) {

@@ -18,9 +18,11 @@ struct LayerPrecisions {
   const LayerPrecision* override_of(const Node& node) const;
   /// The override's precision; or else kFp32 for a node that keeps it, and `base` for the rest.
   Precision of(const Node& node) const;
-  /// The precision of the node's floats on a GPU, which is never kInt8.
+  /// The precision of the node's floats on a GPU, which never has 8 bits.
   Precision of_floats(const Node& node) const;
   bool uses(Precision precision) const;
+  /// kInt8 or kFp8, if it uses one.
+  std::optional<Precision> quantized() const;
 };
 
 /// Whether the node stands for one of the model's own operators that quantize or dequantize.

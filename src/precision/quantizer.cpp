@@ -1,6 +1,7 @@
 #include "precision/quantizer.h"
 
 #include "base/numeric.h"
+#include "base/tensor_ops.h"
 #include "ir/rewrite.h"
 #include "passes/match.h"
 #include "precision/int8_layout.h"
@@ -23,14 +24,16 @@ struct Encoding {
   double scale = 1;
   int64_t zero = 0;
 
-  double lowest() const { return scale * static_cast<double>(dtype == DType::kI8 ? INT8_MIN : -zero); }
-  double highest() const {
-    return scale * static_cast<double>(dtype == DType::kI8 ? INT8_MAX : UINT8_MAX - zero);
-  }
+  double lowest() const { return value_of(lowest_value(dtype)); }
+  double highest() const { return value_of(highest_value(dtype)); }
+  double value_of(const Tensor& step) const { return scale * (to_doubles(step)[0] - static_cast<double>(zero)); }
 };
 
 // A zero point costs a padded convolution a copy of its input.
-Encoding encoding_of(const Span& span) {
+Encoding encoding_of(const Span& span, Precision precision) {
+  // Room for larger values than the samples had costs FP8 only the smallest of its 18 octaves.
+  constexpr double kHeadroom = 2;
+  if (precision == Precision::kFp8) return {DType::kF8, kHeadroom * std::max(span.upper, -span.lower) / kLargestFloat8};
   if (span.lower >= 0) return {DType::kU8, span.upper / kUnsignedSteps};
   if (span.is_padded || -span.lower > span.upper / 2)
     return {DType::kI8, std::max(span.upper, -span.lower) / kCacheSteps};
@@ -53,8 +56,8 @@ Val without_clips(Val x, const Encoding& encoding) {
 // Makes the 8-bit copies of a graph's values as the graph is rewritten.
 class Int8Copies {
  public:
-  Int8Copies(std::vector<Int8Use> uses, const std::vector<double>& largest, const std::vector<Bounds>& bounds)
-      : uses_(std::move(uses)), copies_(uses_.size()) {
+  Int8Copies(std::vector<Int8Use> uses, const std::vector<double>& largest, const std::vector<Bounds>& bounds, Precision precision)
+      : precision_(precision), uses_(std::move(uses)), copies_(uses_.size()) {
     for (size_t value = 0; value < uses_.size(); ++value) {
       if (!uses_[value].needs_range) continue;
       Span& span = spans_[uses_[value].group];
@@ -70,7 +73,7 @@ class Int8Copies {
   void add(Rewriter& rewriter, const Node& node, ValueId value) {
     const Int8Use& use = uses_[value];
     if (use.group < 0) return;
-    const Encoding encoding = encoding_of(spans_.at(use.group));
+    const Encoding encoding = encoding_of(spans_.at(use.group), precision_);
     const auto round = [&](Val x) {
       return quantize(cast(x, DType::kF32), encoding.scale, encoding.zero, encoding.dtype);
     };
@@ -90,6 +93,7 @@ class Int8Copies {
   }
 
  private:
+  Precision precision_;
   std::vector<Int8Use> uses_;
   std::map<int, Span> spans_;
   std::vector<Quantized> copies_;
@@ -97,12 +101,13 @@ class Int8Copies {
 
 }  // namespace
 
-Quantizer::Quantizer(const Graph& graph, const Ranges& ranges)
+Quantizer::Quantizer(const Graph& graph, const Ranges& ranges, Precision precision)
     : graph_(graph),
+ precision_(precision),
       largest_(graph.values.size()),
       bounds_(graph.values.size()),
       is_tiny_(find_tiny_gemms(graph)) {
-  for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
+  for (const RangedTensor& tensor : find_ranged_tensors(graph, precision)) {
     const float* step = tensor.find_in(ranges);
     const double bound = std::max(-tensor.bounds.lower, tensor.bounds.upper);
     if (step != nullptr) largest_[tensor.value] = std::min(*step * kCacheSteps, bound);
@@ -113,10 +118,14 @@ Quantizer::Quantizer(const Graph& graph, const Ranges& ranges)
 std::vector<bool> Quantizer::wanted_gemms(const LayerPrecisions& precisions) const {
   std::vector<bool> is_wanted;
   for (const Node& node : graph_.nodes) {
-    is_wanted.push_back(is_quantizable(graph_, node) && precisions.of(node) == Precision::kInt8 &&
+    is_wanted.push_back(is_quantizable(graph_, node, precision_) && precisions.of(node) == precision_ &&
                         (!is_tiny_[is_wanted.size()] || precisions.override_of(node) != nullptr));
   }
   return is_wanted;
+}
+
+bool Quantizer::has_ranges(const Node& gemm) const {
+  return std::ranges::all_of(activations_of(gemm), [&](ValueId value) { return has_range(value); });
 }
 
 const QuantizedWeights* Quantizer::weights_of(const Node& gemm) {
@@ -125,31 +134,35 @@ const QuantizedWeights* Quantizer::weights_of(const Node& gemm) {
     const Expr source = skip_broadcasts({graph_, gemm.inputs[1]});
     Tensor weights = literal_of(source);
     if (gemm.is<op::MatMul>()) weights = weights.reshaped({weights.shape().end() - 2, weights.shape().end()});
-    entry->second = quantize_weights(weights, gemm.is<op::Conv>());
+    entry->second = quantize_weights(weights, gemm.is<op::Conv>(), precision_ == Precision::kFp8 ? DType::kF8 : DType::kI8);
     if (entry->second) entry->second->name = weight_of(source).name();
   }
   return entry->second ? &*entry->second : nullptr;
 }
 
-std::vector<bool> Quantizer::integer_gemms(const LayerPrecisions& precisions) {
+std::vector<bool> Quantizer::quantized_gemms(const LayerPrecisions& precisions) {
   std::vector<bool> is_integer = wanted_gemms(precisions);
   for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
-    is_integer[id] = is_integer[id] && has_range(node.inputs[0]) && weights_of(node) != nullptr;
+    is_integer[id] = is_integer[id] && has_ranges(node) && (node.is<op::Composite>() || weights_of(node) != nullptr);
   }
   return is_integer;
 }
 
 Graph Quantizer::quantize(const LayerPrecisions& precisions) {
-  const std::vector<bool> is_integer = integer_gemms(precisions);
+  const std::vector<bool> is_integer = quantized_gemms(precisions);
   Int8Copies copies(lay_out_int8(graph_, is_integer, [&](ValueId value) { return has_range(value); }),
-                    largest_, bounds_);
+                    largest_, bounds_, precision_);
   Builder builder(graph_.symbols);
   Rewriter rewriter(graph_, builder);
   for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
     builder.inherit(node);
-    if (is_integer[id]) {
+    if (is_integer[id] && node.is<op::Composite>()) {
+      std::vector<Val> x = rewriter.operands(node);
+      for (size_t i = 0; i < activations_of(node).size(); ++i) x[i] = cast(dequantize(copies[node.inputs[i]]), x[i].dtype());
+      rewriter.set(node.outputs[0], builder.add(node.op, x));
+    } else if (is_integer[id]) {
       const Val result = quantized_gemm(node.op, copies[node.inputs[0]], *weights_of(node));
       rewriter.set(node.outputs[0], cast(result, graph_.type(node.outputs[0]).dtype));
     } else {

@@ -13,22 +13,26 @@ namespace castiron {
 /// Turns the GEMMs of an optimized float graph into 8-bit ones, for any choice of layers.
 class Quantizer {
  public:
-  /// `graph` must outlive it.
-  Quantizer(const Graph& graph, const Ranges& ranges);
+  /// `graph` must outlive it. `precision` is kInt8 or kFp8.
+  Quantizer(const Graph& graph, const Ranges& ranges, Precision precision);
+
+  Precision precision() const { return precision_; }
 
   /// For each node, whether it is a GEMM that should run in 8 bits, given a range.
   std::vector<bool> wanted_gemms(const LayerPrecisions& precisions) const;
-  bool has_range(ValueId value) const { return largest_[value] > 0; }
+  bool has_ranges(const Node& gemm) const;
   /// Those of them that have one, and finite weights.
-  std::vector<bool> integer_gemms(const LayerPrecisions& precisions);
+  std::vector<bool> quantized_gemms(const LayerPrecisions& precisions);
 
-  /// The graph with its integer_gemms() quantized. Optimizing it merges the scales.
+  /// The graph with its quantized_gemms() quantized. Optimizing it merges the scales.
   Graph quantize(const LayerPrecisions& precisions);
 
  private:
+  bool has_range(ValueId value) const { return largest_[value] > 0; }
   const QuantizedWeights* weights_of(const Node& gemm);
 
   const Graph& graph_;
+  Precision precision_;
   std::vector<double> largest_;
   std::vector<Bounds> bounds_;
   std::vector<bool> is_tiny_;

@@ -27,12 +27,13 @@ const float* RangedTensor::find_in(const Ranges& ranges) const {
   return nullptr;
 }
 
-std::vector<RangedTensor> find_ranged_tensors(const Graph& graph) {
+std::vector<RangedTensor> find_ranged_tensors(const Graph& graph, Precision precision) {
   std::vector<bool> is_integer;
   std::vector<bool> feeds_matmul(graph.values.size());
   for (const Node& node : graph.nodes) {
-    is_integer.push_back(is_quantizable(graph, node));
-    if (is_integer.back() && node.is<op::MatMul>()) feeds_matmul[node.inputs[0]] = true;
+    is_integer.push_back(is_quantizable(graph, node, precision));
+    if (!is_integer.back() || node.is<op::Conv>()) continue;
+    for (const ValueId input : activations_of(node)) feeds_matmul[input] = true;
   }
   const std::vector<Int8Use> uses = lay_out_int8(graph, is_integer, [](ValueId) { return true; });
   const std::vector<Bounds> bounds = find_bounds(graph);

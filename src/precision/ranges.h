@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "castiron/compiler.h"
 #include "ir/graph.h"
 #include "precision/bounds.h"
 
@@ -29,6 +30,6 @@ struct RangedTensor {
   const float* find_in(const Ranges& ranges) const;
 };
 
-std::vector<RangedTensor> find_ranged_tensors(const Graph& graph);
+std::vector<RangedTensor> find_ranged_tensors(const Graph& graph, Precision precision);
 
 }  // namespace castiron

@@ -153,7 +153,8 @@ class Marker {
                                    return fits_half[matrix];
                                  }));
       has_half_gemm = has_half_gemm || is_half_gemm;
-      chosen[vertex] = dtype(vertex) == DType::kF32 && !is_half_gemm;
+      const bool is_fp8_gemm = is_gemm(node(vertex)) && dtype(operand(vertex)) == DType::kF8;
+      chosen[vertex] = dtype(vertex) == DType::kF32 && !is_half_gemm && !is_fp8_gemm;
     }
     return has_half_gemm ? chosen : std::vector<bool>(flow_.size());
   }

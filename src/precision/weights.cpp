@@ -30,7 +30,7 @@ void balance(std::span<const float> exact, std::span<float> steps, std::vector<i
 
 }  // namespace
 
-std::optional<QuantizedWeights> quantize_weights(const Tensor& weights, bool is_conv) {
+std::optional<QuantizedWeights> quantize_weights(const Tensor& weights, bool is_conv, DType dtype) {
   const std::vector<int64_t>& shape = weights.shape();
   const int64_t count = is_conv ? shape.front() : shape.back();
   const int64_t depth = weights.size() / count;
@@ -41,19 +41,23 @@ std::optional<QuantizedWeights> quantize_weights(const Tensor& weights, bool is_
   const Tensor floats = converted(is_conv ? weights : transposed(weights, count, depth), DType::kF32);
   if (!std::ranges::all_of(floats.values<float>(), [](float weight) { return std::isfinite(weight); }))
     return std::nullopt;
-  QuantizedWeights result{Tensor(DType::kI8, shape)};
+  QuantizedWeights result{Tensor(dtype, shape)};
   std::vector<float> exact(depth);
   std::vector<float> steps(depth);
   std::vector<int> order;
   for (int64_t column = 0; column < count; ++column) {
     const std::span filter = floats.values<float>().subspan(column * depth, depth);
     float scale = std::numeric_limits<float>::min();
-    for (const float weight : filter) scale = std::max(scale, std::abs(weight) / kLargestStep);
-    for (int64_t i = 0; i < depth; ++i) steps[i] = std::rint(exact[i] = filter[i] / scale);
-    for (int64_t first = 0; taps > 1 && first < depth; first += taps)
-      balance(std::span(exact).subspan(first, taps), std::span(steps).subspan(first, taps), order);
-    balance(exact, steps, order);
-    std::ranges::copy(steps, result.steps.values<int8_t>().begin() + column * depth);
+    const float largest_step = is_float(dtype) ? kLargestFloat8 : kLargestStep;
+    for (const float weight : filter) scale = std::max(scale, std::abs(weight) / largest_step);
+    for (int64_t i = 0; i < depth; ++i) exact[i] = filter[i] / scale;
+    if (!is_float(dtype)) {
+      std::ranges::transform(exact, steps.begin(), [](float weight) { return std::rint(weight); });
+      for (int64_t first = 0; taps > 1 && first < depth; first += taps)
+        balance(std::span(exact).subspan(first, taps), std::span(steps).subspan(first, taps), order);
+      balance(exact, steps, order);
+    }
+    convert_elements((is_float(dtype) ? exact : steps).data(), DType::kF32, result.steps.data() + column * depth, dtype, depth);
     // A scale that is nearly zero would keep the constants behind the GEMM from merging.
     result.scales.push_back(scale < 1e-20 ? 0 : scale);
   }

@@ -134,7 +134,7 @@ class Target {
   virtual DType activation_dtype(Precision precision) const = 0;
 
   /// Whether it takes this node as a region. It is asked about float32 attention, about 2-D and 3-D
-  /// convolutions with constant weights, and, in kInt8, about GEMMs with one constant int8 matrix; what it
+  /// convolutions with constant weights, and, in 8 bits, about GEMMs with one constant matrix; what it
   /// leaves becomes float32 GEMMs and loops. It must take all other regions.
   virtual bool claims(const Graph& graph, const Node& node, Precision precision) const = 0;
   /// A convolution whose channels are no multiple of this is rewritten to one whose are.

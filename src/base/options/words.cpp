@@ -14,7 +14,7 @@ namespace castiron {
 namespace {
 
 // In the order of the enumerators.
-constexpr std::array<std::string_view, 5> kPrecisions = {"fp32", "tf32", "fp16", "bf16", "int8"};
+constexpr std::array<std::string_view, 6> kPrecisions = {"fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
 
 template <class Number>
 std::optional<Number> as_number(std::string_view word) {

@@ -13,6 +13,7 @@
 #include "compiler/compile_graph.h"
 #include "compiler/io_formats.h"
 #include "plan/refitting.h"
+#include "precision/layers.h"
 #include "runtime/cuda/device.h"
 #include "tools/checks/comparison.h"
 #include "tools/files/raw_files.h"
@@ -153,8 +154,7 @@ Plan build(const TrtexecRequest& request, CompileOptions options) {
   options.on_progress = show_progress;
   if (std::string why_not; !options.precision && cuda::find_device(request.device.value_or(0), why_not))
     options.precision = own_precision(request, options);
-  if (options.precision == Precision::kInt8 ||
-      std::ranges::count(options.layer_precisions, Precision::kInt8, &LayerPrecision::precision) > 0)
+  if (LayerPrecisions{options.precision.value_or(Precision::kFp32), options.layer_precisions}.quantized())
     calibrate_for_timing(
         options, [&](const std::vector<TensorInfo>& ports) { return inputs_for(request, options, ports); });
   const Clock::time_point start = Clock::now();

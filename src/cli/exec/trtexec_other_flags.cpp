@@ -35,7 +35,7 @@ constexpr std::array kIgnored = {
         "there is no DLA or safety runtime"},
     Group{"--sparsity", "there are no sparse kernels"},
     Group{"--allowWeightStreaming --weightStreamingBudget", "all weights stay on the device"},
-    Group{"--fp8 --int4", "there are no kernels for that type"},
+    Group{"--int4", "there are no kernels for that type"},
     Group{"--layerDeviceTypes", "there is no DLA; castiron build --pin-to-cpu moves layers to the CPU"},
     Group{"--timingCacheFile --noBuilderCache --noCompilationCache --errorOnTimingCacheMiss",
           "timings and kernels are cached in the folder that CASTIRON_CACHE names"},

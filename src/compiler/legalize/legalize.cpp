@@ -26,7 +26,7 @@ struct Destination {
 };
 using DestinationOf = std::function<Destination(const Node&)>;
 
-bool is_narrow_float(DType dtype) { return is_float(dtype) && register_type(dtype) != dtype; }
+bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) == 2; }
 
 Val gemm_by_loop(Val a, Val b) {
   return squeeze(reduce(Fn::kAdd, unsqueeze(a, -1) * unsqueeze(b, -3), {a.rank() - 1}), -2);
@@ -95,14 +95,14 @@ bool has_stored_weights(const Graph& graph, const Node& conv) {
   return graph.producer(conv.inputs[1]).is<op::Constant>();
 }
 
-// Whether the second operand is one constant int8 matrix or set of filters.
-bool has_integer_weights(const Graph& graph, const Node& node) {
+// Whether the second operand is one constant matrix or set of filters, in int8 or float8.
+bool has_8_bit_weights(const Graph& graph, const Node& node) {
   ValueId weights = node.inputs[1];
   if (graph.producer(weights).is<op::Broadcast>()) weights = graph.producer(weights).inputs[0];
   const Shape& own = graph.type(weights).shape;
   const Shape& whole = graph.type(node.inputs[1]).shape;
   const Dim size = node.is<op::Conv>() ? product(whole) : whole.back() * whole.end()[-2];
-  return graph.producer(weights).is<op::Constant>() && graph.type(weights).dtype == DType::kI8 &&
+  return graph.producer(weights).is<op::Constant>() && is_8_bit(graph.type(weights).dtype) && graph.type(weights).dtype != DType::kU8 &&
          product(own) == size && own.back() == whole.back() && !(size == 0);
 }
 
@@ -116,14 +116,13 @@ Val with_stored_weights(Rewriter& rewriter, const Node& node) {
 }
 
 bool is_claimed(const Graph& graph, const Node& node, const Destination& destination) {
-  const bool is_integer_gemm = is_8_bit_integer(graph.type(node.inputs[0]).dtype);
-  if (is_integer_gemm ? !has_integer_weights(graph, node) : graph.type(node.inputs[0]).dtype != DType::kF32)
-    return false;
+  const DType dtype = graph.type(node.inputs[0]).dtype;
+  if (is_8_bit(dtype) ? !node.is<op::Composite>() && !has_8_bit_weights(graph, node) : dtype != DType::kF32) return false;
   if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() > 3 ||
                               node.as<op::Conv>()->strides.size() < 2 || !has_stored_weights(graph, node)))
     return false;
-  return (node.is<op::MatMul>() && !is_integer_gemm) || node.as_composite<op::Moments>() != nullptr ||
-         destination.target.claims(graph, node, is_integer_gemm ? Precision::kInt8 : destination.precision);
+  return (node.is<op::MatMul>() && !is_8_bit(dtype)) || node.as_composite<op::Moments>() != nullptr ||
+         destination.target.claims(graph, node, precision_of(dtype, destination.precision));
 }
 
 Val lower_unclaimed_volumes(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
@@ -156,13 +155,22 @@ class AttentionPreparer {
   std::map<ValueId, KeySpans> spans_;
 };
 
+// Weights stay a constant that a target can pack.
+Val widened_float8(Val x) {
+  if (x.node().is_view()) return x.builder().add(Op(x.node().op), {widened_float8(x.operand(0))});
+  return x.builder().is_constant(x) ? x.builder().fold(cast(x, DType::kF32)) : cast(x, DType::kF32);
+}
+
 // Short sums of 8-bit products are exact in floats of any precision, and longer ones need int32.
-Val widen_unclaimed_int8(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
+Val widen_unclaimed_8_bit(Rewriter& rewriter, const Node& node, const DestinationOf& destination_of) {
   constexpr int64_t kLongestExactSum = (1 << 24) / (255 * 255);
   const Graph& graph = rewriter.source();
-  if (!node.is<op::MatMul, op::Conv>() || !is_8_bit_integer(graph.type(node.inputs[0]).dtype) ||
+  if (!node.is<op::MatMul, op::Conv>() || !is_8_bit(graph.type(node.inputs[0]).dtype) ||
       is_claimed(graph, node, destination_of(node))) {
     return {};
+  }
+  if (graph.type(node.inputs[0]).dtype == DType::kF8) {
+    return rewriter.builder().add(node.op, {cast(rewriter[node.inputs[0]], DType::kF32), widened_float8(rewriter[node.inputs[1]])});
   }
   const Shape& weights = graph.type(node.inputs[1]).shape;
   const bool in_floats = node.is<op::Conv>() && node.as<op::Conv>()->groups > 1 &&
@@ -185,8 +193,7 @@ Val lower_unclaimed(Rewriter& rewriter, const Node& node, const DestinationOf& d
     return claimed ? Val() : inline_graph(rewriter.builder(), *composite->body, x)[0];
   const op::Conv& attributes = *node.as<op::Conv>();
   if (claimed) {
-    const int64_t run = destination.target.channel_run(
-        is_8_bit_integer(x[0].dtype()) ? Precision::kInt8 : destination.precision);
+    const int64_t run = destination.target.channel_run(precision_of(x[0].dtype(), destination.precision));
     return widen_few_channels(x[0], x[1], attributes, run);
   }
   constexpr int64_t kFewestFiltersForGemm = 8;
@@ -215,7 +222,7 @@ std::optional<std::string> why_unclaimed(const Graph& graph, const Node& node,
 Val lower_other_gemms(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul>()) return {};
   const Val a = rewriter[node.inputs[0]];
-  return a.dtype() == DType::kF32 || is_8_bit_integer(a.dtype()) ? Val()
+  return a.dtype() == DType::kF32 || is_8_bit(a.dtype()) ? Val()
                                                                  : gemm_by_loop(a, rewriter[node.inputs[1]]);
 }
 
@@ -247,7 +254,7 @@ Graph legalize(Graph graph, std::span<const Target* const> targets, const SiteOf
     result = rewrite(rewrite(result, to_standard_form), with_stored_weights);
     // Each layer has widened the mask for itself.
     if (has_narrow_attention) result = merge_duplicates(result).value_or(result);
-    for (const auto rule : {lower_unclaimed_volumes, widen_unclaimed_int8}) {
+    for (const auto rule : {lower_unclaimed_volumes, widen_unclaimed_8_bit}) {
       result = rewrite(
           result, [&](Rewriter& rewriter, const Node& node) { return rule(rewriter, node, destination_of); });
     }

@@ -19,7 +19,7 @@ void refuse_foreign_cache(const Graph& graph, const Ranges& cached, const std::f
   constexpr size_t kOneIn = 4;
   std::vector<std::string> missing;
   size_t found = 0;
-  for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
+  for (const RangedTensor& tensor : find_ranged_tensors(graph, Precision::kInt8)) {
     if (tensor.find_in(cached) == nullptr) {
       missing.push_back(tensor.names[0]);
     } else if (std::ranges::none_of(graph.inputs, [&](ValueId input) {
@@ -45,6 +45,7 @@ RangeSource::RangeSource(const CompileOptions& options, std::function<Graph()> i
 const Ranges& RangeSource::ranges_for(const Graph& graph, const std::vector<TensorInfo>& inputs,
                                       const LayerPrecisions& precisions) {
   if (!ranges_) {
+    precision_ = precisions.quantized().value();
     const Calibration& calibration = options_.calibration;
     std::optional<AtomicFile> saved;
     if (!calibration.save_cache.empty()) saved.emplace(calibration.save_cache);
@@ -61,7 +62,7 @@ const Ranges& RangeSource::ranges_for(const Graph& graph, const std::vector<Tens
       saved->commit();
     }
   }
-  for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
+  for (const RangedTensor& tensor : find_ranged_tensors(graph, precision_)) {
     for (const std::string& name : tensor.names) {
       if (ranges_->contains(name)) used_[name] = ranges_->at(name) * kCacheSteps;
     }
@@ -71,7 +72,7 @@ const Ranges& RangeSource::ranges_for(const Graph& graph, const std::vector<Tens
 
 void RangeSource::add_given(const Graph& graph) {
   std::map<std::string, double> unused = options_.calibration.ranges;
-  for (const RangedTensor& tensor : find_ranged_tensors(graph)) {
+  for (const RangedTensor& tensor : find_ranged_tensors(graph, precision_)) {
     for (const std::string& name : tensor.names) {
       const auto given = options_.calibration.ranges.find(name);
       if (given == options_.calibration.ranges.end()) continue;
@@ -84,12 +85,12 @@ void RangeSource::add_given(const Graph& graph) {
   std::vector<std::string> names;
   for (const auto& entry : unused) names.push_back(entry.first);
   options_.on_note(fmt::format(
-      "warning: the ranges of {} are not used, since no INT8 layer reads such a tensor", some_names(names)));
+      "warning: the ranges of {} are not used, since no 8-bit layer reads such a tensor", some_names(names)));
 }
 
 void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inputs) {
   const auto is_covered = [&](const RangedTensor& tensor) { return tensor.find_in(*ranges_) != nullptr; };
-  const std::vector<RangedTensor> tensors = find_ranged_tensors(graph);
+  const std::vector<RangedTensor> tensors = find_ranged_tensors(graph, precision_);
   if (std::ranges::all_of(tensors, is_covered)) {
     if (!tensors.empty() && !options_.max_error && options_.on_note)
       options_.on_note("warning: the calibration cache has every range, so the samples are not used");
@@ -98,7 +99,7 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
   const std::unique_ptr<Target> cpu = host_target(options_);
   const auto run = [&](const Graph& source) {
     calibrate(
-        source, inputs, options_,
+        source, precision_, inputs, options_,
         [&](Graph probed) { return load_untuned(std::move(probed), *cpu, {}, options_); }, *ranges_);
   };
   std::optional<Graph> unshaped;
@@ -110,7 +111,7 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
   }
   // Fixed shapes can make GEMMs that open ones do not.
   std::set<std::string> offered;
-  for (const RangedTensor& tensor : unshaped ? find_ranged_tensors(*unshaped) : std::vector<RangedTensor>())
+  for (const RangedTensor& tensor : unshaped ? find_ranged_tensors(*unshaped, precision_) : std::vector<RangedTensor>())
     offered.insert(tensor.names.begin(), tensor.names.end());
   const bool suffices = std::ranges::all_of(tensors, [&](const RangedTensor& tensor) {
     return std::ranges::any_of(tensor.names, [&](const std::string& name) { return offered.contains(name); });
@@ -119,12 +120,13 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
 }
 
 void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisions) const {
-  const Quantizer quantizer(graph, *ranges_);
+  const Quantizer quantizer(graph, *ranges_, precision_);
+  const std::string_view type = precision_ == Precision::kFp8 ? "FP8" : "INT8";
   const std::vector<bool> wanted = quantizer.wanted_gemms(precisions);
   std::vector<std::string> skipped;
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    if (wanted[id] && !quantizer.has_range(node.inputs[0]))
+    if (wanted[id] && !quantizer.has_ranges(node))
       skipped.push_back(node.sources.empty() ? node.describe() : node.sources[0]->name);
   }
   const auto total = static_cast<size_t>(std::ranges::count(wanted, true));
@@ -134,13 +136,13 @@ void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisi
           ? "no range is given for their inputs"
           : fmt::format("'{}' has no range for their inputs", options_.calibration.cache.string());
   if (total > 0 && skipped.size() == total)
-    fail_invalid("none of the layers {} can be INT8, because {}; calibrate with typical data",
-                 some_names(skipped), why);
+    fail_invalid("none of the layers {} can be {}, because {}; calibrate with typical data",
+                 some_names(skipped), type, why);
   if (!options_.on_note) return;
   if (total == 0) {
     options_.on_note(
-        "warning: no layer is INT8: that takes a GEMM or a convolution with constant weights, "
-        "outside any loop or branch");
+        fmt::format("warning: no layer is {}: that takes a GEMM or a convolution with constant weights, "
+        "outside any loop or branch", type));
   } else if (!skipped.empty()) {
     options_.on_note(fmt::format("warning: {} of {} layers stay in floats, because {}: {}", skipped.size(),
                                  total, why, some_names(skipped)));

@@ -8,7 +8,7 @@
 
 namespace castiron {
 
-/// Gets INT8's ranges from the cache and the samples, once for all variants of a plan.
+/// Gets the ranges for 8 bits from the cache and the samples, once for all variants of a plan.
 class RangeSource {
  public:
   /// `import_unshaped` gives the model with its dynamic axes left open, so that samples need not have the
@@ -30,6 +30,7 @@ class RangeSource {
 
   const CompileOptions& options_;
   std::function<Graph()> import_unshaped_;
+  Precision precision_ = Precision::kInt8;
   std::optional<Ranges> ranges_;
   std::map<std::string, double> used_;
 };

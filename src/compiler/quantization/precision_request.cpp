@@ -13,10 +13,10 @@ LayerPrecisions as_given(const CompileOptions& options) {
   return {options.precision.value_or(Precision::kFp32), options.layer_precisions};
 }
 
-bool has_integer_gemms(const Graph& graph) {
+bool has_8_bit_gemms(const Graph& graph) {
   bool found = false;
   for_each_node(graph, [&](const Graph& owner, const Node& node) {
-    found = found || (node.is<op::MatMul, op::Conv>() && is_8_bit_integer(owner.type(node.inputs[0]).dtype));
+    found = found || (node.is<op::MatMul, op::Conv>() && is_8_bit(owner.type(node.inputs[0]).dtype));
   });
   return found;
 }
@@ -32,11 +32,13 @@ void check_precision_options(const CompileOptions& options, const Targets& targe
     if (!(magnitude >= 0) || magnitude > std::numeric_limits<float>::max())
       fail_invalid("the range of '{}' is {}; give its largest magnitude", name, magnitude);
   }
-  if (!as_given(options).uses(Precision::kInt8)) {
+  if (as_given(options).uses(Precision::kInt8) && as_given(options).uses(Precision::kFp8))
+    fail_invalid("--precision and --layer-precision ask for both int8 and fp8; a plan has one of them");
+  if (!as_given(options).quantized()) {
     if (!calibration.cache.empty() || !calibration.save_cache.empty())
-      fail_invalid("a calibration cache is only for INT8; add --precision=int8");
+      fail_invalid("a calibration cache is only for INT8 and FP8; add --precision=int8");
     if (!calibration.ranges.empty())
-      fail_invalid("--calibration-range is only for INT8; add --precision=int8");
+      fail_invalid("--calibration-range is only for INT8 and FP8; add --precision=int8");
     if (options.samples && !options.max_error &&
         !WeightFormats{options.weights, options.layer_weights}.rounds_any())
       fail_invalid("--calibrate has nothing to do; add --precision=int8, --weights or --max-error");
@@ -60,24 +62,36 @@ bool mentions_quantization(const Graph& graph) {
   return found;
 }
 
+void note_missing_fp8(const Graph& graph, const Target& target, const CompileOptions& options) {
+  if (!options.on_note || target.precision_for(Precision::kFp8) == Precision::kFp8) return;
+  bool is_wanted = as_given(options).uses(Precision::kFp8);
+  for_each_node(graph, [&](const Graph& owner, const Node& node) {
+    is_wanted = is_wanted || (is_gemm(node) && owner.type(node.inputs[0]).dtype == DType::kF8);
+  });
+  if (!is_wanted) return;
+  const Precision wider = target.precision_for(as_given(options).of_floats({}));
+  options.on_note(fmt::format("warning: {} computes FP8 layers in {}; FP8 takes sm_89 or later, and NVRTC 12.4 or later",
+                              target.description(), name_of(wider)));
+}
+
 PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, const CompileOptions& options) {
   LayerPrecisions precisions = as_given(options);
   const bool has_ranges =
       options.samples || !options.calibration.cache.empty() || !options.calibration.ranges.empty();
   // What a model's own quantization leaves in floats is meant to stay so.
-  if (precisions.base == Precision::kInt8 && (has_integer_gemms(graph) || (was_quantized && !has_ranges))) {
+  if (is_8_bit(precisions.base) && (has_8_bit_gemms(graph) || (was_quantized && !has_ranges))) {
     precisions.base = Precision::kFp16;
-    if (!precisions.uses(Precision::kInt8) && !options.calibration.save_cache.empty())
+    if (!precisions.quantized() && !options.calibration.save_cache.empty())
       fail_invalid(
           "the model has its own scales, so there is no calibration to save; drop --save-calibration");
-    if (!precisions.uses(Precision::kInt8) && has_ranges && options.on_note)
+    if (!precisions.quantized() && has_ranges && options.on_note)
       options.on_note("warning: the model has its own scales, so it is not calibrated");
   }
-  const bool quantizes = precisions.uses(Precision::kInt8);
+  const bool quantizes = precisions.quantized().has_value();
   if (quantizes && !has_ranges) {
     fail_invalid(
-        "INT8 needs the ranges of the model's tensors; give typical inputs with --calibrate, a cache with "
-        "--calibration-cache, or a model with Q/DQ nodes");
+        "{} needs the ranges of the model's tensors; give typical inputs with --calibrate, a cache with "
+        "--calibration-cache, or a model with Q/DQ nodes", precisions.uses(Precision::kFp8) ? "FP8" : "INT8");
   }
   return {std::move(precisions), quantizes};
 }

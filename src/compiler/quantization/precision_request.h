@@ -12,6 +12,9 @@ void check_precision_options(const CompileOptions& options, const Targets& targe
 /// Whether the imported graph has nodes of a model that was quantized elsewhere.
 bool mentions_quantization(const Graph& graph);
 
+/// Warns if the options or the optimized graph have FP8 layers, and the target has no such type.
+void note_missing_fp8(const Graph& graph, const Target& target, const CompileOptions& options);
+
 struct PrecisionRequest {
   LayerPrecisions precisions;
   /// Whether float GEMMs are to become 8-bit ones.

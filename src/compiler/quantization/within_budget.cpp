@@ -19,7 +19,7 @@ namespace {
 std::vector<LayerPrecision> find_low_layers(const FloatModel& model, const LayerPrecisions& precisions,
                                             const Target& target) {
   const std::vector<bool> is_integer = model.quantizer != nullptr
-                                           ? model.quantizer->integer_gemms(precisions)
+                                           ? model.quantizer->quantized_gemms(precisions)
                                            : std::vector<bool>(model.graph.nodes.size());
   std::vector<LayerPrecision> layers;
   for_each_node(model.graph, [&](const Graph& graph, const Node& node) {
@@ -29,12 +29,12 @@ std::vector<LayerPrecision> find_low_layers(const FloatModel& model, const Layer
       return;
     }
     Precision own = target.precision_for(precisions.of_floats(node));
-    if (&graph == &model.graph && is_integer[&node - graph.nodes.data()]) own = Precision::kInt8;
+    if (&graph == &model.graph && is_integer[&node - graph.nodes.data()]) own = model.quantizer->precision();
     const std::string& name = node.sources[0]->name;
     const auto known = std::ranges::find(layers, name, &LayerPrecision::pattern);
     if (known == layers.end()) {
       if (own != Precision::kFp32) layers.push_back({name, own});
-    } else if (own == Precision::kInt8) {
+    } else if (is_8_bit(own)) {
       known->precision = own;
     }
   });
@@ -80,7 +80,7 @@ class Budget {
       exact.push_back(static_cast<int>(highest));
     };
     for (const auto& [name, own] : layers_)
-      add(own, own == Precision::kInt8 ? target_.precision_for(Precision::kFp16) : own, Precision::kFp32);
+      add(own, is_8_bit(own) ? target_.precision_for(Precision::kFp16) : own, Precision::kFp32);
     for (const auto& [name, own] : rounded_) add(own, WeightFormat::kInt8, WeightFormat::kFloat);
     BudgetSearch search(start, middle, exact,
                         [&](const Assignment& assignment) { return trial(assignment); });

@@ -56,6 +56,7 @@ double decode_minifloat(const Minifloat& format, int width, unsigned bits) {
 Val round_to_minifloat(Val x, const ElementType& type, bool saturate) {
   const Minifloat& format = type.minifloat;
   if (!format.is_signed) fail_unsupported("converting to {} is not supported", type.name);
+  if (type.name == "float8e4m3fn" && saturate) return castiron::saturate(cast(x, DType::kF32), DType::kF8);
   constexpr double kExponentMask = 0x7f800000;
   const double most = finite_range(type).second;
   const Val bounded = clamp(cast(x, DType::kF32), -2 * most, 2 * most);

@@ -26,12 +26,14 @@ LoopProgram* epilogue_of(Region& region) {
   return const_cast<LoopProgram*>(epilogue_of(std::as_const(region)));
 }
 
-bool is_layer(const Region& region) {
+bool is_any_layer(const Region& region) {
   const auto* conv = std::get_if<ConvRegion>(&region.work);
   return epilogue_of(region) != nullptr && !region.chained && (conv == nullptr || !conv->result_moments) &&
-         is_float(region.types.a) && region.messages.empty() &&
+         region.messages.empty() &&
          std::ranges::find(region.operands, -1, &Operand::buffer) != region.operands.end();
 }
+
+bool is_layer(const Region& region) { return is_any_layer(region) && !is_8_bit(region.types.a); }
 
 bool is_plain_layer(const Region& region) {
   const auto* matmul = std::get_if<MatMulRegion>(&region.work);
@@ -75,7 +77,7 @@ std::optional<int> dense_result(const Region& region, const LoopProgram& program
   if (program.code.back().inner) axes.insert(axes.end(), program.inner.begin(), program.inner.end());
   const Operand& result = region.operands[store->operand];
   return store->offset == position_of(axes) && result.size == points_of(axes) &&
-                 register_type(result.dtype) == DType::kF32
+                 register_type(result.dtype) == DType::kF32 && !is_8_bit(result.dtype)
              ? std::optional(result.buffer)
              : std::nullopt;
 }
@@ -92,7 +94,7 @@ bool loads_from(const Region& region, const loop::Instruction& instruction, int 
 
 LoopValue::LoopValue(const LoopProgram& program, loop::Ref ref) : program_(&program), ref_(ref) {
   while (is(Fn::kCast) && is_float(instruction().as<loop::Apply>()->from) &&
-         is_float(instruction().as<loop::Apply>()->to))
+         is_float(instruction().as<loop::Apply>()->to) && instruction().as<loop::Apply>()->to != DType::kF8)
     ref_ = instruction().arguments()[0];
 }
 

@@ -18,6 +18,8 @@ LoopProgram* epilogue_of(Region& region);
 
 /// Whether it is one GEMM or convolution of floats, with weights of its own, no check and no moments.
 bool is_layer(const Region& region);
+/// The same, or one of 8 bits.
+bool is_any_layer(const Region& region);
 /// Whether it is such a layer, with no pairs, sums or norm.
 bool is_plain_layer(const Region& region);
 

@@ -25,4 +25,7 @@ std::optional<Offer> chain_gemms(Dataflow& flow, int place);
 /// A convolution takes the statistics of a group or instance norm from its result, as it stores that.
 std::optional<Offer> take_moments(Dataflow& flow, int place);
 
+/// Attention rounds its result to the 8 bits that the next GEMM reads.
+std::optional<Offer> quantize_attention(Dataflow& flow, int place);
+
 }  // namespace castiron

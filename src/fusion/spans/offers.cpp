@@ -34,7 +34,7 @@ std::vector<Offer> find_offers(Schedule& schedule, Block& block) {
     check_interrupt();
     if (flow.region(place) == nullptr) continue;
     for (const auto offer_at :
-         {pair_columns, fold_norm, join_squeeze_excite, sum_convolutions, chain_gemms, take_moments}) {
+         {pair_columns, fold_norm, join_squeeze_excite, sum_convolutions, chain_gemms, take_moments, quantize_attention}) {
       std::optional<Offer> offer = offer_at(flow, place);
       if (offer && !has_race(flow, *offer)) offers.push_back(*std::move(offer));
     }

@@ -231,7 +231,7 @@ class Pairer {
 std::optional<Offer> pair_columns(Dataflow& flow, int place) {
   const Region& gemm = *flow.region(place);
   const auto* work = std::get_if<MatMulRegion>(&gemm.work);
-  if (work == nullptr || !is_layer(gemm) || work->pair_distance != 0 || work->result_sums)
+  if (work == nullptr || !is_any_layer(gemm) || work->pair_distance != 0 || work->result_sums)
     return std::nullopt;
   const std::optional<int> result = dense_result(gemm, work->epilogue);
   if (!result || flow.escapes(*result) || points_of(work->epilogue.outer).opt() == 0) return std::nullopt;

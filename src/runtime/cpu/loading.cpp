@@ -8,7 +8,7 @@ void expect(bool holds, const char* what) {
 }
 
 DType checked_dtype(uint8_t number) {
-  expect(number < kDTypeCount, "an element type is unknown");
+  expect(number <= static_cast<int>(DType::kF8), "an element type is unknown");
   return static_cast<DType>(number);
 }
 

@@ -38,6 +38,7 @@ constexpr std::array kGenerations = {
                .card = "A100",
                .sm_count = 108,
                .shared_kib = 163,
+               .tensor_cores = TensorCores::kAllButFp8,
                .has_known_encoding = true,
                .fp32_macs = 64,
                .tensor_macs = 1024,
@@ -46,6 +47,7 @@ constexpr std::array kGenerations = {
                .card = "A10",
                .sm_count = 72,
                .shared_kib = 99,
+               .tensor_cores = TensorCores::kAllButFp8,
                .has_known_encoding = true,
                .fp32_macs = 128,
                .tensor_macs = 512,
@@ -55,6 +57,7 @@ constexpr std::array kGenerations = {
                .sm_count = 16,
                .shared_kib = 163,
                .is_jetson = true,
+               .tensor_cores = TensorCores::kAllButFp8,
                .has_known_encoding = true,
                .fp32_macs = 128,
                .tensor_macs = 512,
@@ -140,7 +143,7 @@ constexpr std::string_view kPtx = "compute_";
 }  // namespace
 
 bool Generation::multiplies(DType dtype) const {
-  return tensor_cores == TensorCores::kAll ||
+  return tensor_cores == TensorCores::kAll || (tensor_cores == TensorCores::kAllButFp8 && dtype != DType::kF8) ||
          (tensor_cores == TensorCores::kFp16AndInt8 && (dtype == DType::kF16 || is_8_bit_integer(dtype)));
 }
 

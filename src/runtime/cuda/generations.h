@@ -12,7 +12,7 @@
 namespace castiron::cuda {
 
 /// The types that a generation's tensor cores multiply through mma.sync.
-enum class TensorCores : uint8_t { kNone, kFp16AndInt8, kAll };
+enum class TensorCores : uint8_t { kNone, kFp16AndInt8, kAllButFp8, kAll };
 
 struct Generation {
   int capability = 0;  ///< 90 for sm_90.

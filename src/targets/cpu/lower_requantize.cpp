@@ -215,7 +215,7 @@ class Folder {
         found.zero_point += is_next(Fn::kAdd) ? *shift : -*shift;
       }
     }
-    if (!is_next(Fn::kSaturate)) return std::nullopt;
+    if (!is_next(Fn::kSaturate) || is_float(probe.next()->to)) return std::nullopt;
     found.dtype = probe.next()->to;
     probe.advance();
     return found;

@@ -28,7 +28,13 @@ class CudaTarget final : public Target {
   int least_cuda() const override { return options_.nvrtc->least_cuda(options_.architecture()); }
   std::string description() const override { return "the GPU (" + architecture() + ")"; }
   const TuningDevice* tuning_device() const override { return device_.get(); }
-  Precision precision_for(Precision wanted) const override { return wanted; }
+  Precision precision_for(Precision wanted) const override {
+    // The first that has mma.sync for it.
+    constexpr int kFirstNvrtcForFp8 = 12040;
+    const bool has_fp8 = options_.generation().multiplies(DType::kF8) &&
+                         (options_.nvrtc == nullptr || options_.nvrtc->version() >= kFirstNvrtcForFp8);
+    return wanted == Precision::kFp8 && !has_fp8 ? Precision::kFp16 : wanted;
+  }
   DType activation_dtype(Precision precision) const override { return matrix_dtype_of(precision); }
   bool can_skip_kernels() const override { return true; }
   bool takes_offers() const override { return true; }
@@ -45,6 +51,7 @@ class CudaTarget final : public Target {
   }
 
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
+    if (precision_for(precision) != precision) return false;
     if (node.is<op::MatMul>()) return true;
     return node.is<op::Conv>() ? can_convolve(graph, node, channel_run(precision))
                                : can_fuse_attention(graph, node, precision, options_);
@@ -52,7 +59,7 @@ class CudaTarget final : public Target {
 
   int64_t channel_run(Precision precision) const override {
     return kChunkBytes /
-           static_cast<int64_t>(precision == Precision::kInt8 ? 1 : size_of(matrix_dtype_of(precision)));
+           static_cast<int64_t>(is_8_bit(precision) ? 1 : size_of(matrix_dtype_of(precision)));
   }
 
   std::vector<Tactic> tactics(const Region& region) const override {

@@ -25,7 +25,8 @@ Peaks gpu_peaks(int ordinal) {
            {"tf32", peak(DType::kF32, floats / 2)},
            {"fp16", peak(DType::kF16, floats)},
            {"bf16", peak(DType::kBF16, floats)},
-           {"int8", peak(DType::kI8, tensor * 2)}}};
+           {"int8", peak(DType::kI8, tensor * 2)},
+           {"fp8", peak(DType::kF8, floats * 2)}}};
 }
 
 }  // namespace castiron

@@ -35,7 +35,7 @@ void calibrate_for_timing(CompileOptions& options,
 
 CompileOptions options_for(const Mode& mode, CompileOptions options, const NamedTensors& inputs) {
   options.precision = mode.value_or(Precision::kFp32);
-  if (mode == Precision::kInt8) {
+  if (is_8_bit(*options.precision)) {
     calibrate_for_timing(options, [inputs](const std::vector<TensorInfo>&) { return inputs; });
     return options;
   }

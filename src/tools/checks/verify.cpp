@@ -135,8 +135,7 @@ class Prober {
     CompileOptions options = for_part(options_, part);
     options.max_error.reset();
     options.calibration.save_cache.clear();
-    if (!LayerPrecisions{options.precision.value_or(Precision::kFp32), options.layer_precisions}.uses(
-            Precision::kInt8) &&
+    if (!LayerPrecisions{options.precision.value_or(Precision::kFp32), options.layer_precisions}.quantized() &&
         options.weights == WeightFormat::kFloat) {
       options.samples = nullptr;
       options.calibration = {};

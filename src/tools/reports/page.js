@@ -10,7 +10,7 @@ const ratio = (a, b) => (b > 0 ? a / b : 0);
 
 const COLOURS = {
   "cuda fp32": "#9cc3e6", "cuda tf32": "#9adbd6", "cuda fp16": "#a5d6a0", "cuda bf16": "#d3e08c",
-  "cuda int8": "#c6b0e8", "cpu fp32": "#f7c08a", "cpu bf16": "#f5df8a", "cpu int8": "#f2a3ad",
+  "cuda int8": "#c6b0e8", "cuda fp8": "#e0b0dc", "cpu fp32": "#f7c08a", "cpu bf16": "#f5df8a", "cpu int8": "#f2a3ad",
 };
 const classOf = (kernel) => `${kernel.device} ${kernel.precision}`.trim();
 const colourOf = (kernel) => COLOURS[classOf(kernel)] ?? "#d4d4d4";

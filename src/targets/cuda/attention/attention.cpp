@@ -6,6 +6,7 @@
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
 #include "targets/cuda/codegen/wgmma_text.h"
+#include "targets/cuda/gemm/gemm.h"
 
 namespace castiron::cuda {
 
@@ -15,22 +16,25 @@ AttentionTile tile_of(int64_t value_columns, int queries, int keys, int widest, 
           static_cast<int>(splits)};
 }
 
-int padded_head_size(int64_t columns) { return static_cast<int>(round_up(columns, 16)); }
+int padded_head_size(int64_t columns, DType dtype) { return static_cast<int>(round_up(columns, dtype == DType::kF8 ? 32 : 16)); }
 
 KernelConfig softmax_config(const Region& region, const AttentionTile& tile) {
   const auto& work = std::get<AttentionRegion>(region.work);
   const Dim& keys = work.k.shape[2];
+  const DType stored = region.operands[work.result.operand].dtype;
   return KernelConfig()
       .type("Element", region.types.a)
       .number("kQueries", tile.queries)
       .number("kKeys", tile.keys)
       .number("kKeyColumns", work.k.shape[3].value())
-      .number("kKeySize", padded_head_size(work.k.shape[3].value()))
+      .number("kKeySize", padded_head_size(work.k.shape[3].value(), region.types.a))
       .number("kValueColumns", work.v.shape[3].value())
       .number("kValueSize", tile.value_size)
       .number("kValueSplits", tile.value_splits)
       .number("kKeySharers", work.k_sharers)
       .number("kValueSharers", work.v_sharers)
+      .flag("kScalesResult", work.attributes.value_scale != 1)
+      .flag("kWholeChunks", is_aligned(work.result, 3, stored) && (tile.value_splits == 1 || tile.value_size * size_of(stored) % kChunkBytes == 0))
       .flag("kHasBias", work.bias.has_value())
       .flag("kHasSpans", work.spans && !tile.is_dense)
       .flag("kWholeKeys", surely_multiple(keys, tile.keys) && keys.range().min > 0)
@@ -52,8 +56,8 @@ std::string print_problem(KernelSource& source, const AttentionRegion& work) {
   const auto real = [](double value) { return literal_text(scalar_tensor(value, DType::kF32)); };
   const std::string sizes =
       source.sizes({work.q.shape[0], work.q.shape[1], work.q.shape[2], work.k.shape[2]});
-  return fmt::format("AttentionProblem{{{}, {}, {}, {}, {}}}", sizes, real(work.attributes.scale),
-                     real(work.attributes.soft_cap.value_or(0)), real(work.attributes.fill_limit.value_or(0)),
+  return fmt::format("AttentionProblem{{{}, {}, {}, {}, {}, {}, {}}}", sizes, real(work.attributes.scale),
+                     real(work.attributes.soft_cap.value_or(0)), real(work.attributes.value_scale), real(work.result_zero), real(work.attributes.fill_limit.value_or(0)),
                      work.spans ? print_heads(source, *work.spans) : "{}");
 }
 
@@ -64,7 +68,7 @@ Dim count_query_tiles(const AttentionRegion& work, const AttentionTile& tile) {
 bool has_tma_operands(const Region& region, const TargetOptions& target) {
   const auto& work = std::get<AttentionRegion>(region.work);
   const auto is_mappable = [&](const View& view) { return can_map(view, region.types.a, 2); };
-  return target.generation().has_tma && size_of(region.types.a) == 2 && is_mappable(work.q) &&
+  return target.generation().has_tma && size_of(region.types.a) <= 2 && is_mappable(work.q) &&
          is_mappable(work.k) && is_mappable(work.v);
 }
 
@@ -75,6 +79,7 @@ bool can_fuse_attention(const Graph& graph, const Node& node, Precision precisio
     const Dim& size = graph.type(node.inputs[operand]).shape[3];
     return size.is_constant() && size.value() <= kLargestHead ? size.value() : 0;
   };
+  if (precision == Precision::kFp8) return fits_fp8_attention(graph, node);
   return size_of_head(1) > 0 && size_of_head(2) > 0 &&
          fits_mma_attention(size_of_head(1), size_of_head(2), matrix_dtype_of(precision), target);
 }

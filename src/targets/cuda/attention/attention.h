@@ -20,7 +20,7 @@ struct AttentionTile {
 AttentionTile tile_of(int64_t value_columns, int queries, int keys, int widest, int step);
 
 /// A head size, padded to the K of an MMA.
-int padded_head_size(int64_t columns);
+int padded_head_size(int64_t columns, DType dtype);
 
 /// What kernels/softmax.cuh and kernels/query_tiles.cuh read.
 KernelConfig softmax_config(const Region& region, const AttentionTile& tile);
@@ -34,7 +34,7 @@ std::string print_bias(KernelSource& source, const AttentionRegion& work, int ke
 
 Dim count_query_tiles(const AttentionRegion& work, const AttentionTile& tile);
 
-/// Whether the card has TMA, and that can read the queries, keys and values, which have 16 bits.
+/// Whether the card has TMA, and that can read the queries, keys and values, which have at most 16 bits.
 bool has_tma_operands(const Region& region, const TargetOptions& target);
 
 /// Whether the mma.sync family, which takes whatever the other does, has a tile for such heads.

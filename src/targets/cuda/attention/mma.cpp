@@ -26,24 +26,25 @@ struct HeadSizes {
   HeadSizes(int64_t keys, int64_t values, DType dtype, const TargetOptions& target)
       : key_columns(keys),
         value_columns(values),
+        key_size(padded_head_size(keys, dtype)),
         element_bytes(static_cast<int>(size_of(dtype))),
         uses_tensor_cores(target.generation().multiplies(dtype)) {}
 
   int64_t key_columns, value_columns;
-  int element_bytes;
+  int key_size, element_bytes;
   bool uses_tensor_cores;
 
   // A thread has a quarter of a row's bytes twice over.
   int query_registers(const Tiling& tiling) const {
-    return tiling.warp_blocks * padded_head_size(key_columns) * element_bytes / 8;
+    return tiling.warp_blocks * key_size * element_bytes / 8;
   }
   bool keeps_queries(const Tiling& tiling) const {
-    return uses_tensor_cores && element_bytes == 2 && query_registers(tiling) <= 32;
+    return uses_tensor_cores && element_bytes <= 2 && query_registers(tiling) <= 32;
   }
 
   // For its scores, bias, output and queries.
   int registers(const Tiling& tiling) const {
-    return tiling.warp_blocks * (tiling.tile.keys * element_bytes / 2 + tiling.tile.value_size / 2) -
+    return tiling.warp_blocks * (tiling.tile.keys * std::max(element_bytes, 2) / 2 + tiling.tile.value_size / 2) -
            (tiling.warp_blocks - 1) * tiling.tile.keys +
            (keeps_queries(tiling) ? query_registers(tiling) : 0);
   }
@@ -55,7 +56,7 @@ struct HeadSizes {
       return tiling.uses_tma ? static_cast<int>(round_up(columns * element_bytes, 128))
                              : columns * element_bytes + kChunkBytes;
     };
-    const int key_pitch = pitch(padded_head_size(key_columns));
+    const int key_pitch = pitch(key_size);
     return tiling.tile.queries * key_pitch +
            stages * tiling.tile.keys * (key_pitch + pitch(tiling.tile.value_size)) +
            (tiling.uses_tma ? kBarrierBytes : 0);
@@ -90,6 +91,7 @@ std::vector<Tiling> list_tilings(const HeadSizes& heads, bool uses_tma, const Ta
                         uses_tma};
     if (heads.uses_tensor_cores ? heads.element_bytes == 4 && keys > kMostTf32Keys : warp_blocks > 1)
       continue;
+    if (keys * heads.element_bytes < 2 * kChunkBytes) continue;
     // The narrowest tiles are for heads that leave no room for others.
     if (heads.registers(tiling) <= kMostRegisters &&
         heads.shared_bytes(tiling, 2) <= target.device.shared_bytes && (keys > 16 || tilings.size() < 2))
@@ -168,7 +170,7 @@ Tactics mma_attention_tactics(const Region& region, const TargetOptions& target)
   const auto& work = std::get<AttentionRegion>(region.work);
   const HeadSizes heads(work.k.shape[3].value(), work.v.shape[3].value(), region.types.a, target);
   std::vector<Tiling> tilings = list_tilings(heads, false, target);
-  if (has_tma_operands(region, target))
+  if (has_tma_operands(region, target) && heads.element_bytes == 2)
     std::ranges::copy(list_tilings(heads, true, target), std::back_inserter(tilings));
   std::ranges::stable_sort(tilings, {},
                            [&](const Tiling& tiling) { return estimate_cycles(work, target, tiling); });

@@ -11,13 +11,14 @@
 namespace castiron::cuda {
 namespace {
 
-constexpr int kSlabColumns = 64;
+constexpr int kSlabRowBytes = 128;
 
 // As in kernels/query_tiles.cuh.
 enum class TileOrder : uint8_t { kByHead, kLongestFirst, kInPairs };
 
 struct Tiling {
   AttentionTile tile;
+  DType dtype = DType::kF16;
   int blocks_per_sm = 1;
   int stages = 2;
   int query_stages = 1;
@@ -25,6 +26,8 @@ struct Tiling {
   bool takes_turns = false;
   bool chains_tiles = false;
 
+  int slab_columns() const { return kSlabRowBytes / static_cast<int>(size_of(dtype)); }
+  bool transposes() const { return dtype == DType::kF8; }
   int warpgroups() const { return tile.queries / 64; }
   // With setmaxnreg, the producer's warpgroup and the consumers' share 512 registers for each lane.
   int producer_registers() const { return warpgroups() == 2 ? 40 : 32; }
@@ -40,12 +43,11 @@ struct Tiling {
 
 int shared_bytes(const AttentionRegion& work, const Tiling& tiling) {
   constexpr int kAlignment = 1024;
-  constexpr int kSlabRowBytes = 128;
-  constexpr int kBarrierBytes = 256;
-  const auto key_slabs = static_cast<int>(ceil_div(work.k.shape[3].value(), kSlabColumns));
-  const auto value_slabs = static_cast<int>(ceil_div(tiling.tile.value_size, kSlabColumns));
+  constexpr int kBarrierBytes = 320;
+  const auto key_slabs = static_cast<int>(ceil_div(work.k.shape[3].value(), tiling.slab_columns()));
+  const auto value_slabs = static_cast<int>(ceil_div(tiling.tile.value_size, tiling.slab_columns()));
   const int slab_rows = tiling.query_stages * tiling.tile.queries * key_slabs +
-                        tiling.stages * tiling.tile.keys * (key_slabs + value_slabs);
+                        tiling.stages * (tiling.tile.keys * (key_slabs + value_slabs) + (tiling.transposes() ? tiling.tile.value_size : 0));
   return kAlignment + kSlabRowBytes * slab_rows + kBarrierBytes;
 }
 
@@ -80,7 +82,7 @@ double estimate_cycles(const AttentionRegion& work, const TargetOptions& target,
   constexpr double kCyclesPerTile = 1500;
   const AttentionTile& tile = tiling.tile;
   const double mma =
-      tile.keys * static_cast<double>(padded_head_size(work.k.shape[3].value()) + tile.value_size) / 32;
+      tile.keys * static_cast<double>(padded_head_size(work.k.shape[3].value(), tiling.dtype) + tile.value_size) * 2 / tiling.slab_columns();
   const double softmax = tile.keys * (work.bias && !work.spans ? 7.0 : 5.0) + kCyclesPerStep;
   const double tiles_per_sm =
       std::ceil(static_cast<double>(count_query_tiles(work, tile).opt()) / target.device.sm_count);
@@ -98,13 +100,14 @@ TileOrder order_for(const AttentionRegion& work) {
                                                                                   : TileOrder::kInPairs;
 }
 
-std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOptions& target) {
+std::vector<Tiling> list_tilings(const AttentionRegion& work, DType dtype, const TargetOptions& target) {
   constexpr int kWidestOutput = 256;
   constexpr int kMostStages = 4;
   std::vector<Tiling> tilings;
   for (const auto& [queries, blocks_per_sm] : {std::pair{128, 1}, {192, 1}, {64, 1}, {64, 2}}) {
     for (const int keys : {128, 64, 80, 96, 112, 176, 192, 208, 32}) {
       Tiling tiling{.tile = tile_of(work.v.shape[3].value(), queries, keys, kWidestOutput, 8),
+.dtype = dtype,
                     .blocks_per_sm = blocks_per_sm,
                     .order = order_for(work),
                     .takes_turns = queries > 64};
@@ -112,6 +115,7 @@ std::vector<Tiling> list_tilings(const AttentionRegion& work, const TargetOption
         return (shared_bytes(work, tiling) + kReservedSharedBytes) * blocks_per_sm <=
                target.device.shared_bytes + kReservedSharedBytes;
       };
+      if (tiling.transposes() && (keys % 32 != 0 || keys > kSlabRowBytes || blocks_per_sm > 1)) continue;
       // A mask's edges fall on the corners of tiles whose sides are powers of two.
       if (!fits() || !fits_registers(work, tiling) || (is_uneven(work) && 128 % keys != 0)) continue;
       tiling.query_stages = 2;
@@ -164,13 +168,13 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
       .flag("kEarlyBias", is_bias_of_keys(work) && (!work.spans || tile.is_dense) && !tiling.chains_tiles)
       .function(wgmma_function("score", tile.keys, region.types.a))
       .function(wgmma_function("mix", tile.value_size, region.types.a,
-                               {.a_in_registers = true, .b_is_n_major = true}));
+                               {.a_in_registers = true, .b_is_n_major = !tiling.transposes()}));
   const std::string bias = print_bias(source, work, tile.keys);
   const std::string problem = print_problem(source, work);
   std::string arguments;
   for (const View* view : {&work.q, &work.k, &work.v})
     arguments +=
-        print_mapped_matrices(source, *view, view == &work.q ? tile.queries : tile.keys, kSlabColumns) + ", ";
+        print_mapped_matrices(source, *view, view == &work.q ? tile.queries : tile.keys, tiling.slab_columns()) + ", ";
   arguments += "Bias{PARAMETERS}, " + print_heads(source, work.result);
   return source.finish(
       {.entry = "attention",
@@ -178,7 +182,7 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
        .definitions = config.text() + bias,
        .body = fmt::format("WgmmaAttention<Config>({}).run({});\n", problem, arguments),
        .blocks = min(count_items(work, tiling), target.device.sm_count * tiling.blocks_per_sm),
-       .threads = 2 * tile.queries + (tiling.warpgroups() > 1 ? 128 : 32),
+       .threads = 2 * tile.queries + (tiling.warpgroups() > 1 || tiling.transposes() ? 128 : 32),
        .shared_bytes = shared_bytes(work, tiling),
        .blocks_per_sm = tiling.blocks_per_sm});
 }
@@ -189,7 +193,7 @@ Tactics wgmma_attention_tactics(const Region& region, const TargetOptions& targe
   const auto& work = std::get<AttentionRegion>(region.work);
   if (!target.generation().has_wgmma || !has_tma_operands(region, target)) return {};
   Tactics tactics;
-  for (const Tiling& tiling : list_tilings(work, target))
+  for (const Tiling& tiling : list_tilings(work, region.types.a, target))
     tactics.push_back({tiling.name(), [&region, &target, tiling] { return build(region, target, tiling); }});
   return tactics;
 }

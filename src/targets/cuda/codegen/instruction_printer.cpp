@@ -210,10 +210,10 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
     }
     // Packing four bytes saturates them, and with the rounding takes one instruction for two.
     const auto* last = program_.code[store->value].as<loop::Apply>();
-    const std::string element = last != nullptr && last->fn == Fn::kSaturate && width_ % 4 == 0 &&
-                                        last->to == source_.region().operands[store->operand].dtype
-                                    ? fmt::format("__float2int_rn({})", value(last->arguments[0], "lane"))
-                                    : value(store->value, "lane");
+    const bool saturates = last != nullptr && last->fn == Fn::kSaturate && width_ % 4 == 0 &&
+                           last->to == source_.region().operands[store->operand].dtype;
+    const std::string element = !saturates ? value(store->value, "lane")
+                                : fmt::format("{}({})", is_float(last->to) ? "" : "__float2int_rn", value(last->arguments[0], "lane"));
     return fmt::format("{}{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n{}", guard,
                        type_name(instruction.dtype), width_,
                        for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, target,

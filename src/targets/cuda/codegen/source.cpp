@@ -25,8 +25,8 @@ bool is_bounded(const Dim& size) {
 }  // namespace
 
 std::string_view type_name(DType dtype) {
-  static constexpr std::array<std::string_view, kDTypeCount> kNames = {
-      "bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "bf16", "f32", "f64"};
+  static constexpr std::array<std::string_view, kDTypeCount + 1> kNames = {
+      "bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "bf16", "f32", "f64", "f8"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

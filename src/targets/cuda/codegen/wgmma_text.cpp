@@ -45,8 +45,8 @@ std::string wgmma_function(std::string_view name, int n, DType dtype, WgmmaOpera
   if (is_8_bit_integer(dtype)) {
     types = dtype == DType::kU8 ? "k32.s32.u8.s8" : "k32.s32.s8.s8";
     modes = "";
-  } else if (dtype == DType::kF32) {
-    types = "k8.f32.tf32.tf32";
+  } else if (dtype == DType::kF32 || dtype == DType::kF8) {
+    types = dtype == DType::kF8 ? "k32.f32.e4m3.e4m3" : "k8.f32.tf32.tf32";
     modes = ", 1, 1";
   }
   return fmt::format(

@@ -101,7 +101,7 @@ Dim Gemm::tiles_per_image(int tile_height, int tile_width) const {
 bool Gemm::has_halo() const {
   constexpr int64_t kWidestFilter = 16;
   constexpr int64_t kLargestDilation = 256;
-  if (conv == nullptr || !can_use_tensor_cores() || splits_operands() || block || is_depthwise())
+  if (conv == nullptr || !can_use_tensor_cores() || splits_operands() || region.has_exact_sums || block || is_depthwise())
     return false;
   // Rows that are computed again would be missing from the sums.
   if (takes_moments() && has_added_zeros()) return false;

@@ -133,7 +133,7 @@ Kernel build_gemv(const Gemm& gemm, const WeightLayout& layout, const GemvConfig
 
 bool can_stream(const Gemm& gemm) {
   const bool is_tied_by_column = gemm.matmul->is_tied && gemm.b_is_k_major() && gemm.b_is_aligned();
-  return is_float(gemm.types.a) && !gemm.region.chained && (gemm.packs_weights() || is_tied_by_column) &&
+  return !is_8_bit(gemm.types.a) && !gemm.region.chained && (gemm.packs_weights() || is_tied_by_column) &&
          gemm.batches == 1 && gemm.a_is_aligned() && product(gemm.b.shape) != 0;
 }
 

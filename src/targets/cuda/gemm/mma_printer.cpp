@@ -41,7 +41,7 @@ KernelConfig pipeline_config(const Gemm& gemm, const MmaConfig& config) {
       .number("kStages", config.stages)
       .number("kRun", config.run(gemm))
       .flag("kPersistent", config.persistent)
-      .flag("kSplit", gemm.splits_operands())
+      .flag("kSplit", gemm.splits_operands() || gemm.region.has_exact_sums)
       .flag("kAAligned", gemm.a_is_aligned())
       .flag("kBAligned", gemm.b_is_aligned())
       .flag("kBIsConstant", gemm.region.operands[gemm.b.operand].constant != nullptr)

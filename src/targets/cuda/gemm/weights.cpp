@@ -143,6 +143,7 @@ Tensor elements_of(const Gemm& gemm) {
 Tensor pack_own(const Gemm& gemm, const WeightLayout& layout) {
   const Tensor weights = elements_of(gemm);
   if (is_8_bit_integer(gemm.types.b)) return pack<int8_t, int8_t>(gemm, weights, layout, DType::kI8);
+  if (gemm.types.b == DType::kF8) return pack<Float8, Float8>(gemm, weights, layout, DType::kF8);
   const DType dtype = packed_dtype(gemm, layout);
   return visit_float(dtype, [&]<class T>(T) {
     return visit_float(weights.dtype(),
@@ -170,9 +171,9 @@ int widest_run(const Gemm& gemm) {
   const auto is_wide_result = [](const Operand& operand) {
     return operand.written && size_of(operand.dtype) > 1;
   };
-  const bool stores_int8 =
-      is_8_bit_integer(gemm.types.a) && std::ranges::none_of(gemm.region.operands, is_wide_result);
-  return stores_int8 && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes : kChunkBytes / 2 * gemm.pairing();
+  const bool stores_bytes =
+      is_8_bit(gemm.types.a) && std::ranges::none_of(gemm.region.operands, is_wide_result);
+  return stores_bytes && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes : kChunkBytes / 2 * gemm.pairing();
 }
 
 int run_for(const Gemm& gemm, int columns) {

@@ -52,6 +52,7 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
       .flag("kColumnsFirst", walks_columns_first(gemm, config))
       .flag("kBatched", gemm.batches != 1)
       .flag("kSplit", config.split)
+      .flag("kPromotes", config.promotes)
       .flag("kBIsConstant", gemm.region.operands[gemm.b.operand].constant != nullptr)
 
       .function(wgmma_function("mma", config.tile_n, gemm.types.a, {config.split, !gemm.b_is_k_major()}));

@@ -48,6 +48,7 @@ constexpr double kMostResidentBlocks = 3;
 // As many stages as there are steps and as fit, from a short list so that layers share their cubins.
 WgmmaConfig with_stages(const Gemm& gemm, WgmmaConfig config, int64_t steps, int shared_limit) {
   config.split = gemm.splits_operands();
+  config.promotes = gemm.region.has_exact_sums;
   WgmmaConfig best = config;
   best.stages = 2;
   for (const int stages : {3, 4, 5, 6, 8, 12}) {
@@ -143,7 +144,7 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
       }
     }
   };
-  if (gemm.splits_operands()) {
+  if (gemm.splits_operands() || gemm.region.has_exact_sums) {
     // A warpgroup pauses after each step to add up, so two must multiply at once.
     add_persistent(false, 1, {32, 64, 96, 128});
   } else {

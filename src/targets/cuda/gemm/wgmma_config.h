@@ -19,15 +19,17 @@ struct WgmmaConfig {
   bool multicast = false;
   /// Gemm::splits_operands()
   bool split = false;
+  /// Region::has_exact_sums
+  bool promotes = false;
 
   int tile_m() const { return 64 * blocks_m * (ping_pong ? 1 : warpgroups); }
   int cluster_size() const { return multicast ? 2 : split_k; }
   /// Of one thread.
   int accumulators() const { return blocks_m * tile_n / 2; }
   /// Those, and with split operands the partial sums and A's fragments.
-  int main_loop_registers() const { return split ? 2 * accumulators() + 48 : accumulators(); }
+  int main_loop_registers() const { return split ? 2 * accumulators() + 48 : accumulators() * (promotes ? 2 : 1); }
   bool moves_registers() const {
-    return warpgroups == 2 && (persistent || split) && main_loop_registers() > 64;
+    return warpgroups == 2 && (persistent || split || promotes) && main_loop_registers() > 64;
   }
   /// The consumers, and a warp or a warpgroup for the producer.
   int threads() const { return 128 * warpgroups + (moves_registers() || split ? 128 : 32); }

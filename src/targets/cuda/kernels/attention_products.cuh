@@ -4,6 +4,7 @@
 #pragma once
 
 #include "fragments.cuh"
+#include "softmax.cuh"
 
 template <class C>
 using WarpScores = float[C::kWarpBlocks][C::kKeys / 2];
@@ -56,14 +57,15 @@ class MmaProducts {
             multiply_columns(output, a, e, value(8 * j, 8 * e), value(8 * j + 1, 8 * e));
       }
     } else {
-      UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
-        UNROLL for (int i = 0; i < C::kWarpBlocks; ++i) {
-          const float* p = probabilities[i] + 8 * j;
-          UNROLL for (int e = 0; e < 4; ++e) a[i].whole[e] = T::pack(p[2 * e], p[2 * e + 1]);
-        }
+      UNROLL for (int j = 0; j < C::kKeys / (2 * kChunk<T>); ++j) {
+        UNROLL for (int i = 0; i < C::kWarpBlocks; ++i) pack_probabilities<T>(a[i].whole, probabilities[i], j);
         UNROLL for (int e = 0; e < C::kValueSize / 16; ++e) {
           u32 bits[4];
-          load_fragment_b_transposed<T>(bits, values, 16 * j, 16 * e);
+          if constexpr (kSame<T, f8>) {
+            load_bytes_transposed(bits, values, 32 * j, e);
+          } else {
+            load_fragment_b_transposed<T>(bits, values, 16 * j, 16 * e);
+          }
           multiply_columns(output, a, 2 * e, bits[0], bits[1]);
           multiply_columns(output, a, 2 * e + 1, bits[2], bits[3]);
         }

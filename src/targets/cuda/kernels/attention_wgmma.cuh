@@ -2,7 +2,7 @@
 //
 // A producer warp loads queries, keys and values by TMA, each through a ring of its own, and runs ahead into
 // the block's next tile of queries. Each of kWarpgroups consumer warpgroups keeps 64 queries and their
-// output. A matrix lies in shared memory as slabs of 64 columns, which are the 128 bytes that the swizzle
+// output. A matrix lies in shared memory as slabs of the 128 bytes that the swizzle
 // spans, and TMA pads the last slab with zeros.
 //
 // The softmax overlaps the MMAs in two ways. A warpgroup issues P V of one tile of keys behind Q Kᵀ of the
@@ -10,11 +10,14 @@
 // that one's MMAs run during the others' softmax. With kChainsTiles the first of these goes on across tiles
 // of queries, which pays where each has few keys.
 //
+// In FP8, wgmma reads V only along its keys. So three more warps transpose each tile of it into a further ring.
+//
 // Config::score() and Config::mix() are the generated wgmma calls for Q Kᵀ, and for P V with P in registers.
 // kKeySharers and kValueSharers heads of queries share one head of keys, and of values.
 #pragma once
 
 #include "hopper.cuh"
+#include "mma_sync.cuh"
 #include "softmax.cuh"
 
 template <class C>
@@ -25,10 +28,12 @@ class WgmmaAttention {
     queries_ = (shared_address(memory) + 1023) & ~1023U;
     keys_ = queries_ + C::kQueryStages * kQueryBytes;
     values_ = keys_ + C::kStages * kKeyBytes;
-    query_ring_.full = {values_ + C::kStages * kValueBytes};
+    loaded_values_ = values_ + (kTransposes ? C::kStages * kValueBytes : 0);
+    query_ring_.full = {loaded_values_ + C::kStages * kLoadedValueBytes};
     key_ring_.full = query_ring_.full[2 * C::kQueryStages];
     value_ring_.full = key_ring_.full[2 * C::kStages];
-    key_tiles_ = static_cast<KeyTiles*>(__cvta_shared_to_generic(value_ring_.full[2 * C::kStages].address));
+    loaded_ring_.full = value_ring_.full[kTransposes ? 2 * C::kStages : 0];
+    key_tiles_ = static_cast<KeyTiles*>(__cvta_shared_to_generic(loaded_ring_.full[2 * C::kStages].address));
   }
 
   template <class Bias, class R>
@@ -40,7 +45,8 @@ class WgmmaAttention {
       prefetch_tensor_map(v.map);
       query_ring_.init(4 * C::kWarpgroups);
       key_ring_.init(4 * C::kWarpgroups);
-      value_ring_.init(4 * C::kWarpgroups);
+      value_ring_.init(4 * C::kWarpgroups, kTransposes ? kTransposers : 1);
+      if constexpr (kTransposes) loaded_ring_.init(kTransposers);
       fence_barrier_init();
     }
     __syncthreads();
@@ -48,6 +54,9 @@ class WgmmaAttention {
     if (threadIdx.x >= kConsumers) {
       if constexpr (C::kWarpgroups > 1) setmaxnreg_decrease<C::kProducerRegisters>();
       if (threadIdx.x < kConsumers + 32) produce(q, k, v);
+      if constexpr (kTransposes) {
+        if (threadIdx.x >= kConsumers + 32) transpose_values();
+      }
     } else {
       if constexpr (C::kWarpgroups > 1) setmaxnreg_increase<C::kConsumerRegisters>();
       consume(bias, result);
@@ -56,18 +65,26 @@ class WgmmaAttention {
 
  private:
   static constexpr int kConsumers = 128 * C::kWarpgroups;
-  static constexpr int kKeySlabs = (C::kKeySize + 63) / 64;
-  static constexpr int kValueSlabs = (C::kValueSize + 63) / 64;
+  using T = typename C::Element;
+  static constexpr bool kTransposes = kSame<T, f8>;
+  static constexpr int kTransposers = 3;
+  static constexpr int kSlabColumns = 8 * kChunk<T>;
+  /// The K of one wgmma.
+  static constexpr int kStep = 2 * kChunk<T>;
+  static constexpr int kKeySlabs = (C::kKeySize + kSlabColumns - 1) / kSlabColumns;
+  static constexpr int kValueSlabs = (C::kValueSize + kSlabColumns - 1) / kSlabColumns;
   static constexpr int kQuerySlabBytes = C::kQueries * 128;
   static constexpr int kSlabBytes = C::kKeys * 128;
   static constexpr int kQueryBytes = kKeySlabs * kQuerySlabBytes;
   static constexpr int kKeyBytes = kKeySlabs * kSlabBytes;
-  static constexpr int kValueBytes = kValueSlabs * kSlabBytes;
-  static_assert(C::kQueries == 64 * C::kWarpgroups && C::kKeys % 16 == 0 && C::kValueSize % 8 == 0 &&
+  static constexpr int kLoadedValueBytes = kValueSlabs * kSlabBytes;
+  static constexpr int kValueBytes = kTransposes ? C::kValueSize * 128 : kLoadedValueBytes;
+  static_assert(!kTransposes || (C::kKeys <= 128 && C::kValueSize <= 128 && C::kValueSize % 16 == 0));
+  static_assert(C::kQueries == 64 * C::kWarpgroups && C::kKeys % kStep == 0 && C::kValueSize % 8 == 0 &&
                 C::kStages >= 2);
 
   using Pipeline = PipelineState<C::kStages>;
-  using Probabilities = u32[C::kKeys / 16][4];
+  using Probabilities = u32[C::kKeys / kStep][4];
 
   // The whole warp reads the spans, and its first thread loads.
   DEVICE void produce(const MappedMatrices& q, const MappedMatrices& k, const MappedMatrices& v) const {
@@ -86,21 +103,49 @@ class WgmmaAttention {
         has_queries.arrive_and_expect(kQueryBytes);
         UNROLL for (int slab = 0; slab < kKeySlabs; ++slab)
             q.load(queries_ + query_at.stage * kQueryBytes + slab * kQuerySlabBytes, has_queries, tile.batch,
-                   tile.head, tile.first, 64 * slab);
+                   tile.head, tile.first, kSlabColumns * slab);
         query_at.advance();
 #pragma unroll 1
         for (u32 number = range.first; number < range.end; ++number, at.advance()) {
           const Barrier has_keys = key_ring_.acquire(at, kKeyBytes);
           UNROLL for (int slab = 0; slab < kKeySlabs; ++slab)
               k.load(keys_ + at.stage * kKeyBytes + slab * kSlabBytes, has_keys, tile.batch,
-                     u32(tile.head) / C::kKeySharers, number * C::kKeys, 64 * slab);
-          const Barrier has_values = value_ring_.acquire(at, kValueBytes);
+                     u32(tile.head) / C::kKeySharers, number * C::kKeys, kSlabColumns * slab);
+          const Barrier has_values = loaded_ring_.acquire(at, kLoadedValueBytes);
           UNROLL for (int slab = 0; slab < kValueSlabs; ++slab)
-              v.load(values_ + at.stage * kValueBytes + slab * kSlabBytes, has_values, tile.batch,
-                     u32(tile.head) / C::kValueSharers, number * C::kKeys, tile.first_column + 64 * slab);
+              v.load(loaded_values_ + at.stage * kLoadedValueBytes + slab * kSlabBytes, has_values, tile.batch,
+                     u32(tile.head) / C::kValueSharers, number * C::kKeys, tile.first_column + kSlabColumns * slab);
         }
       }
       __syncwarp();
+    });
+  }
+
+  // A warp moves 32 keys by 16 columns at a time. Each 16 columns become rows in the order even, then odd.
+  DEVICE void transpose_values() const {
+    constexpr u32 kAcross = C::kValueSize / 16;
+    const u32 lane = threadIdx.x % 32;
+    Pipeline at;
+    if constexpr (!C::kConstantSpans) pdl_wait();
+    for_each_query_tile<C>(problem_, [&](const QueryTile& tile) {
+      const KeyTiles range = key_tiles_of<C>(problem_, tile);
+#pragma unroll 1
+      for (u32 number = range.first; number < range.end; ++number, at.advance()) {
+        const SwizzledMatrix<128> from{loaded_values_ + at.stage * kLoadedValueBytes};
+        const SwizzledMatrix<128> to{values_ + at.stage * kValueBytes};
+        loaded_ring_.wait(at);
+        value_ring_.empty(at.stage).wait(at.parity ^ 1);
+#pragma unroll 2
+        for (u32 piece = threadIdx.x / 32 % 4 - 1; piece < C::kKeys / 32 * kAcross; piece += kTransposers) {
+          u32 words[4];
+          load_bytes_transposed(words, from, piece / kAcross * 32, piece % kAcross);
+          stmatrix(to.at(lane / 16 * 8 + lane % 8, lane / 8 % 2, piece % kAcross * 16, piece / kAcross * 2), words);
+        }
+        fence_async_proxy();
+        __syncwarp();
+        if (lane == 0) value_ring_.full[at.stage].arrive();
+        loaded_ring_.release(at.stage);
+      }
     });
   }
 
@@ -108,7 +153,7 @@ class WgmmaAttention {
     const u64 a = smem_descriptor(queries);
     const u64 b = smem_descriptor(keys_ + stage * kKeyBytes);
     wgmma_fence();
-    UNROLL for (int d = 0; d < C::kKeySize / 16; ++d)
+    UNROLL for (int d = 0; d < C::kKeySize / kStep; ++d)
         C::score(scores, a + d / 4 * (kQuerySlabBytes / 16) + d % 4 * 2,
                  b + d / 4 * (kSlabBytes / 16) + d % 4 * 2, d > 0);
     wgmma_commit();
@@ -116,9 +161,9 @@ class WgmmaAttention {
 
   DEVICE void issue_mix(float (&output)[C::kValueSize / 2], const Probabilities& probabilities,
                         u32 stage) const {
-    const u64 b = smem_descriptor(values_ + stage * kValueBytes, kSlabBytes);
+    const u64 b = smem_descriptor(values_ + stage * kValueBytes, kTransposes ? 16 : kSlabBytes);
     wgmma_fence();
-    UNROLL for (int j = 0; j < C::kKeys / 16; ++j) C::mix(output, probabilities[j], b + j * 128, true);
+    UNROLL for (int j = 0; j < C::kKeys / kStep; ++j) C::mix(output, probabilities[j], b + j * (kTransposes ? 2 : 128), true);
     wgmma_commit();
   }
 
@@ -171,8 +216,8 @@ class WgmmaAttention {
         if (number + 1 == end) query_ring_.release(query_at.stage);
       };
       const auto pack = [&] {
-        UNROLL for (int j = 0; j < C::kKeys / 16; ++j) {
-          Softmax::pack(probabilities[j], scores, j);
+        UNROLL for (int j = 0; j < C::kKeys / kStep; ++j) {
+          pack_probabilities<T>(probabilities[j], scores, j);
           fence_operands(probabilities[j]);
         }
         fence_operands(output);
@@ -231,9 +276,10 @@ class WgmmaAttention {
   }
 
   const AttentionProblem problem_;
-  u32 queries_, keys_, values_;
+  /// Unless kTransposes, the loaded values and their ring are those that are multiplied.
+  u32 queries_, keys_, values_, loaded_values_;
   Ring<C::kQueryStages> query_ring_;
-  Ring<C::kStages> key_ring_, value_ring_;
+  Ring<C::kStages> key_ring_, value_ring_, loaded_ring_;
   /// For each stage of queries.
   KeyTiles* key_tiles_;
 };

@@ -19,6 +19,7 @@ using f64 = double;
 /// Whether the target has the instructions that came with sm_80, and those that came with sm_75.
 constexpr bool kHasAmperePtx = __CUDA_ARCH__ >= 800;
 constexpr bool kHasTuringPtx = __CUDA_ARCH__ >= 750;
+constexpr bool kHasFp8Ptx = __CUDA_ARCH__ >= 890;
 
 struct f16 {
   u16 bits;
@@ -73,6 +74,48 @@ struct bf16 {
   }
 };
 
+/// E4M3. Conversions saturate.
+struct f8 {
+  u8 bits;
+  f8() = default;
+  DEVICE explicit f8(float x) : bits(pack(x, 0)) {}
+  DEVICE explicit operator float() const { return unpack(bits, 0); }
+  static DEVICE u32 pack(float a, float b, float c, float d) {
+    u32 word;
+    asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(pack(a, b)), "h"(pack(c, d)));
+    return word;
+  }
+  static DEVICE float unpack(u32 word, int byte) {
+    if constexpr (kHasFp8Ptx) {
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(u16(word >> byte / 2 * 16)));
+      return f16::unpack(word, byte % 2);
+    } else {
+      // A float16 with these bits behind its sign is 256 times smaller.
+      const u32 code = word >> 8 * byte;
+      return f16::unpack((code & 0x80) << 8 | ((code & 0x7f) == 0x7f ? 0x7fff : (code & 0x7f) << 7), 0) * 256;
+    }
+  }
+
+ private:
+  static DEVICE u16 pack(float low, float high) {
+    u16 pair;
+    if constexpr (kHasFp8Ptx) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    } else {
+      pair = code_of(low) | code_of(high) << 8;
+    }
+    return pair;
+  }
+  // As Float8 of base/dtype.h does it.
+  static DEVICE u32 code_of(float x) {
+    const float magnitude = fminf(fabsf(x), 448);
+    const u32 word = __float_as_uint(magnitude);
+    const u32 code = magnitude < 0x1p-6F ? __float_as_uint(magnitude + 0x1p14F) - __float_as_uint(0x1p14F)
+                                         : (word - (120U << 23) + 0x7ffff + (word >> 20 & 1)) >> 20;
+    return (x != x ? 0x7f : code) | __float_as_uint(x) >> 31 << 7;
+  }
+};
+
 template <class A, class B>
 constexpr bool kSame = false;
 template <class A>
@@ -100,7 +143,7 @@ constexpr int kChunk = 16 / sizeof(T);
 /// The type that arithmetic on a stored type is done in.
 template <class T>
 DEVICE auto widen(T x) {
-  if constexpr (kNarrowFloat<T>) {
+  if constexpr (kNarrowFloat<T> || kSame<T, f8>) {
     return float(x);
   } else if constexpr (kSame<T, u32>) {
     return i64(x);
@@ -114,7 +157,7 @@ DEVICE auto widen(T x) {
 /// V neighbouring elements, which move in accesses of up to 16 bytes.
 template <class T, int V,
           int kPerWord = kNarrowFloat<T> && V % 2 == 0 ? 2
-                         : kByte<T> && V % 4 == 0      ? 4
+                         : (kByte<T> || kSame<T, f8>) && V % 4 == 0      ? 4
                                                        : 1>
 struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
   T items[V];
@@ -162,6 +205,15 @@ struct alignas(V < 16 ? V : 16) Pack<T, V, 4> {
       asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(two[1]), "r"(two[0]));
     }
     return word;
+  }
+};
+
+template <int V>
+struct alignas(V < 16 ? V : 16) Pack<f8, V, 4> {
+  u32 words[V / 4];
+  DEVICE float operator[](int lane) const { return f8::unpack(words[lane / 4], lane % 4); }
+  DEVICE void set(const float* values) {
+    UNROLL for (int i = 0; i < V; i += 4) words[i / 4] = f8::pack(values[i], values[i + 1], values[i + 2], values[i + 3]);
   }
 };
 

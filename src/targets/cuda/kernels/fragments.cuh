@@ -27,7 +27,7 @@ DEVICE u32 to_tf32(u32 bits) {
   return bits;
 }
 
-/// Made from the registers of load_fragment_a(). kSplit asks for 3xTF32.
+/// Made from the registers of load_fragment_a(). kSplit asks for 3xTF32, or in FP8 only for the short sums.
 template <class T, bool kSplit>
 struct FragmentA {
   u32 whole[4];
@@ -36,7 +36,7 @@ struct FragmentA {
   DEVICE void set(const u32 (&bits)[4]) {
     UNROLL for (int i = 0; i < 4; ++i) {
       whole[i] = bits[i];
-      if constexpr (kSplit) {
+      if constexpr (kSplit && kSame<T, f32>) {
         const float finite = finite_part(bits[i]);
         low[i] = rounding_bits(low_part(finite));
         // Doubling the low part carries into the high one if it is over half. This addition cannot overflow.
@@ -56,7 +56,7 @@ struct FragmentB {
 
   DEVICE FragmentB(u32 first, u32 second) : whole{first, second} {
     UNROLL for (int i = 0; i < 2; ++i) {
-      if constexpr (kSplit) {
+      if constexpr (kSplit && kSame<T, f32>) {
         finite[i] = __float_as_uint(finite_part(whole[i]));
         low[i] = rounding_bits(low_part(finite_part(whole[i])));
       } else if constexpr (kSame<T, f32>) {
@@ -71,8 +71,10 @@ template <class T, bool kSplit, class Accumulator>
 DEVICE void multiply_add(Accumulator* d, const FragmentA<T, kSplit>& a, const FragmentB<T, kSplit>& b) {
   if constexpr (kSplit) {
     float partial[4] = {};
-    mma_sync<T>(partial, a.low, b.finite[0], b.finite[1]);
-    mma_sync<T>(partial, a.rounded, b.low[0], b.low[1]);
+    if constexpr (kSame<T, f32>) {
+      mma_sync<T>(partial, a.low, b.finite[0], b.finite[1]);
+      mma_sync<T>(partial, a.rounded, b.low[0], b.low[1]);
+    }
     mma_sync<T>(partial, a.whole, b.whole[0], b.whole[1]);
     UNROLL for (int i = 0; i < 4; ++i) d[i] += partial[i];
   } else {

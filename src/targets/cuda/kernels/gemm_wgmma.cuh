@@ -12,6 +12,7 @@
 //   of one hides behind the main loop of the other.
 // - With kMovesRegisters, the producer has a warpgroup to itself, which gives most of its registers away.
 // - With kSplit, float32 operands keep their accuracy; see wgmma_split.cuh.
+// - With kPromotes, the sums of each step are added up outside the tensor cores, which keep few bits in FP8.
 // - kBIsConstant: B may be loaded while the previous kernel runs. kBIsKMajor: it is contiguous along K.
 // - kRun: see gemm/weights.h. A thread's accumulators are runs of this many neighbouring columns.
 // - mma() is the generated wgmma call for 64 x kTileN x 32 bytes of K.
@@ -71,7 +72,7 @@ class WgmmaGemm {
   static_assert(!C::kPingPong || (C::kWarpgroups == 2 && C::kPersistent));
   static_assert(C::kSplitK == 1 || (C::kWarpgroups == 1 && C::kBlocksM == 1));
 
-  static_assert(!C::kSplit || (C::kBlocksM == 1 && !C::kPingPong));
+  static_assert(!(C::kSplit || C::kPromotes) || (C::kBlocksM == 1 && !C::kPingPong));
 
   using Scheduler = TileScheduler<C, kTileM>;
   using Pipeline = PipelineState<C::kStages>;
@@ -162,16 +163,31 @@ class WgmmaGemm {
     }
   }
 
-  DEVICE void split_main_loop(Accumulators& accumulators, Pipeline& pipeline, u32 warpgroup) const {
+  DEVICE void summing_main_loop(Accumulators& accumulators, Pipeline& pipeline, u32 warpgroup) const {
     UNROLL for (int i = 0; i < C::kTileN / 2; ++i) accumulators[0][i] = 0;
 #pragma unroll 1
     for (u32 step = 0; step < scheduler_.steps; ++step, pipeline.advance()) {
       const u32 stage = stages_ + pipeline.stage * kStageBytes;
       full_[pipeline.stage].wait(pipeline.parity);
-      multiply_split<C>(accumulators[0], stage + warpgroup * 64 * C::kRowBytes, stage + kABytes,
-                        is_split_[pipeline.stage], pipeline.parity);
+      const u32 own_rows = stage + warpgroup * 64 * C::kRowBytes;
+      if constexpr (C::kSplit) {
+        multiply_split<C>(accumulators[0], own_rows, stage + kABytes, is_split_[pipeline.stage], pipeline.parity);
+      } else {
+        multiply_and_promote(accumulators[0], own_rows, stage + kABytes);
+      }
       release(pipeline.stage);
     }
+  }
+
+  static DEVICE void multiply_and_promote(typename C::Accumulator* totals, u32 a, u32 b) {
+    typename C::Accumulator partial[C::kTileN / 2];
+    wgmma_fence();
+    UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k)
+        C::mma(partial, smem_descriptor<C::kRowBytes>(a) + 2 * k, smem_descriptor<C::kRowBytes>(b) + 2 * k, k > 0);
+    wgmma_commit();
+    wgmma_wait<0>();
+    fence_operands(partial);
+    UNROLL for (int i = 0; i < C::kTileN / 2; ++i) totals[i] += partial[i];
   }
 
   // One step's wgmmas stay in flight while the next are issued, so a stage is released a step late.
@@ -231,8 +247,8 @@ class WgmmaGemm {
       // phase of two rounds ago for its own.
       if constexpr (C::kPingPong) turn_[warpgroup].wait((round & 1) ^ warpgroup ^ 1);
       Accumulators accumulators;
-      if constexpr (C::kSplit) {
-        split_main_loop(accumulators, pipeline, warpgroup);
+      if constexpr (C::kSplit || C::kPromotes) {
+        summing_main_loop(accumulators, pipeline, warpgroup);
       } else {
         main_loop(accumulators, pipeline, warpgroup);
       }

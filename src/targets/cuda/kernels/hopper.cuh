@@ -43,6 +43,11 @@ DEVICE void fence_barrier_init() {
 /// Makes this thread's writes to shared memory visible to wgmma and TMA.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+/// Stores four 8x8 matrices of 16 bits. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
+DEVICE void stmatrix(u32 row, const u32 (&r)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");
+}
+
 /// One of the block's numbered barriers, which ends when kThreads have synced or arrived. 0 is
 /// __syncthreads().
 template <int kThreads>
@@ -80,9 +85,9 @@ struct Ring {
   Barrier full;
 
   DEVICE Barrier empty(u32 stage) const { return full[kStages + stage]; }
-  DEVICE void init(int reading_warps) const {
+  DEVICE void init(int reading_warps, int writers = 1) const {
     for (int stage = 0; stage < kStages; ++stage) {
-      full[stage].init(1);
+      full[stage].init(writers);
       empty(stage).init(reading_warps);
     }
   }

@@ -77,6 +77,15 @@ DEVICE void load_fragment_b_transposed(u32 (&r)[4], Matrix matrix, int k, int co
   }
 }
 
+/// The same for bytes: 32 rows by a chunk of columns. The first fragment has the even columns, and the second the
+/// odd. Of each 16 rows, lane l of a quad has 2l, 2l + 1, 2l + 8 and 2l + 9, as it has of an MMA's columns.
+template <class Matrix>
+DEVICE void load_bytes_transposed(u32 (&r)[4], Matrix matrix, int k, int chunk) {
+  u32 pairs[4];
+  ldmatrix<true>(pairs, matrix.at(threadIdx.x % 32, 0, k, chunk));
+  UNROLL for (int i = 0; i < 4; ++i) r[i] = __byte_perm(pairs[i % 2 * 2], pairs[i % 2 * 2 + 1], i < 2 ? 0x6420 : 0x7531);
+}
+
 /// One m16n8 MMA over two chunks of K: d[0..3] += A B. In INT8, B is signed. Turing, whose MMAs are smaller,
 /// has only FP16 and INT8.
 template <class T, class Accumulator>
@@ -106,6 +115,8 @@ DEVICE void mma_sync(Accumulator* d, const u32 (&a)[4], u32 b0, u32 b1) {
     MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
   } else if constexpr (kSame<T, f32>) {
     MMA("k8.row.col.f32.tf32.tf32.f32", "+f");
+  } else if constexpr (kSame<T, f8>) {
+    MMA("k32.row.col.f32.e4m3.e4m3.f32", "+f");
   } else if constexpr (kSame<T, u8>) {
     MMA("k32.row.col.s32.u8.s8.s32", "+r");
   } else {

@@ -147,7 +147,7 @@ template <class To, class From>
 DEVICE auto fn_cast(From x) {
   if constexpr (kSame<To, bool>) {
     return x != 0;
-  } else if constexpr (kNarrowFloat<To>) {
+  } else if constexpr (kNarrowFloat<To> || kSame<To, f8>) {
     return float(To(float(x)));
   } else if constexpr (kFloat<From> && !kFloat<To>) {
     // The hardware saturates, but gives the lowest integer for some NaNs.
@@ -166,8 +166,12 @@ DEVICE auto fn_bitcast(R x) {
 }
 
 template <class To>
-DEVICE i32 fn_saturate(f32 x) {
-  return lesser(greater(__float2int_rn(x), kSame<To, i8> ? -128 : 0), kSame<To, i8> ? 127 : 255);
+DEVICE auto fn_saturate(f32 x) {
+  if constexpr (kByte<To>) {
+    return lesser(greater(__float2int_rn(x), kSame<To, i8> ? -128 : 0), kSame<To, i8> ? 127 : 255);
+  } else {
+    return fn_cast<To>(x);
+  }
 }
 
 /// Whether it is finite, but infinite in FP16.

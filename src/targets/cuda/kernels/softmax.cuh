@@ -7,6 +7,20 @@
 
 #include "output_rows.cuh"
 
+/// The A fragment of P V for two chunks of keys. In FP8 they are in the order of load_bytes_transposed().
+template <class T>
+DEVICE void pack_probabilities(u32 (&operand)[4], const float* probabilities, int block) {
+  const float* p = probabilities + kChunk<T> * block;
+  UNROLL for (int i = 0; i < 4; ++i) {
+    if constexpr (kSame<T, f8>) {
+      const float* pair = p + i / 2 * 8 + i % 2 * 2;
+      operand[i] = T::pack(pair[0], pair[1], pair[4], pair[5]);
+    } else {
+      operand[i] = T::pack(p[2 * i], p[2 * i + 1]);
+    }
+  }
+}
+
 /// Config has kKeys (a tile's), kValueSize (of the accumulators), kValueColumns (of the whole head),
 /// kHasBias, kHasSpans, kHasFills, kHasSoftCap, kPositiveScale, kWholeKeys and kZeroIfMasked.
 ///
@@ -55,7 +69,9 @@ class OnlineSoftmax {
     const float factor = is_biased ? kLog2E : scale * kLog2E;
 
     // The maximum may lag until a probability would pass 2^kSlack, so most tiles need no correction.
-    constexpr float kSlack = 6;
+    // FP8 has few exponents, so there the probabilities are 2^kBoost times larger, as are their sums.
+    constexpr float kBoost = kSame<typename C::Element, f8> ? 6.75F : 0;
+    constexpr float kSlack = kSame<typename C::Element, f8> ? 2 : 6;
     float largest[2];
     UNROLL for (int half = 0; half < 2; ++half) {
       largest[half] = row_max_[half];
@@ -78,7 +94,7 @@ class OnlineSoftmax {
       UNROLL for (int i = 0; i < C::kKeys / 2; ++i) scores[i] -= base_of(row_max_[i / 2 % 2]);
     }
     UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
-      scores[i] = fast_exp2(fmaf(scores[i], factor, is_biased ? 0 : -base_of(row_max_[i / 2 % 2]) * factor));
+      scores[i] = fast_exp2(fmaf(scores[i], factor, is_biased ? kBoost : -base_of(row_max_[i / 2 % 2]) * factor + (kBoost == 0 ? -0.0F : kBoost)));
       row_sum_[i / 2 % 2] += scores[i];
     }
   }
@@ -92,12 +108,6 @@ class OnlineSoftmax {
   DEVICE void rescale(Output& output) const {
     if (!has_grown_) return;
     UNROLL for (int i = 0; i < C::kValueSize / 2; ++i) output[i] *= correction_[i / 2 % 2];
-  }
-
-  /// The A fragment of P V, for 16 of the tile's keys.
-  static DEVICE void pack(u32 (&operand)[4], const Scores& probabilities, int block) {
-    UNROLL for (int i = 0; i < 4; ++i) operand[i] =
-        C::Element::pack(probabilities[8 * block + 2 * i], probabilities[8 * block + 2 * i + 1]);
   }
 
   DEVICE OutputRows<C> rows() const { return {tile_, row_, {row_sum_[0], row_sum_[1]}}; }
