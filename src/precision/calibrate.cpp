@@ -8,6 +8,7 @@
 #include "ir/math.h"
 #include "ir/rewrite.h"
 #include "precision/histogram.h"
+#include "precision/token_scales.h"
 
 namespace castiron {
 namespace {
@@ -16,6 +17,25 @@ namespace {
 struct Observer {
   RangedTensor tensor;
   Histogram histogram;
+  float largest = 0;
+  /// For each channel of a tensor that has rows, the weighted sum of its squares.
+  std::vector<double> squares;
+  double rows = 0;
+
+  void add_rows(std::span<const float> sample, double weight) {
+    squares.resize(tensor.row_length);
+    for (size_t first = 0; !squares.empty() && first < sample.size(); first += squares.size(), rows += weight) {
+      for (size_t channel = 0; channel < squares.size(); ++channel)
+        squares[channel] += weight * sample[first + channel] * sample[first + channel];
+    }
+  }
+
+  std::vector<double> channel_sizes() const {
+    std::vector<double> sizes;
+    for (const double sum : squares) sizes.push_back(std::sqrt(sum / rows));
+    return sizes;
+  }
+  int steps() const { return tensor.bounds.lower > -1 ? UINT8_MAX : INT8_MAX; }
 };
 
 std::string output_name(std::string_view what, size_t observer) {
@@ -89,7 +109,10 @@ void observe(Context& context, const Feed& feed, std::span<Observer> observers) 
       largest = std::max(largest, magnitude);
     }
     const auto size = static_cast<double>(output_of<int64_t>(context, "size", i)[0]);
-    observers[i].histogram.add(sample, feed.weight * size / static_cast<double>(sample.size()), largest);
+    const double weight = feed.weight * size / static_cast<double>(sample.size());
+    observers[i].histogram.add(sample, weight, largest);
+    observers[i].largest = std::max(observers[i].largest, largest);
+    observers[i].add_rows(sample, weight);
   }
 }
 
@@ -115,12 +138,13 @@ void calibrate(const Graph& graph, Precision precision, const std::vector<Tensor
   if (precision == Precision::kFp8) calibration.method = Calibration::Method::kMinMax;
   std::vector<double> chosen(observers.size());
   run_in_parallel(observers.size(), [&](size_t i) {
-    const bool is_one_sided = observers[i].tensor.bounds.lower > -1;
-    chosen[i] = observers[i].histogram.choose_range(calibration, is_one_sided ? UINT8_MAX : INT8_MAX);
+    chosen[i] = observers[i].histogram.choose_range(calibration, observers[i].steps());
   });
   for (size_t i = 0; i < observers.size(); ++i) {
     for (const std::string& name : observers[i].tensor.names)
       ranges[name] = std::max(ranges[name], static_cast<float>(chosen[i] / kCacheSteps));
+    if (const Observer& each = observers[i]; precision == Precision::kInt8 && !each.squares.empty())
+      record_channels(each.tensor.names[0], each.channel_sizes(), each.largest, chosen[i], each.steps(), ranges);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "passes/match.h"
 #include "precision/int8_layout.h"
+#include "precision/token_scales.h"
 #include "precision/weights.h"
 
 namespace castiron {
@@ -112,6 +113,8 @@ Quantizer::Quantizer(const Graph& graph, const Ranges& ranges, Precision precisi
     const double bound = std::max(-tensor.bounds.lower, tensor.bounds.upper);
     if (step != nullptr) largest_[tensor.value] = std::min(*step * kCacheSteps, bound);
     bounds_[tensor.value] = tensor.bounds;
+    if (precision != Precision::kInt8 || tensor.row_length == 0) continue;
+    if (auto sizes = find_channels(tensor, tensor.row_length, ranges)) channels_[tensor.value] = *std::move(sizes);
   }
 }
 
@@ -128,14 +131,22 @@ bool Quantizer::has_ranges(const Node& gemm) const {
   return std::ranges::all_of(activations_of(gemm), [&](ValueId value) { return has_range(value); });
 }
 
-const QuantizedWeights* Quantizer::weights_of(const Node& gemm) {
-  const auto [entry, is_new] = weights_.try_emplace(gemm.inputs[1]);
+const Quantizer::Weights* Quantizer::weights_of(const Node& gemm) {
+  const auto [entry, is_new] = weights_.try_emplace({gemm.inputs[1], is_by_token(gemm) ? gemm.inputs[0] : -1});
   if (is_new) {
     const Expr source = skip_broadcasts({graph_, gemm.inputs[1]});
     Tensor weights = literal_of(source);
     if (gemm.is<op::MatMul>()) weights = weights.reshaped({weights.shape().end() - 2, weights.shape().end()});
-    entry->second = quantize_weights(weights, gemm.is<op::Conv>(), precision_ == Precision::kFp8 ? DType::kF8 : DType::kI8);
-    if (entry->second) entry->second->name = weight_of(source).name();
+    std::vector<double> factors;
+    if (is_by_token(gemm)) {
+      factors = smoothing_factors(channels_.at(gemm.inputs[0]), weights);
+      weights = with_scaled_rows(weights, factors);
+    }
+    const DType dtype = precision_ == Precision::kFp8 ? DType::kF8 : DType::kI8;
+    if (std::optional<QuantizedWeights> rounded = quantize_weights(weights, gemm.is<op::Conv>(), dtype)) {
+      rounded->name = weight_of(source).name();
+      entry->second = {*std::move(rounded), std::move(factors)};
+    }
   }
   return entry->second ? &*entry->second : nullptr;
 }
@@ -151,7 +162,9 @@ std::vector<bool> Quantizer::quantized_gemms(const LayerPrecisions& precisions) 
 
 Graph Quantizer::quantize(const LayerPrecisions& precisions) {
   const std::vector<bool> is_integer = quantized_gemms(precisions);
-  Int8Copies copies(lay_out_int8(graph_, is_integer, [&](ValueId value) { return has_range(value); }),
+  std::vector<bool> has_one_scale = is_integer;
+  for (NodeId id = 0; id < count_of(graph_.nodes); ++id) has_one_scale[id] = is_integer[id] && !is_by_token(graph_.nodes[id]);
+  Int8Copies copies(lay_out_int8(graph_, has_one_scale, [&](ValueId value) { return has_range(value); }),
                     largest_, bounds_, precision_);
   Builder builder(graph_.symbols);
   Rewriter rewriter(graph_, builder);
@@ -163,7 +176,9 @@ Graph Quantizer::quantize(const LayerPrecisions& precisions) {
       for (size_t i = 0; i < activations_of(node).size(); ++i) x[i] = cast(dequantize(copies[node.inputs[i]]), x[i].dtype());
       rewriter.set(node.outputs[0], builder.add(node.op, x));
     } else if (is_integer[id]) {
-      const Val result = quantized_gemm(node.op, copies[node.inputs[0]], *weights_of(node));
+      const Weights& weights = *weights_of(node);
+      const Val result = has_one_scale[id] ? quantized_gemm(node.op, copies[node.inputs[0]], weights)
+                                           : gemm_by_token(rewriter[node.inputs[0]], weights.factors, weights);
       rewriter.set(node.outputs[0], cast(result, graph_.type(node.outputs[0]).dtype));
     } else {
       rewriter.copy(node);

@@ -29,14 +29,23 @@ class Quantizer {
 
  private:
   bool has_range(ValueId value) const { return largest_[value] > 0; }
-  const QuantizedWeights* weights_of(const Node& gemm);
+  struct Weights : QuantizedWeights {
+    /// Empty unless the GEMM is_by_token().
+    std::vector<double> factors;
+  };
+
+  /// See token_scales.h.
+  bool is_by_token(const Node& gemm) const { return gemm.is<op::MatMul>() && channels_.contains(gemm.inputs[0]); }
+  const Weights* weights_of(const Node& gemm);
 
   const Graph& graph_;
   Precision precision_;
   std::vector<double> largest_;
   std::vector<Bounds> bounds_;
   std::vector<bool> is_tiny_;
-  std::map<ValueId, std::optional<QuantizedWeights>> weights_;
+  std::map<ValueId, std::vector<double>> channels_;
+  /// By the weights, and the activations that they are smoothed for, or -1.
+  std::map<std::pair<ValueId, ValueId>, std::optional<Weights>> weights_;
 };
 
 }  // namespace castiron

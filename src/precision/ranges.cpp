@@ -30,10 +30,13 @@ const float* RangedTensor::find_in(const Ranges& ranges) const {
 std::vector<RangedTensor> find_ranged_tensors(const Graph& graph, Precision precision) {
   std::vector<bool> is_integer;
   std::vector<bool> feeds_matmul(graph.values.size());
+  std::vector<int64_t> row_lengths(graph.values.size());
   for (const Node& node : graph.nodes) {
     is_integer.push_back(is_quantizable(graph, node, precision));
     if (!is_integer.back() || node.is<op::Conv>()) continue;
     for (const ValueId input : activations_of(node)) feeds_matmul[input] = true;
+    const Dim& length = graph.type(node.inputs[0]).shape.back();
+    if (node.is<op::MatMul>() && length.is_constant()) row_lengths[node.inputs[0]] = length.value();
   }
   const std::vector<Int8Use> uses = lay_out_int8(graph, is_integer, [](ValueId) { return true; });
   const std::vector<Bounds> bounds = find_bounds(graph);
@@ -53,7 +56,7 @@ std::vector<RangedTensor> find_ranged_tensors(const Graph& graph, Precision prec
       own.push_back(fmt::format("{}#{}", node, unnamed[node]++));
     }
     const int rank = graph.type(value).rank();
-    tensors.push_back({value, own, bounds[value], feeds_matmul[value] || rank < 2 ? rank - 1 : 1});
+    tensors.push_back({value, own, bounds[value], feeds_matmul[value] || rank < 2 ? rank - 1 : 1, row_lengths[value]});
   }
   return tensors;
 }

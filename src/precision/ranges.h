@@ -25,6 +25,8 @@ struct RangedTensor {
   std::vector<std::string> names;
   Bounds bounds;
   int channel_axis = 0;
+  /// The length of its rows if a MatMul by weights reads it, and else 0.
+  int64_t row_length = 0;
 
   /// Null if there is none under any of the names.
   const float* find_in(const Ranges& ranges) const;

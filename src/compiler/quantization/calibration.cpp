@@ -9,6 +9,7 @@
 #include "precision/cache.h"
 #include "precision/calibrate.h"
 #include "precision/quantizer.h"
+#include "precision/token_scales.h"
 #include "targets/choose.h"
 
 namespace castiron {
@@ -65,20 +66,30 @@ const Ranges& RangeSource::ranges_for(const Graph& graph, const std::vector<Tens
   for (const RangedTensor& tensor : find_ranged_tensors(graph, precision_)) {
     for (const std::string& name : tensor.names) {
       if (ranges_->contains(name)) used_[name] = ranges_->at(name) * kCacheSteps;
+      for (auto each = ranges_->lower_bound(name + "["); each != ranges_->end() && is_channel_of(each->first, name); ++each)
+        used_[each->first] = each->second * kCacheSteps;
     }
   }
   return *ranges_;
 }
 
 void RangeSource::add_given(const Graph& graph) {
-  std::map<std::string, double> unused = options_.calibration.ranges;
+  const std::map<std::string, double>& all = options_.calibration.ranges;
+  std::map<std::string, double> unused = all;
   for (const RangedTensor& tensor : find_ranged_tensors(graph, precision_)) {
     for (const std::string& name : tensor.names) {
-      const auto given = options_.calibration.ranges.find(name);
-      if (given == options_.calibration.ranges.end()) continue;
-      for (const std::string& alias : tensor.names)
+      const auto given = all.find(name);
+      if (given == all.end()) continue;
+      for (const std::string& alias : tensor.names) {
         (*ranges_)[alias] = static_cast<float>(given->second / kCacheSteps);
+        if (!all.contains(alias + "[*]")) ranges_->erase(alias + "[*]");
+      }
       unused.erase(name);
+      // A plan's record of its options has these too.
+      for (auto each = all.lower_bound(name + "["); each != all.end() && is_channel_of(each->first, name); ++each) {
+        (*ranges_)[each->first] = static_cast<float>(each->second / kCacheSteps);
+        unused.erase(each->first);
+      }
     }
   }
   if (unused.empty() || !options_.on_note) return;
