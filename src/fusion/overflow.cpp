@@ -1,6 +1,7 @@
 #include "fusion/overflow.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -107,6 +108,19 @@ std::string overflow_message(const Analysis& analysis, ValueId value) {
 
 std::string overflow_message(const Node& node) {
   return message_for(node.describe(), {node.sources.begin(), node.sources.begin() + !node.sources.empty()});
+}
+
+bool keeps_values_finite(const LoopProgram& program) {
+  constexpr std::array kTame{Fn::kAdd, Fn::kSub,     Fn::kMul,  Fn::kMin, Fn::kMax,  Fn::kNeg,     Fn::kAbs,
+                             Fn::kErf, Fn::kSigmoid, Fn::kTanh, Fn::kSelect, Fn::kGelu, Fn::kGeluTanh, Fn::kSaturate};
+  return std::ranges::all_of(program.code, [&](const loop::Instruction& instruction) {
+    if (const auto* literal = instruction.as<loop::Literal>()) return std::isfinite(to_doubles(literal->value)[0]);
+    const auto* apply = instruction.as<loop::Apply>();
+    if (apply == nullptr || gives_bool(apply->fn) || contains(kTame, apply->fn)) return true;
+    const auto* last = program.code[apply->arguments.back()].as<loop::Literal>();
+    return (apply->fn == Fn::kCast && apply->to != DType::kF16) ||
+           (apply->fn == Fn::kDiv && last != nullptr && to_doubles(last->value)[0] != 0);
+  });
 }
 
 bool may_overflow(const Region& region, const LoopProgram& program, loop::Ref ref) {

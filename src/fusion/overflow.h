@@ -19,4 +19,7 @@ std::string overflow_message(const Node& node);
 /// Whether the instruction can give a finite value beyond FP16's range, for all that its code shows.
 bool may_overflow(const Region& region, const LoopProgram& program, loop::Ref ref);
 
+/// Whether the program makes an infinity only from another, or from a value far beyond FP16's range.
+bool keeps_values_finite(const LoopProgram& program);
+
 }  // namespace castiron

@@ -270,6 +270,8 @@ struct Region {
   /// A GEMM that follows that of `work`. Its `a` is not used: it multiplies the values that the first
   /// epilogue's last instruction gives or stores.
   std::optional<MatMulRegion> chained;
+  /// The type in which it reads those. It may differ from `types.a` in its sign.
+  DType chained_dtype = DType::kF32;
   /// Whether kernels that stream take it wherever streamed_rows() is at most kMostStreamedRows; see
   /// compiler/tuning/streaming.h. Those neither write nor read RowSums.
   bool streams = false;

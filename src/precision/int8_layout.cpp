@@ -36,6 +36,15 @@ bool holds_infinite_padding(Expr x) {
   return source.is<op::Pad>() && std::isinf(uniform_value(source[1]).value_or(0));
 }
 
+// Each pixel is read once, so rounding the image would cost as much as 8 bits save.
+bool embeds_patches(const Graph& graph, const Node& node) {
+  constexpr int64_t kMostColours = 4;
+  const auto* conv = node.as<op::Conv>();
+  const Shape& weights = graph.type(node.inputs[1]).shape;
+  return conv != nullptr && conv->groups == 1 && weights[1].value() <= kMostColours && conv->strides[0] > 1 &&
+         std::ranges::equal(std::span(weights).subspan(2), conv->strides);
+}
+
 class Planner {
  public:
   Planner(const Graph& graph, const std::vector<bool>& is_integer,
@@ -202,7 +211,7 @@ std::vector<bool> find_tiny_gemms(const Graph& graph) {
     const int64_t rows = product(result.shape()).opt() / columns;
     const int64_t weights = product(skip_broadcasts(result[1]).shape()).value();
     const double work = static_cast<double>(rows) * static_cast<double>(weights);
-    is_tiny[id] = rows <= batch && weights <= kMostWeights;
+    is_tiny[id] = (rows <= batch && weights <= kMostWeights) || embeds_patches(graph, node);
     all_work += work;
     tiny_work += is_tiny[id] ? work : 0;
   }

@@ -16,7 +16,7 @@ bool is_quantizable(const Graph& graph, const Node& node, Precision precision = 
 /// The operands that such a node reads in 8 bits, apart from its weights.
 std::span<const ValueId> activations_of(const Node& node);
 
-/// For each node, whether it is a GEMM too small to gain from 8 bits, such as a classifier's last layer.
+/// For each node, whether it is a GEMM too small to gain from 8 bits, such as a classifier's last layer or a patch embedding.
 std::vector<bool> find_tiny_gemms(const Graph& graph);
 
 /// How one value is held.

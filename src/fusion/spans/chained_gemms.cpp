@@ -19,7 +19,7 @@ std::optional<Offer> chain_gemms(Dataflow& flow, int place) {
     return loads_from(second, instruction, between);
   };
   if (!is_plain_layer(first) || first.precision != second.precision || first.types.b != second.types.b ||
-      !dense_result(first, *epilogue_of(first)) ||
+      !dense_result_of_any_type(first, *epilogue_of(first)) ||
       epilogue_of(first)->outer.back().extent != work->a.shape[3] ||
       std::ranges::any_of(work->epilogue.code, reads_it))
     return std::nullopt;
@@ -33,6 +33,8 @@ std::optional<Offer> chain_gemms(Dataflow& flow, int place) {
     drop_store(epilogue);
   }
   region.chained = adopt_gemm(region, second, *work);
+  region.chained_dtype = second.types.a;
+  region.has_exact_sums = first.has_exact_sums || second.has_exact_sums;
   region.weights_name += ", " + second.weights_name;
   tidy(region);
   return Offer{{*earlier, place}, {{*meeting, std::move(region)}}, false};

@@ -157,7 +157,7 @@ class ReaderRewriter {
       return std::nullopt;
     work_.epilogue.code.clear();
     if (reader_.operands[work_.a.operand].buffer == norm_.y) {
-      if (!as_dense_matmul(reader_)) return std::nullopt;
+      if (!is_layer(reader_) || !as_dense_matmul(reader_)) return std::nullopt;
       const bool is_packed = block_weights_of(reader_) != nullptr;
       work_.a.operand = splicer_.operand_for(is_packed ? norm_.scaled.value() : norm_.x);
       weights_ = fold_weights(reader_, work_.b, norm_);

@@ -37,7 +37,7 @@ bool is_layer(const Region& region) { return is_any_layer(region) && !is_8_bit(r
 
 bool is_plain_layer(const Region& region) {
   const auto* matmul = std::get_if<MatMulRegion>(&region.work);
-  return is_layer(region) &&
+  return is_any_layer(region) &&
          (matmul == nullptr || (matmul->pair_distance == 0 && !matmul->result_sums && !matmul->norm));
 }
 
@@ -46,7 +46,7 @@ const ConvRegion* as_single_conv(const Region& region) {
 }
 
 std::optional<MatMulRegion> as_dense_matmul(const Region& region) {
-  if (!is_layer(region)) return std::nullopt;
+  if (!is_any_layer(region)) return std::nullopt;
   if (const auto* matmul = std::get_if<MatMulRegion>(&region.work))
     return is_dense(region, matmul->a) ? std::optional(*matmul) : std::nullopt;
   const auto& conv = std::get<ConvRegion>(region.work);
@@ -68,7 +68,7 @@ std::optional<MatMulRegion> as_dense_matmul(const Region& region) {
   return matmul;
 }
 
-std::optional<int> dense_result(const Region& region, const LoopProgram& program) {
+std::optional<int> dense_result_of_any_type(const Region& region, const LoopProgram& program) {
   const auto is_store = [](const loop::Instruction& each) { return each.as<loop::Store>() != nullptr; };
   const auto* store = program.code.back().as<loop::Store>();
   if (store == nullptr || store->guard || std::ranges::count_if(program.code, is_store) != 1)
@@ -76,10 +76,16 @@ std::optional<int> dense_result(const Region& region, const LoopProgram& program
   std::vector<loop::Axis> axes = program.outer;
   if (program.code.back().inner) axes.insert(axes.end(), program.inner.begin(), program.inner.end());
   const Operand& result = region.operands[store->operand];
-  return store->offset == position_of(axes) && result.size == points_of(axes) &&
-                 register_type(result.dtype) == DType::kF32 && !is_8_bit(result.dtype)
+  return store->offset == position_of(axes) && result.size == points_of(axes)
              ? std::optional(result.buffer)
              : std::nullopt;
+}
+
+std::optional<int> dense_result(const Region& region, const LoopProgram& program) {
+  const std::optional<int> buffer = dense_result_of_any_type(region, program);
+  if (!buffer) return std::nullopt;
+  const DType dtype = region.operands[program.code.back().as<loop::Store>()->operand].dtype;
+  return register_type(dtype) == DType::kF32 && !is_8_bit(dtype) ? buffer : std::nullopt;
 }
 
 const LoopProgram* as_elementwise(const Region& region) {

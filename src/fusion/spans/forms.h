@@ -20,7 +20,7 @@ LoopProgram* epilogue_of(Region& region);
 bool is_layer(const Region& region);
 /// The same, or one of 8 bits.
 bool is_any_layer(const Region& region);
-/// Whether it is such a layer, with no pairs, sums or norm.
+/// Whether it is a layer of either kind, with no pairs, sums or norm.
 bool is_plain_layer(const Region& region);
 
 /// Null unless the region is a layer of one convolution, with none summed into it.
@@ -31,6 +31,7 @@ std::optional<MatMulRegion> as_dense_matmul(const Region& region);
 
 /// The buffer of floats that a program fills in the order of its points, with its only store.
 std::optional<int> dense_result(const Region& region, const LoopProgram& program);
+std::optional<int> dense_result_of_any_type(const Region& region, const LoopProgram& program);
 
 /// Null unless the region is a loop without reductions or checks.
 const LoopProgram* as_elementwise(const Region& region);

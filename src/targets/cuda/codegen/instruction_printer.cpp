@@ -66,6 +66,10 @@ InstructionPrinter::InstructionPrinter(KernelSource& source, const LoopProgram& 
       rounds_to_half_ = rounds_to_half_ && size_of(stored) <= 2;
     }
   }
+  for (loop::Ref ref = 0; ref < count_of(program.code); ++ref) {
+    if (const std::optional<loop::Ref> load = padded_load(ref))
+      fillers_[*load] = program.code[program.code[ref].arguments()[2]].as<loop::Literal>()->value;
+  }
   // Its result goes on to the kernel's next stage.
   if (program.code.back().as<loop::Store>() == nullptr)
     rounds_to_half_ = rounds_to_half_ && size_of(source.region().types.a) <= 2;
@@ -183,12 +187,37 @@ std::string InstructionPrinter::overflow_check(loop::Ref ref, std::optional<int>
   const std::string& message = operand ? region.operands[*operand].if_overflows : region.if_operand_overflows;
   if (!source_.checks_overflow() || message.empty() || !may_overflow(region, program_, ref)) return "";
   const auto [slot, code] = source_.error_report(count_of(region.messages) + (operand ? 1 + *operand : 0));
+  if (may_defer_check_ && !guard && deferred_report_.empty()) {
+    deferred_report_ = fmt::format("*{} = {};", slot, code);
+    return fmt::format("if (largest != nullptr) largest->see({});\n", lanes_of(ref));
+  }
   if (guard && varies_[*guard]) {
     return for_lanes(*guard, fmt::format("if ({} && overflows_half({})) *{} = {};", value(*guard, "lane"),
                                          value(ref, "lane"), slot, code));
   }
-  const char* mode = std::getenv("CASTIRON_X_CHECK");
-  return fmt::format("if ({}) check_overflow<{}>({}, {}, {});\n", guard ? value(*guard, "0") : "true", mode ? mode : "0", lanes_of(ref), slot, code);
+  return fmt::format("if ({}) check_overflow({}, {}, {});\n", guard ? value(*guard, "0") : "true", lanes_of(ref), slot, code);
+}
+
+std::string InstructionPrinter::value_to_pack(loop::Ref ref) const {
+  const auto* last = program_.code[ref].as<loop::Apply>();
+  if (last == nullptr || last->fn != Fn::kSaturate || !is_8_bit(last->to)) return value(ref, "lane");
+  return fmt::format("{}({})", is_float(last->to) ? "" : "__float2int_rn", value(last->arguments[0], "lane"));
+}
+
+// A select between a guarded load and a constant, as a padding has, costs less on the packed elements.
+std::optional<loop::Ref> InstructionPrinter::padded_load(loop::Ref ref) const {
+  const auto* select = program_.code[ref].as<loop::Apply>();
+  if (select == nullptr || select->fn != Fn::kSelect) return std::nullopt;
+  const auto* load = program_.code[select->arguments[1]].as<loop::Load>();
+  const auto* filler = program_.code[select->arguments[2]].as<loop::Literal>();
+  if (load == nullptr || filler == nullptr || load->guard != select->arguments[0] || !is_contiguous(select->arguments[1]))
+    return std::nullopt;
+  const Tensor stored = converted(filler->value, source_.region().operands[load->operand].dtype);
+  const auto reads_it = [&](const loop::Instruction& each) { return contains(each.arguments(), select->arguments[1]); };
+  return size_of(stored.dtype()) <= 2 && to_doubles(stored) == to_doubles(filler->value) &&
+                 std::ranges::count_if(program_.code, reads_it) == 1
+             ? std::optional(select->arguments[1])
+             : std::nullopt;
 }
 
 std::string InstructionPrinter::statement(loop::Ref ref) {
@@ -208,23 +237,23 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
                            value(store->value, "lane")));
       return stores + check;
     }
-    // Packing four bytes saturates them, and with the rounding takes one instruction for two.
     const auto* last = program_.code[store->value].as<loop::Apply>();
-    const bool saturates = last != nullptr && last->fn == Fn::kSaturate && width_ % 4 == 0 &&
-                           last->to == source_.region().operands[store->operand].dtype;
-    const std::string element = !saturates ? value(store->value, "lane")
-                                : fmt::format("{}({})", is_float(last->to) ? "" : "__float2int_rn", value(last->arguments[0], "lane"));
+    const bool packs = last != nullptr && width_ % 4 == 0 && last->to == source_.region().operands[store->operand].dtype;
+    const std::string element = packs ? value_to_pack(store->value) : value(store->value, "lane");
     return fmt::format("{}{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n{}", guard,
                        type_name(instruction.dtype), width_,
                        for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, target,
                        source_.formula(in_lanes(store->offset).substitute(lane_, 0)), check);
   }
   if (const auto* load = instruction.as<loop::Load>(); load != nullptr && is_contiguous(ref)) {
-    return fmt::format("{{ Pack<{}, {}> pack = {{}};\nif ({}) pack = load_pack<{}>({});\n{}}}\n",
-                       type_name(source_.region().operands[load->operand].dtype), width_,
+    const std::string filler = !fillers_.contains(ref) ? "" : fmt::format("{} filler[{}];\n{}pack.set(filler);\n", type_name(instruction.dtype), width_, for_lanes(ref, fmt::format("filler[lane] = {};", literal_text(fillers_.at(ref)))));
+    return fmt::format("{{ Pack<{}, {}> pack = {{}};\n{}if ({}) pack = load_pack<{}>({});\n{}}}\n",
+                       type_name(source_.region().operands[load->operand].dtype), width_, filler,
                        load->guard ? value(*load->guard, "0") : "true", width_, address(*load, true),
                        unpack(ref, "pack"));
   }
+  if (const std::optional<loop::Ref> load = padded_load(ref))
+    return for_lanes(ref, fmt::format("{} = {};", value(ref, "lane"), value(*load, "lane")));
   return for_lanes(ref, fmt::format("{} = {};", value(ref, "lane"), expression(ref)));
 }
 
@@ -234,8 +263,9 @@ std::optional<InstructionPrinter::PackedLoad> InstructionPrinter::packed_load(lo
     return std::nullopt;
   const DType dtype = source_.region().operands[load->operand].dtype;
   const int count = varies_[ref] ? width_ : 1;
-  return PackedLoad{fmt::format("Pack<{}, {}>", type_name(dtype), count),
-                    fmt::format("load_pack<{}>({})", count, address(*load, true)),
+  const std::string from = address(*load, true);
+  return PackedLoad{fmt::format("Pack<{}, {}>", type_name(dtype), count), from,
+                    fmt::format("load_pack<{}>({})", count, from),
                     std::max(count * static_cast<int>(size_of(dtype)), 4)};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,9 +36,18 @@ class InstructionPrinter {
   /// kernel goes on to multiply it. It is empty where that cannot happen, or is the model's own doing.
   std::string overflow_check(loop::Ref ref, std::optional<int> operand = std::nullopt, std::optional<loop::Ref> guard = std::nullopt);
 
+  /// Lets one such check only show its values to `LargestHalf* largest`. If that finds an infinity which the
+  /// inputs do not explain, the caller runs deferred_report(), which is empty if there was no such check.
+  void allow_deferred_check() { may_defer_check_ = true; }
+  const std::string& deferred_report() const { return deferred_report_; }
+
+  /// The value in lane `lane`, for a Pack of four bytes or more. That saturates them itself, and with the rounding takes one
+  /// instruction for two.
+  std::string value_to_pack(loop::Ref ref) const;
+
   /// A load that needs no other instruction and is one access, as a Pack.
   struct PackedLoad {
-    std::string type, expression;
+    std::string type, address, expression;
     int bytes = 0;
   };
   std::optional<PackedLoad> packed_load(loop::Ref ref);
@@ -51,6 +61,7 @@ class InstructionPrinter {
   Dim in_lanes(const Dim& formula) const;
   bool depends_on_lane(const Dim& formula) const;
   bool is_multiple_of_width(loop::Ref ref) const;
+  std::optional<loop::Ref> padded_load(loop::Ref ref) const;
   std::string for_lanes(loop::Ref ref, const std::string& body) const;
   std::string lanes_of(loop::Ref ref) const;
   std::string address(const loop::Load& load, bool first_lane);
@@ -65,10 +76,14 @@ class InstructionPrinter {
   bool rounds_to_half_ = true;
   bool approximates_tanh_ = false;
   bool has_steps_ = false;
+  bool may_defer_check_ = false;
+  std::string deferred_report_;
   std::vector<bool> varies_;
+  /// What the padded loads give where their guard is false.
+  std::map<loop::Ref, Tensor> fillers_;
 };
 
-/// The widest of 8, 4, 2 and 1, up to `most`, that surely divides the extent.
+/// The widest power of two, up to `most`, that surely divides the extent.
 int widest_vector(const Dim& extent, int most);
 
 }  // namespace castiron::cuda

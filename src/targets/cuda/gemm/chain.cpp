@@ -12,7 +12,6 @@ namespace {
 // The second GEMM's accumulators for all of its columns stay in registers.
 constexpr int64_t kWidestResult = 256;
 constexpr int kSlabColumns = 64;
-constexpr int kRun = 8;
 
 int shared_bytes(const Gemm& gemm, const WgmmaConfig& config) {
   constexpr int kAlignment = 1024;
@@ -22,33 +21,35 @@ int shared_bytes(const Gemm& gemm, const WgmmaConfig& config) {
   return kAlignment + config.stages * (stage + kBarrierBytes);
 }
 
-Kernel build(const Gemm& first, const WgmmaConfig& config) {
+Kernel build(const Gemm& first, const WgmmaConfig& config, bool looks_ahead) {
+  const int run = kChunkBytes / first.element_bytes();
+  const DType element = first.region.chained_dtype;
   // Of those that a thread has, less what the main loop takes.
   const int registers = config.warpgroups == 3 ? 112 : 176;
   const Gemm second(first.region, first.target, &*first.region.chained, nullptr);
   const int width = first.chained_columns();
   KernelSource source(first.region, first.target, true);
   KernelConfig fields = loader_config(first, tma_row_bytes(first), false);
-  fields.type("Element", first.types.a)
+  fields.type("Element", element).type("Accumulator", first.types.accumulator).flag("kLooksAhead", looks_ahead)
       .number("kWarpgroups", config.warpgroups)
       .number("kStages", config.stages)
       .number("kTileN", config.tile_n)
       .number("kSecondN", width)
-      .number("kRun", kRun)
+      .number("kRun", run)
       .function(wgmma_function("mma", config.tile_n, first.types.a))
-      .function(wgmma_function("second_mma", width, first.types.a, {.a_in_registers = true}));
+      .function(wgmma_function("second_mma", width, element, {.a_in_registers = true}));
   const auto share_of = [&](int columns, int taken_registers) {
-    return ThreadShare{2, columns / 4, kRun, columns, registers - width / 2 - taken_registers, true};
+    return ThreadShare{2, columns / 4, run, columns, registers - width / 2 - taken_registers, true};
   };
   std::string epilogues =
-      print_epilogue(source, first, share_of(config.tile_n, config.tile_n * 3 / 4), "First");
+      print_epilogue(source, first, share_of(config.tile_n, config.tile_n * (first.element_bytes() == 1 ? 5 : 6) / 8), "First");
   epilogues += print_epilogue(source, second, share_of(width, config.tile_n / 2), "Second");
   const std::string sizes = as_ints(source, {first.m, first.n, packed_n(first), tma_k_steps(first), 1});
   const std::string second_n = source.size(second.n);
   const std::string a = print_a_loader(source, first, config.tma_tile(first));
   const std::string b = print_b_loader(source, first, config.tma_tile(first));
   const std::string weights = source.constant(packed_weights(
-      second, {WeightLayout::Kind::kSwizzled, kRun, kSlabColumns * first.element_bytes(), kRun}));
+      second, {WeightLayout::Kind::kSwizzled, run, kSlabColumns * first.element_bytes(), run}));
   return source.finish(
       {.entry = "gemm_chain",
        .headers = {"scalar.cuh", "gemm_chain.cuh"},
@@ -72,9 +73,9 @@ std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
   const DeviceInfo& device = gemm->target.device;
   const bool is_small = gemm->m.opt() <= int64_t{64} * device.sm_count;
   for (const auto& [warpgroups, tile_n] : {std::pair{3, 64}, {2, 128}, {2, 64}, {1, 64}}) {
-    const int64_t widest = warpgroups == 3         ? 96
+    const int64_t widest = warpgroups == 3         ? (is_8_bit(gemm->types.a) ? 128 : 96)
                            : tile_n > kSlabColumns ? 128
-                           : warpgroups == 2       ? 192
+                           : warpgroups == 2 && !is_8_bit(gemm->types.a)      ? 192
                                                    : kWidestResult;
     if (is_small != (warpgroups == 1) || gemm->chained_columns() > widest ||
         (tile_n > kSlabColumns && gemm->n.value() % tile_n != 0))
@@ -83,10 +84,12 @@ std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
     // A small kernel leaves room for the next one to start beside it.
     while (config.stages > 3 && shared_bytes(*gemm, config) > device.shared_bytes / (is_small ? 2 : 1))
       --config.stages;
-
+    for (const bool looks_ahead : {true, false}) {
+    if (looks_ahead && (is_small || !gemm->loads_elements())) continue;
     candidates.push_back({0,
-                          {.name = fmt::format("wgmma_chain_{}x{}", config.tile_m(), tile_n),
-                           .build = [gemm, config] { return build(*gemm, config); }}});
+                          {.name = fmt::format("wgmma_chain_{}x{}{}", config.tile_m(), tile_n, looks_ahead ? "_ahead" : ""),
+                           .build = [gemm, config, looks_ahead] { return build(*gemm, config, looks_ahead); }}});
+    }
   }
   return candidates;
 }

@@ -1,10 +1,12 @@
 #include "targets/cuda/gemm/epilogue_printer.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "fusion/overflow.h"
 #include "targets/cuda/codegen/instruction_printer.h"
 #include "targets/cuda/gemm/gemm.h"
 #include "targets/cuda/gemm/weights.h"
@@ -14,12 +16,14 @@ namespace {
 
 // The loads that one of the two fetch functions makes.
 struct Fetched {
-  std::string fields, values;
+  std::string fields, values, prefetches, finite_tests;
   int bytes = 0;
 
   std::string add(const InstructionPrinter::PackedLoad& load, loop::Ref ref) {
     fields += fmt::format(" {} v{};", load.type, ref);
     values += load.expression + ", ";
+    prefetches += fmt::format(" prefetch_sector({});", load.address);
+    finite_tests += fmt::format(" && all_finite(v{})", ref);
     bytes += load.bytes;
     return fmt::format("v{}", ref);
   }
@@ -98,48 +102,61 @@ EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& prog
   Fetched by_column;
   Fetched by_element;
   bool elements_repeat = options.vector_step != 0 && !column.is_constant();
-  std::string body;
+  std::map<loop::Ref, std::string> packs;
+  bool fetches_all = true;
   for (loop::Ref ref = 0; ref < count_of(program.code); ++ref) {
-    body += printer.declaration(ref);
     const auto* spec = program.code[ref].as<loop::Load>();
-    const bool for_all_rows = spec != nullptr && source.region().operands[spec->operand].constant &&
+    if (spec == nullptr) continue;
+    const bool for_all_rows = source.region().operands[spec->operand].constant &&
                               (row.is_constant() || !spec->offset.depends_on(row.symbol()->id));
     const bool has_room = by_column.bytes + by_element.bytes < most_fetched_bytes &&
                           (for_all_rows || by_element.bytes < options.most_element_bytes);
     const auto load = has_room ? printer.packed_load(ref) : std::nullopt;
     if (!load) {
-      body += printer.statement(ref);
+      fetches_all = false;
     } else if (for_all_rows) {
-      body += printer.unpack(ref, "by_column." + by_column.add(*load, ref));
+      packs[ref] = "by_column." + by_column.add(*load, ref);
     } else {
-      body += printer.unpack(ref, "by_element." + by_element.add(*load, ref));
+      packs[ref] = "by_element." + by_element.add(*load, ref);
       elements_repeat =
           elements_repeat && spec->offset.substitute(column, column + options.vector_step) == spec->offset;
     }
   }
+  if (options.can_defer_check && fetches_all && keeps_values_finite(program)) printer.allow_deferred_check();
+  std::string body;
+  for (loop::Ref ref = 0; ref < count_of(program.code); ++ref) {
+    body += printer.declaration(ref);
+    body += packs.contains(ref) ? printer.unpack(ref, packs[ref]) : printer.statement(ref);
+  }
   if (options.gives_results) {
     const auto* store = program.code.back().as<loop::Store>();
     if (store == nullptr) body += printer.overflow_check(count_of(program.code) - 1);
-    body +=
-        fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) accumulators[lane] = {};\n", options.width,
-                    printer.value(store != nullptr ? store->value : count_of(program.code) - 1, "lane"));
+    const loop::Ref result = store != nullptr ? store->value : count_of(program.code) - 1;
+    body += fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) accumulators[lane] = {};\n", options.width,
+                        printer.value_to_pack(result));
+    if (options.packed_results)
+      body += fmt::format("pack_in_place<{}, {}>(accumulators);\n", type_name(*options.packed_results), options.width);
   }
   const std::string text = fmt::format(
       R"(static constexpr int kVector = {width};
 using Accumulator = {accumulator};
-struct Columns {{{column_fields} }};
-struct Elements {{{element_fields} }};
+struct Columns {{{column_fields} DEVICE bool is_finite() const {{ return true{column_tests}; }} }};
+struct Elements {{{element_fields} DEVICE bool is_finite() const {{ return true{element_tests}; }} }};
 DEVICE Columns fetch_columns(Index batch, Index column) const {{ return {{{column_loads}}}; }}
 DEVICE Elements fetch_elements(Index batch, Index row, Index column) const {{ return {{{element_loads}}}; }}
+DEVICE void prefetch_elements(Index batch, Index row, Index column) const {{{prefetches} }}
+DEVICE void report_overflow() const {{ {report} }}
 DEVICE void finish(Index batch, Index row, Index column, Accumulator* accumulators,
-                   const Columns& by_column, const Elements& by_element) const {{
+                   const Columns& by_column, const Elements& by_element, LargestHalf* largest = nullptr) const {{
 {body}}}
 )",
       fmt::arg("width", options.width), fmt::arg("column_fields", by_column.fields),
       fmt::arg("element_fields", by_element.fields), fmt::arg("column_loads", by_column.values),
       fmt::arg("element_loads", by_element.values), fmt::arg("accumulator", type_name(options.accumulator)),
+      fmt::arg("column_tests", by_column.finite_tests), fmt::arg("element_tests", by_element.finite_tests),
+      fmt::arg("prefetches", by_element.prefetches), fmt::arg("report", printer.deferred_report()),
       fmt::arg("body", body));
-  return {text, by_column.bytes, by_element.bytes, elements_repeat};
+  return {text, by_column.bytes, by_element.bytes, elements_repeat, !printer.deferred_report().empty()};
 }
 
 std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare share, std::string_view name) {
@@ -161,14 +178,17 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
       {.width = width,
        .accumulator = gemm.types.accumulator,
        .gives_results = takes_sums || gemm.takes_moments() || gemm.is_continued(),
+       .packed_results = gemm.is_continued() && gemm.element_bytes() == 1 ? std::optional(gemm.region.chained_dtype) : std::nullopt,
        .most_element_bytes = std::max(4 * share.spare_registers / share.rows, kFewestElementBytes / pairing),
-       .vector_step = share.is_in_quads && width * pairing == share.run ? 4 * width : 0});
+       .vector_step = share.is_in_quads && width * pairing == share.run ? 4 * width : 0,
+ .can_defer_check = share.is_in_quads && gemm.packs_weights()});
   KernelConfig members;
   schedule_loads(steps, share, share.columns / pairing / width, members);
   describe_rows(source, gemm.matmul, members);
   if (takes_sums || gemm.takes_moments())
     members.type("Summed", gemm.region.operands[gemm.epilogue.code.back().as<loop::Store>()->operand].dtype);
   members.number("kPairing", pairing)
+      .flag("kDefersCheck", steps.defers_check)
       .flag("kEarlyNorm", early_norm)
       .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))
       .flag("kAddedZeros", gemm.has_added_zeros());

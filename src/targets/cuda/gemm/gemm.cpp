@@ -8,6 +8,7 @@
 #include "base/tensor_ops.h"
 #include "targets/cuda/families.h"
 #include "targets/cuda/gemm/tma_loaders.h"
+#include "targets/cuda/gemm/weights.h"
 
 namespace castiron::cuda {
 namespace {
@@ -116,13 +117,22 @@ bool Gemm::can_chain() const {
   const auto has_blocks = [](const Operand& operand) {
     return operand.constant && operand.constant->blocks();
   };
-  return element_bytes() == 2 && can_use_tensor_cores() && packs_weights() &&
+  // In 8 bits, both results must be runs of a whole chunk.
+  const bool has_runs = element_bytes() == 2 || (element_bytes() == 1 && !region.has_exact_sums && widest_run(*this) == kChunkBytes && surely_multiple(region.chained->b.shape[3], kChunkBytes));
+  return has_runs && can_use_tensor_cores() && packs_weights() &&
          std::ranges::none_of(region.operands, has_blocks) && k.is_constant() && k != 0 && n != 0 && !block &&
          !is_depthwise() && !has_added_zeros() && chained_columns() > 0 && m.range().max >= kFewestRows;
 }
 
 int Gemm::chained_columns() const {
-  return static_cast<int>(round_up(region.chained->b.shape[3].value(), kPermutedColumns));
+  return static_cast<int>(round_up(region.chained->b.shape[3].value(), 4 * kChunkBytes / element_bytes()));
+}
+
+bool Gemm::loads_elements() const {
+  return std::ranges::any_of(epilogue.code, [&](const loop::Instruction& instruction) {
+    const auto* load = instruction.as<loop::Load>();
+    return load != nullptr && !region.operands[load->operand].constant;
+  });
 }
 
 int64_t Gemm::taps() const { return conv != nullptr ? b.shape[1].value() * b.shape[2].value() : 1; }

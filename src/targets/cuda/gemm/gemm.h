@@ -98,6 +98,8 @@ struct Gemm {
   /// Whether a kernel can take both it and Region::chained, whose columns these are with their padding.
   bool can_chain() const;
   int chained_columns() const;
+  /// Whether the epilogue loads more than constants, as it does for a residual.
+  bool loads_elements() const;
   bool takes_moments() const { return conv != nullptr && conv->result_moments; }
   /// Whether Region::chained follows it.
   bool is_continued() const { return region.chained && matmul != &*region.chained; }

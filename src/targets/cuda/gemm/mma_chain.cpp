@@ -61,7 +61,7 @@ std::vector<Candidate> mma_chain_candidates(const SharedGemm& gemm) {
   constexpr int kMostSecondAccumulators = 64;
   constexpr int kMostStages = 4;
   std::vector<Candidate> candidates;
-  if (!gemm->can_chain() || !gemm->a_is_aligned()) return candidates;
+  if (gemm->element_bytes() != 2 || !gemm->can_chain() || !gemm->a_is_aligned()) return candidates;
   // A warp has 32 rows or 16. Two blocks of four warps share an SM if they can.
   for (const auto& [tile_m, warps] : {std::pair{128, 4}, {128, 8}, {64, 4}}) {
     MmaConfig config{.tile_m = tile_m,

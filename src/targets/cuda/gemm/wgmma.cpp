@@ -42,6 +42,11 @@ bool walks_columns_first(const Gemm& gemm, const WgmmaConfig& config) {
          gemm.m.opt() * gemm.channels().opt() >= gemm.n.opt() * gemm.k.opt() / kWeightsDiscount;
 }
 
+bool looks_ahead(const Gemm& gemm, const WgmmaConfig& config) {
+  constexpr int64_t kMostSteps = 8;
+  return config.persistent && gemm.loads_elements() && tma_k_steps(gemm).opt() <= kMostSteps;
+}
+
 Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
   KernelSource source(gemm.region, gemm.target, true);
   KernelConfig fields = loader_config(gemm, tma_row_bytes(gemm), config.multicast);
@@ -50,6 +55,7 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
       .number("kSplitK", config.split_k)
       .flag("kPersistent", config.persistent)
       .flag("kColumnsFirst", walks_columns_first(gemm, config))
+      .flag("kLooksAhead", looks_ahead(gemm, config))
       .flag("kBatched", gemm.batches != 1)
       .flag("kSplit", config.split)
       .flag("kPromotes", config.promotes)

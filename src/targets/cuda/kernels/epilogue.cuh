@@ -6,6 +6,7 @@
 #pragma once
 
 #include "exact_conv.cuh"
+#include "overflow.cuh"
 #include "row_norms.cuh"
 
 /// Where a thread's accumulators lie, relative to its first one. Rows come in bunches of kBunch, and columns
@@ -28,6 +29,13 @@ DEVICE T from_lane(T value, int lane) {
   return value;
 }
 
+template <class T, int V, class Accumulator>
+DEVICE void pack_in_place(Accumulator* values) {
+  Pack<T, V> pack;
+  pack.set(values);
+  memcpy(values, &pack, sizeof(pack));
+}
+
 /// E also has:
 /// - Accumulator: float32, or int32 in INT8.
 /// - kEarlyColumns, kEarlyElements: there are registers to hold all those loads during the main loop. Other
@@ -37,6 +45,7 @@ DEVICE T from_lane(T value, int lane) {
 /// - kWholeColumns: N is a multiple of the tile's width, so no column needs a test.
 /// - kAddedZeros: E has exact_accumulator(); see exact_conv.cuh.
 /// - kElementsRepeat: fetch_elements() gives the same for all of the thread's vectors.
+/// - kDefersCheck: E leaves its test for overflow to this class, which makes it once for the tile.
 /// - kPairing: with 2, neighbouring columns of the GEMM are a pair, and one column of E.
 /// - kSummedColumns: if not 0, the results are summed in parts of so many columns, for a later norm.
 /// - kNormParts: if not 0, E needs the norm of each row. With kEarlyNorm its sums load before the main loop.
@@ -65,7 +74,7 @@ class TileEpilogue {
   DEVICE void prefetch_constants() {
     if constexpr (E::kSharesColumns) {
       const int vector = lesser<int>(threadIdx.x % 32 / 4, kVectors - 1);
-      shared_columns_ = epilogue_.fetch_columns(batch_, has_vector(vector) ? column(vector) : 0);
+      shared_columns_ = epilogue_.fetch_columns(batch_, existing_column(vector));
     }
     UNROLL for (int vector = 0; vector < kEarlyColumns; ++vector) fetch_columns(vector);
   }
@@ -73,6 +82,13 @@ class TileEpilogue {
   DEVICE void prefetch_inputs() {
     UNROLL for (int vector = 0; vector < kEarlyElements; ++vector) fetch_elements(vector);
     if constexpr (E::kEarlyNorm) fetch_parts();
+  }
+
+  /// Brings what prefetch_inputs() and finish() will load as near as L2, which takes no registers.
+  DEVICE void prefetch_to_l2() const {
+    UNROLL for (int vector = 0; vector < (E::kElementsRepeat ? 1 : kVectors); ++vector) {
+      UNROLL for (int i = 0; i < F::kRows; ++i) epilogue_.prefetch_elements(batch_, existing_row(i), existing_column(vector));
+    }
   }
 
   /// `accumulator(i, j)` is the value of the thread's row i and column j.
@@ -91,8 +107,9 @@ class TileEpilogue {
     }
     const u32 spoilt = spoilt_rows(accumulator);
     owned_ &= ~spoilt;
+    const bool had_finite_rows = E::kDefersCheck && has_finite_rows(accumulator);
+    LargestHalf largest;
     // A load cannot pass a store, so late loads are issued a few vectors ahead by hand.
-
     UNROLL for (int vector = 0; vector < kVectors; ++vector) {
       const int ahead = vector + E::kVectorsAhead;
       if constexpr (E::kSharesColumns) {
@@ -114,7 +131,7 @@ class TileEpilogue {
         }
         if (has_row(i) && has_vector(vector)) {
           epilogue_.finish(batch_, row_ + layout_.row(i), column(vector), values, by_column_[vector],
-                           by_element_[E::kElementsRepeat ? 0 : vector][i]);
+                           by_element_[E::kElementsRepeat ? 0 : vector][i], &largest);
         }
         UNROLL for (int lane = 0; lane < E::kVector; ++lane)
             take(i, vector * kSpan + lane, has_vector(vector) ? values[lane] : 0);
@@ -124,6 +141,9 @@ class TileEpilogue {
       }
     }
     if constexpr (E::kSummedColumns > 0) store_sums();
+    if constexpr (E::kDefersCheck) {
+      if (__builtin_expect(!largest.is_finite(), false) && had_finite_rows && has_finite_loads()) epilogue_.report_overflow();
+    }
     if constexpr (E::kAddedZeros) {
       for (u32 rows = spoilt; rows != 0; rows &= rows - 1)
         finish_exactly(row_ + layout_.row(__ffs(rows) - 1));
@@ -174,6 +194,26 @@ class TileEpilogue {
     return rows;
   }
 
+  // The same shows whether an infinite result can have come from the GEMM's input.
+  template <class Values>
+  DEVICE bool has_finite_rows(Values accumulator) const {
+    bool is_finite = true;
+    UNROLL for (int i = 0; i < F::kRows; ++i) is_finite &= !has_row(i) || isfinite(f32(accumulator(i, 0)));
+    return is_finite;
+  }
+
+  // Rarely runs, so it loads them again.
+  DEVICE bool has_finite_loads() const {
+    bool is_finite = true;
+#pragma unroll 1
+    for (int place = 0; place < kVectors * F::kRows; ++place) {
+      const Index column = existing_column(place / F::kRows);
+      is_finite &= epilogue_.fetch_columns(batch_, column).is_finite() &&
+                   epilogue_.fetch_elements(batch_, existing_row(place % F::kRows), column).is_finite();
+    }
+    return is_finite;
+  }
+
   // Rarely runs, so it is kept small: the loops stay rolled, and `values` is filled by shifting, as indexing
   // it by a variable would move it from registers to local memory.
   DEVICE void finish_exactly(Index row) const {
@@ -196,20 +236,21 @@ class TileEpilogue {
 
   // Points outside the result fetch those of a point inside it, so that no load needs a branch.
   DEVICE Index existing_row(int i) const { return has_row(i) ? row_ + layout_.row(i) : rows_ - 1; }
+  DEVICE Index existing_column(int vector) const { return has_vector(vector) ? column(vector) : 0; }
 
   DEVICE void fetch_parts() {
     UNROLL for (int i = 0; i < F::kRows; ++i) parts_[i].load(epilogue_.norm_sums(existing_row(i)));
   }
 
   DEVICE void fetch_columns(int vector) {
-    by_column_[vector] = epilogue_.fetch_columns(batch_, has_vector(vector) ? column(vector) : 0);
+    by_column_[vector] = epilogue_.fetch_columns(batch_, existing_column(vector));
   }
 
   DEVICE void fetch_elements(int vector) {
     if (E::kElementsRepeat && vector > 0) return;
     UNROLL for (int i = 0; i < F::kRows; ++i) {
       by_element_[vector][i] =
-          epilogue_.fetch_elements(batch_, existing_row(i), has_vector(vector) ? column(vector) : 0);
+          epilogue_.fetch_elements(batch_, existing_row(i), existing_column(vector));
     }
   }
 

@@ -7,6 +7,8 @@
 //
 // One producer thread fills a ring by TMA. A stage holds either a step of the first GEMM, as in
 // gemm_wgmma.cuh, or a slab of 64 rows of the second weights.
+//
+// With kLooksAhead, what the first epilogue loads goes to L2 while the block's rows before are computed.
 #pragma once
 
 #include "epilogue.cuh"
@@ -46,9 +48,11 @@ class WgmmaChain {
   static constexpr int kABytes = kTileM * C::kRowBytes;
   static constexpr int kStepBytes = kABytes + C::kTileN * C::kRowBytes;
   static constexpr int kSlabs = C::kTileN / 64;
-  static constexpr int kSlabBytes = C::kSecondN * 128;
+  static constexpr int kSlabRowBytes = 64 * sizeof(typename C::Element);
+  static constexpr int kSlabBytes = C::kSecondN * kSlabRowBytes;
   static constexpr int kStageBytes = kStepBytes > kSlabBytes ? kStepBytes : kSlabBytes;
 
+  using Accumulator = typename C::Accumulator;
   using Pipeline = PipelineState<C::kStages>;
   template <int kColumns>
   using Layout = Fragment<2, 2, 8, 64, kColumns / 4, C::kRun, 4 * C::kRun>;
@@ -86,7 +90,7 @@ class WgmmaChain {
 
   DEVICE u32 stage(const Pipeline& at) const { return stages_ + at.stage * kStageBytes; }
 
-  DEVICE void multiply_first(float (&products)[C::kTileN / 2], Pipeline& at, u32 warpgroup) const {
+  DEVICE void multiply_first(Accumulator (&products)[C::kTileN / 2], Pipeline& at, u32 warpgroup) const {
     u32 previous = 0;
     __builtin_assume(sizes_.k_steps > 0);
 #pragma unroll 1
@@ -107,12 +111,26 @@ class WgmmaChain {
     ring_.release(previous);
   }
 
-  DEVICE void multiply_second(float (&sums)[C::kSecondN / 2], const float (&values)[C::kTileN / 2],
+  // The first epilogue leaves each vector of bytes packed.
+  static DEVICE u32 word_of(const Accumulator* row, int number) {
+    u32 word;
+    if constexpr (sizeof(typename C::Element) == 1) {
+      memcpy(&word, &row[number / 4 * C::kRun + number % 4], sizeof(word));
+    } else {
+      word = C::Element::pack(row[2 * number], row[2 * number + 1]);
+    }
+    return word;
+  }
+
+  DEVICE void multiply_second(Accumulator (&sums)[C::kSecondN / 2], const Accumulator (&values)[2][C::kTileN / 4],
                               Pipeline& at, bool adds) const {
-    u32 operand[C::kTileN / 16][4];
-    UNROLL for (int k = 0; k < C::kTileN / 16; ++k) {
-      UNROLL for (int i = 0; i < 4; ++i) operand[k][i] =
-          C::Element::pack(values[8 * k + 2 * i], values[8 * k + 2 * i + 1]);
+    // One wgmma takes 32 bytes of K, of which a thread has two words in each of its rows.
+    constexpr int kPerSlab = kSlabRowBytes / 32;
+    u32 operand[kSlabs * kPerSlab][4];
+    UNROLL for (int k = 0; k < kSlabs * kPerSlab; ++k) {
+      UNROLL for (int i = 0; i < 4; ++i) {
+operand[k][i] = word_of(values[i % 2], 2 * k + i / 2);
+      }
       fence_operands(operand[k]);
     }
     Pipeline slabs[kSlabs];
@@ -121,8 +139,8 @@ class WgmmaChain {
       at.advance();
     }
     wgmma_fence();
-    UNROLL for (int k = 0; k < C::kTileN / 16; ++k)
-        C::second_mma(sums, operand[k], smem_descriptor(stage(slabs[k / 4])) + k % 4 * 2, k > 0 || adds);
+    UNROLL for (int k = 0; k < kSlabs * kPerSlab; ++k)
+        C::second_mma(sums, operand[k], smem_descriptor<kSlabRowBytes>(stage(slabs[k / kPerSlab])) + k % kPerSlab * 2, k > 0 || adds);
     wgmma_commit();
     wgmma_wait<0>();
     fence_operands(sums);
@@ -143,15 +161,19 @@ class WgmmaChain {
     middle.prefetch_inputs();
     for (u32 tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
       const int row = row_of(tile);
-      float sums[C::kSecondN / 2];
+      Accumulator sums[C::kSecondN / 2];
       __builtin_assume(sizes_.n > 0);
 #pragma unroll 1
       for (int column = 0; column < sizes_.n; column += C::kTileN) {
-        float products[C::kTileN / 2];
+        Accumulator products[C::kTileN / 2];
         multiply_first(products, at, warpgroup);
-        float values[C::kTileN / 2];
+        Accumulator values[2][C::kTileN / 4];
         middle.finish([&](int i, int j) { return products[accumulator_place(i, j)]; },
-                      [&](int i, int j, float value) { values[accumulator_place(i, j)] = value; });
+                      [&](int i, int j, Accumulator value) { values[i][j] = value; });
+        if constexpr (C::kLooksAhead) {
+          middle.move_to(row_of(tile + gridDim.x) + own_row, own_column + column);
+          middle.prefetch_to_l2();
+        }
         // The next tile's loads are in flight during both GEMMs.
         const bool is_last = column + C::kTileN >= sizes_.n;
         middle.move_to((is_last ? row_of(tile + gridDim.x) : row) + own_row,

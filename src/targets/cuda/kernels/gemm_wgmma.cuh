@@ -13,6 +13,7 @@
 // - With kMovesRegisters, the producer has a warpgroup to itself, which gives most of its registers away.
 // - With kSplit, float32 operands keep their accuracy; see wgmma_split.cuh.
 // - With kPromotes, the sums of each step are added up outside the tensor cores, which keep few bits in FP8.
+// - With kLooksAhead, the main loop is too short to hide the epilogue's loads, so the next tile's go to L2 early.
 // - kBIsConstant: B may be loaded while the previous kernel runs. kBIsKMajor: it is contiguous along K.
 // - kRun: see gemm/weights.h. A thread's accumulators are runs of this many neighbouring columns.
 // - mma() is the generated wgmma call for 64 x kTileN x 32 bytes of K.
@@ -234,15 +235,22 @@ class WgmmaGemm {
     // In ping-pong, each warpgroup skips the stages of the other's tiles.
     Pipeline pipeline;
     if (C::kPingPong && warpgroup == 1) pipeline.skip(scheduler_.steps);
+    const auto epilogue_at = [&](TileCorner tile) {
+      return TileEpilogue<Layout, E>(epilogue, tile.batch, tile.row + own_row, tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n, owned_rows);
+    };
+    const u32 stride = scheduler_.tile_stride() * (C::kPingPong ? 2 : 1);
     u32 round = 0;
     for (u32 number = scheduler_.first_tile() + (C::kPingPong ? warpgroup * scheduler_.tile_stride() : 0);
-         scheduler_.exists(number); number += scheduler_.tile_stride() * (C::kPingPong ? 2 : 1), ++round) {
-      const TileCorner tile = scheduler_.corner_of(number);
-      TileEpilogue<Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + own_row,
-                                            tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n, owned_rows);
+         scheduler_.exists(number); number += stride, ++round) {
+      TileEpilogue<Layout, E> tile_epilogue = epilogue_at(scheduler_.corner_of(number));
       tile_epilogue.prefetch_constants();
       if (round == 0) pdl_wait();
       tile_epilogue.prefetch_inputs();
+      if constexpr (C::kLooksAhead) {
+        if (const u32 next = number + stride; scheduler_.exists(next)) epilogue_at(scheduler_.corner_of(next)).prefetch_to_l2();
+      } else if constexpr (!E::kEarlyElements) {
+        tile_epilogue.prefetch_to_l2();
+      }
       // A barrier's phase has only one bit. Without turns, a warpgroup that is far ahead could take a stage's
       // phase of two rounds ago for its own.
       if constexpr (C::kPingPong) turn_[warpgroup].wait((round & 1) ^ warpgroup ^ 1);

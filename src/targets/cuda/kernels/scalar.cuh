@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common.cuh"
+#include "overflow.cuh"
 
 template <class T>
 constexpr bool kFloat = kSame<T, f32> || kSame<T, f64>;
@@ -172,31 +173,4 @@ DEVICE auto fn_saturate(f32 x) {
   } else {
     return fn_cast<To>(x);
   }
-}
-
-/// Whether it is finite, but infinite in FP16.
-DEVICE bool overflows_half(f32 x) { return fabsf(x) >= 65520 && fabsf(x) < __uint_as_float(0x7f800000); }
-
-/// Writes `code` to `slot` if a value overflows FP16.
-template <int kMode, int V>
-DEVICE void check_overflow(const f32 (&values)[V], int* slot, int code) {
-  if constexpr (kMode == 1) {
-    f32 largest = fabsf(values[0]);
-    UNROLL for (int i = 1; i < V; ++i) largest = fmaxf(largest, fabsf(values[i]));
-    if (overflows_half(largest)) *slot = code;
-    return;
-  }
-  if constexpr (V > 2 && kHasAmperePtx) {
-    // The pairs that are stored anyway tell in a few instructions whether any is not finite: 0 times that is NaN.
-    u32 folded = f16::pack(values[0], values[1]);
-    UNROLL for (int i = 2; i < V; i += 2)
-        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(folded) : "r"(0), "r"(f16::pack(values[i], values[i + 1])));
-    u32 is_finite;
-    asm("{.reg .pred p, q; .reg .b32 a; abs.f16x2 a, %1; setp.lt.f16x2 p|q, a, %2; and.pred p, p, q; selp.u32 %0, 1, 0, p;}"
-        : "=r"(is_finite) : "r"(folded), "r"(0x7c007c00));
-    if (__builtin_expect(is_finite != 0, true)) return;
-  }
-  bool overflows = false;
-  UNROLL for (const f32 value : values) overflows |= overflows_half(value);
-  if (overflows) *slot = code;
 }

@@ -54,6 +54,13 @@ class ScheduleLister {
                                                                                                 : 4);
   }
 
+  // Sixteen lanes fill a chunk with bytes. And if they span the last axis, its indices are known while compiling.
+  bool suits_sixteen(const std::vector<loop::Axis>& axes) const {
+    const auto is_byte_result = [](const Operand& operand) { return operand.written && size_of(operand.dtype) == 1; };
+    return full_width(axes) == 8 && surely_multiple(axes.back().extent, 16) &&
+           (axes.back().extent == 16 || std::ranges::any_of(region_.operands, is_byte_result));
+  }
+
   std::vector<LoopSchedule> flat() const {
     constexpr int64_t kWorthTuning = 1 << 16;
     const int width = full_width(program_.outer);
@@ -70,6 +77,7 @@ class ScheduleLister {
     schedules.insert(large ? schedules.end() - 1 : schedules.end(), {.width = width, .threads = 512});
     if (large) schedules.push_back({.width = width, .threads = 1024});
     if (width > 1) schedules.push_back({.width = width / 2, .threads = 256});
+    if (suits_sixteen(program_.outer)) schedules.insert(large ? schedules.begin() : schedules.end(), {.width = 16, .threads = 256});
     if (!schedules[0].cross_axis && has_column_loads()) {
       for (const int repeat : {2, 4}) {
         if (surely_multiple(program_.outer.end()[-2].extent, repeat))
@@ -148,6 +156,10 @@ class ScheduleLister {
         (program_.outer.empty() || read_along(program_.inner.back()) >= read_along(program_.outer.back()));
     const int width = full_width(along_inner ? program_.inner : program_.outer);
     std::vector<LoopSchedule> schedules;
+    if (!along_inner && suits_sixteen(program_.outer)) {
+      add_groups({.width = 16}, schedules);
+      schedules.resize(1);
+    }
     add_groups({.along_inner = along_inner, .width = width}, schedules);
     if (width > 2) add_groups({.along_inner = along_inner, .width = width / 2}, schedules);
     add_splits({.along_inner = along_inner, .width = width}, schedules);
