@@ -17,6 +17,10 @@ namespace castiron {
 /// The precision of the heavy arithmetic. It does not change the types of inputs and outputs.
 enum class Precision : uint8_t { kFp32, kTf32, kFp16, kBf16, kInt8, kFp8 };
 
+/// Whether a GPU may skip the zeros of weights that have at most two others in each four. kForce first prunes
+/// all weights to that pattern, which changes the results.
+enum class Sparsity : uint8_t { kDisable, kEnable, kForce };
+
 /// How the weights of GEMMs and embeddings are stored. kFloat leaves them as the model has them.
 enum class WeightFormat : uint8_t { kFloat, kInt8, kFp8, kInt4 };
 
@@ -125,8 +129,6 @@ struct CompileOptions {
   std::string force_tactic;
   /// Whether a GPU kernel may start while the one before it drains (sm_90 and later).
   bool dependent_launch = true;
-  /// Whether a run fails if a finite value of the model overflows where the plan stores it in FP16.
-  bool overflow_check = true;
   /// Shared libraries with custom operators.
   std::vector<std::filesystem::path> plugins;
   /// Receives remarks for the user: the device taken, warnings, and what runs where.
@@ -171,6 +173,9 @@ struct CompileOptions {
   /// Of several that match a tensor, the last wins. The model's value is (the caller's - mean) * scale.
   std::vector<IoFormat> io_formats;
   std::vector<IoValues> io_means, io_scales;
+  /// Whether a run fails if a finite value of the model overflows where the plan stores it in FP16.
+  bool overflow_check = true;
+  Sparsity sparsity = Sparsity::kDisable;
 };
 
 /// Sets an option from text. `key` is a flag of `castiron build` without its dashes, and `value` is what

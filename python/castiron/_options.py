@@ -26,6 +26,7 @@ PART_OPTIONS = {
     "device",
     "targets",
     "precision",
+    "sparsity",
     "threads",
     "effort",
     "workspace",
@@ -68,6 +69,7 @@ class Options(TypedDict, total=False):
     layer_precisions: Mapping[str, Precision]
     weights: WeightFormat
     layer_weights: Mapping[str, WeightFormat]
+    sparsity: Literal["disable", "enable", "force"]
     max_error: float
     calibrate: Iterable[Any]
     calibration_method: str

@@ -24,6 +24,7 @@
 #include "passes/pipeline.h"
 #include "plan/summary.h"
 #include "precision/fp8_attention.h"
+#include "precision/prune.h"
 #include "precision/sensitive.h"
 #include "targets/choose.h"
 
@@ -33,6 +34,8 @@ namespace {
 void check_options(const CompileOptions& options) {
   if (options.effort < 0 || options.effort > 3)
     fail_invalid("the effort is {}; give one from 0 to 3", options.effort);
+  if (options.sparsity == Sparsity::kForce && (options.refittable || options.strip_weights))
+    fail_invalid("--sparsity=force prunes the weights, which a refit could not repeat; drop it, or --refittable and --strip-weights");
   if (options.threads < 0)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
 }
@@ -63,6 +66,7 @@ class PlanMaker {
     show("import", graph);
     if (was_quantized && options_.precision == Precision::kFp8) graph = without_rounded_probabilities(graph);
     graph = mark_sensitive_nodes(optimize(std::move(graph), options_.disabled_passes, show));
+    if (options_.sparsity == Sparsity::kForce) graph = pruned(graph);
 
     const auto [precisions, quantizes] = resolve_precisions(graph, was_quantized, options_);
     const std::vector<TensorInfo> inputs = describe_inputs(graph, aliases.inputs);

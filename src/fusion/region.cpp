@@ -23,6 +23,7 @@ class RegionPrinter {
                                                                           : "");
     if (region.streams) text += "streams\n";
     if (region.has_exact_sums) text += "exact sums\n";
+    if (region.is_sparse) text += "sparse\n";
     if (const BlockMatrix* blocks = block_weights_of(region)) text += blocks->layout().to_string() + "\n";
     for (const Operand& operand : region.operands) {
       text += fmt::format("{} {}[{}]\n",

@@ -258,6 +258,8 @@ struct Region {
   GemmTypes types;
   /// In kFp8, whether sums must be as exact as float32's. Tensor cores keep only about 14 bits of them.
   bool has_exact_sums = false;
+  /// Whether the weights of `work` have the 2:4 pattern, and kernels may rely on it; see compiler/tuning/sparsity.h.
+  bool is_sparse = false;
   /// Weight::name() of its GEMM's weights.
   std::string weights_name;
   /// Their size, if they are blocks. It outlasts them.

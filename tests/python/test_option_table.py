@@ -52,6 +52,7 @@ BUILDING = {
     "layer-precision": Case("*=bf16", {"*": "bf16"}, 'layer_precisions = {{"*", Precision::kBf16}}'),
     "weights": Case("int4", "int4", "weights = WeightFormat::kInt4"),
     "layer-weights": Case("*=fp8", {"*": "fp8"}, 'layer_weights = {{"*", WeightFormat::kFp8}}'),
+    "sparsity": Case("force", "force", "sparsity = Sparsity::kForce"),
     "max-error": Case("0.25", 0.25, "max_error = 0.25", INT8),
     "calibrate": Case("../ones.npy", [ONES], "samples = ones", ("precision",)),
     "calibration-method": Case("mse", "mse", "calibration.method = Calibration::Method::kMse", INT8),

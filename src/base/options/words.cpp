@@ -23,6 +23,7 @@ std::optional<Number> as_number(std::string_view word) {
   return error == std::errc() && end == word.end() ? std::optional(number) : std::nullopt;
 }
 
+constexpr std::array<std::string_view, 3> kSparsities = {"disable", "enable", "force"};
 constexpr std::array<std::string_view, 4> kWeightFormats = {"float", "int8", "fp8", "int4"};
 
 // The types, and then the layouts.
@@ -35,6 +36,10 @@ constexpr std::array kChannelMultiples = {1, 1, 8, 16};
 }  // namespace
 
 std::string_view name_of(WeightFormat format) { return kWeightFormats.at(static_cast<size_t>(format)); }
+
+std::string_view name_of(Sparsity sparsity) { return kSparsities.at(static_cast<size_t>(sparsity)); }
+
+Sparsity parse_sparsity(std::string_view word) { return static_cast<Sparsity>(parse_choice(word, kSparsities)); }
 
 WeightFormat parse_weight_format(std::string_view word) {
   return static_cast<WeightFormat>(parse_choice(word, kWeightFormats));

@@ -26,6 +26,10 @@ constexpr bool is_8_bit(Precision precision) { return precision == Precision::kI
 std::string_view name_of(WeightFormat format);
 WeightFormat parse_weight_format(std::string_view word);
 
+/// "disable", "enable" or "force".
+std::string_view name_of(Sparsity sparsity);
+Sparsity parse_sparsity(std::string_view word);
+
 /// A type, a layout or both, as in "uint8:hwc". The name is left empty.
 IoFormat parse_io_format(std::string_view word);
 std::string to_string(const IoFormat& format);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "base/options/table.h"
 #include "base/options/words.h"
 #include "base/text.h"
 #include "cli/exec/trtexec_other_flags.h"
@@ -96,6 +97,7 @@ void take_precision(Flags& flags, TrtexecRequest& request) {
       options.precision = precision;
     }
   }
+  if (const auto mode = flags.take({"--sparsity"})) set_build_option(options, "sparsity", mode->text());
   request.allows_tf32 = !flags.take_switch("--noTF32");
   if (const auto cache = flags.take({"--calib"}); cache && is_8_bit(options.precision.value_or(Precision::kFp32))) {
     options.calibration.cache = cache->text();

@@ -17,7 +17,7 @@ constexpr std::string_view kAlreadySo =
     "--useCudaGraph --separateProfileRun --explicitBatch --explicitPrecision --verbose --versionCompatible "
     "--vc --profilingVerbosity --nvtxMode --useRuntime --excludeLeanRuntime --allocationStrategy "
     "--nativeInstanceNorm --ni --ignoreParsedPluginLibs --decomposableAttentions --asyncFileReader "
-    "--sparsity=disable --hardwareCompatibilityLevel=none --hardwareCompatibilityLevel=sameComputeCapability "
+    "--hardwareCompatibilityLevel=none --hardwareCompatibilityLevel=sameComputeCapability "
     "--runtimePlatform=SameAsBuild --maxAuxStreams=0 --sleepTime=0 --idleTime=0 --useDLACore=-1 --batch=1 "
     "--persistentCacheRatio=0";
 
@@ -33,7 +33,6 @@ constexpr std::array kIgnored = {
         "--safetyPlugins --dumpKernelText --dumpCheckerBlob --loadCheckerBlob --remoteAutoTuningConfig "
         "--remoteConfig --cpuOnly",
         "there is no DLA or safety runtime"},
-    Group{"--sparsity", "there are no sparse kernels"},
     Group{"--allowWeightStreaming --weightStreamingBudget", "all weights stay on the device"},
     Group{"--int4", "there are no kernels for that type"},
     Group{"--layerDeviceTypes", "there is no DLA; castiron build --pin-to-cpu moves layers to the CPU"},

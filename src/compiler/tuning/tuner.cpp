@@ -9,6 +9,7 @@
 #include "compiler/refit/packing_recipes.h"
 #include "compiler/tuning/choose_offers.h"
 #include "compiler/tuning/in_context.h"
+#include "compiler/tuning/sparsity.h"
 #include "compiler/tuning/streaming.h"
 #include "fusion/directions.h"
 #include "fusion/side_by_side.h"
@@ -126,6 +127,7 @@ void choose_kernels(Schedule& schedule, int device, const Target& target, const 
   const bool spans_range = tunes_across_range(target, options);
   RegionTimings timings(target, options);
   if (device == 0) mark_streaming_regions(schedule, target, options.force_tactic);
+  if (options.sparsity != Sparsity::kDisable && target.place() == fb::Place::Device) mark_sparse_regions(schedule);
   if (target.takes_offers()) take_faster_offers(schedule, target, timings, spans_range);
   if (target.runs_side_by_side()) group_independent_steps(schedule);
   if (target.place() == fb::Place::Device) alternate_directions(schedule);

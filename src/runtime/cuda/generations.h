@@ -55,6 +55,8 @@ struct Generation {
 
   /// Whether mma.sync takes operands of this type. float32 stands for TF32.
   bool multiplies(DType dtype) const;
+  /// Whether they skip the zeros of 2:4 sparse weights.
+  bool has_sparse_mma() const { return tensor_cores >= TensorCores::kAllButFp8; }
 };
 
 /// Ascending.

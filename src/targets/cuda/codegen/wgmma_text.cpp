@@ -9,6 +9,21 @@
 #include "targets/cuda/gemm/gemm.h"
 
 namespace castiron::cuda {
+namespace {
+
+// Their numbers in the instruction, and their constraints.
+std::pair<std::string, std::string> accumulator_operands(int count, DType dtype) {
+  std::string registers;
+  std::string constraints;
+  for (int i = 0; i < count; ++i) {
+    registers += fmt::format("{}%{}", i > 0 ? "," : "", i);
+    constraints +=
+        fmt::format("{}\"+{}\"(accumulators[{}])", i > 0 ? "," : "", is_8_bit_integer(dtype) ? 'r' : 'f', i);
+  }
+  return {registers, constraints};
+}
+
+}  // namespace
 
 bool can_map(const View& view, DType dtype, int free_axes) {
   for (int axis = 0; axis < 3; ++axis) {
@@ -29,13 +44,7 @@ bool can_map(const View& view, DType dtype, int free_axes) {
 std::string wgmma_function(std::string_view name, int n, DType dtype, WgmmaOperands operands) {
   const bool from_registers = operands.a_in_registers;
   const int count = n / 2;
-  std::string registers;
-  std::string constraints;
-  for (int i = 0; i < count; ++i) {
-    registers += fmt::format("{}%{}", i > 0 ? "," : "", i);
-    constraints +=
-        fmt::format("{}\"+{}\"(accumulators[{}])", i > 0 ? "," : "", is_8_bit_integer(dtype) ? 'r' : 'f', i);
-  }
+  const auto [registers, constraints] = accumulator_operands(count, dtype);
   const std::string a_operand =
       from_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
                      : fmt::format("%{}", count + 2);
@@ -61,6 +70,25 @@ asm volatile("{{.reg .pred p; setp.ne.b32 p, %{count}, 0; "
       fmt::arg("n", n), fmt::arg("types", types), fmt::arg("registers", registers), fmt::arg("a", a_operand),
       fmt::arg("b", count + 1), fmt::arg("modes", modes), fmt::arg("outputs", constraints),
       fmt::arg("a_inputs", from_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))"));
+}
+
+std::string sparse_wgmma_function(std::string_view name, int n, DType dtype) {
+  const int count = n / 2;
+  const auto [registers, constraints] = accumulator_operands(count, dtype);
+  const bool is_integer = is_8_bit_integer(dtype);
+  const std::string types = !is_integer ? fmt::format("k32.f32.{0}.{0}", type_name(dtype)) : dtype == DType::kU8 ? "k64.s32.s8.u8" : "k64.s32.s8.s8";
+  return fmt::format(
+      R"(template <int kSelector>
+static DEVICE void {name}({type} (&accumulators)[{count}], u64 a, u64 b, u32 metadata, bool add) {{
+asm volatile("{{.reg .pred p; setp.ne.b32 p, %{count}, 0; "
+             "wgmma.mma_async.sp.sync.aligned.m64n{n}{types} {{{registers}}}, {inputs}, p{modes};}}"
+             : {outputs} : "r"(int(add)), "l"(a), "l"(b), "r"(metadata), "n"(kSelector));
+}}
+)",
+      fmt::arg("name", name), fmt::arg("type", is_integer ? "i32" : "f32"), fmt::arg("count", count), fmt::arg("n", n),
+      fmt::arg("types", types), fmt::arg("registers", registers),
+      fmt::arg("inputs", fmt::format("%{}, %{}, %{}, %{}", count + 1, count + 2, count + 3, count + 4)),
+      fmt::arg("modes", is_integer ? "" : ", 1, 1, 0, 0"), fmt::arg("outputs", constraints));
 }
 
 TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, const Shape& strides,

@@ -22,6 +22,10 @@ struct WgmmaOperands {
 /// accumulator.
 std::string wgmma_function(std::string_view name, int n, DType dtype, WgmmaOperands operands = {});
 
+/// Likewise `name<kSelector>(accumulators[n / 2], u64 a, u64 b, u32 metadata, bool add)`, with a 2:4 sparse A and
+/// 64 bytes of K. Here `dtype` is B's.
+std::string sparse_wgmma_function(std::string_view name, int n, DType dtype);
+
 /// A map whose box has swizzled rows of 128 or 64 bytes. `offset` and `strides` are in elements; the stride
 /// of an axis that has one element is ignored.
 TensorMap swizzled_map(DType dtype, const Dim& offset, const Shape& extents, const Shape& strides,

@@ -181,7 +181,7 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
        .packed_results = gemm.is_continued() && gemm.element_bytes() == 1 ? std::optional(gemm.region.chained_dtype) : std::nullopt,
        .most_element_bytes = std::max(4 * share.spare_registers / share.rows, kFewestElementBytes / pairing),
        .vector_step = share.is_in_quads && width * pairing == share.run ? 4 * width : 0,
- .can_defer_check = share.is_in_quads && gemm.packs_weights()});
+ .can_defer_check = share.is_sparse || (share.is_in_quads && gemm.packs_weights())});
   KernelConfig members;
   schedule_loads(steps, share, share.columns / pairing / width, members);
   describe_rows(source, gemm.matmul, members);
@@ -189,6 +189,7 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
     members.type("Summed", gemm.region.operands[gemm.epilogue.code.back().as<loop::Store>()->operand].dtype);
   members.number("kPairing", pairing)
       .flag("kDefersCheck", steps.defers_check)
+      .flag("kIsSparse", share.is_sparse)
       .flag("kEarlyNorm", early_norm)
       .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))
       .flag("kAddedZeros", gemm.has_added_zeros());

@@ -214,8 +214,8 @@ Tactics gemm_tactics(const Region& region, const TargetOptions& target) {
     if (gemm->is_depthwise()) {
       add({depthwise_candidates});
     } else {
-      add({wgmma_candidates, halo_candidates});
-      add({mma_candidates, mma_halo_candidates, simt_candidates});
+      add({wgmma_candidates, halo_candidates, sparse_wgmma_candidates});
+      add({mma_candidates, mma_halo_candidates, sparse_mma_candidates, simt_candidates});
     }
     std::ranges::move(library_tactics(gemm), std::back_inserter(tactics));
   }

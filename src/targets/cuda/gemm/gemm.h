@@ -127,6 +127,8 @@ std::vector<Candidate> chain_candidates(const SharedGemm& gemm);
 std::vector<Candidate> mma_candidates(const SharedGemm& gemm);
 std::vector<Candidate> mma_halo_candidates(const SharedGemm& gemm);
 std::vector<Candidate> mma_chain_candidates(const SharedGemm& gemm);
+std::vector<Candidate> sparse_wgmma_candidates(const SharedGemm& gemm);
+std::vector<Candidate> sparse_mma_candidates(const SharedGemm& gemm);
 std::vector<Candidate> simt_candidates(const SharedGemm& gemm);
 /// The only family for a depthwise convolution.
 std::vector<Candidate> depthwise_candidates(const SharedGemm& gemm);
@@ -142,6 +144,8 @@ struct ThreadShare {
   int spare_registers = 0;
   /// Whether four neighbouring threads take turns along a row, as after an MMA.
   bool is_in_quads = false;
+  /// Whether they come from sparse MMAs.
+  bool is_sparse = false;
 };
 
 /// Gives the struct that kernels/epilogue.cuh describes.

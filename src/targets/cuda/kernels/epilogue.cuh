@@ -46,6 +46,7 @@ DEVICE void pack_in_place(Accumulator* values) {
 /// - kAddedZeros: E has exact_accumulator(); see exact_conv.cuh.
 /// - kElementsRepeat: fetch_elements() gives the same for all of the thread's vectors.
 /// - kDefersCheck: E leaves its test for overflow to this class, which makes it once for the tile.
+/// - kIsSparse: the MMAs skip zero weights.
 /// - kPairing: with 2, neighbouring columns of the GEMM are a pair, and one column of E.
 /// - kSummedColumns: if not 0, the results are summed in parts of so many columns, for a later norm.
 /// - kNormParts: if not 0, E needs the norm of each row. With kEarlyNorm its sums load before the main loop.
@@ -107,7 +108,7 @@ class TileEpilogue {
     }
     const u32 spoilt = spoilt_rows(accumulator);
     owned_ &= ~spoilt;
-    const bool had_finite_rows = E::kDefersCheck && has_finite_rows(accumulator);
+    const bool had_finite_rows = !E::kDefersCheck || E::kIsSparse || has_finite_columns<1>(accumulator);
     LargestHalf largest;
     // A load cannot pass a store, so late loads are issued a few vectors ahead by hand.
     UNROLL for (int vector = 0; vector < kVectors; ++vector) {
@@ -142,7 +143,7 @@ class TileEpilogue {
     }
     if constexpr (E::kSummedColumns > 0) store_sums();
     if constexpr (E::kDefersCheck) {
-      if (__builtin_expect(!largest.is_finite(), false) && had_finite_rows && has_finite_loads()) epilogue_.report_overflow();
+      if (__builtin_expect(!largest.is_finite(), false) && had_finite_rows && has_finite_loads() && (!E::kIsSparse || has_finite_columns<F::kColumns>(accumulator))) epilogue_.report_overflow();
     }
     if constexpr (E::kAddedZeros) {
       for (u32 rows = spoilt; rows != 0; rows &= rows - 1)
@@ -194,11 +195,13 @@ class TileEpilogue {
     return rows;
   }
 
-  // The same shows whether an infinite result can have come from the GEMM's input.
-  template <class Values>
-  DEVICE bool has_finite_rows(Values accumulator) const {
+  // The first likewise shows whether an infinite result can have come from the GEMM's input, unless kIsSparse.
+  template <int kCount, class Values>
+  DEVICE bool has_finite_columns(Values accumulator) const {
     bool is_finite = true;
-    UNROLL for (int i = 0; i < F::kRows; ++i) is_finite &= !has_row(i) || isfinite(f32(accumulator(i, 0)));
+    UNROLL for (int i = 0; i < F::kRows; ++i) {
+      UNROLL for (int j = 0; j < kCount; ++j) is_finite &= !has_row(i) | isfinite(f32(accumulator(i, j)));
+    }
     return is_finite;
   }
 

@@ -213,14 +213,21 @@ DEVICE void tma_load_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) 
                : "memory");
 }
 
-/// To the same place, and the same barrier, in both blocks of a cluster of two.
+constexpr u16 kBothRanks = 0b11;
+
+/// These two load to the same place, and the same barrier, in both blocks of a cluster of two.
 DEVICE void tma_multicast_bulk(u32 to, const void* from, u32 bytes, Barrier barrier) {
-  constexpr u16 kBothRanks = 0b11;
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, "
       "[%3], %4;" ::"r"(to),
       "l"(from), "r"(bytes), "r"(barrier.address), "h"(kBothRanks)
       : "memory");
+}
+
+DEVICE void tma_multicast(u32 to, const TensorMap& map, Barrier barrier, int x, int y) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
+               "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "h"(kBothRanks)
+               : "memory");
 }
 
 DEVICE void prefetch_to_l2(const void* from, u32 bytes) {

@@ -86,7 +86,7 @@ struct StepRange {
 };
 
 /// Tiles has first(), next(number), exists(number) and tile(number), which gives what Loader::start() takes.
-template <class C, class Loader, class Tiles>
+template <class C, class Loader, class Tiles, class Fragments = KBlock<C>>
 class MmaPipeline {
  public:
   static_assert(C::kStages >= 2 && (kHasAmperePtx || C::kStages == 2), "registers hold one stage");
@@ -122,7 +122,7 @@ class MmaPipeline {
   DEVICE void multiply(typename Team<C>::Accumulators& accumulators) {
     // With two stages the next step needs the loads, so they cannot be put off.
     constexpr int kPortions = C::kStages == 2 ? 1 : Loader::kBlocks;
-    KBlock<C> pending = {};
+    Fragments pending = {};
     // If the compiler knew this, it would give the first step a copy of the loop's body.
     int first_step = steps_.first;
     asm("" : "+r"(first_step));
@@ -133,7 +133,7 @@ class MmaPipeline {
       loader_.wait(reading_stage_);
       Team<C>::sync();
       UNROLL for (int block = 0; block < Loader::kBlocks; ++block) {
-        KBlock<C> next;
+        Fragments next;
         loader_.read(next, reading_stage_, block);
         if (block < kPortions) {
           loader_.load_b(loading_stage_, loading_step_, has_more(), {block, kPortions});
