@@ -54,6 +54,11 @@ Val without_clips(Val x, const Encoding& encoding) {
   return x;
 }
 
+bool is_residual_sum(Val x) {
+  const auto is_dequantized = [](Val term) { return term.node().is_map(Fn::kMul) && term.operand(0).node().is_map(Fn::kCast) && is_8_bit(term.operand(0).operand(0).dtype()); };
+  return x.node().is_map(Fn::kAdd) && (is_dequantized(x.operand(0)) || is_dequantized(x.operand(1)));
+}
+
 // Makes the 8-bit copies of a graph's values as the graph is rewritten.
 class Int8Copies {
  public:
@@ -76,6 +81,13 @@ class Int8Copies {
     if (use.group < 0) return;
     const Encoding encoding = encoding_of(spans_.at(use.group), precision_);
     const auto round = [&](Val x) {
+      // Each term of a residual sum ends in a scale of its own, which takes this one in.
+      if ((use.is_narrow || !use.has_float_reader) && is_residual_sum(x)) {
+        const double factor = 1 / encoding.scale;
+        Quantized rounded = quantize(x.operand(0) * factor + x.operand(1) * factor, 1, encoding.zero, encoding.dtype);
+        rounded.scale = rewriter.builder().scalar(encoding.scale, DType::kF32);
+        return rounded;
+      }
       return quantize(cast(x, DType::kF32), encoding.scale, encoding.zero, encoding.dtype);
     };
     const Val floats = rewriter[value];

@@ -240,10 +240,11 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
     const auto* last = program_.code[store->value].as<loop::Apply>();
     const bool packs = last != nullptr && width_ % 4 == 0 && last->to == source_.region().operands[store->operand].dtype;
     const std::string element = packs ? value_to_pack(store->value) : value(store->value, "lane");
-    return fmt::format("{}{{ {} stored[{}];\n{}store_pack<{}>({} + {}, stored); }}\n{}", guard,
+    const std::string to = ref + 1 == count_of(program_.code) && !last_target_.empty()
+        ? fmt::format("static_cast<decltype({})>({})", target, last_target_) : target + " + " + source_.formula(in_lanes(store->offset).substitute(lane_, 0));
+    return fmt::format("{}{{ {} stored[{}];\n{}store_pack<{}>({}, stored); }}\n{}", guard,
                        type_name(instruction.dtype), width_,
-                       for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, target,
-                       source_.formula(in_lanes(store->offset).substitute(lane_, 0)), check);
+                       for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, to, check);
   }
   if (const auto* load = instruction.as<loop::Load>(); load != nullptr && is_contiguous(ref)) {
     const std::string filler = !fillers_.contains(ref) ? "" : fmt::format("{} filler[{}];\n{}pack.set(filler);\n", type_name(instruction.dtype), width_, for_lanes(ref, fmt::format("filler[lane] = {};", literal_text(fillers_.at(ref)))));
@@ -263,9 +264,8 @@ std::optional<InstructionPrinter::PackedLoad> InstructionPrinter::packed_load(lo
     return std::nullopt;
   const DType dtype = source_.region().operands[load->operand].dtype;
   const int count = varies_[ref] ? width_ : 1;
-  const std::string from = address(*load, true);
-  return PackedLoad{fmt::format("Pack<{}, {}>", type_name(dtype), count), from,
-                    fmt::format("load_pack<{}>({})", count, from),
+  return PackedLoad{fmt::format("Pack<{}, {}>", type_name(dtype), count),
+                    fmt::format("load_pack<{}>({})", count, address(*load, true)),
                     std::max(count * static_cast<int>(size_of(dtype)), 4)};
 }
 

@@ -41,13 +41,16 @@ class InstructionPrinter {
   void allow_deferred_check() { may_defer_check_ = true; }
   const std::string& deferred_report() const { return deferred_report_; }
 
+  /// Makes the last instruction, a contiguous store, write to this pointer in place of its operand.
+  void store_last_to(std::string pointer) { last_target_ = std::move(pointer); }
+
   /// The value in lane `lane`, for a Pack of four bytes or more. That saturates them itself, and with the rounding takes one
   /// instruction for two.
   std::string value_to_pack(loop::Ref ref) const;
 
   /// A load that needs no other instruction and is one access, as a Pack.
   struct PackedLoad {
-    std::string type, address, expression;
+    std::string type, expression;
     int bytes = 0;
   };
   std::optional<PackedLoad> packed_load(loop::Ref ref);
@@ -77,7 +80,7 @@ class InstructionPrinter {
   bool approximates_tanh_ = false;
   bool has_steps_ = false;
   bool may_defer_check_ = false;
-  std::string deferred_report_;
+  std::string deferred_report_, last_target_;
   std::vector<bool> varies_;
   /// What the padded loads give where their guard is false.
   std::map<loop::Ref, Tensor> fillers_;

@@ -16,13 +16,12 @@ namespace {
 
 // The loads that one of the two fetch functions makes.
 struct Fetched {
-  std::string fields, values, prefetches, finite_tests;
+  std::string fields, values, finite_tests;
   int bytes = 0;
 
   std::string add(const InstructionPrinter::PackedLoad& load, loop::Ref ref) {
     fields += fmt::format(" {} v{};", load.type, ref);
     values += load.expression + ", ";
-    prefetches += fmt::format(" prefetch_sector({});", load.address);
     finite_tests += fmt::format(" && all_finite(v{})", ref);
     bytes += load.bytes;
     return fmt::format("v{}", ref);
@@ -34,7 +33,7 @@ void schedule_loads(const EpilogueSteps& steps, const ThreadShare& share, int ve
                     KernelConfig& members) {
   constexpr int kMostAhead = 4;
   constexpr int kQuads = 8;
-  const int element_registers = steps.element_bytes / 4 * share.rows;
+  const int element_registers = share.stages_residual ? 0 : steps.element_bytes / 4 * share.rows;
   const int all_element_registers = element_registers * (steps.elements_repeat ? 1 : vectors);
   const int column_registers = steps.column_bytes / 4;
   // The main loop's own registers are free by then, and hold one vector of constants.
@@ -123,6 +122,7 @@ EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& prog
     }
   }
   if (options.can_defer_check && fetches_all && keeps_values_finite(program)) printer.allow_deferred_check();
+  if (options.is_staged) printer.store_last_to("staged");
   std::string body;
   for (loop::Ref ref = 0; ref < count_of(program.code); ++ref) {
     body += printer.declaration(ref);
@@ -144,17 +144,16 @@ struct Columns {{{column_fields} DEVICE bool is_finite() const {{ return true{co
 struct Elements {{{element_fields} DEVICE bool is_finite() const {{ return true{element_tests}; }} }};
 DEVICE Columns fetch_columns(Index batch, Index column) const {{ return {{{column_loads}}}; }}
 DEVICE Elements fetch_elements(Index batch, Index row, Index column) const {{ return {{{element_loads}}}; }}
-DEVICE void prefetch_elements(Index batch, Index row, Index column) const {{{prefetches} }}
 DEVICE void report_overflow() const {{ {report} }}
 DEVICE void finish(Index batch, Index row, Index column, Accumulator* accumulators,
-                   const Columns& by_column, const Elements& by_element, LargestHalf* largest = nullptr) const {{
+                   const Columns& by_column, const Elements& by_element, LargestHalf* largest = nullptr, void* staged = nullptr) const {{
 {body}}}
 )",
       fmt::arg("width", options.width), fmt::arg("column_fields", by_column.fields),
       fmt::arg("element_fields", by_element.fields), fmt::arg("column_loads", by_column.values),
       fmt::arg("element_loads", by_element.values), fmt::arg("accumulator", type_name(options.accumulator)),
       fmt::arg("column_tests", by_column.finite_tests), fmt::arg("element_tests", by_element.finite_tests),
-      fmt::arg("prefetches", by_element.prefetches), fmt::arg("report", printer.deferred_report()),
+      fmt::arg("report", printer.deferred_report()),
       fmt::arg("body", body));
   return {text, by_column.bytes, by_element.bytes, elements_repeat, !printer.deferred_report().empty()};
 }
@@ -181,7 +180,8 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
        .packed_results = gemm.is_continued() && gemm.element_bytes() == 1 ? std::optional(gemm.region.chained_dtype) : std::nullopt,
        .most_element_bytes = std::max(4 * share.spare_registers / share.rows, kFewestElementBytes / pairing),
        .vector_step = share.is_in_quads && width * pairing == share.run ? 4 * width : 0,
- .can_defer_check = share.is_sparse || (share.is_in_quads && gemm.packs_weights())});
+ .can_defer_check = share.is_sparse || (share.is_in_quads && gemm.packs_weights()),
+.is_staged = share.is_staged});
   KernelConfig members;
   schedule_loads(steps, share, share.columns / pairing / width, members);
   describe_rows(source, gemm.matmul, members);
@@ -189,6 +189,7 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
     members.type("Summed", gemm.region.operands[gemm.epilogue.code.back().as<loop::Store>()->operand].dtype);
   members.number("kPairing", pairing)
       .flag("kDefersCheck", steps.defers_check)
+      .flag("kStaged", share.is_staged).flag("kStagedElements", share.stages_residual && steps.element_bytes == kChunkBytes)
       .flag("kIsSparse", share.is_sparse)
       .flag("kEarlyNorm", early_norm)
       .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))

@@ -23,6 +23,8 @@ struct EpilogueOptions {
   int vector_step = 0;
   /// Whether the kernel can check for overflow once for each tile, as kernels/epilogue.cuh does.
   bool can_defer_check = false;
+  /// Whether the last instruction stores to `staged`, in place of its operand.
+  bool is_staged = false;
 };
 
 /// The three steps of an epilogue, as members of a struct that derives from Parameters.

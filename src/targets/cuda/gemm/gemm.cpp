@@ -128,13 +128,6 @@ int Gemm::chained_columns() const {
   return static_cast<int>(round_up(region.chained->b.shape[3].value(), 4 * kChunkBytes / element_bytes()));
 }
 
-bool Gemm::loads_elements() const {
-  return std::ranges::any_of(epilogue.code, [&](const loop::Instruction& instruction) {
-    const auto* load = instruction.as<loop::Load>();
-    return load != nullptr && !region.operands[load->operand].constant;
-  });
-}
-
 int64_t Gemm::taps() const { return conv != nullptr ? b.shape[1].value() * b.shape[2].value() : 1; }
 
 bool Gemm::has_added_zeros() const {

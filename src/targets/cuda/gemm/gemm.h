@@ -98,8 +98,6 @@ struct Gemm {
   /// Whether a kernel can take both it and Region::chained, whose columns these are with their padding.
   bool can_chain() const;
   int chained_columns() const;
-  /// Whether the epilogue loads more than constants, as it does for a residual.
-  bool loads_elements() const;
   bool takes_moments() const { return conv != nullptr && conv->result_moments; }
   /// Whether Region::chained follows it.
   bool is_continued() const { return region.chained && matmul != &*region.chained; }
@@ -146,6 +144,8 @@ struct ThreadShare {
   bool is_in_quads = false;
   /// Whether they come from sparse MMAs.
   bool is_sparse = false;
+  /// Whether the result passes through shared memory, and a residual too; see staging.h.
+  bool is_staged = false, stages_residual = false;
 };
 
 /// Gives the struct that kernels/epilogue.cuh describes.

@@ -42,11 +42,6 @@ bool walks_columns_first(const Gemm& gemm, const WgmmaConfig& config) {
          gemm.m.opt() * gemm.channels().opt() >= gemm.n.opt() * gemm.k.opt() / kWeightsDiscount;
 }
 
-bool looks_ahead(const Gemm& gemm, const WgmmaConfig& config) {
-  constexpr int64_t kMostSteps = 8;
-  return config.persistent && gemm.loads_elements() && tma_k_steps(gemm).opt() <= kMostSteps;
-}
-
 Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
   KernelSource source(gemm.region, gemm.target, true);
   KernelConfig fields = loader_config(gemm, tma_row_bytes(gemm), config.multicast);
@@ -55,7 +50,7 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
       .number("kSplitK", config.split_k)
       .flag("kPersistent", config.persistent)
       .flag("kColumnsFirst", walks_columns_first(gemm, config))
-      .flag("kLooksAhead", looks_ahead(gemm, config))
+      .number("kStagingBytes", config.staging_bytes())
       .flag("kBatched", gemm.batches != 1)
       .flag("kSplit", config.split)
       .flag("kPromotes", config.promotes)
@@ -67,6 +62,7 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
   const std::string sizes = as_ints(
       source, {gemm.m, gemm.n, gemm.packs_weights() ? packed_n(gemm) : 0, tma_k_steps(gemm), gemm.batches});
   const std::string b = print_b_loader(source, gemm, config.tma_tile(gemm));
+  const std::string maps = print_staged_maps(source, gemm, config.staging);
   const Dim tiles = count_tiles(gemm, config);
   const Dim clusters =
       config.persistent ? min(tiles, gemm.target.device.sm_count / config.cluster_size()) : tiles;
@@ -74,7 +70,7 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
       {.entry = "gemm_wgmma",
        .headers = {"scalar.cuh", "gemm_wgmma.cuh"},
        .definitions = fields.text() + epilogue,
-       .body = fmt::format("WgmmaGemm<Config>({{{}}}).run({}, {}, Epilogue{{PARAMETERS}});\n", sizes, a, b),
+       .body = fmt::format("WgmmaGemm<Config>({{{}}}).run({}, {}, Epilogue{{PARAMETERS}}, {});\n", sizes, a, b, maps),
        .blocks = clusters * config.cluster_size(),
        .threads = config.threads(),
        .shared_bytes = config.shared_bytes(gemm),
@@ -98,7 +94,7 @@ std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaC
                           .run = run,
                           .tile_n = config.tile_n,
                           .spare_registers = spare_registers(config),
-                          .is_in_quads = true};
+                          .is_in_quads = true, .is_staged = config.staging.has_value(), .stages_residual = config.staging && config.staging->residual};
   return print_epilogue(source, gemm, share);
 }
 
@@ -115,7 +111,7 @@ std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm) {
                           {.name = name,
                            .build = [gemm, config] { return build(*gemm, config); },
                            .weight_layout = tma_layout(*gemm, config.tma_tile(*gemm)).name()},
-                          config.ping_pong    ? "ping-pong"
+                          config.staging ? "staged" : config.ping_pong    ? "ping-pong"
                           : config.persistent ? "persistent"
                                               : "one tile"});
   }

@@ -68,7 +68,7 @@ double epilogue_cycles(const Gemm& gemm, const WgmmaConfig& config) {
                                                     apply->fn == Fn::kGeluTanh);
     instructions += 1 + (is_activation ? kInstructionsPerActivation : 0);
     loads_late = loads_late || (load != nullptr && !gemm.region.operands[load->operand].constant &&
-                                config.accumulators() > kMostForEarlyLoads);
+                                config.accumulators() > kMostForEarlyLoads && !config.staging);
   }
   const double per_accumulator =
       (kEpiloguePerAccumulator + kEpiloguePerInstruction * instructions / gemm.pairing()) *
@@ -93,17 +93,17 @@ int WgmmaConfig::shared_bytes(const Gemm& gemm) const {
   constexpr int kAlignment = 1024;
   const int split_k_inbox = (split_k - 1) * (8 / split_k) * 32 * tile_n;
   const int barriers = 8 * (3 * stages + 3);
-  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * tma_row_bytes(gemm) + split_k_inbox +
+  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * tma_row_bytes(gemm) + split_k_inbox + staging_bytes() +
          barriers;
 }
 
 std::string WgmmaConfig::name() const {
-  return fmt::format("{}x{}_g{}_s{}{}{}{}", tile_m(), tile_n, warpgroups, stages,
+  return fmt::format("{}x{}_g{}_s{}{}{}{}{}", tile_m(), tile_n, warpgroups, stages,
                      split_k > 1 ? fmt::format("_splitk{}", split_k) : "",
                      ping_pong    ? "_pingpong"
                      : persistent ? "_persistent"
                                   : "",
-                     multicast ? "_multicast" : "");
+                     multicast ? "_multicast" : "", staging ? "_staged" : "");
 }
 
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
@@ -114,6 +114,7 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
   constexpr int64_t kMostSplits = 8;
   constexpr int64_t kFewestStepsForMulticast = 4;
   constexpr int64_t kPersistentStages = 8;
+  constexpr int kFewestStagedStages = 3;
   const int64_t steps = tma_k_steps(gemm).opt();
   // Each block of a split has a step at any shape.
   const int64_t fewest_steps = tma_k_steps(gemm).range().min;
@@ -134,13 +135,16 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
     for (const int n : widths) {
       for (const bool multicast : {false, true}) {
         if (multicast && (steps < kFewestStepsForMulticast || !gemm.packs_weights())) continue;
-        const WgmmaConfig config{.warpgroups = 2,
+        WgmmaConfig config{.warpgroups = 2,
                                  .blocks_m = blocks_m,
                                  .tile_n = n,
                                  .persistent = true,
                                  .ping_pong = ping_pong,
                                  .multicast = multicast};
         configs.push_back(with_stages(gemm, config, kPersistentStages, whole));
+        config.staging = find_staging(gemm, n);
+        config = with_stages(gemm, config, kPersistentStages, whole);
+        if (config.staging && config.stages >= kFewestStagedStages) configs.push_back(config);
       }
     }
   };

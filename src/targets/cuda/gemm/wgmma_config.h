@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "targets/cuda/gemm/staging.h"
 #include "targets/cuda/gemm/tma_loaders.h"
 
 namespace castiron::cuda {
@@ -21,6 +22,8 @@ struct WgmmaConfig {
   bool split = false;
   /// Region::has_exact_sums
   bool promotes = false;
+  /// Set if the epilogue is staged.
+  std::optional<Staging> staging;
 
   int tile_m() const { return 64 * blocks_m * (ping_pong ? 1 : warpgroups); }
   int cluster_size() const { return multicast ? 2 : split_k; }
@@ -34,6 +37,7 @@ struct WgmmaConfig {
   /// The consumers, and a warp or a warpgroup for the producer.
   int threads() const { return 128 * warpgroups + (moves_registers() || split ? 128 : 32); }
   TmaTile tma_tile(const Gemm& gemm) const;
+  int staging_bytes() const { return staging ? staging->shared_bytes(64 * blocks_m * warpgroups, tile_n) : 0; }
   int shared_bytes(const Gemm& gemm) const;
   std::string name() const;
 };

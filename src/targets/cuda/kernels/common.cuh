@@ -231,8 +231,6 @@ DEVICE Pack<T, V> load_pack(const T* address) {
   return *reinterpret_cast<const Pack<T, V>*>(address);
 }
 
-DEVICE void prefetch_sector(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 template <int V, class T, class R>
 DEVICE void store_pack(T* address, const R* values) {
   Pack<T, V> pack;

@@ -36,6 +36,15 @@ DEVICE void pack_in_place(Accumulator* values) {
   memcpy(values, &pack, sizeof(pack));
 }
 
+struct DropResults {
+  template <class T>
+  DEVICE void operator()(int, int, T) const {}
+};
+
+struct NoPlaces {
+  DEVICE void* operator()(int, int) const { return nullptr; }
+};
+
 /// E also has:
 /// - Accumulator: float32, or int32 in INT8.
 /// - kEarlyColumns, kEarlyElements: there are registers to hold all those loads during the main loop. Other
@@ -46,6 +55,7 @@ DEVICE void pack_in_place(Accumulator* values) {
 /// - kAddedZeros: E has exact_accumulator(); see exact_conv.cuh.
 /// - kElementsRepeat: fetch_elements() gives the same for all of the thread's vectors.
 /// - kDefersCheck: E leaves its test for overflow to this class, which makes it once for the tile.
+/// - kStaged, kStagedElements: the result, and the elements too, pass through shared memory; see staged_tiles.cuh.
 /// - kIsSparse: the MMAs skip zero weights.
 /// - kPairing: with 2, neighbouring columns of the GEMM are a pair, and one column of E.
 /// - kSummedColumns: if not 0, the results are summed in parts of so many columns, for a later norm.
@@ -85,22 +95,16 @@ class TileEpilogue {
     if constexpr (E::kEarlyNorm) fetch_parts();
   }
 
-  /// Brings what prefetch_inputs() and finish() will load as near as L2, which takes no registers.
-  DEVICE void prefetch_to_l2() const {
-    UNROLL for (int vector = 0; vector < (E::kElementsRepeat ? 1 : kVectors); ++vector) {
-      UNROLL for (int i = 0; i < F::kRows; ++i) epilogue_.prefetch_elements(batch_, existing_row(i), existing_column(vector));
-    }
-  }
-
   /// `accumulator(i, j)` is the value of the thread's row i and column j.
   template <class Values>
   DEVICE void finish(Values accumulator) {
-    finish(accumulator, [](int, int, typename E::Accumulator) {});
+    finish(accumulator, DropResults());
   }
 
   /// For an E that gives its results. `take(i, j, result)` gets each, or 0 beyond the last column.
-  template <class Values, class Take>
-  DEVICE void finish(Values accumulator, Take take) {
+  /// With kStaged, `staged(i, vector)` is the place in shared memory of a vector of the thread's row i.
+  template <class Values, class Take, class Places = NoPlaces>
+  DEVICE void finish(Values accumulator, Take take, Places staged = {}) {
     RowNorm norms[F::kRows];
     if constexpr (E::kNormParts > 0) {
       if constexpr (!E::kEarlyNorm) fetch_parts();
@@ -130,9 +134,10 @@ class TileEpilogue {
             values[3 * E::kVector + lane] = norms[i].scale;
           }
         }
+        if constexpr (E::kStagedElements) by_element_[vector][i] = *static_cast<const typename E::Elements*>(staged(i, vector));
         if (has_row(i) && has_vector(vector)) {
           epilogue_.finish(batch_, row_ + layout_.row(i), column(vector), values, by_column_[vector],
-                           by_element_[E::kElementsRepeat ? 0 : vector][i], &largest);
+                           by_element_[E::kElementsRepeat ? 0 : vector][i], &largest, staged(i, vector));
         }
         UNROLL for (int lane = 0; lane < E::kVector; ++lane)
             take(i, vector * kSpan + lane, has_vector(vector) ? values[lane] : 0);
@@ -250,7 +255,7 @@ class TileEpilogue {
   }
 
   DEVICE void fetch_elements(int vector) {
-    if (E::kElementsRepeat && vector > 0) return;
+    if (E::kStagedElements || (E::kElementsRepeat && vector > 0)) return;
     UNROLL for (int i = 0; i < F::kRows; ++i) {
       by_element_[vector][i] =
           epilogue_.fetch_elements(batch_, existing_row(i), existing_column(vector));

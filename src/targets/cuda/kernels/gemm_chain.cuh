@@ -8,10 +8,10 @@
 // One producer thread fills a ring by TMA. A stage holds either a step of the first GEMM, as in
 // gemm_wgmma.cuh, or a slab of 64 rows of the second weights.
 //
-// With kLooksAhead, what the first epilogue loads goes to L2 while the block's rows before are computed.
+// The first epilogue may be staged, in kStagingBytes ahead of the ring.
 #pragma once
 
-#include "epilogue.cuh"
+#include "staged_tiles.cuh"
 #include "tma_loaders.cuh"
 
 template <class C>
@@ -19,13 +19,13 @@ class WgmmaChain {
  public:
   DEVICE WgmmaChain(const GemmSizes& sizes, int second_n) : sizes_(sizes), second_n_(second_n) {
     extern __shared__ char memory[];
-    stages_ = (shared_address(memory) + 1023) & ~1023U;
+    stages_ = ((shared_address(memory) + 1023) & ~1023U) + C::kStagingBytes;
     ring_.full = {stages_ + C::kStages * kStageBytes};
   }
 
   template <class LoaderA, class First, class Second>
   DEVICE void run(const LoaderA& a, const PackedWeightLoader<C>& b, const void* second_weights,
-                  const First& first, const Second& second) {
+                  const First& first, const Second& second, StagedMaps maps) {
     if (threadIdx.x == kConsumers) {
       prefetch_tensor_map(a.map);
       ring_.init(4 * C::kWarpgroups);
@@ -38,7 +38,7 @@ class WgmmaChain {
       if (threadIdx.x == kConsumers) produce(a, b, static_cast<const char*>(second_weights));
     } else {
       if constexpr (C::kWarpgroups > 1) setmaxnreg_increase<C::kWarpgroups == 3 ? 160 : 232>();
-      consume(first, second);
+      consume(first, second, maps);
     }
   }
 
@@ -148,7 +148,7 @@ operand[k][i] = word_of(values[i % 2], 2 * k + i / 2);
   }
 
   template <class First, class Second>
-  DEVICE void consume(const First& first, const Second& second) const {
+  DEVICE void consume(const First& first, const Second& second, StagedMaps maps) const {
     // A shuffle tells the compiler that the value is the same for the whole warp.
     const u32 warpgroup = C::kWarpgroups == 1 ? 0 : __shfl_sync(~0U, threadIdx.x / 128, 0);
     const int own_row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
@@ -157,7 +157,10 @@ operand[k][i] = word_of(values[i % 2], 2 * k + i / 2);
     TileEpilogue<Layout<C::kTileN>, First> middle(first, 0, row_of(blockIdx.x) + own_row, own_column,
                                                   sizes_.m, sizes_.n);
     middle.prefetch_constants();
+    StagedTiles<Layout<C::kTileN>, First> staging(maps, stages_ - C::kStagingBytes, kConsumers / 32);
+    const int warp_row = threadIdx.x / 32 * 16;
     pdl_wait();
+    staging.start({row_of(blockIdx.x) + warp_row, 0});
     middle.prefetch_inputs();
     for (u32 tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
       const int row = row_of(tile);
@@ -168,16 +171,14 @@ operand[k][i] = word_of(values[i % 2], 2 * k + i / 2);
         Accumulator products[C::kTileN / 2];
         multiply_first(products, at, warpgroup);
         Accumulator values[2][C::kTileN / 4];
-        middle.finish([&](int i, int j) { return products[accumulator_place(i, j)]; },
-                      [&](int i, int j, Accumulator value) { values[i][j] = value; });
-        if constexpr (C::kLooksAhead) {
-          middle.move_to(row_of(tile + gridDim.x) + own_row, own_column + column);
-          middle.prefetch_to_l2();
-        }
-        // The next tile's loads are in flight during both GEMMs.
         const bool is_last = column + C::kTileN >= sizes_.n;
-        middle.move_to((is_last ? row_of(tile + gridDim.x) : row) + own_row,
-                       own_column + (is_last ? 0 : column + C::kTileN));
+        const int next_row = is_last ? row_of(tile + gridDim.x) : row;
+        const int next_column = is_last ? 0 : column + C::kTileN;
+        staging.finish(middle, [&](int i, int j) { return products[accumulator_place(i, j)]; },
+                      [&](int i, int j, Accumulator value) { values[i][j] = value; }, {row + warp_row, column},
+                       {next_row + warp_row, next_column}, !is_last || tile + gridDim.x < tiles());
+        // The next tile's loads are in flight during both GEMMs.
+        middle.move_to(next_row + own_row, next_column + own_column);
         middle.prefetch_constants();
         middle.prefetch_inputs();
         multiply_second(sums, values, at, column > 0);
@@ -188,6 +189,7 @@ operand[k][i] = word_of(values[i % 2], 2 * k + i / 2);
       epilogue.prefetch_inputs();
       epilogue.finish([&](int i, int j) { return sums[accumulator_place(i, j)]; });
     }
+    staging.end();
   }
 
   const GemmSizes sizes_;

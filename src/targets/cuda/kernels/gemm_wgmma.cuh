@@ -13,7 +13,7 @@
 // - With kMovesRegisters, the producer has a warpgroup to itself, which gives most of its registers away.
 // - With kSplit, float32 operands keep their accuracy; see wgmma_split.cuh.
 // - With kPromotes, the sums of each step are added up outside the tensor cores, which keep few bits in FP8.
-// - With kLooksAhead, the main loop is too short to hide the epilogue's loads, so the next tile's go to L2 early.
+// - kStagingBytes: the shared memory that staged_tiles.cuh takes, ahead of the stages.
 // - kBIsConstant: B may be loaded while the previous kernel runs. kBIsKMajor: it is contiguous along K.
 // - kRun: see gemm/weights.h. A thread's accumulators are runs of this many neighbouring columns.
 // - mma() is the generated wgmma call for 64 x kTileN x 32 bytes of K.
@@ -21,6 +21,7 @@
 
 #include "epilogue.cuh"
 #include "split_k.cuh"
+#include "staged_tiles.cuh"
 #include "tma_loaders.cuh"
 #include "wgmma_split.cuh"
 
@@ -30,7 +31,7 @@ class WgmmaGemm {
   DEVICE WgmmaGemm(const GemmSizes& sizes) : sizes_(sizes), scheduler_(sizes) {
     extern __shared__ char memory[];
     // The swizzle is a function of the address, and repeats every 1,024 bytes.
-    stages_ = (shared_address(memory) + 1023) & ~1023U;
+    stages_ = ((shared_address(memory) + 1023) & ~1023U) + C::kStagingBytes;
     const u32 inbox = stages_ + C::kStages * kStageBytes;
     full_ = {inbox + SplitKReduction<C>::kBytes};
     empty_ = full_[C::kStages];
@@ -40,7 +41,7 @@ class WgmmaGemm {
   }
 
   template <class LoaderA, class LoaderB, class E>
-  DEVICE void run(const LoaderA& a, const LoaderB& b, const E& epilogue) {
+  DEVICE void run(const LoaderA& a, const LoaderB& b, const E& epilogue, StagedMaps maps) {
     if (threadIdx.x == kConsumers) set_up(a.map);
     __syncthreads();
     if constexpr (Scheduler::kClusterSize > 1) cluster_sync();
@@ -53,7 +54,7 @@ class WgmmaGemm {
       }
     } else {
       if constexpr (C::kMovesRegisters) setmaxnreg_increase<C::kConsumerRegisters>();
-      consume(epilogue);
+      consume(epilogue, maps);
     }
   }
 
@@ -225,7 +226,7 @@ class WgmmaGemm {
   }
 
   template <class E>
-  DEVICE void consume(const E& epilogue) const {
+  DEVICE void consume(const E& epilogue, StagedMaps maps) const {
     // A shuffle tells the compiler that the value is the same for the whole warp.
     const u32 warpgroup = C::kWarpgroups == 1 ? 0 : __shfl_sync(~0U, threadIdx.x / 128, 0);
     const u32 lane = threadIdx.x % 32;
@@ -235,22 +236,21 @@ class WgmmaGemm {
     // In ping-pong, each warpgroup skips the stages of the other's tiles.
     Pipeline pipeline;
     if (C::kPingPong && warpgroup == 1) pipeline.skip(scheduler_.steps);
-    const auto epilogue_at = [&](TileCorner tile) {
-      return TileEpilogue<Layout, E>(epilogue, tile.batch, tile.row + own_row, tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n, owned_rows);
-    };
+    StagedTiles<Layout, E> staging(maps, stages_ - C::kStagingBytes, kConsumers / 32);
+    const auto warp_corner = [&](TileCorner tile) { return WarpCorner{tile.row + own_row - int(lane / 4), tile.column}; };
     const u32 stride = scheduler_.tile_stride() * (C::kPingPong ? 2 : 1);
     u32 round = 0;
     for (u32 number = scheduler_.first_tile() + (C::kPingPong ? warpgroup * scheduler_.tile_stride() : 0);
          scheduler_.exists(number); number += stride, ++round) {
-      TileEpilogue<Layout, E> tile_epilogue = epilogue_at(scheduler_.corner_of(number));
+      const TileCorner tile = scheduler_.corner_of(number);
+      TileEpilogue<Layout, E> tile_epilogue(epilogue, tile.batch, tile.row + own_row,
+                                            tile.column + lane % 4 * C::kRun, sizes_.m, sizes_.n, owned_rows);
       tile_epilogue.prefetch_constants();
-      if (round == 0) pdl_wait();
-      tile_epilogue.prefetch_inputs();
-      if constexpr (C::kLooksAhead) {
-        if (const u32 next = number + stride; scheduler_.exists(next)) epilogue_at(scheduler_.corner_of(next)).prefetch_to_l2();
-      } else if constexpr (!E::kEarlyElements) {
-        tile_epilogue.prefetch_to_l2();
+      if (round == 0) {
+        pdl_wait();
+        staging.start(warp_corner(tile));
       }
+      tile_epilogue.prefetch_inputs();
       // A barrier's phase has only one bit. Without turns, a warpgroup that is far ahead could take a stage's
       // phase of two rounds ago for its own.
       if constexpr (C::kPingPong) turn_[warpgroup].wait((round & 1) ^ warpgroup ^ 1);
@@ -263,9 +263,11 @@ class WgmmaGemm {
       if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
       if constexpr (C::kSplitK > 1) split_k_.reduce(accumulators[0]);
 
-      tile_epilogue.finish([&](int i, int j) { return accumulators[i / 2][accumulator_place(i % 2, j)]; });
+      staging.finish(tile_epilogue, [&](int i, int j) { return accumulators[i / 2][accumulator_place(i % 2, j)]; }, DropResults(),
+                     warp_corner(tile), warp_corner(scheduler_.corner_of(number + stride)), scheduler_.exists(number + stride));
       if constexpr (!C::kPersistent) break;
     }
+    staging.end();
   }
 
   const GemmSizes sizes_;

@@ -230,6 +230,14 @@ DEVICE void tma_multicast(u32 to, const TensorMap& map, Barrier barrier, int x, 
                : "memory");
 }
 
+/// What lies outside the tensor is not written. A thread waits for its own stores, once it has committed them.
+DEVICE void tma_store(u32 from, const TensorMap& map, int x, int y) {
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(&map), "r"(from), "r"(x), "r"(y) : "memory");
+}
+DEVICE void tma_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+DEVICE void tma_wait_for_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+DEVICE void tma_wait_for_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
 DEVICE void prefetch_to_l2(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
