@@ -15,6 +15,7 @@
 #include "compiler/io_formats.h"
 #include "compiler/quantization/calibration.h"
 #include "compiler/quantization/precision_request.h"
+#include "compiler/quantization/slower_layers.h"
 #include "compiler/quantization/temporary_engines.h"
 #include "compiler/quantization/within_budget.h"
 #include "compiler/refit/record.h"
@@ -66,7 +67,11 @@ class PlanMaker {
     show("import", graph);
     if (was_quantized && options_.precision == Precision::kFp8) graph = without_rounded_probabilities(graph);
     graph = mark_sensitive_nodes(optimize(std::move(graph), options_.disabled_passes, show));
-    if (options_.sparsity == Sparsity::kForce) graph = pruned(graph);
+    if (options_.sparsity == Sparsity::kForce) {
+      graph = pruned(graph);
+      if (options_.on_note && plan_->metadata.variants.empty())
+        options_.on_note(spelled("warning: --sparsity=force prunes the weights, so the plan serves only for timing"));
+    }
 
     const auto [precisions, quantizes] = resolve_precisions(graph, was_quantized, options_);
     const std::vector<TensorInfo> inputs = describe_inputs(graph, aliases.inputs);
@@ -87,38 +92,29 @@ class PlanMaker {
     const WeightFormats formats{options_.weights, options_.layer_weights};
     if (formats.rounds_any() && plan_->metadata.variants.empty())
       prepare_rounding(graph, formats, aliases, is_only);
-    if (options_.max_error) {
-      constexpr int64_t kBatch = 8;
-      const FeedOptions feeding{inputs, kBatch, "running FP32", !is_only};
-      for (const auto& target : targets_) {
-        const FloatModel model{graph, quantizer && is_quantized(target) ? &*quantizer : nullptr, rounder_, options_};
-        BudgetedVariant found =
-            compile_within_budget(model, *target, precisions, options_, feeding, sections_);
-        if (plan_->metadata.variants.empty()) {
-          std::ranges::move(found.raised.precisions, std::back_inserter(recorded_.layer_precisions));
-          std::ranges::move(found.raised.weights, std::back_inserter(recorded_.layer_weights));
-        }
-        keep(std::move(found.variant));
-      }
-      return;
-    }
-    // Targets without FP8 keep the floats.
-    std::optional<Graph> floats;
-    if (quantizer) {
-      if (!std::ranges::all_of(targets_, is_quantized)) floats = graph;
-      graph = quantizer->quantize(precisions);
-      quantizer.reset();
-      show("quantize", graph);
-      graph = optimize(std::move(graph), options_.disabled_passes, show);
-    }
-    if (formats.rounds_any()) {
-      graph = rounder_.round(std::move(graph), formats);
-      if (floats) floats = rounder_.round(*std::move(floats), formats);
-      show("round_weights", graph);
-    }
     for (const auto& target : targets_) {
-      Graph& own = floats && !is_quantized(target) ? *floats : graph;
-      keep(compile_variant(target == targets_.back() ? std::move(own) : Graph(own), *target, precisions, options_, sections_));
+      // Targets without FP8 keep the floats.
+      const FloatModel model{graph, quantizer && is_quantized(target) ? &*quantizer : nullptr, rounder_, options_};
+      if (model.quantizer != nullptr) leave_slower_layers(model, *target, precisions, inputs);
+      if (options_.max_error) {
+        keep(within_budget(model, *target, precisions, inputs, is_only));
+        continue;
+      }
+      Graph own = model.quantizer != nullptr ? quantizer->quantize(precisions) : target == targets_.back() ? std::move(graph) : graph;
+      // So that a build holds each weight about once.
+      if (target == targets_.back()) {
+        quantizer.reset();
+        graph = {};
+      }
+      if (model.quantizer != nullptr) {
+        show("quantize", own);
+        own = optimize(std::move(own), options_.disabled_passes, show);
+      }
+      if (formats.rounds_any()) {
+        own = rounder_.round(std::move(own), formats);
+        show("round_weights", own);
+      }
+      keep(compile_variant(std::move(own), *target, precisions, options_, sections_));
     }
   }
 
@@ -171,6 +167,17 @@ class PlanMaker {
   }
 
  private:
+  std::unique_ptr<fb::VariantT> within_budget(const FloatModel& model, const Target& target, const LayerPrecisions& precisions,
+                                              const std::vector<TensorInfo>& inputs, bool is_only) {
+    constexpr int64_t kBatch = 8;
+    BudgetedVariant found = compile_within_budget(model, target, precisions, options_, {inputs, kBatch, "running FP32", !is_only}, sections_);
+    if (plan_->metadata.variants.empty()) {
+      std::ranges::move(found.raised.precisions, std::back_inserter(recorded_.layer_precisions));
+      std::ranges::move(found.raised.weights, std::back_inserter(recorded_.layer_weights));
+    }
+    return std::move(found.variant);
+  }
+
   // Several ranges share their weights, and the samples need not fit the first.
   void prepare_rounding(const Graph& graph, const WeightFormats& formats, const Aliases& aliases,
                         bool is_only) {

@@ -134,7 +134,7 @@ PassObserver graph_observer(const CompileOptions& options) {
 
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const LayerPrecisions& precisions,
-                                              const CompileOptions& options, Sections& sections) {
+                                              const CompileOptions& options, Sections& sections, std::vector<KernelTime>* times) {
   const bool has_fp16 = target.precision_for(Precision::kFp16) == Precision::kFp16 &&
                         (precisions.uses(Precision::kFp16) || is_8_bit(precisions.base));
   graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)), has_fp16);
@@ -176,8 +176,10 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   if (target.precision_for(Precision::kFp16) == Precision::kFp16) note_layers_in_fp32(schedule, options);
 
   ChosenKernels kernels;
-  for (int device = 0; device < count_of(targets) && targets.at(device) != nullptr; ++device) {
-    choose_kernels(schedule, device, *targets.at(device), options, kernels);
+  RegionTimes timed = choose_kernels(schedule, 0, target, options, kernels);
+  if (fallback) timed.merge(choose_kernels(schedule, 1, *fallback, options, kernels));
+  for (const Step& step : times != nullptr ? std::span(schedule.main.steps) : std::span<Step>()) {
+    if (const auto* region = std::get_if<Region>(&step.work)) times->push_back({step.sources, std::holds_alternative<LoopProgram>(region->work), timed[region]});
   }
   if (options.on_note) {
     slow_paths.add(schedule, target, target.precision_for(asked));

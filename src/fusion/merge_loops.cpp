@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "base/numeric.h"
+#include "fusion/buffer_uses.h"
 #include "fusion/simplify_axes.h"
 #include "fusion/splice.h"
 
@@ -100,11 +103,71 @@ std::optional<Region> with_producer(const Region& host, const Region& guest) {
              : std::nullopt;
 }
 
+// Whether it finds a row's largest magnitude, or rounds to 8 bits.
+bool quantizes_rows(const LoopProgram& program) {
+  return std::ranges::any_of(program.code, [&](const loop::Instruction& instruction) {
+    const auto* reduce = instruction.as<loop::Reduce>();
+    const auto* apply = (reduce != nullptr && reduce->fn == Fn::kMax ? program.code[reduce->value] : instruction).as<loop::Apply>();
+    return apply != nullptr && apply->fn == (reduce != nullptr ? Fn::kAbs : Fn::kSaturate);
+  });
+}
+
+// The reduction `host`, followed by a further pass over each of its rows.
+std::optional<Region> with_row_reader(const Region& host, const Region& guest) {
+  // A longer row would be read again in each pass, by few threads.
+  constexpr int64_t kLongestRow = 1 << 14;
+  constexpr size_t kMostInstructions = 96;
+  const auto& program = std::get<LoopProgram>(host.work);
+  const auto& next = std::get<LoopProgram>(guest.work);
+  const Dim length = points_of(program.inner);
+  if (is_elementwise(program) || !quantizes_rows(next) || length.range().max > kLongestRow ||
+      program.code.size() + next.code.size() > kMostInstructions || points_of(program.outer) * length != points_of(next.outer) * points_of(next.inner) ||
+      (!next.inner.empty() && points_of(next.inner) != length))
+    return std::nullopt;
+  std::vector<loop::Axis> axes = next.outer;
+  axes.insert(axes.end(), next.inner.begin(), next.inner.end());
+  Region merged = host;
+  return append_reader(merged, guest, axes, unravel(position_of(program.outer) * length + position_of(program.inner), extents_of(axes)))
+             ? std::optional(std::move(merged))
+             : std::nullopt;
+}
+
+// Removes the stores to an operand, and then the operand.
+void drop_result(Region& region, int operand) {
+  std::vector<loop::Instruction>& code = std::get<LoopProgram>(region.work).code;
+  std::vector<loop::Ref> renamed;
+  for (loop::Instruction& instruction : std::exchange(code, {})) {
+    renamed.push_back(count_of(code));
+    auto* store = std::get_if<loop::Store>(&instruction.op);
+    if (store != nullptr && store->operand == operand) continue;
+    if (store != nullptr && store->operand > operand) --store->operand;
+    if (auto* load = std::get_if<loop::Load>(&instruction.op); load != nullptr && load->operand > operand) --load->operand;
+    for (loop::Ref* argument : instruction.argument_fields()) *argument = renamed[*argument];
+    code.push_back(std::move(instruction));
+  }
+  region.operands.erase(region.operands.begin() + operand);
+}
+
+// A merged loop may have been the only reader of one of its own results.
+void drop_unread_results(Block& block, const std::set<int>& places, int first_own_buffer) {
+  std::unordered_map<int, int> uses;
+  for_each_buffer(block, [&](int& buffer, int /*device*/) { ++uses[buffer]; });
+  for (const int place : places) {
+    auto& region = std::get<Region>(block.steps[place].work);
+    for (int i = count_of(region.operands) - 2; i >= 0; --i) {
+      const Operand& operand = region.operands[i];
+      if (operand.written && operand.buffer >= first_own_buffer && uses[operand.buffer] == 1) drop_result(region, i);
+    }
+  }
+}
+
 class LoopMerger {
  public:
   explicit LoopMerger(SymbolTable& symbols) : symbols_(symbols) {}
 
   std::vector<Step> kept;
+  /// The places among those of the loops that have gained a pass over their rows.
+  std::set<int> extended;
 
   void add(Step step) {
     if (loop_of(step) != nullptr && merge(step)) return;
@@ -155,11 +218,17 @@ class LoopMerger {
       return true;
     };
     const LoopProgram& program = *loop_of(step);
+    const auto try_as_pass = [&] {
+      if (!try_at(producer, with_row_reader)) return false;
+      extended.insert(producer);
+      return true;
+    };
     if (is_elementwise(program)) {
       const Dim points = points_of(program.outer);
-      return try_at(producer, with_reader) ||
+      return try_at(producer, with_reader) || try_as_pass() ||
              (points.is_constant() && points.value() <= kFewPoints && try_at(last_kernel_, with_reader));
     }
+    if (try_as_pass()) return true;
     return producer == last_kernel_ && try_at(producer, [](const Region& earlier, const Region& reduction) {
              return is_elementwise(std::get<LoopProgram>(earlier.work)) ? with_producer(reduction, earlier)
                                                                         : std::nullopt;
@@ -175,10 +244,11 @@ class LoopMerger {
 
 }  // namespace
 
-void merge_loops(Block& block, SymbolTable& symbols) {
+void merge_loops(Block& block, SymbolTable& symbols, int first_own_buffer) {
   LoopMerger merger(symbols);
   for (Step& step : block.steps) merger.add(std::move(step));
   block.steps = std::move(merger.kept);
+  drop_unread_results(block, merger.extended, first_own_buffer);
 }
 
 }  // namespace castiron

@@ -87,7 +87,7 @@ class BlockFormer {
     std::ranges::reverse(block_.steps);
     update_in_place(block_, buffers_, first_own_buffer,
                     std::span(inputs).first(is_body ? block_.outputs.size() : 0));
-    merge_loops(block_, *graph_.symbols);
+    merge_loops(block_, *graph_.symbols, first_own_buffer);
     return std::move(block_);
   }
 

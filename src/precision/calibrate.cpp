@@ -143,8 +143,13 @@ void calibrate(const Graph& graph, Precision precision, const std::vector<Tensor
   for (size_t i = 0; i < observers.size(); ++i) {
     for (const std::string& name : observers[i].tensor.names)
       ranges[name] = std::max(ranges[name], static_cast<float>(chosen[i] / kCacheSteps));
-    if (const Observer& each = observers[i]; precision == Precision::kInt8 && !each.squares.empty())
+    const Observer& each = observers[i];
+    if (precision != Precision::kInt8 || each.squares.empty()) continue;
+    if (each.tensor.feeds_depthwise) {
+      record_uneven_channels(each.tensor.names[0], each.channel_sizes(), chosen[i], each.steps(), ranges);
+    } else {
       record_channels(each.tensor.names[0], each.channel_sizes(), each.largest, chosen[i], each.steps(), ranges);
+    }
   }
 }
 

@@ -174,6 +174,11 @@ std::span<const ValueId> activations_of(const Node& node) {
   return std::span(node.inputs).first(node.is<op::Composite>() ? 3 : 1);
 }
 
+bool is_depthwise(const Graph& graph, const Node& node) {
+  const auto* conv = node.as<op::Conv>();
+  return conv != nullptr && conv->groups > 1 && graph.type(node.inputs[1]).shape[1] == 1;
+}
+
 bool is_quantizable(const Graph& graph, const Node& node, Precision precision) {
   if (node.as_composite<op::Attention>() != nullptr) {
     // Rounding a whole cache in each step would cost more than it saves.
@@ -189,7 +194,7 @@ bool is_quantizable(const Graph& graph, const Node& node, Precision precision) {
   }
   const Shape& whole = result[1].shape();
   if (const auto* conv = node.as<op::Conv>())
-    return weights.shape() == whole && conv->strides.size() <= 2 && (conv->groups == 1 || whole[1] != 1);
+    return weights.shape() == whole && conv->strides.size() <= 2 && (precision == Precision::kInt8 || !is_depthwise(graph, node));
   return product(weights.shape()) == whole.back() * whole.end()[-2] &&
          weights.shape().back() == whole.back() && weights.shape().end()[-2] == whole.end()[-2];
 }

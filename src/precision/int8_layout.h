@@ -9,8 +9,10 @@
 
 namespace castiron {
 
-/// Whether the node is a float MatMul or Conv with constant weights, other than a depthwise one. FP8 also
-/// takes attention.
+/// Whether it is a Conv each of whose filters reads one of several channels.
+bool is_depthwise(const Graph& graph, const Node& node);
+
+/// Whether the node is a float MatMul or Conv with constant weights. FP8 takes no depthwise one, but attention.
 bool is_quantizable(const Graph& graph, const Node& node, Precision precision = Precision::kInt8);
 
 /// The operands that such a node reads in 8 bits, apart from its weights.

@@ -119,7 +119,7 @@ Quantizer::Quantizer(const Graph& graph, const Ranges& ranges, Precision precisi
  precision_(precision),
       largest_(graph.values.size()),
       bounds_(graph.values.size()),
-      is_tiny_(find_tiny_gemms(graph)) {
+      is_tiny_(find_tiny_gemms(graph)), is_slower_(graph.nodes.size()) {
   for (const RangedTensor& tensor : find_ranged_tensors(graph, precision)) {
     const float* step = tensor.find_in(ranges);
     const double bound = std::max(-tensor.bounds.lower, tensor.bounds.upper);
@@ -133,8 +133,12 @@ Quantizer::Quantizer(const Graph& graph, const Ranges& ranges, Precision precisi
 std::vector<bool> Quantizer::wanted_gemms(const LayerPrecisions& precisions) const {
   std::vector<bool> is_wanted;
   for (const Node& node : graph_.nodes) {
+    const size_t id = is_wanted.size();
+    // A depthwise layer mixes no channels, so it would pass on a small one's noise at full size.
+    const bool is_unsafe = is_depthwise(graph_, node) && (!has_ranges(node) || channels_.contains(node.inputs[0]));
+    const bool pays = !is_tiny_[id] && !is_slower_[id] && !is_unsafe;
     is_wanted.push_back(is_quantizable(graph_, node, precision_) && precisions.of(node) == precision_ &&
-                        (!is_tiny_[is_wanted.size()] || precisions.override_of(node) != nullptr));
+                        (pays || precisions.override_of(node) != nullptr));
   }
   return is_wanted;
 }
@@ -170,6 +174,13 @@ std::vector<bool> Quantizer::quantized_gemms(const LayerPrecisions& precisions) 
     is_integer[id] = is_integer[id] && has_ranges(node) && (node.is<op::Composite>() || weights_of(node) != nullptr);
   }
   return is_integer;
+}
+
+std::string Quantizer::describe(const LayerPrecisions& precisions) {
+  const std::vector<bool> is_quantized = quantized_gemms(precisions);
+  std::string text(name_of(precision_));
+  for (NodeId id = 0; id < count_of(graph_.nodes); ++id) text += !is_quantized[id] ? '-' : is_by_token(graph_.nodes[id]) ? 't' : 'q';
+  return text;
 }
 
 Graph Quantizer::quantize(const LayerPrecisions& precisions) {

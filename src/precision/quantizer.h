@@ -18,11 +18,17 @@ class Quantizer {
 
   Precision precision() const { return precision_; }
 
+  /// Marks the nodes that stay in floats, since they are faster so on the device at hand, unless an override names them.
+  void set_slower(std::vector<bool> is_slower) { is_slower_ = std::move(is_slower); }
+
   /// For each node, whether it is a GEMM that should run in 8 bits, given a range.
   std::vector<bool> wanted_gemms(const LayerPrecisions& precisions) const;
   bool has_ranges(const Node& gemm) const;
   /// Those of them that have one, and finite weights.
   std::vector<bool> quantized_gemms(const LayerPrecisions& precisions);
+
+  /// How each node would be quantized, apart from the scales.
+  std::string describe(const LayerPrecisions& precisions);
 
   /// The graph with its quantized_gemms() quantized. Optimizing it merges the scales.
   Graph quantize(const LayerPrecisions& precisions);
@@ -42,7 +48,7 @@ class Quantizer {
   Precision precision_;
   std::vector<double> largest_;
   std::vector<Bounds> bounds_;
-  std::vector<bool> is_tiny_;
+  std::vector<bool> is_tiny_, is_slower_;
   std::map<ValueId, std::vector<double>> channels_;
   /// By the weights, and the activations that they are smoothed for, or -1.
   std::map<std::pair<ValueId, ValueId>, std::optional<Weights>> weights_;

@@ -25,8 +25,9 @@ struct RangedTensor {
   std::vector<std::string> names;
   Bounds bounds;
   int channel_axis = 0;
-  /// The length of its rows if a MatMul by weights reads it, and else 0.
+  /// The extent of that axis if a MatMul by weights or a depthwise Conv reads it, and else 0.
   int64_t row_length = 0;
+  bool feeds_depthwise = false;
 
   /// Null if there is none under any of the names.
   const float* find_in(const Ranges& ranges) const;

@@ -18,6 +18,9 @@ double median_of(std::vector<double> values) {
   return *middle;
 }
 
+// The root mean square of a rounding error.
+double noise_of(double range, int steps) { return range / steps / std::sqrt(12); }
+
 }  // namespace
 
 void record_channels(const std::string& name, std::span<const double> sizes, double largest, double range, int steps,
@@ -28,8 +31,7 @@ void record_channels(const std::string& name, std::span<const double> sizes, dou
   constexpr double kLeastOutlier = 1.5;
   constexpr size_t kMostOutliers = 64;
   const double usual = median_of({sizes.begin(), sizes.end()});
-  const double noise = range / steps / std::sqrt(12);
-  if (!(usual > 0) || (noise <= kMostNoise * usual && largest <= kMostClipping * range)) return;
+  if (!(usual > 0) || (noise_of(range, steps) <= kMostNoise * usual && largest <= kMostClipping * range)) return;
   ranges[name + "[*]"] = static_cast<float>(usual / kCacheSteps);
   std::vector<size_t> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
@@ -38,6 +40,18 @@ void record_channels(const std::string& name, std::span<const double> sizes, dou
     if (sizes[channel] > kLeastOutlier * usual)
       ranges[fmt::format("{}[{}]", name, channel)] = static_cast<float>(sizes[channel] / kCacheSteps);
   }
+}
+
+void record_uneven_channels(const std::string& name, std::span<const double> sizes, double range, int steps, Ranges& ranges) {
+  // Trained networks have channels that are nearly dead, and a few of those do no harm.
+  constexpr size_t kOneIn = 16;
+  constexpr double kMostNoise = 0.04;
+  std::vector<double> live;
+  std::ranges::copy_if(sizes, std::back_inserter(live), [](double size) { return size > 0; });
+  if (live.empty()) return;
+  std::ranges::sort(live);
+  const double small = live[live.size() / kOneIn];
+  if (noise_of(range, steps) > kMostNoise * small) ranges[name + "[*]"] = static_cast<float>(small / kCacheSteps);
 }
 
 bool is_channel_of(std::string_view key, std::string_view name) {

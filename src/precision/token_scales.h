@@ -17,6 +17,9 @@ namespace castiron {
 void record_channels(const std::string& name, std::span<const double> sizes, double largest, double range, int steps,
                      Ranges& ranges);
 
+/// For the input of a depthwise convolution, this records NAME[*] if rounding would lose too much of its small channels.
+void record_uneven_channels(const std::string& name, std::span<const double> sizes, double range, int steps, Ranges& ranges);
+
 /// Whether `key` is one of those records for the tensor `name`.
 bool is_channel_of(std::string_view key, std::string_view name);
 

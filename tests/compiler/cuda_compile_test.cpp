@@ -7,6 +7,7 @@
 #include "compiler/compile_graph.h"
 #include "compiler/decoders.h"
 #include "compiler/harness.h"
+#include "compiler/narrow_networks.h"
 #include "compiler/networks.h"
 #include "compiler/span_networks.h"
 #include "plan/plan_data.h"
@@ -156,6 +157,24 @@ TEST(CompilesForHopper, KernelsThatSpanRegions) {
   expect_clean_compiles(convolutions_in_a_row({64, 64}, 256, 8), "sm_90", Precision::kFp16, "wgmma_chain*");
 }
 
+TEST(CompilesForHopper, StagedEpiloguesAndChainsOfBytes) {
+  expect_clean_compiles(half_residual_layer(30000, 72, 256), "sm_90", Precision::kFp16, "*_staged");
+  expect_clean_compiles(byte_layers(DType::kU8, 64, 256, 16), "sm_90", Precision::kFp16, "wgmma_128x128*_staged");
+  expect_clean_compiles(byte_layers(DType::kU8, 64, 256, 64, 30000), "sm_90", Precision::kFp16, "wgmma_chain*");
+  expect_clean_compiles(byte_layers(DType::kF8, 64, 256, 64, 30000), "sm_90", Precision::kFp16, "wgmma_chain*");
+}
+
+TEST(CompilesForHopper, SparseGemms) {
+  expect_clean_compiles(sparse(half_residual_layer(3000, 136, 328)), "sm_90", Precision::kFp16, "*mma_sparse*");
+  expect_clean_compiles(sparse(gated_layer(96)), "sm_90", Precision::kFp16, "*mma_sparse_128*");
+  expect_clean_compiles(sparse(integer_conv_layer({128, 144}, DType::kU8)), "sm_90", Precision::kFp16, "*mma_sparse_128*");
+}
+
+TEST(CompilesForHopper, AttentionInFp8) {
+  expect_clean_compiles(float8_attention(64, false), "sm_90", Precision::kFp8, "wgmma_attention*");
+  expect_clean_compiles(float8_attention(128, true), "sm_90", Precision::kFp8, "wgmma_attention*");
+}
+
 TEST(CompilesForHopper, RecurrencesInClusters) {
   expect_clean_compiles(recurrent_layer(Cell::kLstm, 256), "sm_90", Precision::kFp16, "recurrence_*");
   expect_clean_compiles(recurrent_layer(Cell::kLstm, 512), "sm_90", Precision::kFp32, "recurrence_*");
@@ -300,6 +319,12 @@ TEST_P(CompilesEveryFamily, OfGemms) {
     check(normalized_convolution(64, 32), Precision::kFp16, "mma_halo_moments*");
     check(convolutions_in_a_row({64, 256, 1}, 64, 40), Precision::kFp16, "mma_chain*");
   }
+  check(integer_conv_layer({24, 24, 5, 2, 1, 24}, DType::kU8), Precision::kFp16, "depthwise_*");
+  if (features().has_sparse_mma()) {
+    check(sparse(dense_layer(300, 1096, 200)), Precision::kFp16, "mma_sparse*");
+    check(sparse(integer_conv_layer({128, 144}, DType::kU8)), Precision::kFp16, "mma_sparse*");
+  }
+  if (features().multiplies(DType::kF8)) check(float8_conv_layer({64, 48}), Precision::kFp16, "mma_64x64*");
   if (features().has_tma) check(conv_layer({64, 64}), Precision::kFp16, "tma_mma_*");
   if (features().has_wgmma) {
     for (const char* pattern : {"wgmma_*splitk*", "wgmma_128x64*pingpong_multicast", "wgmma_halo*"})
@@ -312,6 +337,7 @@ TEST_P(CompilesEveryFamily, OfAttention) {
   const Graph graph = attention_layer(64, Mask::kCausal);
   check(graph, Precision::kFp16, family_of(DType::kF16) + "attention*");
   check(graph, Precision::kFp32, family_of(DType::kF32) + "attention*");
+  if (features().multiplies(DType::kF8)) check(float8_attention(64, true), Precision::kFp8, "mma_attention*");
   if (features().has_tma) check(graph, Precision::kBf16, "tma_mma_attention*");
   if (features().has_wgmma) check(graph, Precision::kFp16, "wgmma_attention*");
 }

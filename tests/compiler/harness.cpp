@@ -10,8 +10,11 @@
 #include "compiler/compile_graph.h"
 #include "compiler/legalize/legalize.h"
 #include "compiler/tuning/choose_offers.h"
+#include "compiler/tuning/sparsity.h"
 #include "ir/evaluate.h"
 #include "passes/pipeline.h"
+#include "precision/fp8_attention.h"
+#include "precision/layers.h"
 #include "runtime/cuda/device.h"
 
 namespace castiron::test {
@@ -148,13 +151,15 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
 GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision,
                        const std::string& pattern, bool as_ptx)
     : target(cuda::make_target({.device = device, .as_ptx = as_ptx})) {
-  const SiteOf site_of = [&](const Node&) { return target->site_for(precision); };
+  const SiteOf site_of = [&](const Node& node) { return target->site_for(LayerPrecisions{precision}.of_floats(node)); };
   const std::array<const Target*, 1> targets{target.get()};
   SlowPaths slow_paths;
-  schedule = fuse(legalize(optimize(graph), targets, site_of, slow_paths), site_of);
+  const auto is_wanted = [&](const Node&) { return precision == Precision::kFp8; };
+  schedule = fuse(legalize(with_fp8_attention(optimize(graph), is_wanted), targets, site_of, slow_paths), site_of);
   CompileOptions options = options_for("cuda", precision);
   options.force_tactic = pattern;
   RegionTimings timings(*target, options);
+  mark_sparse_regions(schedule);
   take_faster_offers(schedule, *target, timings, false);
   for_each_step(schedule.main, [&](const Step& step) {
     if (const auto* region = std::get_if<Region>(&step.work))
@@ -176,6 +181,7 @@ void expect_tactics_match_reference(const Graph& graph, Precision precision, con
   run_in_parallel(names.size(), [&](size_t i) {
     CompileOptions options = options_for("cuda", precision);
     options.force_tactic = names[i];
+    options.sparsity = Sparsity::kEnable;
     if (!ptx.empty()) options.targets = {ptx};
     for (const char* library : {"cublaslt", "cudnn"}) {
       if (names[i].starts_with(library)) options.tactic_libraries = {library};

@@ -20,12 +20,16 @@ Engine load_variant(const fb::VariantT& variant, std::vector<Tensor> sections, c
   return Engine(Plan(plan), loading);
 }
 
+CompileOptions silent(CompileOptions options) {
+  options.on_note = nullptr;
+  options.on_graph = nullptr;
+  return options;
+}
+
 Engine load_untuned(Graph graph, const Target& target, const LayerPrecisions& precisions,
                     const CompileOptions& options) {
-  CompileOptions quick = options;
+  CompileOptions quick = silent(options);
   quick.effort = 0;
-  quick.on_note = nullptr;
-  quick.on_graph = nullptr;
   quick.on_progress = nullptr;
   std::vector<Tensor> contents;
   Sections sections(contents);

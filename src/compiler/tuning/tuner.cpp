@@ -93,6 +93,8 @@ std::vector<std::string> winners_of(std::span<const TimedRegion* const> shapes,
   return names;
 }
 
+size_t own_shape(const TuningJob& job) { return std::ranges::find(job.shapes, OptShape()) - job.shapes.begin(); }
+
 // For each job, a tactic for each of its shapes.
 std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::span<const TuningJob> jobs,
                                                      RegionTimings& timings, const Target& target,
@@ -108,21 +110,18 @@ std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::sp
       std::ranges::any_of(jobs, streams))
     return winners;
   std::vector<Choice> choices;
-  const auto own_shape = [&](size_t job) {
-    return std::ranges::find(jobs[job].shapes, OptShape()) - jobs[job].shapes.begin();
-  };
   for (size_t i = 0; i < jobs.size(); ++i) {
     choices.push_back(
-        {jobs[i].region, timed[i][own_shape(i)], winners[i][own_shape(i)], timed[i].size() > 1});
+        {jobs[i].region, timed[i][own_shape(jobs[i])], winners[i][own_shape(jobs[i])], timed[i].size() > 1});
   }
   revise_in_context(schedule, choices, target, options);
-  for (size_t i = 0; i < jobs.size(); ++i) winners[i][own_shape(i)] = choices[i].tactic;
+  for (size_t i = 0; i < jobs.size(); ++i) winners[i][own_shape(jobs[i])] = choices[i].tactic;
   return winners;
 }
 
 }  // namespace
 
-void choose_kernels(Schedule& schedule, int device, const Target& target, const CompileOptions& options,
+RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target, const CompileOptions& options,
                     ChosenKernels& chosen) {
   const bool spans_range = tunes_across_range(target, options);
   RegionTimings timings(target, options);
@@ -134,6 +133,11 @@ void choose_kernels(Schedule& schedule, int device, const Target& target, const 
   const std::vector<TuningJob> jobs = list_jobs(schedule, device, spans_range);
   const std::vector<std::vector<std::string>> winners =
       choose_tactics(schedule, jobs, timings, target, options);
+  RegionTimes times;
+  for (const TuningJob& job : jobs) {
+    const TimedRegion& timed = *timings.add(job)[own_shape(job)];
+    if (timed.is_timed(*timed.best())) times[job.region] = timed.time_of(*timed.best());
+  }
   timings.clear();
   for (const TuningJob& job : jobs) chosen.try_emplace(job.region);
   run_in_parallel(
@@ -152,6 +156,7 @@ void choose_kernels(Schedule& schedule, int device, const Target& target, const 
   }
   target.compile(kernels,
                  [&](size_t done, size_t total) { report_progress(options, "compiling", done, total); });
+  return times;
 }
 
 }  // namespace castiron

@@ -10,10 +10,13 @@ inline bool tunes_across_range(const Target& target, const CompileOptions& optio
   return target.can_skip_kernels() && options.effort > 0;
 }
 
+/// What each region's kernel took when it was timed alone, at the shapes that the plan is tuned for.
+using RegionTimes = std::unordered_map<const Region*, double>;
+
 /// Settles how the steps of one Site::device run: which offers of fusion/spans/ are taken, which steps run
 /// side by side, and each region's tactic, whose kernel it builds and compiles. Without a tuning device, only
 /// cached timings and the cost model count. For device 0 it moves the steps, so that must come first.
-void choose_kernels(Schedule& schedule, int device, const Target& target, const CompileOptions& options,
+RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target, const CompileOptions& options,
                     ChosenKernels& chosen);
 
 }  // namespace castiron

@@ -61,7 +61,8 @@ int registers_for_bias(const AttentionRegion& work) { return !work.bias || is_bi
 // A thread holds two rows of the output, of scores, and of the last tile's scores as 16-bit probabilities.
 bool fits_registers(const AttentionRegion& work, const Tiling& tiling) {
   constexpr int kForAddresses = 30;
-
+  // Beside three warpgroups, the warps that transpose have few registers.
+  if (tiling.transposes() && tiling.warpgroups() == 3 && tiling.tile.value_size > 64) return false;
   return kForAddresses + registers_for_bias(work) + tiling.tile.value_size / 2 + tiling.tile.keys * 3 / 4 <=
          tiling.consumer_registers();
 }

@@ -76,7 +76,7 @@ std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
   const DeviceInfo& device = gemm->target.device;
   const bool is_small = gemm->m.opt() <= int64_t{64} * device.sm_count;
   for (const auto& [warpgroups, tile_n] : {std::pair{3, 64}, {2, 128}, {2, 64}, {1, 64}}) {
-    const int64_t widest = warpgroups == 3         ? 96
+    const int64_t widest = warpgroups == 3         ? (gemm->element_bytes() == 2 ? 96 : 0)
                            : tile_n > kSlabColumns ? 128
                            : warpgroups == 2       ? 192
                                                    : kWidestResult;

@@ -38,6 +38,27 @@ Dim count_threads(const Gemm& gemm, const Tiling& tiling) {
          ceil_div(gemm.conv->output_width, tiling.width) * floor_div(gemm.n, tiling.channels);
 }
 
+bool uses_dp4a(const Gemm& gemm, const Tiling& tiling) { return is_8_bit_integer(gemm.types.a) && tiling.channels == 4; }
+
+// As the kernel's add_bytes() describes them.
+Tensor shifted_weights(const Gemm& gemm) {
+  const Tensor plain = packed_weights(gemm, {WeightLayout::Kind::kNMajor});
+  const int64_t width = gemm.b.shape[2].value();
+  const int64_t dilation = gemm.conv->attributes.dilations[1];
+  const int64_t words = ceil_div((width - 1) * dilation + 4, 4);
+  const int64_t pitch = packed_n(gemm);
+  Tensor shifted(DType::kU32, {gemm.b.shape[1].value(), 4, words, pitch});
+  for (int64_t tap = 0; tap < gemm.taps(); ++tap) {
+    for (int64_t shift = 0; shift < 4; ++shift) {
+      const int64_t byte = shift + tap % width * dilation;
+      const int64_t line = (tap / width * 4 + shift) * words + byte / 4;
+      for (int64_t channel = 0; channel < pitch; ++channel)
+        shifted.data()[(line * pitch + channel) * 4 + byte % 4] = plain.data()[tap * pitch + channel];
+    }
+  }
+  return shifted;
+}
+
 Kernel build(const Gemm& gemm, const Tiling& tiling) {
   const op::Conv& conv = gemm.conv->attributes;
   KernelSource source(gemm.region, gemm.target);
@@ -56,7 +77,7 @@ Kernel build(const Gemm& gemm, const Tiling& tiling) {
       {.rows = 1, .columns = tiling.channels, .run = tiling.channels, .tile_n = tiling.channels});
   const std::string x = print_im2col(source, gemm, gemm.n);
   const std::string images = source.size(gemm.a.shape[0]);
-  const std::string weights = source.constant(packed_weights(gemm, {WeightLayout::Kind::kNMajor}));
+  const std::string weights = source.constant(uses_dp4a(gemm, tiling) ? shifted_weights(gemm) : packed_weights(gemm, {WeightLayout::Kind::kNMajor}));
   return source.finish({.entry = "depthwise_kernel",
                         .headers = {"scalar.cuh", "depthwise.cuh"},
                         .definitions = config.text() + epilogue,
@@ -96,7 +117,7 @@ std::vector<Candidate> depthwise_candidates(const SharedGemm& gemm) {
     widest = widest_vector(step, widest);
   std::vector<Candidate> candidates;
   for (Tiling tiling : kTilings) {
-    if (tiling.channels < 4 && widest < 4) continue;
+    if (tiling.channels < 4 && (widest < 4 || gemm->element_bytes() == 1)) continue;
     tiling.channels = std::min(tiling.channels, widest);
     candidates.push_back({estimate_cycles(*gemm, tiling),
                           {fmt::format("depthwise_{}x{}_v{}", tiling.height, tiling.width, tiling.channels),

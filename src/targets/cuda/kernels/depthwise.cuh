@@ -5,7 +5,48 @@
 
 #include "operands.cuh"
 
-/// `weights` is [tap][`weights_pitch`]. Config has the kernel's extents, strides and dilations as constants.
+/// Adds one input line's products with one line of the filter to a row of the tile. `weights` is [tap][`pitch`].
+template <class C, class T, int V, int kColumns, class W>
+DEVICE void add_line(typename C::Accumulator (&sums)[C::kTileWidth][V], const Pack<T, V> (&line)[kColumns], const W* weights, int filter_row, Index pitch) {
+  UNROLL for (int tap = 0; tap < C::kWidth; ++tap) {
+    const Pack<W, V> w = load_pack<V>(weights + (filter_row * C::kWidth + tap) * pitch);
+    UNROLL for (int i = 0; i < C::kTileWidth; ++i) {
+      UNROLL for (int lane = 0; lane < V; ++lane) sums[i][lane] += line[i * C::kStrideX + tap * C::kDilationX][lane] * w[lane];
+    }
+  }
+}
+
+/// The same in INT8, where dp4a multiplies four neighbouring pixels of a channel at once. A window may start at
+/// any byte of those, so `weights` has words, as [filter row][first byte][word][`pitch`].
+template <class C, class T, int kColumns>
+DEVICE void add_bytes(i32 (&sums)[C::kTileWidth][4], const Pack<T, 4> (&line)[kColumns], const u32* weights, int filter_row, Index pitch) {
+  constexpr int kSpan = (C::kWidth - 1) * C::kDilationX + 1;
+  constexpr int kWords = (kSpan + 6) / 4;
+  u32 pixels[(kColumns + 3) / 4][4];
+  UNROLL for (int first = 0; first < kColumns; first += 4) {
+    const auto word = [&](int i) { return first + i < kColumns ? line[first + i].words[0] : 0; };
+    UNROLL for (int lane = 0; lane < 4; ++lane) {
+      const u32 pairs = lane < 2 ? 0x5140 : 0x7362;
+      pixels[first / 4][lane] = __byte_perm(__byte_perm(word(0), word(1), pairs), __byte_perm(word(2), word(3), pairs), lane % 2 == 0 ? 0x5410 : 0x7632);
+    }
+  }
+  UNROLL for (int i = 0; i < C::kTileWidth; ++i) {
+    const int start = i * C::kStrideX;
+    UNROLL for (int word = 0; 4 * word < start % 4 + kSpan; ++word) {
+      const Pack<u32, 4> w = load_pack<4>(weights + ((filter_row * 4 + start % 4) * kWords + word) * pitch);
+      UNROLL for (int lane = 0; lane < 4; ++lane) {
+        const u32 x = pixels[start / 4 + word][lane];
+        if constexpr (kSame<T, u8>) {
+          asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sums[i][lane]) : "r"(x), "r"(w.items[lane]));
+        } else {
+          asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sums[i][lane]) : "r"(x), "r"(w.items[lane]));
+        }
+      }
+    }
+  }
+}
+
+/// Config has the kernel's extents, strides and dilations as constants.
 template <class C, class T, class W, class E>
 DEVICE void depthwise(const Im2col<T>& x, Index images, const W* weights, Index weights_pitch,
                       const E& epilogue) {
@@ -41,13 +82,10 @@ DEVICE void depthwise(const Im2col<T>& x, Index images, const W* weights, Index 
     UNROLL for (int y = 0; y < C::kTileHeight; ++y) {
       const int offset = row - y * C::kStrideY;
       if (offset < 0 || offset % C::kDilationY != 0 || offset / C::kDilationY >= C::kHeight) continue;
-      UNROLL for (int tap = 0; tap < C::kWidth; ++tap) {
-        const Pack<W, V> w =
-            load_pack<V>(weights + (offset / C::kDilationY * C::kWidth + tap) * weights_pitch + channel);
-        UNROLL for (int i = 0; i < C::kTileWidth; ++i) {
-          UNROLL for (int lane = 0; lane < V; ++lane) accumulators[y][i][lane] +=
-              line[i * C::kStrideX + tap * C::kDilationX][lane] * w[lane];
-        }
+      if constexpr (kSame<W, u32>) {
+        add_bytes<C>(accumulators[y], line, weights + channel, offset / C::kDilationY, weights_pitch);
+      } else {
+        add_line<C>(accumulators[y], line, weights + channel, offset / C::kDilationY, weights_pitch);
       }
     }
   }

@@ -122,16 +122,18 @@ class SparseWgmmaGemm {
   DEVICE void main_loop(Accumulators& accumulators, Pipeline& at, u32 warpgroup) const {
     Metadata metadata[2];
     u32 previous = 0;
-    __builtin_assume(sizes_.k_steps > 0);
+    const auto take_step = [&](Metadata& own, bool is_first) {
+      multiply(accumulators, own, at, !is_first);
+      if (!is_first) release(previous);
+      previous = at.stage;
+      at.advance();
+    };
+    if constexpr (C::kHasOddSteps) take_step(metadata[1], true);
+    if constexpr (!C::kHasOddSteps) __builtin_assume(sizes_.k_steps > 0);
 #pragma unroll 1
-    for (int step = 0; step < sizes_.k_steps; step += 2) {
-      UNROLL for (int turn = 0; turn < 2; ++turn) {
-        if (C::kHasOddSteps && step + turn == sizes_.k_steps) break;
-        multiply(accumulators, metadata[turn], at, step + turn > 0);
-        if (step + turn > 0) release(previous);
-        previous = at.stage;
-        at.advance();
-      }
+    for (int step = C::kHasOddSteps ? 1 : 0; step < sizes_.k_steps; step += 2) {
+      take_step(metadata[0], step == 0);
+      take_step(metadata[1], false);
     }
     if (threadIdx.x % 32 == 0) turn_[warpgroup ^ 1].arrive();
     wgmma_wait<0>();

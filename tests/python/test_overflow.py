@@ -1,0 +1,80 @@
+"""A value that FP16 cannot hold fails the run. These need a GPU: CASTIRON_DEVICE=cuda."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+from cli_models import save_model
+from onnx import TensorProto, helper
+from precision_models import DEVICE, WIDTH, build, error_of, perceptron, result, rows
+
+pytestmark = pytest.mark.skipif(DEVICE == "cpu", reason="only a GPU computes in FP16")
+HALF = ("--precision", "fp16")
+# The second layer's results reach a million, and the third's are small again.
+GAINS = (100, 3000, 1e-4, 1)
+
+
+def run(castiron, feed, **options):
+    return castiron("run", "m.plan", "--feed", f"x={feed}", "--fetch", "y=y.npy", **options)
+
+
+@pytest.mark.parametrize("tactic", ["*", "mma_*", "simt_*", "*_staged", "*_splitk*", "*sparse*", "mma_sparse*"])
+def test_the_error_names_the_node_and_flags_that_mend_it(castiron, tmp_path, tactic):
+    model = perceptron(tmp_path / "m.onnx", GAINS)
+    sparsity = ("--sparsity", "force") if "sparse" in tactic else ()
+    build(castiron, model, *HALF, *sparsity, "--force-tactic", tactic)
+    message = run(castiron, rows(tmp_path / "x.npy"), status=1).stderr
+    assert re.search(r"(relu|fc)1.*65504.*--precision=bf16", message)
+    assert not (tmp_path / "y.npy").exists()
+    flags = shlex.split(message[message.index("--layer-precision") :].replace("\\\n", ""))
+    build(castiron, model, *HALF, *flags)
+    assert error_of(castiron, model) < 5e-3
+
+
+def test_bf16_mends_it_too(castiron, tmp_path):
+    model = perceptron(tmp_path / "m.onnx", GAINS)
+    build(castiron, model, "--precision", "bf16")
+    assert error_of(castiron, model) < 0.03
+
+
+def test_without_the_check_the_result_is_not_finite(castiron, tmp_path):
+    build(castiron, perceptron(tmp_path / "m.onnx", GAINS), *HALF, "--no-overflow-check")
+    assert not np.isfinite(result(castiron, "m.plan", rows(tmp_path / "x.npy"))).all()
+
+
+def test_an_input_that_is_too_large_is_named(castiron, tmp_path):
+    build(castiron, perceptron(tmp_path / "m.onnx"), *HALF)
+    x = np.ones((40, WIDTH), np.float32)
+    x[33, 5] = 65520
+    np.save(tmp_path / "x.npy", x)
+    assert "input 'x'" in run(castiron, "x.npy", status=1).stderr
+
+
+@pytest.mark.parametrize("tactic", ["*", "mma_*", "*sparse*"])
+@pytest.mark.parametrize("where", ["x", "residual", "bias"])
+def test_an_infinity_that_comes_in_is_no_overflow(castiron, tmp_path, where, tactic):
+    random = np.random.default_rng(0)
+    arrays = {name: random.normal(size=(40, WIDTH)).astype(np.float32) for name in ("x", "residual")}
+    weights = {name: random.normal(size=(WIDTH, WIDTH)).astype(np.float32) for name in ("w", "v")}
+    weights["bias"] = np.ones(WIDTH, np.float32)
+    (arrays | weights)[where].flat[7] = np.inf
+    nodes = [
+        helper.make_node("Gemm", ["x", "w", "bias"], ["product"]),
+        helper.make_node("Add", ["product", "residual"], ["sum"]),
+        helper.make_node("MatMul", ["sum", "v"], ["y"]),
+    ]
+    kind = (TensorProto.FLOAT, [40, WIDTH])
+    model = save_model(tmp_path / "m.onnx", nodes, dict.fromkeys(arrays, kind), {"y": kind}, weights)
+    build(castiron, model, *HALF, "--sparsity", "force", "--force-tactic", tactic)
+    np.savez(tmp_path / "feeds.npz", **arrays)
+    castiron("run", "m.plan", "--feed", "feeds.npz", "--fetch", "y=y.npy")
+    is_finite = np.isfinite(np.load(tmp_path / "y.npy")).all(1)
+    assert not is_finite[0]
+    assert is_finite[1:].all() == (where != "bias")
+
+
+def test_a_layer_whose_weights_are_too_large_keeps_fp32(castiron, tmp_path):
+    model = perceptron(tmp_path / "m.onnx", (1e-3, 1e6, 1e-3))
+    assert "'fc1'" in build(castiron, model, *HALF)
+    assert error_of(castiron, model) < 5e-3
