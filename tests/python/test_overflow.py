@@ -25,7 +25,7 @@ def test_the_error_names_the_node_and_flags_that_mend_it(castiron, tmp_path, tac
     sparsity = ("--sparsity", "force") if "sparse" in tactic else ()
     build(castiron, model, *HALF, *sparsity, "--force-tactic", tactic)
     message = run(castiron, rows(tmp_path / "x.npy"), status=1).stderr
-    assert re.search(r"(relu|fc)1.*65504.*--precision=bf16", message)
+    assert re.search(r"(relu|fc)1.*65504.*--precision bf16", message)
     assert not (tmp_path / "y.npy").exists()
     flags = shlex.split(message[message.index("--layer-precision") :].replace("\\\n", ""))
     build(castiron, model, *HALF, *flags)

@@ -135,6 +135,7 @@ RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target,
       choose_tactics(schedule, jobs, timings, target, options);
   RegionTimes times;
   for (const TuningJob& job : jobs) {
+    if (own_shape(job) == job.shapes.size()) continue;
     const TimedRegion& timed = *timings.add(job)[own_shape(job)];
     if (timed.is_timed(*timed.best())) times[job.region] = timed.time_of(*timed.best());
   }

@@ -204,7 +204,6 @@ std::string InstructionPrinter::value_to_pack(loop::Ref ref) const {
   return fmt::format("{}({})", is_float(last->to) ? "" : "__float2int_rn", value(last->arguments[0], "lane"));
 }
 
-// A select between a guarded load and a constant, as a padding has, costs less on the packed elements.
 std::optional<loop::Ref> InstructionPrinter::padded_load(loop::Ref ref) const {
   const auto* select = program_.code[ref].as<loop::Apply>();
   if (select == nullptr || select->fn != Fn::kSelect) return std::nullopt;
@@ -218,6 +217,16 @@ std::optional<loop::Ref> InstructionPrinter::padded_load(loop::Ref ref) const {
                  std::ranges::count_if(program_.code, reads_it) == 1
              ? std::optional(select->arguments[1])
              : std::nullopt;
+}
+
+std::string InstructionPrinter::load_into(loop::Ref ref, const std::string& pack) {
+  const loop::Load& load = *program_.code[ref].as<loop::Load>();
+  std::string text = fmt::format("Pack<{}, {}> {} = {{}};\n", type_name(source_.region().operands[load.operand].dtype), width_, pack);
+  if (fillers_.contains(ref)) {
+    text += fmt::format("{{ {} filler[{}];\n{}{}.set(filler); }}\n", type_name(program_.code[ref].dtype), width_,
+                        for_lanes(ref, fmt::format("filler[lane] = {};", literal_text(fillers_.at(ref)))), pack);
+  }
+  return text + fmt::format("if ({}) {} = load_pack<{}>({});\n", load.guard ? value(*load.guard, "0") : "true", pack, width_, address(load, true));
 }
 
 std::string InstructionPrinter::statement(loop::Ref ref) {
@@ -246,13 +255,8 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
                        type_name(instruction.dtype), width_,
                        for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, to, check);
   }
-  if (const auto* load = instruction.as<loop::Load>(); load != nullptr && is_contiguous(ref)) {
-    const std::string filler = !fillers_.contains(ref) ? "" : fmt::format("{} filler[{}];\n{}pack.set(filler);\n", type_name(instruction.dtype), width_, for_lanes(ref, fmt::format("filler[lane] = {};", literal_text(fillers_.at(ref)))));
-    return fmt::format("{{ Pack<{}, {}> pack = {{}};\n{}if ({}) pack = load_pack<{}>({});\n{}}}\n",
-                       type_name(source_.region().operands[load->operand].dtype), width_, filler,
-                       load->guard ? value(*load->guard, "0") : "true", width_, address(*load, true),
-                       unpack(ref, "pack"));
-  }
+  if (instruction.as<loop::Load>() != nullptr && is_contiguous(ref))
+    return fmt::format("{{ {}{}}}\n", load_into(ref, "pack"), unpack(ref, "pack"));
   if (const std::optional<loop::Ref> load = padded_load(ref))
     return for_lanes(ref, fmt::format("{} = {};", value(ref, "lane"), value(*load, "lane")));
   return for_lanes(ref, fmt::format("{} = {};", value(ref, "lane"), expression(ref)));

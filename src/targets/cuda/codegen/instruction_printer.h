@@ -57,6 +57,12 @@ class InstructionPrinter {
   /// Gives the load's value from such a Pack.
   std::string unpack(loop::Ref ref, const std::string& pack) const;
 
+  /// Declares the Pack `pack`, with the lanes of a load that is_contiguous().
+  std::string load_into(loop::Ref ref, const std::string& pack);
+  /// If the instruction selects between a guarded load and a constant, as a padding does, that load. Its Pack then
+  /// has the constant where the guard is false.
+  std::optional<loop::Ref> padded_load(loop::Ref ref) const;
+
   /// Whether the lanes of a load or store lie side by side, aligned.
   bool is_contiguous(loop::Ref ref) const;
 
@@ -64,7 +70,6 @@ class InstructionPrinter {
   Dim in_lanes(const Dim& formula) const;
   bool depends_on_lane(const Dim& formula) const;
   bool is_multiple_of_width(loop::Ref ref) const;
-  std::optional<loop::Ref> padded_load(loop::Ref ref) const;
   std::string for_lanes(loop::Ref ref, const std::string& body) const;
   std::string lanes_of(loop::Ref ref) const;
   std::string address(const loop::Load& load, bool first_lane);

@@ -18,7 +18,9 @@ constexpr int kWarpRows = 32;
 
 int stage_bytes(const Gemm& gemm, int tile_m) { return tile_m * kSparseStepBytes + sparse_stage_bytes(gemm); }
 
-// A thread has many rows and few columns, and holds what the epilogue loads for all of its rows at once.
+int parts_of(int tile_m) { return tile_m > 128 ? 2 : 1; }
+
+// A thread has many rows and few columns, and holds what the epilogue loads for all rows of a part at once.
 int element_registers(const Gemm& gemm, int tile_m) {
   int bytes = 0;
   for (const loop::Instruction& instruction : gemm.epilogue.code) {
@@ -27,7 +29,7 @@ int element_registers(const Gemm& gemm, int tile_m) {
     if (load != nullptr && (row.is_constant() || load->offset.depends_on(row.symbol()->id)))
       bytes += kRun * static_cast<int>(size_of(gemm.region.operands[load->operand].dtype));
   }
-  return bytes / 4 * (tile_m / 4);
+  return bytes / 4 * (tile_m / parts_of(tile_m) / 4);
 }
 
 Dim count_cluster_tiles(const Gemm& gemm, int tile_m, int cluster) { return gemm.count_tiles(tile_m, kSparseColumns * cluster); }
@@ -42,12 +44,13 @@ Kernel build_wgmma(const Gemm& gemm, int tile_m, int cluster, int spare_register
   fields.type("Element", gemm.types.a)
       .type("Accumulator", gemm.types.accumulator)
       .number("kTileM", tile_m)
+      .number("kParts", parts_of(tile_m))
       .number("kStages", stages)
       .flag("kHasOddSteps", sparse_k_steps(gemm) % 2 != 0)
       .function(sparse_wgmma_function("mma", tile_m, gemm.types.a));
   const std::string epilogue = print_epilogue(
       source, gemm,
-      {.rows = tile_m / 4, .columns = kRun, .run = kRun, .tile_n = kSparseColumns * cluster, .spare_registers = spare_registers, .is_sparse = true});
+      {.rows = tile_m / parts_of(tile_m) / 4, .columns = kRun, .run = kRun, .tile_n = kSparseColumns * cluster, .spare_registers = spare_registers, .is_sparse = true});
   const std::string sizes = as_ints(source, {gemm.m, gemm.n, 0, sparse_k_steps(gemm), 1});
   const std::string a = print_a_loader(source, gemm, {.m = tile_m / cluster});
   const std::string weights = source.constant(sparse_weights(gemm));
@@ -62,12 +65,14 @@ Kernel build_wgmma(const Gemm& gemm, int tile_m, int cluster, int spare_register
        .cluster = cluster});
 }
 
-// A sparse wgmma is bound by reading its operands from shared memory, at 128 bytes a cycle.
+// The wgmmas' reads and TMA's writes share the 128 bytes that shared memory moves in a cycle.
 double estimate_wgmma_cycles(const Gemm& gemm, int tile_m, int cluster) {
+  // The bytes of each row that count as a further load from L2 without multicast.
+  constexpr double kUnsharedCost = 8;
   const auto steps = static_cast<double>(sparse_k_steps(gemm));
   const WgmmaConfig alike{.warpgroups = 2, .blocks_m = 2, .tile_n = tile_m, .persistent = true, .ping_pong = true};
   return estimate_persistent_cycles(gemm, alike, count_cluster_tiles(gemm, tile_m, cluster).opt() * cluster,
-                                    steps * 4 * (16 + tile_m / 2.0), steps * stage_bytes(gemm, tile_m / cluster));
+                                    steps * (4 * (16 + tile_m / 2.0) + stage_bytes(gemm, tile_m) / 128.0), cluster > 1 ? 0 : steps * tile_m * kUnsharedCost);
 }
 
 // `config` is that of the transposed product.
@@ -95,7 +100,7 @@ std::vector<Candidate> sparse_wgmma_candidates(const SharedGemm& gemm) {
   constexpr int kUsableRegisters = 192;
   std::vector<Candidate> candidates;
   if (!gemm->target.generation().has_wgmma || !can_skip_zeros(*gemm) || !has_tma_loaders(*gemm)) return candidates;
-  for (const int tile_m : {128, 96, 64, 32}) {
+  for (const int tile_m : {160, 144, 128, 96, 64, 32}) {
     const int spare = kUsableRegisters - tile_m;
     if (element_registers(*gemm, tile_m) > spare) continue;
     for (const int cluster : {2, 1}) {
@@ -104,7 +109,7 @@ std::vector<Candidate> sparse_wgmma_candidates(const SharedGemm& gemm) {
                             {.name = fmt::format("wgmma_sparse_{}x{}{}", tile_m, kSparseColumns, cluster > 1 ? "_multicast" : ""),
                              .build = [gemm, tile_m, cluster, spare] { return build_wgmma(*gemm, tile_m, cluster, spare); },
                              .weight_layout = std::string(kLayout)},
-                            "sparse"});
+                            cluster > 1 ? "sparse with multicast" : "sparse"});
     }
   }
   return candidates;

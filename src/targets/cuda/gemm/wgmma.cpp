@@ -38,7 +38,7 @@ bool spills(const Gemm& gemm, const WgmmaConfig& config) {
 bool walks_columns_first(const Gemm& gemm, const WgmmaConfig& config) {
   // Weights mostly stay in L2 anyway, so they must be much the larger to count.
   constexpr int64_t kWeightsDiscount = 4;
-  return !config.persistent ||
+  return !config.persistent || config.keeps_b ||
          gemm.m.opt() * gemm.channels().opt() >= gemm.n.opt() * gemm.k.opt() / kWeightsDiscount;
 }
 
@@ -51,6 +51,7 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
       .flag("kPersistent", config.persistent)
       .flag("kColumnsFirst", walks_columns_first(gemm, config))
       .number("kStagingBytes", config.staging_bytes())
+      .flag("kKeepsB", config.keeps_b)
       .flag("kBatched", gemm.batches != 1)
       .flag("kSplit", config.split)
       .flag("kPromotes", config.promotes)
@@ -65,7 +66,7 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
   const std::string maps = print_staged_maps(source, gemm, config.staging);
   const Dim tiles = count_tiles(gemm, config);
   const Dim clusters =
-      config.persistent ? min(tiles, gemm.target.device.sm_count / config.cluster_size()) : tiles;
+      config.persistent ? min(tiles, resident_clusters(gemm, config)) : tiles;
   return source.finish(
       {.entry = "gemm_wgmma",
        .headers = {"scalar.cuh", "gemm_wgmma.cuh"},

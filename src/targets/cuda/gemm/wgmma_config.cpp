@@ -80,6 +80,19 @@ double bytes_per_cycle(const Gemm& gemm, double blocks) {
   return std::lerp(kBytesAlone, kBytesShared, std::min(blocks / gemm.target.device.sm_count, 1.0));
 }
 
+// `config` with its weights kept in the stages, unless that idles too many SMs or stages.
+std::optional<WgmmaConfig> as_stationary(const Gemm& gemm, WgmmaConfig config) {
+  constexpr double kLeastUse = 0.9;
+  constexpr int kFewestStages = 3;
+  if (config.multicast || config.split || !gemm.packs_weights()) return std::nullopt;
+  const int sm_count = gemm.target.device.sm_count;
+  config.keeps_b = true;
+  config.stages -= config.stages % static_cast<int>(tma_k_steps(gemm).value());
+  const bool pays = config.stages >= kFewestStages && count_tiles(gemm, config).opt() > 2 * sm_count &&
+                    static_cast<double>(resident_clusters(gemm, config)) >= kLeastUse * sm_count;
+  return pays ? std::optional(config) : std::nullopt;
+}
+
 // A cluster lies within one GPC, so large ones leave some SMs idle.
 double usable_sms(const DeviceInfo& device, int cluster_size) {
   return device.sm_count * (cluster_size == 8 ? 0.73 : cluster_size == 4 ? 0.85 : 1);
@@ -103,11 +116,16 @@ std::string WgmmaConfig::name() const {
                      ping_pong    ? "_pingpong"
                      : persistent ? "_persistent"
                                   : "",
-                     multicast ? "_multicast" : "", staging ? "_staged" : "");
+                     multicast ? "_multicast" : keeps_b ? "_stationary" : "", staging ? "_staged" : "");
 }
 
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
   return gemm.count_tiles(config.tile_m() * (config.multicast ? 2 : 1), config.tile_n);
+}
+
+int64_t resident_clusters(const Gemm& gemm, const WgmmaConfig& config) {
+  const int64_t most = gemm.target.device.sm_count / config.cluster_size();
+  return config.keeps_b ? most - most % ceil_div(gemm.n.value(), config.tile_n) : most;
 }
 
 std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
@@ -158,6 +176,13 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
     add_persistent(false, 1, {96, 128, 192, 256});
     add_persistent(false, 2, {128});
   }
+  for (size_t i = 0, count = configs.size(); i < count; ++i) {
+    const std::optional<WgmmaConfig> stationary = configs[i].persistent ? as_stationary(gemm, configs[i]) : std::nullopt;
+    if (!stationary) continue;
+    // Where it gives nothing up, it is always the faster.
+    const bool is_free = stationary->stages == configs[i].stages && resident_clusters(gemm, *stationary) == resident_clusters(gemm, configs[i]);
+    (is_free ? configs[i] : configs.emplace_back()) = *stationary;
+  }
   // An N-major B comes in slabs of 64 columns.
   if (!gemm.b_is_k_major())
     std::erase_if(configs, [](const WgmmaConfig& config) { return config.tile_n % 64 != 0; });
@@ -188,7 +213,7 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
       config.split ? std::max(3 * product, 3 * product / config.warpgroups + kSplitPause) : product;
   const double preloaded = std::min(config.stages * resident / (steps * waves), 1.0);
   const double weights =
-      config.tile_n * (config.multicast ? kMulticastShare : 1) * std::lerp(1, kPreloadedShare, preloaded);
+      config.tile_n * (config.multicast ? kMulticastShare : config.keeps_b ? 1 / waves : 1) * std::lerp(1, kPreloadedShare, preloaded);
   const double loads = (config.tile_m() + weights) * row_bytes / bytes_per_cycle(gemm, blocks);
   const double latency = steps > config.stages ? kLoadLatency / ((config.stages - 1) * resident) : 0;
   const double main_loop = steps * std::max(std::max(arithmetic, kShortestStep / resident) + loads, latency);

@@ -18,6 +18,7 @@ struct WgmmaConfig {
   bool persistent = false;
   bool ping_pong = false;
   bool multicast = false;
+  bool keeps_b = false;
   /// Gemm::splits_operands()
   bool split = false;
   /// Region::has_exact_sums
@@ -44,6 +45,9 @@ struct WgmmaConfig {
 
 /// How many tiles the clusters share out.
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config);
+
+/// How many clusters of a persistent kernel run.
+int64_t resident_clusters(const Gemm& gemm, const WgmmaConfig& config);
 
 /// The configurations that are worth ranking. Some may be equal.
 std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm);

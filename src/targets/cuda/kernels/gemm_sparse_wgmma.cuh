@@ -4,6 +4,9 @@
 // warpgroups, which take turns with tiles of kTileM rows and 128 columns. With the weights at half their size,
 // A is most of what a tile loads. So with kMulticast, two blocks take neighbouring columns, and each loads half
 // of their A for both.
+//
+// Shared memory bounds it, and tall tiles make the fewest accesses to that. Their epilogue takes the rows in kParts, for
+// want of registers.
 #pragma once
 
 #include "sparse_weights.cuh"
@@ -51,6 +54,7 @@ class SparseWgmmaGemm {
 
   static constexpr int kConsumers = 256;
   static constexpr int kCluster = C::kMulticast ? 2 : 1;
+  static constexpr int kPartRows = C::kTileM / C::kParts;
   static constexpr int kABytes = C::kTileM * 128;
   static constexpr int kStageBytes = kABytes + Weights::kBytes;
 
@@ -150,7 +154,9 @@ class SparseWgmmaGemm {
     u32 round = 0;
     for (u32 number = first_tile() + warpgroup * tile_stride(); exists(number); number += 2 * tile_stride(), ++round) {
       const TileCorner tile = corner_of(number);
-      TileEpilogue<SparseLayout<C::kTileM, 32>, E> tile_epilogue(epilogue, 0, tile.row + threadIdx.x % 4 * 2, tile.column + threadIdx.x % 128 / 4 * 4, sizes_.m, sizes_.n);
+      const int row = tile.row + threadIdx.x % 4 * 2;
+      const int column = tile.column + threadIdx.x % 128 / 4 * 4;
+      TileEpilogue<SparseLayout<kPartRows, 32>, E> tile_epilogue(epilogue, 0, row, column, sizes_.m, sizes_.n);
       tile_epilogue.prefetch_constants();
       if (round == 0) pdl_wait();
       tile_epilogue.prefetch_inputs();
@@ -158,7 +164,13 @@ class SparseWgmmaGemm {
       Accumulators accumulators;
       main_loop(accumulators, at, warpgroup);
       at.skip(sizes_.k_steps);
-      tile_epilogue.finish([&](int i, int j) { return accumulators[j / 2][accumulator_place(j % 2, i)]; });
+      UNROLL for (int first = 0; first < C::kTileM; first += kPartRows) {
+        if (first > 0) {
+          tile_epilogue.move_to(row + first, column);
+          tile_epilogue.prefetch_inputs();
+        }
+        tile_epilogue.finish([&](int i, int j) { return accumulators[j / 2][accumulator_place(j % 2, first / 4 + i)]; });
+      }
     }
   }
 

@@ -13,6 +13,8 @@
 // - With kMovesRegisters, the producer has a warpgroup to itself, which gives most of its registers away.
 // - With kSplit, float32 operands keep their accuracy; see wgmma_split.cuh.
 // - With kPromotes, the sums of each step are added up outside the tensor cores, which keep few bits in FP8.
+// - With kKeepsB, all of a block's tiles have the same columns, and kStages is a multiple of their steps. So each stage
+//   keeps the B that it was first filled with.
 // - kStagingBytes: the shared memory that staged_tiles.cuh takes, ahead of the stages.
 // - kBIsConstant: B may be loaded while the previous kernel runs. kBIsKMajor: it is contiguous along K.
 // - kRun: see gemm/weights.h. A thread's accumulators are runs of this many neighbouring columns.
@@ -121,6 +123,7 @@ class WgmmaGemm {
         b.prefetch(sizes_, first, scheduler_.first_step + step);
     }
     Pipeline pipeline;
+    u32 filled = 0;
     for (u32 number = scheduler_.first_tile(); scheduler_.exists(number);
          number += scheduler_.tile_stride(), loaded = 0) {
       const TileCorner tile = scheduler_.corner_of(number);
@@ -129,8 +132,13 @@ class WgmmaGemm {
       for (u32 step = 0; step < scheduler_.steps; ++step, pipeline.advance()) {
         if (step >= loaded) {
           empty_[pipeline.stage].wait(pipeline.parity ^ 1);
-          load_b(b, tile, step, pipeline.stage);
+          if (C::kKeepsB && filled >= C::kStages) {
+            full_[pipeline.stage].arrive_and_expect(kABytes);
+          } else {
+            load_b(b, tile, step, pipeline.stage);
+          }
         }
+        ++filled;
         a.load_next(cursor, scheduler_.first_step + step, stages_ + pipeline.stage * kStageBytes,
                     full_[pipeline.stage]);
       }

@@ -54,3 +54,28 @@ DEVICE void reduce_strided(T (&values)[V], Combine combine) {
     }
   }
 }
+
+/// The maxima of V lanes of bytes. It compares them two at a time, as the upper halves of 16-bit integers.
+template <class T, int V>
+class LargestBytes {
+ public:
+  DEVICE LargestBytes() {
+    UNROLL for (int i = 0; i < V / 4; ++i) odd_[i] = even_[i] = kSame<T, i8> ? 0x80008000 : 0;
+  }
+  DEVICE void see(const Pack<T, V>& bytes) {
+    UNROLL for (int i = 0; i < V / 4; ++i) {
+      odd_[i] = larger(odd_[i], bytes.words[i]);
+      even_[i] = larger(even_[i], bytes.words[i] << 8);
+    }
+  }
+  DEVICE Pack<T, V> result() const {
+    Pack<T, V> bytes;
+    UNROLL for (int i = 0; i < V / 4; ++i) bytes.words[i] = __byte_perm(even_[i], odd_[i], 0x7351);
+    return bytes;
+  }
+
+ private:
+  static DEVICE u32 larger(u32 a, u32 b) { return kSame<T, i8> ? __vmaxs2(a, b) : __vmaxu2(a, b); }
+
+  u32 odd_[V / 4], even_[V / 4];
+};
