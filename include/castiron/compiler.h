@@ -188,8 +188,8 @@ CASTIRON_API Plan compile(const std::filesystem::path& model, const CompileOptio
 CASTIRON_API Plan compile(std::span<const std::byte> model, const CompileOptions& options = {});
 
 /// Reads new weights for a refittable plan: from a .safetensors or .npz file, or from a model, which must be
-/// the plan's but for its weights. They may keep the file mapped. Of the options, only `plugins`,
-/// `external_data` and `on_note` apply.
+/// the plan's but for its weights. They may keep the file mapped. Of the options, only `plugins` and
+/// `external_data` apply.
 CASTIRON_API WeightMap read_weights(const Plan& plan, const std::filesystem::path& file,
                                     const CompileOptions& options = {});
 /// The same from a model in memory.

@@ -13,7 +13,22 @@ namespace castiron {
 
 /// Element types. Plans store these numbers, so they never change. A bool is one byte, 0 or 1.
 /// kF8, which is float8 E4M3, occurs only inside a plan: no input, output or file has it.
-enum class DType : uint8_t { kBool, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64, kF16, kBF16, kF32, kF64, kF8 };
+enum class DType : uint8_t {
+  kBool,
+  kI8,
+  kU8,
+  kI16,
+  kU16,
+  kI32,
+  kU32,
+  kI64,
+  kU64,
+  kF16,
+  kBF16,
+  kF32,
+  kF64,
+  kF8
+};
 
 CASTIRON_API size_t size_of(DType dtype);
 

@@ -131,6 +131,7 @@ def perplexity(folders: dict[str, Path], text: Ids, threads: int) -> None:
         "`--weights int4` with samples": lambda: our_step(
             folders["FP32"], threads, weights="int4", calibrate=samples
         ),
+        "`--precision int8`": lambda: our_step(folders["FP32"], threads, precision="int8", calibrate=samples),
         "The INT4 file": lambda: our_step(folders["INT4"], threads),
         "The INT4 file on ONNX Runtime": lambda: onnxruntime_step(folders["INT4"], threads),
     }

@@ -7,6 +7,7 @@ import json
 import math
 from pathlib import Path
 
+from . import options
 from .suite import Suite
 from .tables import chart, header, ms, row, summary, times
 from .workload import Runner
@@ -109,19 +110,6 @@ def libraries(runner: Runner, suite: Suite) -> None:
         row(work.label, ms(alone), ms(mixed), f"{calls} of {len(kernels)}", f"{runner.error(work):.4f}")
 
 
-def int8(runner: Runner, suite: Suite) -> None:
-    header("Workload", "FP16, ms", "INT8, ms", "Speed-up", "INT8 samples a second", "INT8 error")
-    for work in suite.zoo():
-        if work.label not in ("resnet50:128x3x224x224", "bert_base:32x384"):
-            continue
-        runner.build(work, "fp16")
-        half = runner.milliseconds(work)
-        runner.build(work, "int8")
-        byte = runner.milliseconds(work)
-        rate = f"{1000 * len(work.expected) / byte:,.0f}"
-        row(work.label, ms(half), ms(byte), times(half / byte), rate, f"{runner.error(work):.4f}")
-
-
 def dynamic(runner: Runner, suite: Suite) -> None:
     header("Workload", "Fixed plan, ms", "One plan for 1x16 to 32x384, ms", "Ratio", "Error")
     texts = [work for work in suite.zoo() if work.folder.name == "bert_base"]
@@ -152,5 +140,16 @@ def builds(runner: Runner, suite: Suite) -> None:
 
 TABLES = {
     table.__name__: table
-    for table in (speed, families, attention, defaults, optimized, portable, int8, dynamic, builds, libraries)
+    for table in (
+        speed,
+        families,
+        attention,
+        defaults,
+        optimized,
+        portable,
+        *options.TABLES,
+        dynamic,
+        builds,
+        libraries,
+    )
 }

@@ -75,10 +75,12 @@ class Suite:
         cases = sorted(self.zoo_folder.glob("*/case.json"))
         return [work for case in cases for work in timed_shapes(case.parent) if self.wants(work.label)]
 
-    def families(self, without: Iterable[str] = ()) -> Iterator[Workload]:
+    def families(self, without: Iterable[str] = (), only: Iterable[str] = FAMILIES) -> Iterator[Workload]:
         """One network of each family, at one shape."""
         folders = [
-            self.families_folder / name for name in FAMILIES if self.wants(name) and name not in without
+            self.families_folder / name
+            for name in FAMILIES
+            if self.wants(name) and name in only and name not in without
         ]
         if missing := [folder for folder in folders if not (folder / "output.npy").exists()]:
             export = importlib.import_module(".families.export", __package__).export

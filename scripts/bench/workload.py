@@ -30,6 +30,11 @@ class Workload:
         return self.folder / "model.onnx"
 
 
+def mirror(array: NDArray[Any]) -> NDArray[Any]:
+    """Pixels in bytes have their channels last."""
+    return np.flip(array, -2 if array.dtype == np.uint8 else -1)
+
+
 @dataclasses.dataclass
 class Runner:
     """Holds one plan at a time in `scratch`."""
@@ -57,12 +62,14 @@ class Runner:
         return done.stdout
 
     def build(self, work: Workload, precision: str, *flags: str, shape: str | None = None) -> float:
-        """Gives the seconds taken. INT8 is calibrated on mirrored inputs, so not on those it is judged by."""
+        """Gives the seconds taken. 8 bits are calibrated on mirrored inputs, not on those that judge them."""
         words = ["--device", self.device, "--precision", precision, *flags]
         shape = work.shape if shape is None else shape
         words += [f"--shape={name}={shape}" for name in work.feeds if shape]
-        if precision == "int8":
-            mirrored: dict[str, Any] = {name: np.flip(array[:2], -1) for name, array in work.feeds.items()}
+        if precision in ("int8", "fp8"):
+            # A model whose shapes are fixed takes only whole batches.
+            rows = slice(2 if work.shape else None)
+            mirrored: dict[str, Any] = {name: mirror(array[rows]) for name, array in work.feeds.items()}
             np.savez(self.scratch / "calibration.npz", **mirrored)
             words += ["--calibrate", str(self.scratch / "calibration.npz")]
         began = time.monotonic()
@@ -79,11 +86,22 @@ class Runner:
         np.savez(self.scratch / "feeds.npz", **arrays)
         return f"--feed={self.scratch / 'feeds.npz'}"
 
-    def error(self, work: Workload) -> float:
-        """The relative L2 error against the expected output."""
+    def result(self, work: Workload) -> NDArray[Any]:
         output = self.scratch / "output.npy"
         self.call("run", self.plan, self.feed(work), "--fetch", f"{work.output}={output}")
-        return float(np.linalg.norm(np.load(output) - work.expected) / np.linalg.norm(work.expected))
+        result: NDArray[Any] = np.load(output)
+        return result
+
+    def error(self, work: Workload) -> float:
+        """The relative L2 error against the expected output."""
+        return float(np.linalg.norm(self.result(work) - work.expected) / np.linalg.norm(work.expected))
+
+    def share_of(self, precision: str) -> str:
+        """How many of the plan's GEMMs, convolutions and attentions have it."""
+        command = [str(self.program), "inspect", str(self.plan), "--json"]
+        steps = json.loads(subprocess.check_output(command))["variants"][0]["steps"]
+        precisions = [step["precision"] for step in steps if step["kind"] in ("matmul", "conv", "attention")]
+        return f"{precisions.count(precision)} of {len(precisions)}"
 
     def bench(self, work: Workload, *flags: str) -> Any:
         return json.loads(self.call("bench", self.plan, self.feed(work), "--json", "--duration", 1, *flags))

@@ -13,6 +13,7 @@ CATALOG = {
     "resnet18": ("vision", BOTH),
     "resnet50": ("vision", BOTH),
     "vit": ("vision", BOTH),
+    "dinov2": ("vision", ("dynamo",)),
     "detr": ("vision", BOTH),
     "minilm": ("text", ("published",)),
     "minilm_int8": ("text", ("published",)),

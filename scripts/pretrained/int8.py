@@ -1,6 +1,6 @@
-"""How often INT8 plans agree with FP32 on pretrained models, beside ONNX Runtime's static quantization.
+"""How well 8-bit plans agree with FP32 on pretrained models, beside ONNX Runtime's static quantization.
 
-python -m scripts.pretrained.int8 [--device cuda] [resnet18] [resnet50] [distilbert]
+python -m scripts.pretrained.int8 [--device cuda] [--precision fp8] [MODEL ...]
 """
 
 import argparse
@@ -23,6 +23,7 @@ from .catalog import prepare
 
 CROPS = 512
 SENTENCE_BUDGET = 0.05
+FEATURE_CROPS, MOST_FEATURE_ERROR = 64, 0.1
 
 
 def crops(photos: list[Array], count: int) -> Array:
@@ -124,13 +125,28 @@ def onnxruntime_quantized(model: Path, calibration: Arrays, scratch: Path) -> It
         yield method, scratch / "quantized.onnx"
 
 
-def our_classes(options: argparse.Namespace, model: Path, scratch: Path, *flags: object) -> Array:
-    plan, logits = scratch / "model.plan", scratch / "logits.npy"
-    flags = ("--device", options.device, "--effort", 0, "--precision", "int8", *flags)
+def our_output(options: argparse.Namespace, model: Path, scratch: Path, name: str, *flags: object) -> Array:
+    plan, output = scratch / "model.plan", scratch / "output.npy"
+    flags = ("--device", options.device, "--effort", 0, "--precision", options.precision, *flags)
     call(options.program, "build", model, "-o", plan, "--calibrate", scratch / "calibration.npz", *flags)
-    call(options.program, "run", plan, "--feed", scratch / "samples.npz", "--fetch", f"logits={logits}")
-    classes: Array = np.load(logits).argmax(1)
+    call(options.program, "run", plan, "--feed", scratch / "samples.npz", "--fetch", f"{name}={output}")
+    result: Array = np.load(output)
+    return result
+
+
+def our_classes(options: argparse.Namespace, model: Path, scratch: Path, *flags: object) -> Array:
+    classes: Array = our_output(options, model, scratch, "logits", *flags).argmax(1)
     return classes
+
+
+def features_pass(options: argparse.Namespace, model: Path, scratch: Path, samples: Arrays) -> bool:
+    """For a model that has no classes."""
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    (exact,) = session.run(None, samples)
+    ours = our_output(options, model, scratch, session.get_outputs()[0].name)
+    error = float(np.linalg.norm(ours - exact) / np.linalg.norm(exact))
+    print(f"{model.parent.stem}: Castiron on {options.device} has an error of {error:.3f}", flush=True)
+    return error < MOST_FEATURE_ERROR
 
 
 def passes(name: str, options: argparse.Namespace, scratch: Path) -> bool:
@@ -140,9 +156,13 @@ def passes(name: str, options: argparse.Namespace, scratch: Path) -> bool:
     calibration, samples = (
         sentences() if is_text else photographs("image" if name == "resnet18" else "pixel_values")
     )
+    if name == "dinov2":
+        samples = {key: array[:FEATURE_CROPS] for key, array in samples.items()}
     stored: dict[str, dict[str, Any]] = {"calibration": calibration, "samples": samples}
     for stem, arrays in stored.items():
         np.savez(scratch / stem, **arrays)
+    if name == "dinov2":
+        return features_pass(options, model, scratch, samples)
     exact = onnxruntime_classes(model, samples)
 
     def agreement(who: str, classes: Array) -> float:
@@ -167,12 +187,13 @@ def passes(name: str, options: argparse.Namespace, scratch: Path) -> bool:
 
 
 def main() -> int:
-    models = ("resnet18", "resnet50", "distilbert")
+    models = ("resnet18", "resnet50", "distilbert", "dinov2")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="MODEL")
     parser.add_argument("--program", type=Path, default=Path("build/castiron"))
     parser.add_argument("--cache", type=Path, default=Path(".cache/models"))
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", choices=("int8", "fp8"), default="int8")
     options = parser.parse_args()
     if unknown := set(options.names) - set(models):
         parser.error(f"there is no model '{unknown.pop()}'; the models are {', '.join(models)}")

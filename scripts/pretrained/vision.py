@@ -51,6 +51,15 @@ def vit(folder: Path, exporter: str) -> None:
     classifier("google/vit-base-patch16-224", BATCH, folder, exporter)
 
 
+def dinov2(folder: Path, exporter: str) -> None:
+    name, outputs = "facebook/dinov2-small", ["last_hidden_state"]
+    pixels = transformers.AutoImageProcessor.from_pretrained(name)(photographs(), return_tensors="pt")
+    samples = [{"pixel_values": batch.numpy()} for batch in pixels["pixel_values"].split(3)]
+    module = by_keyword(transformers.AutoModel.from_pretrained(name), ["pixel_values"], outputs)
+    export(module, folder, exporter, samples[0], {"pixel_values": BATCH}, outputs)
+    save(folder, onnxruntime_answers(folder, samples), Criteria(also_fp16=True))
+
+
 def detr(folder: Path, exporter: str) -> None:
     name, outputs = "facebook/detr-resnet-50", ["logits", "pred_boxes"]
     model = transformers.AutoModelForObjectDetection.from_pretrained(name)

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "base/numeric.h"
 #include "base/dtype.h"
+#include "base/numeric.h"
 #include "castiron/compiler.h"
 
 namespace castiron {

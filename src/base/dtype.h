@@ -95,9 +95,10 @@ struct Float8 {
     const float magnitude = std::min<float>(std::abs(value), kLargestFloat8);
     const auto word = std::bit_cast<uint32_t>(magnitude);
     // A subnormal counts steps of 2^-9, which is the last place of 2^14. Otherwise 20 bits are rounded off.
-    const uint32_t code = magnitude < kSmallestNormal
-                              ? std::bit_cast<uint32_t>(magnitude + 0x1p14F) - std::bit_cast<uint32_t>(0x1p14F)
-                              : (word - (120U << 23U) + 0x7ffffU + (word >> 20U & 1U)) >> 20U;
+    const uint32_t code =
+        magnitude < kSmallestNormal
+            ? std::bit_cast<uint32_t>(magnitude + 0x1p14F) - std::bit_cast<uint32_t>(0x1p14F)
+            : (word - (120U << 23U) + 0x7ffffU + (word >> 20U & 1U)) >> 20U;
     bits = static_cast<uint8_t>((std::isnan(value) ? kNan : code) | (std::signbit(value) ? 0x80U : 0U));
   }
   explicit operator float() const {
@@ -144,7 +145,8 @@ constexpr bool is_8_bit(DType dtype) { return is_8_bit_integer(dtype) || dtype =
 constexpr DType sum_type(DType dtype) { return is_8_bit(dtype) ? register_type(dtype) : dtype; }
 
 template <class T>
-constexpr bool kIsNarrowFloat = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16> || std::is_same_v<T, Float8>;
+constexpr bool kIsNarrowFloat =
+    std::is_same_v<T, Half> || std::is_same_v<T, BFloat16> || std::is_same_v<T, Float8>;
 
 /// The meaning of Fn::kCast. Integers wrap. A float becomes an integer by truncation, saturating at the
 /// limits of the integer's register type (NaN gives 0), and then wraps. Anything but zero is true.

@@ -121,12 +121,13 @@ bool compare(Fn fn, T a, T b) {
 
 std::string_view name_of(Fn fn) {
   static constexpr std::array<std::string_view, kFnCount> kNames = {
-      "exp",        "expm1",       "log",    "log1p",     "sqrt",       "rsqrt",   "sin",   "cos",    "tan",
-      "asin",       "acos",        "atan",   "sinh",      "cosh",       "tanh",    "asinh", "acosh",  "atanh",
-      "erf",        "sigmoid",     "gelu",   "gelu_tanh", "floor",      "ceil",    "round", "is_nan", "neg",
-      "abs",        "sign",        "add",    "sub",       "mul",        "div",     "rem",   "pow",    "atan2",
-      "min",        "max",         "equal",  "less",      "less_equal", "not",     "and",   "or",     "xor",
-      "shift_left", "shift_right", "select", "cast",      "bitcast",    "saturate", "narrow"};
+      "exp",        "expm1",   "log",      "log1p",   "sqrt", "rsqrt",      "sin",         "cos",
+      "tan",        "asin",    "acos",     "atan",    "sinh", "cosh",       "tanh",        "asinh",
+      "acosh",      "atanh",   "erf",      "sigmoid", "gelu", "gelu_tanh",  "floor",       "ceil",
+      "round",      "is_nan",  "neg",      "abs",     "sign", "add",        "sub",         "mul",
+      "div",        "rem",     "pow",      "atan2",   "min",  "max",        "equal",       "less",
+      "less_equal", "not",     "and",      "or",      "xor",  "shift_left", "shift_right", "select",
+      "cast",       "bitcast", "saturate", "narrow"};
   return kNames.at(static_cast<size_t>(fn));
 }
 

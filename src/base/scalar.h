@@ -65,7 +65,8 @@ enum class Fn : uint8_t {
   kSelect,   ///< (bool, if true, if false)
   kCast,     ///< See convert().
   kBitcast,  ///< Between two types of one width.
-  /// From float32 to the nearest int8, uint8 or float8. Halves go to the even neighbour, and NaN to any integer.
+  /// From float32 to the nearest int8, uint8 or float8. Halves go to the even neighbour, and NaN to any
+  /// integer.
   kSaturate,
   /// A kCast between floats or between integers, which fails the run if a value is beyond the result's range.
   /// Only graphs have it.

@@ -15,7 +15,7 @@ size_t size_of(DType dtype) {
 
 std::string_view name_of(DType dtype) {
   static constexpr std::array<std::string_view, kDTypeCount + 1> kNames = {
-      "bool",  "int8",   "uint8",   "int16",    "uint16",  "int32",  "uint32",
+      "bool",  "int8",   "uint8",   "int16",    "uint16",  "int32",   "uint32",
       "int64", "uint64", "float16", "bfloat16", "float32", "float64", "float8"};
   return kNames.at(static_cast<size_t>(dtype));
 }

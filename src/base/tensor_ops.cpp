@@ -97,14 +97,18 @@ std::optional<double> first_beyond(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == DType::kF32 && dtype == DType::kF16) {
     // All of a model's weights come this way, and a count is vectorised.
     constexpr float kRoundsToInfinity = 65520;
-    const auto overflows = [](float x) { return (std::abs(x) >= kRoundsToInfinity) & (std::abs(x) < HUGE_VALF); };
+    const auto overflows = [](float x) {
+      return (std::abs(x) >= kRoundsToInfinity) & (std::abs(x) < HUGE_VALF);
+    };
     const std::span values = tensor.values<float>();
     if (std::ranges::count_if(values, overflows) == 0) return std::nullopt;
     return *std::ranges::find_if(values, overflows);
   }
   const std::vector<double> before = to_doubles(tensor);
   const std::vector<double> after = to_doubles(converted(tensor, dtype));
-  const auto fits = [&](double x, double y) { return is_float(dtype) ? std::isinf(x) == std::isinf(y) : x == y; };
+  const auto fits = [&](double x, double y) {
+    return is_float(dtype) ? std::isinf(x) == std::isinf(y) : x == y;
+  };
   const auto found = std::ranges::mismatch(before, after, fits).in1;
   return found == before.end() ? std::nullopt : std::optional(*found);
 }

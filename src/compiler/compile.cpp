@@ -36,7 +36,9 @@ void check_options(const CompileOptions& options) {
   if (options.effort < 0 || options.effort > 3)
     fail_invalid("the effort is {}; give one from 0 to 3", options.effort);
   if (options.sparsity == Sparsity::kForce && (options.refittable || options.strip_weights))
-    fail_invalid("--sparsity=force prunes the weights, which a refit could not repeat; drop it, or --refittable and --strip-weights");
+    fail_invalid(
+        "--sparsity=force prunes the weights, which a refit could not repeat; drop it, or --refittable and "
+        "--strip-weights");
   if (options.threads < 0)
     fail_invalid("the thread count is {}; give a positive one, or 0 for all cores", options.threads);
 }
@@ -70,13 +72,16 @@ class PlanMaker {
     if (options_.sparsity == Sparsity::kForce) {
       graph = pruned(graph);
       if (options_.on_note && plan_->metadata.variants.empty())
-        options_.on_note(spelled("warning: --sparsity=force prunes the weights, so the plan serves only for timing"));
+        options_.on_note(
+            spelled("warning: --sparsity=force prunes the weights, so the plan serves only for timing"));
     }
 
     const auto [precisions, quantizes] = resolve_precisions(graph, was_quantized, options_);
     const std::vector<TensorInfo> inputs = describe_inputs(graph, aliases.inputs);
     const std::optional<Precision> narrow = quantizes ? precisions.quantized() : std::nullopt;
-    const auto is_quantized = [&](const auto& target) { return narrow && target->precision_for(*narrow) == narrow; };
+    const auto is_quantized = [&](const auto& target) {
+      return narrow && target->precision_for(*narrow) == narrow;
+    };
     for (const auto& target : targets_) {
       if (plan_->metadata.variants.empty()) note_missing_fp8(graph, *target, options_);
     }
@@ -94,13 +99,16 @@ class PlanMaker {
       prepare_rounding(graph, formats, aliases, is_only);
     for (const auto& target : targets_) {
       // Targets without FP8 keep the floats.
-      const FloatModel model{graph, quantizer && is_quantized(target) ? &*quantizer : nullptr, rounder_, options_};
+      const FloatModel model{graph, quantizer && is_quantized(target) ? &*quantizer : nullptr, rounder_,
+                             options_};
       if (model.quantizer != nullptr) leave_slower_layers(model, *target, precisions, inputs);
       if (options_.max_error) {
         keep(within_budget(model, *target, precisions, inputs, is_only));
         continue;
       }
-      Graph own = model.quantizer != nullptr ? quantizer->quantize(precisions) : target == targets_.back() ? std::move(graph) : graph;
+      Graph own = model.quantizer != nullptr  ? quantizer->quantize(precisions)
+                  : target == targets_.back() ? std::move(graph)
+                                              : graph;
       // So that a build holds each weight about once.
       if (target == targets_.back()) {
         quantizer.reset();
@@ -133,8 +141,9 @@ class PlanMaker {
     property.value = value;
   }
 
-  void make_refittable(const ModelWeights& weights) {
+  void make_refittable(const ModelWeights& weights, const std::string& source) {
     record_recipes(weights, sections_, *plan_);
+    plan_->metadata.refitting->source = source;
     if (options_.on_note) options_.on_note(refit_summary(*plan_));
   }
 
@@ -167,10 +176,12 @@ class PlanMaker {
   }
 
  private:
-  std::unique_ptr<fb::VariantT> within_budget(const FloatModel& model, const Target& target, const LayerPrecisions& precisions,
+  std::unique_ptr<fb::VariantT> within_budget(const FloatModel& model, const Target& target,
+                                              const LayerPrecisions& precisions,
                                               const std::vector<TensorInfo>& inputs, bool is_only) {
     constexpr int64_t kBatch = 8;
-    BudgetedVariant found = compile_within_budget(model, target, precisions, options_, {inputs, kBatch, "running FP32", !is_only}, sections_);
+    BudgetedVariant found = compile_within_budget(model, target, precisions, options_,
+                                                  {inputs, kBatch, "running FP32", !is_only}, sections_);
     if (plan_->metadata.variants.empty()) {
       std::ranges::move(found.raised.precisions, std::back_inserter(recorded_.layer_precisions));
       std::ranges::move(found.raised.weights, std::back_inserter(recorded_.layer_weights));
@@ -203,7 +214,8 @@ class PlanMaker {
   Sections sections_{plan_->sections};
 };
 
-Plan compile_each_range(const ImportFunction& importer, const CompileOptions& options) {
+Plan compile_each_range(const ImportFunction& importer, const CompileOptions& options,
+                        const std::string& source) {
   const auto import_unshaped = [&] {
     ImportOptions open = import_options(options);
     open.shapes.clear();
@@ -230,7 +242,7 @@ Plan compile_each_range(const ImportFunction& importer, const CompileOptions& op
     import.on_property = nullptr;
   }
   maker.add_aliases(aliases);
-  if (is_refittable) maker.make_refittable(weights);
+  if (is_refittable) maker.make_refittable(weights, source);
   return options.strip_weights ? maker.finish().stripped() : maker.finish();
 }
 
@@ -241,7 +253,9 @@ Plan compile_model(const std::filesystem::path& path, const std::shared_ptr<cons
     import.content = content;
     return import_model(path, import, &aliases);
   };
-  return compile_ranges(importer, with_model_defaults(path, {.content = content}, options));
+  const CompileOptions own = with_model_defaults(path, {.content = content}, options);
+  return compile_ranges(importer, own,
+                        options.refittable || options.strip_weights ? source_digest(path, content) : "");
 }
 
 }  // namespace
@@ -283,7 +297,8 @@ Plan compile_graph(Graph graph, const CompileOptions& options) {
   return maker.finish();
 }
 
-Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options) {
+Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options,
+                    const std::string& source) {
   // Not an Error, since some of those are caught on the way out.
   struct Cancelled : std::exception {};
   Period period(std::chrono::milliseconds(10));
@@ -292,7 +307,7 @@ Plan compile_ranges(const ImportFunction& importer, const CompileOptions& option
     if (options.should_cancel && period.is_over() && options.should_cancel()) throw Cancelled();
   });
   try {
-    return compile_each_range(importer, writing_graphs(options));
+    return compile_each_range(importer, writing_graphs(options), source);
   } catch (const Cancelled&) {
     throw Error(Error::Kind::kCancelled, "the build was cancelled");
   }

@@ -17,7 +17,9 @@ std::vector<std::vector<ShapeRange>> split_ranges(const std::vector<ShapeRange>&
 
 using ImportFunction = std::function<Graph(const ImportOptions&, Aliases&)>;
 
-/// Compiles the graph that `importer` makes for each of the options' shape ranges.
-Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options);
+/// Compiles the graph that `importer` makes for each of the options' shape ranges. A refittable plan
+/// keeps `source`, the model's source_digest().
+Plan compile_ranges(const ImportFunction& importer, const CompileOptions& options,
+                    const std::string& source = "");
 
 }  // namespace castiron

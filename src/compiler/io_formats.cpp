@@ -107,8 +107,9 @@ int64_t padded_channels(int64_t channels, const IoFormat& format) {
 Val checked_cast(Val x, DType dtype) {
   const DType own = x.dtype();
   const auto has_all = [&](const Tensor& limit) { return !first_beyond(limit, dtype); };
-  const bool is_safe = is_float(own) ? own == dtype || (own != DType::kF64 && dtype != DType::kF16)
-                                     : is_float(dtype) || (has_all(lowest_value(own)) && has_all(highest_value(own)));
+  const bool is_safe = is_float(own)
+                           ? own == dtype || (own != DType::kF64 && dtype != DType::kF16)
+                           : is_float(dtype) || (has_all(lowest_value(own)) && has_all(highest_value(own)));
   return is_safe ? cast(x, dtype) : x.builder().add(op::Map{Fn::kNarrow, dtype}, {x});
 }
 
@@ -134,7 +135,8 @@ Val converted_output(Val y, const Conversion& conversion) {
   if (conversion.computes()) y = cast(y, register_type(y.dtype()));
   if (!conversion.scale.empty()) y = y / per_channel(y, conversion.scale);
   if (!conversion.mean.empty()) y = y + per_channel(y, conversion.mean);
-  y = is_float(y.dtype()) && !is_float(dtype) ? saturate(cast(y, DType::kF32), dtype) : checked_cast(y, dtype);
+  y = is_float(y.dtype()) && !is_float(dtype) ? saturate(cast(y, DType::kF32), dtype)
+                                              : checked_cast(y, dtype);
   if (!format.channels_last) return y;
   const int64_t channels = y.dim(1).value();
   Shape after(y.rank(), 0);

@@ -53,10 +53,11 @@ void note_layers_in_fp32(const Schedule& schedule, const CompileOptions& options
       names.push_back(step.sources[0]->name);
   });
   if (names.empty()) return;
-  options.on_note(fmt::format(
-      "layers that the model has in FP32, whose weights FP16 cannot hold, or that handle positions, angles or "
-      "coordinates, keep FP32: {}",
-      some_names(names)));
+  options.on_note(
+      fmt::format("layers that the model has in FP32, whose weights FP16 cannot hold, or that handle "
+                  "positions, angles or "
+                  "coordinates, keep FP32: {}",
+                  some_names(names)));
 }
 
 // Inputs of fixed shapes need no word.
@@ -134,15 +135,18 @@ PassObserver graph_observer(const CompileOptions& options) {
 
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const LayerPrecisions& precisions,
-                                              const CompileOptions& options, Sections& sections, std::vector<KernelTime>* times) {
+                                              const CompileOptions& options, Sections& sections,
+                                              std::vector<KernelTime>* times) {
   const bool has_fp16 = target.precision_for(Precision::kFp16) == Precision::kFp16 &&
                         (precisions.uses(Precision::kFp16) || is_8_bit(precisions.base));
-  graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)), has_fp16);
+  graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)),
+                               has_fp16);
   const Precision asked = options.precision.value_or(Precision::kFp32);
   VariantSpec spec = with_ports({target.place(), target.architecture(),
                                  std::string(name_of(target.precision_for(asked))), target.least_cuda()},
                                 graph);
-  if ((asked == Precision::kFp8 || precisions.uses(Precision::kFp8)) && target.precision_for(Precision::kFp8) == Precision::kFp8) {
+  if ((asked == Precision::kFp8 || precisions.uses(Precision::kFp8)) &&
+      target.precision_for(Precision::kFp8) == Precision::kFp8) {
     graph = with_fp8_attention(graph, [&](const Node& node) {
       const LayerPrecision* own = precisions.override_of(node);
       return (own != nullptr ? own->precision : asked) == Precision::kFp8;
@@ -179,7 +183,8 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   RegionTimes timed = choose_kernels(schedule, 0, target, options, kernels);
   if (fallback) timed.merge(choose_kernels(schedule, 1, *fallback, options, kernels));
   for (const Step& step : times != nullptr ? std::span(schedule.main.steps) : std::span<Step>()) {
-    if (const auto* region = std::get_if<Region>(&step.work)) times->push_back({step.sources, std::holds_alternative<LoopProgram>(region->work), timed[region]});
+    if (const auto* region = std::get_if<Region>(&step.work))
+      times->push_back({step.sources, std::holds_alternative<LoopProgram>(region->work), timed[region]});
   }
   if (options.on_note) {
     slow_paths.add(schedule, target, target.precision_for(asked));

@@ -25,6 +25,7 @@ struct KernelTime {
 /// receives the kernels of the main block, in order.
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const LayerPrecisions& precisions,
-                                              const CompileOptions& options, Sections& sections, std::vector<KernelTime>* times = nullptr);
+                                              const CompileOptions& options, Sections& sections,
+                                              std::vector<KernelTime>* times = nullptr);
 
 }  // namespace castiron

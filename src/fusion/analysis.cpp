@@ -78,8 +78,8 @@ std::vector<bool> find_widenings(const Graph& graph, const std::vector<bool>& is
   std::vector<bool> is_widening(graph.values.size());
   for (const Node& node : graph.nodes) {
     if (node.is_map(Fn::kCast)) {
-      is_widening[node.outputs[0]] = is_8_bit(graph.type(node.inputs[0]).dtype) &&
-                                     graph.type(node.outputs[0]).dtype == DType::kF32;
+      is_widening[node.outputs[0]] =
+          is_8_bit(graph.type(node.inputs[0]).dtype) && graph.type(node.outputs[0]).dtype == DType::kF32;
     } else if (node.is_map(Fn::kSub) || node.is_map(Fn::kAdd) || node.is_map(Fn::kMul)) {
       const Node& operand = graph.producer(node.inputs[0]);
       const bool is_early = operand.inputs.empty() || operand.is_map(Fn::kCast) ||

@@ -150,8 +150,9 @@ class Emitter {
       if (is_unsigned(from) && !is_unsigned(to))
         fits = both(fits, apply(Fn::kLessEqual, {literal(Tensor(to, {})), result}));
     }
-    check(fits, exists, fmt::format("{}: a value is beyond the range of {}; feed smaller ones, or change {}",
-                                    node.describe(), name_of(to), spelled("--io-format")));
+    check(fits, exists,
+          fmt::format("{}: a value is beyond the range of {}; feed smaller ones, or change {}",
+                      node.describe(), name_of(to), spelled("--io-format")));
     return result;
   }
 

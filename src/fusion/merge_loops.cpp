@@ -107,7 +107,9 @@ std::optional<Region> with_producer(const Region& host, const Region& guest) {
 bool quantizes_rows(const LoopProgram& program) {
   return std::ranges::any_of(program.code, [&](const loop::Instruction& instruction) {
     const auto* reduce = instruction.as<loop::Reduce>();
-    const auto* apply = (reduce != nullptr && reduce->fn == Fn::kMax ? program.code[reduce->value] : instruction).as<loop::Apply>();
+    const auto* apply =
+        (reduce != nullptr && reduce->fn == Fn::kMax ? program.code[reduce->value] : instruction)
+            .as<loop::Apply>();
     return apply != nullptr && apply->fn == (reduce != nullptr ? Fn::kAbs : Fn::kSaturate);
   });
 }
@@ -121,13 +123,16 @@ std::optional<Region> with_row_reader(const Region& host, const Region& guest) {
   const auto& next = std::get<LoopProgram>(guest.work);
   const Dim length = points_of(program.inner);
   if (is_elementwise(program) || !quantizes_rows(next) || length.range().max > kLongestRow ||
-      program.code.size() + next.code.size() > kMostInstructions || points_of(program.outer) * length != points_of(next.outer) * points_of(next.inner) ||
+      program.code.size() + next.code.size() > kMostInstructions ||
+      points_of(program.outer) * length != points_of(next.outer) * points_of(next.inner) ||
       (!next.inner.empty() && points_of(next.inner) != length))
     return std::nullopt;
   std::vector<loop::Axis> axes = next.outer;
   axes.insert(axes.end(), next.inner.begin(), next.inner.end());
   Region merged = host;
-  return append_reader(merged, guest, axes, unravel(position_of(program.outer) * length + position_of(program.inner), extents_of(axes)))
+  return append_reader(
+             merged, guest, axes,
+             unravel(position_of(program.outer) * length + position_of(program.inner), extents_of(axes)))
              ? std::optional(std::move(merged))
              : std::nullopt;
 }
@@ -141,7 +146,8 @@ void drop_result(Region& region, int operand) {
     auto* store = std::get_if<loop::Store>(&instruction.op);
     if (store != nullptr && store->operand == operand) continue;
     if (store != nullptr && store->operand > operand) --store->operand;
-    if (auto* load = std::get_if<loop::Load>(&instruction.op); load != nullptr && load->operand > operand) --load->operand;
+    if (auto* load = std::get_if<loop::Load>(&instruction.op); load != nullptr && load->operand > operand)
+      --load->operand;
     for (loop::Ref* argument : instruction.argument_fields()) *argument = renamed[*argument];
     code.push_back(std::move(instruction));
   }
@@ -156,7 +162,8 @@ void drop_unread_results(Block& block, const std::set<int>& places, int first_ow
     auto& region = std::get<Region>(block.steps[place].work);
     for (int i = count_of(region.operands) - 2; i >= 0; --i) {
       const Operand& operand = region.operands[i];
-      if (operand.written && operand.buffer >= first_own_buffer && uses[operand.buffer] == 1) drop_result(region, i);
+      if (operand.written && operand.buffer >= first_own_buffer && uses[operand.buffer] == 1)
+        drop_result(region, i);
     }
   }
 }

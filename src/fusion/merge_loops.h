@@ -10,7 +10,8 @@ namespace castiron {
 /// - So does a small one that has as many points as the loop before it, which saves a launch.
 /// - An elementwise loop moves into the reduction that follows it and reads it, as a norm does a residual
 /// sum.
-/// - The loops that find a row's scale and round it to 8 bits become further passes of the reduction before them.
+/// - The loops that find a row's scale and round it to 8 bits become further passes of the reduction before
+/// them.
 ///
 /// Buffers from `first_own_buffer` on are known only to the block.
 void merge_loops(Block& block, SymbolTable& symbols, int first_own_buffer);

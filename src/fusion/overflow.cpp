@@ -111,10 +111,12 @@ std::string overflow_message(const Node& node) {
 }
 
 bool keeps_values_finite(const LoopProgram& program) {
-  constexpr std::array kTame{Fn::kAdd, Fn::kSub,     Fn::kMul,  Fn::kMin, Fn::kMax,  Fn::kNeg,     Fn::kAbs,
-                             Fn::kErf, Fn::kSigmoid, Fn::kTanh, Fn::kSelect, Fn::kGelu, Fn::kGeluTanh, Fn::kSaturate};
+  constexpr std::array kTame{Fn::kAdd,    Fn::kSub,  Fn::kMul,      Fn::kMin,     Fn::kMax,
+                             Fn::kNeg,    Fn::kAbs,  Fn::kErf,      Fn::kSigmoid, Fn::kTanh,
+                             Fn::kSelect, Fn::kGelu, Fn::kGeluTanh, Fn::kSaturate};
   return std::ranges::all_of(program.code, [&](const loop::Instruction& instruction) {
-    if (const auto* literal = instruction.as<loop::Literal>()) return std::isfinite(to_doubles(literal->value)[0]);
+    if (const auto* literal = instruction.as<loop::Literal>())
+      return std::isfinite(to_doubles(literal->value)[0]);
     const auto* apply = instruction.as<loop::Apply>();
     if (apply == nullptr || gives_bool(apply->fn) || contains(kTame, apply->fn)) return true;
     const auto* last = program.code[apply->arguments.back()].as<loop::Literal>();

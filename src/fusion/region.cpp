@@ -154,7 +154,8 @@ class RegionPrinter {
     std::string text = print_all(work.q, work.k, work.v, work.result);
     if (work.bias) text += print(*work.bias);
     if (work.spans) text += print(*work.spans);
-    if (work.attributes.value_scale != 1) text += fmt::format("times {} plus {}\n", work.attributes.value_scale, work.result_zero);
+    if (work.attributes.value_scale != 1)
+      text += fmt::format("times {} plus {}\n", work.attributes.value_scale, work.result_zero);
     if (work.attributes.soft_cap) text += fmt::format("soft_cap {}\n", *work.attributes.soft_cap);
     if (work.attributes.fill_limit) text += fmt::format("fill_limit {}\n", *work.attributes.fill_limit);
     return text +

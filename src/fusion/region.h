@@ -123,7 +123,8 @@ struct AttentionRegion {
   std::optional<LoopProgram> bias;
   std::optional<View> spans;
   op::Attention attributes;
-  /// Set by an offer of spans/, if the result has 8 bits: its zero point, which is added before it is rounded.
+  /// Set by an offer of spans/, if the result has 8 bits: its zero point, which is added before it is
+  /// rounded.
   double result_zero = 0;
 };
 
@@ -258,7 +259,8 @@ struct Region {
   GemmTypes types;
   /// In kFp8, whether sums must be as exact as float32's. Tensor cores keep only about 14 bits of them.
   bool has_exact_sums = false;
-  /// Whether the weights of `work` have the 2:4 pattern, and kernels may rely on it; see compiler/tuning/sparsity.h.
+  /// Whether the weights of `work` have the 2:4 pattern, and kernels may rely on it; see
+  /// compiler/tuning/sparsity.h.
   bool is_sparse = false;
   /// Weight::name() of its GEMM's weights.
   std::string weights_name;
@@ -279,7 +281,8 @@ struct Region {
   bool streams = false;
 };
 
-/// All that its kernel may report: `messages`, then `if_operand_overflows`, then each operand's `if_overflows`.
+/// All that its kernel may report: `messages`, then `if_operand_overflows`, then each operand's
+/// `if_overflows`.
 std::vector<std::string> all_messages(const Region& region);
 
 constexpr int64_t kMostStreamedRows = 16;

@@ -54,7 +54,8 @@ std::vector<ValueId> find_masked_scores(const Graph& graph) {
     const bool reads_fed = std::ranges::any_of(node.inputs, [&](ValueId input) { return is_fed[input]; });
     is_fed[node.outputs[0]] = node.is<op::Input>() || (reads_fed && (node.is_view() || node.is<op::Map>()));
     const auto* reduce = node.as<op::Reduce>();
-    if (reduce != nullptr && reduce->fn == Fn::kMax && reads_fed && !graph.producer(node.inputs[0]).is<op::Window>())
+    if (reduce != nullptr && reduce->fn == Fn::kMax && reads_fed &&
+        !graph.producer(node.inputs[0]).is<op::Window>())
       scores.push_back(graph.under_views(node.inputs[0]));
   }
   return scores;

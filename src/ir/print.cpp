@@ -30,11 +30,11 @@ std::string window_text(const op::Window::Axis& window) {
 
 std::string composite_text(const op::Composite& composite) {
   if (const auto* attention = std::get_if<op::Attention>(&composite.kind)) {
-    return fmt::format("attention scale={} zero_if_masked={}{}{}{}", attention->scale,
-                       attention->zero_if_masked,
-                       attention->value_scale != 1 ? fmt::format(" value_scale={}", attention->value_scale) : "",
-                       attention->fill_limit ? fmt::format(" fill_limit={}", *attention->fill_limit) : "",
-                       attention->soft_cap ? fmt::format(" soft_cap={}", *attention->soft_cap) : "");
+    return fmt::format(
+        "attention scale={} zero_if_masked={}{}{}{}", attention->scale, attention->zero_if_masked,
+        attention->value_scale != 1 ? fmt::format(" value_scale={}", attention->value_scale) : "",
+        attention->fill_limit ? fmt::format(" fill_limit={}", *attention->fill_limit) : "",
+        attention->soft_cap ? fmt::format(" soft_cap={}", *attention->soft_cap) : "");
   }
   if (const auto* moments = std::get_if<op::Moments>(&composite.kind))
     return fmt::format("moments groups={} epsilon={}", moments->groups, moments->epsilon);

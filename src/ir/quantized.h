@@ -1,4 +1,5 @@
-// Linear quantization: a float is `scale * (steps - zero)`, where the steps are int8 or uint8, or float8 with no zero point.
+// Linear quantization: a float is `scale * (steps - zero)`, where the steps are int8 or uint8, or float8 with
+// no zero point.
 #pragma once
 
 #include <vector>

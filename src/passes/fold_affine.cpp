@@ -135,8 +135,10 @@ class ChainFinder {
 };
 
 double largest_shift(const Chain& chain) {
-  const bool is_integer_sum = chain.root.is(Fn::kCast) && chain.root[0].is<op::Conv, op::MatMul>() && !is_float(chain.root[0].dtype());
-  return (chain.weights || is_integer_sum) && size_of(chain.root.dtype()) >= 4 ? kLargestShiftOfGemm : kLargestShift;
+  const bool is_integer_sum = chain.root.is(Fn::kCast) && chain.root[0].is<op::Conv, op::MatMul>() &&
+                              !is_float(chain.root[0].dtype());
+  return (chain.weights || is_integer_sum) && size_of(chain.root.dtype()) >= 4 ? kLargestShiftOfGemm
+                                                                               : kLargestShift;
 }
 
 bool is_worth_merging(const Chain& chain, bool is_exact) {

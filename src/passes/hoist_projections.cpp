@@ -23,7 +23,8 @@ struct Projection {
 std::optional<Projection> as_projection(const Graph& body, const Node& node, size_t carried_count) {
   if (!node.is<op::MatMul>()) return std::nullopt;
   Expr part(body, node.inputs[0]);
-  if (part.rank() != 2 || !is_float(part.dtype()) || is_8_bit(part.dtype()) || !Expr(body, node.inputs[1]).is<op::Constant>())
+  if (part.rank() != 2 || !is_float(part.dtype()) || is_8_bit(part.dtype()) ||
+      !Expr(body, node.inputs[1]).is<op::Constant>())
     return std::nullopt;
   if (const auto* concat = part.as<op::Concat>(); concat != nullptr && concat->axis == 1) part = part[0];
   const Expr row = part.is<op::Reshape>() ? part[0] : part;

@@ -31,7 +31,9 @@ bool has_map(const Graph& graph, std::initializer_list<Fn> fns) {
   });
 }
 
-bool is_float_cast(Expr x) { return x.is(Fn::kCast) && is_float(x.dtype()) && is_float(x[0].dtype()) && x[0].dtype() != DType::kF8; }
+bool is_float_cast(Expr x) {
+  return x.is(Fn::kCast) && is_float(x.dtype()) && is_float(x[0].dtype()) && x[0].dtype() != DType::kF8;
+}
 
 Expr skip_broadcasts(Expr x) {
   return skip_while(x, [](Expr each) { return each.is<op::Broadcast>(); });

@@ -111,8 +111,7 @@ std::optional<Graph> merge_matmuls(const Graph& graph) {
     const std::optional<Linear> linear = as_linear(graph, node, sole_users);
     // Each 8-bit GEMM has scales of its own. Apart, its epilogue applies them; merged, all the int32 sums
     // would be stored and read again.
-    if (linear && !is_8_bit(linear->weights.dtype()))
-      groups[key_of(graph, *linear)].push_back(*linear);
+    if (linear && !is_8_bit(linear->weights.dtype())) groups[key_of(graph, *linear)].push_back(*linear);
   }
   std::unordered_map<const Node*, const Group*> by_first;
   for (const auto& [key, group] : groups) {

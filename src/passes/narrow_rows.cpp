@@ -170,7 +170,8 @@ class Narrower {
   // free.
   void keep_those_behind_a_gemm() {
     for (const Node& node : graph_.nodes) {
-      if (is_matmul_or_attention(node) || std::ranges::any_of(node.inputs, [&](ValueId x) { return rows_[x].has_value(); }))
+      if (is_matmul_or_attention(node) ||
+          std::ranges::any_of(node.inputs, [&](ValueId x) { return rows_[x].has_value(); }))
         continue;
       for (const ValueId value : node.outputs) rows_[value].reset();
     }

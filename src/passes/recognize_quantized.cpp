@@ -200,7 +200,8 @@ Val move_zero_point(Rewriter& rewriter, const Node& node) {
 
 bool rounds_to_float8(const Node& node) {
   const auto is_float8 = [](const Value& value) { return value.type.dtype == DType::kF8; };
-  return node.as_composite<op::Quantize>() != nullptr && std::ranges::any_of(node.as<op::Composite>()->body->values, is_float8);
+  return node.as_composite<op::Quantize>() != nullptr &&
+         std::ranges::any_of(node.as<op::Composite>()->body->values, is_float8);
 }
 
 Val show_float8(Rewriter& rewriter, const Node& node) {
@@ -222,10 +223,11 @@ Val to_8_bit_gemm(Rewriter& rewriter, const Node& node) {
 }  // namespace
 
 std::optional<Graph> recognize_quantized(const Graph& graph) {
-  if (std::ranges::none_of(graph.values,
-                           [](const Value& value) { return is_8_bit(value.type.dtype); }) && std::ranges::none_of(graph.nodes, rounds_to_float8))
+  if (std::ranges::none_of(graph.values, [](const Value& value) { return is_8_bit(value.type.dtype); }) &&
+      std::ranges::none_of(graph.nodes, rounds_to_float8))
     return std::nullopt;
-  return rewrite(rewrite(rewrite(rewrite(graph, show_float8), skip_round_trip), move_zero_point), to_8_bit_gemm);
+  return rewrite(rewrite(rewrite(rewrite(graph, show_float8), skip_round_trip), move_zero_point),
+                 to_8_bit_gemm);
 }
 
 }  // namespace castiron

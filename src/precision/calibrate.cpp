@@ -24,7 +24,8 @@ struct Observer {
 
   void add_rows(std::span<const float> sample, double weight) {
     squares.resize(tensor.row_length);
-    for (size_t first = 0; !squares.empty() && first < sample.size(); first += squares.size(), rows += weight) {
+    for (size_t first = 0; !squares.empty() && first < sample.size();
+         first += squares.size(), rows += weight) {
       for (size_t channel = 0; channel < squares.size(); ++channel)
         squares[channel] += weight * sample[first + channel] * sample[first + channel];
     }
@@ -118,8 +119,8 @@ void observe(Context& context, const Feed& feed, std::span<Observer> observers) 
 
 }  // namespace
 
-void calibrate(const Graph& graph, Precision precision, const std::vector<TensorInfo>& offered, const CompileOptions& options,
-               const std::function<Engine(Graph)>& load, Ranges& ranges) {
+void calibrate(const Graph& graph, Precision precision, const std::vector<TensorInfo>& offered,
+               const CompileOptions& options, const std::function<Engine(Graph)>& load, Ranges& ranges) {
   std::vector<Observer> observers;
   for (RangedTensor& tensor : find_ranged_tensors(graph, precision)) {
     if (tensor.find_in(ranges) == nullptr) observers.push_back({std::move(tensor)});
@@ -148,7 +149,8 @@ void calibrate(const Graph& graph, Precision precision, const std::vector<Tensor
     if (each.tensor.feeds_depthwise) {
       record_uneven_channels(each.tensor.names[0], each.channel_sizes(), chosen[i], each.steps(), ranges);
     } else {
-      record_channels(each.tensor.names[0], each.channel_sizes(), each.largest, chosen[i], each.steps(), ranges);
+      record_channels(each.tensor.names[0], each.channel_sizes(), each.largest, chosen[i], each.steps(),
+                      ranges);
     }
   }
 }

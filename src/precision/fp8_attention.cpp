@@ -16,7 +16,8 @@ Val steps_of(Val x, double& scale, int depth = 0) {
     scale *= scaled->constant;
     return steps_of({x.builder(), scaled->operand.id()}, scale, depth + 1);
   }
-  if (x.node().is_map(Fn::kCast)) return is_float(x.operand(0).dtype()) ? steps_of(x.operand(0), scale, depth + 1) : Val();
+  if (x.node().is_map(Fn::kCast))
+    return is_float(x.operand(0).dtype()) ? steps_of(x.operand(0), scale, depth + 1) : Val();
   if (!x.node().is_view()) return {};
   const Op view = x.node().op;
   const Val inner = steps_of(x.operand(0), scale, depth + 1);

@@ -7,8 +7,8 @@
 
 namespace castiron {
 
-/// Removes an imported model's Quantize and Dequantize of a softmax, which would keep its attention from being
-/// recognised.
+/// Removes an imported model's Quantize and Dequantize of a softmax, which would keep its attention from
+/// being recognised.
 Graph without_rounded_probabilities(const Graph& graph);
 
 /// Gives float8 operands to each attention that `is_wanted`, if all three are dequantized from those.

@@ -62,8 +62,10 @@ class Planner {
     for (const Output& output : graph.outputs) only_feeds_attention_[output.value] = false;
     for (NodeId id = count_of(graph.nodes) - 1; id >= 0; --id) {
       const Node& node = graph.nodes[id];
-      const bool does = node.is_view() ? only_feeds_attention_[node.outputs[0]] : is_integer[id] && node.is<op::Composite>();
-      for (const ValueId input : node.inputs) only_feeds_attention_[input] = only_feeds_attention_[input] && does;
+      const bool does = node.is_view() ? only_feeds_attention_[node.outputs[0]]
+                                       : is_integer[id] && node.is<op::Composite>();
+      for (const ValueId input : node.inputs)
+        only_feeds_attention_[input] = only_feeds_attention_[input] && does;
     }
   }
 
@@ -194,7 +196,8 @@ bool is_quantizable(const Graph& graph, const Node& node, Precision precision) {
   }
   const Shape& whole = result[1].shape();
   if (const auto* conv = node.as<op::Conv>())
-    return weights.shape() == whole && conv->strides.size() <= 2 && (precision == Precision::kInt8 || !is_depthwise(graph, node));
+    return weights.shape() == whole && conv->strides.size() <= 2 &&
+           (precision == Precision::kInt8 || !is_depthwise(graph, node));
   return product(weights.shape()) == whole.back() * whole.end()[-2] &&
          weights.shape().back() == whole.back() && weights.shape().end()[-2] == whole.end()[-2];
 }

@@ -12,13 +12,15 @@ namespace castiron {
 /// Whether it is a Conv each of whose filters reads one of several channels.
 bool is_depthwise(const Graph& graph, const Node& node);
 
-/// Whether the node is a float MatMul or Conv with constant weights. FP8 takes no depthwise one, but attention.
+/// Whether the node is a float MatMul or Conv with constant weights. FP8 takes no depthwise one, but
+/// attention.
 bool is_quantizable(const Graph& graph, const Node& node, Precision precision = Precision::kInt8);
 
 /// The operands that such a node reads in 8 bits, apart from its weights.
 std::span<const ValueId> activations_of(const Node& node);
 
-/// For each node, whether it is a GEMM too small to gain from 8 bits, such as a classifier's last layer or a patch embedding.
+/// For each node, whether it is a GEMM too small to gain from 8 bits, such as a classifier's last layer or a
+/// patch embedding.
 std::vector<bool> find_tiny_gemms(const Graph& graph);
 
 /// How one value is held.

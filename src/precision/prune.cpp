@@ -23,7 +23,9 @@ Tensor pruned(const Tensor& weights, int axis) {
   for (int64_t group = 0; group < result.size() / 4; ++group) {
     const int64_t first = group / stride * 4 * stride + group % stride;
     std::array four{first, first + stride, first + 2 * stride, first + 3 * stride};
-    std::ranges::sort(four, {}, [&](int64_t place) { return std::pair(std::isnan(values[place]) ? HUGE_VALF : std::abs(values[place]), place); });
+    std::ranges::sort(four, {}, [&](int64_t place) {
+      return std::pair(std::isnan(values[place]) ? HUGE_VALF : std::abs(values[place]), place);
+    });
     values[four[0]] = values[four[1]] = 0;
   }
   return converted(result, weights.dtype());
@@ -40,8 +42,8 @@ Graph pruned(const Graph& graph) {
     const Expr whole(graph, node.inputs[1]);
     const Expr weights = skip_broadcasts(whole);
     const int axis = conv != nullptr ? 1 : weights.rank() - 2;
-    if (!is_literal(weights) || !contains(kPrunable, weights.dtype()) ||
-        weight_of(weights).blocks() || !surely_multiple(weights.shape()[axis], 4))
+    if (!is_literal(weights) || !contains(kPrunable, weights.dtype()) || weight_of(weights).blocks() ||
+        !surely_multiple(weights.shape()[axis], 4))
       return {};
     Builder& builder = rewriter.builder();
     Val& constant = known[{weights.id(), axis}];

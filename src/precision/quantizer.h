@@ -18,7 +18,8 @@ class Quantizer {
 
   Precision precision() const { return precision_; }
 
-  /// Marks the nodes that stay in floats, since they are faster so on the device at hand, unless an override names them.
+  /// Marks the nodes that stay in floats, since they are faster so on the device at hand, unless an override
+  /// names them.
   void set_slower(std::vector<bool> is_slower) { is_slower_ = std::move(is_slower); }
 
   /// For each node, whether it is a GEMM that should run in 8 bits, given a range.
@@ -41,7 +42,9 @@ class Quantizer {
   };
 
   /// See token_scales.h.
-  bool is_by_token(const Node& gemm) const { return gemm.is<op::MatMul>() && channels_.contains(gemm.inputs[0]); }
+  bool is_by_token(const Node& gemm) const {
+    return gemm.is<op::MatMul>() && channels_.contains(gemm.inputs[0]);
+  }
   const Weights* weights_of(const Node& gemm);
 
   const Graph& graph_;

@@ -33,7 +33,8 @@ std::vector<RangedTensor> find_ranged_tensors(const Graph& graph, Precision prec
   std::vector<int64_t> row_lengths(graph.values.size());
   for (const Node& node : graph.nodes) {
     is_integer.push_back(is_quantizable(graph, node, precision));
-    if (is_integer.back() && is_depthwise(graph, node)) row_lengths[node.inputs[0]] = node.as<op::Conv>()->groups;
+    if (is_integer.back() && is_depthwise(graph, node))
+      row_lengths[node.inputs[0]] = node.as<op::Conv>()->groups;
     if (!is_integer.back() || node.is<op::Conv>()) continue;
     for (const ValueId input : activations_of(node)) feeds_matmul[input] = true;
     const Dim& length = graph.type(node.inputs[0]).shape.back();
@@ -57,7 +58,8 @@ std::vector<RangedTensor> find_ranged_tensors(const Graph& graph, Precision prec
       own.push_back(fmt::format("{}#{}", node, unnamed[node]++));
     }
     const int rank = graph.type(value).rank();
-    tensors.push_back({value, own, bounds[value], feeds_matmul[value] || rank < 2 ? rank - 1 : 1, row_lengths[value], row_lengths[value] != 0 && !feeds_matmul[value]});
+    tensors.push_back({value, own, bounds[value], feeds_matmul[value] || rank < 2 ? rank - 1 : 1,
+                       row_lengths[value], row_lengths[value] != 0 && !feeds_matmul[value]});
   }
   return tensors;
 }

@@ -35,7 +35,8 @@ class Marker {
     for (int vertex = 0; vertex < flow_.size(); ++vertex)
       flow_[vertex].producer->keeps_fp32 = node(vertex).needs_fp32;
     for (int vertex = 0; vertex < flow_.size(); ++vertex) {
-      if (feeding[vertex] || fed[vertex] || chosen[vertex] || (huge[vertex] && is_gemm(node(vertex)))) flow_[vertex].producer->keeps_fp32 = true;
+      if (feeding[vertex] || fed[vertex] || chosen[vertex] || (huge[vertex] && is_gemm(node(vertex))))
+        flow_[vertex].producer->keeps_fp32 = true;
     }
   }
 
@@ -170,8 +171,8 @@ class Marker {
                  first_beyond(constant->weight.current_elements(), DType::kF16);
         },
         [&](int from, int to) {
-          return !is_gemm(node(from)) &&
-                 (is_gemm(node(to)) ? contains(matrices_of(to), from) : node(to).is_view() || node(to).is<op::Input>());
+          return !is_gemm(node(from)) && (is_gemm(node(to)) ? contains(matrices_of(to), from)
+                                                            : node(to).is_view() || node(to).is<op::Input>());
         });
   }
 

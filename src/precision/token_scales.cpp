@@ -23,15 +23,17 @@ double noise_of(double range, int steps) { return range / steps / std::sqrt(12);
 
 }  // namespace
 
-void record_channels(const std::string& name, std::span<const double> sizes, double largest, double range, int steps,
-                     Ranges& ranges) {
-  // Normally distributed values lose 0.01 of their size to rounding, and their largest is 1.3 times their range.
+void record_channels(const std::string& name, std::span<const double> sizes, double largest, double range,
+                     int steps, Ranges& ranges) {
+  // Normally distributed values lose 0.01 of their size to rounding, and their largest is 1.3 times their
+  // range.
   constexpr double kMostNoise = 0.016;
   constexpr double kMostClipping = 2.5;
   constexpr double kLeastOutlier = 1.5;
   constexpr size_t kMostOutliers = 64;
   const double usual = median_of({sizes.begin(), sizes.end()});
-  if (!(usual > 0) || (noise_of(range, steps) <= kMostNoise * usual && largest <= kMostClipping * range)) return;
+  if (!(usual > 0) || (noise_of(range, steps) <= kMostNoise * usual && largest <= kMostClipping * range))
+    return;
   ranges[name + "[*]"] = static_cast<float>(usual / kCacheSteps);
   std::vector<size_t> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
@@ -42,7 +44,8 @@ void record_channels(const std::string& name, std::span<const double> sizes, dou
   }
 }
 
-void record_uneven_channels(const std::string& name, std::span<const double> sizes, double range, int steps, Ranges& ranges) {
+void record_uneven_channels(const std::string& name, std::span<const double> sizes, double range, int steps,
+                            Ranges& ranges) {
   // Trained networks have channels that are nearly dead, and a few of those do no harm.
   constexpr size_t kOneIn = 16;
   constexpr double kMostNoise = 0.04;
@@ -51,14 +54,16 @@ void record_uneven_channels(const std::string& name, std::span<const double> siz
   if (live.empty()) return;
   std::ranges::sort(live);
   const double small = live[live.size() / kOneIn];
-  if (noise_of(range, steps) > kMostNoise * small) ranges[name + "[*]"] = static_cast<float>(small / kCacheSteps);
+  if (noise_of(range, steps) > kMostNoise * small)
+    ranges[name + "[*]"] = static_cast<float>(small / kCacheSteps);
 }
 
 bool is_channel_of(std::string_view key, std::string_view name) {
   return key.starts_with(name) && key.substr(name.size()).starts_with('[') && key.ends_with(']');
 }
 
-std::optional<std::vector<double>> find_channels(const RangedTensor& tensor, int64_t count, const Ranges& ranges) {
+std::optional<std::vector<double>> find_channels(const RangedTensor& tensor, int64_t count,
+                                                 const Ranges& ranges) {
   for (const std::string& name : tensor.names) {
     const auto usual = ranges.find(name + "[*]");
     if (usual == ranges.end() || !(usual->second > 0)) continue;
@@ -97,7 +102,8 @@ Tensor with_scaled_rows(const Tensor& weights, std::span<const double> factors) 
   convert_elements(weights.data(), weights.dtype(), scaled.data(), DType::kF32, weights.size());
   const int64_t columns = weights.shape()[1];
   for (size_t k = 0; k < factors.size(); ++k) {
-    for (float& weight : scaled.values<float>().subspan(k * columns, columns)) weight *= static_cast<float>(factors[k]);
+    for (float& weight : scaled.values<float>().subspan(k * columns, columns))
+      weight *= static_cast<float>(factors[k]);
   }
   return scaled;
 }
@@ -107,8 +113,10 @@ Val gemm_by_token(Val x, std::span<const double> factors, const QuantizedWeights
   Builder& builder = x.builder();
   std::vector<double> inverses;
   for (const double factor : factors) inverses.push_back(1 / factor);
-  const Val smooth = cast(x, DType::kF32) * builder.constant(tensor_of_doubles(inverses, {std::ssize(inverses)}));
-  const Val scales = maximum(reduce(Fn::kMax, map(Fn::kAbs, smooth), {x.rank() - 1}) * (1.0 / INT8_MAX), kLeastScale);
+  const Val smooth =
+      cast(x, DType::kF32) * builder.constant(tensor_of_doubles(inverses, {std::ssize(inverses)}));
+  const Val scales =
+      maximum(reduce(Fn::kMax, map(Fn::kAbs, smooth), {x.rank() - 1}) * (1.0 / INT8_MAX), kLeastScale);
   const Val steps = saturate(smooth * (1 / scales), DType::kI8);
   return quantized_gemm(op::MatMul{}, {steps, builder.scalar(1, DType::kF32)}, smoothed) * scales;
 }

@@ -1,6 +1,7 @@
 // INT8 for the activations on which one scale fails, as it does in most trained transformers: a few channels
-// or tokens are far larger than the rest. Each token, which is a row of the GEMM, then gets a scale of its own in
-// each run. And large channels are smoothed: divided by a factor that the weights' row is multiplied by.
+// or tokens are far larger than the rest. Each token, which is a row of the GEMM, then gets a scale of its
+// own in each run. And large channels are smoothed: divided by a factor that the weights' row is multiplied
+// by.
 #pragma once
 
 #include <optional>
@@ -11,20 +12,23 @@
 
 namespace castiron {
 
-/// `sizes` has the root mean square of each channel, and `largest` the greatest magnitude of all. If rounding to
-/// `steps` steps up to `range` would lose too much, this records them beside the tensor's range: the usual size
-/// as NAME[*], and those that are far above it as NAME[CHANNEL].
-void record_channels(const std::string& name, std::span<const double> sizes, double largest, double range, int steps,
-                     Ranges& ranges);
+/// `sizes` has the root mean square of each channel, and `largest` the greatest magnitude of all. If rounding
+/// to `steps` steps up to `range` would lose too much, this records them beside the tensor's range: the usual
+/// size as NAME[*], and those that are far above it as NAME[CHANNEL].
+void record_channels(const std::string& name, std::span<const double> sizes, double largest, double range,
+                     int steps, Ranges& ranges);
 
-/// For the input of a depthwise convolution, this records NAME[*] if rounding would lose too much of its small channels.
-void record_uneven_channels(const std::string& name, std::span<const double> sizes, double range, int steps, Ranges& ranges);
+/// For the input of a depthwise convolution, this records NAME[*] if rounding would lose too much of its
+/// small channels.
+void record_uneven_channels(const std::string& name, std::span<const double> sizes, double range, int steps,
+                            Ranges& ranges);
 
 /// Whether `key` is one of those records for the tensor `name`.
 bool is_channel_of(std::string_view key, std::string_view name);
 
 /// The sizes of the tensor's `count` channels, if they are recorded.
-std::optional<std::vector<double>> find_channels(const RangedTensor& tensor, int64_t count, const Ranges& ranges);
+std::optional<std::vector<double>> find_channels(const RangedTensor& tensor, int64_t count,
+                                                 const Ranges& ranges);
 
 /// For each row of the [K, N] `weights`, the factor that leaves it as large as its channel.
 std::vector<double> smoothing_factors(std::span<const double> sizes, const Tensor& weights);

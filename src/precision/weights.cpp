@@ -57,7 +57,8 @@ std::optional<QuantizedWeights> quantize_weights(const Tensor& weights, bool is_
         balance(std::span(exact).subspan(first, taps), std::span(steps).subspan(first, taps), order);
       balance(exact, steps, order);
     }
-    convert_elements((is_float(dtype) ? exact : steps).data(), DType::kF32, result.steps.data() + column * depth, dtype, depth);
+    convert_elements((is_float(dtype) ? exact : steps).data(), DType::kF32,
+                     result.steps.data() + column * depth, dtype, depth);
     // A scale that is nearly zero would keep the constants behind the GEMM from merging.
     result.scales.push_back(scale < 1e-20 ? 0 : scale);
   }

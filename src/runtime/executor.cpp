@@ -211,7 +211,11 @@ void Executor::finish_output(int index) {
 void Executor::synchronize() {
   if (queue_ == nullptr) return;
   queue_->synchronize();
-  if (const int code = std::exchange(*queue_->error_slot(), 0)) fail_with(code - 1);
+  const int message = std::exchange(*queue_->error_slot(), 0) - 1;
+  // A plan that is only timed has no words for what its made-up data may do.
+  const bool is_silent =
+      message >= 0 && message < count_of(variant_.messages) && variant_.messages[message].empty();
+  if (message != -1 && !is_silent) fail_with(message);
 }
 
 void Executor::fail_with(int message) const {

@@ -159,15 +159,20 @@ TEST(CompilesForHopper, KernelsThatSpanRegions) {
 
 TEST(CompilesForHopper, StagedEpiloguesAndChainsOfBytes) {
   expect_clean_compiles(half_residual_layer(30000, 72, 256), "sm_90", Precision::kFp16, "*_staged");
-  expect_clean_compiles(byte_layers(DType::kU8, 64, 256, 16), "sm_90", Precision::kFp16, "wgmma_128x128*_staged");
-  expect_clean_compiles(byte_layers(DType::kU8, 64, 256, 64, 30000), "sm_90", Precision::kFp16, "wgmma_chain*");
-  expect_clean_compiles(byte_layers(DType::kF8, 64, 256, 64, 30000), "sm_90", Precision::kFp16, "wgmma_chain*");
+  expect_clean_compiles(byte_layers(DType::kU8, 64, 256, 16), "sm_90", Precision::kFp16,
+                        "wgmma_128x128*_staged");
+  expect_clean_compiles(byte_layers(DType::kU8, 64, 256, 64, 30000), "sm_90", Precision::kFp16,
+                        "wgmma_chain*");
+  expect_clean_compiles(byte_layers(DType::kF8, 64, 256, 64, 30000), "sm_90", Precision::kFp16,
+                        "wgmma_chain*");
 }
 
 TEST(CompilesForHopper, SparseGemms) {
-  expect_clean_compiles(sparse(half_residual_layer(3000, 136, 328)), "sm_90", Precision::kFp16, "*mma_sparse*");
+  expect_clean_compiles(sparse(half_residual_layer(3000, 136, 328)), "sm_90", Precision::kFp16,
+                        "*mma_sparse*");
   expect_clean_compiles(sparse(gated_layer(96)), "sm_90", Precision::kFp16, "*mma_sparse_128*");
-  expect_clean_compiles(sparse(integer_conv_layer({128, 144}, DType::kU8)), "sm_90", Precision::kFp16, "*mma_sparse_128*");
+  expect_clean_compiles(sparse(integer_conv_layer({128, 144}, DType::kU8)), "sm_90", Precision::kFp16,
+                        "*mma_sparse_128*");
 }
 
 TEST(CompilesForHopper, AttentionInFp8) {

@@ -151,11 +151,14 @@ testing::AssertionResult plan_matches_reference(const Plan& plan, const Graph& g
 GpuTactics::GpuTactics(const Graph& graph, const cuda::DeviceInfo& device, Precision precision,
                        const std::string& pattern, bool as_ptx)
     : target(cuda::make_target({.device = device, .as_ptx = as_ptx})) {
-  const SiteOf site_of = [&](const Node& node) { return target->site_for(LayerPrecisions{precision}.of_floats(node)); };
+  const SiteOf site_of = [&](const Node& node) {
+    return target->site_for(LayerPrecisions{precision}.of_floats(node));
+  };
   const std::array<const Target*, 1> targets{target.get()};
   SlowPaths slow_paths;
   const auto is_wanted = [&](const Node&) { return precision == Precision::kFp8; };
-  schedule = fuse(legalize(with_fp8_attention(optimize(graph), is_wanted), targets, site_of, slow_paths), site_of);
+  schedule =
+      fuse(legalize(with_fp8_attention(optimize(graph), is_wanted), targets, site_of, slow_paths), site_of);
   CompileOptions options = options_for("cuda", precision);
   options.force_tactic = pattern;
   RegionTimings timings(*target, options);

@@ -1,4 +1,5 @@
-// The tactics for FP8, for sparse weights and for staged epilogues, each forced, against the reference evaluator.
+// The tactics for FP8, for sparse weights and for staged epilogues, each forced, against the reference
+// evaluator.
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "compiler/narrow_networks.h"
@@ -9,7 +10,8 @@ namespace {
 
 using Sizes = std::vector<std::map<std::string, int64_t>>;
 
-void check(const Graph& graph, Precision precision, const std::string& pattern, double tolerance, const Sizes& sizes = {{}}) {
+void check(const Graph& graph, Precision precision, const std::string& pattern, double tolerance,
+           const Sizes& sizes = {{}}) {
   std::vector<std::vector<Tensor>> feeds;
   for (const auto& each : sizes) feeds.push_back(random_feed(graph, each));
   expect_tactics_match_reference(graph, precision, pattern, feeds, tolerance);
@@ -42,14 +44,21 @@ TEST(GpuFp8, Attention) {
   constexpr double kTolerance = 0.2;
   for (const auto& [size, is_causal] : {std::pair{64, false}, {64, true}, {128, true}, {80, false}}) {
     const Graph graph = float8_attention(size, is_causal);
-    EXPECT_EQ(summarize(compile_graph(graph, options_for("cuda", Precision::kFp8))).variants[0].steps.back().precision, "fp8");
+    EXPECT_EQ(summarize(compile_graph(graph, options_for("cuda", Precision::kFp8)))
+                  .variants[0]
+                  .steps.back()
+                  .precision,
+              "fp8");
     check(graph, Precision::kFp8, "*mma_attention*", kTolerance, {{}, {{"length", 1}}, {{"length", 400}}});
   }
 }
 
 TEST(GpuInt8, DepthwiseWindowsStartAtAnyByte) {
   CASTIRON_REQUIRE_GPU();
-  for (const auto& [shape, dtype] : {std::pair{ConvShape{16, 16, 3, 1, 1, 16}, DType::kI8}, {{8, 8, 7, 1, 1, 8}, DType::kU8}, {{12, 12, 3, 3, 2, 12}, DType::kI8}, {{6, 6, 3, 1, 1, 6}, DType::kU8}})
+  for (const auto& [shape, dtype] : {std::pair{ConvShape{16, 16, 3, 1, 1, 16}, DType::kI8},
+                                     {{8, 8, 7, 1, 1, 8}, DType::kU8},
+                                     {{12, 12, 3, 3, 2, 12}, DType::kI8},
+                                     {{6, 6, 3, 1, 1, 6}, DType::kU8}})
     check(integer_conv_layer(shape, dtype), Precision::kFp16, "depthwise_*", 0);
 }
 
@@ -87,7 +96,8 @@ class GpuSparse : public testing::TestWithParam<std::string> {
 INSTANTIATE_TEST_SUITE_P(, GpuSparse, testing::Values("wgmma", "mma"));
 
 TEST_P(GpuSparse, GemmsIn16Bits) {
-  check(sparse(half_residual_layer(300, 136, 328)), Precision::kFp16, pattern(), kHalfTolerance, row_counts());
+  check(sparse(half_residual_layer(300, 136, 328)), Precision::kFp16, pattern(), kHalfTolerance,
+        row_counts());
   check(sparse(dense_layer(70, 256, 19)), Precision::kBf16, pattern(), 8 * kHalfTolerance);
   check(sparse(gated_layer(96)), Precision::kFp16, pattern(), kHalfTolerance);
 }

@@ -22,7 +22,9 @@ Quantized steps_of(Val x, DType dtype) {
 
 // No output has the type float8. Reversed, it cannot join the kernel that stores it.
 void add_steps(Builder& b, const std::string& name, Val steps) {
-  if (steps.dtype() == DType::kF8) steps = cast(gather(steps, {b.dim_value(steps.dim(1) - 1) - iota(b, steps.dim(1))}, 1, false), DType::kF32);
+  if (steps.dtype() == DType::kF8)
+    steps =
+        cast(gather(steps, {b.dim_value(steps.dim(1) - 1) - iota(b, steps.dim(1))}, 1, false), DType::kF32);
   b.add_output(name, steps);
 }
 
@@ -33,14 +35,18 @@ Graph byte_layers(DType dtype, int64_t size_k, int64_t size_n, int64_t second_n,
   const Dim count = new_symbol(b, "rows", 0, kUnbounded, rows);
   const auto layer = [&](const Quantized& x, int64_t columns) {
     std::vector<double> scales;
-    for (int column = 0; column < columns; ++column) scales.push_back(1.0 / (8 << column % 3));
-    return quantized_gemm(op::MatMul{}, x, {small_integers({x.steps.dim(1).value(), columns}, dtype), scales});
+    for (int column = 0; column < columns; ++column) scales.push_back(1.0 / (dtype == DType::kF8 ? 1 << column % 2 : 8 << column % 3));
+    return quantized_gemm(op::MatMul{}, x,
+                          {small_integers({x.steps.dim(1).value(), columns}, dtype), scales});
   };
   const Quantized residual = steps_of(b.input("residual", {DType::kF32, {count, size_n}}), dtype);
   add_steps(b, "residual_steps", residual.steps);
-  const Val sum = layer(steps_of(b.input("x", {DType::kF32, {count, size_k}}), dtype), size_n) + dequantize(residual);
+  const Val sum =
+      layer(steps_of(b.input("x", {DType::kF32, {count, size_k}}), dtype), size_n) + dequantize(residual);
   // In integers, the second GEMM's input has the other sign.
-  const Quantized middle = dtype == DType::kF8 ? steps_of(sum, dtype) : quantize(sum, 1, 0, dtype == DType::kU8 ? DType::kI8 : DType::kU8);
+  const Quantized middle = dtype == DType::kF8
+                               ? quantize(sum, 1, 0, dtype)
+                               : quantize(sum, 1, 0, dtype == DType::kU8 ? DType::kI8 : DType::kU8);
   const Val last = quantize(layer(middle, second_n), 1, 0, dtype).steps;
   add_steps(b, "middle", middle.steps);
   add_steps(b, "y", last);
@@ -51,9 +57,12 @@ Graph float8_conv_layer(const ConvShape& shape) {
   Builder b;
   const Val x = b.input("x", {DType::kF32, {new_symbol(b, "batch", 1, 8, 2), shape.channels, 13, 18}});
   const int64_t pad = shape.kernel / 2;
-  const op::Conv attributes{{shape.stride, shape.stride}, {shape.dilation, 1}, {pad, pad / 2}, {pad / 2, pad}, shape.groups};
-  const Tensor weights = small_integers({shape.filters, shape.channels / shape.groups, shape.kernel, shape.kernel}, DType::kF8);
-  b.add_output("y", quantized_gemm(attributes, steps_of(x, DType::kF8), {weights, std::vector<double>(shape.filters, 0.5)}));
+  const op::Conv attributes{
+      {shape.stride, shape.stride}, {shape.dilation, 1}, {pad, pad / 2}, {pad / 2, pad}, shape.groups};
+  const Tensor weights =
+      small_integers({shape.filters, shape.channels / shape.groups, shape.kernel, shape.kernel}, DType::kF8);
+  b.add_output("y", quantized_gemm(attributes, steps_of(x, DType::kF8),
+                                   {weights, std::vector<double>(shape.filters, 0.5)}));
   return b.finish();
 }
 
@@ -71,7 +80,8 @@ Graph float8_attention(int64_t head_size, bool is_causal) {
   Builder b;
   const Dim length = new_symbol(b, "length", 1, 512, 150);
   const auto heads = [&](const std::string& name, double scale) {
-    return dequantize(quantize(b.input(name, {DType::kF32, {2, 3, length, head_size}}), scale, 0, DType::kF8));
+    return dequantize(
+        quantize(b.input(name, {DType::kF32, {2, 3, length, head_size}}), scale, 0, DType::kF8));
   };
   const Val q = heads("q", 1.0 / 32);
   Val scores = matmul(q, swap_axes(heads("k", 1.0 / 16), 2, 3)) * (1 / std::sqrt(head_size));
@@ -81,7 +91,10 @@ Graph float8_attention(int64_t head_size, bool is_causal) {
   }
   const Val weights = softmax(scores, {3});
   b.add_output("y", matmul(weights, heads("v", 1.0 / 64)));
-  return b.finish();
+  // As the nodes of an imported QuantizeLinear are.
+  Graph graph = b.finish();
+  for (Node& node : graph.nodes) node.quantizes = node.is_map(Fn::kSaturate);
+  return graph;
 }
 
 Graph sparse(const Graph& graph) { return pruned(optimize(graph)); }

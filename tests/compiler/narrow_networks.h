@@ -5,8 +5,8 @@
 
 namespace castiron::test {
 
-/// Two GEMMs of `dtype` steps over the dynamic extent "rows". The first adds a residual, and the results of both
-/// are stored in 8 bits. In float8 all numbers are small integers.
+/// Two GEMMs of `dtype` steps over the dynamic extent "rows". The first adds a residual, and the results of
+/// both are stored in 8 bits. In float8 all numbers are small integers.
 Graph byte_layers(DType dtype, int64_t size_k, int64_t size_n, int64_t second_n, int64_t rows = 300);
 
 /// The sums of a convolution as in conv_layer(), of small integers in float8.

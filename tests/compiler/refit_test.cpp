@@ -239,5 +239,22 @@ TEST(RefitValues, ThatFp16CannotHoldAreRefusedByName) {
   }
 }
 
+TEST(RefitFromAModel, OfAnotherReleaseTakesOnlyAModelThatItKnows) {
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(CASTIRON_DIGITS, "model");
+  const std::string own(file->text());
+  // The same model, with a doc_string.
+  const std::string resaved = own + "\x32\x01!";
+  const auto bytes = [](const std::string& text) { return std::as_bytes(std::span(text)); };
+  CompileOptions options = options_for("cpu");
+  options.strip_weights = true;
+  const Plan plan = compile(bytes(own), options);
+  fb::RefittingT& record = *plan.data().metadata.refitting;
+  record.release = "0.0.1";
+  EXPECT_FALSE(read_weights(plan, bytes(resaved)).empty());
+  record.structure = "as that release imported it";
+  EXPECT_FALSE(read_weights(plan, CASTIRON_DIGITS).empty());
+  EXPECT_TRUE(is_refused([&] { read_weights(plan, bytes(resaved)); }, {"Castiron 0.0.1", ".safetensors"}));
+}
+
 }  // namespace
 }  // namespace castiron::test

@@ -131,7 +131,7 @@ def test_int8_without_data_is_for_timing_only(castiron):
 def test_flags_that_cannot_be_honoured_are_named(castiron, dense_model):
     named = [
         "--useDLACore=0",
-        "--sparsity=enable",
+        "--int4",
         "--allowWeightStreaming",
         "--memPoolSize=dlaSRAM",
         "--calib",

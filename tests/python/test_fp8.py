@@ -34,7 +34,9 @@ def quantized(path):
         helper.make_node("MatMul", ["rounded", "weights"], ["y"], name="fc"),
     ]
     ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", WIDTH])] for name in "xy"]
-    graph = helper.make_graph(nodes, "test", *ports, [numpy_helper.from_array(array, name) for name, array in constants.items()])
+    graph = helper.make_graph(
+        nodes, "test", *ports, [numpy_helper.from_array(array, name) for name, array in constants.items()]
+    )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), path)
     return path
 
@@ -53,7 +55,10 @@ def test_other_devices_take_a_wider_type_and_say_so(castiron, tmp_path):
     notes, layers = planned(castiron, model, "sm_86", *flags)
     assert layers == ["fp16"] * 4
     assert "computes FP8 layers in fp16" in notes
-    assert "computes FP8 layers in fp32" in castiron("build", model, "-o", "m.plan", "--device", "cpu", *flags).stderr
+    assert (
+        "computes FP8 layers in fp32"
+        in castiron("build", model, "-o", "m.plan", "--device", "cpu", *flags).stderr
+    )
     assert error_of(castiron, model) < 1e-5
 
 

@@ -12,7 +12,7 @@ INT8 = ("--precision", "int8")
 
 
 def normalized(path):
-    """A norm whose scale has a few huge channels, as in trained transformers, and a layer that weighs those little."""
+    """A norm with a few huge channels, as in trained transformers, and a layer that weighs those little."""
     gains = np.where(np.arange(WIDTH) % 32 == 3, 100, 1).astype(np.float32)
     weights = (np.random.default_rng(0).normal(size=(WIDTH, WIDTH)) / gains[:, None]).astype(np.float32)
     nodes = [
@@ -70,10 +70,19 @@ def separable(path, gains):
     ]
     kind = (TensorProto.FLOAT, [4, 16, 12, 12])
     np.save(path.with_name("x.npy"), random.normal(size=kind[1]).astype(np.float32))
-    return save_model(path, nodes, {"x": kind}, {"y": kind}, {name: array.astype(np.float32) for name, array in weights.items()})
+    return save_model(
+        path,
+        nodes,
+        {"x": kind},
+        {"y": kind},
+        {name: array.astype(np.float32) for name, array in weights.items()},
+    )
 
 
-@pytest.mark.parametrize(("gains", "depthwise"), [([1], "int8"), (np.geomspace(1, 300, 32), "fp16"), ([0.01] * 4 + [1] * 28, "fp16")])
+@pytest.mark.parametrize(
+    ("gains", "depthwise"),
+    [([1], "int8"), (np.geomspace(1, 300, 32), "fp16"), ([0.01] * 4 + [1] * 28, "fp16")],
+)
 def test_a_depthwise_layer_takes_int8_if_its_channels_are_alike(castiron, tmp_path, gains, depthwise):
     model, flags = separable(tmp_path / "m.onnx", gains), (*INT8, "--calibrate", "x.npy")
     castiron("build", model, "-o", "m.plan", "--target", "sm_80", "--effort", 0, *flags)
@@ -87,7 +96,19 @@ def test_a_depthwise_layer_takes_int8_if_its_channels_are_alike(castiron, tmp_pa
 def test_the_note_names_the_layers_that_were_timed_and_left_in_fp16(castiron, tmp_path):
     """Which those are depends on the card."""
     model = perceptron(tmp_path / "m.onnx")
-    words = ("build", model, "-o", "m.plan", *INT8, "--calibrate", rows(tmp_path / "c.npy"), "--shape", "x=256x64", "--layer-precision", "fc3=int8")
+    words = (
+        "build",
+        model,
+        "-o",
+        "m.plan",
+        *INT8,
+        "--calibrate",
+        rows(tmp_path / "c.npy"),
+        "--shape",
+        "x=256x64",
+        "--layer-precision",
+        "fc3=int8",
+    )
     notes = castiron(*words).stderr
     assert layer_precisions(castiron)[-1] == "int8"
     steps = json.loads(castiron("inspect", "m.plan", "--json").stdout)["variants"][0]["steps"]

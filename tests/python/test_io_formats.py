@@ -90,6 +90,24 @@ def test_an_output_of_8_bits_rounds_and_saturates(ci, model, expected):
     assert np.abs(y - np.clip(expected * 100 + 128, 0, 255)).max() < 0.51
 
 
+@pytest.mark.parametrize(
+    ("element", "wanted", "fits", "beyond"),
+    [
+        ("int64", "int16", [-16384, 16383], 16384),
+        ("int32", "uint8", [0, 127], -1),
+        ("float", "fp16", [np.inf, 32752], 32760),
+    ],
+)
+def test_an_output_that_its_type_cannot_hold_fails_the_run(ci, tmp_path, element, wanted, fits, beyond):
+    model = save(tmp_path / "m.onnx", f"net ({element}[2] x) => ({element}[2] y) {{ y = Add(x, x) }}")
+    engine = ci.compile(model, device=DEVICE, io_formats={"y": wanted})
+    x = np.array(fits, engine.inputs[0].dtype)
+    assert engine(x)["y"].tolist() == (2 * x).tolist()
+    x[1] = beyond
+    with pytest.raises(ci.InvalidError, match="'y'"):
+        engine(x)
+
+
 def test_a_pattern_passes_over_integers_and_state(ci, tmp_path):
     text = """net (int64[n] ids, float[2] past) => (float[n, 2] y, float[2] present) {
         rows = Gather(table, ids)

@@ -19,7 +19,9 @@ def run(castiron, feed, **options):
     return castiron("run", "m.plan", "--feed", f"x={feed}", "--fetch", "y=y.npy", **options)
 
 
-@pytest.mark.parametrize("tactic", ["*", "mma_*", "simt_*", "*_staged", "*_splitk*", "*sparse*", "mma_sparse*"])
+@pytest.mark.parametrize(
+    "tactic", ["*", "mma_*", "simt_*", "*_staged", "*_splitk*", "*sparse*", "mma_sparse*"]
+)
 def test_the_error_names_the_node_and_flags_that_mend_it(castiron, tmp_path, tactic):
     model = perceptron(tmp_path / "m.onnx", GAINS)
     sparsity = ("--sparsity", "force") if "sparse" in tactic else ()
@@ -30,6 +32,18 @@ def test_the_error_names_the_node_and_flags_that_mend_it(castiron, tmp_path, tac
     flags = shlex.split(message[message.index("--layer-precision") :].replace("\\\n", ""))
     build(castiron, model, *HALF, *flags)
     assert error_of(castiron, model) < 5e-3
+
+
+def test_the_tuners_own_data_may_overflow(castiron, tmp_path):
+    model = perceptron(tmp_path / "m.onnx", (1e-4, 4e4, 1e-3))
+    castiron("build", model, "-o", "m.plan", *HALF, "--shape", "x=256x64")
+    assert error_of(castiron, model) < 5e-3
+
+
+def test_a_budget_raises_the_layers_that_overflow(castiron, tmp_path):
+    model = perceptron(tmp_path / "m.onnx", GAINS)
+    build(castiron, model, *HALF, "--max-error", 0.01, "--calibrate", rows(tmp_path / "c.npy"))
+    assert error_of(castiron, model) < 0.01
 
 
 def test_bf16_mends_it_too(castiron, tmp_path):

@@ -25,7 +25,20 @@ def pruned(path, spoilt=()):
 
 
 def sparse_layers(castiron, model, *flags, target="sm_90"):
-    castiron("build", model, "-o", "g.plan", "--target", target, "--effort", 0, "--precision", "fp16", *SPARSE, *flags)
+    castiron(
+        "build",
+        model,
+        "-o",
+        "g.plan",
+        "--target",
+        target,
+        "--effort",
+        0,
+        "--precision",
+        "fp16",
+        *SPARSE,
+        *flags,
+    )
     steps = json.loads(castiron("inspect", "g.plan", "--json").stdout)["variants"][0]["steps"]
     return ["sparse" in step["tactic"] for step in steps if step["kind"] == "matmul"]
 
@@ -56,11 +69,27 @@ def test_force_keeps_the_two_largest_of_each_four(castiron, tmp_path):
 
 def test_force_cannot_be_refitted(castiron, tmp_path):
     model = perceptron(tmp_path / "m.onnx")
-    castiron.refuses("build", model, "-o", "m.plan", "--sparsity=force", "--refittable", saying=["--sparsity force", "refit"])
+    castiron.refuses(
+        "build",
+        model,
+        "-o",
+        "m.plan",
+        "--sparsity=force",
+        "--refittable",
+        saying=["--sparsity force", "refit"],
+    )
 
 
 def test_exec_takes_the_flag(castiron, tmp_path):
-    castiron("exec", f"--onnx={perceptron(tmp_path / 'dense.onnx')}", "--noTF32", "--sparsity=force", "--optShapes=x:256x64", "--saveEngine=m.plan", "--skipInference")
+    castiron(
+        "exec",
+        f"--onnx={perceptron(tmp_path / 'dense.onnx')}",
+        "--noTF32",
+        "--sparsity=force",
+        "--optShapes=x:256x64",
+        "--saveEngine=m.plan",
+        "--skipInference",
+    )
     feed = rows(tmp_path / "x.npy")
     exact = result(castiron, pruned(tmp_path / "m.onnx"), feed)
     np.testing.assert_allclose(result(castiron, "m.plan", feed), exact, atol=1e-4)

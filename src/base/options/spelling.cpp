@@ -1,8 +1,8 @@
 #include "base/options/spelling.h"
 
+#include <fmt/core.h>
 #include <iomanip>
 #include <sstream>
-#include <fmt/core.h>
 
 #include <atomic>
 #include <cctype>

@@ -296,13 +296,15 @@ constexpr std::array kOptions = {
            .help = "Another format, or float, for the weights of these nodes; * and ? are wildcards",
            .set = add_layer_weights,
            .get = [](const CompileOptions& o) { return layers_text(o.layer_weights); }},
-    Option{.key = "sparsity",
-           .keyword = "sparsity",
-           .member = "sparsity",
-           .form = "MODE",
-           .help = "disable (default); enable, for weights with the 2:4 pattern; or force, which prunes all to it",
-           .set = [](CompileOptions& o, Word word) { o.sparsity = parse_sparsity(word); },
-           .get = [](const CompileOptions& o) { return one(name_of(o.sparsity)); }},
+    Option{
+        .key = "sparsity",
+        .keyword = "sparsity",
+        .member = "sparsity",
+        .form = "MODE",
+        .help =
+            "disable (default); enable, for weights with the 2:4 pattern; or force, which prunes all to it",
+        .set = [](CompileOptions& o, Word word) { o.sparsity = parse_sparsity(word); },
+        .get = [](const CompileOptions& o) { return one(name_of(o.sparsity)); }},
     Option{.key = "max-error",
            .keyword = "max_error",
            .member = "max_error",
@@ -315,8 +317,9 @@ constexpr std::array kOptions = {
            .member = "samples",
            .kind = kSamples,
            .form = "[NAME=]PATH",
-           .help = "Typical inputs for 8 bits, --weights and --max-error: .npy, .npz, or a folder of those or "
-                   "of pictures"},
+           .help =
+               "Typical inputs for 8 bits, --weights and --max-error: .npy, .npz, or a folder of those or "
+               "of pictures"},
     Option{.key = "calibration-method",
            .keyword = "calibration_method",
            .member = "calibration.method",

@@ -39,7 +39,9 @@ std::string_view name_of(WeightFormat format) { return kWeightFormats.at(static_
 
 std::string_view name_of(Sparsity sparsity) { return kSparsities.at(static_cast<size_t>(sparsity)); }
 
-Sparsity parse_sparsity(std::string_view word) { return static_cast<Sparsity>(parse_choice(word, kSparsities)); }
+Sparsity parse_sparsity(std::string_view word) {
+  return static_cast<Sparsity>(parse_choice(word, kSparsities));
+}
 
 WeightFormat parse_weight_format(std::string_view word) {
   return static_cast<WeightFormat>(parse_choice(word, kWeightFormats));

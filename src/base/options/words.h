@@ -20,7 +20,9 @@ class UsageError : public Error {
 std::string_view name_of(Precision precision);
 Precision parse_precision(std::string_view word);
 
-constexpr bool is_8_bit(Precision precision) { return precision == Precision::kInt8 || precision == Precision::kFp8; }
+constexpr bool is_8_bit(Precision precision) {
+  return precision == Precision::kInt8 || precision == Precision::kFp8;
+}
 
 /// "float", "int8", "fp8" or "int4".
 std::string_view name_of(WeightFormat format);

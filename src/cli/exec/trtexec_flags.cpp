@@ -51,7 +51,8 @@ void take_shapes(Flags& flags, TrtexecRequest& request) {
 }
 
 Precision layer_precision(const std::string& type) {
-  for (const Precision each : {Precision::kFp32, Precision::kFp16, Precision::kBf16, Precision::kInt8, Precision::kFp8}) {
+  for (const Precision each :
+       {Precision::kFp32, Precision::kFp16, Precision::kBf16, Precision::kInt8, Precision::kFp8}) {
     if (type == name_of(each)) return each;
   }
   if (type == "int32") return Precision::kFp32;
@@ -89,7 +90,8 @@ void take_precision(Flags& flags, TrtexecRequest& request) {
   for (const auto& [name, precision] : {std::pair{"--bf16", Precision::kBf16},
                                         {"--fp16", Precision::kFp16},
                                         {"--int8", Precision::kInt8},
-                                        {"--best", Precision::kInt8}, {"--fp8", Precision::kFp8}}) {
+                                        {"--best", Precision::kInt8},
+                                        {"--fp8", Precision::kFp8}}) {
     if (!flags.take_switch(name)) continue;
     if (is_strongly_typed) {
       request.warnings.push_back(ignored(name, "with --stronglyTyped the model's own types decide"));
@@ -99,7 +101,8 @@ void take_precision(Flags& flags, TrtexecRequest& request) {
   }
   if (const auto mode = flags.take({"--sparsity"})) set_build_option(options, "sparsity", mode->text());
   request.allows_tf32 = !flags.take_switch("--noTF32");
-  if (const auto cache = flags.take({"--calib"}); cache && is_8_bit(options.precision.value_or(Precision::kFp32))) {
+  if (const auto cache = flags.take({"--calib"});
+      cache && is_8_bit(options.precision.value_or(Precision::kFp32))) {
     options.calibration.cache = cache->text();
   } else if (cache) {
     request.warnings.push_back(ignored("--calib", "it needs --int8 or --fp8"));

@@ -303,7 +303,11 @@ class Assembler {
           },
           buffer));
     }
-    const int first_message = add_messages(all_messages(region));
+    std::vector<std::string> messages = all_messages(region);
+    if (spec_.at_opt_shape)
+      std::fill(messages.begin() + std::min(std::ssize(region.messages), std::ssize(messages)),
+                messages.end(), "");
+    const int first_message = add_messages(messages);
     std::unique_ptr<fb::WorkT> work = to_work(region, chosen.kernel, chosen.condition, buffers, program_);
     for (fb::ActionUnion& action :
          to_actions(step, chosen.kernel, chosen.condition, buffers, program_, sections_)) {

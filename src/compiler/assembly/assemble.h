@@ -44,7 +44,7 @@ struct VariantSpec {
   /// See Target::least_cuda().
   int least_cuda = 0;
   std::vector<PortLabel> inputs, outputs;
-  /// Fixes every symbol at its opt value, for timing.
+  /// Fixes every symbol at its opt value, for timing. An overflow then fails no run.
   bool at_opt_shape = false;
   /// But for these.
   std::vector<Dim> open_symbols;

@@ -102,8 +102,9 @@ bool has_8_bit_weights(const Graph& graph, const Node& node) {
   const Shape& own = graph.type(weights).shape;
   const Shape& whole = graph.type(node.inputs[1]).shape;
   const Dim size = node.is<op::Conv>() ? product(whole) : whole.back() * whole.end()[-2];
-  return graph.producer(weights).is<op::Constant>() && is_8_bit(graph.type(weights).dtype) && graph.type(weights).dtype != DType::kU8 &&
-         product(own) == size && own.back() == whole.back() && !(size == 0);
+  return graph.producer(weights).is<op::Constant>() && is_8_bit(graph.type(weights).dtype) &&
+         graph.type(weights).dtype != DType::kU8 && product(own) == size && own.back() == whole.back() &&
+         !(size == 0);
 }
 
 // Targets pack weights, so these must be plain constants rather than views or functions of some.
@@ -117,7 +118,8 @@ Val with_stored_weights(Rewriter& rewriter, const Node& node) {
 
 bool is_claimed(const Graph& graph, const Node& node, const Destination& destination) {
   const DType dtype = graph.type(node.inputs[0]).dtype;
-  if (is_8_bit(dtype) ? !node.is<op::Composite>() && !has_8_bit_weights(graph, node) : dtype != DType::kF32) return false;
+  if (is_8_bit(dtype) ? !node.is<op::Composite>() && !has_8_bit_weights(graph, node) : dtype != DType::kF32)
+    return false;
   if (node.is<op::Conv>() && (node.as<op::Conv>()->strides.size() > 3 ||
                               node.as<op::Conv>()->strides.size() < 2 || !has_stored_weights(graph, node)))
     return false;
@@ -170,7 +172,8 @@ Val widen_unclaimed_8_bit(Rewriter& rewriter, const Node& node, const Destinatio
     return {};
   }
   if (graph.type(node.inputs[0]).dtype == DType::kF8) {
-    return rewriter.builder().add(node.op, {cast(rewriter[node.inputs[0]], DType::kF32), widened_float8(rewriter[node.inputs[1]])});
+    return rewriter.builder().add(
+        node.op, {cast(rewriter[node.inputs[0]], DType::kF32), widened_float8(rewriter[node.inputs[1]])});
   }
   const Shape& weights = graph.type(node.inputs[1]).shape;
   const bool in_floats = node.is<op::Conv>() && node.as<op::Conv>()->groups > 1 &&
@@ -222,8 +225,7 @@ std::optional<std::string> why_unclaimed(const Graph& graph, const Node& node,
 Val lower_other_gemms(Rewriter& rewriter, const Node& node) {
   if (!node.is<op::MatMul>()) return {};
   const Val a = rewriter[node.inputs[0]];
-  return a.dtype() == DType::kF32 || is_8_bit(a.dtype()) ? Val()
-                                                                 : gemm_by_loop(a, rewriter[node.inputs[1]]);
+  return a.dtype() == DType::kF32 || is_8_bit(a.dtype()) ? Val() : gemm_by_loop(a, rewriter[node.inputs[1]]);
 }
 
 }  // namespace

@@ -66,7 +66,8 @@ const Ranges& RangeSource::ranges_for(const Graph& graph, const std::vector<Tens
   for (const RangedTensor& tensor : find_ranged_tensors(graph, precision_)) {
     for (const std::string& name : tensor.names) {
       if (ranges_->contains(name)) used_[name] = ranges_->at(name) * kCacheSteps;
-      for (auto each = ranges_->lower_bound(name + "["); each != ranges_->end() && is_channel_of(each->first, name); ++each)
+      for (auto each = ranges_->lower_bound(name + "[");
+           each != ranges_->end() && is_channel_of(each->first, name); ++each)
         used_[each->first] = each->second * kCacheSteps;
     }
   }
@@ -86,7 +87,8 @@ void RangeSource::add_given(const Graph& graph) {
       }
       unused.erase(name);
       // A plan's record of its options has these too.
-      for (auto each = all.lower_bound(name + "["); each != all.end() && is_channel_of(each->first, name); ++each) {
+      for (auto each = all.lower_bound(name + "["); each != all.end() && is_channel_of(each->first, name);
+           ++each) {
         (*ranges_)[each->first] = static_cast<float>(each->second / kCacheSteps);
         unused.erase(each->first);
       }
@@ -122,7 +124,8 @@ void RangeSource::measure(const Graph& graph, const std::vector<TensorInfo>& inp
   }
   // Fixed shapes can make GEMMs that open ones do not.
   std::set<std::string> offered;
-  for (const RangedTensor& tensor : unshaped ? find_ranged_tensors(*unshaped, precision_) : std::vector<RangedTensor>())
+  for (const RangedTensor& tensor :
+       unshaped ? find_ranged_tensors(*unshaped, precision_) : std::vector<RangedTensor>())
     offered.insert(tensor.names.begin(), tensor.names.end());
   const bool suffices = std::ranges::all_of(tensors, [&](const RangedTensor& tensor) {
     return std::ranges::any_of(tensor.names, [&](const std::string& name) { return offered.contains(name); });
@@ -153,7 +156,8 @@ void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisi
   if (total == 0) {
     options_.on_note(
         fmt::format("warning: no layer is {}: that takes a GEMM or a convolution with constant weights, "
-        "outside any loop or branch", type));
+                    "outside any loop or branch",
+                    type));
   } else if (!skipped.empty()) {
     options_.on_note(fmt::format("warning: {} of {} layers stay in floats, because {}: {}", skipped.size(),
                                  total, why, some_names(skipped)));

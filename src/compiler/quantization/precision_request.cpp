@@ -70,8 +70,9 @@ void note_missing_fp8(const Graph& graph, const Target& target, const CompileOpt
   });
   if (!is_wanted) return;
   const Precision wider = target.precision_for(as_given(options).of_floats({}));
-  options.on_note(fmt::format("warning: {} computes FP8 layers in {}; FP8 takes sm_89 or later, and NVRTC 12.4 or later",
-                              target.description(), name_of(wider)));
+  options.on_note(
+      fmt::format("warning: {} computes FP8 layers in {}; FP8 takes sm_89 or later, and NVRTC 12.4 or later",
+                  target.description(), name_of(wider)));
 }
 
 PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, const CompileOptions& options) {
@@ -91,7 +92,8 @@ PrecisionRequest resolve_precisions(const Graph& graph, bool was_quantized, cons
   if (quantizes && !has_ranges) {
     fail_invalid(
         "{} needs the ranges of the model's tensors; give typical inputs with --calibrate, a cache with "
-        "--calibration-cache, or a model with Q/DQ nodes", precisions.uses(Precision::kFp8) ? "FP8" : "INT8");
+        "--calibration-cache, or a model with Q/DQ nodes",
+        precisions.uses(Precision::kFp8) ? "FP8" : "INT8");
   }
   return {std::move(precisions), quantizes};
 }

@@ -36,10 +36,17 @@ struct Contender {
 
 class Contest {
  public:
-  Contest(const FloatModel& model, const Target& target, const LayerPrecisions& precisions, const NodeSet& is_open)
-      : model_(model), target_(target), device_(*target.tuning_device()), precisions_(precisions), options_(silent(model.options)), is_open_(is_open) {
+  Contest(const FloatModel& model, const Target& target, const LayerPrecisions& precisions,
+          const NodeSet& is_open)
+      : model_(model),
+        target_(target),
+        device_(*target.tuning_device()),
+        precisions_(precisions),
+        options_(silent(model.options)),
+        is_open_(is_open) {
     for (NodeId id = 0; id < count_of(is_open); ++id) {
-      if (is_open[id] && !model.graph.nodes[id].sources.empty()) by_name_.emplace(model.graph.nodes[id].sources[0]->name, id);
+      if (is_open[id] && !model.graph.nodes[id].sources.empty())
+        by_name_.emplace(model.graph.nodes[id].sources[0]->name, id);
     }
   }
 
@@ -52,8 +59,10 @@ class Contest {
     std::vector<Contender> contenders;
     const auto enter = [&](const auto& is_slower) {
       NodeSet chosen = known;
-      for (size_t id = 0; id < chosen.size(); ++id) chosen[id] = chosen[id] || (is_open_[id] && is_slower(id));
-      if (std::ranges::count(contenders, chosen, &Contender::is_slower) == 0) contenders.push_back(load(std::move(chosen)));
+      for (size_t id = 0; id < chosen.size(); ++id)
+        chosen[id] = chosen[id] || (is_open_[id] && is_slower(id));
+      if (std::ranges::count(contenders, chosen, &Contender::is_slower) == 0)
+        contenders.push_back(load(std::move(chosen)));
     };
     enter([](size_t) { return true; });
     enter([](size_t) { return false; });
@@ -77,20 +86,25 @@ class Contest {
     Contender contender{std::move(is_slower)};
     std::vector<Tensor> contents;
     Sections sections(contents);
-    const auto variant = compile_variant(model_.with(precisions_, {options_.weights, options_.layer_weights}), target_, precisions_, options_, sections, &contender.kernels);
+    const auto variant = compile_variant(model_.with(precisions_, {options_.weights, options_.layer_weights}),
+                                         target_, precisions_, options_, sections, &contender.kernels);
+    // Made-up inputs may overflow, or be bad indices.
+    std::ranges::fill(variant->messages, "");
     const Engine engine = load_variant(*variant, std::move(contents), target_, options_);
     Context& context = contender.context.emplace(engine);
     for (const TensorInfo& input : engine.inputs()) {
       const std::vector<int64_t> shape = tuned_shape(input);
       std::shared_ptr<std::byte>& memory = inputs_[input.name];
       // An integer may be a mask, which should hide nothing.
-      if (!memory) memory = made_up(device_, input.dtype, element_count(shape), input.index_limit == 1 ? 0 : 1);
+      if (!memory)
+        memory = made_up(device_, input.dtype, element_count(shape), input.index_limit == 1 ? 0 : 1);
       context.set_input(input.name, {input.dtype, shape, memory.get(), device_.memory()});
     }
     return contender;
   }
 
-  // The layers of a kernel share its time, and that of the kernels since the last layer, which prepare their input.
+  // The layers of a kernel share its time, and that of the kernels since the last layer, which prepare their
+  // input.
   std::vector<double> times_of_layers(const Contender& contender) const {
     std::vector<double> times(is_open_.size());
     double pending = 0;
@@ -98,7 +112,8 @@ class Contest {
       pending += kernel.milliseconds;
       std::vector<NodeId> layers;
       for (const auto& source : kernel.sources) {
-        for (auto [each, end] = by_name_.equal_range(source->name); each != end; ++each) layers.push_back(each->second);
+        for (auto [each, end] = by_name_.equal_range(source->name); each != end; ++each)
+          layers.push_back(each->second);
       }
       if (layers.empty() || kernel.is_loop) continue;
       for (const NodeId id : layers) times[id] += pending / static_cast<double>(layers.size());
@@ -117,16 +132,28 @@ class Contest {
   std::map<std::string, std::shared_ptr<std::byte>> inputs_;
 };
 
-std::string key_of(const FloatModel& model, const Target& target, const LayerPrecisions& precisions, const std::vector<TensorInfo>& inputs) {
+std::string key_of(const FloatModel& model, const Target& target, const LayerPrecisions& precisions,
+                   const std::vector<TensorInfo>& inputs) {
   const CompileOptions& options = model.options;
-  return content_key(fmt::format("{} {} {} {} {}\n{}{}", target.identity(), options.effort, name_of(options.sparsity), name_of(options.weights),
-      join(inputs, " ", [](const TensorInfo& input) { return join(tuned_shape(input), "x", [](int64_t extent) { return std::to_string(extent); }); }),
-      join(precisions.overrides, "", [](const LayerPrecision& layer) { return fmt::format("{} {}\n", layer.pattern, name_of(layer.precision)); }),
+  return content_key(fmt::format(
+      "{} {} {} {} {}\n{}{}", target.identity(), options.effort, name_of(options.sparsity),
+      name_of(options.weights),
+      join(inputs, " ",
+           [](const TensorInfo& input) {
+             return join(tuned_shape(input), "x", [](int64_t extent) { return std::to_string(extent); });
+           }),
+      join(precisions.overrides, "",
+           [](const LayerPrecision& layer) {
+             return fmt::format("{} {}\n", layer.pattern, name_of(layer.precision));
+           }),
       model.quantizer->describe(precisions) + to_string(model.graph)));
 }
 
-// For each open layer, 1 if it is slower in 8 bits and else 0. Empty if made-up inputs fail the model's checks.
-std::map<std::string, double> measure(const FloatModel& model, const Target& target, const LayerPrecisions& precisions, const NodeSet& is_open, const NodeSet& known) {
+// For each open layer, 1 if it is slower in 8 bits and else 0. Empty if made-up inputs fail the model's
+// checks.
+std::map<std::string, double> measure(const FloatModel& model, const Target& target,
+                                      const LayerPrecisions& precisions, const NodeSet& is_open,
+                                      const NodeSet& known) {
   std::map<std::string, double> found;
   try {
     const NodeSet is_slower = Contest(model, target, precisions, is_open).run(known);
@@ -148,12 +175,17 @@ void leave_slower_layers(const FloatModel& model, const Target& target, const La
   Quantizer& quantizer = *model.quantizer;
   NodeSet is_slower;
   for (const Node& node : graph.nodes)
-    is_slower.push_back(is_depthwise(graph, node) && (target.place() == fb::Place::Host || graph.type(node.inputs[1]).shape[0] != node.as<op::Conv>()->groups));
+    is_slower.push_back(is_depthwise(graph, node) &&
+                        (target.place() == fb::Place::Host ||
+                         graph.type(node.inputs[1]).shape[0] != node.as<op::Conv>()->groups));
   quantizer.set_slower(is_slower);
   // The kernels for a step of a few tokens are not timed.
-  if (target.place() == fb::Place::Host || options.effort == 0 || !options.force_tactic.empty() || graph.state_count() > 0) return;
+  if (target.place() == fb::Place::Host || options.effort == 0 || !options.force_tactic.empty() ||
+      graph.state_count() > 0)
+    return;
   NodeSet is_open = quantizer.quantized_gemms(precisions);
-  for (NodeId id = 0; id < count_of(is_open); ++id) is_open[id] = is_open[id] && precisions.override_of(graph.nodes[id]) == nullptr;
+  for (NodeId id = 0; id < count_of(is_open); ++id)
+    is_open[id] = is_open[id] && precisions.override_of(graph.nodes[id]) == nullptr;
   const auto open = std::ranges::count(is_open, true);
   if (open == 0) return;
 
@@ -174,7 +206,8 @@ void leave_slower_layers(const FloatModel& model, const Target& target, const La
   }
   quantizer.set_slower(std::move(is_slower));
   if (names.empty() || !options.on_note) return;
-  options.on_note(fmt::format("{} of {} layers are faster in FP16, and stay so unless {} names them: {}", names.size(), open, spelled("--layer-precision"), some_names(names)));
+  options.on_note(fmt::format("{} of {} layers are faster in FP16, and stay so unless {} names them: {}",
+                              names.size(), open, spelled("--layer-precision"), some_names(names)));
 }
 
 }  // namespace castiron

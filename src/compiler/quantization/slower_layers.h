@@ -1,5 +1,5 @@
-// Eight bits halve a layer's arithmetic and traffic. But its input must be converted, and it loses some fusions,
-// so a small layer can be slower than in FP16. This finds those by timing.
+// Eight bits halve a layer's arithmetic and traffic. But its input must be converted, and it loses some
+// fusions, so a small layer can be slower than in FP16. This finds those by timing.
 #pragma once
 
 #include "compiler/quantization/within_budget.h"

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/numeric.h"
 #include "base/tensor_ops.h"
+#include "base/text.h"
 #include "ir/print.h"
 #include "passes/match.h"
 
@@ -113,6 +114,20 @@ void ModelWeights::examine(const Graph& graph) {
     if (node.is<op::MatMul>() && !node.sources.empty() && weight->name().starts_with("onnx::"))
       entry.layer = module_of(node.sources[0]->name);
   }
+}
+
+std::string source_digest(const std::filesystem::path& path,
+                          const std::shared_ptr<const MappedFile>& content) {
+  if (content) return content_key(content->text());
+  std::error_code unreadable;
+  if (!std::filesystem::is_directory(path, unreadable))
+    return content_key(MappedFile::open(path, "model")->text());
+  std::vector<std::string> digests;
+  for (const auto& entry : std::filesystem::directory_iterator(path, unreadable)) {
+    if (entry.is_regular_file(unreadable)) digests.push_back(source_digest(entry.path(), nullptr));
+  }
+  std::ranges::sort(digests);
+  return content_key(join(digests, " "));
 }
 
 }  // namespace castiron

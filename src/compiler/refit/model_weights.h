@@ -43,4 +43,9 @@ class ModelWeights {
   std::string structure_;
 };
 
+/// A digest of a model's bytes, or of the files directly in its folder. `content` is null unless it is in
+/// memory.
+std::string source_digest(const std::filesystem::path& path,
+                          const std::shared_ptr<const MappedFile>& content);
+
 }  // namespace castiron

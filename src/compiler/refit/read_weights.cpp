@@ -46,16 +46,18 @@ WeightMap weights_of_model(const Plan& plan, const fs::path& path,
     if (!weights.contains(own->name) && own->role != fb::WeightRole::Unused)
       fail_other(fmt::format("it has no weight '{}'", own->name));
   }
-  if (record.release != CASTIRON_VERSION && given.on_note) {
-    given.on_note(fmt::format(
-        "warning: the plan is from Castiron {}, so the model's weights are checked, but not its nodes",
-        record.release));
-  } else if (record.release == CASTIRON_VERSION && found.structure() != record.structure) {
-    // A weight that differs has a message of its own.
-    with_weights(plan, weights);
-    fail_other("its nodes, their attributes or their constants differ");
-  }
-  return weights;
+  if (found.structure() == record.structure) return weights;
+  // Releases may import one model differently.
+  const bool is_foreign = record.release != CASTIRON_VERSION;
+  if (is_foreign && source_digest(path, content) == record.source) return weights;
+  // A weight that differs has a message of its own.
+  with_weights(plan, weights);
+  if (!is_foreign) fail_other("its nodes, their attributes or their constants differ");
+  fail_invalid(
+      "the plan is from Castiron {}, and this release cannot tell that '{}' has the nodes of its model; "
+      "build a plan "
+      "from it, or give its weights as a .safetensors or .npz file",
+      record.release, path.string());
 }
 
 // A .pt2 file is a zip archive too.

@@ -93,7 +93,9 @@ std::vector<std::string> winners_of(std::span<const TimedRegion* const> shapes,
   return names;
 }
 
-size_t own_shape(const TuningJob& job) { return std::ranges::find(job.shapes, OptShape()) - job.shapes.begin(); }
+size_t own_shape(const TuningJob& job) {
+  return std::ranges::find(job.shapes, OptShape()) - job.shapes.begin();
+}
 
 // For each job, a tactic for each of its shapes.
 std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::span<const TuningJob> jobs,
@@ -121,12 +123,13 @@ std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::sp
 
 }  // namespace
 
-RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target, const CompileOptions& options,
-                    ChosenKernels& chosen) {
+RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target,
+                           const CompileOptions& options, ChosenKernels& chosen) {
   const bool spans_range = tunes_across_range(target, options);
   RegionTimings timings(target, options);
   if (device == 0) mark_streaming_regions(schedule, target, options.force_tactic);
-  if (options.sparsity != Sparsity::kDisable && target.place() == fb::Place::Device) mark_sparse_regions(schedule);
+  if (options.sparsity != Sparsity::kDisable && target.place() == fb::Place::Device)
+    mark_sparse_regions(schedule);
   if (target.takes_offers()) take_faster_offers(schedule, target, timings, spans_range);
   if (target.runs_side_by_side()) group_independent_steps(schedule);
   if (target.place() == fb::Place::Device) alternate_directions(schedule);

@@ -16,7 +16,7 @@ using RegionTimes = std::unordered_map<const Region*, double>;
 /// Settles how the steps of one Site::device run: which offers of fusion/spans/ are taken, which steps run
 /// side by side, and each region's tactic, whose kernel it builds and compiles. Without a tuning device, only
 /// cached timings and the cost model count. For device 0 it moves the steps, so that must come first.
-RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target, const CompileOptions& options,
-                    ChosenKernels& chosen);
+RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target,
+                           const CompileOptions& options, ChosenKernels& chosen);
 
 }  // namespace castiron

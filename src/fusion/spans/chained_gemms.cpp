@@ -29,7 +29,8 @@ std::optional<Offer> chain_gemms(Dataflow& flow, int place) {
   Region region = first;
   if (flow.only_reader(between)) {
     LoopProgram& epilogue = *epilogue_of(region);
-    region.if_operand_overflows = region.operands[epilogue.code.back().as<loop::Store>()->operand].if_overflows;
+    region.if_operand_overflows =
+        region.operands[epilogue.code.back().as<loop::Store>()->operand].if_overflows;
     drop_store(epilogue);
   }
   region.chained = adopt_gemm(region, second, *work);

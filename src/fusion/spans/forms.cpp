@@ -76,9 +76,8 @@ std::optional<int> dense_result_of_any_type(const Region& region, const LoopProg
   std::vector<loop::Axis> axes = program.outer;
   if (program.code.back().inner) axes.insert(axes.end(), program.inner.begin(), program.inner.end());
   const Operand& result = region.operands[store->operand];
-  return store->offset == position_of(axes) && result.size == points_of(axes)
-             ? std::optional(result.buffer)
-             : std::nullopt;
+  return store->offset == position_of(axes) && result.size == points_of(axes) ? std::optional(result.buffer)
+                                                                              : std::nullopt;
 }
 
 std::optional<int> dense_result(const Region& region, const LoopProgram& program) {

@@ -33,8 +33,8 @@ std::vector<Offer> find_offers(Schedule& schedule, Block& block) {
   for (int place = 0; place < count_of(block.steps); ++place) {
     check_interrupt();
     if (flow.region(place) == nullptr) continue;
-    for (const auto offer_at :
-         {pair_columns, fold_norm, join_squeeze_excite, sum_convolutions, chain_gemms, take_moments, quantize_attention}) {
+    for (const auto offer_at : {pair_columns, fold_norm, join_squeeze_excite, sum_convolutions, chain_gemms,
+                                take_moments, quantize_attention}) {
       std::optional<Offer> offer = offer_at(flow, place);
       if (offer && !has_race(flow, *offer)) offers.push_back(*std::move(offer));
     }

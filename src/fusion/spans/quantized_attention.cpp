@@ -9,7 +9,8 @@ std::optional<Offer> quantize_attention(Dataflow& flow, int place) {
   if (work == nullptr || region.streams) return std::nullopt;
   Operand& result = region.operands[work->result.operand];
   const std::optional<int> later = flow.only_reader(result.buffer);
-  const LoopProgram* program = later && !is_8_bit(result.dtype) ? as_elementwise(*flow.region(*later)) : nullptr;
+  const LoopProgram* program =
+      later && !is_8_bit(result.dtype) ? as_elementwise(*flow.region(*later)) : nullptr;
   if (program == nullptr) return std::nullopt;
   const Region& reader = *flow.region(*later);
   const auto* store = program->code.back().as<loop::Store>();
@@ -22,7 +23,8 @@ std::optional<Offer> quantize_attention(Dataflow& flow, int place) {
     value = value[0];
   }
   for (; (value.is(Fn::kMul) || value.is(Fn::kDiv)) && value[1].literal(); value = value[0])
-    work->attributes.value_scale *= value.is(Fn::kMul) ? value[1].literal().value() : 1 / value[1].literal().value();
+    work->attributes.value_scale *=
+        value.is(Fn::kMul) ? value[1].literal().value() : 1 / value[1].literal().value();
   const auto* load = value.instruction().as<loop::Load>();
   const Operand& steps = reader.operands[store->operand];
   const std::optional<int> meeting = flow.meeting_place({place, *later});

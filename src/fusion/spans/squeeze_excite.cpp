@@ -72,8 +72,9 @@ class Joiner {
 
   bool add_gemm(MatMulRegion& gemm) {
     const Region* layer = next_region();
-    std::optional<MatMulRegion> work =
-        layer != nullptr && is_layer(*layer) && is_plain_layer(*layer) ? as_dense_matmul(*layer) : std::nullopt;
+    std::optional<MatMulRegion> work = layer != nullptr && is_layer(*layer) && is_plain_layer(*layer)
+                                           ? as_dense_matmul(*layer)
+                                           : std::nullopt;
     const std::optional<int> result = work ? dense_result(*layer, work->epilogue) : std::nullopt;
     if (!result || layer->operands[work->a.operand].buffer != buffer_ || work->a.shape[2] != work_.x.shape[0])
       return false;

@@ -143,7 +143,8 @@ constexpr std::string_view kPtx = "compute_";
 }  // namespace
 
 bool Generation::multiplies(DType dtype) const {
-  return tensor_cores == TensorCores::kAll || (tensor_cores == TensorCores::kAllButFp8 && dtype != DType::kF8) ||
+  return tensor_cores == TensorCores::kAll ||
+         (tensor_cores == TensorCores::kAllButFp8 && dtype != DType::kF8) ||
          (tensor_cores == TensorCores::kFp16AndInt8 && (dtype == DType::kF16 || is_8_bit_integer(dtype)));
 }
 

@@ -90,7 +90,8 @@ void StateTensor::write(std::byte* target, const Layout& to, const TensorView& v
   Tensor stored;
   if (value.dtype != to.dtype) {
     const Tensor given = download(source, value.dtype, element_count(to.shape));
-    if (const std::optional<double> beyond = to.dtype == DType::kF16 ? first_beyond(given, to.dtype) : std::nullopt)
+    if (const std::optional<double> beyond =
+            to.dtype == DType::kF16 ? first_beyond(given, to.dtype) : std::nullopt)
       fail_invalid("the state's value holds {}, which FP16 cannot; build with --precision=bf16", *beyond);
     stored = converted(given, to.dtype);
   }

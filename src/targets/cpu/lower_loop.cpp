@@ -291,7 +291,9 @@ class Lowering {
       case Fn::kBitcast:
         return convert(convert(arguments[0], source, apply.from), apply.to, instruction.dtype);
       case Fn::kSaturate:
-        return convert(apply.to == DType::kF8 ? convert(arguments[0], source, apply.to) : emit(Op::Saturate, apply.to, std::move(arguments), {}), apply.to, instruction.dtype);
+        return convert(apply.to == DType::kF8 ? convert(arguments[0], source, apply.to)
+                                              : emit(Op::Saturate, apply.to, std::move(arguments), {}),
+                       apply.to, instruction.dtype);
       default:
         return emit(Op::Apply, instruction.dtype, std::move(arguments), {.fn = apply.fn, .source = source});
     }

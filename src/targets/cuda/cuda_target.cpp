@@ -58,8 +58,7 @@ class CudaTarget final : public Target {
   }
 
   int64_t channel_run(Precision precision) const override {
-    return kChunkBytes /
-           static_cast<int64_t>(is_8_bit(precision) ? 1 : size_of(matrix_dtype_of(precision)));
+    return kChunkBytes / static_cast<int64_t>(is_8_bit(precision) ? 1 : size_of(matrix_dtype_of(precision)));
   }
 
   std::vector<Tactic> tactics(const Region& region) const override {

@@ -135,7 +135,8 @@ class Prober {
     CompileOptions options = for_part(options_, part);
     options.max_error.reset();
     options.calibration.save_cache.clear();
-    if (!LayerPrecisions{options.precision.value_or(Precision::kFp32), options.layer_precisions}.quantized() &&
+    if (!LayerPrecisions{options.precision.value_or(Precision::kFp32), options.layer_precisions}
+             .quantized() &&
         options.weights == WeightFormat::kFloat) {
       options.samples = nullptr;
       options.calibration = {};

@@ -16,7 +16,9 @@ AttentionTile tile_of(int64_t value_columns, int queries, int keys, int widest, 
           static_cast<int>(splits)};
 }
 
-int padded_head_size(int64_t columns, DType dtype) { return static_cast<int>(round_up(columns, dtype == DType::kF8 ? 32 : 16)); }
+int padded_head_size(int64_t columns, DType dtype) {
+  return static_cast<int>(round_up(columns, dtype == DType::kF8 ? 32 : 16));
+}
 
 KernelConfig softmax_config(const Region& region, const AttentionTile& tile) {
   const auto& work = std::get<AttentionRegion>(region.work);
@@ -34,7 +36,9 @@ KernelConfig softmax_config(const Region& region, const AttentionTile& tile) {
       .number("kKeySharers", work.k_sharers)
       .number("kValueSharers", work.v_sharers)
       .flag("kScalesResult", work.attributes.value_scale != 1)
-      .flag("kWholeChunks", is_aligned(work.result, 3, stored) && (tile.value_splits == 1 || tile.value_size * size_of(stored) % kChunkBytes == 0))
+      .flag("kWholeChunks",
+            is_aligned(work.result, 3, stored) &&
+                (tile.value_splits == 1 || tile.value_size * size_of(stored) % kChunkBytes == 0))
       .flag("kHasBias", work.bias.has_value())
       .flag("kHasSpans", work.spans && !tile.is_dense)
       .flag("kWholeKeys", surely_multiple(keys, tile.keys) && keys.range().min > 0)
@@ -57,7 +61,8 @@ std::string print_problem(KernelSource& source, const AttentionRegion& work) {
   const std::string sizes =
       source.sizes({work.q.shape[0], work.q.shape[1], work.q.shape[2], work.k.shape[2]});
   return fmt::format("AttentionProblem{{{}, {}, {}, {}, {}, {}, {}}}", sizes, real(work.attributes.scale),
-                     real(work.attributes.soft_cap.value_or(0)), real(work.attributes.value_scale), real(work.result_zero), real(work.attributes.fill_limit.value_or(0)),
+                     real(work.attributes.soft_cap.value_or(0)), real(work.attributes.value_scale),
+                     real(work.result_zero), real(work.attributes.fill_limit.value_or(0)),
                      work.spans ? print_heads(source, *work.spans) : "{}");
 }
 

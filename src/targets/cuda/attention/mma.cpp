@@ -44,7 +44,8 @@ struct HeadSizes {
 
   // For its scores, bias, output and queries.
   int registers(const Tiling& tiling) const {
-    return tiling.warp_blocks * (tiling.tile.keys * std::max(element_bytes, 2) / 2 + tiling.tile.value_size / 2) -
+    return tiling.warp_blocks *
+               (tiling.tile.keys * std::max(element_bytes, 2) / 2 + tiling.tile.value_size / 2) -
            (tiling.warp_blocks - 1) * tiling.tile.keys +
            (keeps_queries(tiling) ? query_registers(tiling) : 0);
   }

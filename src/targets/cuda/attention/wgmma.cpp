@@ -47,7 +47,8 @@ int shared_bytes(const AttentionRegion& work, const Tiling& tiling) {
   const auto key_slabs = static_cast<int>(ceil_div(work.k.shape[3].value(), tiling.slab_columns()));
   const auto value_slabs = static_cast<int>(ceil_div(tiling.tile.value_size, tiling.slab_columns()));
   const int slab_rows = tiling.query_stages * tiling.tile.queries * key_slabs +
-                        tiling.stages * (tiling.tile.keys * (key_slabs + value_slabs) + (tiling.transposes() ? tiling.tile.value_size : 0));
+                        tiling.stages * (tiling.tile.keys * (key_slabs + value_slabs) +
+                                         (tiling.transposes() ? tiling.tile.value_size : 0));
   return kAlignment + kSlabRowBytes * slab_rows + kBarrierBytes;
 }
 
@@ -83,7 +84,9 @@ double estimate_cycles(const AttentionRegion& work, const TargetOptions& target,
   constexpr double kCyclesPerTile = 1500;
   const AttentionTile& tile = tiling.tile;
   const double mma =
-      tile.keys * static_cast<double>(padded_head_size(work.k.shape[3].value(), tiling.dtype) + tile.value_size) * 2 / tiling.slab_columns();
+      tile.keys *
+      static_cast<double>(padded_head_size(work.k.shape[3].value(), tiling.dtype) + tile.value_size) * 2 /
+      tiling.slab_columns();
   const double softmax = tile.keys * (work.bias && !work.spans ? 7.0 : 5.0) + kCyclesPerStep;
   const double tiles_per_sm =
       std::ceil(static_cast<double>(count_query_tiles(work, tile).opt()) / target.device.sm_count);
@@ -108,7 +111,7 @@ std::vector<Tiling> list_tilings(const AttentionRegion& work, DType dtype, const
   for (const auto& [queries, blocks_per_sm] : {std::pair{128, 1}, {192, 1}, {64, 1}, {64, 2}}) {
     for (const int keys : {128, 64, 80, 96, 112, 176, 192, 208, 32}) {
       Tiling tiling{.tile = tile_of(work.v.shape[3].value(), queries, keys, kWidestOutput, 8),
-.dtype = dtype,
+                    .dtype = dtype,
                     .blocks_per_sm = blocks_per_sm,
                     .order = order_for(work),
                     .takes_turns = queries > 64};
@@ -174,8 +177,9 @@ Kernel build(const Region& region, const TargetOptions& target, const Tiling& ti
   const std::string problem = print_problem(source, work);
   std::string arguments;
   for (const View* view : {&work.q, &work.k, &work.v})
-    arguments +=
-        print_mapped_matrices(source, *view, view == &work.q ? tile.queries : tile.keys, tiling.slab_columns()) + ", ";
+    arguments += print_mapped_matrices(source, *view, view == &work.q ? tile.queries : tile.keys,
+                                       tiling.slab_columns()) +
+                 ", ";
   arguments += "Bias{PARAMETERS}, " + print_heads(source, work.result);
   return source.finish(
       {.entry = "attention",

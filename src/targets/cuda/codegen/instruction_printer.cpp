@@ -182,7 +182,8 @@ std::string InstructionPrinter::expression(loop::Ref ref) {
   return fmt::format("accumulators[{}{}]", accumulator->number * width_, varies_[ref] ? " + lane" : "");
 }
 
-std::string InstructionPrinter::overflow_check(loop::Ref ref, std::optional<int> operand, std::optional<loop::Ref> guard) {
+std::string InstructionPrinter::overflow_check(loop::Ref ref, std::optional<int> operand,
+                                               std::optional<loop::Ref> guard) {
   const Region& region = source_.region();
   const std::string& message = operand ? region.operands[*operand].if_overflows : region.if_operand_overflows;
   if (!source_.checks_overflow() || message.empty() || !may_overflow(region, program_, ref)) return "";
@@ -195,7 +196,8 @@ std::string InstructionPrinter::overflow_check(loop::Ref ref, std::optional<int>
     return for_lanes(*guard, fmt::format("if ({} && overflows_half({})) *{} = {};", value(*guard, "lane"),
                                          value(ref, "lane"), slot, code));
   }
-  return fmt::format("if ({}) check_overflow({}, {}, {});\n", guard ? value(*guard, "0") : "true", lanes_of(ref), slot, code);
+  return fmt::format("if ({}) check_overflow({}, {}, {});\n", guard ? value(*guard, "0") : "true",
+                     lanes_of(ref), slot, code);
 }
 
 std::string InstructionPrinter::value_to_pack(loop::Ref ref) const {
@@ -209,10 +211,13 @@ std::optional<loop::Ref> InstructionPrinter::padded_load(loop::Ref ref) const {
   if (select == nullptr || select->fn != Fn::kSelect) return std::nullopt;
   const auto* load = program_.code[select->arguments[1]].as<loop::Load>();
   const auto* filler = program_.code[select->arguments[2]].as<loop::Literal>();
-  if (load == nullptr || filler == nullptr || load->guard != select->arguments[0] || !is_contiguous(select->arguments[1]))
+  if (load == nullptr || filler == nullptr || load->guard != select->arguments[0] ||
+      !is_contiguous(select->arguments[1]))
     return std::nullopt;
   const Tensor stored = converted(filler->value, source_.region().operands[load->operand].dtype);
-  const auto reads_it = [&](const loop::Instruction& each) { return contains(each.arguments(), select->arguments[1]); };
+  const auto reads_it = [&](const loop::Instruction& each) {
+    return contains(each.arguments(), select->arguments[1]);
+  };
   return size_of(stored.dtype()) <= 2 && to_doubles(stored) == to_doubles(filler->value) &&
                  std::ranges::count_if(program_.code, reads_it) == 1
              ? std::optional(select->arguments[1])
@@ -221,12 +226,15 @@ std::optional<loop::Ref> InstructionPrinter::padded_load(loop::Ref ref) const {
 
 std::string InstructionPrinter::load_into(loop::Ref ref, const std::string& pack) {
   const loop::Load& load = *program_.code[ref].as<loop::Load>();
-  std::string text = fmt::format("Pack<{}, {}> {} = {{}};\n", type_name(source_.region().operands[load.operand].dtype), width_, pack);
+  std::string text = fmt::format("Pack<{}, {}> {} = {{}};\n",
+                                 type_name(source_.region().operands[load.operand].dtype), width_, pack);
   if (fillers_.contains(ref)) {
-    text += fmt::format("{{ {} filler[{}];\n{}{}.set(filler); }}\n", type_name(program_.code[ref].dtype), width_,
-                        for_lanes(ref, fmt::format("filler[lane] = {};", literal_text(fillers_.at(ref)))), pack);
+    text +=
+        fmt::format("{{ {} filler[{}];\n{}{}.set(filler); }}\n", type_name(program_.code[ref].dtype), width_,
+                    for_lanes(ref, fmt::format("filler[lane] = {};", literal_text(fillers_.at(ref)))), pack);
   }
-  return text + fmt::format("if ({}) {} = load_pack<{}>({});\n", load.guard ? value(*load.guard, "0") : "true", pack, width_, address(load, true));
+  return text + fmt::format("if ({}) {} = load_pack<{}>({});\n",
+                            load.guard ? value(*load.guard, "0") : "true", pack, width_, address(load, true));
 }
 
 std::string InstructionPrinter::statement(loop::Ref ref) {
@@ -247,10 +255,13 @@ std::string InstructionPrinter::statement(loop::Ref ref) {
       return stores + check;
     }
     const auto* last = program_.code[store->value].as<loop::Apply>();
-    const bool packs = last != nullptr && width_ % 4 == 0 && last->to == source_.region().operands[store->operand].dtype;
+    const bool packs =
+        last != nullptr && width_ % 4 == 0 && last->to == source_.region().operands[store->operand].dtype;
     const std::string element = packs ? value_to_pack(store->value) : value(store->value, "lane");
-    const std::string to = ref + 1 == count_of(program_.code) && !last_target_.empty()
-        ? fmt::format("static_cast<decltype({})>({})", target, last_target_) : target + " + " + source_.formula(in_lanes(store->offset).substitute(lane_, 0));
+    const std::string to =
+        ref + 1 == count_of(program_.code) && !last_target_.empty()
+            ? fmt::format("static_cast<decltype({})>({})", target, last_target_)
+            : target + " + " + source_.formula(in_lanes(store->offset).substitute(lane_, 0));
     return fmt::format("{}{{ {} stored[{}];\n{}store_pack<{}>({}, stored); }}\n{}", guard,
                        type_name(instruction.dtype), width_,
                        for_lanes(ref, fmt::format("stored[lane] = {};", element)), width_, to, check);

@@ -34,7 +34,8 @@ class InstructionPrinter {
 
   /// Fails the run if the instruction's value overflows FP16: as `operand` stores it, or without one, as the
   /// kernel goes on to multiply it. It is empty where that cannot happen, or is the model's own doing.
-  std::string overflow_check(loop::Ref ref, std::optional<int> operand = std::nullopt, std::optional<loop::Ref> guard = std::nullopt);
+  std::string overflow_check(loop::Ref ref, std::optional<int> operand = std::nullopt,
+                             std::optional<loop::Ref> guard = std::nullopt);
 
   /// Lets one such check only show its values to `LargestHalf* largest`. If that finds an infinity which the
   /// inputs do not explain, the caller runs deferred_report(), which is empty if there was no such check.
@@ -44,8 +45,8 @@ class InstructionPrinter {
   /// Makes the last instruction, a contiguous store, write to this pointer in place of its operand.
   void store_last_to(std::string pointer) { last_target_ = std::move(pointer); }
 
-  /// The value in lane `lane`, for a Pack of four bytes or more. That saturates them itself, and with the rounding takes one
-  /// instruction for two.
+  /// The value in lane `lane`, for a Pack of four bytes or more. That saturates them itself, and with the
+  /// rounding takes one instruction for two.
   std::string value_to_pack(loop::Ref ref) const;
 
   /// A load that needs no other instruction and is one access, as a Pack.
@@ -59,8 +60,8 @@ class InstructionPrinter {
 
   /// Declares the Pack `pack`, with the lanes of a load that is_contiguous().
   std::string load_into(loop::Ref ref, const std::string& pack);
-  /// If the instruction selects between a guarded load and a constant, as a padding does, that load. Its Pack then
-  /// has the constant where the guard is false.
+  /// If the instruction selects between a guarded load and a constant, as a padding does, that load. Its Pack
+  /// then has the constant where the guard is false.
   std::optional<loop::Ref> padded_load(loop::Ref ref) const;
 
   /// Whether the lanes of a load or store lie side by side, aligned.

@@ -76,7 +76,9 @@ std::string sparse_wgmma_function(std::string_view name, int n, DType dtype) {
   const int count = n / 2;
   const auto [registers, constraints] = accumulator_operands(count, dtype);
   const bool is_integer = is_8_bit_integer(dtype);
-  const std::string types = !is_integer ? fmt::format("k32.f32.{0}.{0}", type_name(dtype)) : dtype == DType::kU8 ? "k64.s32.s8.u8" : "k64.s32.s8.s8";
+  const std::string types = !is_integer           ? fmt::format("k32.f32.{0}.{0}", type_name(dtype))
+                            : dtype == DType::kU8 ? "k64.s32.s8.u8"
+                                                  : "k64.s32.s8.s8";
   return fmt::format(
       R"(template <int kSelector>
 static DEVICE void {name}({type} (&accumulators)[{count}], u64 a, u64 b, u32 metadata, bool add) {{
@@ -85,8 +87,8 @@ asm volatile("{{.reg .pred p; setp.ne.b32 p, %{count}, 0; "
              : {outputs} : "r"(int(add)), "l"(a), "l"(b), "r"(metadata), "n"(kSelector));
 }}
 )",
-      fmt::arg("name", name), fmt::arg("type", is_integer ? "i32" : "f32"), fmt::arg("count", count), fmt::arg("n", n),
-      fmt::arg("types", types), fmt::arg("registers", registers),
+      fmt::arg("name", name), fmt::arg("type", is_integer ? "i32" : "f32"), fmt::arg("count", count),
+      fmt::arg("n", n), fmt::arg("types", types), fmt::arg("registers", registers),
       fmt::arg("inputs", fmt::format("%{}, %{}, %{}, %{}", count + 1, count + 2, count + 3, count + 4)),
       fmt::arg("modes", is_integer ? "" : ", 1, 1, 0, 0"), fmt::arg("outputs", constraints));
 }

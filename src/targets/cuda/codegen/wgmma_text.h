@@ -22,8 +22,8 @@ struct WgmmaOperands {
 /// accumulator.
 std::string wgmma_function(std::string_view name, int n, DType dtype, WgmmaOperands operands = {});
 
-/// Likewise `name<kSelector>(accumulators[n / 2], u64 a, u64 b, u32 metadata, bool add)`, with a 2:4 sparse A and
-/// 64 bytes of K. Here `dtype` is B's.
+/// Likewise `name<kSelector>(accumulators[n / 2], u64 a, u64 b, u32 metadata, bool add)`, with a 2:4 sparse A
+/// and 64 bytes of K. Here `dtype` is B's.
 std::string sparse_wgmma_function(std::string_view name, int n, DType dtype);
 
 /// A map whose box has swizzled rows of 128 or 64 bytes. `offset` and `strides` are in elements; the stride

@@ -30,7 +30,9 @@ Kernel build(const Gemm& first, const WgmmaConfig& config) {
   const int width = first.chained_columns();
   KernelSource source(first.region, first.target, true);
   KernelConfig fields = loader_config(first, tma_row_bytes(first), false);
-  fields.type("Element", element).type("Accumulator", first.types.accumulator).number("kStagingBytes", config.staging_bytes())
+  fields.type("Element", element)
+      .type("Accumulator", first.types.accumulator)
+      .number("kStagingBytes", config.staging_bytes())
       .number("kWarpgroups", config.warpgroups)
       .number("kStages", config.stages)
       .number("kTileN", config.tile_n)
@@ -90,9 +92,10 @@ std::vector<Candidate> chain_candidates(const SharedGemm& gemm) {
       while (config.stages > 3 && shared_bytes(*gemm, config) > device.shared_bytes / (is_small ? 2 : 1))
         --config.stages;
       if (is_staged && (!config.staging || shared_bytes(*gemm, config) > device.shared_bytes)) continue;
-      candidates.push_back({0,
-                          {.name = fmt::format("wgmma_chain_{}x{}{}", config.tile_m(), tile_n, is_staged ? "_staged" : ""),
-                           .build = [gemm, config] { return build(*gemm, config); }}});
+      candidates.push_back(
+          {0,
+           {.name = fmt::format("wgmma_chain_{}x{}{}", config.tile_m(), tile_n, is_staged ? "_staged" : ""),
+            .build = [gemm, config] { return build(*gemm, config); }}});
     }
   }
   return candidates;

@@ -38,7 +38,9 @@ Dim count_threads(const Gemm& gemm, const Tiling& tiling) {
          ceil_div(gemm.conv->output_width, tiling.width) * floor_div(gemm.n, tiling.channels);
 }
 
-bool uses_dp4a(const Gemm& gemm, const Tiling& tiling) { return is_8_bit_integer(gemm.types.a) && tiling.channels == 4; }
+bool uses_dp4a(const Gemm& gemm, const Tiling& tiling) {
+  return is_8_bit_integer(gemm.types.a) && tiling.channels == 4;
+}
 
 // As the kernel's add_bytes() describes them.
 Tensor shifted_weights(const Gemm& gemm) {
@@ -77,7 +79,8 @@ Kernel build(const Gemm& gemm, const Tiling& tiling) {
       {.rows = 1, .columns = tiling.channels, .run = tiling.channels, .tile_n = tiling.channels});
   const std::string x = print_im2col(source, gemm, gemm.n);
   const std::string images = source.size(gemm.a.shape[0]);
-  const std::string weights = source.constant(uses_dp4a(gemm, tiling) ? shifted_weights(gemm) : packed_weights(gemm, {WeightLayout::Kind::kNMajor}));
+  const std::string weights = source.constant(
+      uses_dp4a(gemm, tiling) ? shifted_weights(gemm) : packed_weights(gemm, {WeightLayout::Kind::kNMajor}));
   return source.finish({.entry = "depthwise_kernel",
                         .headers = {"scalar.cuh", "depthwise.cuh"},
                         .definitions = config.text() + epilogue,

@@ -132,10 +132,11 @@ EpilogueSteps print_epilogue_steps(KernelSource& source, const LoopProgram& prog
     const auto* store = program.code.back().as<loop::Store>();
     if (store == nullptr) body += printer.overflow_check(count_of(program.code) - 1);
     const loop::Ref result = store != nullptr ? store->value : count_of(program.code) - 1;
-    body += fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) accumulators[lane] = {};\n", options.width,
-                        printer.value_to_pack(result));
+    body += fmt::format("UNROLL for (int lane = 0; lane < {}; ++lane) accumulators[lane] = {};\n",
+                        options.width, printer.value_to_pack(result));
     if (options.packed_results)
-      body += fmt::format("pack_in_place<{}, {}>(accumulators);\n", type_name(*options.packed_results), options.width);
+      body += fmt::format("pack_in_place<{}, {}>(accumulators);\n", type_name(*options.packed_results),
+                          options.width);
   }
   const std::string text = fmt::format(
       R"(static constexpr int kVector = {width};
@@ -153,8 +154,7 @@ DEVICE void finish(Index batch, Index row, Index column, Accumulator* accumulato
       fmt::arg("element_fields", by_element.fields), fmt::arg("column_loads", by_column.values),
       fmt::arg("element_loads", by_element.values), fmt::arg("accumulator", type_name(options.accumulator)),
       fmt::arg("column_tests", by_column.finite_tests), fmt::arg("element_tests", by_element.finite_tests),
-      fmt::arg("report", printer.deferred_report()),
-      fmt::arg("body", body));
+      fmt::arg("report", printer.deferred_report()), fmt::arg("body", body));
   return {text, by_column.bytes, by_element.bytes, elements_repeat, !printer.deferred_report().empty()};
 }
 
@@ -177,11 +177,13 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
       {.width = width,
        .accumulator = gemm.types.accumulator,
        .gives_results = takes_sums || gemm.takes_moments() || gemm.is_continued(),
-       .packed_results = gemm.is_continued() && gemm.element_bytes() == 1 ? std::optional(gemm.region.chained_dtype) : std::nullopt,
+       .packed_results = gemm.is_continued() && gemm.element_bytes() == 1
+                             ? std::optional(gemm.region.chained_dtype)
+                             : std::nullopt,
        .most_element_bytes = std::max(4 * share.spare_registers / share.rows, kFewestElementBytes / pairing),
        .vector_step = share.is_in_quads && width * pairing == share.run ? 4 * width : 0,
- .can_defer_check = share.is_sparse || (share.is_in_quads && gemm.packs_weights()),
-.is_staged = share.is_staged});
+       .can_defer_check = share.is_sparse || (share.is_in_quads && gemm.packs_weights()),
+       .is_staged = share.is_staged});
   KernelConfig members;
   schedule_loads(steps, share, share.columns / pairing / width, members);
   describe_rows(source, gemm.matmul, members);
@@ -189,7 +191,8 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
     members.type("Summed", gemm.region.operands[gemm.epilogue.code.back().as<loop::Store>()->operand].dtype);
   members.number("kPairing", pairing)
       .flag("kDefersCheck", steps.defers_check)
-      .flag("kStaged", share.is_staged).flag("kStagedElements", share.stages_residual && steps.element_bytes == kChunkBytes)
+      .flag("kStaged", share.is_staged)
+      .flag("kStagedElements", share.stages_residual && steps.element_bytes == kChunkBytes)
       .flag("kIsSparse", share.is_sparse)
       .flag("kEarlyNorm", early_norm)
       .flag("kWholeColumns", surely_multiple(gemm.n, share.tile_n))

@@ -102,7 +102,8 @@ Dim Gemm::tiles_per_image(int tile_height, int tile_width) const {
 bool Gemm::has_halo() const {
   constexpr int64_t kWidestFilter = 16;
   constexpr int64_t kLargestDilation = 256;
-  if (conv == nullptr || !can_use_tensor_cores() || splits_operands() || region.has_exact_sums || block || is_depthwise())
+  if (conv == nullptr || !can_use_tensor_cores() || splits_operands() || region.has_exact_sums || block ||
+      is_depthwise())
     return false;
   // Rows that are computed again would be missing from the sums.
   if (takes_moments() && has_added_zeros()) return false;
@@ -118,7 +119,9 @@ bool Gemm::can_chain() const {
     return operand.constant && operand.constant->blocks();
   };
   // In 8 bits, both results must be runs of a whole chunk.
-  const bool has_runs = element_bytes() == 2 || (element_bytes() == 1 && !region.has_exact_sums && widest_run(*this) == kChunkBytes && surely_multiple(region.chained->b.shape[3], kChunkBytes));
+  const bool has_runs = element_bytes() == 2 ||
+                        (element_bytes() == 1 && !region.has_exact_sums && widest_run(*this) == kChunkBytes &&
+                         surely_multiple(region.chained->b.shape[3], kChunkBytes));
   return has_runs && can_use_tensor_cores() && packs_weights() &&
          std::ranges::none_of(region.operands, has_blocks) && k.is_constant() && k != 0 && n != 0 && !block &&
          !is_depthwise() && !has_added_zeros() && chained_columns() > 0 && m.range().max >= kFewestRows;

@@ -24,7 +24,8 @@ std::array<int, 2> kept_places(const Bits* four) {
   return places;
 }
 
-// Adds the four bits for group number `group` of a row's step to a stage's metadata, as the PTX manual lays them out.
+// Adds the four bits for group number `group` of a row's step to a stage's metadata, as the PTX manual lays
+// them out.
 template <class Bits>
 void set_metadata(std::span<uint32_t> words, int row, int group, uint32_t bits) {
   const int quad = row / 16 * 32 + row % 8 * 4;
@@ -55,12 +56,14 @@ Tensor compress(const Gemm& gemm, const Tensor& dense, int64_t columns) {
       const int row = own / 2 % 2 * 64 + own / 32 * 16 + own % 2 * 8 + own / 4 % 8;
       std::array<Bits, kStep> line{};
       if (column < columns && first < pitch) {
-        std::memcpy(line.data(), dense.data() + (column * pitch + first) * sizeof(Bits), std::min<int64_t>(kStep, pitch - first) * sizeof(Bits));
+        std::memcpy(line.data(), dense.data() + (column * pitch + first) * sizeof(Bits),
+                    std::min<int64_t>(kStep, pitch - first) * sizeof(Bits));
       }
       const int swizzle = row % 8 * kRowBytes / 128 * kChunk;
       for (int group = 0; group < kStep / 4; ++group) {
         const std::array<int, 2> places = kept_places(&line.at(4 * group));
-        for (const int i : {0, 1}) values.at(row * kStep / 2 + ((2 * group + i) ^ swizzle)) = line.at(4 * group + places.at(i));
+        for (const int i : {0, 1})
+          values.at(row * kStep / 2 + ((2 * group + i) ^ swizzle)) = line.at(4 * group + places.at(i));
         set_metadata<Bits>(metadata, row, group, places[0] | places[1] << 2);
       }
     }
@@ -74,21 +77,26 @@ Tensor compress(const Gemm& gemm, const Tensor& dense, int64_t columns) {
 }  // namespace
 
 bool can_skip_zeros(const Gemm& gemm) {
-  if (!gemm.region.is_sparse || !gemm.target.generation().has_sparse_mma() || !gemm.can_use_tensor_cores()) return false;
+  if (!gemm.region.is_sparse || !gemm.target.generation().has_sparse_mma() || !gemm.can_use_tensor_cores())
+    return false;
   const int64_t channel_bytes = gemm.channels().value() * gemm.element_bytes();
   const bool uses_rows = gemm.matmul != nullptr && (gemm.matmul->norm || gemm.matmul->result_sums);
-  return (gemm.element_bytes() == 2 || is_8_bit_integer(gemm.types.a)) && !uses_rows && !gemm.has_added_zeros() && gemm.a_is_aligned() &&
-         channel_bytes >= kSparseStepBytes && (gemm.taps() == 1 || channel_bytes % kSparseStepBytes == 0);
+  return (gemm.element_bytes() == 2 || is_8_bit_integer(gemm.types.a)) && !uses_rows &&
+         !gemm.has_added_zeros() && gemm.a_is_aligned() && channel_bytes >= kSparseStepBytes &&
+         (gemm.taps() == 1 || channel_bytes % kSparseStepBytes == 0);
 }
 
-int64_t sparse_k_steps(const Gemm& gemm) { return ceil_div(gemm.k.value() * gemm.element_bytes(), kSparseStepBytes); }
+int64_t sparse_k_steps(const Gemm& gemm) {
+  return ceil_div(gemm.k.value() * gemm.element_bytes(), kSparseStepBytes);
+}
 
 int sparse_stage_bytes(const Gemm& gemm) { return kSparseColumns * (kRowBytes + 16 / gemm.element_bytes()); }
 
 Tensor sparse_weights(const Gemm& gemm) {
   const Tensor dense = packed_weights(gemm, {WeightLayout::Kind::kKMajor});
   return gemm.region.packed->get("sparse", [&] {
-    return gemm.element_bytes() == 2 ? compress<uint16_t>(gemm, dense, packed_n(gemm)) : compress<uint8_t>(gemm, dense, packed_n(gemm));
+    return gemm.element_bytes() == 2 ? compress<uint16_t>(gemm, dense, packed_n(gemm))
+                                     : compress<uint8_t>(gemm, dense, packed_n(gemm));
   });
 }
 

@@ -1,8 +1,9 @@
 // The form in which a plan stores 2:4 sparse weights, for kernels/sparse_weights.cuh.
 //
-// They lie as [tile of 128 columns][step of 128 bytes of K], each as a pipeline stage holds it: the kept half of each
-// column in a swizzled row of 64 bytes, and then the metadata in the order of the threads that give it to the MMAs.
-// The columns are permuted among the rows, so that a thread's accumulators are four neighbours.
+// They lie as [tile of 128 columns][step of 128 bytes of K], each as a pipeline stage holds it: the kept half
+// of each column in a swizzled row of 64 bytes, and then the metadata in the order of the threads that give
+// it to the MMAs. The columns are permuted among the rows, so that a thread's accumulators are four
+// neighbours.
 #pragma once
 
 #include "targets/cuda/gemm/gemm.h"

@@ -22,7 +22,8 @@ using Kind = WeightLayout::Kind;
 constexpr int64_t kWidestTile = 256;
 
 // Where a column of the weights is stored. Lane l of a quad is to get the columns from l * run on, and an MMA
-// gives it those at 2 * l and 2 * l + 1 of every eight. Along K, it takes a word's `neighbours` from each lane.
+// gives it those at 2 * l and 2 * l + 1 of every eight. Along K, it takes a word's `neighbours` from each
+// lane.
 int64_t permuted(int64_t column, int run, int neighbours = kNativeRun) {
   const int64_t within = column % (4 * run);
   return column - within + (within % run / neighbours * 4 + within / run) * neighbours + within % neighbours;
@@ -110,8 +111,9 @@ Tensor pack(const Gemm& gemm, const Tensor& weights, const WeightLayout& layout,
         T value = factors == nullptr ? convert<T>(run[channel])
                                      : convert<T>(convert<float>(run[channel]) * factors[channel]);
         if constexpr (std::is_same_v<T, float>) value = rounds ? rounded_to_tf32(value) : value;
-        out[offset_of(shift + (layout.k_run == kNativeRun ? channel : permuted(channel, layout.k_run, 4 / sizeof(T))))] =
-            value;
+        out[offset_of(shift + (layout.k_run == kNativeRun
+                                   ? channel
+                                   : permuted(channel, layout.k_run, 4 / sizeof(T))))] = value;
       }
     };
     if (layout.kind == Kind::kSwizzled) {
@@ -173,7 +175,8 @@ int widest_run(const Gemm& gemm) {
   };
   const bool stores_bytes =
       is_8_bit(gemm.types.a) && std::ranges::none_of(gemm.region.operands, is_wide_result);
-  return stores_bytes && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes : kChunkBytes / 2 * gemm.pairing();
+  return stores_bytes && surely_multiple(gemm.n, kChunkBytes) ? kChunkBytes
+                                                              : kChunkBytes / 2 * gemm.pairing();
 }
 
 int run_for(const Gemm& gemm, int columns) {

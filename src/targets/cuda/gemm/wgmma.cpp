@@ -65,13 +65,13 @@ Kernel build(const Gemm& gemm, const WgmmaConfig& config) {
   const std::string b = print_b_loader(source, gemm, config.tma_tile(gemm));
   const std::string maps = print_staged_maps(source, gemm, config.staging);
   const Dim tiles = count_tiles(gemm, config);
-  const Dim clusters =
-      config.persistent ? min(tiles, resident_clusters(gemm, config)) : tiles;
+  const Dim clusters = config.persistent ? min(tiles, resident_clusters(gemm, config)) : tiles;
   return source.finish(
       {.entry = "gemm_wgmma",
        .headers = {"scalar.cuh", "gemm_wgmma.cuh"},
        .definitions = fields.text() + epilogue,
-       .body = fmt::format("WgmmaGemm<Config>({{{}}}).run({}, {}, Epilogue{{PARAMETERS}}, {});\n", sizes, a, b, maps),
+       .body = fmt::format("WgmmaGemm<Config>({{{}}}).run({}, {}, Epilogue{{PARAMETERS}}, {});\n", sizes, a,
+                           b, maps),
        .blocks = clusters * config.cluster_size(),
        .threads = config.threads(),
        .shared_bytes = config.shared_bytes(gemm),
@@ -95,7 +95,9 @@ std::string print_consumers(KernelSource& source, const Gemm& gemm, const WgmmaC
                           .run = run,
                           .tile_n = config.tile_n,
                           .spare_registers = spare_registers(config),
-                          .is_in_quads = true, .is_staged = config.staging.has_value(), .stages_residual = config.staging && config.staging->residual};
+                          .is_in_quads = true,
+                          .is_staged = config.staging.has_value(),
+                          .stages_residual = config.staging && config.staging->residual};
   return print_epilogue(source, gemm, share);
 }
 
@@ -112,7 +114,8 @@ std::vector<Candidate> wgmma_candidates(const SharedGemm& gemm) {
                           {.name = name,
                            .build = [gemm, config] { return build(*gemm, config); },
                            .weight_layout = tma_layout(*gemm, config.tma_tile(*gemm)).name()},
-                          config.staging ? "staged" : config.ping_pong    ? "ping-pong"
+                          config.staging      ? "staged"
+                          : config.ping_pong  ? "ping-pong"
                           : config.persistent ? "persistent"
                                               : "one tile"});
   }

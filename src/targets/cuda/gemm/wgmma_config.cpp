@@ -106,8 +106,8 @@ int WgmmaConfig::shared_bytes(const Gemm& gemm) const {
   constexpr int kAlignment = 1024;
   const int split_k_inbox = (split_k - 1) * (8 / split_k) * 32 * tile_n;
   const int barriers = 8 * (3 * stages + 3);
-  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * tma_row_bytes(gemm) + split_k_inbox + staging_bytes() +
-         barriers;
+  return kAlignment + stages * (tile_m() + tile_n * (split ? 2 : 1)) * tma_row_bytes(gemm) + split_k_inbox +
+         staging_bytes() + barriers;
 }
 
 std::string WgmmaConfig::name() const {
@@ -116,7 +116,10 @@ std::string WgmmaConfig::name() const {
                      ping_pong    ? "_pingpong"
                      : persistent ? "_persistent"
                                   : "",
-                     multicast ? "_multicast" : keeps_b ? "_stationary" : "", staging ? "_staged" : "");
+                     multicast ? "_multicast"
+                     : keeps_b ? "_stationary"
+                               : "",
+                     staging ? "_staged" : "");
 }
 
 Dim count_tiles(const Gemm& gemm, const WgmmaConfig& config) {
@@ -154,11 +157,11 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
       for (const bool multicast : {false, true}) {
         if (multicast && (steps < kFewestStepsForMulticast || !gemm.packs_weights())) continue;
         WgmmaConfig config{.warpgroups = 2,
-                                 .blocks_m = blocks_m,
-                                 .tile_n = n,
-                                 .persistent = true,
-                                 .ping_pong = ping_pong,
-                                 .multicast = multicast};
+                           .blocks_m = blocks_m,
+                           .tile_n = n,
+                           .persistent = true,
+                           .ping_pong = ping_pong,
+                           .multicast = multicast};
         configs.push_back(with_stages(gemm, config, kPersistentStages, whole));
         config.staging = find_staging(gemm, n);
         config = with_stages(gemm, config, kPersistentStages, whole);
@@ -177,10 +180,12 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
     add_persistent(false, 2, {128});
   }
   for (size_t i = 0, count = configs.size(); i < count; ++i) {
-    const std::optional<WgmmaConfig> stationary = configs[i].persistent ? as_stationary(gemm, configs[i]) : std::nullopt;
+    const std::optional<WgmmaConfig> stationary =
+        configs[i].persistent ? as_stationary(gemm, configs[i]) : std::nullopt;
     if (!stationary) continue;
     // Where it gives nothing up, it is always the faster.
-    const bool is_free = stationary->stages == configs[i].stages && resident_clusters(gemm, *stationary) == resident_clusters(gemm, configs[i]);
+    const bool is_free = stationary->stages == configs[i].stages &&
+                         resident_clusters(gemm, *stationary) == resident_clusters(gemm, configs[i]);
     (is_free ? configs[i] : configs.emplace_back()) = *stationary;
   }
   // An N-major B comes in slabs of 64 columns.
@@ -212,8 +217,11 @@ double estimate_cycles(const Gemm& gemm, const WgmmaConfig& config) {
   const double arithmetic =
       config.split ? std::max(3 * product, 3 * product / config.warpgroups + kSplitPause) : product;
   const double preloaded = std::min(config.stages * resident / (steps * waves), 1.0);
-  const double weights =
-      config.tile_n * (config.multicast ? kMulticastShare : config.keeps_b ? 1 / waves : 1) * std::lerp(1, kPreloadedShare, preloaded);
+  const double weights = config.tile_n *
+                         (config.multicast ? kMulticastShare
+                          : config.keeps_b ? 1 / waves
+                                           : 1) *
+                         std::lerp(1, kPreloadedShare, preloaded);
   const double loads = (config.tile_m() + weights) * row_bytes / bytes_per_cycle(gemm, blocks);
   const double latency = steps > config.stages ? kLoadLatency / ((config.stages - 1) * resident) : 0;
   const double main_loop = steps * std::max(std::max(arithmetic, kShortestStep / resident) + loads, latency);

@@ -31,14 +31,18 @@ struct WgmmaConfig {
   /// Of one thread.
   int accumulators() const { return blocks_m * tile_n / 2; }
   /// Those, and with split operands the partial sums and A's fragments.
-  int main_loop_registers() const { return split ? 2 * accumulators() + 48 : accumulators() * (promotes ? 2 : 1); }
+  int main_loop_registers() const {
+    return split ? 2 * accumulators() + 48 : accumulators() * (promotes ? 2 : 1);
+  }
   bool moves_registers() const {
     return warpgroups == 2 && (persistent || split || promotes) && main_loop_registers() > 64;
   }
   /// The consumers, and a warp or a warpgroup for the producer.
   int threads() const { return 128 * warpgroups + (moves_registers() || split ? 128 : 32); }
   TmaTile tma_tile(const Gemm& gemm) const;
-  int staging_bytes() const { return staging ? staging->shared_bytes(64 * blocks_m * warpgroups, tile_n) : 0; }
+  int staging_bytes() const {
+    return staging ? staging->shared_bytes(64 * blocks_m * warpgroups, tile_n) : 0;
+  }
   int shared_bytes(const Gemm& gemm) const;
   std::string name() const;
 };

@@ -58,7 +58,8 @@ class MmaProducts {
       }
     } else {
       UNROLL for (int j = 0; j < C::kKeys / (2 * kChunk<T>); ++j) {
-        UNROLL for (int i = 0; i < C::kWarpBlocks; ++i) pack_probabilities<T>(a[i].whole, probabilities[i], j);
+        UNROLL for (int i = 0; i < C::kWarpBlocks; ++i)
+            pack_probabilities<T>(a[i].whole, probabilities[i], j);
         UNROLL for (int e = 0; e < C::kValueSize / 16; ++e) {
           u32 bits[4];
           if constexpr (kSame<T, f8>) {

@@ -10,7 +10,8 @@
 // that one's MMAs run during the others' softmax. With kChainsTiles the first of these goes on across tiles
 // of queries, which pays where each has few keys.
 //
-// In FP8, wgmma reads V only along its keys. So three more warps transpose each tile of it into a further ring.
+// In FP8, wgmma reads V only along its keys. So three more warps transpose each tile of it into a further
+// ring.
 //
 // Config::score() and Config::mix() are the generated wgmma calls for Q Kᵀ, and for P V with P in registers.
 // kKeySharers and kValueSharers heads of queries share one head of keys, and of values.
@@ -112,9 +113,9 @@ class WgmmaAttention {
               k.load(keys_ + at.stage * kKeyBytes + slab * kSlabBytes, has_keys, tile.batch,
                      u32(tile.head) / C::kKeySharers, number * C::kKeys, kSlabColumns * slab);
           const Barrier has_values = loaded_ring_.acquire(at, kLoadedValueBytes);
-          UNROLL for (int slab = 0; slab < kValueSlabs; ++slab)
-              v.load(loaded_values_ + at.stage * kLoadedValueBytes + slab * kSlabBytes, has_values, tile.batch,
-                     u32(tile.head) / C::kValueSharers, number * C::kKeys, tile.first_column + kSlabColumns * slab);
+          UNROLL for (int slab = 0; slab < kValueSlabs; ++slab) v.load(
+              loaded_values_ + at.stage * kLoadedValueBytes + slab * kSlabBytes, has_values, tile.batch,
+              u32(tile.head) / C::kValueSharers, number * C::kKeys, tile.first_column + kSlabColumns * slab);
         }
       }
       __syncwarp();
@@ -139,7 +140,8 @@ class WgmmaAttention {
         for (u32 piece = threadIdx.x / 32 % 4 - 1; piece < C::kKeys / 32 * kAcross; piece += kTransposers) {
           u32 words[4];
           load_bytes_transposed(words, from, piece / kAcross * 32, piece % kAcross);
-          stmatrix(to.at(lane / 16 * 8 + lane % 8, lane / 8 % 2, piece % kAcross * 16, piece / kAcross * 2), words);
+          stmatrix(to.at(lane / 16 * 8 + lane % 8, lane / 8 % 2, piece % kAcross * 16, piece / kAcross * 2),
+                   words);
         }
         fence_async_proxy();
         __syncwarp();
@@ -163,7 +165,8 @@ class WgmmaAttention {
                         u32 stage) const {
     const u64 b = smem_descriptor(values_ + stage * kValueBytes, kTransposes ? 16 : kSlabBytes);
     wgmma_fence();
-    UNROLL for (int j = 0; j < C::kKeys / kStep; ++j) C::mix(output, probabilities[j], b + j * (kTransposes ? 2 : 128), true);
+    UNROLL for (int j = 0; j < C::kKeys / kStep; ++j)
+        C::mix(output, probabilities[j], b + j * (kTransposes ? 2 : 128), true);
     wgmma_commit();
   }
 

@@ -156,9 +156,9 @@ DEVICE auto widen(T x) {
 
 /// V neighbouring elements, which move in accesses of up to 16 bytes.
 template <class T, int V,
-          int kPerWord = kNarrowFloat<T> && V % 2 == 0 ? 2
-                         : (kByte<T> || kSame<T, f8>) && V % 4 == 0      ? 4
-                                                       : 1>
+          int kPerWord = kNarrowFloat<T> && V % 2 == 0              ? 2
+                         : (kByte<T> || kSame<T, f8>) && V % 4 == 0 ? 4
+                                                                    : 1>
 struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
   T items[V];
   DEVICE auto operator[](int lane) const { return widen(items[lane]); }
@@ -213,7 +213,8 @@ struct alignas(V < 16 ? V : 16) Pack<f8, V, 4> {
   u32 words[V / 4];
   DEVICE float operator[](int lane) const { return f8::unpack(words[lane / 4], lane % 4); }
   DEVICE void set(const float* values) {
-    UNROLL for (int i = 0; i < V; i += 4) words[i / 4] = f8::pack(values[i], values[i + 1], values[i + 2], values[i + 3]);
+    UNROLL for (int i = 0; i < V; i += 4) words[i / 4] =
+        f8::pack(values[i], values[i + 1], values[i + 2], values[i + 3]);
   }
 };
 

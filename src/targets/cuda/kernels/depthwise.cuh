@@ -5,21 +5,25 @@
 
 #include "operands.cuh"
 
-/// Adds one input line's products with one line of the filter to a row of the tile. `weights` is [tap][`pitch`].
+/// Adds one input line's products with one line of the filter to a row of the tile. `weights` is
+/// [tap][`pitch`].
 template <class C, class T, int V, int kColumns, class W>
-DEVICE void add_line(typename C::Accumulator (&sums)[C::kTileWidth][V], const Pack<T, V> (&line)[kColumns], const W* weights, int filter_row, Index pitch) {
+DEVICE void add_line(typename C::Accumulator (&sums)[C::kTileWidth][V], const Pack<T, V> (&line)[kColumns],
+                     const W* weights, int filter_row, Index pitch) {
   UNROLL for (int tap = 0; tap < C::kWidth; ++tap) {
     const Pack<W, V> w = load_pack<V>(weights + (filter_row * C::kWidth + tap) * pitch);
     UNROLL for (int i = 0; i < C::kTileWidth; ++i) {
-      UNROLL for (int lane = 0; lane < V; ++lane) sums[i][lane] += line[i * C::kStrideX + tap * C::kDilationX][lane] * w[lane];
+      UNROLL for (int lane = 0; lane < V; ++lane) sums[i][lane] +=
+          line[i * C::kStrideX + tap * C::kDilationX][lane] * w[lane];
     }
   }
 }
 
-/// The same in INT8, where dp4a multiplies four neighbouring pixels of a channel at once. A window may start at
-/// any byte of those, so `weights` has words, as [filter row][first byte][word][`pitch`].
+/// The same in INT8, where dp4a multiplies four neighbouring pixels of a channel at once. A window may start
+/// at any byte of those, so `weights` has words, as [filter row][first byte][word][`pitch`].
 template <class C, class T, int kColumns>
-DEVICE void add_bytes(i32 (&sums)[C::kTileWidth][4], const Pack<T, 4> (&line)[kColumns], const u32* weights, int filter_row, Index pitch) {
+DEVICE void add_bytes(i32 (&sums)[C::kTileWidth][4], const Pack<T, 4> (&line)[kColumns], const u32* weights,
+                      int filter_row, Index pitch) {
   constexpr int kSpan = (C::kWidth - 1) * C::kDilationX + 1;
   constexpr int kWords = (kSpan + 6) / 4;
   u32 pixels[(kColumns + 3) / 4][4];
@@ -27,7 +31,9 @@ DEVICE void add_bytes(i32 (&sums)[C::kTileWidth][4], const Pack<T, 4> (&line)[kC
     const auto word = [&](int i) { return first + i < kColumns ? line[first + i].words[0] : 0; };
     UNROLL for (int lane = 0; lane < 4; ++lane) {
       const u32 pairs = lane < 2 ? 0x5140 : 0x7362;
-      pixels[first / 4][lane] = __byte_perm(__byte_perm(word(0), word(1), pairs), __byte_perm(word(2), word(3), pairs), lane % 2 == 0 ? 0x5410 : 0x7632);
+      pixels[first / 4][lane] =
+          __byte_perm(__byte_perm(word(0), word(1), pairs), __byte_perm(word(2), word(3), pairs),
+                      lane % 2 == 0 ? 0x5410 : 0x7632);
     }
   }
   UNROLL for (int i = 0; i < C::kTileWidth; ++i) {

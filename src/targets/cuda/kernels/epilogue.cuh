@@ -55,7 +55,8 @@ struct NoPlaces {
 /// - kAddedZeros: E has exact_accumulator(); see exact_conv.cuh.
 /// - kElementsRepeat: fetch_elements() gives the same for all of the thread's vectors.
 /// - kDefersCheck: E leaves its test for overflow to this class, which makes it once for the tile.
-/// - kStaged, kStagedElements: the result, and the elements too, pass through shared memory; see staged_tiles.cuh.
+/// - kStaged, kStagedElements: the result, and the elements too, pass through shared memory; see
+/// staged_tiles.cuh.
 /// - kIsSparse: the MMAs skip zero weights.
 /// - kPairing: with 2, neighbouring columns of the GEMM are a pair, and one column of E.
 /// - kSummedColumns: if not 0, the results are summed in parts of so many columns, for a later norm.
@@ -134,7 +135,8 @@ class TileEpilogue {
             values[3 * E::kVector + lane] = norms[i].scale;
           }
         }
-        if constexpr (E::kStagedElements) by_element_[vector][i] = *static_cast<const typename E::Elements*>(staged(i, vector));
+        if constexpr (E::kStagedElements)
+          by_element_[vector][i] = *static_cast<const typename E::Elements*>(staged(i, vector));
         if (has_row(i) && has_vector(vector)) {
           epilogue_.finish(batch_, row_ + layout_.row(i), column(vector), values, by_column_[vector],
                            by_element_[E::kElementsRepeat ? 0 : vector][i], &largest, staged(i, vector));
@@ -148,7 +150,9 @@ class TileEpilogue {
     }
     if constexpr (E::kSummedColumns > 0) store_sums();
     if constexpr (E::kDefersCheck) {
-      if (__builtin_expect(!largest.is_finite(), false) && had_finite_rows && has_finite_loads() && (!E::kIsSparse || has_finite_columns<F::kColumns>(accumulator))) epilogue_.report_overflow();
+      if (__builtin_expect(!largest.is_finite(), false) && had_finite_rows && has_finite_loads() &&
+          (!E::kIsSparse || has_finite_columns<F::kColumns>(accumulator)))
+        epilogue_.report_overflow();
     }
     if constexpr (E::kAddedZeros) {
       for (u32 rows = spoilt; rows != 0; rows &= rows - 1)
@@ -200,7 +204,8 @@ class TileEpilogue {
     return rows;
   }
 
-  // The first likewise shows whether an infinite result can have come from the GEMM's input, unless kIsSparse.
+  // The first likewise shows whether an infinite result can have come from the GEMM's input, unless
+  // kIsSparse.
   template <int kCount, class Values>
   DEVICE bool has_finite_columns(Values accumulator) const {
     bool is_finite = true;
@@ -257,8 +262,7 @@ class TileEpilogue {
   DEVICE void fetch_elements(int vector) {
     if (E::kStagedElements || (E::kElementsRepeat && vector > 0)) return;
     UNROLL for (int i = 0; i < F::kRows; ++i) {
-      by_element_[vector][i] =
-          epilogue_.fetch_elements(batch_, existing_row(i), existing_column(vector));
+      by_element_[vector][i] = epilogue_.fetch_elements(batch_, existing_row(i), existing_column(vector));
     }
   }
 

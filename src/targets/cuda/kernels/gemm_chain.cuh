@@ -122,15 +122,13 @@ class WgmmaChain {
     return word;
   }
 
-  DEVICE void multiply_second(Accumulator (&sums)[C::kSecondN / 2], const Accumulator (&values)[2][C::kTileN / 4],
-                              Pipeline& at, bool adds) const {
+  DEVICE void multiply_second(Accumulator (&sums)[C::kSecondN / 2],
+                              const Accumulator (&values)[2][C::kTileN / 4], Pipeline& at, bool adds) const {
     // One wgmma takes 32 bytes of K, of which a thread has two words in each of its rows.
     constexpr int kPerSlab = kSlabRowBytes / 32;
     u32 operand[kSlabs * kPerSlab][4];
     UNROLL for (int k = 0; k < kSlabs * kPerSlab; ++k) {
-      UNROLL for (int i = 0; i < 4; ++i) {
-operand[k][i] = word_of(values[i % 2], 2 * k + i / 2);
-      }
+      UNROLL for (int i = 0; i < 4; ++i) { operand[k][i] = word_of(values[i % 2], 2 * k + i / 2); }
       fence_operands(operand[k]);
     }
     Pipeline slabs[kSlabs];
@@ -139,8 +137,9 @@ operand[k][i] = word_of(values[i % 2], 2 * k + i / 2);
       at.advance();
     }
     wgmma_fence();
-    UNROLL for (int k = 0; k < kSlabs * kPerSlab; ++k)
-        C::second_mma(sums, operand[k], smem_descriptor<kSlabRowBytes>(stage(slabs[k / kPerSlab])) + k % kPerSlab * 2, k > 0 || adds);
+    UNROLL for (int k = 0; k < kSlabs * kPerSlab; ++k) C::second_mma(
+        sums, operand[k], smem_descriptor<kSlabRowBytes>(stage(slabs[k / kPerSlab])) + k % kPerSlab * 2,
+        k > 0 || adds);
     wgmma_commit();
     wgmma_wait<0>();
     fence_operands(sums);
@@ -174,9 +173,10 @@ operand[k][i] = word_of(values[i % 2], 2 * k + i / 2);
         const bool is_last = column + C::kTileN >= sizes_.n;
         const int next_row = is_last ? row_of(tile + gridDim.x) : row;
         const int next_column = is_last ? 0 : column + C::kTileN;
-        staging.finish(middle, [&](int i, int j) { return products[accumulator_place(i, j)]; },
-                      [&](int i, int j, Accumulator value) { values[i][j] = value; }, {row + warp_row, column},
-                       {next_row + warp_row, next_column}, !is_last || tile + gridDim.x < tiles());
+        staging.finish(
+            middle, [&](int i, int j) { return products[accumulator_place(i, j)]; },
+            [&](int i, int j, Accumulator value) { values[i][j] = value; }, {row + warp_row, column},
+            {next_row + warp_row, next_column}, !is_last || tile + gridDim.x < tiles());
         // The next tile's loads are in flight during both GEMMs.
         middle.move_to(next_row + own_row, next_column + own_column);
         middle.prefetch_constants();

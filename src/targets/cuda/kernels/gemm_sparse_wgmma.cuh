@@ -1,12 +1,12 @@
 // GEMM and implicit-GEMM convolution with 2:4 sparse weights on wgmma (sm_90).
 //
-// It is scheduled like gemm_wgmma.cuh in ping-pong: a persistent block has one producer thread and two consumer
-// warpgroups, which take turns with tiles of kTileM rows and 128 columns. With the weights at half their size,
-// A is most of what a tile loads. So with kMulticast, two blocks take neighbouring columns, and each loads half
-// of their A for both.
+// It is scheduled like gemm_wgmma.cuh in ping-pong: a persistent block has one producer thread and two
+// consumer warpgroups, which take turns with tiles of kTileM rows and 128 columns. With the weights at half
+// their size, A is most of what a tile loads. So with kMulticast, two blocks take neighbouring columns, and
+// each loads half of their A for both.
 //
-// Shared memory bounds it, and tall tiles make the fewest accesses to that. Their epilogue takes the rows in kParts, for
-// want of registers.
+// Shared memory bounds it, and tall tiles make the fewest accesses to that. Their epilogue takes the rows in
+// kParts, for want of registers.
 #pragma once
 
 #include "sparse_weights.cuh"
@@ -63,7 +63,8 @@ class SparseWgmmaGemm {
   DEVICE u32 tile_stride() const { return gridDim.x / kCluster; }
   DEVICE bool exists(u32 tile) const { return tile < tiles_m_ * tiles_n_; }
   DEVICE TileCorner corner_of(u32 tile) const {
-    return {int(in_order(tile / tiles_n_, tiles_m_) * C::kTileM), int((tile % tiles_n_ * kCluster + rank()) * Weights::kColumns), 0};
+    return {int(in_order(tile / tiles_n_, tiles_m_) * C::kTileM),
+            int((tile % tiles_n_ * kCluster + rank()) * Weights::kColumns), 0};
   }
   DEVICE u32 stage(const Pipeline& at) const { return stages_ + at.stage * kStageBytes; }
 
@@ -81,15 +82,18 @@ class SparseWgmmaGemm {
       for (u32 step = 0; step < steps; ++step, at.advance()) {
         const Barrier full = ring_.acquire(at, kStageBytes);
         if constexpr (C::kMulticast) {
-          tma_multicast(stage(at) + rank() * (kABytes / 2), a.map, full, step * C::kTileK, tile.row + rank() * (C::kTileM / 2));
+          tma_multicast(stage(at) + rank() * (kABytes / 2), a.map, full, step * C::kTileK,
+                        tile.row + rank() * (C::kTileM / 2));
         } else {
           a.load_next(cursor, step, stage(at), full);
         }
-        tma_load_bulk(stage(at) + kABytes, Weights::in(weights, tile.column, step, steps), Weights::kBytes, full);
+        tma_load_bulk(stage(at) + kABytes, Weights::in(weights, tile.column, step, steps), Weights::kBytes,
+                      full);
       }
     }
     // The other block's warps arrive at this block's barriers, so it must stay until they all have.
-    for (int i = 0; C::kMulticast && i < C::kStages; ++i, at.advance()) ring_.empty(at.stage).wait(at.parity ^ 1);
+    for (int i = 0; C::kMulticast && i < C::kStages; ++i, at.advance())
+      ring_.empty(at.stage).wait(at.parity ^ 1);
   }
 
   DEVICE void release(u32 stage) const {
@@ -107,8 +111,8 @@ class SparseWgmmaGemm {
     const u64 w = smem_descriptor<Weights::kRowBytes>(weights.start);
     ring_.wait(at);
     UNROLL for (int block = 0; block < 2; ++block) {
-      UNROLL for (int word = 0; word < Weights::kWords; ++word)
-          metadata[block][word] = weights.metadata(block * 64 + threadIdx.x / 32 % 4 * 16, threadIdx.x % 32, word);
+      UNROLL for (int word = 0; word < Weights::kWords; ++word) metadata[block][word] =
+          weights.metadata(block * 64 + threadIdx.x / 32 % 4 * 16, threadIdx.x % 32, word);
     }
     wgmma_fence();
     // In a descriptor's units of 16 bytes.
@@ -116,8 +120,8 @@ class SparseWgmmaGemm {
     UNROLL for (int block = 0; block < 2; ++block)
         C::template mma<0>(accumulators[block], w + block * kNextBlock, a, metadata[block][0], adds);
     // In 16 bits, the second half of the step has its metadata in the other two lanes of each quad.
-    UNROLL for (int block = 0; block < 2; ++block)
-        C::template mma<2 - Weights::kWords>(accumulators[block], w + block * kNextBlock + 2, a + 4, metadata[block][Weights::kWords - 1], true);
+    UNROLL for (int block = 0; block < 2; ++block) C::template mma<2 - Weights::kWords>(
+        accumulators[block], w + block * kNextBlock + 2, a + 4, metadata[block][Weights::kWords - 1], true);
     wgmma_commit();
     wgmma_wait<1>();
   }
@@ -152,11 +156,13 @@ class SparseWgmmaGemm {
     Pipeline at;
     if (warpgroup == 1) at.skip(sizes_.k_steps);
     u32 round = 0;
-    for (u32 number = first_tile() + warpgroup * tile_stride(); exists(number); number += 2 * tile_stride(), ++round) {
+    for (u32 number = first_tile() + warpgroup * tile_stride(); exists(number);
+         number += 2 * tile_stride(), ++round) {
       const TileCorner tile = corner_of(number);
       const int row = tile.row + threadIdx.x % 4 * 2;
       const int column = tile.column + threadIdx.x % 128 / 4 * 4;
-      TileEpilogue<SparseLayout<kPartRows, 32>, E> tile_epilogue(epilogue, 0, row, column, sizes_.m, sizes_.n);
+      TileEpilogue<SparseLayout<kPartRows, 32>, E> tile_epilogue(epilogue, 0, row, column, sizes_.m,
+                                                                 sizes_.n);
       tile_epilogue.prefetch_constants();
       if (round == 0) pdl_wait();
       tile_epilogue.prefetch_inputs();
@@ -169,7 +175,8 @@ class SparseWgmmaGemm {
           tile_epilogue.move_to(row + first, column);
           tile_epilogue.prefetch_inputs();
         }
-        tile_epilogue.finish([&](int i, int j) { return accumulators[j / 2][accumulator_place(j % 2, first / 4 + i)]; });
+        tile_epilogue.finish(
+            [&](int i, int j) { return accumulators[j / 2][accumulator_place(j % 2, first / 4 + i)]; });
       }
     }
   }

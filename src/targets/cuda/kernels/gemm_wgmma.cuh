@@ -13,7 +13,8 @@
 // - With kMovesRegisters, the producer has a warpgroup to itself, which gives most of its registers away.
 // - With kSplit, float32 operands keep their accuracy; see wgmma_split.cuh.
 // - With kPromotes, the sums of each step are added up outside the tensor cores, which keep few bits in FP8.
-// - With kKeepsB, all of a block's tiles have the same columns, and kStages is a multiple of their steps. So each stage
+// - With kKeepsB, all of a block's tiles have the same columns, and kStages is a multiple of their steps. So
+// each stage
 //   keeps the B that it was first filled with.
 // - kStagingBytes: the shared memory that staged_tiles.cuh takes, ahead of the stages.
 // - kBIsConstant: B may be loaded while the previous kernel runs. kBIsKMajor: it is contiguous along K.
@@ -181,7 +182,8 @@ class WgmmaGemm {
       full_[pipeline.stage].wait(pipeline.parity);
       const u32 own_rows = stage + warpgroup * 64 * C::kRowBytes;
       if constexpr (C::kSplit) {
-        multiply_split<C>(accumulators[0], own_rows, stage + kABytes, is_split_[pipeline.stage], pipeline.parity);
+        multiply_split<C>(accumulators[0], own_rows, stage + kABytes, is_split_[pipeline.stage],
+                          pipeline.parity);
       } else {
         multiply_and_promote(accumulators[0], own_rows, stage + kABytes);
       }
@@ -192,8 +194,8 @@ class WgmmaGemm {
   static DEVICE void multiply_and_promote(typename C::Accumulator* totals, u32 a, u32 b) {
     typename C::Accumulator partial[C::kTileN / 2];
     wgmma_fence();
-    UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k)
-        C::mma(partial, smem_descriptor<C::kRowBytes>(a) + 2 * k, smem_descriptor<C::kRowBytes>(b) + 2 * k, k > 0);
+    UNROLL for (int k = 0; k < C::kRowBytes / 32; ++k) C::mma(
+        partial, smem_descriptor<C::kRowBytes>(a) + 2 * k, smem_descriptor<C::kRowBytes>(b) + 2 * k, k > 0);
     wgmma_commit();
     wgmma_wait<0>();
     fence_operands(partial);
@@ -245,7 +247,9 @@ class WgmmaGemm {
     Pipeline pipeline;
     if (C::kPingPong && warpgroup == 1) pipeline.skip(scheduler_.steps);
     StagedTiles<Layout, E> staging(maps, stages_ - C::kStagingBytes, kConsumers / 32);
-    const auto warp_corner = [&](TileCorner tile) { return WarpCorner{tile.row + own_row - int(lane / 4), tile.column}; };
+    const auto warp_corner = [&](TileCorner tile) {
+      return WarpCorner{tile.row + own_row - int(lane / 4), tile.column};
+    };
     const u32 stride = scheduler_.tile_stride() * (C::kPingPong ? 2 : 1);
     u32 round = 0;
     for (u32 number = scheduler_.first_tile() + (C::kPingPong ? warpgroup * scheduler_.tile_stride() : 0);
@@ -271,8 +275,10 @@ class WgmmaGemm {
       if constexpr (C::kPingPong) pipeline.skip(scheduler_.steps);
       if constexpr (C::kSplitK > 1) split_k_.reduce(accumulators[0]);
 
-      staging.finish(tile_epilogue, [&](int i, int j) { return accumulators[i / 2][accumulator_place(i % 2, j)]; }, DropResults(),
-                     warp_corner(tile), warp_corner(scheduler_.corner_of(number + stride)), scheduler_.exists(number + stride));
+      staging.finish(
+          tile_epilogue, [&](int i, int j) { return accumulators[i / 2][accumulator_place(i % 2, j)]; },
+          DropResults(), warp_corner(tile), warp_corner(scheduler_.corner_of(number + stride)),
+          scheduler_.exists(number + stride));
       if constexpr (!C::kPersistent) break;
     }
     staging.end();

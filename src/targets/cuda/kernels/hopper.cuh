@@ -45,7 +45,9 @@ DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" 
 
 /// Stores four 8x8 matrices of 16 bits. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
 DEVICE void stmatrix(u32 row, const u32 (&r)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(r[0]),
+               "r"(r[1]), "r"(r[2]), "r"(r[3])
+               : "memory");
 }
 
 /// One of the block's numbered barriers, which ends when kThreads have synced or arrived. 0 is
@@ -225,14 +227,19 @@ DEVICE void tma_multicast_bulk(u32 to, const void* from, u32 bytes, Barrier barr
 }
 
 DEVICE void tma_multicast(u32 to, const TensorMap& map, Barrier barrier, int x, int y) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
-               "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "h"(kBothRanks)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], "
+      "[%1, {%3, %4}], [%2], %5;" ::"r"(to),
+      "l"(&map), "r"(barrier.address), "r"(x), "r"(y), "h"(kBothRanks)
+      : "memory");
 }
 
-/// What lies outside the tensor is not written. A thread waits for its own stores, once it has committed them.
+/// What lies outside the tensor is not written. A thread waits for its own stores, once it has committed
+/// them.
 DEVICE void tma_store(u32 from, const TensorMap& map, int x, int y) {
-  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(&map), "r"(from), "r"(x), "r"(y) : "memory");
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(&map),
+               "r"(from), "r"(x), "r"(y)
+               : "memory");
 }
 DEVICE void tma_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 DEVICE void tma_wait_for_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }

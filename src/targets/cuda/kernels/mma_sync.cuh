@@ -77,13 +77,15 @@ DEVICE void load_fragment_b_transposed(u32 (&r)[4], Matrix matrix, int k, int co
   }
 }
 
-/// The same for bytes: 32 rows by a chunk of columns. The first fragment has the even columns, and the second the
-/// odd. Of each 16 rows, lane l of a quad has 2l, 2l + 1, 2l + 8 and 2l + 9, as it has of an MMA's columns.
+/// The same for bytes: 32 rows by a chunk of columns. The first fragment has the even columns, and the second
+/// the odd. Of each 16 rows, lane l of a quad has 2l, 2l + 1, 2l + 8 and 2l + 9, as it has of an MMA's
+/// columns.
 template <class Matrix>
 DEVICE void load_bytes_transposed(u32 (&r)[4], Matrix matrix, int k, int chunk) {
   u32 pairs[4];
   ldmatrix<true>(pairs, matrix.at(threadIdx.x % 32, 0, k, chunk));
-  UNROLL for (int i = 0; i < 4; ++i) r[i] = __byte_perm(pairs[i % 2 * 2], pairs[i % 2 * 2 + 1], i < 2 ? 0x6420 : 0x7531);
+  UNROLL for (int i = 0; i < 4; ++i) r[i] =
+      __byte_perm(pairs[i % 2 * 2], pairs[i % 2 * 2 + 1], i < 2 ? 0x6420 : 0x7531);
 }
 
 /// One m16n8 MMA over two chunks of K: d[0..3] += A B. In INT8, B is signed. Turing, whose MMAs are smaller,

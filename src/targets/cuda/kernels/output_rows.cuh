@@ -42,7 +42,8 @@ struct OutputRows {
 
   template <class R>
   DEVICE void store(const AttentionProblem& problem, const float* output, const Heads<R>& result) const {
-    // Of each 16 columns a lane has two pairs, eight apart. After load_bytes_transposed() it has four neighbours.
+    // Of each 16 columns a lane has two pairs, eight apart. After load_bytes_transposed() it has four
+    // neighbours.
     constexpr int kRun = kSame<typename C::Element, f8> ? 4 : 2;
     const int lane = threadIdx.x % 4;
     UNROLL for (int half = 0; half < 2; ++half) {
@@ -80,13 +81,15 @@ struct OutputRows {
             chunk = {__byte_perm(words[0], words[1], 0x5410), __byte_perm(words[2], words[3], 0x5410),
                      __byte_perm(words[0], words[1], 0x7632), __byte_perm(words[2], words[3], 0x7632)};
           }
-          if (exists(first + kChunk<R> * lane)) *reinterpret_cast<uint4*>(to + first + kChunk<R> * lane) = chunk;
+          if (exists(first + kChunk<R> * lane))
+            *reinterpret_cast<uint4*>(to + first + kChunk<R> * lane) = chunk;
         }
       }
       UNROLL for (int first = kExchanged; first < C::kValueSize; first += 4 * kRun) {
         float values[kRun];
         UNROLL for (int e = 0; e < kRun; ++e) values[e] = value(first / 4 + e);
-        if (exists(first)) *reinterpret_cast<Pack<R, kRun>*>(to + first + kRun * lane) = rounded_pack<R>(values);
+        if (exists(first))
+          *reinterpret_cast<Pack<R, kRun>*>(to + first + kRun * lane) = rounded_pack<R>(values);
       }
     }
   }

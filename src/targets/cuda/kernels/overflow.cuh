@@ -3,8 +3,8 @@
 
 #include "common.cuh"
 
-/// The largest magnitude of all that it has seen, once rounded to FP16. It takes the pairs that are stored anyway,
-/// and on sm_90 one instruction for two of them.
+/// The largest magnitude of all that it has seen, once rounded to FP16. It takes the pairs that are stored
+/// anyway, and on sm_90 one instruction for two of them.
 struct LargestHalf {
   u32 pair = 0;
 

@@ -23,7 +23,7 @@ struct AttentionProblem {
   Index batches, heads, queries, keys;
   float scale, soft_cap;
   float value_scale, result_zero;  ///< With kScalesResult.
-  float fill_limit;  ///< With kHasFills, a bias that is at most this replaces its score.
+  float fill_limit;                ///< With kHasFills, a bias that is at most this replaces its score.
   /// With kHasSpans; see base/key_span.h.
   Heads<const i64> spans;
 };

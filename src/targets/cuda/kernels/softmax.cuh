@@ -94,7 +94,9 @@ class OnlineSoftmax {
       UNROLL for (int i = 0; i < C::kKeys / 2; ++i) scores[i] -= base_of(row_max_[i / 2 % 2]);
     }
     UNROLL for (int i = 0; i < C::kKeys / 2; ++i) {
-      scores[i] = fast_exp2(fmaf(scores[i], factor, is_biased ? kBoost : -base_of(row_max_[i / 2 % 2]) * factor + (kBoost == 0 ? -0.0F : kBoost)));
+      scores[i] = fast_exp2(
+          fmaf(scores[i], factor,
+               is_biased ? kBoost : -base_of(row_max_[i / 2 % 2]) * factor + (kBoost == 0 ? -0.0F : kBoost)));
       row_sum_[i / 2 % 2] += scores[i];
     }
   }

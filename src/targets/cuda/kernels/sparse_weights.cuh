@@ -1,5 +1,5 @@
-// 2:4 sparse weights, of which at most two in each four along K are not zero. Tensor cores store only those two,
-// with two bits of metadata for the place of each, and multiply them at twice the rate.
+// 2:4 sparse weights, of which at most two in each four along K are not zero. Tensor cores store only those
+// two, with two bits of metadata for the place of each, and multiply them at twice the rate.
 //
 // Only an MMA's first operand can be sparse. So these kernels compute the transposed product: the GEMM's
 // columns are the MMA's rows. gemm/sparse_weights.h describes how the weights are packed.
@@ -24,7 +24,10 @@ struct SparseTile {
   /// `row` is a multiple of 16.
   DEVICE u32 metadata(u32 row, u32 lane, int word) const {
     u32 bits;
-    asm volatile("ld.shared.u32 %0, [%1];" : "=r"(bits) : "r"(start + kColumns * kRowBytes + ((word * kColumns + row) * 2 + lane) * 4) : "memory");
+    asm volatile("ld.shared.u32 %0, [%1];"
+                 : "=r"(bits)
+                 : "r"(start + kColumns * kRowBytes + ((word * kColumns + row) * 2 + lane) * 4)
+                 : "memory");
     return bits;
   }
 };

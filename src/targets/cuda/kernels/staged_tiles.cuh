@@ -1,9 +1,10 @@
-// An epilogue's way to and from memory by TMA, for GEMMs whose K is so short that this traffic is most of their
-// work. From registers, a warp's access covers half of each of eight cache lines, and L2 takes as long for half a
-// line as for a whole one. TMA moves whole lines, and loads a residual a tile ahead without holding registers.
+// An epilogue's way to and from memory by TMA, for GEMMs whose K is so short that this traffic is most of
+// their work. From registers, a warp's access covers half of each of eight cache lines, and L2 takes as long
+// for half a line as for a whole one. TMA moves whole lines, and loads a residual a tile ahead without
+// holding registers.
 //
-// Each warp does this for its own rows, so no warp waits for another. It has a buffer with its part of a tile,
-// in swizzled boxes of 16 rows and 128 bytes. With a residual it has two, which take turns. The result
+// Each warp does this for its own rows, so no warp waits for another. It has a buffer with its part of a
+// tile, in swizzled boxes of 16 rows and 128 bytes. With a residual it has two, which take turns. The result
 // overwrites the residual in one, while the next tile's arrives in the other.
 #pragma once
 
@@ -50,9 +51,11 @@ class StagedTiles {
     }
   }
 
-  /// Runs `epilogue.finish(accumulator, take)` for the tile at `corner`. The warp's next is at `next`, if `has_next`.
+  /// Runs `epilogue.finish(accumulator, take)` for the tile at `corner`. The warp's next is at `next`, if
+  /// `has_next`.
   template <class Values, class Take>
-  DEVICE void finish(TileEpilogue<F, E>& epilogue, Values accumulator, Take take, WarpCorner corner, WarpCorner next, bool has_next) {
+  DEVICE void finish(TileEpilogue<F, E>& epilogue, Values accumulator, Take take, WarpCorner corner,
+                     WarpCorner next, bool has_next) {
     if constexpr (!E::kStaged) {
       epilogue.finish(accumulator, take);
     } else {
@@ -66,12 +69,14 @@ class StagedTiles {
       const u32 row = threadIdx.x % 32 / 4;
       const u32 own = buffer + row * 128 + (threadIdx.x % 4 ^ row) * 16;
       epilogue.finish(accumulator, take, [&](int i, int vector) {
-        return from_shared<void>((own ^ vector % 2 * 64) + i % 2 * 8 * 128 + (i / 2 * kBoxes + vector / 2) * kBoxBytes);
+        return from_shared<void>((own ^ vector % 2 * 64) + i % 2 * 8 * 128 +
+                                 (i / 2 * kBoxes + vector / 2) * kBoxBytes);
       });
       fence_async_proxy();
       __syncwarp();
       if (is_leader()) {
-        for_each_box(corner, [&](int offset, int x, int y) { tma_store(buffer + offset, *maps_.result, x, y); });
+        for_each_box(corner,
+                     [&](int offset, int x, int y) { tma_store(buffer + offset, *maps_.result, x, y); });
         tma_commit();
       }
       if constexpr (E::kStagedElements) at_.advance();

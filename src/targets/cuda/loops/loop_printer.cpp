@@ -301,15 +301,18 @@ class LoopPrinter {
                                                schedule_.threads, ref, combine);
   }
 
-  const Operand& operand_of(Ref load) const { return source_.region().operands[program_.code[load].as<loop::Load>()->operand]; }
+  const Operand& operand_of(Ref load) const {
+    return source_.region().operands[program_.code[load].as<loop::Load>()->operand];
+  }
 
   // If the reduction is a max-pooling of bytes, their load. They need not be taken out of their words.
   std::optional<Ref> packed_maximum(Ref ref) const {
     const loop::Reduce& reduce = *program_.code[ref].as<loop::Reduce>();
     const Ref load = printer_.padded_load(reduce.value).value_or(reduce.value);
     const auto* spec = program_.code[load].as<loop::Load>();
-    const bool is_packed = reduce.fn == Fn::kMax && !schedule_.along_inner && !keeps_row_ && schedule_.width % 4 == 0 && spec != nullptr &&
-                           program_.code[load].inner && printer_.is_contiguous(load) && is_8_bit_integer(operand_of(load).dtype);
+    const bool is_packed = reduce.fn == Fn::kMax && !schedule_.along_inner && !keeps_row_ &&
+                           schedule_.width % 4 == 0 && spec != nullptr && program_.code[load].inner &&
+                           printer_.is_contiguous(load) && is_8_bit_integer(operand_of(load).dtype);
     return is_packed ? std::optional(load) : std::nullopt;
   }
 
@@ -322,7 +325,8 @@ class LoopPrinter {
       const loop::Reduce& reduce = *program_.code[ref].as<loop::Reduce>();
       if (const std::optional<Ref> load = packed_maximum(ref)) {
         const std::string name = fmt::format("largest{}", ref);
-        before += fmt::format("LargestBytes<{}, {}> {};\n", type_name(operand_of(*load).dtype), schedule_.width, name);
+        before += fmt::format("LargestBytes<{}, {}> {};\n", type_name(operand_of(*load).dtype),
+                              schedule_.width, name);
         body += printer_.load_into(*load, "pooled" + name) + fmt::format("{0}.see(pooled{0});\n", name);
         after += printer_.unpack(ref, name + ".result()") + end_reduction(ref);
         continue;

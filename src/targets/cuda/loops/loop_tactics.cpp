@@ -54,9 +54,12 @@ class ScheduleLister {
                                                                                                 : 4);
   }
 
-  // Sixteen lanes fill a chunk with bytes. And if they span the last axis, its indices are known while compiling.
+  // Sixteen lanes fill a chunk with bytes. And if they span the last axis, its indices are known while
+  // compiling.
   bool suits_sixteen(const std::vector<loop::Axis>& axes) const {
-    const auto is_byte_result = [](const Operand& operand) { return operand.written && size_of(operand.dtype) == 1; };
+    const auto is_byte_result = [](const Operand& operand) {
+      return operand.written && size_of(operand.dtype) == 1;
+    };
     return full_width(axes) == 8 && surely_multiple(axes.back().extent, 16) &&
            (axes.back().extent == 16 || std::ranges::any_of(region_.operands, is_byte_result));
   }
@@ -77,7 +80,8 @@ class ScheduleLister {
     schedules.insert(large ? schedules.end() - 1 : schedules.end(), {.width = width, .threads = 512});
     if (large) schedules.push_back({.width = width, .threads = 1024});
     if (width > 1) schedules.push_back({.width = width / 2, .threads = 256});
-    if (suits_sixteen(program_.outer)) schedules.insert(large ? schedules.begin() : schedules.end(), {.width = 16, .threads = 256});
+    if (suits_sixteen(program_.outer))
+      schedules.insert(large ? schedules.begin() : schedules.end(), {.width = 16, .threads = 256});
     if (!schedules[0].cross_axis && has_column_loads()) {
       for (const int repeat : {2, 4}) {
         if (surely_multiple(program_.outer.end()[-2].extent, repeat))
