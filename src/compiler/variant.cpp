@@ -60,24 +60,50 @@ void note_layers_in_fp32(const Schedule& schedule, const CompileOptions& options
                   some_names(names)));
 }
 
-// Inputs of fixed shapes need no word.
-void note_tuned_shapes(Schedule& schedule, const VariantSpec& spec, const Target& target,
-                       const CompileOptions& options) {
+// An optional input has a leading axis that tells whether it is given.
+std::span<const Dim> own_axes(const Schedule& schedule, const VariantSpec& spec, size_t input) {
+  return std::span(schedule.inputs[input].type.shape).subspan(spec.inputs[input].is_optional ? 1 : 0);
+}
+
+std::vector<InputShapes> find_tuned_shapes(Schedule& schedule, const VariantSpec& spec, const Target& target,
+                                           const CompileOptions& options) {
   std::vector<OptShape> shapes{{}};
   for (const TuningJob& job : list_jobs(schedule, 0, tunes_across_range(target, options))) {
     if (job.shapes.size() > shapes.size()) shapes = job.shapes;
   }
+  std::vector<InputShapes> tuned;
+  for (const OptShape& opt_shape : shapes) {
+    InputShapes& inputs = tuned.emplace_back();
+    for (size_t i = 0; i < spec.inputs.size(); ++i) {
+      std::vector<int64_t>& extents = inputs[spec.inputs[i].name];
+      for (const Dim& extent : own_axes(schedule, spec, i))
+        extents.push_back(with_opt_shape(extent, opt_shape).opt());
+    }
+  }
+  return tuned;
+}
+
+// Inputs of fixed shapes need no word.
+void note_tuned_shapes(const Schedule& schedule, const VariantSpec& spec,
+                       const std::vector<InputShapes>& tuned, const CompileOptions& options) {
   std::vector<std::string> inputs;
   for (size_t i = 0; i < spec.inputs.size(); ++i) {
-    const auto shape = std::span(schedule.inputs[i].type.shape).subspan(spec.inputs[i].is_optional ? 1 : 0);
-    if (static_shape(shape)) continue;
-    const auto text_at = [&](const OptShape& opt_shape) {
-      return join(shape, "x",
-                  [&](const Dim& extent) { return std::to_string(with_opt_shape(extent, opt_shape).opt()); });
+    if (static_shape(own_axes(schedule, spec, i))) continue;
+    const auto text_at = [&](const InputShapes& shapes) {
+      return join(shapes.at(spec.inputs[i].name), "x", [](int64_t extent) { return std::to_string(extent); });
     };
-    inputs.push_back(fmt::format("'{}' at {}", spec.inputs[i].name, join(shapes, ", ", text_at)));
+    inputs.push_back(fmt::format("'{}' at {}", spec.inputs[i].name, join(tuned, ", ", text_at)));
   }
   if (!inputs.empty()) options.on_note("tuned for " + join(inputs, "; "));
+}
+
+std::vector<KernelTime> list_times(const Block& block, RegionTimes& timed) {
+  std::vector<KernelTime> times;
+  for (const Step& step : block.steps) {
+    if (const auto* region = std::get_if<Region>(&step.work))
+      times.push_back({step.sources, std::holds_alternative<LoopProgram>(region->work), timed[region]});
+  }
+  return times;
 }
 
 VariantSpec with_ports(VariantSpec spec, const Graph& graph) {
@@ -136,7 +162,7 @@ PassObserver graph_observer(const CompileOptions& options) {
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const LayerPrecisions& precisions,
                                               const CompileOptions& options, Sections& sections,
-                                              std::vector<KernelTime>* times) {
+                                              TuningRecord* record) {
   const bool has_fp16 = target.precision_for(Precision::kFp16) == Precision::kFp16 &&
                         (precisions.uses(Precision::kFp16) || is_8_bit(precisions.base));
   graph = mark_sensitive_nodes(trim(std::move(graph), options.disabled_passes, graph_observer(options)),
@@ -182,15 +208,13 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   ChosenKernels kernels;
   RegionTimes timed = choose_kernels(schedule, 0, target, options, kernels);
   if (fallback) timed.merge(choose_kernels(schedule, 1, *fallback, options, kernels));
-  for (const Step& step : times != nullptr ? std::span(schedule.main.steps) : std::span<Step>()) {
-    if (const auto* region = std::get_if<Region>(&step.work))
-      times->push_back({step.sources, std::holds_alternative<LoopProgram>(region->work), timed[region]});
-  }
+  const std::vector<InputShapes> tuned = find_tuned_shapes(schedule, spec, target, options);
+  if (record != nullptr) *record = {list_times(schedule.main, timed), tuned};
   if (options.on_note) {
     slow_paths.add(schedule, target, target.precision_for(asked));
     for (const std::string& note : slow_paths.notes()) options.on_note(note);
     note_states(schedule, spec, options);
-    note_tuned_shapes(schedule, spec, target, options);
+    note_tuned_shapes(schedule, spec, tuned, options);
     options.on_note(placement.summary(schedule, target.description()));
   }
   return assemble(schedule, kernels, spec, sections);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "castiron/compiler.h"
@@ -17,15 +18,23 @@ struct KernelTime {
   Sources sources;
   /// Whether it only converts, moves or reduces.
   bool is_loop = false;
-  /// When it ran alone, or 0 if it was not timed.
+  /// When it ran alone at its largest tuned shapes, or 0 if it was not timed.
   double milliseconds = 0;
 };
 
-/// The pipeline from an optimized graph, quantized if at all, to the steps for one device. `times`, if given,
-/// receives the kernels of the main block, in order.
+using InputShapes = std::map<std::string, std::vector<int64_t>>;
+
+struct TuningRecord {
+  /// Those of the main block, in order.
+  std::vector<KernelTime> kernels;
+  /// Those that the plan is tuned for, from small to large.
+  std::vector<InputShapes> shapes;
+};
+
+/// The pipeline from an optimized graph, quantized if at all, to the steps for one device.
 std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
                                               const LayerPrecisions& precisions,
                                               const CompileOptions& options, Sections& sections,
-                                              std::vector<KernelTime>* times = nullptr);
+                                              TuningRecord* record = nullptr);
 
 }  // namespace castiron

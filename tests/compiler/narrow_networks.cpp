@@ -35,7 +35,8 @@ Graph byte_layers(DType dtype, int64_t size_k, int64_t size_n, int64_t second_n,
   const Dim count = new_symbol(b, "rows", 0, kUnbounded, rows);
   const auto layer = [&](const Quantized& x, int64_t columns) {
     std::vector<double> scales;
-    for (int column = 0; column < columns; ++column) scales.push_back(1.0 / (dtype == DType::kF8 ? 1 << column % 2 : 8 << column % 3));
+    for (int column = 0; column < columns; ++column)
+      scales.push_back(1.0 / (dtype == DType::kF8 ? 1 << column % 2 : 8 << column % 3));
     return quantized_gemm(op::MatMul{}, x,
                           {small_integers({x.steps.dim(1).value(), columns}, dtype), scales});
   };

@@ -89,3 +89,8 @@ def test_a_budget_raises_layers(castiron, tmp_path):
     build(castiron, model, *FP8, "--calibrate", rows(tmp_path / "c.npy"), "--max-error", 0.06)
     assert {"fp8", "fp16"} == set(layer_precisions(castiron))
     assert error_of(castiron, model) < 0.07
+
+
+def test_verify_allows_for_its_error(castiron, tmp_path):
+    flags = (*FP8, "--calibrate", rows(tmp_path / "c.npy"), "--device", DEVICE, "--effort", 0)
+    assert "0.3" in castiron("verify", perceptron(tmp_path / "m.onnx"), *flags).stdout

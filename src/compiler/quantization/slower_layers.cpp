@@ -7,7 +7,6 @@
 #include "base/hash.h"
 #include "base/numeric.h"
 #include "base/options/spelling.h"
-#include "base/text.h"
 #include "compiler/quantization/temporary_engines.h"
 #include "compiler/tuning/made_up.h"
 #include "compiler/tuning/timings.h"
@@ -20,18 +19,13 @@ namespace {
 
 using NodeSet = std::vector<bool>;
 
-std::vector<int64_t> tuned_shape(const TensorInfo& input) {
-  std::vector<int64_t> shape;
-  for (const Axis& axis : input.axes) shape.push_back(axis.opt);
-  return shape;
-}
-
 // One choice of layers, compiled and loaded.
 struct Contender {
   NodeSet is_slower;
-  std::vector<KernelTime> kernels;
-  std::optional<Context> context;
-  double milliseconds = HUGE_VAL;
+  TuningRecord record;
+  std::optional<Engine> engine;
+  /// The mean over the tuned shapes of the logarithm of its time.
+  double score = 0;
 };
 
 class Contest {
@@ -54,8 +48,6 @@ class Contest {
   NodeSet run(const NodeSet& known) {
     // A lower precision must earn its error.
     constexpr double kLeastGain = 0.99;
-    constexpr int kRounds = 3;
-    constexpr double kMillisecondsPerMean = 5;
     std::vector<Contender> contenders;
     const auto enter = [&](const auto& is_slower) {
       NodeSet chosen = known;
@@ -69,15 +61,14 @@ class Contest {
     const std::vector<double> wide = times_of_layers(contenders[0]);
     const std::vector<double> narrow = times_of_layers(contenders[1]);
     enter([&](size_t id) { return narrow[id] > wide[id]; });
-    // They take turns, since clocks drift.
-    for (int round = 0; round < kRounds; ++round) {
-      for (Contender& each : contenders) {
-        const auto runs = static_cast<int>(std::max(kMillisecondsPerMean / each.milliseconds, 1.0));
-        each.milliseconds = std::min(each.milliseconds, device_.time(each.context.value(), runs));
-      }
+    const std::vector<InputShapes>& tuned = contenders[0].record.shapes;
+    for (const InputShapes& shapes : tuned) {
+      const std::vector<double> times = time_in_turns(contenders, shapes);
+      for (size_t i = 0; i < times.size(); ++i)
+        contenders[i].score += std::log(times[i]) / static_cast<double>(tuned.size());
     }
-    contenders[0].milliseconds *= kLeastGain;
-    return std::ranges::min_element(contenders, {}, &Contender::milliseconds)->is_slower;
+    contenders[0].score += std::log(kLeastGain);
+    return std::ranges::min_element(contenders, {}, &Contender::score)->is_slower;
   }
 
  private:
@@ -87,20 +78,36 @@ class Contest {
     std::vector<Tensor> contents;
     Sections sections(contents);
     const auto variant = compile_variant(model_.with(precisions_, {options_.weights, options_.layer_weights}),
-                                         target_, precisions_, options_, sections, &contender.kernels);
+                                         target_, precisions_, options_, sections, &contender.record);
     // Made-up inputs may overflow, or be bad indices.
     std::ranges::fill(variant->messages, "");
-    const Engine engine = load_variant(*variant, std::move(contents), target_, options_);
-    Context& context = contender.context.emplace(engine);
-    for (const TensorInfo& input : engine.inputs()) {
-      const std::vector<int64_t> shape = tuned_shape(input);
-      std::shared_ptr<std::byte>& memory = inputs_[input.name];
-      // An integer may be a mask, which should hide nothing.
-      if (!memory)
-        memory = made_up(device_, input.dtype, element_count(shape), input.index_limit == 1 ? 0 : 1);
-      context.set_input(input.name, {input.dtype, shape, memory.get(), device_.memory()});
-    }
+    contender.engine = load_variant(*variant, std::move(contents), target_, options_);
     return contender;
+  }
+
+  // Clocks drift, so each has several turns.
+  std::vector<double> time_in_turns(const std::vector<Contender>& contenders,
+                                    const InputShapes& shapes) const {
+    constexpr int kRounds = 3;
+    constexpr double kMillisecondsPerMean = 5;
+    std::vector<std::shared_ptr<std::byte>> memory;
+    std::vector<Context> contexts;
+    for (const Contender& each : contenders) contexts.emplace_back(each.engine.value());
+    for (const TensorInfo& input : contenders[0].engine.value().inputs()) {
+      const std::vector<int64_t>& shape = shapes.at(input.name);
+      // An integer may be a mask, which should hide nothing.
+      memory.push_back(made_up(device_, input.dtype, element_count(shape), 1));
+      for (Context& context : contexts)
+        context.set_input(input.name, {input.dtype, shape, memory.back().get(), device_.memory()});
+    }
+    std::vector<double> times(contexts.size(), HUGE_VAL);
+    for (int round = 0; round < kRounds; ++round) {
+      for (size_t i = 0; i < times.size(); ++i) {
+        const auto runs = static_cast<int>(std::clamp(kMillisecondsPerMean / times[i], 1.0, 100.0));
+        times[i] = std::min(times[i], device_.time(contexts[i], runs));
+      }
+    }
+    return times;
   }
 
   // The layers of a kernel share its time, and that of the kernels since the last layer, which prepare their
@@ -108,7 +115,7 @@ class Contest {
   std::vector<double> times_of_layers(const Contender& contender) const {
     std::vector<double> times(is_open_.size());
     double pending = 0;
-    for (const KernelTime& kernel : contender.kernels) {
+    for (const KernelTime& kernel : contender.record.kernels) {
       pending += kernel.milliseconds;
       std::vector<NodeId> layers;
       for (const auto& source : kernel.sources) {
@@ -129,24 +136,20 @@ class Contest {
   const CompileOptions options_;
   const NodeSet& is_open_;
   std::multimap<std::string, NodeId> by_name_;
-  std::map<std::string, std::shared_ptr<std::byte>> inputs_;
 };
 
 std::string key_of(const FloatModel& model, const Target& target, const LayerPrecisions& precisions,
                    const std::vector<TensorInfo>& inputs) {
   const CompileOptions& options = model.options;
-  return content_key(fmt::format(
-      "{} {} {} {} {}\n{}{}", target.identity(), options.effort, name_of(options.sparsity),
-      name_of(options.weights),
-      join(inputs, " ",
-           [](const TensorInfo& input) {
-             return join(tuned_shape(input), "x", [](int64_t extent) { return std::to_string(extent); });
-           }),
-      join(precisions.overrides, "",
-           [](const LayerPrecision& layer) {
-             return fmt::format("{} {}\n", layer.pattern, name_of(layer.precision));
-           }),
-      model.quantizer->describe(precisions) + to_string(model.graph)));
+  std::string text = fmt::format("{} {} {} {}\n", target.identity(), options.effort,
+                                 name_of(options.sparsity), name_of(options.weights));
+  for (const TensorInfo& input : inputs) {
+    for (const Axis& axis : input.axes)
+      text += fmt::format("{} {} {}\n", axis.min, axis.opt, axis.max.value_or(-1));
+  }
+  for (const LayerPrecision& layer : precisions.overrides)
+    text += fmt::format("{} {}\n", layer.pattern, name_of(layer.precision));
+  return content_key(text + model.quantizer->describe(precisions) + to_string(model.graph));
 }
 
 // For each open layer, 1 if it is slower in 8 bits and else 0. Empty if made-up inputs fail the model's

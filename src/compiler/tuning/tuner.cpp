@@ -93,10 +93,6 @@ std::vector<std::string> winners_of(std::span<const TimedRegion* const> shapes,
   return names;
 }
 
-size_t own_shape(const TuningJob& job) {
-  return std::ranges::find(job.shapes, OptShape()) - job.shapes.begin();
-}
-
 // For each job, a tactic for each of its shapes.
 std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::span<const TuningJob> jobs,
                                                      RegionTimings& timings, const Target& target,
@@ -112,12 +108,15 @@ std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::sp
       std::ranges::any_of(jobs, streams))
     return winners;
   std::vector<Choice> choices;
+  const auto own_shape = [&](size_t job) {
+    return std::ranges::find(jobs[job].shapes, OptShape()) - jobs[job].shapes.begin();
+  };
   for (size_t i = 0; i < jobs.size(); ++i) {
     choices.push_back(
-        {jobs[i].region, timed[i][own_shape(jobs[i])], winners[i][own_shape(jobs[i])], timed[i].size() > 1});
+        {jobs[i].region, timed[i][own_shape(i)], winners[i][own_shape(i)], timed[i].size() > 1});
   }
   revise_in_context(schedule, choices, target, options);
-  for (size_t i = 0; i < jobs.size(); ++i) winners[i][own_shape(jobs[i])] = choices[i].tactic;
+  for (size_t i = 0; i < jobs.size(); ++i) winners[i][own_shape(i)] = choices[i].tactic;
   return winners;
 }
 
@@ -138,8 +137,8 @@ RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target,
       choose_tactics(schedule, jobs, timings, target, options);
   RegionTimes times;
   for (const TuningJob& job : jobs) {
-    if (own_shape(job) == job.shapes.size()) continue;
-    const TimedRegion& timed = *timings.add(job)[own_shape(job)];
+    if (job.shapes.empty()) continue;
+    const TimedRegion& timed = *timings.add(job).back();
     if (timed.is_timed(*timed.best())) times[job.region] = timed.time_of(*timed.best());
   }
   timings.clear();

@@ -10,7 +10,7 @@ inline bool tunes_across_range(const Target& target, const CompileOptions& optio
   return target.can_skip_kernels() && options.effort > 0;
 }
 
-/// What each region's kernel took when it was timed alone, at the shapes that the plan is tuned for.
+/// What each region's kernel took when it was timed alone, at the largest shapes that it is tuned for.
 using RegionTimes = std::unordered_map<const Region*, double>;
 
 /// Settles how the steps of one Site::device run: which offers of fusion/spans/ are taken, which steps run

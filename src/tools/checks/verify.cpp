@@ -21,7 +21,7 @@ namespace {
 
 double usual_tolerance(const CompileOptions& options) {
   // In the order of Precision.
-  constexpr std::array kTolerances = {1e-4, 1e-2, 1e-2, 5e-2, 1e-1};
+  constexpr std::array kTolerances = {1e-4, 1e-2, 1e-2, 5e-2, 1e-1, 3e-1};
   double tolerance = kTolerances.at(static_cast<size_t>(options.precision.value_or(Precision::kFp32)));
   for (const LayerPrecision& layer : options.layer_precisions)
     tolerance = std::max(tolerance, kTolerances.at(static_cast<size_t>(layer.precision)));

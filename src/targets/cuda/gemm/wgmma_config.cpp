@@ -163,6 +163,7 @@ std::vector<WgmmaConfig> list_wgmma_configs(const Gemm& gemm) {
                            .ping_pong = ping_pong,
                            .multicast = multicast};
         configs.push_back(with_stages(gemm, config, kPersistentStages, whole));
+        if (gemm.region.summed) continue;
         config.staging = find_staging(gemm, n);
         config = with_stages(gemm, config, kPersistentStages, whole);
         if (config.staging && config.stages >= kFewestStagedStages) configs.push_back(config);
