@@ -82,7 +82,7 @@ def sparsity(runner: Runner, suite: Suite) -> None:
 
 
 def in_turns(runner: Runner, work: Workload, *flags: str) -> tuple[float, float]:
-    """The least of three times of an FP16 plan with the flags, and of one without, which is left in `runner`."""
+    """The least of three times of an FP16 plan with the flags, and of one without, which `runner` keeps."""
     other = dataclasses.replace(runner, scratch=runner.scratch / "other")
     other.scratch.mkdir(exist_ok=True)
     runner.build(work, "fp16")
@@ -104,15 +104,18 @@ def overflow(runner: Runner, suite: Suite) -> None:
         )
 
 
-def seconds_to_refit(plan: Path, model: Path) -> float:
-    """The median for a loaded engine, from weights in memory."""
+def seconds_to_refit(plan: Path, own: Path, other: Path) -> float:
+    """The median for a loaded engine, which takes the two models' weights in turn, from memory."""
     engine = importlib.import_module("castiron").load(plan, "cuda")
-    weights = importlib.import_module(".edits", __package__).weights_of(model)
-    weights = {weight.name: weights[weight.name] for weight in engine.weights if weight.name in weights}
+    names = {weight.name for weight in engine.weights}
+    weights_of = importlib.import_module(".edits", __package__).weights_of
+    both = [
+        {name: array for name, array in weights_of(model).items() if name in names} for model in (other, own)
+    ]
     seconds = []
-    for _ in range(3):
+    for turn in range(5):
         began = time.perf_counter()
-        engine.refit(weights)
+        engine.refit(both[turn % 2])
         seconds.append(time.perf_counter() - began)
     return float(np.median(seconds))
 
@@ -125,9 +128,8 @@ def refit(runner: Runner, suite: Suite) -> None:
         runner.build(work, "fp16", "--refittable")
         error = runner.error(work)
         tuned = importlib.import_module(".edits", __package__).tuned(work, runner.scratch / "tuned")
-        seconds = seconds_to_refit(runner.plan, tuned.model)
-        runner.call("refit", runner.plan, "--from", tuned.model, "-o", runner.scratch / "refitted.plan")
-        (runner.scratch / "refitted.plan").replace(runner.plan)
+        seconds = seconds_to_refit(runner.plan, work.model, tuned.model)
+        runner.refit(tuned.model)
         tuned.expected = runner.result(tuned)
         runner.build(tuned, "fp16")
         row(

@@ -81,6 +81,15 @@ class Runner:
         self.cache = Path(tempfile.mkdtemp(dir=self.scratch))
         return self.build(work, precision)
 
+    def refit(self, model: Path) -> None:
+        refitted = self.scratch / "refitted.plan"
+        subprocess.run(
+            [self.program, "refit", self.plan, "--from", model, "-o", refitted],
+            check=True,
+            capture_output=True,
+        )
+        refitted.replace(self.plan)
+
     def feed(self, work: Workload) -> str:
         arrays: dict[str, Any] = work.feeds
         np.savez(self.scratch / "feeds.npz", **arrays)

@@ -98,7 +98,7 @@ std::optional<double> first_beyond(const Tensor& tensor, DType dtype) {
     // All of a model's weights come this way, and a count is vectorised.
     constexpr float kRoundsToInfinity = 65520;
     const auto overflows = [](float x) {
-      return (std::abs(x) >= kRoundsToInfinity) & (std::abs(x) < HUGE_VALF);
+      return std::abs(x) >= kRoundsToInfinity && std::abs(x) < HUGE_VALF;
     };
     const std::span values = tensor.values<float>();
     if (std::ranges::count_if(values, overflows) == 0) return std::nullopt;

@@ -106,9 +106,7 @@ class PlanMaker {
         keep(within_budget(model, *target, precisions, inputs, is_only));
         continue;
       }
-      Graph own = model.quantizer != nullptr  ? quantizer->quantize(precisions)
-                  : target == targets_.back() ? std::move(graph)
-                                              : graph;
+      Graph own = model.quantizer != nullptr ? quantizer->quantize(precisions) : graph;
       // So that a build holds each weight about once.
       if (target == targets_.back()) {
         quantizer.reset();

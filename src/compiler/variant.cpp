@@ -97,6 +97,15 @@ void note_tuned_shapes(const Schedule& schedule, const VariantSpec& spec,
   if (!inputs.empty()) options.on_note("tuned for " + join(inputs, "; "));
 }
 
+bool has_open_loop(const Block& block) {
+  bool found = false;
+  for_each_step(block, [&](const Step& step) {
+    const auto* loop = std::get_if<LoopStep>(&step.work);
+    found = found || (loop != nullptr && !std::holds_alternative<Dim>(loop->body.proceed));
+  });
+  return found;
+}
+
 std::vector<KernelTime> list_times(const Block& block, RegionTimes& timed) {
   std::vector<KernelTime> times;
   for (const Step& step : block.steps) {
@@ -209,7 +218,7 @@ std::unique_ptr<fb::VariantT> compile_variant(Graph graph, const Target& target,
   RegionTimes timed = choose_kernels(schedule, 0, target, options, kernels);
   if (fallback) timed.merge(choose_kernels(schedule, 1, *fallback, options, kernels));
   const std::vector<InputShapes> tuned = find_tuned_shapes(schedule, spec, target, options);
-  if (record != nullptr) *record = {list_times(schedule.main, timed), tuned};
+  if (record != nullptr) *record = {list_times(schedule.main, timed), tuned, has_open_loop(schedule.main)};
   if (options.on_note) {
     slow_paths.add(schedule, target, target.precision_for(asked));
     for (const std::string& note : slow_paths.notes()) options.on_note(note);

@@ -29,6 +29,8 @@ struct TuningRecord {
   std::vector<KernelTime> kernels;
   /// Those that the plan is tuned for, from small to large.
   std::vector<InputShapes> shapes;
+  /// Whether data decides when a loop ends.
+  bool has_open_loop = false;
 };
 
 /// The pipeline from an optimized graph, quantized if at all, to the steps for one device.

@@ -1,6 +1,7 @@
 #include "precision/quantizer.h"
 
 #include "base/numeric.h"
+#include "base/options/words.h"
 #include "base/tensor_ops.h"
 #include "ir/rewrite.h"
 #include "passes/match.h"

@@ -1,5 +1,7 @@
 // The tactics for FP8, for sparse weights and for staged epilogues, each forced, against the reference
 // evaluator.
+#include <algorithm>
+
 #include "compiler/compile_graph.h"
 #include "compiler/harness.h"
 #include "compiler/narrow_networks.h"
@@ -40,15 +42,13 @@ TEST(GpuFp8, Convolutions) {
 
 TEST(GpuFp8, Attention) {
   CASTIRON_REQUIRE_FEATURE(multiplies(DType::kF8));
-  // Each probability is rounded to four bits, and a row may have only two.
-  constexpr double kTolerance = 0.2;
+  // Each probability is off by at most this share, and so is a sum of terms that are not negative.
+  constexpr double kTolerance = 1.0 / 16;
   for (const auto& [size, is_causal] : {std::pair{64, false}, {64, true}, {128, true}, {80, false}}) {
     const Graph graph = float8_attention(size, is_causal);
-    EXPECT_EQ(summarize(compile_graph(graph, options_for("cuda", Precision::kFp8)))
-                  .variants[0]
-                  .steps.back()
-                  .precision,
-              "fp8");
+    const std::vector<StepSummary> steps =
+        summarize(compile_graph(graph, options_for("cuda", Precision::kFp8))).variants[0].steps;
+    EXPECT_EQ(std::ranges::count(steps, "fp8", &StepSummary::precision), 1);
     check(graph, Precision::kFp8, "*mma_attention*", kTolerance, {{}, {{"length", 1}}, {{"length", 400}}});
   }
 }

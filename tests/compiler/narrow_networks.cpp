@@ -80,18 +80,19 @@ Graph half_residual_layer(int64_t size_m, int64_t size_k, int64_t size_n) {
 Graph float8_attention(int64_t head_size, bool is_causal) {
   Builder b;
   const Dim length = new_symbol(b, "length", 1, 512, 150);
-  const auto heads = [&](const std::string& name, double scale) {
-    return dequantize(
-        quantize(b.input(name, {DType::kF32, {2, 3, length, head_size}}), scale, 0, DType::kF8));
+  const auto input = [&](const std::string& name) {
+    return b.input(name, {DType::kF32, {2, 3, length, head_size}});
   };
-  const Val q = heads("q", 1.0 / 32);
-  Val scores = matmul(q, swap_axes(heads("k", 1.0 / 16), 2, 3)) * (1 / std::sqrt(head_size));
+  const auto rounded = [](Val x, double scale) { return dequantize(quantize(x, scale, 0, DType::kF8)); };
+  const Val q = rounded(input("q"), 1.0 / 32);
+  // A few keys have most of the weight, so results differ widely.
+  Val scores = matmul(q, swap_axes(rounded(input("k"), 1.0 / 16), 2, 3)) * (3 / std::sqrt(head_size));
   if (is_causal) {
     const Val positions = iota(b, length);
     scores = select(less(unsqueeze(positions, 1), positions), b.scalar(-HUGE_VAL, DType::kF32), scores);
   }
   const Val weights = softmax(scores, {3});
-  b.add_output("y", matmul(weights, heads("v", 1.0 / 64)));
+  b.add_output("y", matmul(weights, rounded(map(Fn::kAbs, input("v")), 1.0 / 64)));
   // As the nodes of an imported QuantizeLinear are.
   Graph graph = b.finish();
   for (Node& node : graph.nodes) node.quantizes = node.is_map(Fn::kSaturate);

@@ -15,7 +15,8 @@ Graph float8_conv_layer(const ConvShape& shape);
 /// relu(x w + bias + residual), whose inputs and output are FP16, over the dynamic extent "rows".
 Graph half_residual_layer(int64_t size_m, int64_t size_k, int64_t size_n);
 
-/// Attention whose operands are dequantized from float8, over the dynamic extent "length".
+/// Attention whose operands are dequantized from float8, over the dynamic extent "length". No value is
+/// negative.
 Graph float8_attention(int64_t head_size, bool is_causal);
 
 /// With 2:4 sparse weights.

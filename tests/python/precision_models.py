@@ -12,7 +12,7 @@ WIDTH = 64
 
 
 def perceptron(path, gains=(1, 1, 1, 1), outlier_in=None):
-    """Layers fc0, fc1, ... with ReLUs. Layer `outlier_in` reads one huge channel, which it ignores."""
+    """Layers fc0, fc1, ... with ReLUs. Layer `outlier_in` reads three huge channels that must cancel."""
     random = np.random.default_rng(0)
     nodes, constants, value = [], {}, "x"
     for i, gain in enumerate(gains):
@@ -21,8 +21,11 @@ def perceptron(path, gains=(1, 1, 1, 1), outlier_in=None):
         value = "y" if i + 1 == len(gains) else f"act{i}"
         nodes.append(helper.make_node("Relu", [f"sum{i}"], [value], name=f"relu{i}"))
     if outlier_in:
-        constants[f"w{outlier_in - 1}"][:, 0] *= 1000
-        constants[f"w{outlier_in}"][0] = 0
+        before, own = constants[f"w{outlier_in - 1}"], constants[f"w{outlier_in}"]
+        before[:, :3] = 1000 * before[:, :1]
+        # FP16 holds these exactly.
+        own[:2] = np.rint(1024 * own[:2]) / 64
+        own[2] = -own[0] - own[1]
     kind = (TensorProto.FLOAT, ["batch", WIDTH])
     return save_model(path, nodes, {"x": kind}, {"y": kind}, constants)
 

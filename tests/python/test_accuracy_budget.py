@@ -59,7 +59,7 @@ def test_a_budget_that_cannot_hold_is_refused(castiron, tmp_path, int8):
 @pytest.mark.skipif(DEVICE == "cpu", reason="the CPU does not compute in FP16")
 def test_an_overflow_in_the_middle_is_repaired(castiron, tmp_path):
     model = perceptron(tmp_path / "m.onnx", gains=(1, 1, 1000, 1000, 1e-3, 1e-3, 1))
-    build(castiron, model, "--precision", "fp16")
+    build(castiron, model, "--precision", "fp16", "--no-overflow-check")
     assert not np.isfinite(error_of(castiron, model))
     build(
         castiron, model, "--precision", "fp16", "--calibrate", rows(tmp_path / "c.npy"), "--max-error", 0.005

@@ -179,7 +179,7 @@ def test_a_result_that_cannot_be_printed(castiron, dense_model):
         ("biuld m.onnx", ["'biuld'", "build"]),
         ("build m.onnx", ["--plan", "castiron build --help"]),
         ("build m.onnx -o p --fast", ["--fast"]),
-        ("build m.onnx -o p --precision fp8", ["--precision", "fp8", "fp16"]),
+        ("build m.onnx -o p --precision fp4", ["--precision", "fp4", "fp16"]),
         ("build m.onnx -o p --effort 4", ["--effort", "4"]),
         ("build m.onnx -o p --threads -1", ["--threads", "-1"]),
         ("build m.onnx -o p --workspace lots", ["--workspace"]),

@@ -40,12 +40,6 @@ def test_the_tuners_own_data_may_overflow(castiron, tmp_path):
     assert error_of(castiron, model) < 5e-3
 
 
-def test_a_budget_raises_the_layers_that_overflow(castiron, tmp_path):
-    model = perceptron(tmp_path / "m.onnx", GAINS)
-    build(castiron, model, *HALF, "--max-error", 0.01, "--calibrate", rows(tmp_path / "c.npy"))
-    assert error_of(castiron, model) < 0.01
-
-
 def test_bf16_mends_it_too(castiron, tmp_path):
     model = perceptron(tmp_path / "m.onnx", GAINS)
     build(castiron, model, "--precision", "bf16")

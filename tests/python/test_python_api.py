@@ -161,8 +161,8 @@ def test_wrong_options_are_named(ci, dense_model):
         ci.compile(dense_model, precison="fp16")
     with pytest.raises(TypeError, match="'outputs' takes"):
         ci.compile(dense_model, outputs="y")
-    with pytest.raises(ci.InvalidError, match="fp8"):
-        ci.compile(dense_model, precision="fp8")
+    with pytest.raises(ci.InvalidError, match="fp4"):
+        ci.compile(dense_model, precision="fp4")
 
 
 def test_threads_share_an_engine(engine):

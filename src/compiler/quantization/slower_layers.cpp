@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/numeric.h"
 #include "base/options/spelling.h"
+#include "base/tensor_ops.h"
 #include "compiler/quantization/temporary_engines.h"
 #include "compiler/tuning/made_up.h"
 #include "compiler/tuning/timings.h"
@@ -57,6 +58,8 @@ class Contest {
         contenders.push_back(load(std::move(chosen)));
     };
     enter([](size_t) { return true; });
+    // On made-up inputs it might never end.
+    if (contenders[0].record.has_open_loop) return known;
     enter([](size_t) { return false; });
     const std::vector<double> wide = times_of_layers(contenders[0]);
     const std::vector<double> narrow = times_of_layers(contenders[1]);

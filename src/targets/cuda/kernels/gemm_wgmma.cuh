@@ -13,9 +13,8 @@
 // - With kMovesRegisters, the producer has a warpgroup to itself, which gives most of its registers away.
 // - With kSplit, float32 operands keep their accuracy; see wgmma_split.cuh.
 // - With kPromotes, the sums of each step are added up outside the tensor cores, which keep few bits in FP8.
-// - With kKeepsB, all of a block's tiles have the same columns, and kStages is a multiple of their steps. So
-// each stage
-//   keeps the B that it was first filled with.
+// - With kKeepsB, all of a block's tiles have the same columns, and kStages is a multiple of their steps.
+//   So each stage keeps the B that it was first filled with.
 // - kStagingBytes: the shared memory that staged_tiles.cuh takes, ahead of the stages.
 // - kBIsConstant: B may be loaded while the previous kernel runs. kBIsKMajor: it is contiguous along K.
 // - kRun: see gemm/weights.h. A thread's accumulators are runs of this many neighbouring columns.

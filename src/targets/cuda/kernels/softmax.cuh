@@ -69,8 +69,9 @@ class OnlineSoftmax {
     const float factor = is_biased ? kLog2E : scale * kLog2E;
 
     // The maximum may lag until a probability would pass 2^kSlack, so most tiles need no correction.
-    // FP8 has few exponents, so there the probabilities are 2^kBoost times larger, as are their sums.
-    constexpr float kBoost = kSame<typename C::Element, f8> ? 6.75F : 0;
+    // FP8 has few exponents, so there the probabilities are 2^kBoost times larger, as are their sums. That is
+    // 112, which FP8 holds exactly, so a row's largest is not rounded.
+    constexpr float kBoost = kSame<typename C::Element, f8> ? 6.8073549F : 0;
     constexpr float kSlack = kSame<typename C::Element, f8> ? 2 : 6;
     float largest[2];
     UNROLL for (int half = 0; half < 2; ++half) {
