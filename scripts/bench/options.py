@@ -13,7 +13,6 @@ from .tables import header, ms, row, times
 from .workload import Runner, Workload
 
 RESNET, BERT = "resnet50:128x3x224x224", "bert_base:32x384"
-# The batch at which an INT8 ResNet-50 is fastest.
 LARGE_BATCH = 512
 # A pixel is the model's value over PIXEL_SCALE, plus PIXEL_MEAN.
 PIXEL_MEAN, PIXEL_SCALE = 128, 1 / 32
@@ -81,10 +80,15 @@ def sparsity(runner: Runner, suite: Suite) -> None:
             row(work.label, precision, ms(dense), ms(sparse), times(dense / sparse), error)
 
 
-def in_turns(runner: Runner, work: Workload, *flags: str) -> tuple[float, float]:
-    """The least of three times of an FP16 plan with the flags, and of one without, which `runner` keeps."""
+def beside(runner: Runner) -> Runner:
+    """A runner that holds a second plan."""
     other = dataclasses.replace(runner, scratch=runner.scratch / "other")
     other.scratch.mkdir(exist_ok=True)
+    return other
+
+
+def in_turns(runner: Runner, other: Runner, work: Workload, *flags: str) -> tuple[float, float]:
+    """The least of three times of an FP16 plan with the flags in `other`, and of one without in `runner`."""
     runner.build(work, "fp16")
     other.build(work, "fp16", *flags)
     rounds = [(other.milliseconds(work), runner.milliseconds(work)) for _ in range(3)]
@@ -94,7 +98,7 @@ def in_turns(runner: Runner, work: Workload, *flags: str) -> tuple[float, float]
 def overflow(runner: Runner, suite: Suite) -> None:
     header("Workload", "Unchecked, ms", "Checked, ms", "Cost", "Error")
     for work in chosen(suite, RESNET, BERT, "resnet50:1x3x224x224", "bert_base:1x128", "llama_prompt"):
-        unchecked, checked = in_turns(runner, work, "--no-overflow-check")
+        unchecked, checked = in_turns(runner, beside(runner), work, "--no-overflow-check")
         row(
             work.label,
             ms(unchecked),
@@ -123,14 +127,14 @@ def seconds_to_refit(plan: Path, own: Path, other: Path) -> float:
 def refit(runner: Runner, suite: Suite) -> None:
     """The difference is between a refitted plan and a fresh plain one. It needs the Python package."""
     header("Workload", "Plain, ms", "Refittable, ms", "Ratio", "Error", "Refit, s", "Difference")
+    other = beside(runner)
     for work in chosen(suite, RESNET, BERT, "diffusion_unet"):
-        refittable, plain = in_turns(runner, work, "--refittable")
-        runner.build(work, "fp16", "--refittable")
-        error = runner.error(work)
+        refittable, plain = in_turns(runner, other, work, "--refittable")
+        error = other.error(work)
         tuned = importlib.import_module(".edits", __package__).tuned(work, runner.scratch / "tuned")
-        seconds = seconds_to_refit(runner.plan, work.model, tuned.model)
-        runner.refit(tuned.model)
-        tuned.expected = runner.result(tuned)
+        seconds = seconds_to_refit(other.plan, work.model, tuned.model)
+        other.refit(tuned.model)
+        tuned.expected = other.result(tuned)
         runner.build(tuned, "fp16")
         row(
             work.label,
