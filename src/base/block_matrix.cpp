@@ -12,6 +12,7 @@ namespace castiron {
 namespace {
 
 constexpr int64_t kColumns = BlockLayout::kPanelColumns;
+
 // A column's part of its panel.
 template <class Byte>
 struct ColumnPlaces {

@@ -87,7 +87,10 @@ void convert_elements(const void* source, DType from, void* destination, DType t
 }
 
 Tensor converted(const Tensor& tensor, DType dtype) {
-  if (tensor.dtype() == dtype) return tensor;
+  return tensor.dtype() == dtype ? tensor : converted_copy(tensor, dtype);
+}
+
+Tensor converted_copy(const Tensor& tensor, DType dtype) {
   Tensor result(dtype, tensor.shape());
   convert_elements(tensor.data(), tensor.dtype(), result.data(), dtype, tensor.size());
   return result;

@@ -24,6 +24,8 @@ void convert_elements(const void* source, DType from, void* destination, DType t
 
 /// `tensor` as `dtype`; it shares the elements if it already has that type.
 Tensor converted(const Tensor& tensor, DType dtype);
+/// The same with elements of its own, which may be changed.
+Tensor converted_copy(const Tensor& tensor, DType dtype);
 
 /// The first element that converted() would wrap, or make infinite.
 std::optional<double> first_beyond(const Tensor& tensor, DType dtype);

@@ -55,8 +55,7 @@ void note_layers_in_fp32(const Schedule& schedule, const CompileOptions& options
   if (names.empty()) return;
   options.on_note(
       fmt::format("layers that the model has in FP32, whose weights FP16 cannot hold, or that handle "
-                  "positions, angles or "
-                  "coordinates, keep FP32: {}",
+                  "positions, angles or coordinates, keep FP32: {}",
                   some_names(names)));
 }
 

@@ -16,8 +16,7 @@ namespace {
 constexpr std::array kPrunable{DType::kF32, DType::kF16, DType::kBF16, DType::kI8};
 
 Tensor pruned(const Tensor& weights, int axis) {
-  Tensor result(DType::kF32, weights.shape());
-  convert_elements(weights.data(), weights.dtype(), result.data(), DType::kF32, weights.size());
+  Tensor result = converted_copy(weights, DType::kF32);
   const std::span<float> values = result.values<float>();
   const int64_t stride = element_count(std::span(weights.shape()).subspan(axis + 1));
   for (int64_t group = 0; group < result.size() / 4; ++group) {

@@ -58,10 +58,6 @@ void record_uneven_channels(const std::string& name, std::span<const double> siz
     ranges[name + "[*]"] = static_cast<float>(small / kCacheSteps);
 }
 
-bool is_channel_of(std::string_view key, std::string_view name) {
-  return key.starts_with(name) && key.substr(name.size()).starts_with('[') && key.ends_with(']');
-}
-
 std::optional<std::vector<double>> find_channels(const RangedTensor& tensor, int64_t count,
                                                  const Ranges& ranges) {
   for (const std::string& name : tensor.names) {
@@ -98,8 +94,7 @@ std::vector<double> smoothing_factors(std::span<const double> sizes, const Tenso
 }
 
 Tensor with_scaled_rows(const Tensor& weights, std::span<const double> factors) {
-  Tensor scaled(DType::kF32, weights.shape());
-  convert_elements(weights.data(), weights.dtype(), scaled.data(), DType::kF32, weights.size());
+  Tensor scaled = converted_copy(weights, DType::kF32);
   const int64_t columns = weights.shape()[1];
   for (size_t k = 0; k < factors.size(); ++k) {
     for (float& weight : scaled.values<float>().subspan(k * columns, columns))

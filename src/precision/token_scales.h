@@ -4,7 +4,9 @@
 // by.
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <ranges>
 #include <span>
 
 #include "ir/quantized.h"
@@ -23,8 +25,15 @@ void record_channels(const std::string& name, std::span<const double> sizes, dou
 void record_uneven_channels(const std::string& name, std::span<const double> sizes, double range, int steps,
                             Ranges& ranges);
 
-/// Whether `key` is one of those records for the tensor `name`.
-bool is_channel_of(std::string_view key, std::string_view name);
+/// Those records of the tensor `name`, in a map by name.
+template <class Map>
+auto channel_records(const Map& records, const std::string& name) {
+  const std::string prefix = name + "[";
+  const auto first = records.lower_bound(prefix);
+  return std::ranges::subrange(first, std::find_if_not(first, records.end(), [&](const auto& record) {
+                                 return record.first.starts_with(prefix) && record.first.ends_with(']');
+                               }));
+}
 
 /// The sizes of the tensor's `count` channels, if they are recorded.
 std::optional<std::vector<double>> find_channels(const RangedTensor& tensor, int64_t count,

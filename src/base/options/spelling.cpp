@@ -1,11 +1,11 @@
 #include "base/options/spelling.h"
 
 #include <fmt/core.h>
-#include <iomanip>
-#include <sstream>
 
 #include <atomic>
 #include <cctype>
+#include <iomanip>
+#include <sstream>
 #include <utility>
 
 #include "base/options/table.h"

@@ -66,9 +66,7 @@ const Ranges& RangeSource::ranges_for(const Graph& graph, const std::vector<Tens
   for (const RangedTensor& tensor : find_ranged_tensors(graph, precision_)) {
     for (const std::string& name : tensor.names) {
       if (ranges_->contains(name)) used_[name] = ranges_->at(name) * kCacheSteps;
-      for (auto each = ranges_->lower_bound(name + "[");
-           each != ranges_->end() && is_channel_of(each->first, name); ++each)
-        used_[each->first] = each->second * kCacheSteps;
+      for (const auto& [key, size] : channel_records(*ranges_, name)) used_[key] = size * kCacheSteps;
     }
   }
   return *ranges_;
@@ -87,10 +85,9 @@ void RangeSource::add_given(const Graph& graph) {
       }
       unused.erase(name);
       // A plan's record of its options has these too.
-      for (auto each = all.lower_bound(name + "["); each != all.end() && is_channel_of(each->first, name);
-           ++each) {
-        (*ranges_)[each->first] = static_cast<float>(each->second / kCacheSteps);
-        unused.erase(each->first);
+      for (const auto& [key, size] : channel_records(all, name)) {
+        (*ranges_)[key] = static_cast<float>(size / kCacheSteps);
+        unused.erase(key);
       }
     }
   }

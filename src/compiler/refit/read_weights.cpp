@@ -55,8 +55,7 @@ WeightMap weights_of_model(const Plan& plan, const fs::path& path,
   if (!is_foreign) fail_other("its nodes, their attributes or their constants differ");
   fail_invalid(
       "the plan is from Castiron {}, and this release cannot tell that '{}' has the nodes of its model; "
-      "build a plan "
-      "from it, or give its weights as a .safetensors or .npz file",
+      "build a plan from it, or give its weights as a .safetensors or .npz file",
       record.release, path.string());
 }
 

@@ -14,7 +14,7 @@ void mark_streaming_regions(Schedule& schedule, const Target& target, const std:
   int64_t bytes = 0;
   for_each_step_to_edit(schedule.main, [&](Step& step) {
     auto* region = std::get_if<Region>(&step.work);
-    if (region == nullptr || step.device != 0 || is_8_bit(region->types.a)) return;
+    if (region == nullptr || step.device != 0) return;
     const std::vector<StreamingTactic> tactics = target.streaming_tactics(*region, "");
     if (tactics.empty() || streamed_rows(*region).range().min > kMostStreamedRows) return;
     region->streams = matches_wildcard(force_tactic, tactics[0].tactic.name);

@@ -95,11 +95,8 @@ std::vector<std::string> winners_of(std::span<const TimedRegion* const> shapes,
 
 // For each job, a tactic for each of its shapes.
 std::vector<std::vector<std::string>> choose_tactics(Schedule& schedule, std::span<const TuningJob> jobs,
-                                                     RegionTimings& timings, const Target& target,
-                                                     const CompileOptions& options) {
-  std::vector<std::vector<const TimedRegion*>> timed;
-  for (const TuningJob& job : jobs) timed.push_back(timings.add(job));
-  timings.time_all();
+                                                     std::span<const std::vector<const TimedRegion*>> timed,
+                                                     const Target& target, const CompileOptions& options) {
   std::vector<std::vector<std::string>> winners;
   for (const std::vector<const TimedRegion*>& shapes : timed) winners.push_back(winners_of(shapes, options));
   // A trial plan has no state, and only the kernels that were timed.
@@ -133,13 +130,16 @@ RegionTimes choose_kernels(Schedule& schedule, int device, const Target& target,
   if (target.runs_side_by_side()) group_independent_steps(schedule);
   if (target.place() == fb::Place::Device) alternate_directions(schedule);
   const std::vector<TuningJob> jobs = list_jobs(schedule, device, spans_range);
+  std::vector<std::vector<const TimedRegion*>> timed;
+  for (const TuningJob& job : jobs) timed.push_back(timings.add(job));
+  timings.time_all();
   const std::vector<std::vector<std::string>> winners =
-      choose_tactics(schedule, jobs, timings, target, options);
+      choose_tactics(schedule, jobs, timed, target, options);
   RegionTimes times;
-  for (const TuningJob& job : jobs) {
-    if (job.shapes.empty()) continue;
-    const TimedRegion& timed = *timings.add(job).back();
-    if (timed.is_timed(*timed.best())) times[job.region] = timed.time_of(*timed.best());
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    if (timed[i].empty()) continue;
+    const TimedRegion& last = *timed[i].back();
+    if (last.is_timed(*last.best())) times[jobs[i].region] = last.time_of(*last.best());
   }
   timings.clear();
   for (const TuningJob& job : jobs) chosen.try_emplace(job.region);

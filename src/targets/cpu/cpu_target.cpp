@@ -147,8 +147,9 @@ class CpuTarget final : public Target {
   }
 
   bool claims(const Graph& graph, const Node& node, Precision precision) const override {
+    if (precision == Precision::kFp8) return false;
     const auto* conv = node.as<op::Conv>();
-    if (conv == nullptr || precision == Precision::kFp8) return precision != Precision::kFp8;
+    if (conv == nullptr) return true;
     if (conv->strides.size() != 2) return false;
     const Shape& weights = graph.type(node.inputs[1]).shape;
     if (precision == Precision::kInt8 && conv->groups > 1 && weights[1] == 1) return false;

@@ -82,7 +82,9 @@ Kernel build_split(const Region& region, const TargetOptions& target) {
 std::vector<StreamingTactic> split_attention_tactics(const Region& region, const TargetOptions& target) {
   const auto& work = std::get<AttentionRegion>(region.work);
   const auto has_chunks = [&](const View& view) { return is_aligned(view, 3, region.types.a); };
-  if (!has_chunks(work.q) || !has_chunks(work.k) || !has_chunks(work.v) || team_lanes(region) > 32) return {};
+  if (is_8_bit(region.types.a) || !has_chunks(work.q) || !has_chunks(work.k) || !has_chunks(work.v) ||
+      team_lanes(region) > 32)
+    return {};
   return {{kMostStreamedRows, {fmt::format("split_attention_h{}", heads_per_block(work)), [&region, &target] {
                                  return build_split(region, target);
                                }}}};
