@@ -152,8 +152,8 @@ void RangeSource::report_gaps(const Graph& graph, const LayerPrecisions& precisi
   if (!options_.on_note) return;
   if (total == 0) {
     options_.on_note(
-        fmt::format("warning: no layer is {}: that takes a GEMM or a convolution with constant weights, "
-                    "outside any loop or branch",
+        fmt::format("warning: no layer is {}: that takes a GEMM or a 1-D or 2-D convolution with "
+                    "constant weights, outside any loop or branch",
                     type));
   } else if (!skipped.empty()) {
     options_.on_note(fmt::format("warning: {} of {} layers stay in floats, because {}: {}", skipped.size(),
