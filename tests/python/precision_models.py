@@ -23,9 +23,8 @@ def perceptron(path, gains=(1, 1, 1, 1), outlier_in=None):
     if outlier_in:
         before, own = constants[f"w{outlier_in - 1}"], constants[f"w{outlier_in}"]
         before[:, :3] = 1000 * before[:, :1]
-        # FP16 holds these exactly.
-        own[:2] = np.rint(1024 * own[:2]) / 64
-        own[2] = -own[0] - own[1]
+        # These cancel in any float type, also when a scale is folded into them, but not as integers.
+        own[:3] = np.outer([16, 16, -32], own[0])
     kind = (TensorProto.FLOAT, ["batch", WIDTH])
     return save_model(path, nodes, {"x": kind}, {"y": kind}, constants)
 
