@@ -89,6 +89,31 @@ std::optional<loop::Ref> finite_choice(const LoopProgram& program, const loop::A
   return std::nullopt;
 }
 
+Range range_of(const Region& region, const LoopProgram& program, loop::Ref ref) {
+  const auto* gated = std::get_if<SqueezeExciteRegion>(&region.work);
+  std::vector<Range> known;
+  for (const loop::Instruction& instruction : std::span(program.code).first(ref + 1)) {
+    Range range;
+    if (const auto* literal = instruction.as<loop::Literal>()) {
+      if (const double value = to_doubles(literal->value)[0]; std::isfinite(value)) range = {value, value};
+    } else if (const auto* load = instruction.as<loop::Load>()) {
+      range = range_of(region.operands[load->operand].dtype);
+    } else if (const auto* apply = instruction.as<loop::Apply>()) {
+      const std::optional<loop::Ref> chosen = finite_choice(program, *apply);
+      range = chosen ? known[*chosen] : range_of(*apply, known);
+    } else if (const auto* reduce = instruction.as<loop::Reduce>()) {
+      if (reduce->fn == Fn::kMin || reduce->fn == Fn::kMax) range = known[reduce->value];
+    } else if (instruction.as<loop::Accumulator>() != nullptr && gated != nullptr &&
+               &program == &gated->scale) {
+      // This accumulator is the gate, which a sigmoid usually bounds.
+      const LoopProgram& gate = gated->expand.epilogue;
+      range = range_of(region, gate, count_of(gate.code) - 1);
+    }
+    known.push_back(range);
+  }
+  return known.back();
+}
+
 }  // namespace
 
 std::string overflow_message(const Analysis& analysis, ValueId value) {
@@ -126,22 +151,9 @@ bool keeps_values_finite(const LoopProgram& program) {
 }
 
 bool may_overflow(const Region& region, const LoopProgram& program, loop::Ref ref) {
-  std::vector<Range> known;
-  for (const loop::Instruction& instruction : std::span(program.code).first(ref + 1)) {
-    Range range;
-    if (const auto* literal = instruction.as<loop::Literal>()) {
-      if (const double value = to_doubles(literal->value)[0]; std::isfinite(value)) range = {value, value};
-    } else if (const auto* load = instruction.as<loop::Load>()) {
-      range = range_of(region.operands[load->operand].dtype);
-    } else if (const auto* apply = instruction.as<loop::Apply>()) {
-      const std::optional<loop::Ref> chosen = finite_choice(program, *apply);
-      range = chosen ? known[*chosen] : range_of(*apply, known);
-    } else if (const auto* reduce = instruction.as<loop::Reduce>()) {
-      if (reduce->fn == Fn::kMin || reduce->fn == Fn::kMax) range = known[reduce->value];
-    }
-    known.push_back(range);
-  }
-  return known.back().magnitude() > kLargestHalf;
+  // Halfway to the first value that rounds to infinity, so that the bounds' own rounding does not count.
+  constexpr double kSafe = kLargestHalf + 8;
+  return range_of(region, program, ref).magnitude() > kSafe;
 }
 
 }  // namespace castiron

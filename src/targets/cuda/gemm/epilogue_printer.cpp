@@ -182,7 +182,8 @@ std::string print_epilogue(KernelSource& source, const Gemm& gemm, ThreadShare s
                              : std::nullopt,
        .most_element_bytes = std::max(4 * share.spare_registers / share.rows, kFewestElementBytes / pairing),
        .vector_step = share.is_in_quads && width * pairing == share.run ? 4 * width : 0,
-       .can_defer_check = share.is_sparse || (share.is_in_quads && gemm.packs_weights()),
+       .can_defer_check =
+           share.is_sparse || gemm.is_depthwise() || (share.is_in_quads && gemm.packs_weights()),
        .is_staged = share.is_staged});
   KernelConfig members;
   schedule_loads(steps, share, share.columns / pairing / width, members);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "operands.cuh"
+#include "overflow.cuh"
 
 /// Adds one input line's products with one line of the filter to a row of the tile. `weights` is
 /// [tap][`pitch`].
@@ -78,13 +79,16 @@ DEVICE void depthwise(const Im2col<T>& x, Index images, const W* weights, Index 
   const Index top = first_y * C::kStrideY - x.pad_y;
   const Index left = first_x * C::kStrideX - x.pad_x;
   const T* const corner = x.data + (image * x.image_stride + top * x.y_stride + left * x.x_stride + channel);
+  const auto load = [&](int row, int column) {
+    Pack<T, V> pack = {};
+    if (in_range(top + row, x.height) && in_range(left + column, x.width))
+      pack = load_pack<V>(corner + (row * x.y_stride + column * x.x_stride));
+    return pack;
+  };
   typename C::Accumulator accumulators[C::kTileHeight][C::kTileWidth][V] = {};
   UNROLL for (int row = 0; row < kRows; ++row) {
-    Pack<T, V> line[kColumns] = {};
-    UNROLL for (int column = 0; column < kColumns; ++column) {
-      if (in_range(top + row, x.height) && in_range(left + column, x.width))
-        line[column] = load_pack<V>(corner + (row * x.y_stride + column * x.x_stride));
-    }
+    Pack<T, V> line[kColumns];
+    UNROLL for (int column = 0; column < kColumns; ++column) line[column] = load(row, column);
     UNROLL for (int y = 0; y < C::kTileHeight; ++y) {
       const int offset = row - y * C::kStrideY;
       if (offset < 0 || offset % C::kDilationY != 0 || offset / C::kDilationY >= C::kHeight) continue;
@@ -95,12 +99,31 @@ DEVICE void depthwise(const Im2col<T>& x, Index images, const W* weights, Index 
       }
     }
   }
+  const auto exists = [&](int y, int i) {
+    return first_y + y < x.output_height && first_x + i < x.output_width;
+  };
+  const auto pixel = [&](int y, int i) {
+    return (image * x.output_height + first_y + y) * x.output_width + first_x + i;
+  };
+  LargestHalf largest;
   UNROLL for (int y = 0; y < C::kTileHeight; ++y) {
     UNROLL for (int i = 0; i < C::kTileWidth; ++i) {
-      if (first_y + y >= x.output_height || first_x + i >= x.output_width) continue;
-      const Index pixel = (image * x.output_height + first_y + y) * x.output_width + first_x + i;
-      epilogue.finish(0, pixel, channel, accumulators[y][i], by_channel,
-                      epilogue.fetch_elements(0, pixel, channel));
+      if (!exists(y, i)) continue;
+      epilogue.finish(0, pixel(y, i), channel, accumulators[y][i], by_channel,
+                      epilogue.fetch_elements(0, pixel(y, i), channel), &largest);
     }
+  }
+  if constexpr (E::kDefersCheck) {
+    if (largest.is_finite()) return;
+    // The infinity may have come in. This rarely runs, so it loads all again, in loops that stay rolled.
+    bool is_finite = epilogue.fetch_columns(0, channel).is_finite();
+#pragma unroll 1
+    for (int place = 0; place < kRows * kColumns; ++place) {
+      const int row = place / kColumns, column = place % kColumns;
+      is_finite &= all_finite(load(row, column));
+      if (row < C::kTileHeight && column < C::kTileWidth && exists(row, column))
+        is_finite &= epilogue.fetch_elements(0, pixel(row, column), channel).is_finite();
+    }
+    if (is_finite) epilogue.report_overflow();
   }
 }
