@@ -13,6 +13,7 @@ from .tables import chart, header, ms, row, summary, times
 from .workload import Runner
 
 PEERS = json.loads(Path(__file__).with_name("peers.json").read_text())
+WITHOUT_WGMMA = "--force-tactic=mma*"
 
 
 def summarize(card: str, speedups: dict[str, float]) -> bool:
@@ -43,11 +44,11 @@ def speed(runner: Runner, suite: Suite) -> None:
     print(f"The chart is {path}.")
 
 
-def families(runner: Runner, suite: Suite) -> None:
+def families(runner: Runner, suite: Suite, *flags: str) -> None:
     header("Network", "ms", "PyTorch, ms", "Speed-up", "Error", "Cold build, s")
     speedups, card = {}, ""
     for work in suite.families():
-        seconds = runner.cold_build(work, "fp16")
+        seconds = runner.cold_build(work, "fp16", *flags)
         report = runner.bench(work)
         card, ours = report["device"], report["compute_ms"]["median"]
         peer = PEERS.get(card, {}).get(work.label, math.nan)
@@ -89,8 +90,12 @@ def portable(runner: Runner, suite: Suite) -> None:
     """The kernels of cards without wgmma."""
     header("Workload", "ms on mma.sync", "Error")
     for work in suite.zoo():
-        runner.build(work, "fp16", "--force-tactic", "mma*")
+        runner.build(work, "fp16", WITHOUT_WGMMA)
         row(work.label, ms(runner.milliseconds(work)), f"{runner.error(work):.4f}")
+
+
+def portable_families(runner: Runner, suite: Suite) -> None:
+    families(runner, suite, WITHOUT_WGMMA)
 
 
 def attention(runner: Runner, _: Suite) -> None:
@@ -147,6 +152,7 @@ TABLES = {
         defaults,
         optimized,
         portable,
+        portable_families,
         *options.TABLES,
         dynamic,
         builds,

@@ -97,7 +97,7 @@ def in_turns(runner: Runner, other: Runner, work: Workload, *flags: str) -> tupl
 
 def overflow(runner: Runner, suite: Suite) -> None:
     header("Workload", "Unchecked, ms", "Checked, ms", "Cost", "Error")
-    short_kernels = ("resnet50:1x3x224x224", "bert_base:1x128", "mobilenet_v3")
+    short_kernels = ("resnet50:1x3x224x224", "bert_base:1x128", "efficientnet_b0:1x3x224x224", "mobilenet_v3")
     for work in chosen(suite, RESNET, BERT, "efficientnet_b0:32x3x224x224", "llama_prompt", *short_kernels):
         unchecked, checked = in_turns(runner, beside(runner), work, "--no-overflow-check")
         row(

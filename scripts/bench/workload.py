@@ -76,10 +76,10 @@ class Runner:
         self.call("build", work.model, "-o", self.plan, *words)
         return time.monotonic() - began
 
-    def cold_build(self, work: Workload, precision: str) -> float:
+    def cold_build(self, work: Workload, precision: str, *flags: str) -> float:
         """The seconds of a build with an empty cache, which later builds then use."""
         self.cache = Path(tempfile.mkdtemp(dir=self.scratch))
-        return self.build(work, precision)
+        return self.build(work, precision, *flags)
 
     def refit(self, model: Path) -> None:
         refitted = self.scratch / "refitted.plan"
